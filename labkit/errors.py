@@ -1,0 +1,28 @@
+"""The errors that labkit raises besides Python's own."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BackendError(RuntimeError):
+    """A back end cannot run here: no driver, no CuPy, no compiler."""
+
+
+class CompileError(RuntimeError):
+    """A kernel did not compile. The message holds the compiler's log."""
+
+
+class LaunchError(RuntimeError):
+    """A launch was refused, or its kernel faulted."""
+
+
+class TraceError(TypeError):
+    """A function given to `fuse` did something that cannot be traced."""
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> ValueError:
+    """The error for a name that is not among the known ones, with the nearest."""
+    known = list(known)
+    nearest = get_close_matches(str(name).lower(), known, n=1)
+    suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return ValueError(f"Unknown {what} {name!r}.{suggestion} Choose from: {', '.join(known) or 'none'}.")
