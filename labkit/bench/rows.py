@@ -1,0 +1,97 @@
+"""A row of results: one impl on one case."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+Row: TypeAlias = dict[str, Any]
+
+COLUMNS: dict[str, type] = {
+    "case": str,
+    "name": str,
+    "suite": str,
+    "op": str,
+    "impl": str,
+    "peer": bool,
+    "backend": str,
+    "device": str,
+    "shape": str,
+    "dtype": str,
+    "out_dtype": str,
+    "layout": str,
+    "params": str,
+    "values": str,
+    "elements": int,
+    "bytes": int,
+    "status": str,
+    "detail": str,
+    "guarded": bool,
+    "max_ulp": int,
+    "time_us": float,
+    "spread_pct": float,
+    "host_us": float,
+    "gbps": float,
+    "copy_gbps": float,
+    "pct_of_copy": float,
+    "method": str,
+    "warning": str,
+}
+BATCH_COLUMNS: dict[str, type] = {"notebook": str, "sweep": int, "key": str, "worker": str}
+KNOWN_COLUMNS = COLUMNS | BATCH_COLUMNS
+
+TIMED = ("ok", "inexact")
+FAULTS = ("crashed", "timeout", "out_of_memory")
+STATUSES = (*TIMED, "unsupported", "wrong", "error", *FAULTS)
+MAX_ULP = 2**64 - 1  # the distance from NaN to a number
+
+
+def complete(row: Mapping[str, Any]) -> Row:
+    """A copy with every column, in plain Python types. A missing number is None."""
+    full = dict.fromkeys(COLUMNS) | dict(row)
+    for column, value in full.items():
+        if kind := KNOWN_COLUMNS.get(column):
+            full[column] = _as_kind(value, kind)
+    samples = full.pop("samples_us", None)
+    return full | {"samples_us": [] if samples is None else [float(sample) for sample in samples]}
+
+
+def _as_kind(value: Any, kind: type) -> Any:
+    if value is None or (kind is not str and not math.isfinite(value)):
+        return kind() if kind in (str, bool) else None
+    return kind(value)
+
+
+def column_names(rows: Iterable[Row]) -> list[str]:
+    """COLUMNS, then any others that the rows carry. Samples are no column."""
+    names = dict.fromkeys(COLUMNS) | {name: None for row in rows for name in row}
+    return [name for name in names if name != "samples_us"]
+
+
+def contest(row: Row) -> tuple[str, int, str]:
+    """What the rows share that were timed together, round by round."""
+    return row.get("notebook") or "", row.get("sweep") or 0, row["case"]
+
+
+def identity(row: Row) -> tuple[str, int, str, str]:
+    return *contest(row), row["impl"]
+
+
+def is_timed(row: Row) -> bool:
+    return row["status"] in TIMED and (row["time_us"] or 0) > 0
+
+
+def is_failure(row: Row) -> bool:
+    """A peer that is wrong or raises is a finding about that peer. A fault is a failure whoever caused it."""
+    return row["status"] in FAULTS or (row["status"] in ("wrong", "error") and not row["peer"])
+
+
+def device_label(row: Row) -> str:
+    """The device's name, which for a CPU always says "host"."""
+    device: str = row["device"]
+    if row["backend"] != "host" or device.startswith("host"):
+        return device
+    return f"host ({device})" if device else "host"
+
+
+def case_label(row: Row) -> str:
+    return str(row["name"] or row["case"])

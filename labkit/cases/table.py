@@ -1,0 +1,111 @@
+"""CSV as spreadsheets save it: any usual delimiter or encoding, a title above the header, blank rows."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
+
+DELIMITERS = ",;\t|"
+HEADER_SEARCH_ROWS = 50
+# A spreadsheet runs a cell that starts with one of these as a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@\s]")
+
+
+class Sheet(NamedTuple):
+    delimiter: str
+    rows: dict[int, dict[str, str]]  # by line number, for messages
+
+
+def read_table(path: str | Path, header_hints: Iterable[str]) -> list[dict[str, str]]:
+    """The rows below the header, which is the row that holds the most of `header_hints`.
+
+    A column that matches a hint, case and spacing aside, takes the hint's spelling. Cells are stripped.
+    """
+    return list(read_sheet(path, header_hints).rows.values())
+
+
+def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
+    """`read_table`, with the delimiter and each row's line number."""
+    text = _read_text(Path(path))
+    hints = {_folded(hint): hint for hint in header_hints}
+    delimiter, header_line = _find_header(path, text, hints)
+    rows = {}
+    try:
+        records = _records(text, delimiter, first_line=header_line, strict=True)
+        _, header = next(records)
+        names = [hints.get(_folded(cell), cell) for cell in header]
+        if repeated := next((name for name in names if name and names.count(name) > 1), None):
+            raise ValueError(f"{path}, line {header_line}: two columns are named {repeated!r}. Remove one.")
+        for line, cells in records:
+            if any(cells[len(names) :]):
+                raise ValueError(
+                    f"{path}, line {line}: {len(cells)} cells under {len(names)} column names. "
+                    f"Put double quotes around a value that holds {delimiter!r}."
+                )
+            if cells != header:  # exports that were pasted together repeat it
+                cells += [""] * (len(names) - len(cells))
+                rows[line] = {
+                    name: _from_cell(cell) for name, cell in zip(names, cells, strict=False) if name
+                }
+    except csv.Error as error:
+        line = max(rows, default=header_line)
+        raise ValueError(
+            f"{path}, after line {line}: {error}. Is a quote unclosed, or the file cut short?"
+        ) from None
+    return Sheet(delimiter, rows)
+
+
+def to_cell(text: str) -> str:
+    """`text` in a form that a spreadsheet will not run, and that `read_table` turns back."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _read_text(path: Path) -> str:
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    decoded = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=100).best()
+    if decoded is None or "\0" in str(decoded):
+        raise ValueError(f"{path} is not a text table. Save it from the spreadsheet as 'CSV UTF-8'.")
+    return re.sub("\r\n?", "\n", str(decoded).lstrip("\ufeff"))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _records(
+    text: str, delimiter: str, first_line: int = 1, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the line that it starts on."""
+    lines = (line.rstrip(" \n") + "\n" for line in islice(io.StringIO(text), first_line - 1, None))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = first_line
+    for record in reader:
+        cells = [cell.strip() for cell in record]
+        if any(cells):
+            yield line, cells
+        line = first_line + reader.line_num
+
+
+def _find_header(path: str | Path, text: str, hints: dict[str, str]) -> tuple[str, int]:
+    top = text[: csv.field_size_limit()]
+    candidates = [
+        (len(hints.keys() & map(_folded, cells)), delimiter, line)
+        for delimiter in DELIMITERS
+        for line, cells in islice(_records(top, delimiter), HEADER_SEARCH_ROWS)
+    ]
+    matches, delimiter, line = max(candidates, key=lambda candidate: candidate[0], default=(0, "", 0))
+    if not matches:
+        cause = "has no header row" if candidates else "is empty"
+        raise ValueError(
+            f"{path} {cause}. Expected column names such as: {', '.join(islice(hints.values(), 8))}."
+        )
+    return delimiter, line
