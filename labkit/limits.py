@@ -1,0 +1,13 @@
+"""Limits on what a user may ask for. They lie far above real use, and turn a typo into a quick refusal."""
+
+CASES = 100_000  # in one sweep, range or table
+RANK = 32
+SIZE = 2**48  # of one dimension
+FILE_BYTES = 4 * 2**20  # of a parameter file, a table of cases, or one parameter's text
+VALUES = 1_000_000  # in a parameter file, once YAML's aliases are expanded
+NESTING = 32  # of lists and mappings
+
+
+def require_within(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"Too many {what}: {count:,}, where the limit is {limit:,}.")
