@@ -1,0 +1,170 @@
+"""CUDA source to a library for the CPU, through the C++ compiler and the shim."""
+
+import ctypes
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+
+from labkit.backends import cache as binaries
+from labkit.backends.includes import Unit, gather
+from labkit.errors import BackendError, CompileError, LaunchError
+
+Dim3 = tuple[int, int, int]
+
+SHIM = Path(__file__).parent / "shim"
+
+_LIBRARY_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-exceptions")
+_KERNEL_FLAGS = (
+    *("-O1", "-w", "-nostdinc", "-fno-stack-protector", "-fno-threadsafe-statics", "-fno-math-errno"),
+    *("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-fsigned-char"),
+)
+# Searching the C++ library is a third of a small kernel's build, and no kernel needs it.
+_KERNEL_LIBRARIES = ("-nostdlib", "-lm", "-lgcc") if sys.platform == "linux" else ()
+_INSTALL = "Install g++ or clang++ (apt install g++, or conda install cxx-compiler), or set CXX to one."
+
+# The three spellings of shared memory that the shim's `#define __shared__ static` cannot serve.
+_ALIGNMENT = r"(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)"
+_DYNAMIC_SHARED = re.compile(
+    rf"(?:{_ALIGNMENT}[ \t]*)?(?:extern(?P<before>[^;{{}}\n]*?)\b__shared__|__shared__[ \t]+extern)\b"
+    r"(?P<type>[^;\[\]]+?)(?P<name>\w+)\s*\[\s*\](?P<rows>(?:\s*\[[^\]]+\])*)"
+)
+_STATIC_SHARED = re.compile(r"\bstatic\s+(?=(?:volatile\s+)?__shared__)|(?<=__shared__)[ \t]+static\b")
+_ALIGNED_SHARED = re.compile(rf"(__shared__)(\s+)({_ALIGNMENT})")
+
+# The scheduler and each kernel's threadIdx and shared memory are globals: one launch at a time.
+_launching = threading.Lock()
+
+
+class HostKernel:
+    """A trusted kernel, loaded into this process."""
+
+    def __init__(self, library: Path) -> None:
+        self._run = _runtime().labkit_launch
+        self._kernel = ctypes.cast(_load(library).labkit_kernel, ctypes.c_void_p)
+
+    def launch(self, grid: Dim3, block: Dim3, shared_bytes: int, params: int) -> None:
+        """Run to the end. `params` is the address of a void*[], as for cuLaunchKernel."""
+        with _launching:
+            failure = self._run(self._kernel, *grid, *block, shared_bytes, ctypes.c_void_p(params))
+        if failure:
+            raise LaunchError(failure.decode())
+
+
+def load_kernel(source: str, entry: str, options: tuple[str, ...] = ()) -> HostKernel:
+    """Compile the kernel `entry` with these C++ compiler options, and load it."""
+    return HostKernel(build_kernel(gather(source, options), entry))
+
+
+def build_kernel(unit: Unit, entry: str) -> Path:
+    """The library that holds the kernel `entry`, ready for the scheduler."""
+    files = {name: _adapt_shared_memory(text) for name, text in unit.headers}
+    files["kernel.cpp"] = f'{_adapt_shared_memory(unit.text)}\n#line 1 "<launch>"\nLABKIT_EXPORT({entry})\n'
+    flags = (*_KERNEL_FLAGS, *_processor_flags(), "-include", "cuda_on_host.h", *unit.options)
+    return _build(files, (*flags, "kernel.cpp", *_KERNEL_LIBRARIES))
+
+
+def build_runtime() -> Path:
+    """The library that holds the scheduler."""
+    text = (SHIM / "scheduler.cpp").read_text()
+    # A fortified longjmp refuses to jump between stacks.
+    return _build({"scheduler.cpp": text}, ("-O2", "-U_FORTIFY_SOURCE", "scheduler.cpp"))
+
+
+def version() -> str:
+    """The first line of the compiler's --version. Raises BackendError if there is no compiler."""
+    return _compiler()[1]
+
+
+def _compiler() -> tuple[tuple[str, ...], str]:
+    return _find_compiler(os.environ.get("CXX", "").strip(), os.environ.get("PATH"))
+
+
+@cache
+def _find_compiler(chosen: str, search_path: str | None) -> tuple[tuple[str, ...], str]:
+    installed = (name for name in ("g++", "clang++", "c++") if shutil.which(name, path=search_path))
+    command = shlex.split(chosen or next(installed, ""))
+    if not command:
+        raise BackendError(f"The host back end needs a C++ compiler, and none is on PATH. {_INSTALL}")
+    command[0] = os.path.abspath(shutil.which(command[0], path=search_path) or command[0])
+    try:
+        answer = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        named = f"CXX={chosen}" if chosen else command[0]
+        raise BackendError(f"The C++ compiler ({named}) does not run: {error}. {_INSTALL}") from error
+    return tuple(command), answer.stdout.partition("\n")[0]
+
+
+@cache
+def _processor_flags() -> tuple[str, ...]:
+    """Named one by one, unlike -march=native, so that a cache shared between machines stays right."""
+    if platform.machine() != "x86_64" or sys.platform != "linux":
+        return ()
+    with open("/proc/cpuinfo") as lines:
+        features = next((line for line in lines if line.startswith("flags")), "").split()
+    return tuple(f"-m{feature}" for feature in ("f16c", "fma") if feature in features)
+
+
+@cache
+def _shim_digest() -> str:
+    return binaries.digest(*((path.name, path.read_text()) for path in sorted(SHIM.rglob("*.h"))))
+
+
+def _adapt_shared_memory(text: str) -> str:
+    def as_pointer(declared: re.Match[str]) -> str:
+        element = re.sub(_ALIGNMENT, "", (declared["before"] or "") + declared["type"])
+        name = declared["name"]
+        return f"{element} (*const {name}){declared['rows']} = (decltype({name}))labkit::dynamic_shared"
+
+    if "__shared__" not in text:
+        return text
+    text = _STATIC_SHARED.sub("", _DYNAMIC_SHARED.sub(as_pointer, text))
+    return _ALIGNED_SHARED.sub(r"\3\2\1", text)
+
+
+def _build(files: dict[str, str], arguments: tuple[str, ...]) -> Path:
+    command, release = _compiler()
+
+    def run_compiler() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="labkit-") as folder:
+            for name, text in files.items():
+                Path(folder, name).write_text(text, encoding="utf-8")
+            finished = subprocess.run(
+                [*command, *_LIBRARY_FLAGS, f"-I{SHIM}", *arguments, "-o", "library.so"],
+                cwd=folder,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                env={**os.environ, "LC_ALL": "C"},
+            )
+            if finished.returncode:
+                raise CompileError(f"The kernel did not compile for the host:\n{finished.stderr.strip()}")
+            return Path(folder, "library.so").read_bytes()
+
+    toolchain = (command, release, platform.machine(), platform.libc_ver(), _LIBRARY_FLAGS, _shim_digest())
+    return binaries.fetch_file(f"{binaries.digest(files, arguments, toolchain)}.so", run_compiler)
+
+
+def _load(library: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        if "symbol" in str(error):
+            raise CompileError(f"The kernel uses something that is not defined: {error}") from error
+        raise BackendError(
+            f"A compiled kernel did not load: {error}. Set LABKIT_CACHE_DIR to a folder that allows execution."
+        ) from error
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    runtime = _load(build_runtime())
+    runtime.labkit_launch.restype = ctypes.c_char_p
+    return runtime
