@@ -189,7 +189,8 @@ def _require_known_format(path: Path, record: Any) -> None:
         raise _damaged(path, "it has no format_version number")
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {version}, and this labkit reads up to {FORMAT_VERSION}. Upgrade labkit."
+            f"{path} has format version {version}, newer than this labkit's {FORMAT_VERSION}. "
+            "Upgrade labkit to open it."
         )
 
 

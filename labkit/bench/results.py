@@ -21,6 +21,8 @@ from labkit.bench.rows import (
 
 if TYPE_CHECKING:
     import pandas as pd
+    from ipywidgets import Widget
+    from matplotlib.figure import Figure
 
 __all__ = ["COLUMNS", "Journal", "Row", "Run", "load"]
 
@@ -61,6 +63,18 @@ class Run:
         write_folder(folder, Contents(self.rows, self.meta, self.verdicts))
         return folder
 
+    def plot(self, kind: str | None = None) -> Figure:
+        """One figure: of "bandwidth", "speedup", "cases", "steps" or "ulp", or of all that suit the rows."""
+        from labkit.report.plots import plot_rows
+
+        return plot_rows(self.rows, kind)
+
+    def explore(self) -> Widget:
+        """Controls for op, dtype, layout and metric over a plot and its table, in a notebook."""
+        from labkit.report.display import explorer
+
+        return explorer(self)
+
     def __add__(self, other: Run) -> Run:
         if not isinstance(other, Run):
             return NotImplemented
@@ -76,6 +90,11 @@ class Run:
         statuses = Counter(row["status"] for row in self.rows)
         counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "no rows"
         return f"<Run of {len(set(map(contest, self.rows)))} cases on {devices}: {counts}>"
+
+    def _repr_html_(self) -> str:
+        from labkit.report.display import run_html
+
+        return run_html(self)
 
 
 def load(path: str | Path) -> Run:

@@ -1,10 +1,11 @@
 """A row of results: one impl on one case."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 Row: TypeAlias = dict[str, Any]
+Key = TypeVar("Key", bound=Hashable)
 
 COLUMNS: dict[str, type] = {
     "case": str,
@@ -74,6 +75,19 @@ def contest(row: Row) -> tuple[str, int, str]:
 
 def identity(row: Row) -> tuple[str, int, str, str]:
     return *contest(row), row["impl"]
+
+
+def by_contest(rows: Iterable[Row]) -> list[dict[str, Row]]:
+    """For each case, its contenders' rows by impl."""
+    return [{row["impl"]: row for row in group} for group in grouped(rows, contest).values()]
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    """In order of first appearance."""
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
 
 
 def is_timed(row: Row) -> bool:

@@ -1,0 +1,42 @@
+"""Markdown in which a user's text stays text."""
+
+import html
+import re
+from collections.abc import Container, Iterable, Sequence
+
+# An underscore inside a word, as in masked_fill, is no markup.
+_MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def escape(text: object) -> str:
+    one_line = " ".join(str(text).split())
+    return _MARKUP.sub(r"\\\g<0>", html.escape(one_line, quote=False))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: Container[str] = ()) -> str:
+    rule = "|" + "".join("--:|" if name in right_aligned else "---|" for name in header)
+    top, *body = ("| " + " | ".join(map(escape, cells)) + " |" for cells in (header, *rows))
+    return "\n".join([top, rule, *body])
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def to_html(markdown: str) -> str:
+    """Any HTML in the source comes out as text."""
+    import mistune
+
+    return str(mistune.create_markdown(escape=True, plugins=["table"])(markdown))
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, or all of the whole ones."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,53 @@
+"""How much faster, and how sure: the statistics of a comparison."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from statistics import median
+from typing import NamedTuple
+
+CONFIDENCE = 0.99
+# Two graphs of one kernel can differ by about 1% in every round, which no number of rounds averages away.
+PAIRED_FLOOR = 0.015
+# Timings that were not interleaved also differ by clocks, temperature and the placement of their buffers.
+UNPAIRED_FLOOR = 0.05
+
+
+class Speedup(NamedTuple):
+    ratio: float  # time before / time after
+    low: float | None = None  # no interval: the timings were not paired
+    high: float | None = None
+
+    @property
+    def verdict(self) -> str:
+        direction = "faster" if self.ratio > 1 else "slower"
+        if self.low is None or self.high is None:
+            return direction if _change(self.ratio) >= UNPAIRED_FLOOR else "unclear"
+        if _change(self.ratio) > PAIRED_FLOOR and not self.low <= 1 <= self.high:
+            return direction
+        return "same" if max(_change(self.low), _change(self.high)) <= PAIRED_FLOOR else "unclear"
+
+
+def paired_speedup(before: Sequence[float], after: Sequence[float]) -> Speedup | None:
+    """The median of the rounds' ratios, and the sign test's interval. None if the rounds allow no interval.
+
+    Ratios cancel the drift that both contenders felt. Ranks assume no distribution, and ignore wild rounds.
+    """
+    if len(before) != len(after):
+        return None
+    ratios = sorted(old / new for old, new in zip(before, after, strict=True) if old > 0 and new > 0)
+    rank = _interval_rank(len(ratios))
+    return Speedup(median(ratios), ratios[rank - 1], ratios[-rank]) if rank else None
+
+
+@cache
+def _interval_rank(rounds: int) -> int:
+    """The largest k for which the k-th lowest and k-th highest ratios still enclose the true median."""
+    rank, tail = 0, 0.0
+    while (tail := tail + math.comb(rounds, rank) / 2**rounds) <= (1 - CONFIDENCE) / 2:
+        rank += 1
+    return rank
+
+
+def _change(ratio: float) -> float:
+    return max(ratio, 1 / ratio) - 1

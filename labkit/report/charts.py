@@ -1,0 +1,228 @@
+"""Plots of one metric: against size, case by case, and step by step."""
+
+import math
+from collections.abc import Callable
+from statistics import geometric_mean, median
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import SubFigure
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFormatter
+
+from labkit.bench.markdown import count
+from labkit.bench.rows import Row, grouped, is_timed
+from labkit.report import figure as style
+from labkit.report.figure import ALARM, CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
+from labkit.report.sections import Section, in_common, labeller
+
+SERIES = ("op", "layout", "params", "values", "dtype")  # what stays fixed while the size grows
+MAX_PANELS, MAX_CASES, MAX_STEP_PANELS = 36, 150, 4
+
+
+class Metric(NamedTuple):
+    column: str
+    title: str
+    unit: str
+    ceiling: Callable[[Row], float | None] = lambda row: None
+    is_time: bool = False  # spans decades, and less is better
+
+
+BANDWIDTH = Metric("gbps", "Bandwidth", "GB/s", lambda row: row["copy_gbps"])
+PERCENT_OF_COPY = Metric("pct_of_copy", "Percent of copy speed", "% of copy speed", lambda row: 100)
+TIME = Metric("time_us", "Time", "µs", is_time=True)
+HOST_TIME = Metric("host_us", "Host time a call", "µs", is_time=True)
+
+
+def is_size_sweep(section: Section) -> bool:
+    series = grouped(section.timed, labeller(section.rows, SERIES)).values()
+    return not section.is_suite and any(len({row["bytes"] for row in rows}) >= 3 for rows in series)
+
+
+def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
+    """A panel for each op, layout and dtype, with a line for each impl."""
+    rows = [row for row in section.timed if row["bytes"] and row[metric.column]]
+    if not rows:
+        return None
+    panels = grouped(rows, labeller(rows, SERIES))
+    shown = list(panels.items())[:MAX_PANELS]
+    across = _panels_across(len(shown), len({row["dtype"] for row in rows}))
+    down = math.ceil(len(shown) / across)
+    ceiling, styles = _ceiling(rows, metric), style.styles(section.impls)
+
+    def draw(figure: SubFigure) -> None:
+        grid = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
+        for axes, (label, panel) in zip(grid, shown, strict=False):
+            for impl, line in grouped(panel, lambda row: row["impl"]).items():
+                x, y = zip(*sorted((row["bytes"], row[metric.column]) for row in line), strict=True)
+                axes.plot(
+                    x, y, **styles[impl], markersize=3.5, linewidth=1.4, zorder=2 + (impl in section.own)
+                )
+            if ceiling:
+                axes.axhline(ceiling, **CEILING)
+            axes.set_title(literal(label, 130 // across), size=FONT_SIZE + 0.5, color=INK, loc="left", y=1)
+        grid[0].set_xscale("log")
+        _mark_log_axis(grid[0].xaxis, [row["bytes"] for row in rows])
+        grid[0].xaxis.set_major_formatter(EngFormatter("B"))
+        _scale(grid[0], "y", metric, rows)
+        for axes in grid:
+            style.tidy(axes, grid="both")
+        for axes in grid[len(shown) :]:
+            axes.set_visible(False)
+        for axes in grid[max(0, len(shown) - across) : len(shown)]:
+            axes.tick_params(labelbottom=True)
+            axes.set_xlabel("bytes read and written", size=FONT_SIZE, color=MUTED)
+        for axes in grid[::across]:
+            axes.set_ylabel(metric.unit, size=FONT_SIZE, color=MUTED)
+        _legend(figure, section, rows, ceiling, metric)
+
+    facts = subtitle(section.device, *in_common(rows, SERIES), first_of(len(shown), len(panels), "panels"))
+    return Plot("bandwidth", f"{metric.title} against size", facts, max(3.4, 0.7 + 1.65 * down), draw)
+
+
+def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
+    """A line for each case, with a marker for each impl. Of too many cases, the worst are kept."""
+    rows = [row for row in section.timed if row[metric.column]]
+    if not rows:
+        return None
+
+    def merit(case: dict[str, Row]) -> float:
+        values = [case[impl][metric.column] or 0 for impl in section.own if impl in case] or [math.inf]
+        return -min(values) if metric.is_time else max(values)
+
+    cases = section.contests
+    if len(cases) > MAX_CASES:
+        cases = sorted(cases, key=merit)[:MAX_CASES]
+    label = _case_labeller(section)
+    ceiling, styles = _ceiling(rows, metric), style.styles(section.impls)
+
+    def draw(figure: SubFigure) -> None:
+        axes = figure.subplots()
+        for impl in section.impls:
+            points = [
+                (case[impl][metric.column], y)
+                for y, case in enumerate(cases)
+                if impl in case and is_timed(case[impl]) and case[impl][metric.column]
+            ]
+            size, layer = (30, 3) if impl in section.own else (18, 2)
+            if points:
+                axes.scatter(*zip(*points, strict=True), **styles[impl], s=size, linewidths=0, zorder=layer)
+        for y, case in enumerate(cases):
+            if untimed := [f"{impl}: {row['status']}" for impl, row in case.items() if not is_timed(row)]:
+                note = literal(", ".join(untimed), 36)
+                axes.text(
+                    1.005, y, note, transform=axes.get_yaxis_transform(), va="center", size=7, color=ALARM
+                )
+        if ceiling:
+            axes.axvline(ceiling, **CEILING)
+        axes.set_yticks(range(len(cases)), [literal(label(next(iter(case.values())))) for case in cases])
+        axes.set_ylim(len(cases) - 0.4, -0.6)
+        axes.set_xlabel(metric.unit, size=FONT_SIZE, color=MUTED)
+        _scale(axes, "x", metric, rows)
+        style.tidy(axes, grid="both")
+        axes.tick_params(axis="x", labeltop=len(cases) > 20)
+        axes.tick_params(axis="y", labelsize=FONT_SIZE - 1)
+        _legend(figure, section, rows, ceiling, metric)
+
+    total = len(section.contests)
+    extent = f"the worst {len(cases)} of {total:,} cases" if total > len(cases) else count(total, "case")
+    facts = subtitle(section.device, section.rows[0]["suite"], *in_common(rows, SERIES), extent)
+    line_height = 0.16 if len(cases) > 20 else 0.24
+    return Plot("cases", f"{metric.title}, case by case", facts, 1.1 + line_height * len(cases), draw)
+
+
+def steps(section: Section) -> Plot | None:
+    """A bar for each impl in the order given, with its gain over the one before. The peers follow."""
+    rows = [row for row in section.timed if row["pct_of_copy"]]
+    if not rows:
+        return None
+    label, cases = _case_labeller(section), section.contests
+    if len(cases) <= MAX_STEP_PANELS:
+        panels = [(label(next(iter(case.values()))), Section(list(case.values()))) for case in cases]
+    else:
+        panels = [(f"Geometric mean of {len(cases):,} cases; a dot for each", section)]
+    across = min(2, len(panels))
+    down = math.ceil(len(panels) / across)
+
+    def draw(figure: SubFigure) -> None:
+        grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+        widest = max(100, *(row["pct_of_copy"] for row in rows))
+        for axes, (title, panel) in zip(grid, panels, strict=False):
+            _draw_steps(axes, panel, section.impls)
+            axes.set_title(literal(title, 120 // across), size=FONT_SIZE + 0.5, color=INK, loc="left")
+            axes.set_xlim(0, widest * 1.02)
+        for axes in grid[len(panels) :]:
+            axes.set_visible(False)
+
+    facts = subtitle(section.device, *in_common(rows, SERIES), "gains are over the step before")
+    return Plot("steps", "What each step bought", facts, down * (0.8 + 0.3 * len(section.impls)), draw)
+
+
+def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
+    previous = None
+    for y, impl in enumerate(impls):
+        rows = [case[impl] for case in section.contests if impl in case]
+        percents = [row["pct_of_copy"] for row in rows if is_timed(row) and row["pct_of_copy"]]
+        untimed = [row["status"] for row in rows if not is_timed(row)]
+        notes = []
+        if percents:
+            mean = geometric_mean(percents)
+            axes.barh(y, mean, height=0.66, color="#3d94c6" if impl in section.own else "#b6bcc4")
+            if len(percents) > 1:
+                axes.scatter(percents, [y] * len(percents), s=7, color=INK, alpha=0.5, linewidths=0, zorder=3)
+            notes.append(f"{mean:.0f}%" if mean >= 10 else f"{mean:.2g}%")
+            if impl in section.own:
+                if previous and (gains := section.speedups(impl, previous)):
+                    notes.append(f"{geometric_mean(gain for _, gain in gains):.2f}×")
+                previous = impl
+        if untimed:
+            notes.append(untimed[0] if len(rows) == 1 else f"{untimed[0]} in {len(untimed)} of {len(rows)}")
+        colour = ALARM if untimed else INK
+        where = axes.get_yaxis_transform()
+        axes.text(1.02, y, "   ".join(notes), transform=where, va="center", size=FONT_SIZE, color=colour)
+    axes.axvline(100, **CEILING)
+    axes.set_yticks(range(len(impls)), [literal(impl, 36) for impl in impls])
+    axes.set_ylim(len(impls) - 0.5, -0.5)
+    axes.set_xlabel(PERCENT_OF_COPY.unit, size=FONT_SIZE, color=MUTED)
+    style.tidy(axes, grid="x")
+
+
+def _case_labeller(section: Section) -> Callable[[Row], str]:
+    described = labeller(section.rows, ("shape", *SERIES))
+    return lambda row: row["name"] or described(row) or row["case"]
+
+
+def _panels_across(panels: int, dtypes: int) -> int:
+    """A column for each dtype where that works out."""
+    return dtypes if 2 <= dtypes <= 4 and panels % dtypes == 0 else 2 if panels == 4 else min(panels, 3)
+
+
+def _ceiling(rows: list[Row], metric: Metric) -> float | None:
+    ceilings = [ceiling for row in rows if (ceiling := metric.ceiling(row))]
+    return median(ceilings) if ceilings else None
+
+
+def _scale(axes: Axes, name: str, metric: Metric, rows: list[Row]) -> None:
+    axis, values = getattr(axes, f"{name}axis"), [row[metric.column] for row in rows]
+    if metric.is_time:
+        axes.set(**{f"{name}scale": "log"})
+        _mark_log_axis(axis, values)
+    else:
+        axes.set(**{f"{name}lim": (0, 1.06 * max(*values, _ceiling(rows, metric) or 0))})
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+
+
+def _mark_log_axis(axis: Axis, values: list[float]) -> None:
+    narrow = max(values) < 50 * min(values)
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=12) if narrow else LogLocator(numticks=6))
+
+
+def _legend(
+    figure: SubFigure, section: Section, rows: list[Row], ceiling: float | None, metric: Metric
+) -> None:
+    drawn = {row["impl"] for row in rows}
+    entries = [(impl, marker) for impl, marker in style.styles(section.impls).items() if impl in drawn]
+    if ceiling:
+        entries.append((f"copy, {ceiling:,.0f} GB/s" if metric is BANDWIDTH else "copy", CEILING))
+    style.legend(figure, entries)

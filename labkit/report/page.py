@@ -1,0 +1,76 @@
+"""A run's report: index.html, which needs no other file, and summary.md with plots/*.png."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from labkit.bench.results import Run
+from labkit.report.excerpts import read_excerpts
+from labkit.report.plots import suitable_plots
+from labkit.report.render import overview, render
+from labkit.report.sections import Section, split
+
+
+class Picture(NamedTuple):
+    path: str
+    caption: str
+    png: bytes
+
+
+class Chapter(NamedTuple):
+    title: str
+    anchor: str
+    parts: list[Picture | str]  # text is Markdown
+    section: Section | None = None
+
+
+class _Names:
+    """Names for files and anchors: plain, and never the same twice."""
+
+    def __init__(self) -> None:
+        self._taken = {"failures", "checks", "provenance"}
+
+    def make(self, text: str) -> str:
+        name = stem = "-".join(re.findall("[a-z0-9_]+", text.lower()))[:70] or "results"
+        number = 1
+        while name in self._taken:
+            number += 1
+            name = f"{stem}-{number}"
+        self._taken.add(name)
+        return name
+
+
+def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -> Path:
+    """Write the report, with the executed notebooks' cells that are tagged "report". Returns index.html."""
+    folder, names = Path(folder), _Names()
+    chapters = [_measured(section, names) for section in split(run.rows)]
+    chapters += [chapter for path in notebooks if (chapter := _quoted(Path(path), names)).parts]
+    (folder / "plots").mkdir(parents=True, exist_ok=True)
+    for picture in (part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)):
+        (folder / picture.path).write_bytes(picture.png)
+    context = overview(run) | {"run": run, "chapters": chapters}
+    for name in ("summary.md", "index.html"):
+        (folder / name).write_text(render(name, **context), encoding="utf-8", errors="backslashreplace")
+    return folder / "index.html"
+
+
+def _measured(section: Section, names: _Names) -> Chapter:
+    anchor = names.make(section.title)
+    pictures = [
+        Picture(
+            f"plots/{names.make(f'{anchor} {plot.kind}')}.png", f"{plot.title}, {section.device}", plot.png
+        )
+        for plot in suitable_plots(section)
+    ]
+    return Chapter(section.title, anchor, [*pictures], section)
+
+
+def _quoted(notebook: Path, names: _Names) -> Chapter:
+    def picture(png: bytes) -> Picture:
+        return Picture(
+            f"plots/{names.make(f'{notebook.stem} figure')}.png", f"A plot from {notebook.name}", png
+        )
+
+    parts = [picture(part) if isinstance(part, bytes) else part for part in read_excerpts(notebook)]
+    return Chapter(f"From {notebook.name}", names.make(f"from {notebook.stem}"), parts)

@@ -1,0 +1,93 @@
+"""The templates, and what every one of them says first about a run."""
+
+import base64
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from labkit.bench import markdown
+from labkit.bench.results import Run
+from labkit.bench.rows import contest, device_label, is_failure, is_timed
+from labkit.report import tables
+from labkit.report.sections import distinct
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
+def overview(run: Run) -> dict[str, Any]:
+    """The outcome, the cautions and the failures."""
+    failures = list(filter(is_failure, run.rows))
+    failed_checks = [verdict for verdict in run.verdicts if not verdict["ok"]]
+    facts = []
+    if run.verdicts:
+        facts.append(
+            f"{len(run.verdicts) - len(failed_checks)} of {markdown.count(len(run.verdicts), 'check')} passed"
+        )
+    if run.rows:
+        statuses = Counter(row["status"] for row in run.rows)
+        cases = markdown.count(len(set(map(contest, run.rows))), "case")
+        facts.append(f"{cases}, with rows: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}")
+    return {
+        "outcome": _outcome(run),
+        "facts": "; ".join(facts) or "No rows and no checks",
+        "devices": ", ".join(distinct(map(device_label, _sources(run)))),
+        "cautions": _cautions(run),
+        "failures": tables.problems(failures),
+        "failed_checks": failed_checks,
+    }
+
+
+def _outcome(run: Run) -> str:
+    if not run.ok:
+        return "Failed"
+    if run.meta.get("unfinished"):
+        return "Unfinished"
+    return "Passed" if run.verdicts or any(map(is_timed, run.rows)) else "Nothing measured"
+
+
+def _sources(run: Run) -> list[dict[str, Any]]:
+    records = [*run.rows, *run.verdicts] or [run.meta]
+    return [{"backend": record.get("backend"), "device": record.get("device") or ""} for record in records]
+
+
+def _cautions(run: Run) -> list[str]:
+    cautions = []
+    backends = {source["backend"] for source in _sources(run)}
+    if "host" in backends:
+        subject = 'Rows marked "host"' if "cuda" in backends else "These kernels"
+        cautions.append(
+            f"{subject} ran on the host back end, on the CPU. That tests their results; "
+            "their times say nothing about a GPU."
+        )
+    if run.meta.get("unfinished"):
+        cautions.append("This run was cut short, or is still going. It holds the rows finished so far.")
+    if warnings := [row["warning"] for row in run.rows if row["warning"]]:
+        rows = markdown.count(len(warnings), "row")
+        cautions.append(f"The GPU was throttled or busy while {rows} were timed. The first: {warnings[0]}")
+    return cautions
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("labkit.report"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "md": markdown.escape,
+        "fenced": markdown.fenced,
+        "count": markdown.count,
+        "markdown_to_html": lambda text: Markup(markdown.to_html(text)),
+        "data_url": lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}",
+    }
+    environment.globals |= {"tables": tables}
+    return environment

@@ -1,0 +1,100 @@
+"""Which rows belong in one plot or table, and what to call them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+
+from labkit.bench.rows import Row, by_contest, contest, device_label, grouped, is_timed
+
+
+@dataclass
+class Section:
+    """Rows of one device, notebook and suite, with the same impls under test."""
+
+    rows: list[Row]
+
+    @cached_property
+    def timed(self) -> list[Row]:
+        return list(filter(is_timed, self.rows))
+
+    @cached_property
+    def contests(self) -> list[dict[str, Row]]:
+        return by_contest(self.rows)
+
+    @cached_property
+    def own(self) -> list[str]:
+        """The impls under test, in the order given."""
+        return distinct(row["impl"] for row in self.rows if not row["peer"])
+
+    @cached_property
+    def impls(self) -> list[str]:
+        return distinct([*self.own, *(row["impl"] for row in self.rows)])
+
+    @cached_property
+    def baselines(self) -> list[str]:
+        """What speed is held against, CuPy or NumPy first: the peers, or without any the first timed impl."""
+        peers = distinct(row["impl"] for row in self.timed if row["peer"])
+        ordered = sorted(peers, key=lambda peer: peer not in ("cupy", "numpy"))
+        return ordered or [row["impl"] for row in self.timed[:1]]
+
+    @property
+    def challengers(self) -> list[str]:
+        return [impl for impl in self.own if impl not in self.baselines]
+
+    @property
+    def device(self) -> str:
+        return device_label(self.rows[0])
+
+    @property
+    def is_suite(self) -> bool:
+        return all(row["name"] for row in self.rows)
+
+    @property
+    def title(self) -> str:
+        first, ops = self.rows[0], distinct(row["op"] for row in self.rows)
+        subject = first["suite"] or (", ".join(ops) if len(ops) <= 3 else f"{len(ops)} ops")
+        return (
+            ": ".join(distinct(filter(None, [PurePath(first.get("notebook", "")).stem, subject])))
+            or "results"
+        )
+
+    def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
+        """`impl`'s row and its speed-up, for each case in which both were timed."""
+        met = ((case[impl], case[baseline]) for case in self.contests if impl in case and baseline in case)
+        return [
+            (row, base["time_us"] / row["time_us"]) for row, base in met if is_timed(row) and is_timed(base)
+        ]
+
+
+def split(rows: Sequence[Row]) -> list[Section]:
+    def sweep(row: Row) -> tuple[str, int]:
+        return contest(row)[:2]
+
+    under_test = {key: frozenset(Section(group).own) for key, group in grouped(rows, sweep).items()}
+    groups = grouped(
+        rows, lambda row: (device_label(row), sweep(row)[0], row["suite"], under_test[sweep(row)])
+    )
+    return [Section(group) for group in groups.values()]
+
+
+def distinct(values: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(values))
+
+
+def brief(operands: str) -> str:
+    """ "float16; float16" as "float16". Operands that differ stay as they are."""
+    alike = set(operands.split("; "))
+    return alike.pop() if len(alike) == 1 else operands
+
+
+def labeller(rows: Sequence[Row], columns: Sequence[str]) -> Callable[[Row], str]:
+    """Names a row by those of the columns that tell the rows apart."""
+    varying = [column for column in columns if len({brief(row[column]) for row in rows}) > 1] or columns[:1]
+    return lambda row: " · ".join(filter(None, (brief(row[column]) for column in varying)))
+
+
+def in_common(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
+    """What a labeller leaves out, for a title."""
+    values = ({brief(row[column]) for row in rows} for column in columns)
+    return [value for found in values if len(found) == 1 and (value := found.pop()) not in ("", "plain")]

@@ -1,0 +1,204 @@
+"""The report's tables, in a form that both HTML and Markdown are made from."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+from labkit.bench import markdown
+from labkit.bench.rows import MAX_ULP, TIMED, Row, case_label, device_label, grouped, is_failure, is_timed
+from labkit.bench.speedup import PAIRED_FLOOR
+from labkit.report.sections import Section, brief
+
+
+class Cell(NamedTuple):
+    text: str
+    number: float | None = None  # what it sorts by
+    alarm: bool = False
+
+
+class Table:
+    """Columns that are empty throughout are dropped. A table with no rows is false."""
+
+    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Cell | str]]) -> None:
+        cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+        kept = [index for index in range(len(header)) if any(row[index].text for row in cells)]
+        self.header = [header[index] for index in kept]
+        self.rows = [[row[index] for index in kept] for row in cells]
+        self.numeric = {
+            header[index] for index in kept if any(row[index].number is not None for row in cells)
+        }
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def to_markdown(self, limit: int | None = None) -> str:
+        text = markdown.table(
+            self.header, ([cell.text for cell in row] for row in self.rows[:limit]), self.numeric
+        )
+        left_out = len(self) - len(self.rows[:limit])
+        return f"{text}\n\nAnd {left_out:,} more, in index.html." if left_out else text
+
+
+def ulp_text(distance: int) -> str:
+    return "NaN" if distance == MAX_ULP else str(distance) if distance < 100_000 else f"{distance:.0e}"
+
+
+def scores(section: Section) -> Table:
+    """For each impl, its geometric mean and its worst case."""
+
+    def score(rows: list[Row]) -> list[Cell | str]:
+        rated = [row for row in rows if is_timed(row) and row["pct_of_copy"]]
+        worst = min(rated, key=lambda row: row["pct_of_copy"], default=None)
+        others = Counter(row["status"] for row in rows if row["status"] != "ok")
+        return [
+            rows[0]["impl"],
+            _whole(sum(map(is_timed, rows))),
+            _figure(geometric_mean(row["pct_of_copy"] for row in rated) if rated else None),
+            _figure(worst["pct_of_copy"] if worst else None),
+            case_label(worst) if worst else "",
+            _ulp(max((row["max_ulp"] for row in rows if row["max_ulp"] is not None), default=None)),
+            Cell(
+                ", ".join(f"{n} {status}" for status, n in others.items()), alarm=any(map(is_failure, rows))
+            ),
+        ]
+
+    header = ["Impl", "Cases timed", "% of copy, geometric mean", "Worst", "Worst case", "Max ULP", "Not ok"]
+    by_impl = grouped(section.rows, lambda row: row["impl"])
+    return Table(header, (score(by_impl[impl]) for impl in section.impls))
+
+
+def speedups(section: Section) -> Table:
+    """Each impl under test against each peer, on the cases that both ran."""
+    rows: list[list[Cell | str]] = []
+    for impl in section.challengers:
+        for baseline in section.baselines:
+            if gains := section.speedups(impl, baseline):
+                worst, lowest = min(gains, key=lambda pair: pair[1])
+                mean, lost = (
+                    geometric_mean(gain for _, gain in gains),
+                    sum(_is_loss(gain) for _, gain in gains),
+                )
+                tally = Cell(f"{lost} of {len(gains)}", lost)
+                rows.append([impl, baseline, _ratio(mean), _ratio(lowest), case_label(worst), tally])
+    return Table(["Impl", "Over", "Speed-up, geometric mean", "Worst", "Worst case", "Cases lost"], rows)
+
+
+def losses(section: Section) -> Table:
+    """Where labkit, or else the last impl under test, is behind the fastest peer. The worst comes first."""
+    found = []
+    for impl in ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]:
+        for case in section.contests:
+            rivals = [case[name] for name in section.baselines if name in case and is_timed(case[name])]
+            if rivals and impl in case and is_timed(case[impl]):
+                best = min(rivals, key=lambda row: row["time_us"])
+                found.append((best["time_us"] / case[impl]["time_us"], case[impl], best))
+    return Table(
+        ["Case", "Impl", "Time, µs", "Beaten by", "Its time, µs", "Slower by"],
+        (
+            [
+                case_label(row),
+                row["impl"],
+                _figure(row["time_us"]),
+                best["impl"] + (" (inexact)" if best["status"] == "inexact" else ""),
+                _figure(best["time_us"]),
+                Cell(f"{1 / gain - 1:.1%}", 1 / gain),
+            ]
+            for gain, row, best in sorted(found, key=lambda loss: loss[0])
+            if _is_loss(gain)
+        ),
+    )
+
+
+def results(rows: Iterable[Row]) -> Table:
+    numbers = {"time_us": "Time, µs", "spread_pct": "Spread, %", "gbps": "GB/s", "pct_of_copy": "% of copy"}
+    numbers["host_us"] = "Host, µs"
+    header = ["Name", "Op", "Shape", "Dtype", "Layout", "Params", "Impl", "Status", "Max ULP"]
+    return Table(
+        [*header, *numbers.values(), "Warning"],
+        (
+            [
+                row["name"] or ("" if row["op"] else row["case"]),
+                row["op"],
+                Cell(brief(row["shape"]), row["elements"]),
+                brief(row["dtype"]),
+                brief(row["layout"]),
+                f"{row['params']} {'wide values' if row['values'] == 'wide' else ''}".strip(),
+                row["impl"],
+                Cell(row["status"], alarm=is_failure(row)),
+                _ulp(row["max_ulp"]),
+                *(_figure(row[column]) for column in numbers),
+                row["warning"],
+            ]
+            for row in rows
+        ),
+    )
+
+
+def problems(rows: Iterable[Row]) -> Table:
+    return Table(
+        ["Notebook", "Case", "Impl", "Status", "Cause"],
+        (
+            [
+                row.get("notebook", ""),
+                case_label(row),
+                row["impl"],
+                Cell(row["status"], alarm=True),
+                row["detail"],
+            ]
+            for row in rows
+        ),
+    )
+
+
+def peer_problems(rows: Iterable[Row]) -> Table:
+    return problems(
+        row for row in rows if row["status"] not in (*TIMED, "unsupported") and not is_failure(row)
+    )
+
+
+def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
+    return Table(
+        ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Left out", "Max ULP"],
+        (
+            [
+                *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),
+                device_label({"backend": "", "device": "", **record}),
+                Cell("passed" if record["ok"] else "FAILED", alarm=not record["ok"]),
+                *(_whole(record.get(name)) for name in ("passed", "failed", "left_out")),
+                _ulp(record.get("max_ulp")),
+            ]
+            for record in sorted(records, key=lambda record: bool(record["ok"]))
+        ),
+    )
+
+
+def provenance(meta: Mapping[str, Any]) -> Table:
+    def spelled(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return ", ".join(f"{name} {spelled(inner)}" for name, inner in value.items())
+        return "; ".join(map(spelled, value)) if isinstance(value, list) else str(value)
+
+    return Table(
+        ["Item", "Value"], ([name, spelled(value)] for name, value in meta.items() if value not in (None, ""))
+    )
+
+
+def _is_loss(gain: float) -> bool:
+    return 1 / gain - 1 > PAIRED_FLOOR
+
+
+def _figure(value: float | None) -> Cell:
+    return Cell(markdown.figure(value), value)
+
+
+def _whole(value: int | None) -> Cell:
+    return Cell("" if value is None else f"{value:,}", value)
+
+
+def _ratio(gain: float) -> Cell:
+    return Cell(f"{gain:.2f}×", gain, alarm=_is_loss(gain))
+
+
+def _ulp(distance: int | None) -> Cell:
+    return Cell("" if distance is None else ulp_text(distance), distance)
