@@ -102,8 +102,7 @@ def parse_shapes(value: Any) -> list[tuple[Shape, ...]]:
 
 
 def _shapes_in_text(text: str) -> list[tuple[Shape, ...]]:
-    text = text.lower().replace("**", "^").replace("\N{MULTIPLICATION SIGN}", "x")
-    text = re.sub(r"torch\.size\((\[[^]()]*])\)", r"\1", text)
+    text = re.sub(r"torch\.size\((\[[^]()]*])\)", r"\1", _tidy(text))
     text = "".join(piece.strip() for piece in re.split(r"(x|\^|\.\.|[+*-])", text))
     if grouped := _GROUPED_DIGITS.fullmatch(text):
         groups = re.findall(r"\d+", grouped[0])
@@ -176,7 +175,7 @@ def _size(word: str) -> int:
 
 
 def _word(word: str) -> Any:
-    text = _tidy(word)
+    text = _tidy(word).replace("\N{MINUS SIGN}", "-")
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     for number in (int, float, _size):

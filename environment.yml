@@ -1,0 +1,41 @@
+# The same lab from conda-forge: conda env create -f environment.yml (docs/install.md has the rest).
+name: labkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.11,<3.14
+  - pip
+  - hatchling
+  - editables
+  - make
+  - cxx-compiler
+  - charset-normalizer >=3.3
+  - cloudpickle >=3.0
+  - ipykernel >=6.29
+  - ipywidgets >=8.1
+  - jinja2 >=3.1
+  - matplotlib-base >=3.8
+  - mistune >=3.0
+  - ml_dtypes >=0.5
+  - numpy >=2.0
+  - pandas >=2.2
+  - papermill >=2.6
+  - platformdirs >=4.0
+  - pyyaml >=6.0
+  - tqdm >=4.66
+  # CUDA. NVRTC must be no newer than the driver: for a CUDA 12 driver, change this line to its version.
+  - cuda-version =13.0
+  - cuda-bindings
+  - cuda-cudart-dev
+  - cuda-nvdisasm
+  - cuda-nvrtc
+  - cupy-core >=14
+  - nvidia-ml-py
+  # Many GPUs, JupyterLab, and the tests.
+  - distributed >=2024.8
+  - jupyterlab >=4.2
+  - hypothesis
+  - psutil
+  - pytest >=8
+  - pytest-xdist
