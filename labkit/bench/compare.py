@@ -73,7 +73,7 @@ def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
 
 
 def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
-    """The rows under test, by what they measure. Peers are left out: their speed is not the change's doing."""
+    """The rows under test, by what they measure. Peers are left out: the change did not touch them."""
     seen: Counter[tuple[str, ...]] = Counter()
     keyed = {}
     for row in [row for row in run.rows if not row["peer"]] or run.rows:
@@ -107,4 +107,4 @@ def _refuse_host_with_gpu(rows: list[Row]) -> None:
 
 
 def _if_cut_short(run: Run, called: str) -> list[str]:
-    return [f"{called} was cut short."] if run.meta.get("unfinished") else []
+    return [] if run.finished and not run.meta.get("failed_notebooks") else [f"{called} was cut short."]

@@ -8,12 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import numpy as np
 
 from labkit.bench.results_csv import read_rows, write_rows
-from labkit.bench.rows import Row, complete, identity
+from labkit.bench.rows import MAX_ULP, Row, complete, identity
+
+if TYPE_CHECKING:
+    from labkit.bench.results import Run
 
 FORMAT_VERSION = 1
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
@@ -43,7 +46,7 @@ class Journal:
     def append_verdict(self, record: Mapping[str, Any]) -> None:
         self._append(verdicts=[dict(record)])
 
-    def finish(self, contents: Any = None) -> None:
+    def finish(self, contents: "Run | Contents | None" = None) -> None:
         """Replace the journal with results.csv and run.json: of all that it holds, or of the Run given."""
         contents = read_folder(self.folder) if contents is None else contents
         meta = {name: value for name, value in contents.meta.items() if name != "unfinished"}
@@ -116,7 +119,7 @@ def write_folder(folder: Path, contents: Contents) -> None:
 def _holds_part_of(folder: Path, contents: Contents) -> bool:
     def cells(row: Row) -> str:
         filled = {
-            name: str(value).strip() for name, value in complete(row).items() if value not in (None, "")
+            name: str(value).split() for name, value in complete(row).items() if value not in (None, "")
         }
         return json.dumps(filled, sort_keys=True)
 
@@ -171,7 +174,7 @@ def _restore(rows: Sequence[Row], entries: Iterable[Row]) -> None:
             entry = queue.popleft()
             row["impl"], row["samples_us"] = entry["impl"], [float(sample) for sample in entry["samples_us"]]
             if math.isclose(int(entry.get("max_ulp", -1)), row.get("max_ulp") or 0, rel_tol=1e-2):
-                row["max_ulp"] = int(entry["max_ulp"])
+                row["max_ulp"] = min(int(entry["max_ulp"]), MAX_ULP)
 
 
 def _read_record(path: Path) -> dict[str, Any]:

@@ -28,7 +28,15 @@ def to_html(markdown: str) -> str:
     """Any HTML in the source comes out as text."""
     import mistune
 
-    return str(mistune.create_markdown(escape=True, plugins=["table"])(markdown))
+    # mistune's own escape=True would also show "&lt;" as those four characters.
+    class Renderer(mistune.HTMLRenderer):
+        def inline_html(self, html: str) -> str:
+            return mistune.escape(html)
+
+        def block_html(self, html: str) -> str:
+            return f"<p>{mistune.escape(html)}</p>\n"
+
+    return str(mistune.create_markdown(renderer=Renderer(escape=False), plugins=["table"])(markdown))
 
 
 def figure(value: float | None) -> str:

@@ -16,6 +16,7 @@ from labkit.bench.rows import (
     complete,
     contest,
     device_label,
+    is_failed_check,
     is_failure,
 )
 
@@ -54,8 +55,17 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """Whether no row and no verdict failed. A peer's wrong result or exception does not count."""
-        return not any(map(is_failure, self.rows)) and all(verdict["ok"] for verdict in self.verdicts)
+        """Whether no row, check or notebook failed. A peer's wrong result or exception does not count."""
+        return not (
+            any(map(is_failure, self.rows))
+            or any(map(is_failed_check, self.verdicts))
+            or self.meta.get("failed_notebooks")
+        )
+
+    @property
+    def finished(self) -> bool:
+        """False if the run was interrupted or killed, or is still going."""
+        return not (self.meta.get("unfinished") or self.meta.get("interrupted"))
 
     def save(self, folder: str | Path) -> Path:
         """Write results.csv and run.json. A folder that holds another run raises FileExistsError."""

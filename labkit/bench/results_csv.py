@@ -38,6 +38,10 @@ def read_rows(path: Path) -> list[Row]:
     first = next(iter(sheet.rows.values()), REQUIRED)
     if absent := [column for column in REQUIRED if column not in first]:
         raise ValueError(f"{path} is not a labkit results table: it has no column {', '.join(absent)}.")
+    if sheet.ends_mid_row:
+        raise ValueError(
+            f"{path} is cut short: it ends in the middle of line {max(sheet.rows)}. Remove that line."
+        )
     mark = _decimal_mark(path, sheet)
     rows = []
     for line, cells in sheet.rows.items():
@@ -60,7 +64,7 @@ def _parse(column: str, cell: str, mark: str) -> Any:
             raise unknown_name("status", cell, STATUSES)
         return word
     if kind is str:
-        return cell
+        return word if column in ("backend", "method") else cell
     if word in _MISSING:
         return None
     if kind is bool:

@@ -99,6 +99,11 @@ def is_failure(row: Row) -> bool:
     return row["status"] in FAULTS or (row["status"] in ("wrong", "error") and not row["peer"])
 
 
+def is_failed_check(verdict: Mapping[str, Any]) -> bool:
+    """Notebooks show wrong kernels on purpose, so in a batch only labkit's own can fail the run."""
+    return not verdict["ok"] and (verdict.get("impl") == "labkit" or not verdict.get("notebook"))
+
+
 def device_label(row: Row) -> str:
     """The device's name, which for a CPU always says "host"."""
     device: str = row["device"]

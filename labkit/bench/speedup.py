@@ -35,7 +35,8 @@ def paired_speedup(before: Sequence[float], after: Sequence[float]) -> Speedup |
     """
     if len(before) != len(after):
         return None
-    ratios = sorted(old / new for old, new in zip(before, after, strict=True) if old > 0 and new > 0)
+    rounds = zip(before, after, strict=True)
+    ratios = sorted(old / new for old, new in rounds if 0 < old < math.inf and 0 < new < math.inf)
     rank = _interval_rank(len(ratios))
     return Speedup(median(ratios), ratios[rank - 1], ratios[-rank]) if rank else None
 

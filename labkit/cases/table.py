@@ -8,10 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
+MAX_CELL_LENGTH = 32_000  # what a spreadsheet's cell holds; a compiler's log can be longer
 # A spreadsheet runs a cell that starts with one of these as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\s]")
 
@@ -19,6 +18,7 @@ _FORMULA = re.compile(r"'*[=+\-@\s]")
 class Sheet(NamedTuple):
     delimiter: str
     rows: dict[int, dict[str, str]]  # by line number, for messages
+    ends_mid_row: bool  # the last row has neither all its cells nor a line end
 
 
 def read_table(path: str | Path, header_hints: Iterable[str]) -> list[dict[str, str]]:
@@ -34,7 +34,7 @@ def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
     text = _read_text(Path(path))
     hints = {_folded(hint): hint for hint in header_hints}
     delimiter, header_line = _find_header(path, text, hints)
-    rows = {}
+    rows, is_short = {}, False
     try:
         records = _records(text, delimiter, first_line=header_line, strict=True)
         _, header = next(records)
@@ -48,6 +48,7 @@ def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
                     f"Put double quotes around a value that holds {delimiter!r}."
                 )
             if cells != header:  # exports that were pasted together repeat it
+                is_short = len(cells) < len(names)
                 cells += [""] * (len(names) - len(cells))
                 rows[line] = {
                     name: _from_cell(cell) for name, cell in zip(names, cells, strict=False) if name
@@ -57,11 +58,12 @@ def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
         raise ValueError(
             f"{path}, after line {line}: {error}. Is a quote unclosed, or the file cut short?"
         ) from None
-    return Sheet(delimiter, rows)
+    return Sheet(delimiter, rows, is_short and not text.endswith("\n"))
 
 
 def to_cell(text: str) -> str:
     """`text` in a form that a spreadsheet will not run, and that `read_table` turns back."""
+    text = text[:MAX_CELL_LENGTH].replace("\0", "\ufffd")
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -70,11 +72,12 @@ def _from_cell(cell: str) -> str:
 
 
 def _read_text(path: Path) -> str:
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    decoded = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=100).best()
-    if decoded is None or "\0" in str(decoded):
+    from bs4 import UnicodeDammit  # slow to import, and most runs read no table
+
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text table. Save it from the spreadsheet as 'CSV UTF-8'.")
-    return re.sub("\r\n?", "\n", str(decoded).lstrip("\ufeff"))
+    return re.sub("\r\n?", "\n", text)
 
 
 def _folded(name: str) -> str:

@@ -13,10 +13,11 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFo
 from labkit.bench.markdown import count
 from labkit.bench.rows import Row, grouped, is_timed
 from labkit.report import figure as style
-from labkit.report.figure import ALARM, CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
+from labkit.report.figure import CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
 from labkit.report.sections import Section, in_common, labeller
 
 SERIES = ("op", "layout", "params", "values", "dtype")  # what stays fixed while the size grows
+DESCRIPTION = (*SERIES, "shape")
 MAX_PANELS, MAX_CASES, MAX_STEP_PANELS = 36, 150, 4
 
 
@@ -67,17 +68,17 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
         _scale(grid[0], "y", metric, rows)
         for axes in grid:
             style.tidy(axes, grid="both")
+            axes.tick_params(axis="x", labelbottom=True, labelsize=FONT_SIZE - 1, labelcolor=MUTED)
         for axes in grid[len(shown) :]:
             axes.set_visible(False)
         for axes in grid[max(0, len(shown) - across) : len(shown)]:
-            axes.tick_params(labelbottom=True)
             axes.set_xlabel("bytes read and written", size=FONT_SIZE, color=MUTED)
         for axes in grid[::across]:
             axes.set_ylabel(metric.unit, size=FONT_SIZE, color=MUTED)
         _legend(figure, section, rows, ceiling, metric)
 
     facts = subtitle(section.device, *in_common(rows, SERIES), first_of(len(shown), len(panels), "panels"))
-    return Plot("bandwidth", f"{metric.title} against size", facts, max(3.4, 0.7 + 1.65 * down), draw)
+    return Plot("bandwidth", f"{metric.title} against size", facts, max(3.4, 0.7 + 1.8 * down), draw)
 
 
 def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
@@ -106,13 +107,12 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
             ]
             size, layer = (30, 3) if impl in section.own else (18, 2)
             if points:
-                axes.scatter(*zip(*points, strict=True), **styles[impl], s=size, linewidths=0, zorder=layer)
+                xs, ys = zip(*points, strict=True)
+                axes.scatter(xs, ys, **styles[impl], s=size, linewidths=0, zorder=layer)
         for y, case in enumerate(cases):
-            if untimed := [f"{impl}: {row['status']}" for impl, row in case.items() if not is_timed(row)]:
-                note = literal(", ".join(untimed), 36)
-                axes.text(
-                    1.005, y, note, transform=axes.get_yaxis_transform(), va="center", size=7, color=ALARM
-                )
+            if untimed := {impl: row["status"] for impl, row in case.items() if not is_timed(row)}:
+                note = literal(", ".join(f"{impl}: {status}" for impl, status in untimed.items()), 36)
+                _margin_note(axes, y, note, style.status_colour(untimed.values()))
         if ceiling:
             axes.axvline(ceiling, **CEILING)
         axes.set_yticks(range(len(cases)), [literal(label(next(iter(case.values())))) for case in cases])
@@ -126,7 +126,7 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
 
     total = len(section.contests)
     extent = f"the worst {len(cases)} of {total:,} cases" if total > len(cases) else count(total, "case")
-    facts = subtitle(section.device, section.rows[0]["suite"], *in_common(rows, SERIES), extent)
+    facts = subtitle(section.device, section.rows[0]["suite"], *in_common(rows, DESCRIPTION), extent)
     line_height = 0.16 if len(cases) > 20 else 0.24
     return Plot("cases", f"{metric.title}, case by case", facts, 1.1 + line_height * len(cases), draw)
 
@@ -154,7 +154,7 @@ def steps(section: Section) -> Plot | None:
         for axes in grid[len(panels) :]:
             axes.set_visible(False)
 
-    facts = subtitle(section.device, *in_common(rows, SERIES), "gains are over the step before")
+    facts = subtitle(section.device, *in_common(rows, DESCRIPTION), "gains are over the step before")
     return Plot("steps", "What each step bought", facts, down * (0.8 + 0.3 * len(section.impls)), draw)
 
 
@@ -177,9 +177,7 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
                 previous = impl
         if untimed:
             notes.append(untimed[0] if len(rows) == 1 else f"{untimed[0]} in {len(untimed)} of {len(rows)}")
-        colour = ALARM if untimed else INK
-        where = axes.get_yaxis_transform()
-        axes.text(1.02, y, "   ".join(notes), transform=where, va="center", size=FONT_SIZE, color=colour)
+        _margin_note(axes, y, "   ".join(notes), style.status_colour(untimed) if untimed else INK)
     axes.axvline(100, **CEILING)
     axes.set_yticks(range(len(impls)), [literal(impl, 36) for impl in impls])
     axes.set_ylim(len(impls) - 0.5, -0.5)
@@ -187,8 +185,12 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
     style.tidy(axes, grid="x")
 
 
+def _margin_note(axes: Axes, y: int, text: str, colour: str) -> None:
+    axes.text(1.015, y, text, transform=axes.get_yaxis_transform(), va="center", size=FONT_SIZE, color=colour)
+
+
 def _case_labeller(section: Section) -> Callable[[Row], str]:
-    described = labeller(section.rows, ("shape", *SERIES))
+    described = labeller(section.rows, DESCRIPTION)
     return lambda row: row["name"] or described(row) or row["case"]
 
 
@@ -222,7 +224,11 @@ def _legend(
     figure: SubFigure, section: Section, rows: list[Row], ceiling: float | None, metric: Metric
 ) -> None:
     drawn = {row["impl"] for row in rows}
-    entries = [(impl, marker) for impl, marker in style.styles(section.impls).items() if impl in drawn]
+    entries = [
+        (impl, marker | {"linewidth": 0})
+        for impl, marker in style.styles(section.impls).items()
+        if impl in drawn
+    ]
     if ceiling:
         entries.append((f"copy, {ceiling:,.0f} GB/s" if metric is BANDWIDTH else "copy", CEILING))
     style.legend(figure, entries)

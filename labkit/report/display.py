@@ -30,7 +30,7 @@ METRICS: dict[str, Callable[[Section], Plot | None]] = {
 
 
 def run_html(run: Run, metric: str | None = None) -> str:
-    """The table and the plots that suit it; or one metric's plot, above the table and next to its controls."""
+    """The table and the plots that suit it; or one metric's plot, which then goes above the table."""
 
     def plots(section: Section) -> list[Plot]:
         return list(filter(None, [METRICS[metric](section)])) if metric else suitable_plots(section)
@@ -75,7 +75,7 @@ def explorer(run: Run) -> Any:
         rows = [
             row for row in run.rows if all(brief(row[column]) == value for column, value in chosen.items())
         ]
-        view.value = run_html(Run(rows, run.meta), metric.value) if rows else "No rows match this choice."
+        view.value = run_html(Run(rows, {}), metric.value) if rows else "No rows match this choice."
 
     controls = [*filters.values(), metric]
     for box in controls:

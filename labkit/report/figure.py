@@ -1,7 +1,7 @@
 """What all plots share: the frame, colours, labels and the PNG."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
@@ -52,7 +52,7 @@ class Plot:
 
 
 class _Figure(Figure):
-    """Shows itself in a notebook. It is unknown to pyplot, which would show it a second time and keep it alive."""
+    """Shows itself in a notebook. Unknown to pyplot, which would show it a second time."""
 
     def _repr_png_(self) -> bytes:
         return to_png(self)
@@ -91,6 +91,10 @@ def styles(impls: Sequence[str]) -> dict[str, dict[str, Any]]:
     return {impl: {"color": colour, "marker": marker} for impl, (colour, marker) in chosen.items()}
 
 
+def status_colour(statuses: Iterable[str]) -> str:
+    return MUTED if set(statuses) == {"unsupported"} else ALARM
+
+
 def tidy(axes: Axes, grid: Any = None) -> None:
     axes.spines[:].set_visible(False)
     axes.minorticks_off()
@@ -101,7 +105,7 @@ def tidy(axes: Axes, grid: Any = None) -> None:
 
 
 def legend(figure: SubFigure, entries: Sequence[tuple[str, dict[str, Any]]]) -> None:
-    handles = [Line2D([], [], **({"linestyle": "none", "markersize": 5} | style)) for _, style in entries]
+    handles = [Line2D([], [], markersize=5, **style) for _, style in entries]
     box = figure.legend(
         handles, ["?"] * len(entries), loc="outside upper right", ncols=6, frameon=False, fontsize=FONT_SIZE
     )

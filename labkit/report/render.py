@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from labkit.bench import markdown
 from labkit.bench.results import Run
-from labkit.bench.rows import contest, device_label, is_failure, is_timed
+from labkit.bench.rows import contest, device_label, is_failed_check, is_failure, is_timed
 from labkit.report import tables
 from labkit.report.sections import distinct
 
@@ -21,31 +21,35 @@ def render(template: str, **context: Any) -> str:
 
 def overview(run: Run) -> dict[str, Any]:
     """The outcome, the cautions and the failures."""
-    failures = list(filter(is_failure, run.rows))
-    failed_checks = [verdict for verdict in run.verdicts if not verdict["ok"]]
-    facts = []
+    rejected = [verdict for verdict in run.verdicts if not verdict["ok"]]
+    failed_notebooks = run.meta.get("failed_notebooks", {})
+    facts = [f"{markdown.count(len(failed_notebooks), 'notebook')} stopped early"] if failed_notebooks else []
     if run.verdicts:
-        facts.append(
-            f"{len(run.verdicts) - len(failed_checks)} of {markdown.count(len(run.verdicts), 'check')} passed"
-        )
+        checks = markdown.count(len(run.verdicts), "check")
+        facts.append(f"{len(run.verdicts) - len(rejected)} of {checks} passed")
     if run.rows:
         statuses = Counter(row["status"] for row in run.rows)
+        tally = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
         cases = markdown.count(len(set(map(contest, run.rows))), "case")
-        facts.append(f"{cases}, with rows: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}")
+        facts.append(f"{cases}, {markdown.count(len(run.rows), 'row')}: {tally}")
     return {
         "outcome": _outcome(run),
         "facts": "; ".join(facts) or "No rows and no checks",
         "devices": ", ".join(distinct(map(device_label, _sources(run)))),
         "cautions": _cautions(run),
-        "failures": tables.problems(failures),
-        "failed_checks": failed_checks,
+        "failed_rows": tables.problems(filter(is_failure, run.rows)),
+        "failure_texts": [
+            *(f"Notebook {name}: {error}" for name, error in failed_notebooks.items()),
+            *(verdict.get("text", "") for verdict in rejected if is_failed_check(verdict)),
+        ],
+        "rejection_texts": [verdict.get("text", "") for verdict in rejected if not is_failed_check(verdict)],
     }
 
 
 def _outcome(run: Run) -> str:
     if not run.ok:
         return "Failed"
-    if run.meta.get("unfinished"):
+    if not run.finished:
         return "Unfinished"
     return "Passed" if run.verdicts or any(map(is_timed, run.rows)) else "Nothing measured"
 
@@ -64,11 +68,13 @@ def _cautions(run: Run) -> list[str]:
             f"{subject} ran on the host back end, on the CPU. That tests their results; "
             "their times say nothing about a GPU."
         )
-    if run.meta.get("unfinished"):
+    if any(not verdict["ok"] and not is_failed_check(verdict) for verdict in run.verdicts):
+        cautions.append("The checker rejected kernels from a notebook. They are listed under Checks.")
+    if not run.finished:
         cautions.append("This run was cut short, or is still going. It holds the rows finished so far.")
     if warnings := [row["warning"] for row in run.rows if row["warning"]]:
         rows = markdown.count(len(warnings), "row")
-        cautions.append(f"The GPU was throttled or busy while {rows} were timed. The first: {warnings[0]}")
+        cautions.append(f"The GPU was throttled or busy during the timing of {rows}, such as: {warnings[0]}.")
     return cautions
 
 

@@ -1,5 +1,6 @@
 """Which rows belong in one plot or table, and what to call them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ class Section:
     """Rows of one device, notebook and suite, with the same impls under test."""
 
     rows: list[Row]
+    title: str = ""
 
     @cached_property
     def timed(self) -> list[Row]:
@@ -50,15 +52,6 @@ class Section:
     def is_suite(self) -> bool:
         return all(row["name"] for row in self.rows)
 
-    @property
-    def title(self) -> str:
-        first, ops = self.rows[0], distinct(row["op"] for row in self.rows)
-        subject = first["suite"] or (", ".join(ops) if len(ops) <= 3 else f"{len(ops)} ops")
-        return (
-            ": ".join(distinct(filter(None, [PurePath(first.get("notebook", "")).stem, subject])))
-            or "results"
-        )
-
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
         """`impl`'s row and its speed-up, for each case in which both were timed."""
         met = ((case[impl], case[baseline]) for case in self.contests if impl in case and baseline in case)
@@ -75,7 +68,19 @@ def split(rows: Sequence[Row]) -> list[Section]:
     groups = grouped(
         rows, lambda row: (device_label(row), sweep(row)[0], row["suite"], under_test[sweep(row)])
     )
-    return [Section(group) for group in groups.values()]
+    sections = [Section(group) for group in groups.values()]
+    seen: Counter[str] = Counter()
+    for section in sections:
+        subject = _subject(section.rows)
+        seen[subject] += 1
+        section.title = subject if seen[subject] == 1 else f"{subject} ({seen[subject]})"
+    return sections
+
+
+def _subject(rows: list[Row]) -> str:
+    notebook, ops = PurePath(rows[0].get("notebook", "")).stem, distinct(row["op"] for row in rows)
+    about = rows[0]["suite"] or (", ".join(ops) if len(ops) <= 3 else f"{len(ops)} ops")
+    return ": ".join(distinct(filter(None, [notebook, about]))) or "results"
 
 
 def distinct(values: Iterable[str]) -> list[str]:
@@ -83,7 +88,7 @@ def distinct(values: Iterable[str]) -> list[str]:
 
 
 def brief(operands: str) -> str:
-    """ "float16; float16" as "float16". Operands that differ stay as they are."""
+    """What all operands have in common, said once: "float16; float16" as "float16"."""
     alike = set(operands.split("; "))
     return alike.pop() if len(alike) == 1 else operands
 

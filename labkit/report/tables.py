@@ -110,6 +110,19 @@ def losses(section: Section) -> Table:
     )
 
 
+def percent_by_case(section: Section) -> Table:
+    def cell(row: Row | None) -> Cell:
+        return Cell("") if not row else _figure(row["pct_of_copy"]) if is_timed(row) else Cell(row["status"])
+
+    return Table(
+        ["% of copy speed", *section.impls],
+        (
+            [case_label(next(iter(case.values()))), *map(cell, map(case.get, section.impls))]
+            for case in section.contests
+        ),
+    )
+
+
 def results(rows: Iterable[Row]) -> Table:
     numbers = {"time_us": "Time, µs", "spread_pct": "Spread, %", "gbps": "GB/s", "pct_of_copy": "% of copy"}
     numbers["host_us"] = "Host, µs"
@@ -164,7 +177,7 @@ def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
             [
                 *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),
                 device_label({"backend": "", "device": "", **record}),
-                Cell("passed" if record["ok"] else "FAILED", alarm=not record["ok"]),
+                Cell("passed" if record["ok"] else "rejected", alarm=not record["ok"]),
                 *(_whole(record.get(name)) for name in ("passed", "failed", "left_out")),
                 _ulp(record.get("max_ulp")),
             ]
@@ -180,7 +193,8 @@ def provenance(meta: Mapping[str, Any]) -> Table:
         return "; ".join(map(spelled, value)) if isinstance(value, list) else str(value)
 
     return Table(
-        ["Item", "Value"], ([name, spelled(value)] for name, value in meta.items() if value not in (None, ""))
+        ["Item", "Value"],
+        ([name, spelled(value)] for name, value in meta.items() if value not in (None, "", {})),
     )
 
 

@@ -1,0 +1,154 @@
+import base64
+import json
+import re
+import shutil
+
+import pytest
+from bs4 import BeautifulSoup
+
+from labkit.bench.markdown import to_html
+from labkit.bench.results import Run
+from labkit.report.page import write_report
+from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, size_sweep, verdict
+
+
+def pages(run, folder, notebooks=()):
+    """index.html, and summary.md as it renders."""
+    write_report(run, folder, notebooks)
+    index, summary = ((folder / name).read_text(encoding="utf-8") for name in ("index.html", "summary.md"))
+    return BeautifulSoup(index, "html.parser"), BeautifulSoup(to_html(summary), "html.parser")
+
+
+def table_rows(page):
+    return [[cell.text for cell in line.select("td")] for line in page.select("tr")]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("report")
+
+
+@pytest.fixture(scope="module")
+def report(folder):
+    times = {
+        "won": {"labkit": 10.0, "cupy": 80.0, "torch": 10.0},
+        "lost": {"labkit": 40.0, "cupy": 20.0, "torch": 160.0},
+    }
+    suite = [
+        row(impl, t, case=name, name=name, suite="models")
+        for name in times
+        for impl, t in times[name].items()
+    ]
+    crashed = row(op="abs", status="crashed", detail="illegal address")
+    verdicts = [
+        verdict(),
+        verdict(False, text="add is off at [3]"),
+        verdict(False, impl="naive", notebook="study"),
+    ]
+    run = run_of(
+        *size_sweep(), crashed, *suite, verdicts=verdicts, failed_notebooks={"tour": "Cell 3 raised"}
+    )
+    return pages(run, folder)
+
+
+def test_failures_and_verdicts_come_first(report):
+    for page in report:
+        headings = [heading.contents[0].strip() for heading in page.select("h2")]
+        assert headings == ["Failures", "Checks", "add, abs", "models", "Provenance"]
+        assert page.select_one("strong").text == "Failed."
+        assert [block.text.strip() for block in page.select("pre")][:2] == [
+            "Notebook tour: Cell 3 raised",
+            "add is off at [3]",
+        ]
+        assert ["abs float32 1000", "labkit", "crashed", "illegal address"] in table_rows(page)
+        assert ["commit", "abc1234"] in table_rows(page)
+
+
+def test_a_suite_has_its_means_worst_cases_and_losses(report):
+    for page in report:
+        rows = table_rows(page)
+        assert ["labkit", "2", "50.0", "25.0", "lost", "0"] in rows
+        assert ["labkit", "cupy", "2.00×", "0.50×", "lost", "1 of 2"] in rows
+        assert ["labkit", "torch", "2.00×", "1.00×", "won", "0 of 2"] in rows
+        assert ["lost", "labkit", "40.0", "cupy", "20.0", "100.0%"] in rows
+
+
+def test_the_page_needs_no_other_file_and_the_summary_finds_its_plots(report, folder):
+    index, summary = report
+    addresses = [tag.get("src") or tag["href"] for tag in index.select("[src], [href]")]
+    assert all(address.startswith(("data:image/png", "#")) for address in addresses)
+    assert all(index.find(id=address[1:]) for address in addresses if address.startswith("#"))
+    embedded = [base64.b64decode(image["src"].partition(",")[2]) for image in index.select("img")]
+    assert len(embedded) == 5
+    assert embedded == [(folder / image["src"]).read_bytes() for image in summary.select("img")]
+
+
+@pytest.mark.usefixtures("report")
+def test_tables_sort_by_number_in_a_browser(folder):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
+        page.goto((folder / "index.html").as_uri())
+        page.get_by_text("All rows (7)").click()
+        table = page.locator("details", has_text="All rows (7)")
+        heading = table.locator("th", has_text="Time")
+        cells = table.locator(f"td:nth-child({heading.evaluate('cell => cell.cellIndex') + 1})")
+        ascending = ["0.100", "0.200", "10.0", "20.0", "1,000", "2,000"]
+        heading.click()
+        assert cells.all_inner_texts() == [*ascending, ""]
+        heading.click()
+        assert cells.all_inner_texts() == [*ascending[::-1], ""]
+
+
+def test_a_users_text_stays_text(tmp_path):
+    rows = [row(name, status="error", detail=name, suite="../<b>x") for name in AWKWARD_NAMES]
+    run = run_of(*rows, verdicts=[verdict(False, text="```\n<b>x")], command="<b>x")
+    for page in pages(run, tmp_path):
+        assert not page.select("b")
+        assert page.select_one("pre").text.strip() == "```\n<b>x"
+        for name in AWKWARD_NAMES:
+            assert ["add float32 1000", name, "error", name] in table_rows(page)
+    assert not re.search(r"(?<!\\)\$", (tmp_path / "summary.md").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        (run_of(verdicts=[verdict(**HOST)]), ["Passed.", "host (Some CPU)", "nothing about a GPU"]),
+        (run_of(verdicts=[verdict()], unfinished=True), ["Unfinished.", "cut short"]),
+        (
+            run_of(row(status="unsupported", warning="throttled: power")),
+            ["Nothing measured.", "throttled: power"],
+        ),
+        (
+            run_of(verdicts=[verdict(False, impl="naive", notebook="study")]),
+            ["0 of 1 check", "rejected kernels"],
+        ),
+        (Run([], {}), ["Nothing measured."]),
+    ],
+)
+def test_the_top_says_what_kind_of_run_it_was(run, words, tmp_path):
+    for page in pages(run, tmp_path):
+        top = " ".join(page.select_one("h2").find_all_previous(string=True))
+        assert [word for word in words if word not in top] == []
+
+
+def test_notebooks_give_their_tagged_outputs(tmp_path):
+    def cell(tags, data):
+        return {"cell_type": "code", "metadata": {"tags": tags}, "outputs": [{"data": data}]}
+
+    cells = [
+        cell([], {"text/markdown": "private"}),
+        cell(["report"], {"text/markdown": ["*shown* ", "<script>alert(1)</script>"]}),
+        cell(["report"], {"image/png": base64.b64encode(b"picture").decode() + "\n"}),
+    ]
+    (tmp_path / "study.ipynb").write_text(json.dumps({"cells": cells}))
+    (tmp_path / "killed.ipynb").write_text('{"cells": [')
+    index, summary = pages(run_of(), tmp_path, [tmp_path / "study.ipynb", tmp_path / "killed.ipynb"])
+    assert index.select_one(".prose em").text == "shown"
+    assert not index.select(".prose script")
+    assert "private" not in index.text
+    assert "killed.ipynb could not be read" in index.text
+    assert (tmp_path / summary.select_one("img")["src"]).read_bytes() == b"picture"

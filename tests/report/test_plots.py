@@ -1,0 +1,105 @@
+import io
+
+import pytest
+from matplotlib.text import Text
+from PIL import Image
+
+from labkit.report.charts import MAX_CASES
+from labkit.report.plots import KINDS, suitable_plots
+from labkit.report.sections import split
+from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, size_sweep
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
+
+
+def kinds(rows):
+    return [[plot.kind for plot in suitable_plots(section)] for section in split(run_of(*rows).rows)]
+
+
+def test_each_kind_of_sweep_gets_its_own_plots():
+    suite = [
+        row(impl, size=size, name=f"n{size}", suite="s") for size in (1, 2, 3) for impl in ("labkit", "cupy")
+    ]
+    study = [row(impl, notebook="study") for impl in ("naive", "tuned")]
+    assert kinds(size_sweep() + suite + study) == [
+        ["bandwidth", "speedup", "ulp"],
+        ["cases", "ulp"],
+        ["steps", "ulp"],
+    ]
+
+
+def test_bandwidth_has_a_line_for_each_impl_and_the_ceiling():
+    figure = run_of(*size_sweep(ops=("add", "abs"))).plot("bandwidth")
+    assert [axes.get_title("left") for axes in figure.axes] == ["add", "abs"]
+    labkit, cupy, ceiling = figure.axes[0].lines
+    assert list(labkit.get_xdata()) == [1e5, 1e7, 1e9]
+    assert [line.get_ydata()[0] for line in (labkit, cupy, ceiling)] == pytest.approx([1000, 500, 1000])
+
+
+@pytest.mark.parametrize(
+    ("impls", "title"),
+    [
+        (("torch", "cupy", "labkit"), "Speed-up of labkit over cupy"),
+        (("torch", "numpy", "labkit"), "Speed-up of labkit over numpy"),
+        (("before", "after"), "Speed-up of after over before"),
+    ],
+)
+def test_speedup_is_over_the_first_peer_or_else_the_first_impl(impls, title):
+    run = run_of(*(row(impl, 2.0**-index) for index, impl in enumerate(impls)))
+    assert {title, "2.00"} <= set(texts(run.plot("speedup")))
+
+
+def test_steps_show_each_gain_over_the_last_right_step():
+    run = run_of(row("naive", 40.0), row("broken", status="wrong"), row("tuned", 10.0), row("cupy", 20.0))
+    assert [text.get_text() for text in run.plot("steps").axes[0].texts] == [
+        "25%",
+        "wrong",
+        "100%   4.00×",
+        "50%",
+    ]
+
+
+def test_errors_stand_out_from_many_exact_results():
+    exact = [row(op=f"op{number}") for number in range(8)]
+    run = run_of(*exact, row(op="power", max_ulp=3), row(op="abs", status="wrong", max_ulp=2**64 - 1))
+    (axes,) = run.plot("ulp").axes
+    lines = [label.get_text() for label in axes.get_yticklabels()]
+    assert lines == ["power · float32", "abs · float32", "the other 8 ops and dtypes"]
+    assert [text.get_text() for text in axes.texts] == ["3", "NaN", "0"]
+
+
+def test_of_too_many_cases_the_worst_are_drawn():
+    run = run_of(*(row(time_us=float(n), name=f"n{n}", case=f"n{n}") for n in range(1, MAX_CASES + 2)))
+    shown = texts(run.plot("cases"))
+    assert f"n{MAX_CASES + 1}" in shown
+    assert "n1" not in shown
+    assert any(f"the worst {MAX_CASES} of {MAX_CASES + 1} cases" in text for text in shown)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_host_rows_get_a_plot_of_their_own_that_says_host(kind):
+    shown = texts((run_of(*size_sweep()) + run_of(*size_sweep(**HOST))).plot(kind))
+    assert [text.split(" · ")[0] for text in shown if "H100" in text or "CPU" in text] == [
+        "NVIDIA H100",
+        "host (Some CPU)",
+    ]
+
+
+def test_a_users_text_is_drawn_as_it_is():
+    figure = run_of(
+        *(row(name, op=r"$\op$", size=size) for name in AWKWARD_NAMES for size in range(1, 6))
+    ).plot()
+    assert Image.open(io.BytesIO(figure._repr_png_())).width == 1200  # as a formula, $\frac$ would raise
+    (legend,) = (legend for strip in figure.subfigs for legend in strip.legends)
+    assert [text.get_text().replace(r"\$", "$") for text in legend.get_texts()][:-1] == AWKWARD_NAMES
+
+
+def test_what_cannot_be_plotted_says_why():
+    with pytest.raises(ValueError, match="Did you mean 'speedup'"):
+        run_of(row()).plot("speed-up")
+    with pytest.raises(ValueError, match="no case with two timed impls"):
+        run_of(row()).plot("speedup")
+    with pytest.raises(ValueError, match="no timed row"):
+        run_of(row(status="crashed")).plot()
