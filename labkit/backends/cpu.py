@@ -13,7 +13,7 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from labkit.backends import cache as binaries
+from labkit.backends.cache import digest, fetch_file
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError, LaunchError
 
@@ -114,7 +114,7 @@ def _processor_flags() -> tuple[str, ...]:
 
 @cache
 def _shim_digest() -> str:
-    return binaries.digest(*((path.name, path.read_text()) for path in sorted(SHIM.rglob("*.h"))))
+    return digest(*((path.name, path.read_text()) for path in sorted(SHIM.rglob("*.h"))))
 
 
 def _adapt_shared_memory(text: str) -> str:
@@ -149,7 +149,7 @@ def _build(files: dict[str, str], arguments: tuple[str, ...]) -> Path:
             return Path(folder, "library.so").read_bytes()
 
     toolchain = (command, release, platform.machine(), platform.libc_ver(), _LIBRARY_FLAGS, _shim_digest())
-    return binaries.fetch_file(f"{binaries.digest(files, arguments, toolchain)}.so", run_compiler)
+    return fetch_file(f"{digest(files, arguments, toolchain)}.so", run_compiler)
 
 
 def _load(library: Path) -> ctypes.CDLL:

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from labkit.backends import cache as binaries
+from labkit.backends.cache import digest, fetch
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError
 
@@ -37,8 +37,10 @@ def compile_cubin(source: str | Unit, arch: str, options: tuple[str, ...] = (), 
         flags.append("--std=c++17")
     if any(re.search(r"#\s*include", text) for text in unit.texts):
         flags += [f"-I{folder}" for folder in _toolkit_headers()]
-    key = binaries.digest(unit.text, unit.headers, flags, entry, _identity())
-    stored = binaries.fetch(f"{key}.cubin", lambda: _pack(_compile(unit, flags, entry)))
+    if _library().nvrtcVersion()[1:] >= (12, 9):
+        flags.append("--no-cache")  # NVRTC's own cache would initialise the driver, and skip the ptxas log
+    key = digest(unit.text, unit.headers, flags, entry, _identity())
+    stored = fetch(f"{key}.cubin", lambda: _pack(_compile(unit, flags, entry)))
     description, _, image = stored.partition(b"\n")
     return Cubin(image, *json.loads(description))
 
