@@ -17,7 +17,7 @@ dependencies:
   - jinja2 >=3.1
   - matplotlib-base >=3.8
   - mistune >=3.0
-  - ml_dtypes >=0.5
+  - ml_dtypes >=0.5,<0.7
   - numpy >=2.0
   - pandas >=2.2
   - papermill >=2.6
