@@ -10,7 +10,7 @@ dependencies:
   - editables
   - make
   - cxx-compiler
-  - charset-normalizer >=3.3
+  - beautifulsoup4 >=4.12
   - cloudpickle >=3.0
   - ipykernel >=6.29
   - ipywidgets >=8.1

@@ -111,12 +111,15 @@ class _Loader(yaml.SafeLoader):
         _without_repeats((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return node
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(node.value)
+
     def construct_plain_integer(self, node: yaml.ScalarNode) -> int | str:
         return int(node.value) if re.fullmatch(r"[+-]?(0|[1-9](_?\d)*)", node.value) else node.value
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_plain_integer)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 
 
 def _count_values(node: Any, counted: dict[int, int]) -> int:

@@ -185,7 +185,7 @@ def _word(word: str) -> Any:
 
 
 def _tidy(word: Any) -> str:
-    return str(word).strip().lower().replace("**", "^").replace("\N{MULTIPLICATION SIGN}", "x")
+    return str(word).strip().lower().replace("**", "^").replace("×", "x")
 
 
 def _product(choices: list[list[Any]]) -> list[tuple[Any, ...]]:

@@ -3,9 +3,9 @@ import pytest
 from labkit import limits
 from labkit.cases.files import read_case_table, read_parameters
 
-PARAMETERS = {"ops": ["add", "less"], "shapes": "64\N{MULTIPLICATION SIGN}64", "seed": 3}
-YAML = "ops: [add, less]\nshapes: 64\N{MULTIPLICATION SIGN}64\nseed: 3\n"
-JSON = '{\n\t"ops": ["add", "less"],\n\t"shapes": "64\N{MULTIPLICATION SIGN}64",\n\t"seed": 3\n}\n'
+PARAMETERS = {"ops": ["add", "less"], "shapes": "64×64", "seed": 3}
+YAML = "ops: [add, less]\nshapes: 64×64\nseed: 3\n"
+JSON = '{\n\t"ops": ["add", "less"],\n\t"shapes": "64×64",\n\t"seed": 3\n}\n'
 CASES = [
     {"op": "add", "shape": "8x16; 16", "dtype": "f16"},
     {"op": "one_hot", "shape": "100", "dtype": "i64", "depth": 10},

@@ -11,7 +11,7 @@ F16, BF16, F32 = dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32
     "spelling",
     [
         "4096x4096",
-        "4096\N{MULTIPLICATION SIGN}4096",
+        "4096×4096",
         " 4096 X 4096 ",
         "(4096, 4096)",
         "[4096,4096]",
