@@ -62,7 +62,7 @@ BarrierResult barrier_result;
 
 jmp_buf launcher;
 char failure[512];
-volatile sig_atomic_t launching, made_progress;
+volatile sig_atomic_t launching, ticks_in_block;
 void* fault_address;
 
 [[noreturn]] void fail(const char* format, ...) {
@@ -203,7 +203,7 @@ void begin_block() {
   for (unsigned first = 0; first < block_threads; first += warp_size)
     warps[first / warp_size] = {block_threads - first < warp_size ? (1u << (block_threads - first)) - 1 : ~0u, 0};
   if (shared_bytes) memset(kernel->dynamic_shared, 0xFF, shared_bytes);  // uninitialised, so NaN
-  made_progress = true;
+  ticks_in_block = 0;
 }
 
 void run_threads() {
@@ -228,12 +228,13 @@ const Scheduler scheduler = {sync_block, sync_warp, fail};
 
 // Faults, in a process that exists only to run kernels.
 
+constexpr int ticks_to_limit = 8;
+
 void on_signal(int number, siginfo_t* details, void*) {
   if (number == SIGVTALRM) {
-    if (launching && !made_progress)
+    if (launching && (ticks_in_block = ticks_in_block + 1) > ticks_to_limit)
       fail("the block ran past the time limit. Is a loop endless, or waiting for a thread that has yet to run? "
            "If it is only slow, raise host_timeout");
-    made_progress = false;
   } else if (!launching) {
     signal(number, SIG_DFL);
     raise(number);
@@ -292,7 +293,8 @@ EXPORT void labkit_catch_faults(double block_seconds) {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   const int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGVTALRM};
   for (int number : numbers) sigaction(number, &action, nullptr);
-  timeval period = {time_t(block_seconds), suseconds_t((block_seconds - time_t(block_seconds)) * 1e6)};
+  double tick = block_seconds / ticks_to_limit;
+  timeval period = {time_t(tick), suseconds_t((tick - time_t(tick)) * 1e6)};
   itimerval timer = {period, period};
   setitimer(ITIMER_VIRTUAL, &timer, nullptr);
 }

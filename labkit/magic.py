@@ -1,0 +1,45 @@
+"""`%load_ext labkit`, and the `%%cuda` cell that it brings."""
+
+import keyword
+import sys
+from typing import Any
+
+from labkit.errors import CompileError
+from labkit.raw import program
+from labkit.raw.declarations import find_kernels
+from labkit.raw.kernel import Kernel
+
+
+def load_ipython_extension(shell: Any) -> None:
+    def cuda(line: str, cell: str) -> None:
+        """%%cuda [NVRTC options]
+
+        Compile the cell, and define each of its __global__ functions as a labkit Kernel of the same name.
+        """
+        try:
+            define_kernels(shell.user_ns, cell, options=line)
+        except CompileError as error:
+            # The compiler's message says it all; labkit's frames would bury it.
+            message = str(error)
+            error._render_traceback_ = lambda: [f"CompileError: {message}"]  # type: ignore[attr-defined]
+            raise
+
+    shell.register_magic_function(cuda, "cell")
+
+
+def define_kernels(namespace: dict[str, Any], cell: str, options: str) -> None:
+    declared = list(find_kernels(cell).values())
+    names = [kernel.short_name for kernel in declared]
+    if not names:
+        raise ValueError("The cell defines no __global__ function.")
+    for name in names:
+        if keyword.iskeyword(name) or names.count(name) > 1:
+            raise ValueError(f"Each kernel becomes a Python variable, so {name!r} needs another name.")
+        # If the edited cell fails, its earlier kernels must not stand in for the new ones.
+        if isinstance(namespace.get(name), Kernel):
+            del namespace[name]
+
+    unit = program.read(f"\n{cell}", options, origin="<cell>")  # line 1 is %%cuda
+    if warnings := program.check(unit):
+        print(warnings, file=sys.stderr)
+    namespace.update({kernel.short_name: Kernel(unit, kernel.name) for kernel in declared})

@@ -1,0 +1,62 @@
+// Stands in for <stdint.h>, <cmath>, <cfloat> and their kin, on both back ends.
+#pragma once
+
+#define CHAR_BIT 8
+#define INT8_MIN (-128)
+#define INT8_MAX 127
+#define UINT8_MAX 255
+#define INT16_MIN (-32768)
+#define INT16_MAX 32767
+#define UINT16_MAX 65535
+#define INT32_MIN (-INT32_MAX - 1)
+#define INT32_MAX 2147483647
+#define UINT32_MAX 4294967295U
+#define INT64_MIN (-INT64_MAX - 1)
+#define INT64_MAX 9223372036854775807LL
+#define UINT64_MAX 18446744073709551615ULL
+#define INT_MIN INT32_MIN
+#define INT_MAX INT32_MAX
+#define UINT_MAX UINT32_MAX
+#define LLONG_MIN INT64_MIN
+#define LLONG_MAX INT64_MAX
+#define ULLONG_MAX UINT64_MAX
+#define SIZE_MAX UINT64_MAX
+
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_EPSILON 0x1p-23f
+#define DBL_MIN 0x1p-1022
+#define DBL_MAX 0x1.fffffffffffffp1023
+#define DBL_EPSILON 0x1p-52
+
+namespace std {
+
+using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t;
+using ::intptr_t, ::uintptr_t, ::size_t, ::ptrdiff_t;
+using ::abs, ::fabs, ::fmin, ::fmax, ::fma, ::fmod, ::sqrt, ::hypot, ::pow, ::exp, ::exp2, ::expm1;
+using ::log, ::log2, ::log1p, ::sin, ::cos, ::tan, ::tanh, ::erf, ::floor, ::ceil, ::trunc, ::round, ::rint;
+using ::copysign, ::isnan, ::isinf, ::isfinite, ::signbit;
+
+template <class A, class B>
+struct is_same {
+  static constexpr bool value = false;
+};
+template <class A>
+struct is_same<A, A> {
+  static constexpr bool value = true;
+};
+template <class A, class B>
+constexpr bool is_same_v = is_same<A, B>::value;
+
+template <bool Condition, class Then, class Else>
+struct conditional {
+  using type = Then;
+};
+template <class Then, class Else>
+struct conditional<false, Then, Else> {
+  using type = Else;
+};
+template <bool Condition, class Then, class Else>
+using conditional_t = typename conditional<Condition, Then, Else>::type;
+
+}  // namespace std

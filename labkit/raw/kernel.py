@@ -1,0 +1,140 @@
+"""A hand-written CUDA kernel."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Self
+
+from labkit.backends import adopt, backend_of
+from labkit.backends.cache import digest
+from labkit.backends.includes import Unit
+from labkit.errors import LaunchError, unknown_name
+from labkit.raw import program, templates
+from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
+from labkit.raw.geometry import Geometry, parse_geometry
+from labkit.raw.inspection import Inspection, inspect_kernel
+from labkit.raw.on_host import HostLauncher
+from labkit.raw.options import split_arch
+
+Launcher = Callable[[Geometry, Sequence[Any]], None]
+
+
+class Kernel:
+    """A `__global__` function, from CUDA text or a file, launched as `kernel[grid, block](*arguments)`.
+
+    It runs where its arrays are: on their GPU and the current stream, or on the CPU for NumPy arrays.
+    The source and its headers are read once, here, and compiled on first use.
+
+    `name` picks one of several kernels. `options` are NVRTC's. `host_timeout` is the CPU time, in seconds,
+    after which a single block on the host is taken to be in an endless loop.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | Unit,
+        name: str | None = None,
+        *,
+        options: str | Iterable[str] = (),
+        host_timeout: float = 10.0,
+    ) -> None:
+        if not 0.001 <= host_timeout <= 1e6:
+            raise ValueError(f"host_timeout is 0.001 to 1e6 seconds, not {host_timeout}.")
+        self._unit = source if isinstance(source, Unit) else program.read(source, options)
+        self._declaration = _choose(self._unit, name)
+        self._host_timeout = host_timeout
+        self._template: dict[str, str] = {}
+        self._launchers: dict[tuple[Any, ...], Launcher] = {}
+
+    @property
+    def name(self) -> str:
+        return self._declaration.name
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the text, headers, options, name and template arguments, wherever the text came from."""
+        texts = [program.without_origin(text) for text in self._unit.texts]
+        return digest(texts, self._unit.options, self.name, sorted(self._template.items()))
+
+    def specialize(self, /, **template_arguments: Any) -> Self:
+        """A copy with these template parameters set: integers, bools, dtypes, or C++ as text."""
+        specialized = copy.copy(self)
+        specialized._template = self._template | templates.spell_arguments(
+            self._declaration, template_arguments
+        )
+        return specialized
+
+    def inspect(
+        self, *arguments: Any, arch: str | None = None, block: Any = 256, shared_bytes: int = 0
+    ) -> Inspection:
+        """Registers, spills, access widths, PTX and SASS. No GPU is needed.
+
+        `arguments`, as for a launch, serve to deduce template types. `arch` defaults to the GPU's, else sm_90.
+        `block` and `shared_bytes` are those of the launch whose occupancy is wanted.
+        """
+        template = templates.resolve(self._declaration, self._template, [adopt(a) for a in arguments])
+        entry = templates.instance_name(self._declaration, template)
+        arch = arch or split_arch(self._unit.options)[0]
+        unit = program.for_gpu(self._unit, entry)
+        return inspect_kernel(unit, entry, arch=arch, block=block, shared_bytes=shared_bytes)
+
+    def __getitem__(self, geometry: Any) -> Callable[..., None]:
+        return partial(self._launch, parse_geometry(geometry))
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        raise TypeError(
+            f"A kernel needs a grid and a block: {self._declaration.short_name}[grid, block](...)."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_launchers": {}}
+
+    def __repr__(self) -> str:
+        template = ", ".join(self._template.get(p.name, p.name) for p in self._declaration.template)
+        parameters = ", ".join(parameter.name for parameter in self._declaration.parameters or ())
+        return f"<Kernel {self.name}{f'<{template}>' if template else ''}({parameters})>"
+
+    def _launch(self, geometry: Geometry, /, *given: Any) -> None:
+        arguments = list(map(adopt, given))
+        if geometry.is_empty and not any(getattr(argument, "size", 1) == 0 for argument in arguments):
+            raise LaunchError(
+                f"Invalid launch: grid {geometry.grid} and block {geometry.block} hold no thread, "
+                "yet no array is empty. Round the number of blocks up."
+            )
+        kinds = (*map(type, arguments), *[getattr(argument, "dtype", None) for argument in arguments])
+        launcher = self._launchers.get(kinds)
+        if launcher is None:
+            launcher = self._launchers[kinds] = self._build_launcher(arguments)
+        launcher(geometry, arguments)
+
+    def _build_launcher(self, arguments: Sequence[Any]) -> Launcher:
+        backend = backend_of(arguments)
+        template = templates.resolve(self._declaration, self._template, arguments)
+        if backend.name == "host":
+            return HostLauncher(self._unit, self._declaration, template, self._host_timeout)
+        from labkit.raw.on_gpu import GpuLauncher  # imports CuPy
+
+        return GpuLauncher(
+            self._unit, self._declaration, templates.instance_name(self._declaration, template)
+        )
+
+
+def _choose(unit: Unit, name: str | None) -> Declaration:
+    own = find_kernels(unit.text)
+    kernels = {name: kernel for text in unit.texts[1:] for name, kernel in find_kernels(text).items()} | own
+    if name is None:
+        candidates = list((own or kernels).values())
+        if not candidates:
+            raise ValueError("The source defines no __global__ function. If a macro does, pass name=.")
+    else:
+        exact = [kernels[name]] if name in kernels else []
+        candidates = exact or [kernel for kernel in kernels.values() if kernel.short_name == name]
+    if len(candidates) > 1:
+        listed = ", ".join(kernel.name for kernel in candidates)
+        raise ValueError(f"The source defines several kernels: {listed}. Choose one with name=.")
+    if candidates:
+        return candidates[0]
+    assert name is not None
+    if "<" in name or any(map(has_kernel_macro, unit.texts)):  # only the compiler can tell
+        return Declaration(name)
+    raise unknown_name("kernel", name, kernels)

@@ -1,0 +1,45 @@
+"""Launches one instance of a kernel on NumPy arrays."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from labkit.backends.includes import Unit
+from labkit.raw import sandbox
+from labkit.raw.declarations import Declaration
+from labkit.raw.geometry import Geometry, too_many_threads
+from labkit.raw.options import flushes_subnormals
+from labkit.raw.program import compile_for_host
+from labkit.raw.signature import Signature
+from labkit.raw.templates import instance_name
+
+
+class HostLauncher:
+    def __init__(self, unit: Unit, kernel: Declaration, template: Mapping[str, str], timeout: float) -> None:
+        self._unit, self._entry, self._timeout = unit, instance_name(kernel, template), timeout
+        self._library = compile_for_host(unit, self._entry)
+        self._signature = Signature(self._library.read_bytes(), kernel)
+        self._max_threads = _launch_bound(unit, kernel, template)
+
+    def __call__(self, geometry: Geometry, arguments: Sequence[Any]) -> None:
+        values = self._signature.convert(arguments)
+        if self._max_threads and geometry.threads > self._max_threads:
+            raise too_many_threads(self._entry, geometry.threads, self._max_threads)
+        if geometry.is_empty:
+            return
+        if not self._library.exists():  # the cache was cleared
+            self._library = compile_for_host(self._unit, self._entry)
+        flush = flushes_subnormals(self._unit.options)
+        named = dict(zip(self._signature.names, values, strict=True))
+        sandbox.run(sandbox.Launch(self._entry, self._library, geometry, named, flush, self._timeout))
+
+
+def _launch_bound(unit: Unit, kernel: Declaration, template: Mapping[str, str]) -> int | None:
+    """The limit in __launch_bounds__, if it is a number or a name that is plainly given one."""
+    bound = " ".join(kernel.max_threads)
+    bound = template.get(bound, bound)
+    if bound.isidentifier():
+        definition = rf"(?:#\s*define\s+{bound}[ \t]+|(?:-D|\b){bound}[ \t]*=(?!=))([^;\n]*)"
+        definitions = re.findall(definition, "\n".join((*unit.texts, *unit.options)))
+        bound = definitions[0].strip() if len(definitions) == 1 else ""
+    return int(bound) if bound.isdecimal() else None

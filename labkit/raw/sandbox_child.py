@@ -1,0 +1,89 @@
+"""The sandbox's process: one line of JSON asks for a launch, and one answers. It needs only the standard library."""
+
+import ctypes
+import json
+import mmap
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from functools import cache
+from typing import Any
+
+_PRINTED_BYTES = 1 << 20  # a launch's printf output beyond this is dropped, as on a GPU
+
+
+class Runner:
+    def __init__(self, runtime: str, memory_file: int) -> None:
+        self._libc = ctypes.CDLL(None)
+        self._libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+        self._runtime = ctypes.CDLL(runtime)
+        self._runtime.labkit_launch.restype = ctypes.c_char_p
+        self._runtime.labkit_fault_address.restype = ctypes.c_size_t
+        self._memory_file = memory_file
+        self._memory: mmap.mmap | None = None
+
+    def launch(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            kernel = _load(request["library"])
+        except OSError as error:
+            return {"unloadable": str(error)}
+        start = self._map(request["memory_bytes"], request["accessible"])
+        values = [_value(argument, start) for argument in request["arguments"]]
+        params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        self._runtime.labkit_catch_faults(ctypes.c_double(request["timeout"]))
+        self._runtime.labkit_flush_subnormals(request["flush_subnormals"])
+        failure = self._runtime.labkit_launch(kernel, *request["geometry"], params)
+        self._libc.fflush(None)
+        if failure is None:
+            return {}
+        fault_offset = self._runtime.labkit_fault_address() - start
+        return {"failure": failure.decode(errors="replace"), "fault_offset": fault_offset}
+
+    def _map(self, size: int, accessible: list[tuple[int, int]]) -> int:
+        """The shared memory's address. All of it faults but for the accessible ranges."""
+        if self._memory is None or len(self._memory) != size:
+            self._memory = mmap.mmap(self._memory_file, size)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        guard = 0
+        for first, end in [*accessible, (size, size)]:
+            self._libc.mprotect(start + guard, first - guard, 0)
+            self._libc.mprotect(start + first, end - first, mmap.PROT_READ | mmap.PROT_WRITE)
+            guard = end
+        return start
+
+
+@cache
+def _load(library: str) -> ctypes.c_void_p:
+    return ctypes.cast(ctypes.CDLL(library).labkit_kernel, ctypes.c_void_p)
+
+
+def _value(argument: str | int | None, memory: int) -> Any:
+    """From a value's bytes in hex, an array's offset in the shared memory, or None for a null pointer."""
+    if isinstance(argument, str):
+        return ctypes.create_string_buffer(bytes.fromhex(argument))
+    return ctypes.c_void_p(None if argument is None else memory + argument)
+
+
+def _exit_with(parent: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGVTALRM})  # the time limit is for the kernel's thread
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def main(runtime: str, memory_file: str, parent: str) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # printf must not reach the replies
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (_PRINTED_BYTES, _PRINTED_BYTES))
+    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
+    runner = Runner(runtime, int(memory_file))
+    for line in sys.stdin:
+        print(json.dumps(runner.launch(json.loads(line))), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,202 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import cloudpickle
+import numpy as np
+import pytest
+
+from labkit.dtypes import BFLOAT16
+from labkit.errors import LaunchError
+from labkit.raw.kernel import Kernel
+
+SCALE = """
+template <typename T, int ITEMS = 1, typename Wide = T>
+__global__ void __launch_bounds__(256) scale(const T* __restrict__ x, T* __restrict__ out, float by, int n) {
+  int first = (blockIdx.x * blockDim.x + threadIdx.x) * ITEMS;
+  for (int i = first; i < first + ITEMS && i < n; ++i) out[i] = T(float(Wide(x[i])) * by);
+}"""
+SCALARS = """
+typedef unsigned char byte;
+struct Pair { int a; float b; };
+enum class Mode : short { off, on };
+extern "C" __global__ void scalars(double* out, byte a, int64_t b, bool c, double d, Pair e, Mode f, float2 g,
+                                   const float4* quad, const void* anything) {
+  out[0] = a, out[1] = b % 1000, out[2] = c, out[3] = d, out[4] = e.a + e.b, out[5] = int(f), out[6] = g.y;
+  out[7] = quad ? quad->w : -1;
+}"""
+PAIR = np.array((3, 0.5), [("a", "i4"), ("b", "f4")])[()]
+
+scale, scalars = Kernel(SCALE), Kernel(SCALARS)
+
+
+@pytest.fixture
+def x(backend):
+    return backend.upload(np.arange(8, dtype="float32"))
+
+
+@pytest.fixture
+def out(backend):
+    return backend.upload(np.zeros(8, "float32"))
+
+
+def call_scalars(backend, **changed):
+    out = backend.upload(np.zeros(8))
+    arguments = {"a": 255, "b": 2**62 + 1, "c": True, "d": 0.1, "e": PAIR, "f": 1, "g": 2j, "quad": None}
+    scalars[1, 1](out, *(arguments | changed).values(), out)
+    return backend.download(out).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", BFLOAT16, "int64"], ids=str)
+def test_template_types_are_deduced_from_the_arrays(backend, dtype):
+    out = backend.upload(np.zeros(4, dtype))
+    scale[1, 32](backend.upload(np.array([2, 4, 6, 8], dtype)), out, 1.5, 4)
+    assert backend.download(out).tolist() == [3, 6, 9, 12]
+
+
+def test_specialize_gives_a_copy(backend, x, out):
+    scale[1, 2](x, out, 1, 8)
+    wide = scale.specialize(ITEMS=3)
+    assert backend.download(out).tolist() == [0, 1, 0, 0, 0, 0, 0, 0]
+    wide[1, 2](x, out, 1, 8)
+    assert backend.download(out).tolist() == [0, 1, 2, 3, 4, 5, 0, 0]
+    assert repr(wide) == "<Kernel scale<T, 3, Wide>(x, out, by, n)>"
+
+
+def test_template_mistakes_are_named():
+    with pytest.raises(ValueError, match="'ITEM'.*Choose from: T, ITEMS, Wide"):
+        scale.specialize(ITEM=2)
+    with pytest.raises(TypeError, match="ITEMS takes an integer"):
+        scale.specialize(ITEMS=2.5)
+    with pytest.raises(TypeError, match=r"scale.specialize\(T="):
+        scale.inspect()
+
+
+def test_scalars_take_their_parameters_types(backend):
+    assert call_scalars(backend) == [255, 905, 1, 0.1, 3.5, 1, 2, -1]
+    quad = backend.upload(np.arange(4, dtype="float32"))
+    assert call_scalars(backend, a=np.int64(7), d=3, quad=quad) == [7, 905, 1, 3, 3.5, 1, 2, 3]
+
+
+def test_a_16_bit_scalar_is_rounded_once(backend):
+    fill = Kernel("template <class T> __global__ void fill(T value, T* out) { *out = value; }")
+    out = backend.upload(np.zeros(1, BFLOAT16))
+    fill[1, 1](1 + 2**-8 + 2**-40, out)
+    assert float(backend.download(out)[0]) == 1 + 2**-7
+    with pytest.raises(OverflowError, match="value of fill has type bfloat16"):
+        fill[1, 1](1e39, out)
+
+
+@pytest.mark.parametrize(
+    ("changed", "error", "message"),
+    [
+        ({"a": 256}, OverflowError, "a of scalars has type uint8, which cannot hold 256"),
+        ({"a": -1}, OverflowError, "cannot hold -1"),
+        ({"b": 2**63}, OverflowError, "has type int64"),
+        ({"b": 2.0}, TypeError, "b of scalars takes an integer, not 2.0"),
+        ({"c": 2}, OverflowError, "has type bool"),
+        ({"d": "1"}, TypeError, "takes a real number"),
+        ({"d": 1j}, TypeError, "takes a real number"),
+        ({"e": b"1234"}, TypeError, "a struct of 8 bytes"),
+        ({"quad": 0}, TypeError, "quad of scalars takes an array, not 0"),
+    ],
+)
+def test_bad_scalars_are_refused(backend, changed, error, message):
+    with pytest.raises(error, match=message):
+        call_scalars(backend, **changed)
+
+
+def test_bad_arrays_are_refused(backend, x, out):
+    with pytest.raises(TypeError, match="out of scale takes an array of float32, not an array of float64"):
+        scale[1, 8](x, backend.upload(np.zeros(8)), 1, 8)
+    with pytest.raises(ValueError, match="x of scale is not C-contiguous"):
+        scale[1, 4](x[::2], out, 1, 4)
+    with pytest.raises(TypeError, match="takes an integer, not an array of float32"):
+        scale[1, 8](x, out, 1, x)
+    with pytest.raises(OverflowError, match="by of scale has type float32"):
+        scale[1, 8](x, out, 1e39, 8)
+    with pytest.raises(TypeError, match=r"scale\(x, out, by, n\) takes 4 arguments, not 3"):
+        scale[1, 8](x, out, 8)
+    with pytest.raises(ValueError, match="quad of scalars is misaligned.* 16 bytes.* 4 bytes past"):
+        call_scalars(backend, quad=x[1:5])
+    assert not backend.download(out).any()
+
+
+def test_a_read_only_array_needs_a_const_pointer():
+    frozen, out = np.ones(8, "float32"), np.zeros(8, "float32")
+    frozen.flags.writeable = False
+    scale[1, 8](frozen, out, 2, 8)
+    assert out.tolist() == [2] * 8
+    with pytest.raises(ValueError, match="out of scale is a read-only array"):
+        scale[1, 8](out, frozen, 2, 8)
+
+
+@pytest.mark.parametrize(
+    ("geometry", "message"),
+    [
+        ((256, 4096), "swapped"),
+        ((1, (32, 32, 2)), "more than 1024 threads"),
+        ((1, (1, 1, 65)), "block"),
+        (((1, 65536), 1), "grid"),
+        ((2**31, 1), "grid"),
+        ((-1, 1), "grid"),
+        (((1, 1, 1, 1), 1), "1 to 3 dimensions"),
+        ((0, 8), "no array is empty"),
+        ((1, 0), "no array is empty"),
+        ((1, 8, 1 << 20), "shared memory"),
+        ((1, 512), "__launch_bounds__.*allow 256"),
+    ],
+)
+def test_invalid_launches_are_refused(backend, x, out, geometry, message):
+    with pytest.raises(LaunchError, match=message):
+        scale[geometry](x, out, 1, 8)
+    assert not backend.download(out).any()
+
+
+def test_a_launch_needs_a_grid_and_a_block_of_integers():
+    with pytest.raises(TypeError, match="Divide with //"):
+        scale[8 / 4, 4]
+    with pytest.raises(TypeError, match=r"kernel\[grid, block\]"):
+        scale[8]
+    with pytest.raises(TypeError, match=r"scale\[grid, block\]"):
+        scale(1)
+
+
+def test_an_empty_grid_on_an_empty_array_does_nothing(backend, x, out):
+    scale[0, 256](x[:0], out, 1, 8)
+    assert not backend.download(out).any()
+
+
+def test_a_used_kernel_pickles(backend, x, out):
+    scale[1, 8](x, out, 1, 8)
+    copy = pickle.loads(cloudpickle.dumps(scale))
+    copy[1, 8](x, out, 2, 8)
+    assert backend.download(out)[7] == 14
+    assert copy.fingerprint == scale.fingerprint
+
+
+def test_threads_launch_at_once(backend, x):
+    outs = [backend.upload(np.zeros(8, "float32")) for _ in range(64)]
+    scale[1, 8](x, outs[0], 0, 8)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda by: scale[1, 8](x, outs[by], by, 8), range(64)))
+    assert [backend.download(out)[1] for out in outs] == list(range(64))
+
+
+def test_a_launch_is_captured_from_the_current_stream(cuda):
+    x = cuda.upload(np.ones(8, "float32"))
+    out = cuda.upload(np.zeros(8, "float32"))
+    scale[1, 8](x, out, 0, 8)
+    cuda.synchronize()
+    with cuda.xp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        scale[1, 8](x, out, 3, 8)
+        graph = stream.end_capture()
+        assert not cuda.download(out).any()
+        graph.launch(stream)
+        stream.synchronize()
+    assert cuda.download(out).tolist() == [3] * 8
+
+
+def test_host_and_device_arrays_do_not_mix(cuda):
+    with pytest.raises((TypeError, ValueError), match="(?i)host"):
+        scale[1, 8](np.ones(8, "float32"), cuda.upload(np.zeros(8, "float32")), 1, 8)
