@@ -7,7 +7,17 @@ from labkit.bench.results import Run
 GPU = "NVIDIA H100"
 HOST = {"backend": "host", "device": "Some CPU", "method": "wall"}
 META = {"driver": "580.65", "commit": "abc1234", "created": "2026-01-01T00:00:00Z", "command": "labkit run"}
-AWKWARD_NAMES = ["<b>x</b>", "=1+1", "a|b", r"$\frac$", "_hidden", "'=quoted", "-1", 'say "a"; b, c', "−µ×"]
+AWKWARD_NAMES = [
+    "<b>x</b>",
+    "=1+1",
+    "a|b",
+    r"$\frac$",
+    "_hidden",
+    "'=quoted",
+    "-1",
+    'say "a"; b, c',
+    "\u2212µ×",
+]
 
 
 def row(impl="labkit", time_us=10.0, *, op="add", size=1000, dtype="float32", status="ok", **columns):

@@ -186,7 +186,7 @@ class Comparison:
 
     def _method(self) -> str:
         methods = dict.fromkeys(
-            METHODS.get(row["method"], row["method"]) for row in self._rows if row["method"]
+            METHODS.get(row["method"]) or str(row["method"]) for row in self._rows if row["method"]
         )
         timer = " or ".join(methods) or "timer not recorded"
         if not self._paired:

@@ -36,10 +36,10 @@ def run_html(run: Run, metric: str | None = None) -> str:
         return list(filter(None, [METRICS[metric](section)])) if metric else suitable_plots(section)
 
     sections = split(run.rows)
-    shown = [(section, plots(section)) for section in sections[:MAX_SECTIONS]]
+    shown = [(section, plots(section)) for section in sections[: None if metric else MAX_SECTIONS]]
     hidden = len(sections) - len(shown)
     return render(
-        "cell.html", **overview(run), shown=shown, hidden=hidden, max_rows=MAX_ROWS, plots_first=metric
+        "cell.html", **overview(run), shown=shown, hidden=hidden, max_rows=MAX_ROWS, exploring=bool(metric)
     )
 
 

@@ -37,7 +37,9 @@ def speedup(section: Section) -> Plot | None:
     gains = {identity(row): gain for impl in challengers for row, gain in section.speedups(impl, baseline)}
     if not gains:
         return None
-    rows = [row | {"speedup": gains.get(identity(row))} for row in section.rows if row["impl"] in challengers]
+    rows: list[Row] = [
+        row | {"speedup": gains.get(identity(row))} for row in section.rows if row["impl"] in challengers
+    ]
     title = f"Speed-up {f'of {challengers[0]} ' if len(challengers) == 1 else ''}over {baseline}"
     across = "impl" if len(challengers) > 1 and in_common(rows, ["shape"]) else "shape"
     label = labeller(rows, SERIES if across == "impl" else (*SERIES, "impl"))

@@ -21,7 +21,7 @@ def before_and_after(*times_after):
 
 
 def simulated_verdicts(slowdown):
-    """Rounds that drift together, with 0.5% noise, a bias of up to 1% between the graphs, and a wild round."""
+    """Rounds that drift together, with 0.5% noise, a bias of up to 1%, and one wild round."""
     rng, verdicts = np.random.default_rng(0), Counter()
     for _ in range(1000):
         before, after = rng.uniform(10, 12, 24) * rng.normal(1, 0.005, (2, 24))

@@ -32,7 +32,7 @@ def test_saved_forms_read_alike(saved, content):
     assert read_table(saved(content), HINTS) == WANTED
 
 
-@pytest.mark.parametrize("text", ["−1.5", "µ", "é", "葛"])
+@pytest.mark.parametrize("text", ["\u22121.5", "µ", "é", "葛"])
 def test_utf8_is_never_taken_for_another_encoding(saved, text):
     assert read_table(saved(f"op\n{text}\n"), HINTS) == [{"op": text}]
 
