@@ -4,6 +4,7 @@ import keyword
 import sys
 from typing import Any
 
+from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
 from labkit.raw import program
 from labkit.raw.declarations import find_kernels
@@ -39,7 +40,7 @@ def define_kernels(namespace: dict[str, Any], cell: str, options: str) -> None:
         if isinstance(namespace.get(name), Kernel):
             del namespace[name]
 
-    unit = program.read(f"\n{cell}", options, origin="<cell>")  # line 1 is %%cuda
-    if warnings := program.check(unit):
+    source = line_directive("<cell>", 2) + cell  # line 1 is %%cuda
+    if warnings := program.check(program.read(source, options)):
         print(warnings, file=sys.stderr)
-    namespace.update({kernel.short_name: Kernel(unit, kernel.name) for kernel in declared})
+    namespace.update({each.short_name: Kernel(source, each.name, options=options) for each in declared})

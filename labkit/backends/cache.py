@@ -67,7 +67,12 @@ def _root() -> Path:
 @cache
 def _temporary_folder() -> Path:
     path, owner = tempfile.mkdtemp(prefix="labkit-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            shutil.rmtree(path, ignore_errors=True)
+
     return Path(path)
 
 

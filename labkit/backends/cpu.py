@@ -65,17 +65,16 @@ def load_kernel(source: str, entry: str, options: tuple[str, ...] = ()) -> HostK
 
 def build_kernel(unit: Unit, entry: str) -> Path:
     """The library that holds the kernel `entry`, ready for the scheduler."""
-    files = {name: _adapt_shared_memory(text) for name, text in unit.headers}
-    files["kernel.cpp"] = f'{_adapt_shared_memory(unit.text)}\n#line 1 "<launch>"\nLABKIT_EXPORT({entry})\n'
+    headers = {name: _adapt_shared_memory(text) for name, text in unit.headers}
+    source = f'{_adapt_shared_memory(unit.text)}\n#line 1 "<launch>"\nLABKIT_EXPORT({entry})\n'
     flags = (*_KERNEL_FLAGS, *_processor_flags(), "-include", "cuda_on_host.h", *unit.options)
-    return _build(files, (*flags, "kernel.cpp", *_KERNEL_LIBRARIES))
+    return _build(source, headers, flags, _KERNEL_LIBRARIES)
 
 
 def build_runtime() -> Path:
     """The library that holds the scheduler."""
-    text = (SHIM / "scheduler.cpp").read_text()
     # A fortified longjmp refuses to jump between stacks.
-    return _build({"scheduler.cpp": text}, ("-O2", "-U_FORTIFY_SOURCE", "scheduler.cpp"))
+    return _build((SHIM / "scheduler.cpp").read_text(), {}, ("-O2", "-U_FORTIFY_SOURCE"))
 
 
 def version() -> str:
@@ -129,27 +128,51 @@ def _adapt_shared_memory(text: str) -> str:
     return _ALIGNED_SHARED.sub(r"\3\2\1", text)
 
 
-def _build(files: dict[str, str], arguments: tuple[str, ...]) -> Path:
+def _check_copies(ir: str) -> str:
+    """Clang's alignment sanitiser passes over copies of whole structs, which is what vector accesses are."""
+
+    def with_checks(copy: re.Match[str]) -> str:
+        operands = re.findall(r"(i8\*|ptr) align (\d+) (%[\w.]+)", copy[0])
+        checks = (f"  call void @labkit_check_copy({kind} {name}, i32 {by})\n" for kind, by, name in operands)
+        return "".join(checks) + copy[0]
+
+    return re.sub(r"  call void @llvm\.memcpy.*", with_checks, ir)
+
+
+def _build(
+    source: str, headers: dict[str, str], flags: tuple[str, ...], libraries: tuple[str, ...] = ()
+) -> Path:
     command, release = _compiler()
+    flags = (*_LIBRARY_FLAGS, *flags)
 
-    def run_compiler() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="labkit-") as folder:
-            for name, text in files.items():
-                Path(folder, name).write_text(text, encoding="utf-8")
-            finished = subprocess.run(
-                [*command, *_LIBRARY_FLAGS, f"-I{SHIM}", *arguments, "-o", "library.so"],
-                cwd=folder,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                env={**os.environ, "LC_ALL": "C"},
-            )
-            if finished.returncode:
-                raise CompileError(f"The kernel did not compile for the host:\n{finished.stderr.strip()}")
-            return Path(folder, "library.so").read_bytes()
+    def run_compiler(folder: Path, *arguments: str) -> None:
+        finished = subprocess.run(
+            [*command, *flags, f"-I{SHIM}", *arguments],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={**os.environ, "LC_ALL": "C"},
+        )
+        if finished.returncode:
+            raise CompileError(f"The kernel did not compile for the host:\n{finished.stderr.strip()}")
 
-    toolchain = (command, release, platform.machine(), platform.libc_ver(), _LIBRARY_FLAGS, _shim_digest())
-    return fetch_file(f"{digest(files, arguments, toolchain)}.so", run_compiler)
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="labkit-") as temporary:
+            folder, main = Path(temporary), "source.cpp"
+            for name, text in {main: source, **headers}.items():
+                (folder / name).write_text(text, encoding="utf-8")
+            if "clang" in release and "-fsanitize=alignment" in flags:
+                run_compiler(
+                    folder, "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", main, "-o", "plain.ll"
+                )
+                main = "checked.ll"
+                (folder / main).write_text(_check_copies((folder / "plain.ll").read_text()))
+            run_compiler(folder, main, *libraries, "-o", "library.so")
+            return (folder / "library.so").read_bytes()
+
+    toolchain = (command, release, platform.machine(), platform.libc_ver(), _shim_digest())
+    return fetch_file(f"{digest(source, headers, flags, libraries, toolchain)}.so", build)
 
 
 def _load(library: Path) -> ctypes.CDLL:
@@ -159,7 +182,7 @@ def _load(library: Path) -> ctypes.CDLL:
         if "symbol" in str(error):
             raise CompileError(f"The kernel uses something that is not defined: {error}") from error
         raise BackendError(
-            f"A compiled kernel did not load: {error}. Set LABKIT_CACHE_DIR to a folder that allows execution."
+            f"A compiled kernel did not load: {error}. Set LABKIT_CACHE_DIR to a folder without noexec."
         ) from error
 
 

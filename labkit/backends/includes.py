@@ -1,4 +1,4 @@
-"""A source together with a snapshot of the user's headers, so that its content is all that a compile reads."""
+"""A source with a snapshot of the user's headers, so that its content is all that a compile reads."""
 
 import re
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ class Unit:
 
 
 def gather(source: str | Unit, options: Iterable[str] = (), folder: Path | None = None) -> Unit:
-    """Read the headers that `source` includes from `folder` and the -I folders. The rest are the toolchain's."""
+    """Read what `source` includes from `folder` and the -I folders. Other headers are the toolchain's."""
     if isinstance(source, Unit):
         return Unit(source.text, source.headers, (*source.options, *options))
     options = tuple(options)

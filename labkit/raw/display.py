@@ -26,7 +26,7 @@ def html_table(columns: Sequence[Mapping[str, str]]) -> str:
 
     head, *body = _rows(columns)
     rows = "".join(f"<tr>{cells('th', row[:1])}{cells('td', row[1:])}</tr>" for row in body)
-    return f'<table style="margin-left:0"><thead><tr>{cells("th", head)}</tr></thead><tbody>{rows}</tbody></table>'
+    return f'<table style="margin-left:0"><thead><tr>{cells("th", head)}</tr></thead>{rows}</table>'
 
 
 def html_listing(title: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from labkit.backends.cpu import Dim3
@@ -25,7 +26,13 @@ def parse_geometry(index: Any) -> Geometry:
         raise TypeError(
             "Launch a kernel as kernel[grid, block](...) or kernel[grid, block, shared_bytes](...)."
         )
-    grid, block = _dimensions("grid", index[0], _MAX_GRID), block_dimensions(index[1])
+    if type(index[0]) is type(index[1]) is type(index[-1]) is int:
+        return _remembered(index)
+    return _parse(index)
+
+
+def _parse(index: tuple[Any, ...]) -> Geometry:
+    grid, block = _dimensions("grid", index[0], _MAX_GRID), _block(index[1])
     shared_bytes = _whole("shared memory size", index[2]) if len(index) == 3 else 0
     if not 0 <= shared_bytes <= _MAX_SHARED_BYTES:
         raise LaunchError(
@@ -35,7 +42,10 @@ def parse_geometry(index: Any) -> Geometry:
     return Geometry(grid, block, shared_bytes, threads, threads == 0 or 0 in grid)
 
 
-def block_dimensions(block: Any) -> Dim3:
+_remembered = lru_cache(maxsize=1024)(_parse)  # for plain integers only: 4.0 would find 4
+
+
+def _block(block: Any) -> Dim3:
     sizes = _dimensions("block", block, _MAX_BLOCK)
     if math.prod(sizes) > _MAX_THREADS:
         raise LaunchError(f"Invalid launch: the block {block} has more than {_MAX_THREADS} threads.")
@@ -50,8 +60,6 @@ def too_many_threads(kernel: str, threads: int, limit: int) -> LaunchError:
 
 
 def _dimensions(what: str, value: Any, limits: Dim3) -> Dim3:
-    if type(value) is int and 0 <= value <= limits[0]:
-        return value, 1, 1
     sizes = [_whole(what, size) for size in (value if isinstance(value, tuple | list) else [value])]
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"Invalid launch: a {what} has 1 to 3 dimensions, not {len(sizes)}.")

@@ -12,7 +12,6 @@ from labkit.errors import BackendError
 from labkit.raw import display, sass
 from labkit.raw.geometry import parse_geometry
 from labkit.raw.program import DEFAULT_ARCH, gpu_arch
-from labkit.raw.sass import find_nvdisasm as find_nvdisasm
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +107,7 @@ def inspect_kernel(
     block: Any = 256,
     shared_bytes: int = 0,
 ) -> Inspection:
-    """Compile `entry` for `arch` (by default the GPU's, else sm_90). `block` and `shared_bytes` set the occupancy."""
+    """Compile `entry` for `arch`: by default the GPU's, else sm_90. The keywords are for the occupancy."""
     launch = parse_geometry((1, block, shared_bytes))
     arch = arch or gpu_arch() or DEFAULT_ARCH
     cubin = nvrtc.compile_cubin(source, arch, (*options, "--ptxas-options=-v"), entry=entry)

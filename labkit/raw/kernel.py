@@ -32,7 +32,7 @@ class Kernel:
 
     def __init__(
         self,
-        source: str | os.PathLike[str] | Unit,
+        source: str | os.PathLike[str],
         name: str | None = None,
         *,
         options: str | Iterable[str] = (),
@@ -40,7 +40,7 @@ class Kernel:
     ) -> None:
         if not 0.001 <= host_timeout <= 1e6:
             raise ValueError(f"host_timeout is 0.001 to 1e6 seconds, not {host_timeout}.")
-        self._unit = source if isinstance(source, Unit) else program.read(source, options)
+        self._unit = program.read(source, options)
         self._declaration = _choose(self._unit, name)
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
@@ -69,7 +69,7 @@ class Kernel:
     ) -> Inspection:
         """Registers, spills, access widths, PTX and SASS. No GPU is needed.
 
-        `arguments`, as for a launch, serve to deduce template types. `arch` defaults to the GPU's, else sm_90.
+        Template types are deduced from `arguments`, as in a launch. `arch` is the GPU's, else sm_90.
         `block` and `shared_bytes` are those of the launch whose occupancy is wanted.
         """
         template = templates.resolve(self._declaration, self._template, [adopt(a) for a in arguments])
@@ -94,17 +94,18 @@ class Kernel:
         parameters = ", ".join(parameter.name for parameter in self._declaration.parameters or ())
         return f"<Kernel {self.name}{f'<{template}>' if template else ''}({parameters})>"
 
-    def _launch(self, geometry: Geometry, /, *given: Any) -> None:
-        arguments = list(map(adopt, given))
+    def _launch(self, geometry: Geometry, /, *arguments: Any) -> None:
+        kinds = _kinds(arguments)
+        launcher = self._launchers.get(kinds)
+        if launcher is None:  # a first launch, or another library's arrays
+            arguments = tuple(map(adopt, arguments))
+            kinds = _kinds(arguments)
+            launcher = self._launchers[kinds] = self._launchers.get(kinds) or self._build_launcher(arguments)
         if geometry.is_empty and not any(getattr(argument, "size", 1) == 0 for argument in arguments):
             raise LaunchError(
                 f"Invalid launch: grid {geometry.grid} and block {geometry.block} hold no thread, "
                 "yet no array is empty. Round the number of blocks up."
             )
-        kinds = (*map(type, arguments), *[getattr(argument, "dtype", None) for argument in arguments])
-        launcher = self._launchers.get(kinds)
-        if launcher is None:
-            launcher = self._launchers[kinds] = self._build_launcher(arguments)
         launcher(geometry, arguments)
 
     def _build_launcher(self, arguments: Sequence[Any]) -> Launcher:
@@ -117,6 +118,11 @@ class Kernel:
         return GpuLauncher(
             self._unit, self._declaration, templates.instance_name(self._declaration, template)
         )
+
+
+def _kinds(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """All that decides the back end and the template arguments."""
+    return tuple([(type(argument), getattr(argument, "dtype", None)) for argument in arguments])
 
 
 def _choose(unit: Unit, name: str | None) -> Declaration:

@@ -34,8 +34,8 @@ class Function:
             self.handle: int = _modules[device.id, image].get_function(symbol).ptr
         except driver.CUDADriverError as error:
             raise BackendError(
-                f"The driver did not load the kernel: {error}. NVRTC must not be of a newer major version than "
-                "the driver, and an -arch option must suit the GPU."
+                f"The driver did not load the kernel: {error}. NVRTC must not be of a newer major version "
+                "than the driver, and an -arch option must suit the GPU."
             ) from error
         self.max_threads = driver.funcGetAttribute(
             driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, self.handle
@@ -45,7 +45,7 @@ class Function:
         )
 
     def allow_shared(self, shared_bytes: int) -> None:
-        """Beyond 48 KiB a kernel has to opt in. It takes all there is, so that no later call lowers the limit."""
+        """Beyond 48 KiB a kernel has to opt in. It takes all there is, so that no call lowers the limit."""
         static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.handle)
         most = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"] - static
         if shared_bytes > most:

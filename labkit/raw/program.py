@@ -25,11 +25,11 @@ _INLINE_PTX = re.compile(
 )
 
 
-def read(source: str | os.PathLike[str], options: str | Iterable[str], origin: str = "<kernel>") -> Unit:
-    """A snapshot of CUDA text or of a file, with its headers. Messages about text will name `origin`."""
+def read(source: str | os.PathLike[str], options: str | Iterable[str]) -> Unit:
+    """A snapshot of CUDA text or of a file, with its headers."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"A kernel's source is CUDA text or the path of a file, not {type(source).__name__}.")
-    folder = Path.cwd()
+    origin, folder = "<kernel>", Path.cwd()
     if not isinstance(source, str) or _is_path(source):
         path = Path(source).expanduser()
         if not path.is_file():
@@ -68,7 +68,7 @@ def compile_for_host(unit: Unit, entry: str) -> Path:
 
 
 def check(unit: Unit) -> str:
-    """Raise CompileError if the source is not valid CUDA, as far as its templates allow telling. Returns warnings."""
+    """Compile the source without instantiating its templates, and return the warnings."""
     probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
     try:
         return compile_for_gpu(probe, "labkit_probe", gpu_arch() or DEFAULT_ARCH).log

@@ -1,4 +1,4 @@
-"""The sandbox's process: one line of JSON asks for a launch, and one answers. It needs only the standard library."""
+"""The sandbox's process, on the standard library alone. A line of JSON asks for a launch; one answers."""
 
 import ctypes
 import json

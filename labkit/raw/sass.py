@@ -31,7 +31,7 @@ def find_nvdisasm() -> str:
 
 
 def disassemble(image: bytes, symbol: str) -> str:
-    """One kernel's instructions and labels, without the addresses that would make every line of a diff differ."""
+    """One kernel's instructions and labels, without the addresses that would swamp a diff."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(image)
         file.flush()

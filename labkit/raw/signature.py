@@ -3,6 +3,7 @@
 import math
 import operator
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,14 +22,13 @@ _COUNT, _RECORD = struct.Struct("=i"), struct.Struct("=cchii")
 
 
 @dataclass(frozen=True)
-class Parameter:
-    """What every kind of parameter has. `convert` gives an argument in the form that a launch takes."""
-
+class Parameter(ABC):
     label: str
     size: int
 
+    @abstractmethod
     def convert(self, value: Any) -> Any:
-        raise NotImplementedError
+        """The argument in the form that a launch takes. Raises if it does not suit."""
 
     def wrong_type(self, wanted: str, value: Any) -> TypeError:
         given = f"an array of {value.dtype}" if is_array(value) else repr(value)
@@ -52,8 +52,8 @@ class Pointer(Parameter):
             raise self.wrong_type(f"an array of {self.accepted[0] if self.accepted else 'numbers'}", value)
         if not value.flags.c_contiguous:
             raise ValueError(
-                f"{self.label} is not C-contiguous (shape {value.shape}, strides {value.strides}), and a kernel "
-                "sees only its address. Pass ascontiguousarray(...), or a flat view together with the strides."
+                f"{self.label} is not C-contiguous (shape {value.shape}, strides {value.strides}), and a "
+                "kernel sees only its address. Pass ascontiguousarray(...), or a flat view and the strides."
             )
         if on_host and self.writable and not value.flags.writeable:
             raise ValueError(f"{self.label} is a read-only array, but the pointer is not declared const.")
@@ -145,9 +145,8 @@ class Signature:
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
         """An array or None for each pointer, and bytes for each value."""
         if len(arguments) != len(self.parameters):
-            raise TypeError(
-                f"{self.kernel}({', '.join(self.names)}) takes {len(self.names)} arguments, not {len(arguments)}."
-            )
+            declared = f"{self.kernel}({', '.join(self.names)})"
+            raise TypeError(f"{declared} takes {len(self.names)} arguments, not {len(arguments)}.")
         return list(map(operator.call, self._converters, arguments))
 
 

@@ -7,7 +7,10 @@ from labkit.raw.inspection import inspect_kernel
 from labkit.raw.kernel import Kernel
 
 COPY = """
-__global__ void neighbour(double* x) { __shared__ double s[99]; s[threadIdx.x] = *x; __syncthreads(); *x = s[1]; }
+__global__ void neighbour(double* x) {
+  __shared__ double s[99];
+  s[threadIdx.x] = *x; __syncthreads(); *x = s[1];
+}
 template <class T> __global__ void copy(const T* x, T* out) { out[threadIdx.x] = x[threadIdx.x]; }"""
 HUNGRY = """
 __global__ void hungry(volatile float* x) {

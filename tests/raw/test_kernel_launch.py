@@ -63,7 +63,7 @@ def test_specialize_gives_a_copy(backend, x, out):
 
 
 def test_template_mistakes_are_named():
-    with pytest.raises(ValueError, match="'ITEM'.*Choose from: T, ITEMS, Wide"):
+    with pytest.raises(ValueError, match=r"'ITEM'.*Choose from: T, ITEMS, Wide"):
         scale.specialize(ITEM=2)
     with pytest.raises(TypeError, match="ITEMS takes an integer"):
         scale.specialize(ITEMS=2.5)
@@ -116,7 +116,7 @@ def test_bad_arrays_are_refused(backend, x, out):
         scale[1, 8](x, out, 1e39, 8)
     with pytest.raises(TypeError, match=r"scale\(x, out, by, n\) takes 4 arguments, not 3"):
         scale[1, 8](x, out, 8)
-    with pytest.raises(ValueError, match="quad of scalars is misaligned.* 16 bytes.* 4 bytes past"):
+    with pytest.raises(ValueError, match=r"quad of scalars is misaligned.* 16 bytes.* 4 bytes past"):
         call_scalars(backend, quad=x[1:5])
     assert not backend.download(out).any()
 
@@ -166,6 +166,22 @@ def test_an_empty_grid_on_an_empty_array_does_nothing(backend, x, out):
     assert not backend.download(out).any()
 
 
+def test_other_libraries_arrays_come_in_through_dlpack(backend, x, out):
+    class Foreign:
+        def __init__(self, array):
+            self.array, self.dtype = array, array.dtype
+
+        def __dlpack__(self, **keywords):
+            return self.array.__dlpack__(**keywords)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+    for by in (2, 3):
+        scale[1, 8](Foreign(x), Foreign(out), by, 8)
+        assert backend.download(out)[1] == by
+
+
 def test_a_used_kernel_pickles(backend, x, out):
     scale[1, 8](x, out, 1, 8)
     copy = pickle.loads(cloudpickle.dumps(scale))
@@ -198,5 +214,5 @@ def test_a_launch_is_captured_from_the_current_stream(cuda):
 
 
 def test_host_and_device_arrays_do_not_mix(cuda):
-    with pytest.raises((TypeError, ValueError), match="(?i)host"):
+    with pytest.raises(TypeError, match="are mixed"):
         scale[1, 8](np.ones(8, "float32"), cuda.upload(np.zeros(8, "float32")), 1, 8)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import threading
 
@@ -79,7 +80,7 @@ def test_a_read_only_array_is_never_changed():
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        (0, "misaligned address.*16-byte alignment is 4 bytes off, <kernel>:4"),
+        (0, "misaligned address.*16-byte alignment is 4 bytes off"),
         (1, r"thread \(5, 0, 0\): assertion `threadIdx.x != 5` failed, <kernel>:5"),
         (2, "cannot run inline PTX, <kernel>:6"),
         (3, "deadlock"),
@@ -94,6 +95,19 @@ def test_a_fault_names_its_cause_and_changes_nothing(how, message):
         misbehave[1, 32](x, how)
     assert not x.any()
     assert_launches_still_work()
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_both_compilers_catch_a_misaligned_vector_load(compiler, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("CXX", compiler)
+    last = Kernel("__global__ void last(int* x) { int4 v = *reinterpret_cast<int4*>(x); *x = v.w; }")
+    x = np.arange(8, dtype="int32")
+    last[1, 1](x)
+    assert x[0] == 3
+    with pytest.raises(LaunchError, match="16-byte alignment is 8 bytes off"):
+        last[1, 1](x[2:])
 
 
 def test_an_endless_loop_is_stopped():

@@ -74,7 +74,8 @@ def test_a_kernel_made_by_a_macro_is_reached_by_name(backend):
 def test_a_namespaced_kernel_takes_a_functor(backend):
     source = """
     namespace ops { struct Seven { static constexpr int value = 7; };
-    template <class F, bool NEGATE> __global__ void store(int out[]) { *out = NEGATE ? -F::value : F::value; } }"""
+    template <class F, bool NEGATE>
+    __global__ void store(int out[]) { *out = NEGATE ? -F::value : F::value; } }"""
     assert stored(backend, Kernel(source, "store").specialize(F="ops::Seven", NEGATE=True)) == -7
 
 
@@ -97,7 +98,7 @@ def test_declarations_are_read_through_comments_and_attributes():
     extern "C" { static __global__ __launch_bounds__(128, 2) void plain(void) { const char* s = "}"; } }
     namespace a::b { namespace {
     template <typename T, int N = (1 << 2), class P = Pack<T, N>>
-    __global__ void generic(const T* const __restrict__ x /* , y */, Pack<Pack<T, 2>, N> pack, unsigned int) {}
+    __global__ void generic(const T* const __restrict__ x /* , y */, Pack<Pack<T, 2>, N> p, unsigned int) {}
     template <> __global__ void generic<int>(const int* x, Pack<Pack<int, 2>, 4> pack, unsigned) {}
     } }""")
     assert list(kernels) == ["plain", "a::b::generic"]
@@ -108,5 +109,5 @@ def test_declarations_are_read_through_comments_and_attributes():
         ("N", "(1<<2)"),
         ("P", "Pack<T,N>"),
     ]
-    assert [p.name for p in generic.parameters] == ["x", "pack", ""]
+    assert [p.name for p in generic.parameters] == ["x", "p", ""]
     assert generic.parameters[0].type == ("T", "*")

@@ -32,6 +32,13 @@ extern "C" __attribute__((no_sanitize("alignment"))) void __ubsan_handle_type_mi
 }
 
 #ifdef __clang__
+// cpu.py puts a call to this before each copy of a struct.
+extern "C" __attribute__((used)) void labkit_check_copy(const void* address, unsigned alignment) {
+  if (unsigned excess = size_t(address) % alignment)
+    labkit::scheduler->fail("misaligned address: an access that needs %u-byte alignment is %u bytes off", alignment,
+                            excess);
+}
+
 extern "C" void __ubsan_handle_alignment_assumption(labkit::AccessSite* site, size_t, size_t alignment, size_t) {
   labkit::scheduler->fail("misaligned address: it is assumed to be %zu-byte aligned, %s:%u", alignment, site->file,
                           site->line);

@@ -65,11 +65,15 @@ inline unsigned __brev(unsigned x) {
 }
 
 namespace labkit {
-inline unsigned long long join(unsigned low, unsigned high) { return static_cast<unsigned long long>(high) << 32 | low; }
+inline unsigned long long join(unsigned low, unsigned high) { return (high + 0ull) << 32 | low; }
 }  // namespace labkit
 
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return labkit::join(low, high) << by % 32 >> 32; }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return labkit::join(low, high) >> by % 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
+  return labkit::join(low, high) << by % 32 >> 32;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return labkit::join(low, high) >> by % 32;
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   unsigned result = 0;
