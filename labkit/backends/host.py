@@ -1,0 +1,84 @@
+"""The host back end: NumPy arrays, and the same kernel text compiled for the CPU."""
+
+import platform
+from collections.abc import Callable, Sequence
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from labkit.backends import cpu
+from labkit.backends.base import Arguments, Array, Backend, Launch, Launcher, once
+from labkit.dtypes import DType
+
+_load = once(cpu.load_kernel)
+
+
+class _HostLauncher(Launcher):
+    def __init__(self, launch: Launch, pointers: Sequence[bool]) -> None:
+        super().__init__(launch, pointers)
+        self._kernel = _load(launch.source, launch.entry)
+        self._grid = ((launch.blocks, 1, 1), (launch.threads, 1, 1))
+
+    def starter(self, arguments: Arguments) -> Callable[[], None]:
+        return lambda: self._kernel.launch(*self._grid, 0, arguments.address)
+
+
+class HostBackend(Backend):
+    name = "host"
+    xp = np
+
+    def describe(self) -> dict[str, str]:
+        return {"backend": "host", "device": f"host ({_processor()})", "driver": "", "toolchain": cpu.version()}
+
+    def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
+        return _HostLauncher(launch, pointers)
+
+    def allocator(
+        self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
+    ) -> Callable[[], tuple[Array, int]]:
+        def allocate() -> tuple[Array, int]:
+            array = np.empty(shape, dtype) if strides is None else np.empty(prod(shape), dtype)
+            if strides is not None:
+                array = np.ndarray(shape, dtype, array.view(np.uint8), 0, strides)
+            return array, array.ctypes.data
+
+        return allocate
+
+    def view(self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> Array:
+        return np.ndarray(shape, dtype, buffer, offset, strides)
+
+    def buffer(self, size: int) -> Array:
+        raw = np.empty(size + 256, np.uint8)
+        return raw[-raw.ctypes.data % 256 :][:size]
+
+    def fill(self, buffer: Array, byte: int) -> None:
+        buffer.fill(byte)
+
+    def write(self, buffer: Array, content: np.ndarray) -> None:
+        buffer[...] = content
+
+    def release(self) -> None:
+        """NumPy keeps nothing back."""
+
+    def thread_initializer(self) -> None:
+        return None
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def upload(self, array: np.ndarray) -> Array:
+        return np.array(array, order="C")
+
+    def download(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def synchronize(self) -> None:
+        """A host launch has ended when it returns."""
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())

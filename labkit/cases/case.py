@@ -1,0 +1,109 @@
+"""Case: a seeded recipe for one call's arguments."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.cases.layouts import place
+from labkit.dtypes import DType
+from labkit.engine.layout import Layout, Shape, VECTOR_BYTES
+from labkit.errors import unknown_name
+
+VALUES = ("plain", "signed", "wide", "special")
+_ARRAY = re.compile(r"(\w+)\[([\dx]*)\]\s*(\S*)")
+_TYPED_SCALAR = re.compile(r"(\w+)\((.*)\)")
+
+
+class ArraySpec(NamedTuple):
+    dtype: DType
+    shape: Shape
+    layout: str = "dense"
+
+    def __str__(self) -> str:
+        layout = "" if self.layout == "dense" else f" {self.layout}"
+        return f"{self.dtype}[{'x'.join(map(str, self.shape))}]{layout}"
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def as_layout(self) -> Layout:
+        _, offset, strides = place(self.shape, self.layout)
+        return Layout(self.dtype, self.shape, strides, offset * self.dtype.itemsize % VECTOR_BYTES)
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """One call, such as Case("float16[8x1024] transposed; bool[1024]; -1e4", op="masked_fill")."""
+
+    operands: Any  # that text, or ArraySpecs and numbers
+    params: Mapping[str, Any] = field(default_factory=dict)  # the op's other arguments
+    op: str = ""  # a built-in's name, for a sweep of cases that differ in their op
+    out: str = "dense"  # the layout of the output that an impl is given
+    values: str = "plain"
+    seed: int = 0
+    name: str = ""
+    suite: str = ""
+
+    def __post_init__(self) -> None:
+        given = self.operands
+        operands = tuple(map(_parse_operand, given.split(";")) if isinstance(given, str) else given)
+        object.__setattr__(self, "operands", operands)
+        params = {name: value.name if isinstance(value, np.dtype) else value for name, value in self.params.items()}
+        object.__setattr__(self, "params", params)
+        if self.values not in VALUES:
+            raise unknown_name("kind of values", self.values, VALUES)
+        for array in self.arrays:
+            place(array.shape, array.layout)
+
+    @property
+    def arrays(self) -> list[ArraySpec]:
+        return [operand for operand in self.operands if isinstance(operand, ArraySpec)]
+
+    @property
+    def text(self) -> str:
+        return "; ".join(f"{x.dtype}({x.item()})" if isinstance(x, np.generic) else str(x) for x in self.operands)
+
+    @property
+    def params_text(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.params.items())
+
+    @property
+    def key(self) -> str:
+        """Names the case, the same in every run."""
+        out = "" if self.out == "dense" else f"out={self.out}"
+        values = "" if self.values == "plain" else f"({self.values} values)"
+        return " ".join(filter(None, [self.op, self.text, self.params_text, out, values]))
+
+    def __repr__(self) -> str:
+        default = Case(())
+        changed = [f.name for f in fields(self)[1:] if getattr(self, f.name) != getattr(default, f.name)]
+        return f"Case({', '.join([repr(self.text), *(f'{name}={getattr(self, name)!r}' for name in changed)])})"
+
+
+def _parse_operand(text: str) -> Any:
+    text = text.strip()
+    if match := _ARRAY.fullmatch(text):
+        shape = tuple(int(n) for n in match[2].split("x") if n)
+        return ArraySpec(dtypes.as_dtype(match[1]), shape, match[3] or "dense")
+    if match := _TYPED_SCALAR.fullmatch(text):
+        return dtypes.as_dtype(match[1]).type(_parse_operand(match[2]))
+    if text in ("True", "False"):
+        return text == "True"
+    for kind in (int, float, complex):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    raise ValueError(f"Cannot read the operand {text!r}. Write it like 'float16[8x1024] transposed', or a number.")
+
+
+def with_data(case: Case, arrays: Sequence[Any]) -> list[Any]:
+    """The case's operands, with `arrays` in the place of their specs."""
+    given = iter(arrays)
+    return [next(given) if isinstance(operand, ArraySpec) else operand for operand in case.operands]

@@ -1,0 +1,116 @@
+"""What a case's arrays hold.
+
+plain:   positive and near 1, as benchmarks have it.
+signed:  finite, of both signs, with outliers past where exp overflows: for sums, in which one NaN hides all else.
+wide:    any magnitude, with ties, zeros, subnormals, infinities, NaN and integer extremes.
+special: every combination of the operands' special values, as far as they fit, then wide ones.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
+from labkit.scalars import Number
+
+Generator = np.random.Generator
+
+
+def draw(rng: Generator, count: int, dtype: DType, role: str, style: str, params: Mapping[str, Any]) -> np.ndarray:
+    """`count` values for an operand in that role."""
+    kind = dtypes.kind(dtype)
+    if kind == "b":
+        return rng.integers(0, 2, count).astype(BOOL)
+    if kind == "c":
+        return draw(rng, 2 * count, dtypes.real_part(dtype), role, style, params).view(dtype)
+    if role == "index":
+        return _indices(rng, count, dtype, style, params)
+    if role == "mask":
+        return _wide_integers(rng, count, dtype) * rng.integers(0, 2, count).astype(dtype)
+    if style == "plain":
+        return dtypes.cast(rng.uniform(0.25, 2.25, count) if kind == "f" else rng.integers(1, 8, count), dtype)
+    if style == "signed":
+        spread = rng.standard_normal(count) * rng.choice([1, 1, 1, 40], count)
+        return dtypes.cast(spread if kind == "f" else np.rint(8 * spread), dtype)
+    return _wide_floats(rng, count, dtype) if kind == "f" else _wide_integers(rng, count, dtype)
+
+
+@cache
+def specials(dtype: DType) -> np.ndarray:
+    """The values at which kernels go wrong."""
+    kind = dtypes.kind(dtype)
+    if kind == "b":
+        return np.array([False, True])
+    if kind == "c":
+        parts = specials(dtypes.real_part(dtype))
+        return np.stack([np.tile(parts, 2), np.concatenate([parts, np.roll(parts, 7)])], -1).view(dtype).ravel()
+    if kind == "f":
+        info = dtypes.finfo(dtype)
+        eps, tiny, least = float(info.eps), float(info.tiny), float(info.smallest_subnormal)
+        sizes = [0, least, 3 * least, tiny - least, tiny, 1e-9, 0.5, 1 - eps / 2, 1, 1 + eps, 2, 3, 127.5, 256]
+        sizes += [2.0**31, 2.0**63, float(info.max), np.inf, *_rounding_traps(2.0**-20)]
+        return dtypes.cast(np.array([*sizes, *(-float(size) for size in sizes), np.nan]), dtype)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    sizes = [0, 1, 2, 3, 39, 256, 2**24 + 1, 2**32, 2**53, 2**53 + 1, 2**63, 2**30 + 2**22 + 1, 2**60 + 2**52 + 1]
+    candidates = {low, low + 1, high - 1, high, *sizes, *(-size for size in sizes)}
+    return np.array(sorted(value for value in candidates if low <= value <= high), dtype)
+
+
+def _rounding_traps(nudge: float) -> list[float]:
+    """Ties in float16 and bfloat16, and values just past them that float32 rounds back onto the tie."""
+    return [2049, 2049 + nudge, 257, 257 + nudge, 259]
+
+
+def scalars(dtype: DType) -> list[Number]:
+    """Python numbers that fit `dtype`, among them some that a float or a double cannot hold."""
+    kind = dtypes.kind(dtype)
+    if kind == "b":
+        return [True, False]
+    if kind == "c":
+        return [0.1 - 3j, -0.0]
+    if kind == "f":
+        least = float(dtypes.finfo(dtype).smallest_subnormal)
+        tie = {FLOAT16: 2049 + 2.0**-20, BFLOAT16: 257 + 2.0**-20, FLOAT32: 1e30}.get(dtype, 1e300)
+        return [0.1, -0.0, 0.5, -np.inf, np.nan, least, tie]
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    return [3, low, high, *(value for value in (2**24 + 1, 2**53 + 1) if value < high)]
+
+
+def _mix(rng: Generator, *sources: np.ndarray) -> np.ndarray:
+    choice = rng.integers(0, len(sources), len(sources[0]), np.uint8)
+    mixed = sources[0].copy()
+    for number, source in enumerate(sources[1:], 1):
+        np.copyto(mixed, source, where=choice == number)
+    return mixed
+
+
+def _any_bits(rng: Generator, count: int, dtype: DType) -> np.ndarray:
+    return np.frombuffer(rng.bytes(count * dtype.itemsize), dtype, count).copy() if count else np.empty(0, dtype)
+
+
+def _wide_integers(rng: Generator, count: int, dtype: DType) -> np.ndarray:
+    small = rng.integers(-4, 9, count).astype(dtype)  # so that operands tie
+    shifted = _any_bits(rng, count, dtype) >> rng.integers(0, 8 * dtype.itemsize, count).astype(dtype)
+    return _mix(rng, _any_bits(rng, count, dtype), shifted, small, rng.choice(specials(dtype), count))
+
+
+def _wide_floats(rng: Generator, count: int, dtype: DType) -> np.ndarray:
+    anything = _any_bits(rng, count, dtype)
+    with np.errstate(invalid="ignore"):
+        anything[np.isnan(anything)] = np.nan  # signalling NaNs are left to the exhaustive runs
+    moderate = (3 * rng.standard_normal(count)).astype(dtype)
+    halves = (rng.integers(-8, 9, count) / 2).astype(dtype)  # so that operands tie
+    return _mix(rng, anything, moderate, moderate, halves, rng.choice(specials(dtype), count))
+
+
+def _indices(rng: Generator, count: int, dtype: DType, style: str, params: Mapping[str, Any]) -> np.ndarray:
+    depth = int(params.get("depth", 8))
+    inside = rng.integers(0, min(depth, np.iinfo(dtype).max + 1), count).astype(dtype)
+    if style == "plain" or params.get("out_of_range") == "raise":
+        return inside
+    # The last is in range only if its high half is dropped.
+    edges = rng.choice(np.array([-1, -depth, -depth - 1, depth, depth - 1, 2**32 + 1]), count).astype(dtype)
+    return _mix(rng, inside, inside, inside, edges, rng.choice(specials(dtype), count))

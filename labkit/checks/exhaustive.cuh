@@ -1,0 +1,69 @@
+// Judges 16-bit results against float64 ones. It shares no code with the engine: the rounding here
+// is done in float64 arithmetic, where the engine's is done by the conversion instructions.
+
+using u16 = unsigned short;
+using u64 = unsigned long long;
+
+struct Format { long long digits, lowest_exponent, infinity, budget, is_bool, first_row, every; };
+
+// What is counted for each cell of 256 by 256 bit patterns. Distances come first, from 0 up.
+enum { kDistances = 8, kWrong = kDistances, kOverflow, kUnderflow, kExcused, kWorst, kCounters };
+constexpr unsigned kNotANumber = 0x1ffff;
+
+__device__ inline unsigned round_to_bits(double x, const Format& f) {
+  const unsigned sign = signbit(x) ? 0x8000 : 0;
+  if (x != x) return f.infinity + 1;
+  if (x == 0 || isinf(x)) return sign | (x == 0 ? 0 : f.infinity);
+  const long long exponent = ilogb(x) < f.lowest_exponent ? f.lowest_exponent : ilogb(x);
+  // The leading 1 of a normal number, and any carry, land in the exponent's field.
+  const long long units = rint(scalbn(fabs(x), int(f.digits - 1 - exponent)));
+  const long long bits = ((exponent - f.lowest_exponent) << (f.digits - 1)) + units;
+  return sign | (bits < f.infinity ? bits : f.infinity);
+}
+
+__device__ inline unsigned distance(unsigned a, unsigned b, const Format& f) {
+  const int size_a = a & 0x7fff, size_b = b & 0x7fff;
+  if (size_a > f.infinity || size_b > f.infinity) return size_a > f.infinity && size_b > f.infinity ? 0 : kNotANumber;
+  return (a ^ b) & 0x8000 ? size_a + size_b : size_a > size_b ? size_a - size_b : size_b - size_a;
+}
+
+__device__ inline void raise_to(unsigned* address, unsigned value) {
+#ifdef LABKIT_HOST
+  if (*address < value) *address = value;
+#else
+  atomicMax(address, value);
+#endif
+}
+
+// x takes every `every`-th bit pattern from row `first_row`, and y all 65,536.
+extern "C" __global__ void labkit_pairs(u16* x, u16* y, const Format f) {
+  const u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+  x[i] = (f.first_row + (i >> 16)) * f.every;
+  y[i] = i;
+}
+
+// A block takes one x, and each of its 256 threads one cell's 256 values of y.
+extern "C" __global__ void labkit_tally(const void* results, const double* exact, u16* rounded, unsigned* cells,
+                                        unsigned* wrong_in_row, const Format f) {
+  unsigned count[kCounters] = {};
+  const u64 first = u64(blockIdx.x) << 16 | threadIdx.x << 8;
+  for (u64 i = first; i < first + 256; ++i) {
+    const unsigned got = f.is_bool ? ((const unsigned char*)results)[i] : ((const u16*)results)[i];
+    const unsigned wanted = rounded[i] = f.is_bool ? exact[i] != 0 : round_to_bits(exact[i], f);
+    const unsigned apart = f.is_bool ? got != wanted : distance(got, wanted, f);
+    const bool wrong = apart > f.budget || (got != wanted && ((got | wanted) & 0x7fff) == 0);
+    const bool infinite = (wanted & 0x7fff) == f.infinity;
+    ++count[apart < kDistances ? apart : kDistances - 1];
+    count[kWrong] += wrong;
+    count[kOverflow] += infinite && !isinf(exact[i]);
+    count[kUnderflow] += !f.is_bool && exact[i] != 0 && (wanted & 0x7fff) < 1u << (f.digits - 1);
+    count[kExcused] += !wrong && infinite != ((got & 0x7fff) == f.infinity);
+    if (apart > count[kWorst]) count[kWorst] = apart;
+  }
+  const u64 row = f.first_row + blockIdx.x;
+  unsigned* cell = cells + ((row * f.every >> 8 << 8) + threadIdx.x) * kCounters;
+  for (int k = 0; k < kWorst; ++k)
+    if (count[k]) atomicAdd(cell + k, count[k]);
+  raise_to(cell + kWorst, count[kWorst]);
+  if (count[kWrong]) atomicAdd(wrong_in_row + row, count[kWrong]);
+}

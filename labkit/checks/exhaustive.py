@@ -1,0 +1,216 @@
+"""Every input of a unary 16-bit op, and every pair of a binary one."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import adopt, get_backend
+from labkit.backends.base import Array, Backend, Launch
+from labkit.cases.calls import as_op
+from labkit.cases.case import ArraySpec, Case
+from labkit.checks import ulp
+from labkit.checks.arena import Arena
+from labkit.checks.check import verdict_fields
+from labkit.checks.impl import Impl, takes_out
+from labkit.checks.oracle import Oracle, is_subnormal
+from labkit.checks.trial import POISONS, Failure, Outcome
+from labkit.checks.verdict import Verdict, announce
+from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, DType
+from labkit.engine.source import read
+from labkit.ops.op import Op
+from labkit.ops.signature import PROMOTED
+
+_PATTERNS = 1 << 16
+_DISTANCES = 8  # as in exhaustive.cuh
+_WRONG, _OVERFLOW, _UNDERFLOW, _EXCUSED, _WORST = range(_DISTANCES, _DISTANCES + 5)
+_SAMPLES = 2048  # from each batch, to tie the device's reference to NumPy's
+
+
+@dataclass(repr=False)
+class Survey(Verdict):
+    """A verdict that also knows where the errors lie."""
+
+    dtype: str
+    every: int
+    cells: np.ndarray  # counters by the high byte of each input's bits
+
+    @property
+    def inputs(self) -> int:
+        return int(self.histogram.sum())
+
+    @property
+    def histogram(self) -> np.ndarray:
+        """How many results are 0, 1, ... ULP off. The last counts all from 7 up."""
+        return self.cells[..., :_DISTANCES].reshape(-1, _DISTANCES).sum(axis=0, dtype=np.int64)
+
+    @property
+    def wrong(self) -> int:
+        return int(self.cells[..., _WRONG].sum(dtype=np.int64))
+
+    def shares(self, what: str) -> np.ndarray:
+        """For each cell, the share of results that are "inexact", "wrong", or that "overflow" or "underflow"."""
+        total = self.cells[..., :_DISTANCES].sum(axis=-1)
+        counters = {"wrong": _WRONG, "overflow": _OVERFLOW, "underflow": _UNDERFLOW}
+        count = total - self.cells[..., 0] if what == "inexact" else self.cells[..., counters[what]]
+        return np.divide(count, total, out=np.full(total.shape, np.nan), where=total > 0)
+
+    @property
+    def worst(self) -> np.ndarray:
+        """The largest distance in each cell."""
+        return self.cells[..., _WORST]
+
+    @property
+    def replay(self) -> str:
+        every = "" if self.every == 1 else f", every={self.every}"
+        return f"lk.check_exhaustive({self.call}, dtype={self.dtype!r}{every}, backend={self.backend!r})"
+
+    def plot(self, *others: "Survey") -> Any:
+        """Histograms of this survey and of `others`, maps of their errors, and where results leave the range."""
+        from labkit.report.accuracy import plot_surveys
+
+        return plot_surveys([self, *others])
+
+    def _notes(self) -> list[tuple[str, str]]:
+        scope = "all there are" if self.every == 1 else f"one x in {self.every}, so NOT all"
+        counts = ", ".join(f"{count:,} at {n}{'+' * (n == _DISTANCES - 1)} ULP" for n, count in enumerate(self.histogram) if count)
+        return [("inputs", f"{self.inputs:,} ({scope}): {counts}"), *super()._notes()]
+
+
+def check_exhaustive(
+    op: Op | str, impl: Impl | None = None, *, dtype: Any = "float16", every: int = 1, backend: str | None = None
+) -> Survey:
+    """Check all 65,536 inputs of a unary op, or all 2^32 pairs of a binary one, in float16 or bfloat16.
+
+    The pairs take seconds on a GPU and minutes on the host. `every=n` takes each n-th x with every y.
+    """
+    op, dtype, where = as_op(op), dtypes.as_dtype(dtype), get_backend(backend)
+    arity = len(op.signature.inputs)
+    if dtype not in (FLOAT16, BFLOAT16):
+        raise TypeError(f"Only float16 and bfloat16 have few enough values to try them all, not {dtype}.")
+    if arity > 2 or any(x.role not in PROMOTED for x in op.signature.inputs) or not (op.reference and op.body):
+        raise TypeError(f"{op.name} is not an elementwise op of one or two numbers with a reference.")
+    if not isinstance(every, int) or not 1 <= every <= _PATTERNS:
+        raise ValueError(f"every must be a whole number from 1 to {_PATTERNS}, not {every!r}.")
+    oracle = Oracle(op, Case([ArraySpec(dtype, (_PATTERNS,))] * arity, name="exhaustive"))
+    subject = op if impl is None else impl
+    outcome, cells = _unary(oracle, subject, where) if arity == 1 else _Pairs(oracle, subject, where, every).run()
+    fields = verdict_fields(op, impl, where, [replace(outcome, budget=oracle.budget)])
+    return announce(Survey(**fields, dtype=dtype.name, every=every if arity == 2 else 1, cells=cells))
+
+
+def _all_values(dtype: DType) -> np.ndarray:
+    return np.arange(_PATTERNS, dtype=np.uint16).view(dtype)
+
+
+def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> Array:
+    """The result, dense and of the right dtype and shape."""
+    shape, keywords = inputs[0].shape, {}
+    if takes_out(impl):
+        (arena := Arena(backend, ArraySpec(oracle.dtype, shape))).poison(POISONS[0])
+        keywords["out"] = arena.arrays[0]
+    with np.errstate(all="ignore"):
+        result = adopt(impl(*inputs, **keywords))
+    backend.synchronize()
+    result = keywords.get("out", result)
+    if (getattr(result, "dtype", None), getattr(result, "shape", None)) != (oracle.dtype, shape):
+        raise TypeError(f"The impl did not return {oracle.dtype} of shape {shape}. Run lk.check on it first.")
+    return backend.xp.ascontiguousarray(result)
+
+
+def _judge_row(oracle: Oracle, inputs: list[np.ndarray], got: np.ndarray) -> tuple[Outcome, np.ndarray, Any]:
+    """65,536 results against NumPy."""
+    wanted = np.broadcast_to(oracle.reference(inputs, oracle.op.signature.param_defaults), got.shape)
+    judged = oracle.judge(got, wanted, inputs)
+    outcome = Outcome(oracle.case, max_ulp=int(judged.distance.max()), overflowed=judged.overflowed)
+    if judged.wrong.any():
+        at = int(judged.wrong.argmax())
+        named = {name: x[at] for name, x in zip(oracle.op.signature.input_names, inputs, strict=True)}
+        what = f"{judged.wrong.sum():,} results are wrong"
+        outcome.failure = Failure(oracle.case, what, (at,), named, got[at], wanted[at], int(judged.distance[at]))
+    return outcome, wanted, judged
+
+
+def _unary(oracle: Oracle, impl: Impl, backend: Backend) -> tuple[Outcome, np.ndarray]:
+    x = _all_values(oracle.case.arrays[0].dtype)
+    got = backend.download(_call(oracle, impl, backend, [backend.upload(x)]))
+    outcome, wanted, judged = _judge_row(oracle, [x], got)
+    cells = np.zeros((256, 256, _WORST + 1), np.uint32)
+    counters = cells.reshape(_PATTERNS, -1)
+    counters[np.arange(_PATTERNS), np.minimum(judged.distance, _DISTANCES - 1)] = 1
+    with np.errstate(all="ignore"):
+        exact = np.asarray(oracle.op.reference(dtypes.widen(x)))  # type: ignore[misc]
+        counters[:, _OVERFLOW] = np.isinf(wanted) & np.isfinite(exact)
+        counters[:, _UNDERFLOW] = is_subnormal(wanted) | ((wanted == 0) & (exact != 0))
+    counters[:, _WRONG], counters[:, _WORST] = judged.wrong, np.minimum(judged.distance, 2 * _PATTERNS - 1)
+    summed = cells.sum(axis=1, dtype=np.uint32)
+    summed[:, _WORST] = cells[..., _WORST].max(axis=1)
+    return outcome, summed
+
+
+class _Pairs:
+    """The op's NumPy reference runs on the back end's own float64 arrays, in batches of rows."""
+
+    def __init__(self, oracle: Oracle, impl: Impl, backend: Backend, every: int) -> None:
+        self.oracle, self.impl, self.backend, self.every = oracle, impl, backend, every
+        self.dtype = oracle.case.arrays[0].dtype
+        if oracle.dtype not in (self.dtype, BOOL) or oracle.op.atol:
+            raise TypeError(f"All pairs need an op that gives {self.dtype} or bool, and has no absolute allowance.")
+        self.values = _all_values(self.dtype)
+        self.wide = dtypes.widen(self.values)
+        self.rng = np.random.default_rng(0)
+
+    def run(self) -> tuple[Outcome, np.ndarray]:
+        backend, rows = self.backend, len(self.values[:: self.every])
+        cells = backend.upload(np.zeros((256, 256, _WORST + 1), np.uint32))
+        wrong_in_row = backend.upload(np.zeros(rows, np.uint32))
+        batch, failure = 2048 if backend.name == "cuda" else 32, None
+        for first in range(0, rows, batch):
+            count = min(batch, rows - first)
+            x, y, rounded = (backend.xp.empty(count * _PATTERNS, np.uint16) for _ in range(3))
+            backend.run(self._launch("labkit_pairs", count * 256, first), x, y)
+            got = _call(self.oracle, self.impl, backend, [x.view(self.dtype), y.view(self.dtype)])
+            exact = self._exact(first, count)
+            backend.run(self._launch("labkit_tally", count, first), got, exact, rounded, cells, wrong_in_row)
+            self._tie_to_numpy(first, exact, rounded)
+            if not failure and (bad := np.flatnonzero(backend.download(wrong_in_row))).size:
+                row = int(bad[0])
+                inputs = [np.full(_PATTERNS, self.values[row * self.every]), self.values]
+                results = backend.download(got[(row - first) * _PATTERNS :][:_PATTERNS])
+                failure = _judge_row(self.oracle, inputs, results)[0].failure or Failure(self.oracle.case, "")
+        cells = backend.download(cells)
+        if failure:
+            failure.what = f"{cells[..., _WRONG].sum(dtype=np.int64):,} results are wrong"
+        worst = int(cells[..., _WORST].max())
+        max_ulp = ulp.FARTHEST if worst >= _PATTERNS else worst
+        return Outcome(self.oracle.case, failure, "", max_ulp, int(cells[..., _EXCUSED].sum())), cells
+
+    def _launch(self, entry: str, blocks: int, first: int) -> Launch:
+        info = dtypes.finfo(self.dtype)
+        infinity = int(dtypes.bits(np.array(np.inf, self.dtype)))
+        words = [info.nmant + 1, info.minexp, infinity, self.oracle.budget, self.oracle.dtype == BOOL, first, self.every]
+        source = read(Path(__file__).with_suffix(".cuh"))
+        return Launch(source, entry, blocks, 256, np.array(words, np.int64).tobytes())
+
+    def _exact(self, first: int, count: int) -> Array:
+        xp, upload = self.backend.xp, self.backend.upload
+        x, y = upload(self.wide[:: self.every][first : first + count, None]), upload(self.wide[None])
+        try:
+            with np.errstate(all="ignore"):
+                exact = self.oracle.op.reference(x, y)  # type: ignore[misc]
+        except TypeError as error:
+            raise TypeError(f"All pairs need a reference made of NumPy functions that CuPy also has: {error}") from error
+        return xp.ascontiguousarray(xp.broadcast_to(exact, (count, _PATTERNS)), FLOAT64).ravel()
+
+    def _tie_to_numpy(self, first: int, exact: Array, rounded: Array) -> None:
+        picks = self.rng.integers(0, exact.size, _SAMPLES)
+        got, bits = (self.backend.download(array.take(self.backend.upload(picks))) for array in (exact, rounded))
+        x, y = self.wide[(first + picks // _PATTERNS) * self.every], self.wide[picks % _PATTERNS]
+        with np.errstate(all="ignore"):
+            wanted = np.asarray(self.oracle.op.reference(x, y), FLOAT64)  # type: ignore[misc]
+        mine = bits.astype(BOOL) if self.oracle.dtype == BOOL else bits.view(self.dtype)
+        # Two float64 libraries may differ in the last few bits, which no 16-bit result can show.
+        if ulp.distance(got, wanted).max() > 64 or ulp.distance(mine, dtypes.cast(got, self.oracle.dtype)).any():
+            raise RuntimeError(f"The float64 reference of {self.oracle.op.name} on this device disagrees with NumPy's.")

@@ -1,0 +1,78 @@
+"""What can be learnt about an impl without calling it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from labkit.cases.case import ArraySpec, Case
+from labkit.ops.op import Op, is_builtin
+
+Impl = Callable[..., Any]
+
+
+class Unsupported(Exception):
+    """A peer has no way to run this case. It is left out, which is neither a pass nor a failure."""
+
+
+class dense_only:
+    """Marks an impl that takes only C-contiguous arrays of one shape and dtype, at any address.
+
+    The other cases are left out, counted and shown. It wraps a function, or decorates one.
+    """
+
+    def __init__(self, impl: Impl) -> None:
+        functools.update_wrapper(self, impl, updated=())
+        self._impl = impl
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._impl(*args, **keywords)
+
+
+def name_of(impl: Impl) -> str:
+    if isinstance(impl, Op) and is_builtin(impl):
+        return "labkit"
+    if isinstance(impl, functools.partial):
+        return name_of(impl.func)
+    return str(getattr(impl, "__name__", type(impl).__name__))
+
+
+def _parameters(impl: Impl) -> dict[str, inspect.Parameter]:
+    if type(inspect.unwrap(impl)).__name__ == "ufunc":  # NumPy's and CuPy's
+        return {"out": inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)}
+    try:
+        return dict(inspect.signature(impl).parameters)
+    except (TypeError, ValueError):
+        return {}
+
+
+def takes_out(impl: Impl) -> bool:
+    return "out" in _parameters(impl)
+
+
+def needs_out(impl: Impl) -> bool:
+    return takes_out(impl) and _parameters(impl)["out"].default is inspect.Parameter.empty
+
+
+def reason_to_leave_out(op: Op, impl: Impl, case: Case, asked: Any = ()) -> str:
+    """Why the impl cannot be given this case, or "". Arguments in `asked` are the user's, and always passed."""
+    parameters = _parameters(impl)
+    if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+        for name in op.signature.arrange(case.operands, case.params)[1]:
+            if name not in parameters and name not in asked:
+                return f"it takes no `{name}`"
+    if case.out != "dense" and not takes_out(impl):
+        return "it takes no `out`"
+    return "it takes dense arrays only" if isinstance(impl, dense_only) and not _is_dense(op, case) else ""
+
+
+def _is_dense(op: Op, case: Case) -> bool:
+    inputs = [spec for spec in op.signature.inputs if spec.name not in case.params]
+    roles = zip(case.operands, inputs, strict=False)
+    return (
+        all(isinstance(x, ArraySpec) == (spec.role != "fill") for x, spec in roles)
+        and all(x.as_layout().is_dense for x in case.arrays)
+        and case.out.startswith(("dense", "offset"))
+        and (op.body is None or len({x.shape for x in case.arrays}) == 1)
+        and case.name != "mixed dtypes"
+    )

@@ -1,0 +1,105 @@
+"""A trial whose arrays are filled and examined where they live: for benchmarks, and past 2^31 elements."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import is_device_array
+from labkit.backends.base import Array
+from labkit.cases import values
+from labkit.cases.case import with_data
+from labkit.checks import audit
+from labkit.checks.arena import Arena
+from labkit.checks.trial import Outcome, Rejected, Trial
+from labkit.ops.op import is_builtin
+
+_COMBINATIONS = 1 << 16  # of the inputs' palettes
+_AUDITED_FROM = 1 << 17  # elements; NumPy is quicker on fewer
+_TABLE_ELEMENTS = 1 << 22
+
+
+class LargeTrial(Trial):
+    """Every element is still checked: see audit.cuh."""
+
+    def load(self) -> None:
+        colours = round(_COMBINATIONS ** (1 / max(1, sum(x.dtype != dtypes.BOOL for x in self.case.arrays))))
+        if self._looks_up:
+            colours = max(16, min(4096, _TABLE_ELEMENTS // self.case.params["depth"]))
+        self._seeds = self.rng.integers(0, 2**62, len(self.arenas)).tolist()
+        self._palettes = [
+            values.draw(self.rng, colours, arena.spec.dtype, spec.role, self.case.values, self.case.params)
+            for arena, spec in zip(self.arenas, self.inputs, strict=True)
+        ]
+        self.restore()
+        self._known: Array = None
+        self._on_host = False
+        if not self._auditable:
+            self._download()
+        elif not self.oracle.is_elementwise:
+            self._known = self._looked_up() if self._looks_up else self._chained()
+        else:  # so that a scalar that the op refuses raises here
+            self._reference([palette[:1] for palette in self._palettes])
+
+    def restore(self) -> None:
+        """The same data again."""
+        for arena, palette, seed in zip(self.arenas, self._palettes, self._seeds, strict=True):
+            arena.scatter(palette, seed)
+
+    @property
+    def _looks_up(self) -> bool:
+        """Whether each input element gives a row of the result, as in one_hot."""
+        return is_builtin(self.op) and "depth" in self.case.params and len(self.arenas) == 1
+
+    @property
+    def _auditable(self) -> bool:
+        known = self.oracle.is_elementwise or self._looks_up or self.op.reference is None
+        return known and len(self.arenas) < audit.MOST_ARRAYS and prod(self.oracle.shape or ()) >= _AUDITED_FROM
+
+    def _download(self) -> None:
+        self._host = [np.array(self.backend.download(arena.arrays[0])) for arena in self.arenas]
+        self._wanted = self.oracle.expected(with_data(self.case, self._host), self.backend)
+        self._on_host = True
+
+    def _reference(self, arrays: list[np.ndarray]) -> np.ndarray:
+        signature = self.op.signature
+        return self.oracle.reference(*signature.bind(*signature.arrange(with_data(self.case, arrays), self.case.params)))
+
+    def _chained(self) -> Array:
+        args, keywords = self.arguments()
+        return self.op.unfused(*args, **keywords)
+
+    def _looked_up(self) -> Array:
+        """The reference's row for each colour of the palette, gathered by the colour of each index."""
+        (arena,), (palette,), (seed,) = self.arenas, self._palettes, self._seeds
+        params = {**self.case.params, "axis": -1}
+        table = np.ascontiguousarray(self.oracle.reference(*self.op.signature.bind([palette], params)))
+        colours = Arena(self.backend, arena.spec._replace(dtype=dtypes.INT32))
+        colours.scatter(np.arange(len(palette), dtype=np.int32), seed)
+        rows = self.backend.upload(table.view(np.uint8)).take(colours.arrays[0].ravel(), axis=0)
+        shape = (*arena.spec.shape, table.shape[1])
+        known = rows.view(table.dtype).reshape(shape)
+        return self.backend.xp.moveaxis(known, -1, self.case.params.get("axis", -1))
+
+    def _inputs_intact(self) -> list[bool]:
+        each = zip(self.arenas, self._palettes, self._seeds, strict=True)
+        return [arena.scatter(palette, seed, only_compare=True) for arena, palette, seed in each]
+
+    def _require_guards(self) -> None:
+        if not self.out.guards_hold(self.poison):
+            raise Rejected("wrote outside its output")
+
+    def _compare(self, result: Any, guarded: bool) -> Outcome:
+        if self._auditable and is_device_array(result) == (self.backend.name == "cuda"):
+            others = [self._known] if self._known is not None else self._per_element([x.arrays[0] for x in self.arenas])
+            if found := audit.distinct(self.backend, [result, *others], self.shape):
+                flat, (got, *inputs) = found
+                if self._known is not None:
+                    return self._judged(got, inputs[0], [], flat, guarded)
+                given = [x[0] if spec.role == "fill" else x for x, spec in zip(inputs, self.inputs, strict=True)]
+                wanted = np.broadcast_to(self._reference([np.asarray(x) for x in given]), got.shape)
+                return self._judged(got, wanted, inputs, flat, guarded)
+        if not self._on_host:
+            self._download()
+        return super()._compare(result, guarded)

@@ -1,0 +1,123 @@
+"""Distances in units in the last place, counted on bit patterns."""
+
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import adopt, backend_of, is_array
+from labkit.dtypes import UINT64
+
+FARTHEST = 2**64 - 1  # from NaN to a number
+
+
+def on_host(value: Any) -> np.ndarray:
+    value = adopt(value)
+    return backend_of([value]).download(value) if is_array(value) else np.asarray(value)
+
+
+def ulp_distance(actual: Any, expected: Any) -> np.ndarray:
+    """How many representable values apart two arrays of one dtype are, as uint64.
+
+    NaN to NaN is 0, and NaN to a number the maximum. Complex numbers count in ULPs of `expected`'s modulus.
+    """
+    actual, expected = _pair(actual, expected)
+    if actual.dtype != expected.dtype:
+        raise TypeError(f"ULPs are counted within one dtype, but these are {actual.dtype} and {expected.dtype}.")
+    dtypes.as_dtype(actual.dtype)
+    actual, expected = np.broadcast_arrays(actual, expected)
+    return distance(actual.ravel(), expected.ravel()).reshape(actual.shape)
+
+
+def assert_close(actual: Any, expected: Any, *, ulp: int = 0) -> None:
+    """Raise AssertionError unless dtypes and shapes are equal and every element is within `ulp`.
+
+    A zero of the wrong sign, and an infinity against a finite value, fail at any `ulp`.
+    """
+    __tracebackhide__ = True
+    if not ulp >= 0:
+        raise ValueError(f"ulp must be 0 or more, not {ulp}.")
+    actual, expected = _pair(actual, expected)
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        raise AssertionError(f"Got {actual.dtype} of shape {actual.shape}, wanted {expected.dtype} of shape {expected.shape}.")
+    got, wanted = actual.ravel(), expected.ravel()
+    apart = ulp_distance(got, wanted)
+    wrong = (apart > min(ulp, FARTHEST - 1)) | wrong_zero(got, wanted) | wrong_infinity(got, wanted)
+    if wrong.any():
+        first = int(wrong.argmax())
+        index = tuple(map(int, np.unravel_index(first, actual.shape)))
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} elements are wrong, with {ulp} ULP allowed. The first is at {index}: "
+            f"got {show(got[first])}, wanted {show(wanted[first])} ({show_distance(int(apart[first]))})."
+        )
+
+
+def _pair(actual: Any, expected: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Python numbers and lists have no dtype of their own, so they take that of `actual`."""
+    actual = on_host(actual)
+    if hasattr(expected, "dtype"):
+        return actual, on_host(expected)
+    if actual.dtype.kind in "biu":
+        exact = np.array(expected, object)
+        return actual, exact.astype(actual.dtype) if (exact.astype(actual.dtype) == exact).all() else np.array(expected)
+    plain = np.array(expected)
+    return actual, dtypes.cast(plain, actual.dtype) if dtypes.can_cast(plain.dtype, actual.dtype) else plain
+
+
+def distance(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`ulp_distance` for one-dimensional arrays of one dtype."""
+    kind = dtypes.kind(got.dtype)
+    if kind == "c":
+        return _complex_distance(got, wanted)
+    if kind == "b":
+        return (dtypes.widen(got) != dtypes.widen(wanted)).astype(UINT64)
+    a, b = (_ordinal(got), _ordinal(wanted)) if kind == "f" else (got, wanted)
+    apart = np.maximum(a, b).astype(UINT64) - np.minimum(a, b).astype(UINT64)
+    if kind == "f":
+        with np.errstate(invalid="ignore"):
+            a, b = np.isnan(got), np.isnan(wanted)
+        apart[a | b] = FARTHEST
+        apart[a & b] = 0
+    return apart
+
+
+def _ordinal(values: np.ndarray) -> np.ndarray:
+    """Each float's place on the number line, with both zeros at 0."""
+    signed = values.view(f"i{values.itemsize}")
+    return np.where(signed < 0, -(signed & np.iinfo(signed.dtype).max), signed)
+
+
+def _complex_distance(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    info = dtypes.finfo(dtypes.real_part(got.dtype))
+    by_part = np.maximum(distance(got.real, wanted.real), distance(got.imag, wanted.imag))
+    with np.errstate(all="ignore"):
+        exact = dtypes.widen(wanted)
+        _, exponent = np.frexp(np.maximum(np.abs(exact), info.tiny))
+        units = np.ceil(np.ldexp(np.abs(dtypes.widen(got) - exact), info.nmant + 1 - exponent))
+        return np.where(np.isfinite(units), np.minimum(units, 2.0**63).astype(UINT64), by_part)
+
+
+def wrong_zero(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    if got.dtype.kind == "c":
+        return wrong_zero(got.real, wanted.real) | wrong_zero(got.imag, wanted.imag)
+    if dtypes.kind(got.dtype) != "f":
+        return np.zeros(got.shape, bool)
+    return (_ordinal(got) == 0) & (_ordinal(wanted) == 0) & (dtypes.bits(got) != dtypes.bits(wanted))
+
+
+def wrong_infinity(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    if got.dtype.kind == "c":
+        return wrong_infinity(got.real, wanted.real) | wrong_infinity(got.imag, wanted.imag)
+    with np.errstate(invalid="ignore"):
+        return (np.isinf(got) | np.isinf(wanted)) & (got != wanted)
+
+
+def show(value: Any) -> str:
+    """A number with enough digits to tell it from its neighbours."""
+    if isinstance(value, np.generic) and value.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
+        return f"{float(value):.6g}" if value != 0 else str(float(value))
+    return str(value)
+
+
+def show_distance(ulps: int) -> str:
+    return "NaN against a number" if ulps == FARTHEST else f"{ulps} ULP apart" if ulps else "the sign of zero"

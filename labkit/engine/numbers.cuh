@@ -1,0 +1,117 @@
+// The element types, and conversions between them that round once.
+// No CUDA header is included: cuda_fp16.h alone would double the compile time.
+
+#define LK_INLINE __device__ __forceinline__
+
+namespace lk {
+
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using int128 = __int128;  // where int64 meets uint64 in a comparison
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+
+// These three are only stored. Arithmetic happens in bool and float.
+struct boolean { uint8 byte; };
+struct half { uint16 bits; };
+struct bfloat16 { uint16 bits; };
+
+template <class Real> struct Complex {
+  using Part = Real;
+  Real real, imag;
+  Complex() = default;
+  LK_INLINE Complex(Real real, Real imag = 0) : real(real), imag(imag) {}
+};
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+template <class T> constexpr bool is_16_bit_float = same<T, half> || same<T, bfloat16>;
+template <class T> constexpr bool is_float = same<T, float> || same<T, double>;
+template <class T> constexpr bool is_complex = same<T, Complex<float>> || same<T, Complex<double>>;
+
+LK_INLINE bool widen(boolean x) { return x.byte != 0; }
+LK_INLINE float widen(bfloat16 x) { return __uint_as_float(uint32(x.bits) << 16); }
+
+LK_INLINE float widen(half x) {
+#ifdef LABKIT_HOST
+  const uint32 sign = uint32(x.bits & 0x8000) << 16, rest = x.bits & 0x7fff;
+  if (rest >= 0x7c00) return __uint_as_float(sign | (rest > 0x7c00 ? 0x7fc00000 : 0x7f800000));
+  const uint32 magnitude = rest < 0x400 ? __float_as_uint(rest * 0x1p-24f) : (rest << 13) + 0x38000000;
+  return __uint_as_float(sign | magnitude);
+#else
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+#endif
+}
+
+// Drops the low bits, rounding to nearest with ties to even.
+LK_INLINE uint32 round_off(uint32 bits, int dropped) {
+  return (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+}
+
+LK_INLINE half to_half(float x) {
+#ifdef LABKIT_HOST
+  const uint32 sign = __float_as_uint(x) >> 16 & 0x8000, rest = __float_as_uint(x) & 0x7fffffff;
+  if (rest >= 0x47800000) return {uint16(sign | (x != x ? 0x7e00 : 0x7c00))};
+  if (rest >= 0x38800000) return {uint16(sign | round_off(rest - 0x38000000, 13))};
+  // A subnormal: floats next to 0.5 are 2^-24 apart, so the addition does the rounding.
+  return {uint16(sign | (__float_as_uint(__uint_as_float(rest) + 0.5f) - __float_as_uint(0.5f)))};
+#else
+  half narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+#endif
+}
+
+LK_INLINE bfloat16 to_bfloat16(float x) {
+#if defined(LABKIT_HOST) || __CUDA_ARCH__ < 800
+  return {uint16(x != x ? 0x7fc0 : round_off(__float_as_uint(x), 16))};
+#else
+  // The paired form runs at full rate; the single one shares the slow unit with exp2 and log2.
+  uint32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x), "f"(0.0f));
+  return {uint16(pair >> 16)};
+#endif
+}
+
+// A float whose last bit says "inexact", so that a second rounding to 16 bits acts as the only one.
+template <class From> LK_INLINE float round_to_odd(From x) {
+  if constexpr (same<From, float> || sizeof(From) <= 2) {
+    return float(x);
+  } else if constexpr (same<From, double>) {
+    const float nearest = float(x);
+    if (double(nearest) == x || x != x) return nearest;
+    return __uint_as_float((__float_as_uint(nearest) - (fabs(double(nearest)) > fabs(x))) | 1);
+  } else {
+    // Too long for a double: fold the bits that it would drop into one that it keeps.
+    if (sizeof(From) == 8 && fabs(double(x)) >= 0x1p53 && (x & 0x7ff)) x = (x & ~From(0x7ff)) | 0x800;
+    return round_to_odd(double(x));
+  }
+}
+
+template <class To, class From> LK_INLINE To saturate(From x) {
+  constexpr bool is_signed = To(-1) < 0;
+  constexpr To highest = To(~0ull >> (64 - 8 * sizeof(To) + is_signed)), lowest = To(~highest);
+  return x != x ? To(0) : x >= From(highest) ? highest : x <= From(lowest) ? lowest : To(x);
+}
+
+template <class To, class From> LK_INLINE To convert(From x) {
+  if constexpr (same<To, From>) return x;
+  else if constexpr (same<From, boolean> || is_16_bit_float<From>) return convert<To>(widen(x));
+  else if constexpr (same<To, boolean>) return {convert<bool>(x)};
+  else if constexpr (is_complex<From> && same<To, bool>) return x.real != 0 || x.imag != 0;
+  else if constexpr (is_complex<From> && is_complex<To>) return To(x.real, x.imag);
+  else if constexpr (is_complex<From>) return convert<To>(x.real);
+  else if constexpr (is_complex<To>) return To(typename To::Part(x));
+  else if constexpr (same<To, half>) return to_half(round_to_odd(x));
+  else if constexpr (same<To, bfloat16>) return to_bfloat16(round_to_odd(x));
+  else if constexpr (is_float<From> && !is_float<To> && !same<To, bool>) return saturate<To>(x);
+  else return To(x);
+}
+
+}  // namespace lk

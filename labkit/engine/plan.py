@@ -1,0 +1,178 @@
+"""The planner: layouts and a Tuning in, a Plan out. Pure, and led by rules about layouts, never by shapes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from labkit.engine import walks
+from labkit.engine.access import Access, Space, access, iteration_space, map_words, origin, pack_words
+from labkit.engine.layout import VECTOR_BYTES, Layout
+from labkit.engine.tuning import Tuning
+from labkit.engine.walks import Flat, Tiles, ceil_div
+
+_THREADS = 256
+_SHARED_BYTES = 48 << 10
+_MOST_BLOCKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    space: Space
+    walk: Flat
+    held: frozenset[int] = frozenset()  # inputs read once a thread
+    staged: frozenset[int] = frozenset()  # inputs that pass through shared memory
+    index_bits: int = 32
+
+    @property
+    def origin(self) -> int:
+        return origin(self.space.out, self.walk.lanes)
+
+    def accesses(self) -> list[Access]:
+        """The output's, then each input's."""
+        start = self.origin
+        return [access(operand, self.walk.lanes, start) for operand in (self.space.out, *self.space.inputs)]
+
+    @property
+    def edge_blocks(self) -> int:
+        walk, size = self.walk, self.space.size
+        ragged = self.origin or walk.segment(size) % walk.lanes
+        return ceil_div(size // walk.segment(size) * 2 * walk.lanes, walk.threads) if ragged else 0
+
+    @property
+    def blocks(self) -> int:
+        has_a_vector = self.origin + self.walk.lanes <= self.space.size
+        return self.edge_blocks + (self.walk.blocks(self.space.size) if has_a_vector else 0)
+
+    def geometry(self) -> bytes:
+        """The kernel's last argument: every size and stride."""
+        size, bits = self.space.size, self.index_bits
+        length = self.walk.segment(size)
+        words = [length, size // length, self.origin, self.edge_blocks, *self.walk.words(bits)]
+        for operand in (self.space.out, *self.space.inputs):
+            words += map_words(operand.base, operand.dims, bits)
+        return pack_words(words, bits)
+
+
+def plan(out: Layout, inputs: Sequence[Layout], coordinates: Sequence[bool], tuning: Tuning) -> Plan:
+    """Plan a non-empty `out`. Inputs have its shape; `coordinates` marks those that have no memory."""
+    space = iteration_space(out, inputs, coordinates, tuning.merge is not False)
+    chosen = _tiled(space, tuning) or _in_strips(space, tuning) or _flat(space, tuning)
+    uniform = {i for i, operand in enumerate(space.inputs) if not any(operand.strides)}
+    chosen = replace(chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [out, *inputs], tuning))
+    if chosen.blocks > _MOST_BLOCKS:
+        raise tuning.refuse(f"it needs {chosen.blocks} blocks, more than a grid holds")
+    return chosen
+
+
+def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
+    """One 16-byte access of the widest operand that is read at every step."""
+    if tuning.vector:
+        return tuning.vector
+    lanes = VECTOR_BYTES // space.out.itemsize
+    while lanes > 1:
+        # Lane by lane, a warp's load touches a cache line for each 4 bytes of the vector: 16 lanes choke L1.
+        fits = all(
+            lanes * itemsize <= VECTOR_BYTES and not (read.by_lane and lanes > 8)
+            for itemsize, read in _streamed(space, lanes, held)
+        )
+        if fits and access(space.out, lanes, origin(space.out, lanes)).mode == "vector":
+            break
+        lanes //= 2
+    return lanes
+
+
+def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tuple[int, Access]]:
+    """The item size and access of each input that brings a new value for every lane of every step."""
+    start = origin(space.out, lanes)
+    reads = [(x.itemsize, access(x, lanes, start)) for i, x in enumerate(space.inputs) if i not in held]
+    return [(itemsize, read) for itemsize, read in reads if not read.is_splat]
+
+
+def _flat(space: Space, tuning: Tuning) -> Plan:
+    lanes = _lanes(space, tuning)
+    # Memory stays busy with about 24 bytes in flight for each thread. A broadcast input is cached, and adds none.
+    loaded = lanes * sum(operand.itemsize for operand in space.inputs if all(operand.strides))
+    steps = 1 if loaded >= 24 else 2 if loaded >= 12 else 4
+    return Plan(space, Flat(lanes, tuning.unroll or steps, tuning.block or _THREADS))
+
+
+def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
+    if tuning.walk not in (None, "strips"):
+        return None
+    forced, plain_lanes = tuning.walk == "strips", _lanes(space, tuning)
+    by_lane = sum(read.by_lane for _, read in _streamed(space, plain_lanes))
+    for repeat in walks.repeats(space):
+        lanes = _lanes(space, tuning, repeat.inputs)
+        rest = _streamed(space, lanes, repeat.inputs)
+        pays = not rest or lanes > plain_lanes or sum(read.by_lane for _, read in rest) < by_lane
+        if not (pays or forced):
+            continue
+        for steps in (tuning.unroll,) if tuning.unroll else (4, 2) if rest else (8, 4, 2):
+            start = origin(space.out, lanes)
+            if walk := walks.strips(repeat, lanes, steps, tuning.block or _THREADS, start, forced):
+                return Plan(space, walk, held=repeat.inputs)
+    if forced:
+        raise tuning.refuse("strips need an input that is broadcast along an outer dimension")
+    return None
+
+
+def _tiled(space: Space, tuning: Tuning) -> Plan | None:
+    asked = tuning.walk == "tiles" or tuning.tile or tuning.warp or tuning.shared
+    if tuning.walk in (None, "tiles"):
+        lanes = _lanes(space, tuning)
+        for operand in sorted(space.inputs, key=lambda x: (not all(x.strides), -x.itemsize)):
+            if operand.phase is not None and (cut := walks.cut(space, operand, 2 if asked else 8 * lanes)):
+                return _staged(space, cut, tuning) or _through_l1(space, cut, lanes, tuning)
+    if asked:
+        raise tuning.refuse("tiles need an input whose memory order differs from the output's, and no other walk")
+    return None
+
+
+def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
+    """Tiles in which the transposed inputs pass through shared memory, with vectors on both sides."""
+    staged = frozenset(i for i, x in enumerate(space.inputs) if x.strides[0] and walks.can_stage(space, x, cut))
+    if staged and tuning.shared is not False:
+        sizes = [space.inputs[i].itemsize for i in staged]
+        lanes = tuning.vector or min(_lanes(space, tuning, staged), VECTOR_BYTES // max(sizes))
+        across = tuning.tile or (8 if lanes >= 8 else 16)
+        steps = tuning.unroll or max(4, VECTOR_BYTES // (lanes * min(sizes)))
+        walk = _tiles(space, cut, lanes, steps, across, min(across, 32), tuning)
+        rows = walk.tile_rows
+        possible = (
+            cut.columns % lanes == origin(space.out, lanes) == 0
+            and steps * lanes * min(sizes) % VECTOR_BYTES == rows * min(sizes) % VECTOR_BYTES == 0
+            and steps & (steps - 1) == 0
+            and rows * across * lanes * sum(sizes) <= _SHARED_BYTES
+        )
+        if possible and (tuning.shared or 4 * cut.depth >= 3 * rows):
+            return Plan(space, walk, staged=staged)
+    if tuning.shared:
+        raise tuning.refuse("shared memory needs a transposed input, rows in whole 16-byte vectors and a tile of 48 KB")
+    return None
+
+
+def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan:
+    """Tiles for any alignment: a warp covers a few columns of several rows, and L1 does the turning."""
+    warp_across = 4 if cut.depth > 4 else 8
+    vectors = ceil_div(cut.columns, lanes)
+    widths = (16, 8, 4) if cut.depth > 16 else (64, 32, 16, 8)
+    across = next((n for n in widths if ceil_div(vectors, n) * n <= 1.2 * vectors), widths[-1])
+    across = tuning.tile or min(max(across, tuning.warp or 1), tuning.block or _THREADS)
+    return Plan(space, _tiles(space, cut, lanes, tuning.unroll or 4, across, min(across, warp_across), tuning))
+
+
+def _tiles(space: Space, cut: walks.Cut, lanes: int, steps: int, across: int, warp: int, tuning: Tuning) -> Tiles:
+    threads, warp = tuning.block or _THREADS, tuning.warp or warp
+    warp = warp if tuning.warp else max(warp, 32 * across // threads)
+    if not warp <= across <= threads // 32 * warp:
+        raise tuning.refuse(f"warps {warp} vectors across do not fill a tile of {across} in a block of {threads}")
+    return Tiles(lanes, steps, threads, cut.columns, cut.rows(space), across, warp)
+
+
+def _index_bits(chosen: Plan, layouts: Sequence[Layout], tuning: Tuning) -> int:
+    walk = chosen.walk
+    # The last threads compute positions past the end before they find that they are idle.
+    positions = max(chosen.blocks * walk.threads * walk.steps * walk.lanes, chosen.space.size)
+    fits = positions < 2**31 and all(max(-low, high) < 2**31 for low, high in (x.reach() for x in layouts))
+    if tuning.index_bits == 32 and not fits:
+        raise tuning.refuse("these arrays reach past 2^31 elements")
+    return tuning.index_bits or (32 if fits else 64)

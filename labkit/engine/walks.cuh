@@ -1,0 +1,125 @@
+// A walk deals the output out to threads. Positions are flat: they count elements in the output's memory order.
+// A thread takes kSteps vectors of kLanes elements; a block has kThreads threads.
+
+namespace lk {
+
+// A flat position to an offset: base + the sum over the levels of (flat / extent) * step.
+// A level's extent is the product of the dimensions inside it, and its step is the jump made when they roll over.
+// No division waits for another, and no remainder is needed.
+template <int Rank> struct Map {
+  struct Level {
+    Divisor extent;
+    Index reciprocal;  // 2^16 / extent, rounded up: divides a number no larger than two vectors
+    Index step;
+  };
+  Index base;
+  Level level[Rank];
+
+  template <int First> LK_INLINE Index jumps(Index flat) const {
+    Index sum = 0;
+#pragma unroll
+    for (int k = First; k < Rank; ++k) sum += level[k].extent.quotient(flat) * level[k].step;
+    return sum;
+  }
+  LK_INLINE Index operator()(Index flat) const { return base + flat * level[0].step + jumps<1>(flat); }
+};
+
+// The output, cut into equal segments that no vector crosses; usually there is one.
+// What is left at their two ends goes to the first blocks of the grid, an element a thread.
+struct Segments {
+  Index length, count;
+  Index origin;  // the first position at which the output is aligned
+  Index edge_blocks;
+
+  LK_INLINE Index align(Index flat) const { return flat + (origin - flat) % kLanes; }
+
+  LK_INLINE bool find_edge(Index thread, Index& flat) const {
+    const Index segment = thread / (2 * kLanes), slot = thread % (2 * kLanes);
+    const Index begin = segment * length, end = begin + length, first = align(begin);
+    if (slot < kLanes) {
+      flat = begin + slot;
+      return segment < count && flat < first && flat < end;
+    }
+    flat = first + (end - first) / kLanes * kLanes + slot - kLanes;
+    return segment < count && first < end && flat < end;
+  }
+};
+
+// One thread's vectors. A step past the end points at the first vector, so that loads need no branch.
+struct Route {
+  Index block;
+  Index flat[kSteps];
+  bool live[kSteps];
+
+  LK_INLINE void set(int step, Index position, bool is_live, const Segments& segments) {
+    flat[step] = is_live ? position : segments.origin;
+    live[step] = is_live;
+  }
+};
+
+// Straight through memory.
+struct Flat {
+  Segments segments;
+
+  LK_INLINE Route route(Index block) const {
+    Route route{block};
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Index flat = segments.origin + ((block * kSteps + step) * kThreads + threadIdx.x) * kLanes;
+      route.set(step, flat, flat + kLanes <= segments.length, segments);
+    }
+    return route;
+  }
+};
+
+// A thread's steps are a whole number of a broadcast operand's periods apart, inside a segment over which
+// that operand repeats. It reads the operand once and holds it in registers.
+struct Strips {
+  Segments segments;
+  Divisor threads_per_segment;
+  Divisor pitch;  // vectors from one step to the next
+
+  LK_INLINE Route route(Index block) const {
+    const Index thread = block * kThreads + threadIdx.x;
+    const Index segment = threads_per_segment.quotient(thread), local = threads_per_segment.remainder(thread);
+    const Index begin = segment * segments.length, end = segment < segments.count ? begin + segments.length : 0;
+    const Index vector = local + pitch.quotient(local) * pitch.value * (kSteps - 1);
+    Route route{block};
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Index flat = segments.align(begin) + (vector + step * pitch.value) * kLanes;
+      route.set(step, flat, flat + kLanes <= end, segments);
+    }
+    return route;
+  }
+};
+
+// The output as a matrix whose rows are numbered in a permuted operand's memory order. A block takes a tile,
+// so both sides use whole cache lines. A vector belongs to the row in which it starts, whatever the row's length.
+template <int Rank, int Across, int WarpAcross> struct Tiles {
+  static constexpr int kAcross = Across, kDown = kThreads / Across;  // in threads
+  static constexpr int kColumns = kAcross * kLanes, kRows = kDown * kSteps;
+
+  Segments segments;
+  Divisor tiles_across;
+  Index rows, columns;
+  Map<Rank> row_start;
+
+  LK_INLINE static uint32 x() { return threadIdx.x % WarpAcross + threadIdx.x / 32 % (Across / WarpAcross) * WarpAcross; }
+  LK_INLINE static uint32 y() { return threadIdx.x % 32 / WarpAcross + threadIdx.x / 32 / (Across / WarpAcross) * (32 / WarpAcross); }
+  LK_INLINE Index top(Index block) const { return tiles_across.quotient(block) * kRows; }
+  LK_INLINE Index left(Index block) const { return tiles_across.remainder(block) * kColumns; }
+
+  LK_INLINE Route route(Index block) const {
+    Route route{block};
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Index row = top(block) + step * kDown + y(), start = row_start(row);
+      const Index flat = segments.align(start) + left(block) + x() * kLanes;
+      route.set(step, flat, row < rows && flat < start + columns && flat + kLanes <= segments.length, segments);
+    }
+    return route;
+  }
+};
+
+}  // namespace lk

@@ -1,0 +1,11 @@
+"""Ops: the type, the ways to declare one, and the built-ins in a file for each family."""
+
+from labkit.ops import arithmetic, comparisons, functions, one_hot, selection
+from labkit.ops.op import Op
+
+BUILTINS: dict[str, Op] = {
+    op.name: op
+    for family in (arithmetic, comparisons, selection, one_hot, functions)
+    for op in vars(family).values()
+    if isinstance(op, Op)
+}

@@ -1,0 +1,67 @@
+namespace lk {
+
+// Signed overflow is undefined in C++, and small unsigned types are promoted to int. These types wrap.
+template <class T> LK_INLINE auto wrapping(T x) {
+  if constexpr (is_float<T> || is_complex<T>) return x;
+  else if constexpr (sizeof(T) == 8) return uint64(x);
+  else return uint32(x);
+}
+
+template <class T> LK_INLINE auto magnitude(T x) {
+  if constexpr (is_complex<T>) return hypot(x.real, x.imag);
+  else if constexpr (is_float<T>) return fabs(x);
+  else return T(x < T(0) ? -wrapping(x) : wrapping(x));
+}
+
+template <class T> LK_INLINE T integer_power(T x, T y) {
+  if (y < 0) return x == 1 || x == T(-1) ? (y & 1 ? x : T(1)) : T(0);
+  auto result = wrapping(T(1));
+  for (auto square = wrapping(x), rest = wrapping(y); rest; rest >>= 1, square *= square)
+    if (rest & 1) result *= square;
+  return T(result);
+}
+
+// One instruction each on a GPU. Flushing saves their scaling of subnormals, which no float16 is as a float.
+template <class Stored> LK_INLINE float rough_log2(float x) {
+#ifdef LABKIT_HOST
+  return log2f(x);
+#else
+  if constexpr (same<Stored, half>) asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  else asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#endif
+}
+
+template <class Stored> LK_INLINE float rough_exp2(float x) {
+#ifdef LABKIT_HOST
+  return exp2f(x);
+#else
+  if constexpr (same<Stored, half>) asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  else asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#endif
+}
+
+// exp2(y * log2 |x|), within 1 ULP of a 16-bit result at a quarter of powf's instructions.
+template <class Stored> LK_INLINE float short_power(float x, float y) {
+  // The hardware's log2 has an absolute error of 2^-22: too much next to 1, where two terms of the series do better.
+  const float offset = fabsf(x) - 1;
+  const float series = offset * fmaf(offset, -0.72134752f, 1.44269504f), rough = rough_log2<Stored>(fabsf(x));
+  const float log = same<Stored, half> && fabsf(offset) < 0x1p-7f ? series : rough;
+  const float result = rough_exp2<Stored>(offset == 0 || y == 0 ? 0 : y * log);
+
+  // Adding 2^23 leaves the integer part in the low bits. Every 16-bit float past 2^12 is even.
+  const float clamped = fabsf(y) > 0x1p12f ? 0x1p12f : fabsf(y), shifted = clamped + 0x1p23f;
+  const bool whole = shifted - 0x1p23f == clamped;
+  const uint32 odd = whole ? __float_as_uint(shifted) << 31 : 0;
+  const bool undefined = !whole && x < 0 && x > -__uint_as_float(0x7f800000);
+  return __uint_as_float(undefined ? 0x7fc00000 : __float_as_uint(result) | (odd & __float_as_uint(x)));
+}
+
+template <class Stored, class T> LK_INLINE T raise(T x, T y) {
+  if constexpr (is_16_bit_float<Stored>) return short_power<Stored>(x, y);
+  else if constexpr (is_float<T>) return x == 1 || y == 0 ? T(1) : pow(x, y);  // glibc spares only quiet NaNs
+  else return integer_power(x, y);
+}
+
+}  // namespace lk

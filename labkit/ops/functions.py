@@ -1,0 +1,41 @@
+"""Real functions."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from labkit.dtypes import FLOAT16, DType, kind
+from labkit.engine.source import read
+from labkit.ops.declare import elementwise
+
+
+def _as_float(dtype: DType) -> DType:
+    """The narrowest float that holds an integer dtype, as in NumPy."""
+    return np.promote_types(dtype, FLOAT16) if kind(dtype) in "biu" else dtype
+
+
+def _is_above(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """NumPy's own maximum picks either zero, by the processor."""
+    return (x > y) | ((x == y) & np.signbit(y))
+
+
+_declare = partial(elementwise, header=read(Path(__file__).with_suffix(".cuh")))
+_function = partial(_declare, inputs="x", promote=_as_float)
+
+maximum = _declare(
+    "maximum",
+    "x != x || is_above(x, y) ? x : y",
+    inputs="x y",
+    reference=lambda x, y: np.where(np.isnan(x) | _is_above(x, y), x, y),
+)
+minimum = _declare(
+    "minimum",
+    "x != x || is_above(y, x) ? x : y",
+    inputs="x y",
+    reference=lambda x, y: np.where(np.isnan(x) | _is_above(y, x), x, y),
+)
+sqrt = _function("sqrt", "sqrt(x)", reference=np.sqrt)
+exp = _function("exp", "exp(x)", reference=np.exp, ulp={"float16 bfloat16 float64": 1, "float32": 2})
+log = _function("log", "log(x)", reference=np.log, ulp=1)
+tanh = _function("tanh", "hyperbolic_tangent<Stored>(x)", reference=np.tanh, ulp={"float16 bfloat16": 1, "float32 float64": 2})

@@ -1,0 +1,98 @@
+"""one_hot: a comparison of the indices with the output's own coordinate."""
+
+import operator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labkit.backends.base import Array, Launch
+from labkit.dtypes import C_TYPE, as_dtype
+from labkit.engine.access import divisor_words, pack_words
+from labkit.engine.layout import VECTOR_BYTES, Layout
+from labkit.engine.source import prelude, read
+from labkit.engine.walks import ceil_div
+from labkit.errors import unknown_name
+from labkit.ops.declare import fuse
+from labkit.ops.selection import full_like, where
+from labkit.ops.traced import Argument, Traced, positions, untraceable
+
+_OUT_OF_RANGE = ("zero", "raise", "wrap")
+_THREADS = 256
+
+
+def _one_hot(
+    indices: Traced,
+    depth: Any,
+    *,
+    dtype: Any = "float32",
+    axis: int = -1,
+    on_value: Any = 1,
+    off_value: Any = 0,
+    out_of_range: str = "zero",
+) -> Traced:
+    """`on_value` at each index along a new axis of length `depth`, and `off_value` elsewhere.
+
+    An index outside 0..depth-1 gives a row of `off_value` ("zero"), an IndexError ("raise", which
+    synchronises), or counts from the end if it is -depth..-1 ("wrap").
+    """
+    if isinstance(depth, bool) or not hasattr(depth, "__index__"):
+        raise TypeError(f"depth must be an integer, not {depth!r}.")
+    if (depth := operator.index(depth)) <= 0:
+        raise ValueError(f"depth must be positive, not {depth}.")
+    if out_of_range not in _OUT_OF_RANGE:
+        raise unknown_name("out_of_range", out_of_range, _OUT_OF_RANGE)
+    if out_of_range == "raise":
+        if not isinstance(indices, Argument):
+            raise untraceable("out_of_range='raise' reads the indices first, so they must be an array argument.")
+        indices.validators.append(partial(_require_in_range, depth=depth))
+    rank = indices.ndim + 1
+    axis = np.lib.array_utils.normalize_axis_index(axis, rank)
+    labels = indices.expanded([dim for dim in range(rank) if dim != axis], rank)
+    column = positions(depth).expanded([axis], rank)
+    hot = labels == column
+    if out_of_range == "wrap":
+        hot = hot | (labels == column - depth)
+    dtype = as_dtype(dtype)
+    return where(hot, full_like(True, on_value, dtype), full_like(True, off_value, dtype))
+
+
+def _require_in_range(indices: Array, depth: int) -> None:
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not 0 <= index < depth:
+            raise IndexError(f"The index {index} is out of range for depth {depth}. See `out_of_range`.")
+
+
+def _reference(indices: np.ndarray, depth: int, *, axis: int, on_value: Any, off_value: Any, out_of_range: str, **_: Any) -> np.ndarray:
+    wrapped = (indices < 0) & (indices >= -depth) & (out_of_range == "wrap")
+    valid = wrapped | ((indices >= 0) & (indices < depth))
+    hot = np.zeros((*indices.shape, depth), bool)
+    np.put_along_axis(hot, np.where(valid, indices, 0).astype(np.int64)[..., None], valid[..., None], -1)
+    return np.where(np.moveaxis(hot, -1, axis), on_value, off_value)
+
+
+def _by_rows(out: Layout, indices: Layout | None, on: Any, off: Any, *, depth: Any, axis: int, out_of_range: str, **_: Any) -> Launch | None:
+    """The kernel of one_hot.cuh, for narrow outputs whose rows lie one after another."""
+    simple = on is None and off is None and out.is_dense and not out.phase and axis in (-1, len(out.shape) - 1)
+    if not (simple and indices and indices.is_dense and out.dtype.itemsize <= 4):
+        return None
+    depth, lanes = out.shape[-1], VECTOR_BYTES // out.dtype.itemsize
+    rows = max(2, ceil_div(lanes - 1, depth) + 1)
+    steps = 4 if rows <= 3 else 2
+    blocks = ceil_div(out.size, lanes * steps * _THREADS)
+    bits = 32 if blocks * lanes * steps * _THREADS + rows * depth < 2**31 else 64
+    constants = f"kRows = {rows}, kSteps = {steps}, kThreads = {_THREADS}, kWrap = {int(out_of_range == 'wrap')}"
+    types = f"using Element = uint{8 * out.dtype.itemsize}; using Label = {C_TYPE[indices.dtype]};"
+    source = f"{prelude(bits)}\nnamespace lk {{ {types} constexpr int {constants}; }}\n{read(Path(__file__).with_suffix('.cuh'))}"
+    words = [*divisor_words(depth, bits), out.size, indices.size - 1]
+    return Launch(source, "lk::labkit_one_hot", blocks, _THREADS, pack_words(words, bits), overlap=True)
+
+
+one_hot = fuse(
+    _one_hot,
+    name="one_hot",
+    inputs="indices:index on_value:fill off_value:fill",
+    reference=_reference,
+    kernel=_by_rows,
+)

@@ -1,0 +1,259 @@
+"""Op: a declaration that can be called. The first call of each kind plans; later ones only look up."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import adopt, backend_of, is_array, is_device_array
+from labkit.backends.base import Array, Launch
+from labkit.dtypes import DType
+from labkit.engine.layout import Layout, layout_of
+from labkit.engine.tuning import AUTOMATIC, Tuning
+from labkit.ops.explain import Explanation
+from labkit.ops.formula import Applied, Formula
+from labkit.ops.program import COPY, Program
+from labkit.ops.signature import Signature
+from labkit.ops.traced import Argument, Scalar, Traced, as_number, as_traced, untraceable
+
+_MOST_PROGRAMS = 4096
+_NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
+_device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
+_NO_PARAMS: dict[str, Any] = {}
+
+
+class _Pinned(NamedTuple):
+    """Stands for a program that also depends on the values of the scalars at these positions."""
+
+    positions: tuple[int, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """What `elementwise`, `fuse` and `declare` return, and what every built-in is."""
+
+    name: str
+    signature: Signature
+    body: Callable[..., Traced] | None  # None: only hand-written impls exist
+    reference: Callable[..., Any] | None  # None: the unfused chain
+    dtypes: tuple[DType, ...]
+    ulp: int | Mapping[DType, int] = 0
+    atol: float = 0
+    kernel: Callable[..., Launch | None] | None = None
+    out_dtype: DType | None = field(default=None, kw_only=True)  # of an op that has no body
+
+    def __post_init__(self) -> None:
+        self._programs: dict[tuple[Any, ...], Any] = {}
+        self._plain_count = self.signature.plain_count
+        self.__name__, self.__signature__ = self.name, self.signature.public()
+
+    def __call__(self, *args: Any, out: Array = None, **keywords: Any) -> Array:
+        if keywords or len(args) != self._plain_count:
+            args, settings, key = self._bind(args, keywords)
+        else:
+            settings, key = _NO_PARAMS, []
+        values = _describe(args if out is None else (*args, out), key)
+        if values is None:
+            return self._call_with_others(args, out, settings)
+        program = self._programs.get(tuple(key))
+        if program is None or type(program) is _Pinned:
+            program = self._find(tuple(key), args, out, settings)
+        if out is None:
+            return program.run(args, values)
+        address = values.pop()
+        if clashes := program.clashes(values, address):
+            return self._call_again([_copy(x) if i in clashes else x for i, x in enumerate(args)], out, settings)
+        return program.run(args, values, out, address)
+
+    def prepare(self, *args: Any, out: Array = None, **keywords: Any) -> Callable[[], Array]:
+        """Bind the arguments once. The result launches again, on the current stream, each time it is called."""
+        program, inputs, values, out = self._ready(args, out, keywords)
+        out, launch = program.bind(values, out, 0 if out is None else program.backend.address(out))
+        if launch is None:
+            return lambda: self(*args, out=out, **keywords)
+
+        def call(_alive: Any = inputs) -> Array:
+            launch()
+            return out
+
+        return call
+
+    def explain(self, *args: Any, out: Array = None, **keywords: Any) -> Explanation:
+        """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
+        return Explanation(self.name, self._ready(args, out, keywords)[0])
+
+    @property
+    def unfused(self) -> Any:
+        """The same op with a launch, and an array, for each step."""
+        from labkit.ops.unfused import Unfused  # it is an Op itself
+
+        return Unfused(**self._declaration())
+
+    @property
+    def fingerprint(self) -> tuple[Any, ...]:
+        """What defines the op besides its reference."""
+        return self.name, self.signature.inputs, self.body, repr((self.dtypes, self.ulp, self.atol)), self.kernel
+
+    def budget(self, dtype: DType) -> int:
+        """The ULP budget for an op that computes in `dtype`."""
+        return self.ulp.get(dtype, 0) if isinstance(self.ulp, Mapping) else self.ulp
+
+    def trace(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Traced:
+        """The graph for traced inputs. `params` need not hold those that have defaults."""
+        if self.body is None:
+            raise TypeError(f"{self.name} is declared by its reference alone. Give check or sweep an impl of it.")
+        if isinstance(self.body, Formula):
+            return self.body(*inputs, **params)
+        args, keywords = self.signature.arrange(inputs, params)
+        return self.body(*args, **keywords)
+
+    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+        """The inputs, all other settings, and those settings as the start of a key."""
+        extra = {name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None}
+        inputs, params = self.signature.bind(args, keywords)
+        settings, key = params | extra, []
+        for name, value in settings.items():
+            if hasattr(value, "__dlpack__"):
+                value = settings[name] = _read_parameter(name, value)
+            # 0.0 == -0.0 and 1 == True, but they do not trace alike.
+            key.append((type(value), repr(value) if isinstance(value, float | complex | list) else value))
+        return inputs, settings, key
+
+    def _ready(self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]) -> tuple[Program, Any, Any, Array]:
+        """A call's program, inputs, values and output."""
+        inputs, settings, _ = self._bind(args, dict(keywords))
+        adopted, out = self._adopt(inputs, out)
+        return self._build(adopted, out, settings)[0], adopted, _describe(adopted, []), out
+
+    def _call_again(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
+        args, keywords = self.signature.arrange(inputs, settings)
+        return self(*args, out=out, **keywords)
+
+    def _call_with_others(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
+        """A call with traced values, another library's arrays, or something that is no operand at all."""
+        if not any(isinstance(x, Traced) for x in (*inputs, out)):
+            return self._call_again(*self._adopt(inputs, out), settings)
+        if out is not None or settings.keys() & {"backend", "tuning"}:
+            raise untraceable("Steps take no out, backend or tuning. Give those to the fused op.")
+        return self.trace([as_traced(x) for x in inputs], settings)
+
+    def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
+        if type(out).__module__.startswith("jax"):
+            raise TypeError("A JAX array is immutable, so it cannot be `out`.")
+        adopted = []
+        for name, given in zip((*self.signature.input_names, "out"), (*inputs, out), strict=True):
+            value = as_number(adopt(given))
+            if is_device_array(value):
+                _device_types.add(type(value))
+            elif isinstance(value, np.ndarray):
+                value = np.asarray(value)
+            elif isinstance(value, np.generic):
+                dtypes.as_dtype(value.dtype)
+            if not is_array(value) and (value is not None if name == "out" else type(value) not in _NUMBERS):
+                wanted = "an array" if name == "out" else "an array or a number"
+                raise TypeError(f"{self.name}: {name} must be {wanted}, not {type(given).__name__}. Use asarray.")
+            adopted.append(value)
+        return adopted[:-1], adopted[-1]
+
+    def _find(self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]) -> Program:
+        if pinned := self._programs.get(key):
+            found = self._programs.get((key, *(inputs[i] for i in pinned.positions)))
+            if found:
+                return found
+        program, positions = self._build(*self._adopt(inputs, out), settings)
+        if len(self._programs) >= _MOST_PROGRAMS:
+            self._programs.clear()
+        if positions:
+            self._programs[key] = _Pinned(positions)
+            key = (key, *(inputs[i] for i in positions))
+        self._programs[key] = program
+        return program
+
+    def _build(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> tuple[Program, tuple[int, ...]]:
+        """The program, and the positions of the scalars whose values it depends on."""
+        params = dict(settings)
+        backend = backend_of([*inputs, out], params.pop("backend", None))
+        tuning = params.pop("tuning", AUTOMATIC)
+        if not isinstance(tuning, Tuning):
+            raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError("`out` is read-only. Pass a writable array.")
+        traced = [stand_in(x, _layout(x, backend) if is_array(x) else None, i) for i, x in enumerate(inputs)]
+        root = self.trace(traced, params)
+        root = root if isinstance(root, Applied) else COPY(root)
+        device = next((x.data.device_id for x in (*inputs, out) if is_device_array(x)), None)
+        out_layout = None if out is None else _layout(out, backend)
+        program = self._program(root, traced, self.signature.input_names, out_layout, backend, device, tuning)
+        if self.kernel and (program.out.dtype, program.out.shape) == (root.dtype, root.shape):
+            program.offer(self.kernel, self.signature.param_defaults | params)
+        return program, tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
+
+    def _program(self, *arguments: Any) -> Any:
+        return Program(*arguments)
+
+    def _declaration(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.name if is_builtin(self) else self._declaration())
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}{self.__signature__}>"
+
+
+def stand_in(value: Any, layout: Layout | None, position: int) -> Traced:
+    if layout is None:
+        return Scalar.of(value, position)
+    return Argument(layout.dtype, layout.shape, position, layout, [])
+
+
+def is_builtin(op: Op) -> bool:
+    from labkit.ops import BUILTINS
+
+    return BUILTINS.get(op.name) is op
+
+
+def _describe(operands: Sequence[Any], key: list[Any]) -> list[Any] | None:
+    """Each operand's address or value, with all that a plan depends on added to `key`; None for a stranger."""
+    values = []
+    for operand in operands:
+        kind = type(operand)
+        if kind in _device_types:
+            memory = operand.data
+            value = memory.ptr
+            key += operand.dtype, operand.shape, operand.strides, value & 15, memory.device_id
+        elif kind in _NUMBERS:
+            value = operand
+            key.append(kind)
+        elif kind is np.ndarray:
+            value = operand.ctypes.data
+            key += operand.dtype, operand.shape, operand.strides, value & 15, operand.flags.writeable - 2
+        else:
+            return None
+        values.append(value)
+    return values
+
+
+def _layout(array: Array, backend: Any) -> Layout:
+    return layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, backend.address(array))
+
+
+def _read_parameter(name: str, value: Any) -> Any:
+    array = adopt(value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
+    return array.item()
+
+
+def _copy(array: Array) -> Array:
+    from labkit.ops import BUILTINS
+
+    return BUILTINS["astype"](array, array.dtype)
+
+
+def _restore(kind: type[Op], declaration: str | dict[str, Any]) -> Op:
+    from labkit.ops import BUILTINS
+
+    return BUILTINS[declaration] if isinstance(declaration, str) else kind(**declaration)

@@ -1,0 +1,96 @@
+"""An op's arguments: operands, each with a role, and the parameters that steer it."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from labkit.errors import unknown_name
+
+ROLES = {
+    "value": "a number, promoted with the others",
+    "comparand": "a value, but integers meet in a type that holds them all",
+    "exponent": "a value, but a negative integer scalar is refused",
+    "choice": "a value that is only passed on: a scalar must fit, and an array's bits are kept",
+    "fill": "one number, converted to the others' dtype, in which it must fit",
+    "mask": "bools or integers, true where nonzero",
+    "index": "integers",
+    "like": "lends its shape, dtype and memory order, and is not read",
+}
+ARITHMETIC = ("value", "comparand", "exponent")
+PROMOTED = (*ARITHMETIC, "choice", "like")
+RESERVED = ("out", "backend", "tuning")
+
+_INPUT = re.compile(r"(\w+)(?:\[([^\]]*)\])?(?::(\w+))?(?:[\s,]+|$)")
+
+
+class Input(NamedTuple):
+    name: str
+    role: str = "value"
+    dims: tuple[str, ...] | None = None  # named dimensions, for an op that is not elementwise
+
+
+def parse_inputs(text: str | Sequence[str]) -> tuple[Input, ...]:
+    """Read "x mask:mask value:fill", or "x[rows, columns] weight[columns]"."""
+    rest, inputs = (text if isinstance(text, str) else " ".join(text)).strip(), []
+    while rest:
+        if not (match := _INPUT.match(rest)):
+            raise ValueError(f"Cannot read the inputs at {rest!r}. Write them like 'x mask:mask value:fill'.")
+        name, dims, role = match.groups()
+        if role and role not in ROLES:
+            raise unknown_name("role", role, ROLES)
+        if not name.isidentifier() or keyword.iskeyword(name) or name in (*RESERVED, "T", "Stored"):
+            raise ValueError(f"An input cannot be called {name!r}.")
+        inputs.append(Input(name, role or "value", None if dims is None else tuple(re.findall(r"\w+", dims))))
+        rest = rest[match.end() :]
+    if not inputs or len({each.name for each in inputs}) < len(inputs):
+        raise ValueError(f"An op needs at least one input, and a different name for each: got {text!r}.")
+    return tuple(inputs)
+
+
+class Signature:
+    def __init__(self, op_name: str, parameters: Sequence[inspect.Parameter], inputs: tuple[Input, ...]) -> None:
+        names = [parameter.name for parameter in parameters]
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or p.name in RESERVED for p in parameters):
+            raise TypeError(f"{op_name} must name each argument, and none may be {' or '.join(RESERVED)}.")
+        if missing := [each.name for each in inputs if each.name not in names]:
+            raise unknown_name(f"argument of {op_name}", missing[0], names)
+        self.op_name, self.inputs, self.parameters = op_name, inputs, tuple(parameters)
+        self.input_names = tuple(each.name for each in inputs)
+        self.params = tuple(name for name in names if name not in self.input_names)
+        self.positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
+        self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.param_defaults = {name: self.defaults[name] for name in self.params if name in self.defaults}
+        self._names = frozenset(names)
+
+    @property
+    def plain_count(self) -> int:
+        """How many positional arguments are exactly the inputs, or -1 if a call needs more than those."""
+        leads = self.positional[: len(self.inputs)] == self.input_names
+        return len(self.inputs) if leads and self.defaults.keys() >= set(self.params) else -1
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The inputs in order, and the parameters by name. Several times faster than inspect's own."""
+        given = dict(zip(self.positional, args, strict=False), **keywords)
+        values = self.defaults | given
+        if len(given) != len(args) + len(keywords) or values.keys() != self._names:
+            try:
+                inspect.Signature(self.parameters).bind(*args, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{self.op_name}{self.public()}: {error}.") from None
+        return tuple(values[name] for name in self.input_names), {name: values[name] for name in self.params}
+
+    def arrange(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments of a call, as a person would write it: by position as far as that goes."""
+        keywords = dict(zip((name for name in self.input_names if name not in params), inputs, strict=False), **params)
+        args = []
+        for name in self.positional:
+            if name not in keywords:
+                break
+            args.append(keywords.pop(name))
+        return args, keywords
+
+    def public(self) -> inspect.Signature:
+        extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in RESERVED]
+        return inspect.Signature([*(p.replace(annotation=p.empty) for p in self.parameters), *extra])
