@@ -1,8 +1,8 @@
 """Back ends compile, allocate and launch: cuda on a GPU, host on the CPU."""
 
+import functools
 import sys
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from labkit.errors import BackendError, unknown_name
 _DLPACK_CPU = (1, 3)  # ordinary and pinned memory
 
 
-@cache
+@functools.cache
 def _probe() -> tuple[int, str]:
     """The number of GPUs, and why there are none."""
     try:
@@ -36,7 +36,7 @@ def get_backend(name: str | None = None) -> Backend:
     return _backend(name or ("cuda" if gpu_count() else "host"))
 
 
-@cache
+@functools.cache
 def _backend(name: str) -> Backend:
     if name == "host":
         from labkit.backends.host import HostBackend

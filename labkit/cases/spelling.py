@@ -205,3 +205,5 @@ def _unwrap(items: list[Any]) -> list[Any]:
 def _shown(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+parse = parse_value  # the public name

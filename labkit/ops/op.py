@@ -91,11 +91,6 @@ class Op:
 
         return Unfused(**self._declaration())
 
-    @property
-    def fingerprint(self) -> tuple[Any, ...]:
-        """What defines the op besides its reference."""
-        return self.name, self.signature.inputs, self.body, repr((self.dtypes, self.ulp, self.atol)), self.kernel
-
     def budget(self, dtype: DType) -> int:
         """The ULP budget for an op that computes in `dtype`."""
         return self.ulp.get(dtype, 0) if isinstance(self.ulp, Mapping) else self.ulp

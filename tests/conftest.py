@@ -1,0 +1,32 @@
+"""Fixtures for the two back ends. `--require-gpu` turns a missing GPU from a skip into a failure."""
+
+import pytest
+
+from labkit import BackendError
+from labkit.backends import get_backend
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, what needs a GPU")
+
+
+def _open(name, request):
+    try:
+        return get_backend(name)
+    except BackendError as error:
+        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session", params=["host", "cuda"])
+def backend(request):
+    return _open(request.param, request)
+
+
+@pytest.fixture(scope="session")
+def cuda(request):
+    return _open("cuda", request)
+
+
+@pytest.fixture(scope="session")
+def host(request):
+    return _open("host", request)
