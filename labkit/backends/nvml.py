@@ -1,5 +1,6 @@
 """What NVML knows that makes a timing doubtful. Without NVML, nothing is known."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -30,11 +31,13 @@ def warning(pci_bus_id: str) -> str:
     try:
         gpu = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
         reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
-        processes = len(nvml.nvmlDeviceGetComputeRunningProcesses(gpu))
+        users = [process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(gpu)]
     except nvml.NVMLError:
         return ""
     causes = dict.fromkeys(cause for bit, cause in _THROTTLES.items() if reasons & bit)
     warnings = [f"throttled: {', '.join(causes)}"] if causes else []
-    if processes > 1:
-        warnings.append(f"busy: {processes} processes have this GPU open")
+    # A worker's parent is the notebook that waits for it. Inside a container, NVML's numbers are not ours.
+    others = len(set(users) - {os.getpid(), os.getppid()}) if os.getpid() in users else len(users) - 1
+    if others > 0:
+        warnings.append(f"busy: other processes have this GPU open ({others})")
     return "; ".join(warnings)

@@ -1,0 +1,1 @@
+"""Timing: the timer, the peers, sweeps, their results and comparisons."""

@@ -1,0 +1,250 @@
+"""One case with all its contenders: check each, then time those that are right, side by side."""
+
+import importlib.metadata
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache, partial
+from math import prod
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import labkit
+from labkit.backends import adopt, get_backend, nvml
+from labkit.backends.base import Backend
+from labkit.bench import timer
+from labkit.bench.peers import Peer
+from labkit.bench.rows import Row, complete
+from labkit.cases.calls import REFUSALS
+from labkit.cases.case import ArraySpec, Case
+from labkit.checks.impl import Impl, needs_out, reason_to_leave_out, takes_out
+from labkit.checks.large import LargeTrial
+from labkit.checks.oracle import Oracle
+from labkit.checks.trial import Outcome
+from labkit.ops.op import Op
+
+_VERSIONS = ("numpy", "ml_dtypes", "cupy-cuda13x", "cupy-cuda12x", "cupy", "cuda-bindings", "torch", "jax", "pandas")
+
+
+@dataclass
+class Job:
+    op: Op
+    impls: dict[str, Impl]
+    case: Case
+    backend: str
+    settings: dict[str, Any]
+
+    def only(self, names: Iterable[str]) -> "Job":
+        return replace(self, impls={name: self.impls[name] for name in names})
+
+    def blank_row(self, impl: str, status: str, detail: str = "") -> Row:
+        case = self.case
+
+        def each(describe: Callable[[ArraySpec], str]) -> str:
+            return "; ".join(describe(x) if isinstance(x, ArraySpec) else "scalar" for x in case.operands)
+
+        return complete(
+            {
+                **{"case": case.key, "name": case.name, "suite": case.suite, "op": self.op.name},
+                **{"impl": impl, "peer": isinstance(self.impls[impl], Peer), "backend": self.backend},
+                "shape": each(lambda x: "x".join(map(str, x.shape)) or "()"),
+                "dtype": each(lambda x: x.dtype.name),
+                "layout": "; ".join(x.layout for x in case.arrays),
+                **{"params": case.params_text, "values": case.values, "status": status, "detail": detail},
+                "guarded": takes_out(self.impls[impl]),
+            }
+        )
+
+    def run(self) -> list[Row]:
+        backend = get_backend(self.backend)
+        device = backend.describe()["device"]
+        rows = {name: self.blank_row(name, "ok") | {"device": device} for name in self.impls}
+        try:
+            _Contest(self, backend, rows).run()
+        except MemoryError as error:
+            for row in rows.values():
+                row.update(status="out_of_memory", detail=str(error), time_us=None, gbps=None, pct_of_copy=None)
+        if max((row["bytes"] or 0 for row in rows.values()), default=0) > 1 << 26:
+            _release(backend)
+        return [complete(row) for row in rows.values()]
+
+
+class _Contest:
+    def __init__(self, job: Job, backend: Backend, rows: dict[str, Row]) -> None:
+        self.job, self.backend, self.rows = job, backend, rows
+
+    @property
+    def running(self) -> dict[str, Impl]:
+        return {name: impl for name, impl in self.job.impls.items() if self.rows[name]["status"] in ("ok", "inexact")}
+
+    def run(self) -> None:
+        job, backend = self.job, self.backend
+        ceiling = copy_gbps(backend.name, _device_id(backend))
+        if not self._set_up():
+            return
+        for name, impl in job.impls.items():
+            if reason := reason_to_leave_out(job.op, impl, job.case, job.case.params):
+                self.rows[name].update(status="unsupported", detail=reason)
+            else:
+                self._check(name)
+        with timer.timing_stream(backend):
+            method, samplers = self._samplers()
+            samples = timer.interleave(list(samplers.values()), job.settings["rounds"], job.case.seed)
+            warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""
+            for name, times in zip(samplers, samples, strict=True):
+                time = median(times)
+                low, high = np.percentile(times, [25, 75])
+                gbps = self.nbytes / time / 1e3
+                self.rows[name].update(time_us=time, spread_pct=100 * (high - low) / time, samples_us=times)
+                self.rows[name].update(gbps=gbps, copy_gbps=ceiling, pct_of_copy=100 * gbps / ceiling)
+                self.rows[name].update(method=method, warning=warning, host_us=self._host_time(name, method, time))
+
+    def _set_up(self) -> bool:
+        """False if the op itself does not take the case."""
+        op, case = self.job.op, self.job.case
+        try:
+            oracle = Oracle(op, case)
+            guess = sum(x.nbytes for x in case.arrays) + prod(oracle.shape or (0,)) * oracle.dtype.itemsize
+            self.copies = timer.copies_for(self.backend, guess)
+            self.trial = trial = LargeTrial(oracle, self.backend, copies=self.copies)
+            trial.load()
+        except (*REFUSALS, IndexError) as error:
+            for row in self.rows.values():
+                row.update(status="error", detail=f"The case cannot be made. {type(error).__name__}: {error}")
+            return False
+        read = [x.nbytes for x, spec in zip(case.arrays, trial.inputs, strict=True) if spec.role != "like"]
+        self.nbytes = sum(read) + prod(trial.shape) * oracle.dtype.itemsize
+        for row in self.rows.values():
+            row.update(out_dtype=oracle.dtype.name, elements=prod(trial.shape), bytes=self.nbytes)
+        return True
+
+    def _check(self, name: str) -> None:
+        impl = self.job.impls[name]
+        try:
+            self._record(name, self.trial.attempt(impl, takes_out(impl)))
+        except MemoryError as error:
+            self.rows[name].update(status="out_of_memory", detail=str(error))
+
+    def _record(self, name: str, outcome: Outcome) -> None:
+        row, failure = self.rows[name], outcome.failure
+        if outcome.left_out or (failure and row["peer"] and "form" in failure.traits):
+            row.update(status="unsupported", detail=outcome.left_out or str(failure))
+            return
+        if not failure or failure.index is not None:
+            row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
+        if failure:
+            inexact = row["peer"] and failure.index is not None
+            row.update(status="inexact" if inexact else "error" if "raised" in failure.traits else "wrong", detail=str(failure))
+            self.trial.restore()
+
+    def _calls(self, name: str, with_out: bool) -> list[timer.Call]:
+        impl, calls = self.job.impls[name], []
+        for copy in range(self.copies):
+            args, keywords = self.trial.arguments(copy)
+            if with_out:
+                keywords["out"] = self.trial.out.arrays[copy]
+            calls.append(impl.bind(args, keywords) if isinstance(impl, Peer) else partial(impl, *args, **keywords))
+        return calls
+
+    def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
+        """Timing starts from fresh data, on which each impl must be right again: in its graph, if it has one."""
+        method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
+        self.calls = {name: self._calls(name, takes_out(impl)) for name, impl in self.running.items()}
+        self.trial.load()
+        if method == "graph" and (graphs := self._graphs()) is not None:
+            return method, graphs
+        method = "stream" if method == "graph" else method
+        for name, impl in self.running.items():
+            if not isinstance(impl, Peer):
+                self._check(name)
+        rounds = {name: timer.schedule(self.calls[name], method, self.nbytes) for name in self.running}
+        return method, {name: timer.clocked(self.backend, calls, self.copies) for name, calls in rounds.items()}
+
+    def _graphs(self) -> dict[str, timer.Graphs] | None:
+        if not all(getattr(impl, "capturable", True) for impl in self.running.values()):
+            return None
+        graphs = {}
+        for name, impl in self.running.items():
+            try:
+                graphs[name] = graph = timer.Graphs(self.backend, timer.schedule(self.calls[name], "graph", self.nbytes), self.copies)
+            except MemoryError:
+                raise
+            except Exception:  # it synchronises, or copies to the host
+                self.backend.synchronize()
+                return None
+            if not isinstance(impl, Peer) and not self._replay_is_right(graph, takes_out(impl)):
+                return None
+        return graphs
+
+    def _replay_is_right(self, graph: timer.Graphs, guarded: bool) -> bool:
+        """Work that went to another stream ran at once instead of being captured, and would seem to be free."""
+        self.backend.synchronize()
+        self.trial.load()
+        if guarded:
+            self.trial.out.poison(self.trial.poison)
+        graph.replay()
+        self.backend.synchronize()
+        result = self.trial.out.arrays[0] if guarded else adopt(graph.results[0])
+        return not self.trial.examine(result, guarded).failure
+
+    def _host_time(self, name: str, method: str, time: float) -> float:
+        """With the result's allocation, wherever the impl can allocate."""
+        if method == "wall":
+            return time
+        impl = self.job.impls[name]
+        calls = self._calls(name, False) if takes_out(impl) and not needs_out(impl) else self.calls[name]
+        return timer.host_time(self.backend, timer.schedule(calls, "graph", self.nbytes))
+
+
+def _device_id(backend: Backend) -> int:
+    return int(backend.xp.cuda.Device().id) if backend.name == "cuda" else 0
+
+
+def _release(backend: Backend) -> None:
+    """Each library has a pool of its own, and none gives way to another."""
+    backend.release()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+@cache
+def copy_gbps(backend: str, device: int) -> float:
+    """The ceiling. `sweep` clears this cache, so that every run measures its own."""
+    return timer.copy_speed(get_backend(backend))
+
+
+def provenance(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[str, Any]:
+    method = settings["method"] or ("graph, or stream where a contender cannot be captured" if backend == "cuda" else "wall")
+    return {
+        **get_backend(backend).describe(),
+        "versions": dict(_versions()),
+        "commit": _commit(),
+        "seed": seed,
+        "timing": {"method": method, "rounds": settings["rounds"], "rotation": f"{timer.ROTATION} times the last-level cache"},
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {"labkit": labkit.__version__, "python": platform.python_version()}
+    for name in _VERSIONS:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions
+
+
+def _commit() -> str:
+    """Of the checkout in which the run was started."""
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    except OSError:
+        return ""

@@ -1,0 +1,165 @@
+"""Three ways to time a call. Each gives a function that takes one round's sample, in µs a call.
+
+graph:  a CUDA graph of many calls between two events. It sees the device alone.
+stream: calls back to back between two synchronisations, for a case in which some contender cannot be captured.
+wall:   the same on the host back end.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import cycle
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from labkit.backends.base import Backend
+from labkit.engine.walks import ceil_div
+
+Call = Callable[[], Any]
+Sampler = Callable[[], float]
+
+ROTATION = 4  # the buffers of a case span this many times L2, so that no call finds its operands there
+_MOST_CALLS = 256
+_BYTES_A_ROUND = {"graph": 4 << 30, "stream": 16 << 30, "wall": 4 << 20}
+# Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
+_GRAPHS = 4
+_HOST_CACHE_BYTES = 8 << 20
+
+
+def cache_bytes(backend: Backend) -> int:
+    return int(backend.xp.cuda.Device().attributes["L2CacheSize"]) if backend.name == "cuda" else _HOST_CACHE_BYTES
+
+
+def copies_for(backend: Backend, nbytes: int) -> int:
+    """Sets of buffers to rotate through. Tiny cases stop short, and rely on L2 being flushed before each round."""
+    most = _MOST_CALLS if backend.name == "cuda" else 4
+    return min(most, ceil_div(ROTATION * cache_bytes(backend), max(nbytes, 1)))
+
+
+def schedule(calls: Sequence[Call], method: str, nbytes: int) -> list[Call]:
+    """One round: whole turns through the sets of buffers, long enough to hide the cost of starting."""
+    wanted = min(_MOST_CALLS if method != "wall" else 16, ceil_div(_BYTES_A_ROUND[method], max(nbytes, 1)))
+    return list(calls) * max(1, round(wanted / len(calls)))
+
+
+def _run(calls: Sequence[Call], keep: int) -> deque[Any]:
+    """Results stay alive for a whole turn, or the pool would hand back one block that stays in L2."""
+    return deque((call() for call in calls), maxlen=keep)
+
+
+def clocked(backend: Backend, calls: Sequence[Call], keep: int) -> Sampler:
+    def sample() -> float:
+        backend.synchronize()
+        start = perf_counter()
+        last = _run(calls, keep)[-1]
+        if hasattr(last, "block_until_ready"):  # JAX may not even have launched it yet
+            last.block_until_ready()
+        backend.synchronize()
+        return (perf_counter() - start) / len(calls) * 1e6
+
+    return sample
+
+
+def host_time(backend: Backend, calls: Sequence[Call]) -> float:
+    """µs that a call takes to return, with the device's queue never full."""
+    batch, times = calls[:64], []
+    for _ in range(5 if len(batch) > 16 else 3):
+        backend.synchronize()
+        start = perf_counter()
+        for call in batch:
+            last = call()
+        times.append((perf_counter() - start) / len(batch) * 1e6)
+        getattr(last, "block_until_ready", bool)()
+    backend.synchronize()
+    return median(times)
+
+
+@cache
+def _stream(cupy: Any, device: int) -> Any:
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+@contextmanager
+def timing_stream(backend: Backend) -> Iterator[None]:
+    """A stream that can be captured, made current for CuPy and for PyTorch."""
+    backend.synchronize()
+    with ExitStack() as stack:
+        if backend.name == "cuda":
+            device = backend.xp.cuda.Device().id
+            stream = stack.enter_context(_stream(backend.xp, device))
+            torch = sys.modules.get("torch")
+            if torch and torch.cuda.is_initialized():
+                stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr, device)))
+        yield
+    backend.synchronize()
+
+
+class Graphs:
+    """A contender's calls, captured on the current stream. Raises if they cannot be."""
+
+    def __init__(self, backend: Backend, calls: Sequence[Call], keep: int) -> None:
+        self._cuda = cuda = backend.xp.cuda
+        self._stream, self._count = cuda.get_current_stream(), len(calls)
+        self._flush = backend.buffer(2 * cache_bytes(backend))
+        self._backend = backend
+        # Replays go on writing to temporaries that were freed long ago, so nobody else may be given those.
+        self._pool = cuda.MemoryPool()
+        self.results: deque[Any] = deque()
+        self._graphs = [self._capture(calls, keep) for _ in range(_GRAPHS)]
+        self._turns = cycle(self._graphs)
+        for graph in self._graphs:
+            graph.upload(self._stream)
+
+    def _capture(self, calls: Sequence[Call], keep: int) -> Any:
+        self.results.clear()
+        with self._cuda.using_allocator(self._pool.malloc):
+            self._stream.begin_capture()
+            try:
+                self.results = _run(calls, keep)
+            finally:
+                graph = self._stream.end_capture()
+        return graph
+
+    def replay(self) -> None:
+        """The graph whose outputs `results` holds."""
+        self._graphs[-1].launch(self._stream)
+
+    def __call__(self) -> float:
+        start, stop = self._cuda.Event(), self._cuda.Event()
+        # This also keeps the device busy while the graph is queued, so that the launch is not timed.
+        self._backend.fill(self._flush, 0)
+        start.record(self._stream)
+        next(self._turns).launch(self._stream)
+        stop.record(self._stream)
+        stop.synchronize()
+        return float(self._cuda.get_elapsed_time(start, stop)) / self._count * 1e3
+
+
+def interleave(samplers: Sequence[Sampler], rounds: int, seed: int) -> list[list[float]]:
+    """Each sampler's rounds. The order is shuffled, so that drift and the neighbour's wake favour nobody."""
+    rng = np.random.default_rng(seed)
+    samples: list[list[float]] = [[] for _ in samplers]
+    for sampler in samplers:
+        sampler()
+    for _ in range(rounds):
+        for i in rng.permutation(len(samplers)):
+            samples[i].append(samplers[i]())
+    return samples
+
+
+def copy_speed(backend: Backend) -> float:
+    """GB/s, read plus written, of the platform's own copy between buffers far larger than the cache."""
+    size = 8 * cache_bytes(backend)
+    source, target = backend.buffer(size), backend.buffer(size)
+    backend.fill(source, 0x5A)
+    if backend.name == "cuda":
+        calls = [lambda: target.data.copy_from_device_async(source.data, size)] * 40
+    else:
+        calls = [lambda: np.copyto(target, source)]
+    (samples,) = interleave([clocked(backend, calls, 1)], 5, 0)
+    return 2 * size / median(samples) / 1e3
