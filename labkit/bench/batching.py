@@ -17,7 +17,7 @@ def run_jobs(jobs: Sequence[Job]) -> Run:
         raise ValueError("The sweep has no cases.")
     if batch_runner:
         return batch_runner(jobs)
-    meta = provenance_of(jobs[0])
+    meta = provenance(jobs[0].backend, jobs[0].case.seed, jobs[0].settings)
     rows: list[Row] = []
     with progress_bar(len(jobs)) as bar:
         for finished, job in enumerate(jobs):
@@ -29,7 +29,3 @@ def run_jobs(jobs: Sequence[Job]) -> Run:
                 warnings.warn(f"Interrupted: this run holds {finished} of {len(jobs)} cases.", stacklevel=3)
                 break
     return Run(rows, meta)
-
-
-def provenance_of(job: Job) -> dict:
-    return provenance(job.backend, getattr(job.case, "seed", 0), job.settings)

@@ -76,7 +76,7 @@ def _read_cell(name: str, cell: str) -> Any:
         parse_dtypes(cell)
     elif name not in CASE_COLUMNS:
         return _read_argument(name, cell)
-    elif not all(map(str.isidentifier, parse_names(cell))):
+    elif not all(word.partition(":")[0].isidentifier() for word in parse_names(cell)):
         raise ValueError(f"{cell!r} is no {name}'s name.")
     return cell
 

@@ -20,6 +20,7 @@ _SIZE = re.compile(
 )
 _UNITS = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _GROUPED_DIGITS = re.compile(r"(?<![\w^.])\d{1,3}([,.' \N{NBSP}\N{NARROW NO-BREAK SPACE}]\d{3})+(?![\w^.])")
+_NAME_WITH_NUMBERS = re.compile(r"""['"]?\b(\w{1,40}:\d+(,\d+)*)['"]?""")  # a layout such as permuted:0,2,1
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -60,7 +61,7 @@ def parse_value(value: Any) -> Any:
 
 def parse_names(value: Any) -> list[str]:
     """The names in "add, less", "['add', 'less']" or a list of such text, each once."""
-    items = read_items(value) if isinstance(value, str) else _as_list(value)
+    items = read_items(_NAME_WITH_NUMBERS.sub(r"'\1'", value)) if isinstance(value, str) else _as_list(value)
     names: list[str] = []
     for item in items:
         if not isinstance(item, str | list | tuple):
@@ -205,5 +206,6 @@ def _unwrap(items: list[Any]) -> list[Any]:
 def _shown(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
 
 parse = parse_value  # the public name

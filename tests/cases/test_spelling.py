@@ -134,6 +134,11 @@ def test_names(spelling):
     assert parse_names(spelling) == ["add", "less"]
 
 
+def test_a_layout_keeps_its_numbers():
+    layouts = ["permuted:0,2,1", "offset:3", "dense"]
+    assert parse_names(",".join(layouts)) == parse_names(str(layouts)) == parse_names(layouts) == layouts
+
+
 @pytest.mark.parametrize(
     ("text", "value"),
     [

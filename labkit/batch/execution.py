@@ -1,0 +1,83 @@
+"""One execution of a notebook through papermill, and what it turned out to hold."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import papermill
+from nbclient.exceptions import DeadKernelError
+
+from labkit.batch.kernel import kernel_manager_class
+from labkit.batch.notebooks import Notebook
+from labkit.batch.sweeps import Settings
+from labkit.bench.rows import Row
+
+INTERRUPTED = "Interrupted."
+
+
+@dataclass
+class Execution:
+    error: str = ""
+    keys: dict[int, dict[str, int]] = field(default_factory=dict)  # for each sweep, each key's position
+    metas: list[dict[str, Any]] = field(default_factory=list)
+    verdicts: list[dict[str, Any]] = field(default_factory=list)
+
+    def holds(self, row: Row) -> bool:
+        """Whether a saved row is current. Sweeps that a failed notebook never reached keep theirs."""
+        keys = self.keys.get(row["sweep"])
+        return bool(self.error) if keys is None else row["key"] in keys
+
+    def position(self, row: Row) -> tuple[int, int]:
+        return row["sweep"], self.keys.get(row["sweep"], {}).get(row["key"], 0)
+
+
+def execute(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> Execution:
+    manifest = Path(settings.manifest)
+    manifest.touch()
+    try:
+        execution = Execution(_papermill(notebook, parameters, settings))
+    except KeyboardInterrupt:
+        execution = Execution(INTERRUPTED)
+    for line in manifest.read_text().splitlines():
+        with suppress(json.JSONDecodeError):  # torn by a kill
+            entry = json.loads(line)
+            if "verdict" in entry:
+                execution.verdicts.append(entry["verdict"])
+            else:
+                execution.keys[entry["sweep"]] = {key: index for index, key in enumerate(entry["keys"])}
+                execution.metas.append(entry["meta"])
+    return execution
+
+
+def executed_path(folder: str | Path, notebook: Notebook) -> Path:
+    return Path(folder, f"{notebook.name}.ipynb")
+
+
+def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> str:
+    """Why the notebook failed, or "" if it ran to its end."""
+    scratch = Path(settings.manifest).parent
+    try:
+        executed = papermill.execute_notebook(
+            _literal(notebook.path),
+            _literal(executed_path(settings.folder, notebook)),
+            parameters,
+            kernel_name="python3",
+            language="python",
+            progress_bar=False,
+            kernel_manager_class=kernel_manager_class(settings, notebook.path.parent, scratch),
+            shutdown_kernel="immediate",
+        )
+    except papermill.PapermillExecutionError as error:
+        return f"Cell {error.exec_count} raised {error.ename}: {error.evalue}"
+    except DeadKernelError:
+        return "Its Jupyter kernel died: a crash outside a sweep, or no memory left."
+    # papermill takes sys.exit(0) for success, though no later cell has run.
+    stopped = [cell for cell in executed.cells if cell.metadata.papermill.get("exception")]
+    return f"Cell {stopped[0].execution_count} called sys.exit, so the rest never ran." if stopped else ""
+
+
+def _literal(path: Path) -> str:
+    """papermill treats a path as a format string."""
+    return str(path).replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,47 @@
+"""The Jupyter kernel of a batch run: this interpreter and this labkit, whatever kernels are installed."""
+
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+
+from labkit.batch.processes import python_command
+from labkit.batch.sweeps import Settings, Sweeps
+from labkit.bench import batching
+from labkit.checks.verdict import observers
+
+
+def kernel_manager_class(
+    settings: Settings, notebook_folder: Path, scratch: Path
+) -> type[AsyncKernelManager]:
+    arguments = json.dumps(asdict(settings)), str(notebook_folder), "{connection_file}"
+    spec = KernelSpec(argv=python_command(serve, *arguments), language="python", display_name="labkit")
+
+    class Manager(AsyncKernelManager):
+        kernel_spec = spec
+
+        def __init__(self, **options: Any) -> None:
+            # Sockets in a private folder: no port for another user to reach, or another run to race for.
+            files = {"ip": str(scratch / "kernel"), "connection_file": str(scratch / "kernel.json")}
+            super().__init__(transport="ipc", **files, **options)
+
+    return Manager
+
+
+def serve(settings: str, notebook_folder: str, connection_file: str, *options: str) -> None:
+    """The kernel process's main function."""
+    from ipykernel.kernelapp import IPKernelApp
+
+    log = os.fdopen(os.dup(2), "w", errors="backslashreplace")  # before ipykernel diverts it to the notebook
+    sweeps = Sweeps(Settings(**json.loads(settings)), log)
+    batching.batch_runner = sweeps.run
+    observers.append(sweeps.record_verdict)
+    sys.path.append(notebook_folder)
+    sys.argv[1:] = []
+    os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report
+    IPKernelApp.launch_instance(["-f", connection_file, *options])

@@ -1,0 +1,151 @@
+"""Finding notebooks, and giving each the parameters that it declares."""
+
+import ast
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import labkit
+from labkit.cases.spelling import parse_dtypes, parse_names, parse_shapes, parse_value
+from labkit.errors import unknown_name
+
+MAIN_JOB = ("tour", "sweep")
+
+
+@dataclass(frozen=True)
+class Notebook:
+    path: Path
+    defaults: dict[str, Any]  # of its parameters; None where the default is no literal
+    code: str
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+def builtin_notebooks() -> dict[str, Path]:
+    package = Path(labkit.__file__).resolve().parent
+    in_wheel, in_checkout = package / "notebooks", package.parent / "notebooks"
+    folder = in_wheel if in_wheel.is_dir() else in_checkout
+    return {path.stem: path for path in sorted(folder.glob("*.ipynb"))}
+
+
+def copy_notebooks(folder: Path) -> list[Path]:
+    """Copy the built-in notebooks that `folder` lacks, and return the copies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lacking = [path for path in builtin_notebooks().values() if not (folder / path.name).exists()]
+    return [Path(shutil.copyfile(path, folder / path.name)) for path in lacking]
+
+
+def find_notebooks(names: Sequence[str]) -> list[Notebook]:
+    """Each name is a path, or a built-in notebook's name."""
+    paths = list(dict.fromkeys(_locate(name) for name in names or MAIN_JOB))
+    for path in paths:
+        if twin := next((other for other in paths if other.stem == path.stem and other != path), None):
+            raise ValueError(f"{path} and {twin} have the same name, which labels their rows. Rename one.")
+    return [_read(path) for path in paths]
+
+
+def assign_parameters(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each notebook's share of `given`. Raises for a name that none declares, and for a bad value."""
+    declared = dict.fromkeys(name for notebook in notebooks for name in notebook.defaults)
+    for name in given:
+        if name not in declared:
+            raise unknown_name("parameter", name, declared)
+    return [
+        {name: _value(notebook, name, value) for name, value in given.items() if name in notebook.defaults}
+        for notebook in notebooks
+    ]
+
+
+def _locate(name: str) -> Path:
+    path, builtins = Path(name).expanduser(), builtin_notebooks()
+    if path.is_file():
+        return path.resolve()
+    if name in builtins:
+        return builtins[name]
+    if path.name == name and not path.suffix:
+        raise unknown_name("notebook", name, builtins)
+    hint = f" The built-in one is named {path.stem!r}." if path.stem in builtins else ""
+    raise FileNotFoundError(f"There is no notebook at {path}.{hint}")
+
+
+def _read(path: Path) -> Notebook:
+    import nbformat
+
+    try:
+        cells = nbformat.reads(path.read_text(encoding="utf-8"), as_version=4).cells
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise ValueError(f"{path} is not a Jupyter notebook: {error}") from None
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    # papermill injects its values after the first such cell.
+    declarations = next((cell.source for cell in code if "parameters" in cell.metadata.get("tags", ())), "")
+    try:
+        defaults = _assignments(re.sub(r"(?m)^[%!].*", "", declarations))
+    except SyntaxError as error:
+        raise ValueError(f"{path}: line {error.lineno} of its parameters cell: {error.msg}.") from None
+    return Notebook(path, defaults, "\n".join(cell.source for cell in code))
+
+
+def _assignments(source: str) -> dict[str, Any]:
+    """papermill's own reader skips any line with a second "=", so Python's is used."""
+    defaults = {}
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            try:
+                value = ast.literal_eval(statement.value or "None")
+            except (ValueError, TypeError):
+                value = None
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    defaults[node.id] = value
+    return defaults
+
+
+def _value(notebook: Notebook, name: str, value: Any) -> Any:
+    default = notebook.defaults[name]
+    if isinstance(value, str) and value.strip().lower() in ("none", "null") and not isinstance(default, str):
+        return None
+    check = _checks(notebook).get(name)
+    # A parameter whose own default fails the check means something else by that name.
+    if check and value is not None and (default is None or _passes(check, default)):
+        check(value)
+    # Shapes stay text for their own reader: to it "[64, 128]" is one shape, and [64, 128] two.
+    stays_text = isinstance(default, str) or "shape" in name
+    return value if stays_text else parse_value(value)
+
+
+def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
+    from labkit.cases.files import read_case_table
+    from labkit.cases.layouts import LAYOUTS
+    from labkit.ops import BUILTINS
+
+    def among(what: str, known: Sequence[str]) -> Callable[[Any], None]:
+        def check(value: Any) -> None:
+            for name in (word.partition(":")[0] for word in parse_names(value)):
+                # A name in quotes in the notebook may be one that it defines.
+                if name.lower() not in known and not re.search(f"[\"']{re.escape(name)}[\"']", notebook.code):
+                    raise unknown_name(what, name, known)
+
+        return check
+
+    ops, layouts = among("op", list(BUILTINS)), among("layout", [*LAYOUTS, "permuted"])
+
+    def cases(path: Any) -> None:
+        if str(path).lower().endswith((".csv", ".tsv", ".txt")):
+            ops([case["op"] for case in read_case_table(path) if "op" in case])
+
+    singular = {"op": ops, "layout": layouts, "shape": parse_shapes, "dtype": parse_dtypes}
+    plural = {f"{name}s": check for name, check in singular.items()}
+    return singular | plural | {"cases": cases, "backend": among("back end", ["cuda", "host"])}
+
+
+def _passes(check: Callable[[Any], object], value: Any) -> bool:
+    try:
+        check(value)
+    except (ValueError, TypeError, OSError):
+        return False
+    return True

@@ -1,0 +1,143 @@
+"""Where a batch's cases run: at one station, or at one for each worker of a Dask cluster."""
+
+import atexit
+import logging
+import os
+import socket
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+from labkit.backends import gpu_count
+from labkit.batch.station import Outcome, Parcel, Station
+from labkit.batch.worker import Fault
+from labkit.errors import BackendError
+
+CONNECT_LIMIT_S = 30
+LOOPBACK = "127.0.0.1"
+_station_in_use = threading.Lock()  # a Dask worker may have several threads
+
+
+class LocalPool:
+    def provenances(self, *request: Any) -> list[dict[str, Any]]:
+        return [_provenance(*request)]
+
+    def run(self, parcels: Iterable[tuple[int, Parcel]]) -> Iterator[tuple[int, Outcome]]:
+        return ((index, _run(parcel)) for index, parcel in parcels)
+
+
+class DaskPool:
+    """Dask places the cases, and moves those of a lost worker to another."""
+
+    def __init__(self, scheduler: str) -> None:
+        self.client = connect(scheduler)
+
+    def provenances(self, *request: Any) -> list[dict[str, Any]]:
+        futures = [
+            self.client.submit(_provenance, *request, workers=[worker], allow_other_workers=True, pure=False)
+            for worker in sorted(self.client.nthreads())
+        ]
+        return list(self.client.gather(futures or [self.client.submit(_provenance, *request, pure=False)]))
+
+    def run(self, parcels: Iterable[tuple[int, Parcel]]) -> Iterator[tuple[int, Outcome]]:
+        distributed = _distributed()
+        waiting, finished, indices = iter(parcels), distributed.as_completed(loop=self.client.loop), {}
+
+        def submit(count: int) -> None:
+            for index, parcel in islice(waiting, count):
+                future = self.client.submit(_run_on_cluster, parcel, pure=False)
+                indices[future] = index, parcel.impls
+                finished.add(future)
+
+        try:
+            submit(4 * max(1, len(self.client.nthreads())))  # a window, so that memory stays flat
+            for future in finished:
+                index, impls = indices.pop(future)
+                try:
+                    outcome = future.result()
+                except distributed.KilledWorker:
+                    fault = Fault("crashed", "Every Dask worker that took this case died.")
+                    outcome = Outcome(faults=dict.fromkeys(impls, fault))
+                yield index, outcome
+                submit(1)
+        finally:
+            self.client.cancel(list(indices))
+
+
+def connect(scheduler: str) -> Any:
+    """A client of the cluster, once that has a worker."""
+    distributed = _distributed()
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_LIMIT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BackendError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    try:
+        client.wait_for_workers(1, timeout=CONNECT_LIMIT_S)
+    except TimeoutError:
+        client.close()
+        raise BackendError(f"The scheduler has no workers. Start one: dask worker {scheduler}") from None
+    return client
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[str]:
+    """The address of a new cluster on loopback, with one worker for each GPU, or host workers without."""
+    distributed = _distributed()
+    common = {
+        "host": LOOPBACK,
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",  # Dask serves its health routes even with no dashboard
+    }
+    nanny = common | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    specs = {
+        index: {"cls": distributed.Nanny, "options": nanny | {"env": environment}}
+        for index, environment in enumerate(worker_environments(workers, gpu_count()))
+    }
+    scheduler = {"cls": distributed.Scheduler, "options": common | {"port": 0}}
+    with distributed.SpecCluster(specs, scheduler, silence_logs=logging.ERROR) as cluster:
+        yield cluster.scheduler_address
+
+
+def worker_environments(workers: int, gpus: int) -> list[dict[str, str]]:
+    if not gpus:
+        return [{} for _ in range(workers)]
+    if workers > gpus:
+        raise ValueError(f"--workers {workers} would make timings share a GPU: this machine shows {gpus}.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+    return [{"CUDA_VISIBLE_DEVICES": gpu.strip()} for gpu in visible.split(",")[:workers]]
+
+
+def _distributed() -> ModuleType:
+    try:
+        import distributed
+    except ImportError:
+        raise BackendError("--workers and --scheduler need Dask: pip install distributed") from None
+    return distributed
+
+
+@cache
+def _station() -> Station:
+    station = Station()
+    atexit.register(station.close)
+    return station
+
+
+def _provenance(*request: Any) -> dict[str, Any]:
+    with _station_in_use:
+        return _station().provenance(*request)
+
+
+def _run(parcel: Parcel) -> Outcome:
+    with _station_in_use:
+        return _station().run(parcel)
+
+
+def _run_on_cluster(parcel: Parcel) -> Outcome:
+    outcome = _run(parcel)
+    name = f"{socket.gethostname()}/{_distributed().get_worker().name}"
+    outcome.worker = f"{name} {outcome.worker}".strip()
+    return outcome

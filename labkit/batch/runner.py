@@ -1,0 +1,147 @@
+"""A batch run from start to end: refuse what is wrong, execute the notebooks, write the report."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from labkit.batch import folders, pools
+from labkit.batch.execution import INTERRUPTED, Execution, execute, executed_path
+from labkit.batch.folders import Request
+from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
+from labkit.batch.sweeps import Settings
+from labkit.bench.results import Journal, Run, load
+from labkit.bench.rows import is_failed_check, is_failure
+from labkit.report.page import write_report
+
+FAILURES_SHOWN = 10
+
+
+def run_batch(
+    request: Request,
+    folder: Path | None,
+    *,
+    resume: bool,
+    timeout: float,
+    workers: int | None,
+    scheduler: str | None,
+    command: str,
+) -> bool:
+    """Whether the run passed. Nothing is written until the request has been found sound."""
+    if resume:
+        folder = folder or folders.latest_run()
+        request = _as_before(request, folder)
+    notebooks = find_notebooks(request.notebooks)
+    parameters = assign_parameters(notebooks, request.parameters)
+    if folder:
+        folders.require_usable(folder, resume)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # what it would warn of is checked here
+
+    with (
+        _cluster(workers, scheduler) as scheduler,
+        folders.claim(folder, resume) as folder,
+        _resumable(folder),
+    ):
+        Request([_recorded_name(notebook) for notebook in notebooks], request.parameters).write(folder)
+        Journal(folder).append_meta({"command": command})
+        executions: dict[str, Execution] = {}
+        for notebook, values in zip(notebooks, parameters, strict=True):
+            _say(f"Running {notebook.name} into {folder}")
+            with TemporaryDirectory(prefix="labkit-") as scratch:
+                manifest = str(Path(scratch, "manifest.jsonl"))
+                settings = Settings(
+                    notebook.name, str(folder.resolve()), manifest, command, timeout, scheduler
+                )
+                executions[notebook.name] = execution = execute(notebook, values, settings)
+            if execution.error:
+                _say(f"{notebook.name} stopped. {execution.error}")
+            if execution.error == INTERRUPTED:
+                break
+
+        run = _current(load(folder), executions)
+        Journal(folder).finish(run)
+        executed = [executed_path(folder, notebook) for notebook in notebooks if notebook.name in executions]
+        write_report(run, folder, [path for path in executed if path.exists()])
+        _summarise(run, folder)
+        if execution.error == INTERRUPTED:
+            raise KeyboardInterrupt
+    return run.ok
+
+
+def _as_before(request: Request, folder: Path) -> Request:
+    """A resumed run that names no notebook has the earlier ones, and their parameters unless given anew."""
+    if request.notebooks or not (folder / folders.REQUEST).exists():
+        if not request.notebooks and not request.parameters:
+            raise FileNotFoundError(f"{folder} holds no run to resume.")
+        return request
+    before = Request.read(folder)
+    return Request(before.notebooks, before.parameters | request.parameters)
+
+
+def _recorded_name(notebook: Notebook) -> str:
+    return notebook.name if builtin_notebooks().get(notebook.name) == notebook.path else str(notebook.path)
+
+
+@contextmanager
+def _cluster(workers: int | None, scheduler: str | None) -> Iterator[str | None]:
+    if workers:
+        with pools.local_cluster(workers) as address:
+            yield address
+    else:
+        if scheduler:
+            pools.connect(scheduler).close()
+        yield scheduler
+
+
+@contextmanager
+def _resumable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, OSError):
+        _say(f"Finished rows are saved. To go on: labkit run --resume -o {shlex.quote(str(folder))}")
+        raise
+
+
+def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
+    """`saved` without what the executions have made stale, and in their order."""
+    rows = [row for row in saved.rows if row["notebook"] not in executions]
+    verdicts = [verdict for verdict in saved.verdicts if verdict.get("notebook") not in executions]
+    errors = {
+        name: error
+        for name, error in saved.meta.get("failed_notebooks", {}).items()
+        if name not in executions
+    }
+    for name, execution in executions.items():
+        current = [row for row in saved.rows if row["notebook"] == name and execution.holds(row)]
+        rows += sorted(current, key=execution.position)
+        verdicts += execution.verdicts
+        errors |= {name: execution.error} if execution.error else {}
+    # A run on a GPU may also hold a sweep on the host. It is described by the GPU's.
+    metas = [meta for execution in executions.values() for meta in execution.metas]
+    meta = saved.meta | max(reversed(metas), key=lambda meta: meta["backend"] == "cuda", default={})
+    return Run(rows, meta | {"failed_notebooks": errors}, verdicts)
+
+
+def _summarise(run: Run, folder: Path) -> None:
+    failures = [f"notebook {name}: {error}" for name, error in run.meta["failed_notebooks"].items()]
+    failures += [
+        f"check of labkit's {verdict['op']}: {verdict['failed']} cases"
+        for verdict in run.verdicts
+        if is_failed_check(verdict)
+    ]
+    failures += [
+        f"{row['impl']} on {row['case']}: {row['status']}. {row['detail']}"
+        for row in run.rows
+        if is_failure(row)
+    ]
+    for failure in failures[:FAILURES_SHOWN]:
+        print(f"FAILED {failure.splitlines()[0]}")
+    verdict = f"Failures: {len(failures)}." if failures else "Passed."
+    print(f"{verdict} Rows: {len(run.rows)}. Checks: {len(run.verdicts)}. Report: {folder / 'index.html'}")
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

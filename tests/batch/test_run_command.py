@@ -1,0 +1,116 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import labkit as lk
+from labkit.cli import main
+
+OWN_KERNEL = '''
+    import labkit as lk
+
+    kernel = lk.Kernel("""
+    __global__ void twice(const float* x, float* out, int n) {
+        if (threadIdx.x < n) out[threadIdx.x] = x[threadIdx.x] * 2;
+    }""")
+
+    def by_hand(x):
+        out = x.copy()
+        kernel[1, 128](x, out, x.size)
+        return out
+
+    twice = lk.elementwise("twice", "x + x", inputs="x", reference=lambda x: 2 * x)
+    run = lk.sweep(twice, {"by hand": by_hand}, shapes=shapes, dtypes="f32", peers=[], backend="host")
+'''
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sweep", "-p", "shaeps", "64"], "Did you mean 'shapes'?"),
+        (["sweep", "-p", "ops", "add,devide"], "Did you mean 'divide'?"),
+        (["sweep", "-p", "layouts", "transpose"], "Did you mean 'transposed'?"),
+        (["sweep", "-p", "shapes", "65,536"], "one size or several"),
+        (["sweep", "-p", "dtypes", "float"], "ambiguous"),
+        (["sweep", "-p", "backend", "cdua"], "Did you mean 'cuda'?"),
+        (["sweep", "-p", "cases", "given.csv"], "Did you mean 'multiply'?"),
+        (["sweep", "-p", "cases", "absent.csv"], "no file at absent.csv"),
+        (["sweep", "-f", "given.yaml"], "Did you mean 'dtypes'?"),
+        (["swep"], "Did you mean 'sweep'?"),
+        (["given.csv"], "not a Jupyter notebook"),
+        (["sweep", "-o", "."], "holds other files"),
+        (["--resume"], "no run to resume"),
+        (["--resume", "-o", "mistyped"], "no run to resume"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_is_written(capsys, tmp_path, arguments, cause):
+    Path("given.csv").write_text("op,shape\nmultipy,64\n")
+    Path("given.yaml").write_text("dtype: f16\n")
+    assert main(["run", *arguments]) == 2
+    assert cause in capsys.readouterr().err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["given.csv", "given.yaml"]
+
+
+def test_a_run_of_the_users_own_notebooks(notebook, capsys):
+    own = notebook("own {kernel}", OWN_KERNEL, parameters="shapes = [64]")
+    shows = notebook(
+        "shows",
+        """
+        import json, sys
+        import labkit as lk
+        json.dump([flag, tolerance, fill, sizes, label, lk.__file__, sys.executable], open("seen.json", "w"))
+        assert not lk.check("add", lambda x, y: x - y, dtypes="f32", backend="host").ok
+        """,
+        parameters="flag = True\ntolerance = fill = 0.0\nsizes: list = []  # a=b\nlabel = 'x'",
+    )
+    Path("given.yaml").write_text("tolerance: 1e-3\nflag: true\n")
+    options = "-p flag false -p fill -1e4 -p sizes [1,2] -p label 007 -p shapes [8,16] -f given.yaml"
+    assert main(["run", own, *options.split(), shows]) == 0
+
+    (folder,) = Path("reports/runs").iterdir()
+    written = {"index.html", "summary.md", "results.csv", "run.json", "own {kernel}.ipynb", "shows.ipynb"}
+    assert written <= {path.name for path in folder.iterdir()}
+    *values, package, python = json.loads(Path("seen.json").read_text())
+    assert values == [False, 0.001, -1e4, [1, 2], "007"]
+    assert (package, python) == (lk.__file__, sys.executable)
+    run = lk.load(folder)
+    assert [(row["shape"], row["status"]) for row in run.rows] == [("8x16", "ok")]
+    assert [verdict["ok"] for verdict in run.verdicts] == [False]
+
+    assert main(["run", own, "-o", str(folder)]) == 2
+    assert "Add --resume" in capsys.readouterr().err
+    assert lk.load(folder).rows == run.rows
+
+    # The kernel covers 128 elements. The old case is stale, and the other notebook's verdict is not.
+    assert main(["run", "--resume", own, "-p", "shapes", "129"]) == 1
+    assert "FAILED by hand" in capsys.readouterr().out
+    resumed = lk.load(folder)
+    assert [(row["shape"], row["status"]) for row in resumed.rows] == [("129", "wrong")]
+    assert resumed.verdicts == run.verdicts
+
+
+def test_each_way_for_a_notebook_to_fail_is_reported_and_the_rest_still_run(notebook, capsys):
+    wrong_op = "lk.elementwise('twice', 'x', inputs='x', reference=lambda x: 2 * x)"
+    notebooks = [
+        notebook("exits", "import sys; sys.exit(0)", "print('never')"),
+        notebook("dies", "import os; os._exit(0)"),
+        notebook(
+            "raises", f"import labkit as lk; lk.check({wrong_op}, dtypes='f32', backend='host')", "1 / 0"
+        ),
+    ]
+    assert main(["run", *notebooks, "-o", "out"]) == 1
+    printed, page = capsys.readouterr().out, Path("out/index.html").read_text()
+    for cause in ("called sys.exit", "kernel died", "ZeroDivisionError"):
+        assert cause in printed
+        assert cause in page
+    assert "FAILED check of labkit's twice" in printed
+
+
+def test_joining_an_existing_cluster(notebook):
+    from labkit.batch.pools import local_cluster
+
+    own = notebook("own", OWN_KERNEL, parameters="shapes = [64, 100]")
+    with local_cluster(1) as address:
+        assert main(["run", own, "--scheduler", address, "-o", "out"]) == 0
+    assert [(row["status"], "/0" in row["worker"]) for row in lk.load("out").rows] == [("ok", True)] * 2
