@@ -107,7 +107,7 @@ def _function_parts(function: FunctionType) -> list[Any]:
             # torch.compile's wrapper closes over the compiler: keep its plain settings only.
             cells = [part for cell in function.__closure__ or () for part in _parts(cell)]
             state = [function.__wrapped__, [part for part in cells if isinstance(part, str | int | float)]]
-        return [release, module, function.__qualname__, state]
+        return [release, module, function.__code__, state]
     named: dict[str, Any] = {}
     for instruction in _instructions(function.__code__):
         name = instruction.argval

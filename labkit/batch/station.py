@@ -13,11 +13,11 @@ from typing import Any
 
 from labkit.backends import get_backend
 from labkit.batch.worker import Fault, Worker
-from labkit.bench.measure import provenance
+from labkit.bench.measure import copy_gbps, provenance
 from labkit.bench.rows import FAULTS, Row
 from labkit.errors import BackendError
 
-START_LIMIT_S = 300  # for the imports and the CUDA context, which no case is charged for
+START_LIMIT_S = 300  # for imports, the CUDA context and the copy speed, which no case is charged for
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Station:
 
     def provenance(self, backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
         self._open(backend)
-        return self._worker.call(provenance, backend, seed, settings, timeout=START_LIMIT_S)
+        return self._worker.call(_begin_sweep, backend, seed, settings, timeout=START_LIMIT_S)
 
     def run(self, parcel: Parcel) -> Outcome:
         device, uuid = self._open(parcel.backend)
@@ -86,6 +86,7 @@ class Station:
 
     def _measure(self, parcel: Parcel, impls: Sequence[str]) -> list[Row]:
         self._open(parcel.backend)
+        self._worker.call(copy_gbps, parcel.backend, 0, timeout=START_LIMIT_S)  # cached for the job
         rows = self._worker.call(_run_job, parcel, impls, timeout=parcel.timeout)
         if any(row["status"] in FAULTS for row in rows):
             self._worker.stop()
@@ -116,6 +117,12 @@ def _identify(backend_name: str) -> tuple[str, str]:
     _, device = driver.cuDeviceGet(backend.xp.cuda.runtime.getDevice())
     _, uuid = driver.cuDeviceGetUuid(device)
     return name, f"GPU-{UUID(bytes=bytes(uuid.bytes))}"
+
+
+def _begin_sweep(backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """In the worker. Each sweep measures its own ceiling."""
+    copy_gbps.cache_clear()
+    return provenance(backend, seed, settings)
 
 
 def _run_job(parcel: Parcel, impls: Sequence[str]) -> list[Row]:

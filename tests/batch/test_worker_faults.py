@@ -153,7 +153,7 @@ def test_one_worker_serves_every_sweep(batch):
 
 def test_resuming_redoes_what_is_missing_stale_or_lost_to_a_fault(batch):
     def samples(run):
-        return {row["elements"]: row["samples_us"] for row in run.rows}
+        return {int(row["shape"][:3]): row["samples_us"] for row in run.rows}
 
     flaky = failing_once(lambda: os.path.exists("mended") or os._exit(1))
     batch()

@@ -69,7 +69,7 @@ def test_a_bad_parameter_file_is_refused_by_name(saved, name, text, cause):
     "text",
     [
         "op,shape,dtype,depth\nadd,8x16; 16,f16,\none_hot,100,i64,10\n",
-        '\ufeffMy cases;;;\r\n\r\nOp;Shapes;DType;Depth\r\nadd;"8x16; 16";f16;\r\n;;;\r\none_hot;100;i64;10\r\n',
+        '\ufeffMine;;;\r\n\r\nOp;Shapes;DType;Depth\r\nadd;"8x16; 16";f16;\r\n;;;\r\none_hot;100;i64;10\r\n',
     ],
 )
 def test_a_table_of_cases(saved, text):
