@@ -2,11 +2,28 @@
 
 namespace lk {
 
+// Comparisons are bound by instructions. One predicated add a lane is half of what packing bytes costs.
+LK_INLINE void add_if(bool condition, uint32& word, uint32 amount) {
+#ifdef LABKIT_HOST
+  word += condition ? amount : 0;
+#else
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p add.u32 %0, %0, %2; }" : "+r"(word) : "r"(uint32(condition)), "r"(amount));
+#endif
+}
+
 template <class Function, class... Values> LK_INLINE auto apply(Function function, const Values&... values) {
-  Lanes<decltype(function(values[0]...))> results;
+  using Results = Lanes<decltype(function(values[0]...))>;
+  if constexpr (same<Results, Lanes<boolean>> && kLanes >= 4) {
+    Words<sizeof(Results)> words{};
 #pragma unroll
-  for (int i = 0; i < kLanes; ++i) results.lane[i] = function(values[i]...);
-  return results;
+    for (int i = 0; i < kLanes; ++i) add_if(widen(function(values[i]...)), words.word[i / 4], 1u << i % 4 * 8);
+    return bit_cast<Results>(words);
+  } else {
+    Results results;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) results.lane[i] = function(values[i]...);
+    return results;
+  }
 }
 
 template <class Fetched> LK_INLINE void publish(const Fetched& fetched) {

@@ -5,7 +5,7 @@ namespace lk {
 $steps
 
 struct Function {
-  LK_INLINE auto operator()($elements) const {
+  template <$types> LK_INLINE auto operator()($elements) const {
     $body
   }
 };

@@ -23,21 +23,35 @@ template <class T> struct Loose {
   LK_INLINE Lanes<T> unpack() const { return values; }
 };
 
+// Hides from the optimiser where a word came from.
+template <class Word> LK_INLINE Word opaque(Word word) {
+#ifndef LABKIT_HOST
+  asm("" : "+r"(word));
+#endif
+  return word;
+}
+
+// A small integer in a whole register. The compiler would narrow it again, and then extend it in every lane.
+template <class T> LK_INLINE auto in_register(T value) {
+  if constexpr (same<T, int8> || same<T, uint8> || same<T, int16> || same<T, uint16>) {
+    return opaque(int32(value));
+  } else {
+    return value;
+  }
+}
+
 template <class T> struct TwoRows {
   T first, second;
-  Index split;  // the first lane in the second row
+  uint32 in_first;  // a bit for each lane: one instruction moves seven of them into predicates
 
   LK_INLINE Lanes<T> unpack() const {
     Lanes<T> values;
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) values.lane[i] = first;
-    if (split < kLanes) {  // rare in long rows, which so skip a select a lane
-#pragma unroll
-      for (int i = 1; i < kLanes; ++i) values.lane[i] = i < split ? first : second;
-    }
+    for (int i = 0; i < kLanes; ++i) values.lane[i] = i == 0 || in_first >> i & 1 ? first : second;
     return values;
   }
 };
+template <class T> TwoRows(T, T, uint32) -> TwoRows<T>;
 
 // What a whole route's loads leave in registers.
 template <class Load> struct EachStep {
@@ -49,6 +63,7 @@ template <class T> struct EveryStep {
   Lanes<T> values;
   LK_INLINE Lanes<T> lanes(int) const { return values; }
 };
+template <class T> EveryStep(Lanes<T>) -> EveryStep<T>;
 
 // Stands in for a pointer where the operand is a coordinate: each element is its own offset.
 template <class T> struct Counting {
@@ -65,20 +80,22 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
 
   LK_INLINE auto load(Index flat) const {
     const Index here = map(flat);
-    Index there = here, split = kLanes;
+    Index there = here;
+    uint32 in_first = ~0u;
     if constexpr (Spans) {
       there += map.template jumps<Short + 1>(flat + kLanes - 1) - map.template jumps<Short + 1>(flat);
-      split = map.level[Short + 1].extent.value - map.level[Short + 1].extent.remainder(flat);
+      const Index left = map.level[Short + 1].extent.value - map.level[Short + 1].extent.remainder(flat);
+      in_first = opaque(~(~0u << min(left, Index(kLanes))));
     }
     if constexpr (Mode == vector) {
       return Packed<T>{words_at<sizeof(Lanes<T>)>(data + as_offset(here))};
     } else if constexpr (Mode == splat && Short == 0) {
-      return TwoRows<T>{data[as_offset(here)], data[as_offset(there)], split};
+      return TwoRows{in_register(data[as_offset(here)]), in_register(data[as_offset(there)]), in_first};
     } else {
       Loose<T> loose;
 #pragma unroll
       for (int i = 0; i < kLanes; ++i) {
-        Index offset = i == 0 || i < split ? here : there;
+        Index offset = i == 0 || in_first >> i & 1 ? here : there;
 #pragma unroll
         for (int k = 1; k <= Short; ++k) {
           const auto& level = map.level[k];
@@ -109,9 +126,9 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
 };
 
 // An array that has the same values at all of a thread's steps.
-template <class T, class Source> struct Held : Source {
-  template <class Walk> LK_INLINE EveryStep<T> fetch(const Walk&, const Route& route) const {
-    return {this->load(route.flat[0]).unpack()};
+template <class Source> struct Held : Source {
+  template <class Walk> LK_INLINE auto fetch(const Walk&, const Route& route) const {
+    return EveryStep{this->load(route.flat[0]).unpack()};
   }
 };
 
@@ -120,7 +137,7 @@ template <class T> struct Scalar {
 
   LK_INLINE T at(Index) const { return value; }
   template <class Walk> LK_INLINE EveryStep<T> fetch(const Walk&, const Route&) const {
-    return {TwoRows<T>{value, value, kLanes}.unpack()};
+    return {TwoRows<T>{value, value, ~0u}.unpack()};
   }
 };
 

@@ -70,7 +70,8 @@ def _computation(function: Function) -> dict[str, str]:
     body.append(f"return v{len(function.operands) + len(function.steps) - 1};")
     return {
         "steps": "\n\n".join(_step(number, step) for number, step in enumerate(function.steps)),
-        "elements": ", ".join(f"{x.c_type} v{i}" for i, x in enumerate(function.operands)),
+        "types": ", ".join(f"class V{i}" for i in range(len(function.operands))),
+        "elements": ", ".join(f"V{i} v{i}" for i in range(len(function.operands))),
         "body": "\n    ".join(body),
     }
 
@@ -110,7 +111,7 @@ def _memory(function: Function, variant: _Variant) -> dict[str, str]:
         array = f"Array<{element}, {data}, {rank}, {mode}, {short}, {str(spans).lower()}>"
         fields = f"{{{value}, geometry.{name}}}"
         if held or staged:
-            array = f"Held<{element}, {array}>" if held else f"Staged<{element}, {array}, {i}>"
+            array = f"Held<{array}>" if held else f"Staged<{element}, {array}, {i}>"
             fields = f"{{{fields}}}"
         operands.append(array + fields)
     return {

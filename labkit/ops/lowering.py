@@ -128,7 +128,10 @@ def _exact_integer_bits(node: Applied) -> int:
         return 0
     if node.promoted.kind == "f":  # uint64 with a signed integer
         return 128
-    return max(32, 16 * node.promoted.itemsize) if any(x.dtype is int for x in comparands) else 0
+    # A GPU compares nothing narrower than 32 bits, and a Python int needs room to lie outside the dtype's range.
+    if node.promoted.itemsize < 4:
+        return 32
+    return 16 * node.promoted.itemsize if any(x.dtype is int for x in comparands) else 0
 
 
 def _scalar(scalar: Scalar, role: str, node: Applied, stored: DType, exact_bits: int) -> tuple[str, Getter]:

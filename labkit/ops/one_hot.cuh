@@ -22,7 +22,7 @@ LK_INLINE void flip(Words<16>& vector, Index lane, Element difference) {
   const uint32 byte = lane < kLanes ? uint32(lane * sizeof(Element)) : 16;
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    if (byte / 4 == i) vector.word[i] ^= uint32(difference) << byte % 4 * 8;
+    vector.word[i] ^= byte / 4 == i ? uint32(difference) << byte % 4 * 8 : 0;
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
@@ -51,14 +51,12 @@ labkit_one_hot(Element* out, const Label* labels, Element on, Element off, const
       const Index column = column_of(label[step][k], depth);
       flip(vector, column < depth ? (row[step] + k) * depth + column - flat[step] : kLanes, on ^ off);
     }
-    if (flat[step] + kLanes <= rows.size) {
-      words_at<16>(out + flat[step]) = vector;
-    } else if (flat[step] < rows.size) {
-      const auto tail = bit_cast<Pack<Element, kLanes>>(vector);
-#pragma unroll
-      for (int i = 0; i < kLanes; ++i)
-        if (flat[step] + i < rows.size) out[flat[step] + i] = tail[i];
-    }
+    if (flat[step] + kLanes <= rows.size) words_at<16>(out + flat[step]) = vector;
+  }
+
+  if (blockIdx.x == 0 && threadIdx.x < rows.size % kLanes) {
+    const Index tail = rows.size - 1 - threadIdx.x;
+    out[tail] = column_of(labels[rows.depth.quotient(tail)], depth) == rows.depth.remainder(tail) ? on : off;
   }
 }
 
