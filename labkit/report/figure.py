@@ -104,10 +104,17 @@ def tidy(axes: Axes, grid: Any = None) -> None:
         axes.grid(axis=grid, color=GRID, linewidth=0.8)
 
 
-def legend(figure: SubFigure, entries: Sequence[tuple[str, dict[str, Any]]]) -> None:
+def legend(figure: SubFigure, entries: Sequence[tuple[str, dict[str, Any]]], across: int = 6) -> None:
     handles = [Line2D([], [], markersize=5, **style) for _, style in entries]
     box = figure.legend(
-        handles, ["?"] * len(entries), loc="outside upper right", ncols=6, frameon=False, fontsize=FONT_SIZE
+        handles,
+        ["?"] * len(entries),
+        loc="outside upper right",
+        ncols=across,
+        handletextpad=0.2,
+        columnspacing=1.2,
+        frameon=False,
+        fontsize=FONT_SIZE,
     )
     # Set afterwards, because matplotlib drops an entry whose label starts with an underscore.
     for text, (label, _) in zip(box.get_texts(), entries, strict=True):

@@ -1,0 +1,90 @@
+"""What `tune` found, and how it shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from labkit.bench import markdown
+from labkit.bench.compare import compare
+from labkit.bench.markdown import count, escape, figure
+from labkit.bench.results import Run
+from labkit.bench.rows import device_label, is_timed
+from labkit.checks.impl import Impl
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LONGEST_CAUSE = 200  # characters; a compiler's log is in `df`
+
+
+@dataclass
+class Candidate:
+    choice: dict[str, Any]
+    impl: Impl | None = None
+    status: str = "ok"
+    detail: str = ""
+    time_us: float | None = None  # the geometric mean over the cases
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.choice.items())
+
+    def reject(self, status: str, detail: str) -> None:
+        self.status, self.detail, self.time_us = status, detail, None
+
+
+class Tuned:
+    """`best` is the winning combination and `impl` its impl. `run` holds its fresh times, and the baseline's."""
+
+    def __init__(self, candidates: Sequence[Candidate], winner: Candidate, run: Run) -> None:
+        self.best, self.impl, self.run = winner.choice, winner.impl, run
+        self._candidates = sorted(candidates, key=lambda each: each.time_us or float("inf"))
+        self._winner = winner
+
+    @property
+    def df(self) -> pd.DataFrame:
+        """The search: a row for each candidate, from the fastest. One that was rejected has no time."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            each.choice | {"status": each.status, "time_us": each.time_us, "detail": each.detail}
+            for each in self._candidates
+        )
+
+    def __repr__(self) -> str:
+        rejected = sum(each.status != "ok" for each in self._candidates)
+        tally = f"{count(len(self._candidates), 'candidate')}, {rejected or 'none'} rejected"
+        where = escape(device_label(self.run.rows[0])) if self.run.rows else "this device"
+        headline = f"**Best: {escape(self._winner.label)}** on {where}; {tally}."
+        return f"{headline}\n\n{self._table()}\n\n{self._fresh_times()}"
+
+    def _repr_markdown_(self) -> str:
+        return repr(self)
+
+    def _repr_html_(self) -> str:
+        return f'<div class="mathjax_ignore tex2jax_ignore">{markdown.to_html(repr(self))}</div>'
+
+    def _table(self) -> str:
+        best = self._winner.time_us or 1
+
+        def cells(each: Candidate) -> list[str]:
+            behind = f"{each.time_us / best - 1:+.1%}" if each.time_us else ""
+            cause = " ".join(each.detail.split())
+            cause = f"{cause[:_LONGEST_CAUSE]}…" if len(cause) > _LONGEST_CAUSE else cause
+            status = f"{each.status}: {cause}" if cause else each.status
+            return [*map(str, each.choice.values()), figure(each.time_us), behind, status]
+
+        numbers = [*self.best, "Search, µs", "Over the best"]
+        return markdown.table([*numbers, "Status"], map(cells, self._candidates), numbers)
+
+    def _fresh_times(self) -> str:
+        baseline = self.run.rows[0]["impl"] if self.run.rows else self._winner.label
+        if baseline != self._winner.label:
+            return f"Timed afresh:\n\n{compare(self.run, baseline, self._winner.label).to_markdown()}"
+        times = [
+            [row["case"], figure(row["time_us"]) if is_timed(row) else row["status"]] for row in self.run.rows
+        ]
+        table = markdown.table(["Case", "µs"], times, ["µs"])
+        return f"No candidate beat the first that was right. Timed afresh:\n\n{table}\n"

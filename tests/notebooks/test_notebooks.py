@@ -1,0 +1,60 @@
+"""Every notebook, under plain papermill."""
+
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+STUDIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot")
+every_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+
+# As text, which is how `papermill -p` passes them. A notebook that is not here runs on its defaults.
+SMALL = {
+    "accuracy": {"ops": "divide,exp", "every": "2^12"},
+    "mixed_types": {"dtypes": "fp16", "shapes": "(65, 129)"},
+    "one_hot": {"depth": "[16]"},
+    "sweep": {"ops": "add", "shapes": "2^10..2^12", "dtypes": "f16", "layouts": "dense"},
+}
+
+
+def code_cells(notebook, tag=None):
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    return [cell for cell in cells if tag is None or tag in cell.metadata.get("tags", ())]
+
+
+def shown(cells, kind):
+    return [output.data[kind] for cell in cells for output in cell.outputs if kind in output.get("data", {})]
+
+
+@every_notebook
+def test_is_valid_parameterised_and_has_no_outputs(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert len(code_cells(notebook, "parameters")) == 1
+    assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
+    assert "widgets" not in notebook.metadata
+
+
+@every_notebook
+def test_runs_under_papermill(path, backend, jupyter_environment, tmp_path, monkeypatch):
+    for name, value in jupyter_environment.items():
+        monkeypatch.setenv(name, value)
+    parameters = SMALL.get(path.stem, {}) | {"backend": backend.name}
+    executed = papermill.execute_notebook(
+        path, tmp_path / path.name, parameters, kernel_name="python3", cwd=tmp_path, progress_bar=False
+    )
+
+    cells = code_cells(executed)
+    html = "".join(shown(cells, "text/html"))
+    assert all(cell.execution_count for cell in cells)
+    assert shown(cells, "image/png") or "data:image/png" in html
+    if path.stem in (*STUDIES, "tour", "your_kernel"):
+        table = shown(code_cells(executed, "report"), "text/markdown")[-1]
+        assert "geometric mean" in table
+        assert not any(status in table for status in ("wrong", "error", "unsupported", "missing"))
+        assert "PASSED" in html
+    if path.stem in STUDIES:
+        assert "FAILED" in html
+        assert shown(code_cells(executed, "report"), "image/png")
