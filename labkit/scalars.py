@@ -29,6 +29,8 @@ def _round(value: float, dtype: DType) -> float:
     """The nearest value of a float dtype, ties to even; infinite past the largest."""
     digits, lowest, largest = _float_format(dtype)
     if isinstance(value, int):
+        if value.bit_length() > 1024:
+            raise OverflowError(f"An integer of {value.bit_length()} bits is too large for any float. Pass inf.")
         # Rounded as an integer: going through a double would round twice.
         unit = 1 << max(abs(value).bit_length() - digits, 0)
         whole, rest = divmod(value, unit)

@@ -17,8 +17,9 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "f":
         # NumPy refuses negative exponents. Truncated, only the powers of 1 and -1 are not zero.
         return np.where(y >= 0, np.power(x, np.maximum(y, 0)), np.where(np.abs(x) == 1, np.power(x, y & 1), 0))
-    # NumPy takes a scalar 0.5 as a square root, which differs at -0 and -inf.
-    base = np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x)
+    # At -0 and -inf the sign counts only with an odd exponent. NumPy takes a scalar 0.5 as a square root, which
+    # keeps it, and glibc's long double power gives inf for -inf ** -2^63.
+    base = np.where(((y == 0.5) | (y == -(2.0**63))) & ((x == 0) | np.isinf(x)), np.abs(x), x)
     return np.where((x == 1) | (y == 0), 1, np.power(base, y))
 
 

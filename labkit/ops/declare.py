@@ -43,10 +43,12 @@ def elementwise(
     promote:   a function from the inputs' promoted dtype to the one to compute in.
     header:    C++ that the expression needs.
     """
+    _require_reference(name, reference)
     operands = parse_inputs(inputs)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
     if isinstance(out_dtype, str) and out_dtype == "given":
-        parameters.append(_Parameter("dtype", _Parameter.POSITIONAL_OR_KEYWORD, default=None))
+        default = None if any(each.role == "like" for each in operands) else _Parameter.empty
+        parameters.append(_Parameter("dtype", _Parameter.POSITIONAL_OR_KEYWORD, default=default))
         out_dtype = None
     elif out_dtype is not None and not inspect.isroutine(out_dtype):
         out_dtype = table.as_dtype(out_dtype)
@@ -102,6 +104,7 @@ def declare(
     `inputs` may name dimensions: "x[rows, columns] weight[columns]". The reference's other arguments are the
     op's parameters, and its result gives the shape.
     """
+    _require_reference(name, reference)
     operands = parse_inputs(inputs)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
     if inspect.isfunction(reference):
@@ -152,13 +155,26 @@ class _Chain:
 
 
 def _dtypes(chosen: Any) -> tuple[DType, ...]:
-    items = chosen if isinstance(chosen, list | tuple | set) else chosen.replace(",", " ").split() if isinstance(chosen, str) else [chosen]
-    groups = [_GROUPS[item] if isinstance(item, str) and item in _GROUPS else (table.as_dtype(item),) for item in items]
-    return tuple(dtype for dtype in table.ALL if any(dtype in group for group in groups))
+    """A dtype, a group's name, or several of either in a list or a string."""
+    if isinstance(chosen, str):
+        chosen = chosen.replace(",", " ").split()
+    found: set[DType] = set()
+    for item in chosen if isinstance(chosen, list | tuple | set) else [chosen]:
+        found.update(_GROUPS.get(item) or [table.as_dtype(item)])
+    if not found:
+        raise ValueError("An op needs at least one dtype.")
+    return tuple(dtype for dtype in table.ALL if dtype in found)
+
+
+def _require_reference(name: str, reference: Any) -> None:
+    if not callable(reference):
+        raise TypeError(f"{name}: reference must be a function of NumPy arrays, not {type(reference).__name__}.")
 
 
 def _allowance(ulp: Budget, atol: float) -> tuple[int | dict[DType, int], float]:
     budgets = list(ulp.values()) if isinstance(ulp, Mapping) else [ulp]
     if any(not isinstance(n, int) or n < 0 for n in budgets) or not 0 <= atol < float("inf"):
         raise ValueError(f"ulp takes whole numbers and atol a finite one, none negative: got {ulp} and {atol}.")
-    return ({dtype: n for key, n in ulp.items() for dtype in _dtypes(key)} if isinstance(ulp, Mapping) else ulp), atol
+    if isinstance(ulp, Mapping):
+        return {dtype: n for key, n in ulp.items() for dtype in _dtypes(key)}, atol
+    return ulp, atol

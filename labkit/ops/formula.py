@@ -1,6 +1,5 @@
 """An elementwise op's C++ expression and dtype rule, and the step that applying it adds to a graph."""
 
-import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -45,10 +44,11 @@ class Formula:
     def _promoted(self, operands: Sequence[Traced], given: DType | None) -> DType:
         pairs = list(zip(operands, self.inputs, strict=True))
         meeting = [x.dtype for x, spec in pairs if spec.role in PROMOTED and (given is None or spec.role != "like")]
-        if meeting or given is None:
-            promoted = dtypes.promote(*meeting or [x.dtype for x, spec in pairs if spec.role == "fill"] or [x.dtype for x in operands])
-        else:
+        fills = [x.dtype for x, spec in pairs if spec.role == "fill"]
+        if not meeting and given is not None:
             promoted = given
+        else:
+            promoted = dtypes.promote(*(meeting or fills or [x.dtype for x in operands]))
         promoted = dtypes.as_dtype(self.promote(promoted)) if self.promote else promoted
         if promoted not in self.dtypes:
             raise TypeError(f"{self.name} does not take {promoted}. Cast to one of: {dtypes.names(self.dtypes)}.")
@@ -83,7 +83,9 @@ def check_role(op_name: str, spec: Input, operand: Traced) -> None:
 def aligned_axes(shapes: Sequence[Shape], axis: int) -> list[range]:
     """Where each operand's dimensions lie if the shorter one's start at `axis`."""
     rank, shortest = max(map(len, shapes)), min(map(len, shapes))
-    start = rank - shortest if operator.index(axis) == -1 else axis
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer or None, not {axis!r}.")
+    start = rank - shortest if axis == -1 else axis
     if not 0 <= start <= rank - shortest:
         raise ValueError(
             f"axis={axis} does not fit the shapes {' and '.join(map(str, shapes))}: "

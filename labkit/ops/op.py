@@ -22,6 +22,8 @@ _MOST_PROGRAMS = 4096
 _NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
 _device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
 _NO_PARAMS: dict[str, Any] = {}
+# 0.0 == -0.0 and (1,) == (True,), but they do not trace alike.
+_KEYED_BY_TEXT = (float, complex, tuple, list, dict, set, np.floating, np.complexfloating)
 
 
 class _Pinned(NamedTuple):
@@ -112,8 +114,7 @@ class Op:
         for name, value in settings.items():
             if hasattr(value, "__dlpack__"):
                 value = settings[name] = _read_parameter(name, value)
-            # 0.0 == -0.0 and 1 == True, but they do not trace alike.
-            key.append((type(value), repr(value) if isinstance(value, float | complex | list) else value))
+            key.append((type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value))
         return inputs, settings, key
 
     def _ready(self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]) -> tuple[Program, Any, Any, Array]:
@@ -137,20 +138,11 @@ class Op:
     def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
         if type(out).__module__.startswith("jax"):
             raise TypeError("A JAX array is immutable, so it cannot be `out`.")
-        adopted = []
-        for name, given in zip((*self.signature.input_names, "out"), (*inputs, out), strict=True):
-            value = as_number(adopt(given))
-            if is_device_array(value):
-                _device_types.add(type(value))
-            elif isinstance(value, np.ndarray):
-                value = np.asarray(value)
-            elif isinstance(value, np.generic):
-                dtypes.as_dtype(value.dtype)
-            if not is_array(value) and (value is not None if name == "out" else type(value) not in _NUMBERS):
-                wanted = "an array" if name == "out" else "an array or a number"
-                raise TypeError(f"{self.name}: {name} must be {wanted}, not {type(given).__name__}. Use asarray.")
-            adopted.append(value)
-        return adopted[:-1], adopted[-1]
+        named = zip(self.signature.input_names, inputs, strict=True)
+        adopted = [_as_operand(f"{self.name}: {name}", value) for name, value in named]
+        if out is not None and not is_array(adopt(out)):
+            raise TypeError(f"{self.name}: out must be an array, not {type(out).__name__}.")
+        return adopted, out if out is None else _as_operand(f"{self.name}: out", out)
 
     def _find(self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]) -> Program:
         if pinned := self._programs.get(key):
@@ -229,6 +221,22 @@ def _describe(operands: Sequence[Any], key: list[Any]) -> list[Any] | None:
             return None
         values.append(value)
     return values
+
+
+def _as_operand(label: str, given: Any) -> Any:
+    """As one of the types that `_describe` knows."""
+    value = as_number(adopt(given))
+    if is_device_array(value):
+        _device_types.add(type(value))
+    elif isinstance(value, np.ndarray):
+        if hasattr(value, "mask"):
+            raise TypeError(f"{label} is a masked array, whose mask would be lost. Pass its `filled()`.")
+        value = np.asarray(value)
+    elif isinstance(value, np.generic):
+        dtypes.as_dtype(value.dtype)
+    if not is_array(value) and type(value) not in _NUMBERS:
+        raise TypeError(f"{label} must be an array or a number, not {type(given).__name__}. Use asarray.")
+    return value
 
 
 def _layout(array: Array, backend: Any) -> Layout:

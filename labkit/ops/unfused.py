@@ -40,7 +40,7 @@ class Chain:
                 step = replace(node, operands=tuple(map(materialise, node.operands)))
                 program = Program(step, tuple(known), labels, out if node is root else None, backend, device, tuning)
                 self.steps.append((node.formula.name, program))
-                results[id(node)] = Argument(node.dtype, node.shape, len(known), program.out, [])
+                results[id(node)] = Argument(program.out.dtype, node.shape, len(known), program.out, [])
                 known.append(results[id(node)])
                 labels.append(node.formula.name)
             return results[id(node)]

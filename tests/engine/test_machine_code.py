@@ -1,0 +1,61 @@
+"""What NVRTC makes of the engine's kernels, and how few of them there are. No GPU is needed."""
+
+import re
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit.backends import nvrtc
+from tests.numpy_rules import BF16
+
+
+def matrix(dtype):
+    return np.empty((1024, 1024), dtype)
+
+
+CALLS = {
+    "add": (lk.add, matrix("f2"), matrix("f2")),
+    "divide by a row": (lk.divide, matrix("f4"), matrix("f4")[0]),
+    "transposed": (lk.multiply, matrix(BF16), matrix(BF16).T),
+    "less": (lk.less, matrix("f4"), matrix("f4")),
+    "masked_fill": (lk.masked_fill, matrix("f2"), matrix(bool), -1e4),
+    "complex abs": (lk.abs, matrix("c8")),
+    "astype": (lk.astype, matrix("f4"), BF16),
+    "power": (lk.power, matrix("f2"), matrix("f2")),
+    "one_hot": (lk.one_hot, np.empty(1024, "i8"), 1000),
+    "fused": (lk.fuse(lambda x, y: lk.maximum(x * 0.5 + y, 0)), matrix(BF16), matrix(BF16)),
+}
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", CALLS)
+def test_wide_accesses_no_spills_and_no_flush_to_zero(name, arch):
+    try:
+        nvrtc.version()
+    except lk.BackendError as error:
+        pytest.skip(str(error))
+    op, *arguments = CALLS[name]
+    kernel = op.explain(*arguments).inspect(arch)
+    assert kernel.spill_bytes == kernel.stack_bytes == 0
+    widest = "global store" if name == "one_hot" else "global load"
+    assert 128 in kernel.accesses[widest]
+    if name not in ("less", "complex abs", "astype"):  # their outputs are narrower than their inputs
+        assert 128 in kernel.accesses["global store"]
+    # No float16 is subnormal as a float, so its power may flush.
+    allowed = {"lg2.approx.ftz.f32", "ex2.approx.ftz.f32"} if name == "power" else set()
+    assert set(re.findall(r"\S+\.ftz\S*", kernel.ptx)) <= allowed
+
+
+def test_sizes_never_enter_the_source():
+    def sources(calls):
+        return {op.explain(*arguments).source for op, *arguments in calls}
+
+    sizes = [1000, 1001, 4096, 65_537, 10**7]
+    assert len(sources((lk.add, np.empty(n, "f2"), np.empty(n, "f2")) for n in sizes)) == 1
+    assert len(sources((lk.add, np.empty((n, 3, 5), "f2"), float(n)) for n in sizes[:4])) == 1
+    assert (
+        len(sources((lk.add, np.empty((n, 8 * n), "f2"), np.empty((n, 1), "f2")) for n in (33, 100, 999)))
+        == 1
+    )
+    assert len(sources((lk.one_hot, np.empty(77, "i8"), n) for n in sizes[:4])) == 1

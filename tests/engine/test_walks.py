@@ -1,0 +1,145 @@
+"""Every way through the engine gives the same elements, and touches nothing else."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import assume
+from hypothesis import strategies as st
+
+import labkit as lk
+from tests.mirrors import mirror, owner
+from tests.numpy_rules import random_values
+from tests.strategies import for_examples, parts_of, shapes, views
+
+DTYPES = [np.dtype(name) for name in ("u2", "u1", "u4", "u8")]
+
+
+def numbers(shape, dtype="u2", skip=0):
+    count = int(np.prod(shape))
+    return random_values(count, count + skip, np.dtype(dtype))[skip:].reshape(shape)
+
+
+def subtract_exactly(backend, x, y, out, tuning):
+    """Compares all of out's buffer with NumPy's, and returns the plan in words."""
+    *moved, moved_out, memory = mirror(backend, x, y, out, owner(out))
+    lk.subtract(*moved, out=moved_out, tuning=tuning)
+    np.subtract(x, y, out=out)
+    lk.assert_close(backend.download(memory), owner(out))
+    return lk.subtract.explain(*moved, out=moved_out, tuning=tuning).summary()
+
+
+# What the plan must say: the second operand of a dense one of this shape, and the choices that lead there.
+PATHS = {
+    "flat": ((5003,), numbers(5003), {}),
+    "run": ((5003,), numbers(5003, skip=1), {}),
+    "strided": ((5003,), numbers(10006)[::-2], {}),
+    "splat, held": ((5003,), numbers(()), {}),
+    "splat, spanning rows": ((70, 37), numbers((70, 1)), {"vector": 8}),
+    "run, spanning rows": ((70, 37), numbers((70, 40))[:, :37], {"vector": 8}),
+    "gathered": ((700, 3), numbers((700, 4))[:, :3], {"vector": 8}),
+    "strips": ((301, 40), numbers(40), {"walk": "strips"}),
+    "tiles": ((131, 77), numbers((77, 131)).T, {"walk": "tiles"}),
+    "through shared memory": ((136, 200), numbers((200, 136)).T, {"shared": True}),
+    "shape (3, 5, 64)": ((3, 5, 64), numbers((3, 5, 64)), {"merge": False}),
+}
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("path", PATHS)
+def test_each_path(backend, path, bits):
+    shape, y, choices = PATHS[path]
+    out = numbers((2, *shape))[0]
+    plan = subtract_exactly(backend, numbers(shape), y, out, lk.Tuning(index_bits=bits, **choices))
+    assert path in "\n".join(line for line in plan.splitlines() if not line.startswith("choices"))
+    assert f"index_bits={bits}" in plan
+
+
+def operands(draw, walk):
+    dtypes = [draw(st.sampled_from(DTYPES))]
+    dtypes.append(draw(st.sampled_from([dtypes[0], *DTYPES])))
+    if walk == "shared":
+        shape = (draw(st.sampled_from([1, 3])), *(16 * draw(st.integers(1, 13)) for _ in range(2)))
+        x = numbers(draw(parts_of(shape)), dtypes[0])
+        y = numbers((shape[0], shape[2], shape[1]), dtypes[1]).transpose(0, 2, 1)
+        return x, y, numbers((2, *shape), np.result_type(x, y))[0]
+    shape = draw(shapes(most=40_000).filter(lambda shape: np.prod(shape) > 8))
+    if walk != "flat":
+        shape = (draw(st.sampled_from([37, 2, 8, 3])), *shape[-3:])
+    x = draw(views(draw(parts_of(shape)), dtypes[0]))
+    if walk == "tiles":
+        y = numbers(shape[::-1], dtypes[1], draw(st.integers(0, 1))).T
+    else:
+        y = draw(views(draw(parts_of(shape[walk == "strips" :])), dtypes[1]))
+    dtype = np.result_type(x, y)
+    dense = numbers((2, *shape), dtype, draw(st.sampled_from([0, 0, 1, 5])))[0]
+    return x, y, dense if draw(st.integers(0, 3)) < 3 else draw(views(shape, dtype, writable=True))
+
+
+def tunings(draw, walk):
+    def maybe(*choices):
+        return draw(st.sampled_from([None, *choices]))
+
+    tuning = lk.Tuning(
+        vector=maybe(1, 2, 4, 8, 16),
+        block=maybe(32, 64, 128, 512),
+        unroll=maybe(1, 2, 3, 4, 8),
+        merge=maybe(None, False),
+        index_bits=maybe(64),
+        overlap=maybe(False),
+    )
+    if walk in ("flat", "strips"):
+        return replace(tuning, walk=walk)
+    return replace(
+        tuning, walk="tiles", shared=walk == "shared", tile=maybe(4, 8, 32), warp=maybe(None, 2, 4)
+    )
+
+
+@pytest.mark.parametrize("walk", ["flat", "strips", "tiles", "shared"])
+def test_random_tunings(backend, walk):
+    @for_examples(backend, 18)
+    def _(draw):
+        arrays, tuning = operands(draw, walk), tunings(draw, walk)
+        try:
+            plan = subtract_exactly(backend, *arrays, tuning)
+        except ValueError as error:
+            assume("cannot be honoured" not in str(error))
+            raise
+        assert ("shared memory" if walk == "shared" else f"walk:    {walk}") in plan
+
+
+def test_an_explained_tuning_gives_the_same_kernel_again():
+    for shape, y, choices in PATHS.values():
+        explained = lk.subtract.explain(numbers(shape), y, tuning=lk.Tuning(**choices))
+        assert lk.subtract.explain(numbers(shape), y, tuning=explained.tuning).source == explained.source
+
+
+@pytest.mark.parametrize(
+    ("choices", "reason"),
+    [
+        ({"walk": "strips"}, "broadcast"),
+        ({"walk": "tiles"}, "memory order"),
+        ({"shared": True}, "memory order"),
+        ({"walk": "flat", "tile": 8}, "no other walk"),
+    ],
+)
+def test_a_tuning_that_cannot_be_honoured_raises(choices, reason):
+    x, out = np.ones((64, 64)), np.zeros((64, 64))
+    with pytest.raises(ValueError, match=f"cannot be honoured.*{reason}"):
+        lk.add(x, x, out=out, tuning=lk.Tuning(**choices))
+    assert not out.any()
+
+
+def test_32_bit_indices_are_refused_past_their_reach():
+    x = np.broadcast_to(np.uint8(1), (2**16, 2**15))
+    assert lk.abs.explain(x).tuning.index_bits == 64
+    with pytest.raises(ValueError, match=r"past 2\^31"):
+        lk.abs.explain(x, tuning=lk.Tuning(index_bits=32))
+
+
+@pytest.mark.parametrize(
+    "choices", [{"vector": 3}, {"block": 2048}, {"unroll": True}, {"merge": 1}, {"walk": "x"}]
+)
+def test_an_impossible_tuning_lists_the_choices(choices):
+    with pytest.raises(ValueError, match="Choose from"):
+        lk.Tuning(**choices)
