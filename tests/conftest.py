@@ -30,3 +30,15 @@ def cuda(request):
 @pytest.fixture(scope="session")
 def host(request):
     return _open("host", request)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on the cuda back end")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        on_cuda = hasattr(item, "callspec") and item.callspec.params.get("backend") == "cuda"
+        if on_cuda or "cuda" in item.fixturenames:
+            item.add_marker("gpu")

@@ -23,18 +23,14 @@ template <class T> struct Loose {
   LK_INLINE Lanes<T> unpack() const { return values; }
 };
 
-// Hides from the optimiser where a word came from.
-template <class Word> LK_INLINE Word opaque(Word word) {
-#ifndef LABKIT_HOST
-  asm("" : "+r"(word));
-#endif
-  return word;
-}
-
 // A small integer in a whole register. The compiler would narrow it again, and then extend it in every lane.
 template <class T> LK_INLINE auto in_register(T value) {
   if constexpr (same<T, int8> || same<T, uint8> || same<T, int16> || same<T, uint16>) {
-    return opaque(int32(value));
+    int32 wide = value;
+#ifndef LABKIT_HOST
+    asm("" : "+r"(wide));
+#endif
+    return wide;
   } else {
     return value;
   }
@@ -42,16 +38,16 @@ template <class T> LK_INLINE auto in_register(T value) {
 
 template <class T> struct TwoRows {
   T first, second;
-  uint32 in_first;  // a bit for each lane: one instruction moves seven of them into predicates
+  Index split;  // the first lane in the second row
 
   LK_INLINE Lanes<T> unpack() const {
     Lanes<T> values;
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) values.lane[i] = i == 0 || in_first >> i & 1 ? first : second;
+    for (int i = 0; i < kLanes; ++i) values.lane[i] = i == 0 || i < split ? first : second;
     return values;
   }
 };
-template <class T> TwoRows(T, T, uint32) -> TwoRows<T>;
+template <class T> TwoRows(T, T, Index) -> TwoRows<T>;
 
 // What a whole route's loads leave in registers.
 template <class Load> struct EachStep {
@@ -80,22 +76,20 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
 
   LK_INLINE auto load(Index flat) const {
     const Index here = map(flat);
-    Index there = here;
-    uint32 in_first = ~0u;
+    Index there = here, split = kLanes;
     if constexpr (Spans) {
       there += map.template jumps<Short + 1>(flat + kLanes - 1) - map.template jumps<Short + 1>(flat);
-      const Index left = map.level[Short + 1].extent.value - map.level[Short + 1].extent.remainder(flat);
-      in_first = opaque(~(~0u << min(left, Index(kLanes))));
+      split = map.level[Short + 1].extent.value - map.level[Short + 1].extent.remainder(flat);
     }
     if constexpr (Mode == vector) {
       return Packed<T>{words_at<sizeof(Lanes<T>)>(data + as_offset(here))};
     } else if constexpr (Mode == splat && Short == 0) {
-      return TwoRows{in_register(data[as_offset(here)]), in_register(data[as_offset(there)]), in_first};
+      return TwoRows{in_register(data[as_offset(here)]), in_register(data[as_offset(there)]), split};
     } else {
       Loose<T> loose;
 #pragma unroll
       for (int i = 0; i < kLanes; ++i) {
-        Index offset = i == 0 || in_first >> i & 1 ? here : there;
+        Index offset = i == 0 || i < split ? here : there;
 #pragma unroll
         for (int k = 1; k <= Short; ++k) {
           const auto& level = map.level[k];
@@ -137,7 +131,7 @@ template <class T> struct Scalar {
 
   LK_INLINE T at(Index) const { return value; }
   template <class Walk> LK_INLINE EveryStep<T> fetch(const Walk&, const Route&) const {
-    return {TwoRows<T>{value, value, ~0u}.unpack()};
+    return {TwoRows<T>{value, value, kLanes}.unpack()};
   }
 };
 
