@@ -9,7 +9,7 @@ from typing import Any
 import papermill
 from nbclient.exceptions import DeadKernelError
 
-from labkit.batch.kernel import kernel_manager_class
+from labkit.batch.kernel import managed_kernel
 from labkit.batch.notebooks import Notebook
 from labkit.batch.sweeps import Settings
 from labkit.bench.rows import Row
@@ -57,22 +57,24 @@ def executed_path(folder: str | Path, notebook: Notebook) -> Path:
 
 def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> str:
     """Why the notebook failed, or "" if it ran to its end."""
-    scratch = Path(settings.manifest).parent
     try:
-        executed = papermill.execute_notebook(
-            _literal(notebook.path),
-            _literal(executed_path(settings.folder, notebook)),
-            parameters,
-            kernel_name="python3",
-            language="python",
-            progress_bar=False,
-            kernel_manager_class=kernel_manager_class(settings, notebook.path.parent, scratch),
-            shutdown_kernel="immediate",
-        )
+        with managed_kernel(settings, notebook.path.parent) as manager:
+            executed = papermill.execute_notebook(
+                _literal(notebook.path),
+                _literal(executed_path(settings.folder, notebook)),
+                parameters,
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                kernel_manager_class=manager,
+                shutdown_kernel="immediate",
+            )
     except papermill.PapermillExecutionError as error:
         return f"Cell {error.exec_count} raised {error.ename}: {error.evalue}"
     except DeadKernelError:
         return "Its Jupyter kernel died: a crash outside a sweep, or no memory left."
+    except RuntimeError as error:
+        return f"Its Jupyter kernel did not start: {error}"
     # papermill takes sys.exit(0) for success, though no later cell has run.
     stopped = [cell for cell in executed.cells if cell.metadata.papermill.get("exception")]
     return f"Cell {stopped[0].execution_count} called sys.exit, so the rest never ran." if stopped else ""

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,8 @@ REQUEST = "request.json"
 class Request:
     """What was asked for, kept in the folder so that `--resume` need not be told again."""
 
-    notebooks: list[str]
-    parameters: dict[str, Any]
+    notebooks: list[str] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "Request":
@@ -28,7 +28,7 @@ class Request:
             return cls(**json.loads((folder / REQUEST).read_bytes()))
         except (ValueError, TypeError):
             raise ValueError(
-                f"{folder / REQUEST} is damaged. Give the notebooks and parameters again."
+                f"{folder / REQUEST} is damaged. Restore it, or replace its text with {{}}."
             ) from None
 
     def write(self, folder: Path) -> None:

@@ -2,7 +2,10 @@
 
 import json
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,11 +19,16 @@ from labkit.bench import batching
 from labkit.checks.verdict import observers
 
 
-def kernel_manager_class(
-    settings: Settings, notebook_folder: Path, scratch: Path
-) -> type[AsyncKernelManager]:
+@contextmanager
+def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[AsyncKernelManager]]:
+    """The kernel manager's class, for papermill.
+
+    Ctrl-C or SIGTERM kills the kernel and is raised afterwards: raised at once, it would tear papermill's
+    event loop apart, or its writing of the notebook.
+    """
     arguments = json.dumps(asdict(settings)), str(notebook_folder), "{connection_file}"
     spec = KernelSpec(argv=python_command(serve, *arguments), language="python", display_name="labkit")
+    scratch, managers, interrupts = Path(settings.manifest).parent, [], []
 
     class Manager(AsyncKernelManager):
         kernel_spec = spec
@@ -29,8 +37,23 @@ def kernel_manager_class(
             # Sockets in a private folder: no port for another user to reach, or another run to race for.
             files = {"ip": str(scratch / "kernel"), "connection_file": str(scratch / "kernel.json")}
             super().__init__(transport="ipc", **files, **options)
+            managers.append(self)
 
-    return Manager
+    def interrupt(number: int, frame: object) -> None:
+        process = getattr(managers[-1].provisioner, "process", None) if managers else None
+        if process is None:
+            raise KeyboardInterrupt
+        interrupts.append(number)
+        process.kill()
+
+    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield Manager
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if interrupts:
+            raise KeyboardInterrupt from None
 
 
 def serve(settings: str, notebook_folder: str, connection_file: str, *options: str) -> None:

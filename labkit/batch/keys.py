@@ -17,6 +17,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import labkit
+from labkit.batch.pickling import reduce_cupy_kernel
 from labkit.bench.measure import Job
 from labkit.raw.kernel import Kernel
 
@@ -93,7 +94,7 @@ def _parts(value: Any) -> list[Any]:
     if hasattr(value, "__wrapped__"):  # lru_cache, staticmethod, jax.jit
         return [type(value), value.__wrapped__]
     reduce = copyreg.dispatch_table.get(type(value))
-    recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+    recipe = reduce(value) if reduce else reduce_cupy_kernel(value) or value.__reduce_ex__(4)
     if isinstance(recipe, str):
         return [type(value), recipe]
     return [list(part) if isinstance(part, Iterator) else part for part in recipe]

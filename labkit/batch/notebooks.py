@@ -49,14 +49,17 @@ def find_notebooks(names: Sequence[str]) -> list[Notebook]:
     return [_read(path) for path in paths]
 
 
-def assign_parameters(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Each notebook's share of `given`. Raises for a name that none declares, and for a bad value."""
+def assign_parameters(
+    notebooks: Sequence[Notebook], given: Mapping[str, Any], inherited: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Each notebook's share of the parameters. Raises for a bad value, or a given name that none declares."""
     declared = dict.fromkeys(name for notebook in notebooks for name in notebook.defaults)
     for name in given:
         if name not in declared:
             raise unknown_name("parameter", name, declared)
+    values = {**inherited, **given}
     return [
-        {name: _value(notebook, name, value) for name, value in given.items() if name in notebook.defaults}
+        {name: _value(notebook, name, value) for name, value in values.items() if name in notebook.defaults}
         for notebook in notebooks
     ]
 

@@ -87,12 +87,14 @@ def connect(scheduler: str) -> Any:
 def local_cluster(workers: int) -> Iterator[str]:
     """The address of a new cluster on loopback, with one worker for each GPU, or host workers without."""
     distributed = _distributed()
-    common = {
+    common: dict[str, Any] = {
         "host": LOOPBACK,
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",  # Dask serves its health routes even with no dashboard
     }
     nanny = common | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    # Ctrl-C reaches the whole process group, and is for this process to act on.
+    nanny["preload"] = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
     specs = {
         index: {"cls": distributed.Nanny, "options": nanny | {"env": environment}}
         for index, environment in enumerate(worker_environments(workers, gpu_count()))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from labkit.backends import get_backend
 from labkit.batch import folders, pools
 from labkit.batch.execution import INTERRUPTED, Execution, execute, executed_path
 from labkit.batch.folders import Request
@@ -31,11 +32,16 @@ def run_batch(
     command: str,
 ) -> bool:
     """Whether the run passed. Nothing is written until the request has been found sound."""
+    earlier = Request()
     if resume:
         folder = folder or folders.latest_run()
-        request = _as_before(request, folder)
-    notebooks = find_notebooks(request.notebooks)
-    parameters = assign_parameters(notebooks, request.parameters)
+        earlier = _earlier_request(folder, request)
+    notebooks = find_notebooks(request.notebooks or earlier.notebooks)
+    parameters = assign_parameters(notebooks, request.parameters, inherited=earlier.parameters)
+    names = list(dict.fromkeys([*earlier.notebooks, *map(_recorded_name, notebooks)]))
+    request = Request(names, earlier.parameters | request.parameters)
+    if not scheduler:
+        _require_backend(request.parameters.get("backend"))
     if folder:
         folders.require_usable(folder, resume)
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # what it would warn of is checked here
@@ -45,7 +51,7 @@ def run_batch(
         folders.claim(folder, resume) as folder,
         _resumable(folder),
     ):
-        Request([_recorded_name(notebook) for notebook in notebooks], request.parameters).write(folder)
+        request.write(folder)
         Journal(folder).append_meta({"command": command})
         executions: dict[str, Execution] = {}
         for notebook, values in zip(notebooks, parameters, strict=True):
@@ -71,14 +77,17 @@ def run_batch(
     return run.ok
 
 
-def _as_before(request: Request, folder: Path) -> Request:
-    """A resumed run that names no notebook has the earlier ones, and their parameters unless given anew."""
-    if request.notebooks or not (folder / folders.REQUEST).exists():
-        if not request.notebooks and not request.parameters:
-            raise FileNotFoundError(f"{folder} holds no run to resume.")
-        return request
-    before = Request.read(folder)
-    return Request(before.notebooks, before.parameters | request.parameters)
+def _earlier_request(folder: Path, request: Request) -> Request:
+    if (folder / folders.REQUEST).exists():
+        return Request.read(folder)
+    if not request.notebooks:
+        raise FileNotFoundError(f"{folder} holds no run to resume.")
+    return Request()  # so that a job queue can start and restart with one command
+
+
+def _require_backend(name: object) -> None:
+    """Raises if there is no driver or no compiler for it."""
+    get_backend(str(name) if name in ("cuda", "host") else None).describe()
 
 
 def _recorded_name(notebook: Notebook) -> str:

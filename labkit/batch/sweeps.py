@@ -9,8 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO
 
-import cloudpickle
-
+from labkit.batch import pickling
 from labkit.batch.keys import job_keys
 from labkit.batch.pools import DaskPool, LocalPool
 from labkit.batch.processes import import_path
@@ -88,7 +87,7 @@ class Sweeps:
 
     def _parcel(self, job: Job) -> Parcel:
         sendable = tuple(name for name, impl in job.impls.items() if not _pickling_error(impl))
-        pickled = cloudpickle.dumps(job.only(sendable))
+        pickled = pickling.dumps(job.only(sendable))
         return Parcel(pickled, sendable, job.backend, self.settings.timeout, os.getcwd(), import_path())
 
     def _rows(self, job: Job, key: str, outcome: Outcome) -> list[Row]:
@@ -118,7 +117,7 @@ class Sweeps:
 
 def _pickling_error(impl: Any) -> str:
     try:
-        cloudpickle.dumps(impl)
+        pickling.dumps(impl)
     except Exception as error:
         return f"It cannot be sent to a worker process ({error}). Create that object inside the impl."
     return ""

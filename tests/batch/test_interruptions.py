@@ -85,7 +85,7 @@ def test_a_full_disk_loses_no_finished_row(at_the_gate):
     assert "labkit run --resume -o out" in output
     assert sizes(lk.load("out")) == [1, 2]
 
-    assert main(["run", "--resume", "-o", "out"]) == 0
+    assert main(["run", "gated.ipynb", "--resume", "-o", "out"]) == 0  # its parameters are remembered
     assert sizes(lk.load("out")) == [1, 2, 3, 4]
 
 

@@ -52,6 +52,14 @@ def test_a_bad_request_is_refused_before_anything_is_written(capsys, tmp_path, a
     assert sorted(path.name for path in tmp_path.iterdir()) == ["given.csv", "given.yaml"]
 
 
+def test_no_compiler_is_refused_before_anything_is_written(start, checkout_env, tmp_path):
+    checkout_env["CXX"] = "no-such-compiler"
+    command = start("run", "sweep", "-p", "backend", "host")
+    assert "CXX=no-such-compiler" in command.finish()
+    assert command.returncode == 2
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_run_of_the_users_own_notebooks(notebook, capsys):
     own = notebook("own {kernel}", OWN_KERNEL, parameters="shapes = [64]")
     shows = notebook(

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import labkit as lk
+from labkit.batch.keys import digest
 from labkit.batch.sweeps import Settings, Sweeps
 from labkit.batch.worker import Fault, Worker
 from labkit.bench import batching
@@ -112,6 +113,21 @@ def test_an_illegal_address_on_a_gpu_costs_one_row(batch, cuda):
     assert "illegal" in detail.lower()
     assert all(row["worker"].startswith("GPU-") for row in run.rows)
     assert cuda.download(lk.add(cuda.upload(np.ones(2, "f")), 1)).tolist() == [2, 2]
+
+
+def test_cupy_kernels_that_the_notebook_has_called_work_in_the_worker(batch, cuda):
+    impls = {
+        "ufunc": cuda.xp.add,
+        "elementwise": cuda.xp.ElementwiseKernel("T x, T y", "T z", "z = x + y", "plus"),
+        "fused": cuda.xp.fuse(lambda x, y: x + y),
+    }
+    unused, x = digest(impls), cuda.xp.ones(100, "f")
+    for kernel in impls.values():
+        kernel(x, x)
+    assert digest(impls) == unused
+    batch()
+    run = sweep({name: lambda x, y, f=kernel: f(x, y) for name, kernel in impls.items()}, 100, "cuda")
+    assert [(row["status"], row["detail"]) for row in run.rows] == [("ok", "")] * 3
 
 
 def test_contenders_that_only_crash_together_are_timed_alone_and_marked(batch):
