@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -53,39 +53,27 @@ class Arguments:
     def __init__(self, slots: int = MOST_ARGUMENTS + 1, spare: int = _CONSTANT_BYTES) -> None:
         self.buffer = (ctypes.c_longdouble * (slots + spare // 8 + 2))()  # for its alignment
         start = ctypes.addressof(self.buffer)
-        self._pointers = (ctypes.c_void_p * slots)(*range(start, start + slots * _SLOT_BYTES, _SLOT_BYTES))
-        self.address = ctypes.addressof(self._pointers)
+        self.pointers = (ctypes.c_void_p * slots)(*range(start, start + slots * _SLOT_BYTES, _SLOT_BYTES))
+        self.address = ctypes.addressof(self.pointers)
 
 
-class _Scratch(threading.local):
-    def __init__(self) -> None:
-        self.arguments = Arguments()
+class Launcher(NamedTuple):
+    """One kernel on one grid. A value is an address, or a scalar's bytes. Closures, as a method call costs more."""
+
+    launch: Callable[..., None]
+    bind: Callable[..., Callable[[], Any]]  # (result, *values): a call that launches, and returns `result`
 
 
-scratch = _Scratch()
+def packer(launch: Launch, pointers: Sequence[bool]) -> Callable[..., None]:
+    """pack(buffer, 0, *values, constants), for the slots of Arguments."""
+    slots = "".join("Q8x" if pointer else "16s" for pointer in pointers)
+    return struct.Struct(f"={slots}{len(launch.constants)}s").pack_into
 
 
-class Launcher(ABC):
-    """Launches one kernel on one grid. A value is an address where `pointers` says so, else a scalar's bytes."""
-
-    def __init__(self, launch: Launch, pointers: Sequence[bool]) -> None:
-        slots = "".join("Q8x" if pointer else "16s" for pointer in pointers)
-        self._pack = struct.Struct(f"={slots}{len(launch.constants)}s").pack_into
-        self._constants = launch.constants
-
-    @abstractmethod
-    def starter(self, arguments: Arguments) -> Callable[[], None]:
-        """A function that launches with whatever `arguments` then holds."""
-
-    def __call__(self, *values: int | bytes) -> None:
-        arguments = scratch.arguments
-        self._pack(arguments.buffer, 0, *values, self._constants)
-        self.starter(arguments)()
-
-    def bind(self, *values: int | bytes) -> Callable[[], None]:
-        arguments = Arguments(len(values) + 1, len(self._constants))
-        self._pack(arguments.buffer, 0, *values, self._constants)
-        return self.starter(arguments)
+def packed(launch: Launch, pointers: Sequence[bool], values: Sequence[int | bytes]) -> Arguments:
+    arguments = Arguments(len(values) + 1, len(launch.constants))
+    packer(launch, pointers)(arguments.buffer, 0, *values, launch.constants)
+    return arguments
 
 
 class Backend(ABC):
@@ -144,8 +132,8 @@ class Backend(ABC):
     def run(self, launch: Launch, *values: Array) -> None:
         """Launch once, with arrays and NumPy scalars."""
         pointers = [not isinstance(value, np.generic) for value in values]
-        packed = [value.tobytes() if isinstance(value, np.generic) else self.address(value) for value in values]
-        self.launcher(launch, pointers)(*packed)
+        raw = [value.tobytes() if isinstance(value, np.generic) else self.address(value) for value in values]
+        self.launcher(launch, pointers).launch(*raw)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from labkit.backends import get_backend

@@ -1,27 +1,21 @@
-"""The cuda back end: CuPy arrays, NVRTC cubins, and a lean path to the driver. Importing it needs CuPy."""
+"""The cuda back end: CuPy arrays and NVRTC cubins. Importing it needs CuPy."""
 
-import ctypes
-import struct
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import driver, get_current_stream, runtime
+from cupy.cuda import runtime
 
-from labkit.backends import nvml, nvrtc
-from labkit.backends.base import NVRTC_OPTIONS, Arguments, Array, Backend, Launch, Launcher, once, scratch
+from labkit.backends import gpu_count, nvml, nvrtc
+from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, Launch, Launcher, once
+from labkit.backends.cuda_launch import cuda_launcher
 from labkit.dtypes import DType
 from labkit.errors import LaunchError
 
 _get_device = runtime.getDevice
-# CuPy has no cuLaunchKernelEx, which programmatic dependent launch needs.
-_LAUNCH_CONFIG = struct.Struct("=7I4xQQI4x")
-_PROGRAMMATIC_STREAM_SERIALIZATION = 6
-_OVERLAP_ATTRIBUTE = ctypes.create_string_buffer(struct.pack("=I4xi60x", _PROGRAMMATIC_STREAM_SERIALIZATION, 1))
-_INVALID_CONTEXT = 201
 
 
 @cache
@@ -29,64 +23,16 @@ def _architecture(device: int) -> int:
     return int(cupy.cuda.Device(device).compute_capability)
 
 
-@cache
-def _launch_kernel_ex() -> Any:
-    return ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-
-
 @once
 def _load(source: str, entry: str, device: int) -> Any:
-    cubin = nvrtc.compile_cubin(source, f"sm_{_architecture(device)}", NVRTC_OPTIONS)
+    # Leaving out textures and the device runtime saves a sixth of a small kernel's compile time.
+    lean = ("--minimal",) if tuple(map(int, nvrtc.version().split("."))) >= (12, 4) else ()
+    cubin = nvrtc.compile_cubin(source, f"sm_{_architecture(device)}", NVRTC_OPTIONS + lean)
     with cupy.cuda.Device(device):
         runtime.setDevice(device)
         module = cupy.cuda.Module()
         module.load(cubin.image)
         return module.get_function(entry.rpartition("::")[2])  # it keeps the module alive
-
-
-class _CudaLauncher(Launcher):
-    def __init__(self, launch: Launch, pointers: Sequence[bool], device: int) -> None:
-        super().__init__(launch, pointers)
-        self._device = device
-        self._function = _load(launch.source, launch.entry, device).ptr
-        self._grid = (launch.blocks, 1, 1, launch.threads, 1, 1, 0)
-        self._enqueue = partial(driver.launchKernel, self._function, *self._grid)
-        if launch.overlap and _architecture(device) >= 90:
-            self._enqueue = self._overlapped()
-
-    def _overlapped(self) -> Any:
-        launch_kernel, function, grid = _launch_kernel_ex(), ctypes.c_void_p(self._function), self._grid
-        pointer, configs = ctypes.c_void_p, {}
-
-        def enqueue(stream: int, arguments: int, _: int) -> None:
-            config = configs.get(stream)
-            if config is None:
-                configs.clear()
-                config = configs[stream] = _LAUNCH_CONFIG.pack(*grid, stream, ctypes.addressof(_OVERLAP_ATTRIBUTE), 1)
-            if status := launch_kernel(config, function, pointer(arguments), None):
-                driver.check_status(status)
-
-        return enqueue
-
-    def __call__(self, *values: int | bytes) -> None:
-        arguments = scratch.arguments
-        self._pack(arguments.buffer, 0, *values, self._constants)
-        self._start(arguments)
-
-    def starter(self, arguments: Arguments) -> Callable[[], None]:
-        return partial(self._start, arguments)
-
-    def _start(self, arguments: Arguments) -> None:
-        if _get_device() != self._device:
-            with cupy.cuda.Device(self._device):
-                return self._start(arguments)
-        try:
-            self._enqueue(get_current_stream().ptr, arguments.address, 0)
-        except driver.CUDADriverError as error:
-            if error.status != _INVALID_CONTEXT:
-                raise LaunchError(f"The launch failed: {error}") from error
-            runtime.setDevice(self._device)  # a new thread has no context yet
-            self._enqueue(get_current_stream().ptr, arguments.address, 0)
 
 
 class CudaBackend(Backend):
@@ -97,15 +43,18 @@ class CudaBackend(Backend):
         return dict(_describe(_get_device()))
 
     def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
-        return _CudaLauncher(launch, pointers, _get_device() if device is None else device)
+        device = _get_device() if device is None else device
+        function = _load(launch.source, launch.entry, device).ptr
+        return cuda_launcher(launch, pointers, function, device, launch.overlap and _architecture(device) >= 90)
 
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
     ) -> Callable[[], tuple[Array, int]]:
         new, size = cupy.ndarray, prod(shape) * dtype.itemsize
+        may_differ = device is not None and gpu_count() > 1
 
         def allocate() -> tuple[Array, int]:
-            if device is not None and _get_device() != device:
+            if may_differ and _get_device() != device:
                 with cupy.cuda.Device(device):
                     return allocate()
             array = new(shape, dtype) if strides is None else new(shape, dtype, cupy.cuda.alloc(size), strides)

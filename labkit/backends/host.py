@@ -4,24 +4,15 @@ import platform
 from collections.abc import Callable, Sequence
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from labkit.backends import cpu
-from labkit.backends.base import Arguments, Array, Backend, Launch, Launcher, once
+from labkit.backends.base import Array, Backend, Launch, Launcher, once, packed
 from labkit.dtypes import DType
 
 _load = once(cpu.load_kernel)
-
-
-class _HostLauncher(Launcher):
-    def __init__(self, launch: Launch, pointers: Sequence[bool]) -> None:
-        super().__init__(launch, pointers)
-        self._kernel = _load(launch.source, launch.entry)
-        self._grid = ((launch.blocks, 1, 1), (launch.threads, 1, 1))
-
-    def starter(self, arguments: Arguments) -> Callable[[], None]:
-        return lambda: self._kernel.launch(*self._grid, 0, arguments.address)
 
 
 class HostBackend(Backend):
@@ -32,7 +23,18 @@ class HostBackend(Backend):
         return {"backend": "host", "device": f"host ({_processor()})", "driver": "", "toolchain": cpu.version()}
 
     def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
-        return _HostLauncher(launch, pointers)
+        kernel = _load(launch.source, launch.entry)
+
+        def bind(result: Any, *values: int | bytes) -> Callable[[], Any]:
+            arguments = packed(launch, pointers, values)
+
+            def call() -> Any:
+                kernel.launch((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, arguments.address)
+                return result
+
+            return call
+
+        return Launcher(lambda *values: bind(None, *values)(), bind)
 
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None

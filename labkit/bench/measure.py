@@ -25,7 +25,7 @@ from labkit.cases.case import ArraySpec, Case
 from labkit.checks.impl import Impl, needs_out, reason_to_leave_out, takes_out
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
-from labkit.checks.trial import Outcome
+from labkit.checks.outcome import Outcome
 from labkit.ops.op import Op
 
 _VERSIONS = ("numpy", "ml_dtypes", "cupy-cuda13x", "cupy-cuda12x", "cupy", "cuda-bindings", "torch", "jax", "pandas")
@@ -190,7 +190,7 @@ class _Contest:
         graph.replay()
         self.backend.synchronize()
         result = self.trial.out.arrays[0] if guarded else adopt(graph.results[0])
-        return not self.trial.examine(result, guarded).failure
+        return not self.trial.examine(result, guarded=False).failure  # the other copies lie in its guard
 
     def _host_time(self, name: str, method: str, time: float) -> float:
         """With the result's allocation, wherever the impl can allocate."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from labkit.bench.peers import Peer, is_installed
-from labkit.dtypes import as_dtype
+from labkit.dtypes import BFLOAT16, as_dtype
 from labkit.ops.formula import aligned_axes
 from labkit.ops.op import Op, is_builtin
 
@@ -56,7 +56,9 @@ class _NumPy:
         return self.xp.full_like(x, value, dtype=dtype and self.dtype(dtype))
 
     def masked_fill(self, x: Any, mask: Any, value: Any) -> Any:
-        return self.xp.where(mask, value if hasattr(value, "dtype") else x.dtype.type(value), x)
+        if x.dtype == BFLOAT16 and not hasattr(value, "dtype"):  # which any scalar would promote to float32
+            value = self.xp.full((), value, x.dtype)
+        return self.xp.where(mask, value, x)
 
     def one_hot(self, indices: Any, depth: int, *, dtype: Any = "float32") -> Any:
         out = self.xp.zeros((indices.size, depth), self.dtype(dtype))

@@ -1,7 +1,7 @@
 """Three ways to time a call. Each gives a function that takes one round's sample, in µs a call.
 
 graph:  a CUDA graph of many calls between two events. It sees the device alone.
-stream: calls back to back between two synchronisations, for a case in which some contender cannot be captured.
+stream: calls back to back between two synchronisations, less one call alone, for a case in which some contender cannot be captured.
 wall:   the same on the host back end.
 """
 
@@ -53,14 +53,22 @@ def _run(calls: Sequence[Call], keep: int) -> deque[Any]:
 
 
 def clocked(backend: Backend, calls: Sequence[Call], keep: int) -> Sampler:
-    def sample() -> float:
+    def seconds(some: Sequence[Call]) -> float:
         backend.synchronize()
         start = perf_counter()
-        last = _run(calls, keep)[-1]
+        last = _run(some, keep)[-1]
         if hasattr(last, "block_until_ready"):  # JAX may not even have launched it yet
             last.block_until_ready()
         backend.synchronize()
-        return (perf_counter() - start) / len(calls) * 1e6
+        return perf_counter() - start
+
+    def sample() -> float:
+        if backend.name == "host":
+            return seconds(calls) / len(calls) * 1e6
+        # Starting and waiting cost up to 150 µs. One call alone pays that too, so the difference is free of it.
+        alone = min(seconds(calls[-2:-1] or calls), seconds(calls[-1:]))
+        together = seconds([*calls, calls[0]])
+        return max(together - alone, together / 2) / len(calls) * 1e6
 
     return sample
 

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from labkit.engine.layout import VECTOR_BYTES, Layout, Shape
 
+_SHIFTED_ROW_BYTES = 400
+
 Dims: TypeAlias = tuple[tuple[int, int], ...]  # (extent, stride), from the innermost
 
 
@@ -39,7 +41,7 @@ class Space(NamedTuple):
 
 
 class Access(NamedTuple):
-    mode: str  # vector, splat, run or strided
+    mode: str  # vector, splat, shifted, run or strided
     short: int  # dimensions that roll over more than once in a vector
     spans: bool  # whether a vector can cross into the next row
 
@@ -49,7 +51,7 @@ class Access(NamedTuple):
 
     @property
     def by_lane(self) -> bool:
-        return self.mode != "vector" and not self.is_splat
+        return self.mode not in ("vector", "shifted") and not self.is_splat
 
     def __str__(self) -> str:
         return self.mode + (", gathered" if self.short else ", spanning rows" if self.spans else "")
@@ -95,17 +97,21 @@ def origin(out: Operand, lanes: int) -> int:
     return next((skip for skip in range(lanes) if out.aligned(skip, width)), 0)
 
 
-def access(operand: Operand, lanes: int, start: int) -> Access:
-    """How vectors of `lanes` elements, the first at flat position `start`, read the operand."""
+def access(operand: Operand, lanes: int, start: int | None) -> Access:
+    """How vectors of `lanes` elements read the operand. The first is at flat position `start`; None: anywhere."""
     (_, inner), *outer = operand.dims
     rows = list(accumulate((extent for extent, _ in operand.dims[:-1]), mul))
     short = sum(row < lanes for row in rows)
-    spans = short < len(rows) and bool(rows[short] % lanes or start)
+    spans = short < len(rows) and bool(rows[short] % lanes or start != 0)
     width = min(VECTOR_BYTES, lanes * operand.itemsize)
     rows_aligned = all(stride * operand.itemsize % width == 0 for _, stride in outer)
     whole = (inner == 1 or lanes == 1) and not short and not spans and rows_aligned
-    if inner and whole and operand.aligned(start, width):
+    if inner and whole and (lanes == 1 or start is not None) and operand.aligned(start or 0, width):
         return Access("vector", 0, False)
+    # A vector that spans rows is still read by lane, and holds up its warp: so shifting wants long rows.
+    long_rows = not spans or rows[0] * operand.itemsize >= _SHIFTED_ROW_BYTES
+    if inner == 1 and not short and long_rows and operand.itemsize < 4 <= width // 2 and operand.phase is not None:
+        return Access("shifted", 0, spans)
     return Access({0: "splat", 1: "run"}.get(inner, "strided"), short, spans)
 
 
@@ -115,9 +121,9 @@ def divisor_words(value: int, bits: int) -> list[int]:
     return [value, (((1 << shift) - value) << bits) // value + 1, shift]
 
 
-def map_words(base: int, dims: Dims, bits: int) -> list[int]:
+def map_words(base: int, advance: int, dims: Dims, bits: int) -> list[int]:
     """A Map of walks.cuh."""
-    words, inside, covered = [base], 1, 0
+    words, inside, covered = [base, advance], 1, 0
     for extent, stride in dims:
         words += [*divisor_words(inside, bits), -(-(1 << 16) // inside), stride - covered]
         inside, covered = inside * extent, extent * stride

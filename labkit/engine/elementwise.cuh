@@ -39,8 +39,15 @@ LK_INLINE void finish(const Route& route, Function function, const Out& out, con
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const auto results = apply(function, fetched.lanes(step)...);
-    if (route.live[step]) out.write(route.flat[step], results);
+    if (route.live[step]) out.write(route.flat[step], route.ahead[step], results);
   }
+}
+
+template <class Walk, class Function, class Out, class... In>
+LK_INLINE void travel(const Walk& walk, Route route, Function function, const Out& out, const In&... in) {
+#pragma unroll 1
+  do finish(route, function, out, in.fetch(walk, route)...);
+  while (walk.advance(route));
 }
 
 template <class Walk, class Function, class Out, class... In>
@@ -53,7 +60,8 @@ LK_INLINE void elementwise(const Walk& walk, Function function, const Out& out, 
     return;
   }
   const Route route = walk.route(block - walk.segments.edge_blocks);
-  finish(route, function, out, in.fetch(walk, route)...);
+  if (Walk::kInOrder && !route.live[0]) return;
+  travel(walk, route, function, out, in.settle(route)...);
 }
 
 }  // namespace lk

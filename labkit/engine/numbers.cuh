@@ -3,6 +3,9 @@
 
 #define LK_INLINE __device__ __forceinline__
 
+// From libdevice. Unlike inline PTX, the compiler will lift it out of a loop.
+extern "C" __device__ float __nv_half2float(unsigned short);
+
 namespace lk {
 
 using int8 = signed char;
@@ -43,9 +46,7 @@ LK_INLINE float widen(half x) {
   const uint32 magnitude = rest < 0x400 ? __float_as_uint(rest * 0x1p-24f) : (rest << 13) + 0x38000000;
   return __uint_as_float(sign | magnitude);
 #else
-  float wide;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-  return wide;
+  return __nv_half2float(x.bits);
 #endif
 }
 

@@ -1,11 +1,12 @@
-// How an operand is read. `fetch` only starts loads and `lanes` uses them, so that all of a thread's
-// loads are in flight together. `at` reads one element.
+// How an operand is read. `settle` runs once a thread. `fetch` only starts loads and `lanes` uses them, so that
+// all of a route's loads are in flight together. `at` reads one element.
 
 namespace lk {
 
 enum Access {
   vector,   // one aligned load
   splat,    // stride 0: one value a row
+  shifted,  // stride 1, narrow and not aligned: aligned words, shifted into place
   run,      // stride 1 but not aligned: a load a lane, at constant offsets
   strided,  // any other stride: a load a lane
 };
@@ -16,6 +17,34 @@ template <class T> using Lanes = Pack<T, kLanes>;
 template <class T> struct Packed {
   Words<sizeof(Lanes<T>)> words;
   LK_INLINE Lanes<T> unpack() const { return bit_cast<Lanes<T>>(words); }
+};
+
+// L1 takes as long over a load of bytes as over one of words. Nothing past the last lane is read.
+template <class T> struct Shifted {
+  static constexpr int kWords = sizeof(Lanes<T>) / 4, kPerWord = 4 / sizeof(T);
+  uint32 word[kWords], skew;  // skew: how many lanes of the first word lie before the vector
+  T rest[kPerWord];           // and so how many lie in the word after the last
+
+  LK_INLINE static Shifted from(const T* address) {
+    Shifted loaded{{}, uint32(uint64(address) / sizeof(T) % kPerWord)};
+    const T* aligned = address - loaded.skew;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) loaded.word[i] = words_at<4>(aligned + i * kPerWord).word[0];
+#pragma unroll
+    for (int i = 0; i < kPerWord - 1; ++i)
+      if (i < loaded.skew) loaded.rest[i] = aligned[kLanes + i];
+    return loaded;
+  }
+
+  LK_INLINE Lanes<T> unpack() const {
+    uint32 words[kWords];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      const uint64 next = i + 1 < kWords ? word[(i + 1) % kWords] : bit_cast<uint32>(rest);
+      words[i] = uint32((next << 32 | word[i]) >> skew * 8 * sizeof(T));
+    }
+    return bit_cast<Lanes<T>>(words);
+  }
 };
 
 template <class T> struct Loose {
@@ -57,6 +86,7 @@ template <class Load> struct EachStep {
 
 template <class T> struct EveryStep {
   Lanes<T> values;
+  template <class Walk> LK_INLINE EveryStep fetch(const Walk&, const Route&) const { return *this; }
   LK_INLINE Lanes<T> lanes(int) const { return values; }
 };
 template <class T> EveryStep(Lanes<T>) -> EveryStep<T>;
@@ -74,110 +104,74 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
 
   LK_INLINE decltype(auto) at(Index flat) const { return data[as_offset(map(flat))]; }
 
-  LK_INLINE auto load(Index flat) const {
-    const Index here = map(flat);
+  LK_INLINE auto load(Index flat, Index ahead) const {
+    const Index here = map(flat), shift = ahead * map.advance;
     Index there = here, split = kLanes;
     if constexpr (Spans) {
       there += map.template jumps<Short + 1>(flat + kLanes - 1) - map.template jumps<Short + 1>(flat);
       split = map.level[Short + 1].extent.value - map.level[Short + 1].extent.remainder(flat);
     }
     if constexpr (Mode == vector) {
-      return Packed<T>{words_at<sizeof(Lanes<T>)>(data + as_offset(here))};
+      return Packed<T>{words_at<sizeof(Lanes<T>)>(data + as_offset(here + shift))};
     } else if constexpr (Mode == splat && Short == 0) {
-      return TwoRows{in_register(data[as_offset(here)]), in_register(data[as_offset(there)]), split};
+      return TwoRows{in_register(data[as_offset(here + shift)]), in_register(data[as_offset(there + shift)]), split};
+    } else if constexpr (Mode == shifted) {
+      if (split >= kLanes) return Shifted<T>::from(data + as_offset(here + shift));
+      Shifted<T> across_rows{};
+      const Lanes<T> values = by_lane(flat, here, there, split, shift);
+      memcpy(across_rows.word, &values, sizeof(values));
+      return across_rows;
     } else {
-      Loose<T> loose;
-#pragma unroll
-      for (int i = 0; i < kLanes; ++i) {
-        Index offset = i == 0 || i < split ? here : there;
-#pragma unroll
-        for (int k = 1; k <= Short; ++k) {
-          const auto& level = map.level[k];
-          if (i) offset += (uint32(level.extent.remainder(flat) + i) * uint32(level.reciprocal) >> 16) * level.step;
-        }
-        if constexpr (Mode == strided) offset += i * map.level[0].step;
-        loose.values.lane[i] = data[as_offset(offset) + (Mode == run ? i : 0)];
-      }
-      return loose;
+      return Loose<T>{by_lane(flat, here, there, split, shift)};
     }
   }
 
-  template <class Walk> LK_INLINE auto fetch(const Walk&, const Route& route) const {
-    EachStep<decltype(load(0))> fetched;
+  LK_INLINE Lanes<T> by_lane(Index flat, Index here, Index there, Index split, Index shift) const {
+    Lanes<T> values;
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) fetched.load[step] = load(route.flat[step]);
+    for (int i = 0; i < kLanes; ++i) {
+      Index offset = i == 0 || i < split ? here : there;
+#pragma unroll
+      for (int k = 1; k <= Short; ++k) {
+        const auto& level = map.level[k];
+        if (i) offset += (uint32(level.extent.remainder(flat) + i) * uint32(level.reciprocal) >> 16) * level.step;
+      }
+      if constexpr (Mode == strided) offset += i * map.level[0].step;
+      values.lane[i] = data[as_offset(offset + shift) + (Mode == run || Mode == shifted ? i : 0)];
+    }
+    return values;
+  }
+
+  LK_INLINE Array settle(const Route&) const { return *this; }
+
+  template <class Walk> LK_INLINE auto fetch(const Walk&, const Route& route) const {
+    EachStep<decltype(load(0, 0))> fetched;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) fetched.load[step] = load(route.flat[step], route.ahead[step]);
     return fetched;
   }
 
-  LK_INLINE void write(Index flat, const Lanes<T>& values) const {
+  LK_INLINE void write(Index flat, Index ahead, const Lanes<T>& values) const {
+    const Index shift = ahead * map.advance;
     if constexpr (Mode == vector) {
-      store(&at(flat), values);
+      store(data + as_offset(map(flat) + shift), values);
     } else {
 #pragma unroll
-      for (int i = 0; i < kLanes; ++i) at(flat + i) = values[i];
+      for (int i = 0; i < kLanes; ++i) data[as_offset(map(flat + i) + shift)] = values[i];
     }
   }
 };
 
 // An array that has the same values at all of a thread's steps.
 template <class Source> struct Held : Source {
-  template <class Walk> LK_INLINE auto fetch(const Walk&, const Route& route) const {
-    return EveryStep{this->load(route.flat[0]).unpack()};
-  }
+  LK_INLINE auto settle(const Route& route) const { return EveryStep{this->load(route.flat[0], 0).unpack()}; }
 };
 
 template <class T> struct Scalar {
   T value;
 
   LK_INLINE T at(Index) const { return value; }
-  template <class Walk> LK_INLINE EveryStep<T> fetch(const Walk&, const Route&) const {
-    return {TwoRows<T>{value, value, kLanes}.unpack()};
-  }
+  LK_INLINE EveryStep<T> settle(const Route&) const { return {TwoRows<T>{value, value, kLanes}.unpack()}; }
 };
-
-// One tile of a transposed operand. It is read down the columns in 16-byte chunks and turned in shared memory.
-template <class T, class Walk, int Id> struct SharedTile {
-  static constexpr int kChunk = 16 / sizeof(T), kChunks = Walk::kRows / kChunk;  // chunks in a column
-  static constexpr int kLoads = Walk::kColumns * kChunks / kThreads;
-  Words<16> chunk[kLoads];
-
-  LK_INLINE static uint32 column_of(int load) { return (load * kThreads + threadIdx.x) / kChunks; }
-  LK_INLINE static uint32 row_of(int load) { return (load * kThreads + threadIdx.x) % kChunks * kChunk; }
-
-  // The XOR sends neighbouring threads' columns to different banks. Padding would misalign the chunks.
-  LK_INLINE static T* cell(uint32 column, uint32 row) {
-    __shared__ Words<16> tile[Walk::kColumns][kChunks];
-    return (T*)&tile[column][(row / kChunk ^ column / kLanes) % kChunks] + row % kChunk;
-  }
-
-  LK_INLINE void publish() const {
-#pragma unroll
-    for (int load = 0; load < kLoads; ++load) words_at<16>(cell(column_of(load), row_of(load))) = chunk[load];
-  }
-
-  LK_INLINE Lanes<T> lanes(int step) const {
-    const T* first = cell(Walk::x() * kLanes, step * Walk::kDown + Walk::y());
-    Lanes<T> values;
-#pragma unroll
-    for (int i = 0; i < kLanes; ++i) values.lane[i] = first[i * Walk::kRows];
-    return values;
-  }
-};
-
-template <class T, class Source, int Id> struct Staged : Source {
-  template <class Walk> LK_INLINE auto fetch(const Walk& walk, const Route& route) const {
-    SharedTile<T, Walk, Id> tile;
-#pragma unroll
-    for (int load = 0; load < tile.kLoads; ++load) {
-      const Index row = walk.top(route.block) + tile.row_of(load), column = walk.left(route.block) + tile.column_of(load);
-      const bool inside = row < walk.rows && column < walk.columns;  // ragged tiles read a chunk that nobody uses
-      tile.chunk[load] = words_at<16>(&this->at(inside ? walk.row_start(row) + column : 0));
-    }
-    return tile;
-  }
-};
-
-template <class Fetched> constexpr bool is_shared = false;
-template <class T, class Walk, int Id> constexpr bool is_shared<SharedTile<T, Walk, Id>> = true;
 
 }  // namespace lk

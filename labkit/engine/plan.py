@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from math import gcd
 
 from labkit.engine import walks
 from labkit.engine.access import Access, Space, access, iteration_space, map_words, origin, pack_words
@@ -10,6 +11,7 @@ from labkit.engine.tuning import Tuning
 from labkit.engine.walks import Flat, Tiles, ceil_div
 
 _THREADS = 256
+_BUSY_THREADS = 1 << 18  # enough to fill a large GPU
 _SHARED_BYTES = 48 << 10
 _MOST_BLOCKS = 2**31 - 1
 
@@ -20,6 +22,7 @@ class Plan:
     walk: Flat
     held: frozenset[int] = frozenset()  # inputs read once a thread
     staged: frozenset[int] = frozenset()  # inputs that pass through shared memory
+    chunked: bool = False  # whether those are read in 16-byte chunks
     index_bits: int = 32
 
     @property
@@ -28,8 +31,9 @@ class Plan:
 
     def accesses(self) -> list[Access]:
         """The output's, then each input's."""
-        start = self.origin
-        return [access(operand, self.walk.lanes, start) for operand in (self.space.out, *self.space.inputs)]
+        start, anywhere = self.origin, self.staged if getattr(self.walk, "halo", 0) else ()
+        operands = enumerate((self.space.out, *self.space.inputs), start=-1)
+        return [access(operand, self.walk.lanes, None if i in anywhere else start) for i, operand in operands]
 
     @property
     def edge_blocks(self) -> int:
@@ -48,7 +52,7 @@ class Plan:
         length = self.walk.segment(size)
         words = [length, size // length, self.origin, self.edge_blocks, *self.walk.words(bits)]
         for operand in (self.space.out, *self.space.inputs):
-            words += map_words(operand.base, operand.dims, bits)
+            words += map_words(operand.base, self.walk.advance(operand), operand.dims, bits)
         return pack_words(words, bits)
 
 
@@ -69,7 +73,6 @@ def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
         return tuning.vector
     lanes = VECTOR_BYTES // space.out.itemsize
     while lanes > 1:
-        # Lane by lane, a warp's load touches a cache line for each 4 bytes of the vector: 16 lanes choke L1.
         fits = all(
             lanes * itemsize <= VECTOR_BYTES and not (read.by_lane and lanes > 8)
             for itemsize, read in _streamed(space, lanes, held)
@@ -88,31 +91,61 @@ def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tupl
 
 
 def _flat(space: Space, tuning: Tuning) -> Plan:
-    lanes = _lanes(space, tuning)
-    # Memory stays busy with about 24 bytes in flight for each thread. A broadcast input is cached, and adds none.
-    loaded = lanes * sum(operand.itemsize for operand in space.inputs if all(operand.strides))
-    steps = 1 if loaded >= 24 else 2 if loaded >= 12 else 4
-    return Plan(space, Flat(lanes, tuning.unroll or steps, tuning.block or _THREADS))
+    return Plan(space, _streaming(space, _lanes(space, tuning), tuning))
+
+
+def _streaming(space: Space, lanes: int, tuning: Tuning) -> Flat:
+    """Memory is busiest with about 32 bytes in flight for each thread, in blocks that are small and soon done."""
+    loaded = lanes * sum(operand.itemsize for operand in space.inputs if all(operand.strides))  # the rest is cached
+    return Flat(lanes, tuning.unroll or (2 if loaded >= 12 else 4), tuning.block or _THREADS // 2)
 
 
 def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
     if tuning.walk not in (None, "strips"):
         return None
-    forced, plain_lanes = tuning.walk == "strips", _lanes(space, tuning)
-    by_lane = sum(read.by_lane for _, read in _streamed(space, plain_lanes))
-    for repeat in walks.repeats(space):
-        lanes = _lanes(space, tuning, repeat.inputs)
-        rest = _streamed(space, lanes, repeat.inputs)
-        pays = not rest or lanes > plain_lanes or sum(read.by_lane for _, read in rest) < by_lane
-        if not (pays or forced):
+    forced, plain_lanes = bool(tuning.walk or tuning.turns), _lanes(space, tuning)
+    plain = _streamed(space, plain_lanes)
+
+    def still(dim: int) -> frozenset[int]:
+        return frozenset(i for i, operand in enumerate(space.inputs) if not operand.strides[dim])
+
+    def merit(dim: int) -> tuple[bool, int]:
+        return len(_streamed(space, plain_lanes, still(dim))) < len(plain), space.extents[dim]
+
+    for dim in sorted(range(1, len(space.extents)), key=merit, reverse=True):
+        held = still(dim)
+        lanes = _lanes(space, tuning, held)
+        rest = _streamed(space, lanes, held)
+        if plain and not rest:  # nothing streams in, so loading the held inputs is most of the reading
+            lanes, turns = _long_strips(space, dim, lanes, held, tuning)
+            shape = Flat(lanes, tuning.unroll or 2, tuning.block or _THREADS // 2)
+        elif forced or lanes > plain_lanes or _lane_work(rest, 1) < _lane_work(plain, 2):
+            shape, turns = _streaming(space, lanes, tuning), tuning.turns or 1
+        else:
             continue
-        for steps in (tuning.unroll,) if tuning.unroll else (4, 2) if rest else (8, 4, 2):
-            start = origin(space.out, lanes)
-            if walk := walks.strips(repeat, lanes, steps, tuning.block or _THREADS, start, forced):
-                return Plan(space, walk, held=repeat.inputs)
+        if walk := walks.strips(space, dim, shape, turns, origin(space.out, lanes), forced):
+            return Plan(space, walk, held=held)
     if forced:
-        raise tuning.refuse("strips need an input that is broadcast along an outer dimension")
+        raise tuning.refuse("strips need two dimensions that do not merge, and at least two vectors")
     return None
+
+
+def _lane_work(reads: Sequence[tuple[int, Access]], gathering: int) -> int:
+    """A rough count of what a step spends on single lanes. Strips work out a gather's offsets only once."""
+    return sum(gathering if read.short else 1 for _, read in reads if read.mode != "vector")
+
+
+def _long_strips(space: Space, dim: int, lanes: int, held: Collection[int], tuning: Tuning) -> tuple[int, int]:
+    """Lanes and turns. L1 spends a cycle on each 128 bytes that a load's threads span, and that once a lane."""
+    start = origin(space.out, lanes)
+    scattered = sum(x.itemsize for i, x in enumerate(space.inputs) if i in held and access(x, lanes, start).by_lane)
+    while lanes > 8 and not tuning.vector:
+        steps = space.extents[dim] * gcd(lanes, space.inside(dim)) // lanes
+        if scattered * lanes <= 64 and 2 * steps >= scattered * lanes:
+            break
+        lanes //= 2
+    wanted = 16 if space.out.itemsize == 1 else 8 if space.out.itemsize == 2 else 2
+    return lanes, tuning.turns or max(1, min(wanted, space.size // (2 * lanes * _BUSY_THREADS)))
 
 
 def _tiled(space: Space, tuning: Tuning) -> Plan | None:
@@ -121,7 +154,7 @@ def _tiled(space: Space, tuning: Tuning) -> Plan | None:
         lanes = _lanes(space, tuning)
         for operand in sorted(space.inputs, key=lambda x: (not all(x.strides), -x.itemsize)):
             if operand.phase is not None and (cut := walks.cut(space, operand, 2 if asked else 8 * lanes)):
-                return _staged(space, cut, tuning) or _through_l1(space, cut, lanes, tuning)
+                return _staged(space, cut, tuning) or _turned(space, cut, lanes, tuning) or _through_l1(space, cut, lanes, tuning)
     if asked:
         raise tuning.refuse("tiles need an input whose memory order differs from the output's, and no other walk")
     return None
@@ -144,20 +177,34 @@ def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
             and rows * across * lanes * sum(sizes) <= _SHARED_BYTES
         )
         if possible and (tuning.shared or 4 * cut.depth >= 3 * rows):
+            return Plan(space, walk, staged=staged, chunked=True)
+    return None
+
+
+def _turned(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan | None:
+    """The same for any alignment, a lane at a time."""
+    staged = frozenset(
+        i for i, x in enumerate(space.inputs) if x.phase is not None and 0 < abs(x.strides[cut.dims[0]]) < abs(x.strides[0])
+    )
+    if staged and tuning.shared is not False:
+        halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
+        across = tuning.tile or 16
+        walk = replace(_tiles(space, cut, lanes, tuning.unroll or 4, across, min(across, 32), tuning), halo=halo)
+        tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)
+        if across > halo and tile_bytes <= _SHARED_BYTES and (tuning.shared or cut.depth >= 16):
             return Plan(space, walk, staged=staged)
     if tuning.shared:
-        raise tuning.refuse("shared memory needs a transposed input, rows in whole 16-byte vectors and a tile of 48 KB")
+        raise tuning.refuse("shared memory needs a transposed input, and a tile within 48 KB")
     return None
 
 
 def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan:
     """Tiles for any alignment: a warp covers a few columns of several rows, and L1 does the turning."""
-    warp_across = 4 if cut.depth > 4 else 8
     vectors = ceil_div(cut.columns, lanes)
-    widths = (16, 8, 4) if cut.depth > 16 else (64, 32, 16, 8)
+    widths = (16, 8) if cut.depth > 16 else (64, 32, 16, 8)
     across = next((n for n in widths if ceil_div(vectors, n) * n <= 1.2 * vectors), widths[-1])
     across = tuning.tile or min(max(across, tuning.warp or 1), tuning.block or _THREADS)
-    return Plan(space, _tiles(space, cut, lanes, tuning.unroll or 4, across, min(across, warp_across), tuning))
+    return Plan(space, _tiles(space, cut, lanes, tuning.unroll or 2, across, min(across, 8), tuning))
 
 
 def _tiles(space: Space, cut: walks.Cut, lanes: int, steps: int, across: int, warp: int, tuning: Tuning) -> Tiles:
@@ -171,7 +218,7 @@ def _tiles(space: Space, cut: walks.Cut, lanes: int, steps: int, across: int, wa
 def _index_bits(chosen: Plan, layouts: Sequence[Layout], tuning: Tuning) -> int:
     walk = chosen.walk
     # The last threads compute positions past the end before they find that they are idle.
-    positions = max(chosen.blocks * walk.threads * walk.steps * walk.lanes, chosen.space.size)
+    positions = max(chosen.blocks * walk.threads * walk.steps_a_thread * walk.lanes, chosen.space.size)
     fits = positions < 2**31 and all(max(-low, high) < 2**31 for low, high in (x.reach() for x in layouts))
     if tuning.index_bits == 32 and not fits:
         raise tuning.refuse("these arrays reach past 2^31 elements")

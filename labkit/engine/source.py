@@ -19,7 +19,7 @@ class _Variant(NamedTuple):
 
     constants: tuple[int, int, int, int]
     walk: str
-    arrays: tuple[tuple[int, Access, bool, bool], ...]  # rank, access, held, staged
+    arrays: tuple[tuple[int, Access, str], ...]  # rank, access, wrapper
 
 
 @cache
@@ -36,8 +36,9 @@ def prelude(index_bits: int) -> str:
 
 def kernel_source(function: Function, plan: Plan) -> str:
     walk, operands = plan.walk, (plan.space.out, *plan.space.inputs)
+    staging = "Staged" if plan.chunked else "Turned"
     arrays = tuple(
-        (len(operand.dims), access, i in plan.held, i in plan.staged)
+        (len(operand.dims), access, "Held" if i in plan.held else staging if i in plan.staged else "")
         for i, (operand, access) in enumerate(zip(operands, plan.accesses(), strict=True), start=-1)
     )
     constants = (plan.index_bits, walk.lanes, walk.steps, walk.threads)
@@ -50,7 +51,7 @@ def _source(function: Function, variant: _Variant) -> str:
     parts = [
         prelude(index_bits),
         f"namespace lk {{ constexpr int kLanes = {lanes}, kSteps = {steps}, kThreads = {threads}; }}",
-        *(read(_HERE / name) for name in ("complex.cuh", "walks.cuh", "operands.cuh", "elementwise.cuh")),
+        *(read(_HERE / name) for name in ("complex.cuh", "walks.cuh", "operands.cuh", "shared.cuh", "elementwise.cuh")),
         *dict.fromkeys(step.header for step in function.steps if step.header),
         Template(read(_HERE / "entry.cuh")).substitute(_computation(function) | _memory(function, variant)),
     ]
@@ -101,7 +102,7 @@ def _memory(function: Function, variant: _Variant) -> dict[str, str]:
             parameters.append(f"{element} {name}")
             operands.append(f"Scalar<{element}>{{{name}}}")
             continue
-        rank, (mode, short, spans), held, staged = next(arrays)
+        rank, (mode, short, spans), wrapper = next(arrays)
         geometry.append(f"Map<{rank}> {name};")
         if kind == "coordinate":
             data, value = f"Counting<{element}>", "{}"
@@ -110,8 +111,8 @@ def _memory(function: Function, variant: _Variant) -> dict[str, str]:
             parameters.append(f"{data} {name}")
         array = f"Array<{element}, {data}, {rank}, {mode}, {short}, {str(spans).lower()}>"
         fields = f"{{{value}, geometry.{name}}}"
-        if held or staged:
-            array = f"Held<{array}>" if held else f"Staged<{element}, {array}, {i}>"
+        if wrapper:
+            array = f"Held<{array}>" if wrapper == "Held" else f"{wrapper}<{element}, {array}, {i}>"
             fields = f"{{{fields}}}"
         operands.append(array + fields)
     return {

@@ -6,7 +6,8 @@ from typing import Any
 _CHOICES: dict[str, Any] = {
     "vector": (1, 2, 4, 8, 16),
     "block": (32, 64, 128, 256, 512, 1024),
-    "unroll": tuple(range(1, 17)),
+    "unroll": range(1, 17),
+    "turns": range(1, 1025),
     "index_bits": (32, 64),
     "walk": ("flat", "strips", "tiles"),
     "tile": (1, 2, 4, 8, 16, 32, 64, 128, 256),
@@ -23,7 +24,8 @@ class Tuning:
     unroll: int | None = None  # vectors a thread
     merge: bool | None = None  # whether neighbouring dimensions are merged
     index_bits: int | None = None
-    walk: str | None = None  # "flat", "strips" (hold a broadcast operand) or "tiles" (for a permuted one)
+    walk: str | None = None  # "flat", "strips" (along one dimension) or "tiles" (for a permuted one)
+    turns: int | None = None  # in strips, the most times that a thread takes `unroll` more vectors
     tile: int | None = None  # vectors across a tile
     warp: int | None = None  # vectors across a warp's part of the tile
     shared: bool | None = None  # whether a transposed operand goes through shared memory

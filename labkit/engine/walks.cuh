@@ -13,6 +13,7 @@ template <int Rank> struct Map {
     Index step;
   };
   Index base;
+  Index advance;  // from one step of a strip to the next
   Level level[Rank];
 
   template <int First> LK_INLINE Index jumps(Index flat) const {
@@ -50,6 +51,8 @@ struct Route {
   Index block;
   Index flat[kSteps];
   bool live[kSteps];
+  // Strips only: a step is `ahead` advances from `flat`, and the thread has `count` steps in all.
+  Index ahead[kSteps], count;
 
   LK_INLINE void set(int step, Index position, bool is_live, const Segments& segments) {
     flat[step] = is_live ? position : segments.origin;
@@ -59,6 +62,7 @@ struct Route {
 
 // Straight through memory.
 struct Flat {
+  static constexpr bool kInOrder = true;  // a thread whose first step is past the end has no work
   Segments segments;
 
   LK_INLINE Route route(Index block) const {
@@ -70,35 +74,54 @@ struct Flat {
     }
     return route;
   }
+  LK_INLINE bool advance(Route&) const { return false; }
 };
 
-// A thread's steps are a whole number of a broadcast operand's periods apart, inside a segment over which
-// that operand repeats. It reads the operand once and holds it in registers.
+// A thread steps along one dimension of the output, and keeps its place in all the others. So it works out its
+// offsets once and then adds a constant, and it holds in registers an operand that is broadcast along that dimension.
 struct Strips {
-  Segments segments;
+  static constexpr bool kInOrder = true;
+  Segments segments;  // each is one pass along the dimension
   Divisor threads_per_segment;
   Divisor pitch;  // vectors from one step to the next
+  Index steps;    // a thread, kSteps at a time
 
   LK_INLINE Route route(Index block) const {
     const Index thread = block * kThreads + threadIdx.x;
     const Index segment = threads_per_segment.quotient(thread), local = threads_per_segment.remainder(thread);
     const Index begin = segment * segments.length, end = segment < segments.count ? begin + segments.length : 0;
-    const Index vector = local + pitch.quotient(local) * pitch.value * (kSteps - 1);
+    const Index flat = segments.align(begin) + (local + pitch.quotient(local) * pitch.value * (steps - 1)) * kLanes;
     Route route{block};
+    route.count = flat + kLanes <= end ? min(steps, pitch.quotient((end - flat) / kLanes - 1) + 1) : 0;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) route.set(step, flat, route.count, segments);
+    start_at(0, route);
+    return route;
+  }
+
+  LK_INLINE bool advance(Route& route) const {
+    if (route.ahead[0] + kSteps >= route.count) return false;
+    start_at(route.ahead[0] + kSteps, route);
+    route.live[0] = true;  // spelt out, or the compiler leaves loop-invariant work inside the branch
+    return true;
+  }
+
+  LK_INLINE static void start_at(Index first, Route& route) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const Index flat = segments.align(begin) + (vector + step * pitch.value) * kLanes;
-      route.set(step, flat, flat + kLanes <= end, segments);
+      route.live[step] = first + step < route.count;
+      route.ahead[step] = step == 0 || route.live[step] ? first + step : first;
     }
-    return route;
   }
 };
 
 // The output as a matrix whose rows are numbered in a permuted operand's memory order. A block takes a tile,
 // so both sides use whole cache lines. A vector belongs to the row in which it starts, whatever the row's length.
-template <int Rank, int Across, int WarpAcross> struct Tiles {
+// With a Halo, the last thread of each row only helps to fill a SharedTile: rows then start anywhere in a vector.
+template <int Rank, int Across, int WarpAcross, int Halo> struct Tiles {
   static constexpr int kAcross = Across, kDown = kThreads / Across;  // in threads
-  static constexpr int kColumns = kAcross * kLanes, kRows = kDown * kSteps;
+  static constexpr int kColumns = (Across - Halo) * kLanes, kRows = kDown * kSteps;
+  static constexpr bool kHalo = Halo, kInOrder = false;
 
   Segments segments;
   Divisor tiles_across;
@@ -116,10 +139,12 @@ template <int Rank, int Across, int WarpAcross> struct Tiles {
     for (int step = 0; step < kSteps; ++step) {
       const Index row = top(block) + step * kDown + y(), start = row_start(row);
       const Index flat = segments.align(start) + left(block) + x() * kLanes;
-      route.set(step, flat, row < rows && flat < start + columns && flat + kLanes <= segments.length, segments);
+      const bool inside = row < rows && x() < Across - Halo && flat < start + columns;
+      route.set(step, flat, inside && flat + kLanes <= segments.length, segments);
     }
     return route;
   }
+  LK_INLINE bool advance(Route&) const { return false; }
 };
 
 }  // namespace lk

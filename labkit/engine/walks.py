@@ -8,6 +8,7 @@ from labkit.engine.access import Dims, Operand, Space, divisor_words, map_words,
 from labkit.engine.layout import VECTOR_BYTES
 
 _LINE_BYTES = 128
+_LEAST_PITCH = 16  # vectors
 _CACHED_BYTES = 16 << 20  # traffic after which a value that was read has probably left L2
 
 
@@ -31,6 +32,14 @@ class Flat:
     def blocks(self, size: int) -> int:
         return ceil_div(size // self.lanes, self.steps * self.threads)
 
+    @property
+    def steps_a_thread(self) -> int:
+        return self.steps
+
+    def advance(self, operand: Operand) -> int:
+        """The operand's offset from one step of a strip to the next."""
+        return 0
+
     def words(self, bits: int) -> list[int]:
         """The fields that follow `segments`."""
         return []
@@ -43,6 +52,9 @@ class Flat:
 class Strips(Flat):
     length: int
     pitch: int
+    dim: int
+    hop: int  # indices of `dim` from one step to the next
+    turns: int  # of `steps` steps
 
     def c_type(self) -> str:
         return "Strips"
@@ -50,17 +62,24 @@ class Strips(Flat):
     def segment(self, size: int) -> int:
         return self.length
 
+    @property
+    def steps_a_thread(self) -> int:
+        return self.steps * self.turns
+
+    def advance(self, operand: Operand) -> int:
+        return self.hop * operand.strides[self.dim]
+
     def _threads_per_segment(self) -> int:
-        return ceil_div(self.length // self.lanes, self.steps * self.pitch) * self.pitch
+        return ceil_div(self.length // self.lanes, self.steps_a_thread * self.pitch) * self.pitch
 
     def blocks(self, size: int) -> int:
         return ceil_div(size // self.length * self._threads_per_segment(), self.threads)
 
     def words(self, bits: int) -> list[int]:
-        return divisor_words(self._threads_per_segment(), bits) + divisor_words(self.pitch, bits)
+        return [*divisor_words(self._threads_per_segment(), bits), *divisor_words(self.pitch, bits), self.steps_a_thread]
 
     def __str__(self) -> str:
-        return f"strips, {self.pitch * self.lanes} elements from step to step"
+        return f"strips of {self.steps_a_thread} steps, {self.pitch * self.lanes} elements apart"
 
 
 @dataclass(frozen=True)
@@ -69,63 +88,55 @@ class Tiles(Flat):
     rows: Dims  # with the output's flat strides
     across: int
     warp_across: int
+    halo: int = 0
 
     @property
     def tile_rows(self) -> int:
         return self.threads // self.across * self.steps
 
     def c_type(self) -> str:
-        return f"Tiles<{len(self.rows)}, {self.across}, {self.warp_across}>"
+        return f"Tiles<{len(self.rows)}, {self.across}, {self.warp_across}, {self.halo}>"
 
     def _tiles_across(self) -> int:
-        return ceil_div(self.columns, self.across * self.lanes)
+        return ceil_div(self.columns, (self.across - self.halo) * self.lanes)
 
     def blocks(self, size: int) -> int:
         return self._tiles_across() * ceil_div(size // self.columns, self.tile_rows)
 
     def words(self, bits: int) -> list[int]:
         count = prod(extent for extent, _ in self.rows)
-        return [*divisor_words(self._tiles_across(), bits), count, self.columns, *map_words(0, self.rows, bits)]
+        return [*divisor_words(self._tiles_across(), bits), count, self.columns, *map_words(0, 0, self.rows, bits)]
 
     def __str__(self) -> str:
-        return f"tiles of {self.tile_rows} rows by {self.across * self.lanes} columns"
+        return f"tiles of {self.tile_rows} rows by {(self.across - self.halo) * self.lanes} columns"
 
 
-class Repeat(NamedTuple):
-    """Inputs that come round `count` times in a row, every `period` elements."""
+def strips(space: Space, dim: int, shape: Flat, turns: int, start: int, forced: bool) -> Strips | None:
+    """Strips along `dim` of at most `turns` turns, unless they would leave threads idle or cut the output too fine."""
+    lanes, steps, threads = shape.lanes, shape.steps, shape.threads
+    count, period = space.extents[dim], space.inside(dim)
+    length = count * period
+    hop = lanes // gcd(lanes, period)  # after which vectors line up again
+    least = hop * period // lanes
 
-    count: int
-    period: int
-    inputs: frozenset[int]
+    def with_pitch(multiple: int) -> tuple[Strips, float]:
+        """The walk, and how many steps it takes for each that does work."""
+        in_all = ceil_div(count, multiple * hop * steps)
+        groups = ceil_div(in_all, turns)
+        own = ceil_div(in_all, groups)
+        walk = Strips(lanes, steps, threads, length, multiple * least, dim, multiple * hop, own)
+        return walk, groups * own * steps * multiple * hop / count
 
-
-def repeats(space: Space) -> list[Repeat]:
-    """Every run of dimensions along which an input stands still after it has moved; the longest first."""
-    found = set()
-    for operand in space.inputs:
-        strides = operand.strides
-        for first in range(1, len(strides)):
-            if strides[first - 1] and not strides[first]:
-                last = next((dim for dim in range(first, len(strides)) if strides[dim]), len(strides))
-                still = frozenset(i for i, other in enumerate(space.inputs) if not any(other.strides[first:last]))
-                found.add(Repeat(prod(space.extents[first:last]), space.inside(first), still))
-    return sorted(found, key=lambda repeat: (-repeat.count, repeat.period))
-
-
-def strips(repeat: Repeat, lanes: int, steps: int, threads: int, start: int, forced: bool) -> Strips | None:
-    """Strips over `repeat`, unless they would leave threads idle or cut the output too fine."""
-    length = repeat.count * repeat.period
-    periods = lanes // gcd(lanes, repeat.period)  # after which vectors line up again
-    least = periods * repeat.period // lanes
+    # A block's threads should lie side by side in memory, but a long strip matters more.
     whole_blocks = lcm(least, threads)
-    best = whole_blocks // least if whole_blocks <= 8 * threads else ceil_div(threads, least)
-    ragged = length % lanes or start
-    if not ragged or length >= 256 * lanes:
-        for multiple in range(min(best, repeat.count // (periods * steps) + 1), 0, -1):
-            group = multiple * periods * steps
-            if ceil_div(repeat.count, group) * group <= 1.15 * repeat.count and multiple * least >= 16:
-                return Strips(lanes, steps, threads, length, multiple * least)
-    return Strips(lanes, steps, threads, length, least) if forced and length >= 2 * lanes else None
+    widest = whole_blocks // least if whole_blocks <= 8 * threads else ceil_div(threads, least)
+    widest = min(widest, max(count // (hop * steps * turns), ceil_div(_LEAST_PITCH, least)))
+    if not (length % lanes or start) or length >= 256 * lanes:
+        for multiple in range(widest, ceil_div(_LEAST_PITCH, least) - 1, -1):
+            walk, work = with_pitch(multiple)
+            if work <= 1.2:
+                return walk
+    return with_pitch(1)[0] if forced and length >= 2 * lanes else None
 
 
 class Cut(NamedTuple):

@@ -21,17 +21,15 @@ template <class T> LK_INLINE T integer_power(T x, T y) {
   return T(result);
 }
 
-// One instruction each on a GPU. Flushing saves their scaling of subnormals, which no float16 is as a float.
-template <class Stored> LK_INLINE float rough_log2(float x) {
+LK_INLINE float rough_log2(float x) {
 #ifdef LABKIT_HOST
   return log2f(x);
 #else
-  if constexpr (same<Stored, half>) asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  else asm("lg2.approx.f32 %0, %0;" : "+f"(x));
-  return x;
+  return __log2f(x);
 #endif
 }
 
+// One instruction on a GPU, if subnormal results may be flushed: as a float16, every one of them is zero.
 template <class Stored> LK_INLINE float rough_exp2(float x) {
 #ifdef LABKIT_HOST
   return exp2f(x);
@@ -43,24 +41,34 @@ template <class Stored> LK_INLINE float rough_exp2(float x) {
 }
 
 // exp2(y * log2 |x|), within 1 ULP of a 16-bit result at a quarter of powf's instructions.
+// Most of the work depends on x alone or on y alone, so it is done once for an operand that is broadcast.
 template <class Stored> LK_INLINE float short_power(float x, float y) {
   // The hardware's log2 has an absolute error of 2^-22: too much next to 1, where two terms of the series do better.
   const float offset = fabsf(x) - 1;
-  const float series = offset * fmaf(offset, -0.72134752f, 1.44269504f), rough = rough_log2<Stored>(fabsf(x));
-  const float log = same<Stored, half> && fabsf(offset) < 0x1p-7f ? series : rough;
-  const float result = rough_exp2<Stored>(offset == 0 || y == 0 ? 0 : y * log);
+  const float series = offset * fmaf(offset, -0.72134752f, 1.44269504f), rough = rough_log2(fabsf(x));
+  const float log_of_size = fabsf(offset) < 0x1p-7f ? series : rough;
+  const float log_for_roots = x < 0 && x >= -0x1.fffffep127f ? __uint_as_float(0x7fc00000) : log_of_size;
 
   // Adding 2^23 leaves the integer part in the low bits. Every 16-bit float past 2^12 is even.
-  const float clamped = fabsf(y) > 0x1p12f ? 0x1p12f : fabsf(y), shifted = clamped + 0x1p23f;
-  const bool whole = shifted - 0x1p23f == clamped;
+  const float size = fabsf(y) > 0x1p12f ? 0x1p12f : fabsf(y), shifted = size + 0x1p23f;
+  const bool whole = shifted - 0x1p23f == size;
   const uint32 odd = whole ? __float_as_uint(shifted) << 31 : 0;
-  const bool undefined = !whole && x < 0 && x > -__uint_as_float(0x7f800000);
-  return __uint_as_float(undefined ? 0x7fc00000 : __float_as_uint(result) | (odd & __float_as_uint(x)));
+
+  const float log = whole ? log_of_size : log_for_roots;
+  const float result = rough_exp2<Stored>(log == 0 || y == 0 ? 0 : y * log);  // 1 even against NaN
+  return __uint_as_float(__float_as_uint(result) | (odd & __float_as_uint(x)));
+}
+
+template <class T> LK_INLINE T long_power(T x, T y) {
+#ifdef LABKIT_HOST
+  if (x == 1 || y == 0) return 1;  // glibc spares only quiet NaNs
+#endif
+  return pow(x, y);
 }
 
 template <class Stored, class T> LK_INLINE T raise(T x, T y) {
   if constexpr (is_16_bit_float<Stored>) return short_power<Stored>(x, y);
-  else if constexpr (is_float<T>) return x == 1 || y == 0 ? T(1) : pow(x, y);  // glibc spares only quiet NaNs
+  else if constexpr (is_float<T>) return long_power(x, y);
   else return integer_power(x, y);
 }
 

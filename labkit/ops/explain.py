@@ -5,7 +5,7 @@ from typing import Any
 from labkit.backends.base import NVRTC_OPTIONS
 from labkit.engine.plan import Plan
 from labkit.engine.tuning import Tuning
-from labkit.engine.walks import Tiles
+from labkit.engine.walks import Strips, Tiles
 from labkit.ops.program import Program
 
 
@@ -28,6 +28,8 @@ class Explanation:
             return Tuning()
         walk = plan.walk
         tile: dict[str, Any] = {}
+        if isinstance(walk, Strips):
+            tile = {"turns": walk.turns}
         if isinstance(walk, Tiles):
             tile = {"tile": walk.across, "warp": walk.warp_across, "shared": bool(plan.staged)}
         return Tuning(
@@ -55,7 +57,9 @@ class Explanation:
         if not launch:
             return f"{lines[0]}\nThe result is empty: no launch."
         lines.append(f"grid:    {launch.blocks} blocks of {launch.threads} threads")
-        return "\n".join(lines + (self._plan_lines(plan) if plan else [f"kernel:  the op's own, {launch.entry}"]))
+        return "\n".join(
+            lines + (self._plan_lines(plan) if plan else [f"kernel:  the op's own, {launch.entry}"])
+        )
 
     def _plan_lines(self, plan: Plan) -> list[str]:
         operands = [x for x in self._program.lowering.function().operands if x.kind != "scalar"]
@@ -63,7 +67,11 @@ class Explanation:
         labels = ["out", *(x.label for x in operands)]
         rows = zip(labels, (plan.space.out, *plan.space.inputs), plan.accesses(), strict=True)
         for i, (label, operand, access) in enumerate(rows, start=-1):
-            how = "through shared memory" if i in plan.staged else f"{access}{', held' if i in plan.held else ''}"
+            how = (
+                "through shared memory"
+                if i in plan.staged
+                else f"{access}{', held' if i in plan.held else ''}"
+            )
             extents, strides = zip(*reversed(operand.dims), strict=True)
             lines.append(f"{label + ':':<8} {how}; merged to shape {extents}, strides {strides}")
         return lines

@@ -19,7 +19,7 @@ from labkit.ops.selection import full_like, where
 from labkit.ops.traced import Argument, Traced, positions, untraceable
 
 _OUT_OF_RANGE = ("zero", "raise", "wrap")
-_THREADS = 256
+_THREADS, _STEPS = 256, 4
 
 
 def _one_hot(
@@ -45,7 +45,9 @@ def _one_hot(
         raise unknown_name("out_of_range", out_of_range, _OUT_OF_RANGE)
     if out_of_range == "raise":
         if not isinstance(indices, Argument):
-            raise untraceable("out_of_range='raise' reads the indices first, so they must be an array argument.")
+            raise untraceable(
+                "out_of_range='raise' reads the indices first, so they must be an array argument."
+            )
         indices.validators.append(partial(_require_in_range, depth=depth))
     rank = indices.ndim + 1
     axis = np.lib.array_utils.normalize_axis_index(axis, rank)
@@ -64,7 +66,9 @@ def _require_in_range(indices: Array, depth: int) -> None:
             raise IndexError(f"The index {index} is out of range for depth {depth}. See `out_of_range`.")
 
 
-def _reference(indices: np.ndarray, depth: int, *, axis: int, on_value: Any, off_value: Any, out_of_range: str, **_: Any) -> np.ndarray:
+def _reference(
+    indices: np.ndarray, depth: int, *, axis: int, on_value: Any, off_value: Any, out_of_range: str, **_: Any
+) -> np.ndarray:
     wrapped = (indices < 0) & (indices >= -depth) & (out_of_range == "wrap")
     valid = wrapped | ((indices >= 0) & (indices < depth))
     hot = np.zeros((*indices.shape, depth), bool)
@@ -72,17 +76,31 @@ def _reference(indices: np.ndarray, depth: int, *, axis: int, on_value: Any, off
     return np.where(np.moveaxis(hot, -1, axis), on_value, off_value)
 
 
-def _by_rows(out: Layout, indices: Layout | None, on: Any, off: Any, *, depth: Any, axis: int, out_of_range: str, **_: Any) -> Launch | None:
+def _by_rows(
+    out: Layout,
+    indices: Layout | None,
+    on: Any,
+    off: Any,
+    *,
+    depth: Any,
+    axis: int,
+    out_of_range: str,
+    **_: Any,
+) -> Launch | None:
     """The kernel of one_hot.cuh, for narrow outputs whose rows lie one after another."""
-    simple = on is None and off is None and out.is_dense and not out.phase and axis in (-1, len(out.shape) - 1)
+    simple = (
+        on is None and off is None and out.is_dense and not out.phase and axis in (-1, len(out.shape) - 1)
+    )
     if not (simple and indices and indices.is_dense and out.dtype.itemsize <= 4):
         return None
     depth, lanes = out.shape[-1], VECTOR_BYTES // out.dtype.itemsize
     rows = max(2, ceil_div(lanes - 1, depth) + 1)
-    steps = 4 if rows <= 3 else 2
+    steps = _STEPS if rows <= 3 else _STEPS // 2
     blocks = ceil_div(out.size, lanes * steps * _THREADS)
     bits = 32 if blocks * lanes * steps * _THREADS + rows * depth < 2**31 else 64
-    constants = f"kRows = {rows}, kSteps = {steps}, kThreads = {_THREADS}, kWrap = {int(out_of_range == 'wrap')}"
+    constants = (
+        f"kRows = {rows}, kSteps = {steps}, kThreads = {_THREADS}, kWrap = {int(out_of_range == 'wrap')}"
+    )
     types = f"using Element = uint{8 * out.dtype.itemsize}; using Label = {C_TYPE[indices.dtype]};"
     source = f"{prelude(bits)}\nnamespace lk {{ {types} constexpr int {constants}; }}\n{read(Path(__file__).with_suffix('.cuh'))}"
     words = [*divisor_words(depth, bits), out.size, indices.size - 1]

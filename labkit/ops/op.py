@@ -66,7 +66,9 @@ class Op:
             return program.run(args, values)
         address = values.pop()
         if clashes := program.clashes(values, address):
-            return self._call_again([_copy(x) if i in clashes else x for i, x in enumerate(args)], out, settings)
+            return self._call_again(
+                [_copy(x) if i in clashes else x for i, x in enumerate(args)], out, settings
+            )
         return program.run(args, values, out, address)
 
     def prepare(self, *args: Any, out: Array = None, **keywords: Any) -> Callable[[], Array]:
@@ -76,11 +78,8 @@ class Op:
         if launch is None:
             return lambda: self(*args, out=out, **keywords)
 
-        def call(_alive: Any = inputs) -> Array:
-            launch()
-            return out
-
-        return call
+        launch.inputs = inputs  # type: ignore[attr-defined]  # their memory must outlive it
+        return launch
 
     def explain(self, *args: Any, out: Array = None, **keywords: Any) -> Explanation:
         """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
@@ -100,15 +99,21 @@ class Op:
     def trace(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Traced:
         """The graph for traced inputs. `params` need not hold those that have defaults."""
         if self.body is None:
-            raise TypeError(f"{self.name} is declared by its reference alone. Give check or sweep an impl of it.")
+            raise TypeError(
+                f"{self.name} is declared by its reference alone. Give check or sweep an impl of it."
+            )
         if isinstance(self.body, Formula):
             return self.body(*inputs, **params)
         args, keywords = self.signature.arrange(inputs, params)
         return self.body(*args, **keywords)
 
-    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+    def _bind(
+        self, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
         """The inputs, all other settings, and those settings as the start of a key."""
-        extra = {name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None}
+        extra = {
+            name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None
+        }
         inputs, params = self.signature.bind(args, keywords)
         settings, key = params | extra, []
         for name, value in settings.items():
@@ -117,7 +122,9 @@ class Op:
             key.append((type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value))
         return inputs, settings, key
 
-    def _ready(self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]) -> tuple[Program, Any, Any, Array]:
+    def _ready(
+        self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]
+    ) -> tuple[Program, Any, Any, Array]:
         """A call's program, inputs, values and output."""
         inputs, settings, _ = self._bind(args, dict(keywords))
         adopted, out = self._adopt(inputs, out)
@@ -144,7 +151,9 @@ class Op:
             raise TypeError(f"{self.name}: out must be an array, not {type(out).__name__}.")
         return adopted, out if out is None else _as_operand(f"{self.name}: out", out)
 
-    def _find(self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]) -> Program:
+    def _find(
+        self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]
+    ) -> Program:
         if pinned := self._programs.get(key):
             found = self._programs.get((key, *(inputs[i] for i in pinned.positions)))
             if found:
@@ -158,7 +167,9 @@ class Op:
         self._programs[key] = program
         return program
 
-    def _build(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> tuple[Program, tuple[int, ...]]:
+    def _build(
+        self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]
+    ) -> tuple[Program, tuple[int, ...]]:
         """The program, and the positions of the scalars whose values it depends on."""
         params = dict(settings)
         backend = backend_of([*inputs, out], params.pop("backend", None))

@@ -40,13 +40,23 @@ class Program:
             root = root if out.dtype == root.dtype else COPY(root, dtype=out.dtype)
         self.lowering = lowering = Lowering(root, root.shape if out is None else out.shape, names)
         if len(lowering.getters) >= MOST_ARGUMENTS:
-            raise ValueError(f"A kernel takes under {MOST_ARGUMENTS} arrays and scalars. Split the chain in two.")
+            raise ValueError(
+                f"A kernel takes under {MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
+            )
         shape, dtype = lowering.shape, stored_dtype(root)
-        self.out = out or Layout(dtype, shape, dense_strides(shape, memory_order(len(shape), lowering.ordering)))
-        self._allocate = backend.allocator(shape, dtype, None if self.out.is_dense else self.out.byte_strides, device)
-        self._read = [(i, x) for i, x in zip(lowering.positions, lowering.layouts, strict=True) if i is not None]
+        self.out = out or Layout(
+            dtype, shape, dense_strides(shape, memory_order(len(shape), lowering.ordering))
+        )
+        self._allocate = backend.allocator(
+            shape, dtype, None if self.out.is_dense else self.out.byte_strides, device
+        )
+        self._read = [
+            (i, x) for i, x in zip(lowering.positions, lowering.layouts, strict=True) if i is not None
+        ]
         self._overlap = Overlap(out, self._read) if out is not None and out.size else None
-        self._validators = [(x.position, each) for x in inputs if isinstance(x, Argument) for each in x.validators]
+        self._validators = [
+            (x.position, each) for x in inputs if isinstance(x, Argument) for each in x.validators
+        ]
         self.own_kernel: Launch | None = None
         self._set_getters(lowering.getters)
 
@@ -62,7 +72,10 @@ class Program:
         if self.out.size and self.tuning == AUTOMATIC and (launch := kernel(self.out, *layouts, **params)):
             self.own_kernel = launch
             self._set_getters(
-                [fill_getter(x, self.out.dtype) if isinstance(x, Scalar) else itemgetter(x.position) for x in self._inputs]
+                [
+                    fill_getter(x, self.out.dtype) if isinstance(x, Scalar) else itemgetter(x.position)
+                    for x in self._inputs
+                ]
             )
 
     @cached_property
@@ -70,7 +83,9 @@ class Program:
         """None if there is nothing to launch, or if the op's own kernel runs."""
         if self.own_kernel or not self.out.size:
             return None
-        return plan(self.out, self.lowering.layouts, [i is None for i in self.lowering.positions], self.tuning)
+        return plan(
+            self.out, self.lowering.layouts, [i is None for i in self.lowering.positions], self.tuning
+        )
 
     @cached_property
     def launch(self) -> Launch | None:
@@ -96,10 +111,12 @@ class Program:
         if out is None:
             out, address = self._allocate()
         if launcher:
-            launcher(address, *values)
+            launcher.launch(address, *values)
         return out
 
-    def bind(self, values: Sequence[Any], out: Array, address: int) -> tuple[Array, Callable[[], None] | None]:
+    def bind(
+        self, values: Sequence[Any], out: Array, address: int
+    ) -> tuple[Array, Callable[[], Array] | None]:
         """The output, and a function that only launches; None if a call has more to do than that."""
         if out is None:
             out, address = self._allocate()
@@ -108,7 +125,7 @@ class Program:
         if self._validators or not self._launcher:
             return out, None
         arguments = values if self._getters is None else [get(values) for get in self._getters]
-        return out, self._launcher.bind(address, *arguments)
+        return out, self._launcher.bind(out, address, *arguments)
 
 
 def _check_out(result: Traced, out: Layout) -> None:
