@@ -30,7 +30,7 @@ def _round(value: float, dtype: DType) -> float:
     digits, lowest, largest = _float_format(dtype)
     if isinstance(value, int):
         if value.bit_length() > 1024:
-            raise OverflowError(f"An integer of {value.bit_length()} bits is too large for any float. Pass inf.")
+            raise OverflowError(f"An integer of {value.bit_length()} bits is too large for any float.")
         # Rounded as an integer: going through a double would round twice.
         unit = 1 << max(abs(value).bit_length() - digits, 0)
         whole, rest = divmod(value, unit)
@@ -59,7 +59,9 @@ def convert(value: Number, dtype: DType) -> Number:
         raise ValueError(f"NaN cannot be stored in {dtype}. Pass an integer, or use a float dtype.")
     low, high = _limits(dtype)
     if value in (math.inf, -math.inf) or not low <= int(value) <= high:
-        raise OverflowError(f"{value} does not fit in {dtype}, which holds {low} to {high}. Use a wider dtype.")
+        raise OverflowError(
+            f"{value} does not fit in {dtype}, which holds {low} to {high}. Use a wider dtype."
+        )
     return int(value)
 
 
@@ -71,7 +73,8 @@ def convert_fill(value: Number, dtype: DType) -> Number:
             sign, bound = ("-", "min") if got < 0 else ("", "max")
             largest = _float_format(dtypes.real_part(dtype))[2]
             raise OverflowError(
-                f"{value} does not fit in {dtype}. Pass {sign}inf, or finfo.{bound} ({sign}{largest:g}), instead."
+                f"{value} does not fit in {dtype}. "
+                f"Pass {sign}inf, or finfo.{bound} ({sign}{largest:g}), instead."
             )
     return result
 

@@ -47,8 +47,9 @@ class Battery:
         yield self._case("large", [(_LARGE // self._growth + 1,)], chosen)
         yield replace(self._case("dense", [(max(64, 8192 // self._growth),)], chosen), values="special")
         yield from self._views(self._case("", [(1031,)], chosen), self._case("", [(37, 70)], chosen))
-        yield self._varied(self._case("not dense", [(128, 144)], chosen), self._slots[-1], layout="transposed")
-        yield self._varied(self._case("not dense", [(2, 3, 9, 11)], chosen), self._slots[0], layout="permuted:0,2,3,1")
+        tiles, images = (self._case("not dense", [shape], chosen) for shape in ((128, 144), (2, 3, 9, 11)))
+        yield self._varied(tiles, self._slots[-1], layout="transposed")
+        yield self._varied(images, self._slots[0], layout="permuted:0,2,3,1")
         yield from self._broadcasts(chosen)
         yield from self._scalars(chosen)
         yield from self._arguments(chosen)
@@ -70,7 +71,9 @@ class Battery:
         """Past what 32 bits can count."""
         if "depth" in self._op.signature.params:
             for rows in (65_537, 131_073):
-                yield replace(case := self._case("huge", [(rows,)], chosen), params={**case.params, "depth": 32_768})
+                yield replace(
+                    case := self._case("huge", [(rows,)], chosen), params={**case.params, "depth": 32_768}
+                )
             return
         for size in (2**31 - 2, 2**31 + 5, 2**32 + 5):
             yield self._case("huge", [(size,)], chosen)
@@ -82,7 +85,17 @@ class Battery:
             yield self._varied(matrix, self._slots[-1], shape=(32_771,))
 
     def _case(self, name: str, shapes: Sequence[Shape], chosen: Sequence[DType]) -> Case:
-        return make_case(self._op, self._inputs, shapes, chosen, "dense", self._params, values="wide", seed=self._seed, name=name)
+        return make_case(
+            self._op,
+            self._inputs,
+            shapes,
+            chosen,
+            "dense",
+            self._params,
+            values="wide",
+            seed=self._seed,
+            name=name,
+        )
 
     def _varied(self, case: Case, slot: int, operand: Any = None, **changes: Any) -> Case:
         operands = list(case.operands)
@@ -104,9 +117,13 @@ class Battery:
         for small in range(count) if count > 1 else ():
             for full, part in _BROADCASTS:
                 yield self._case("broadcast", [part if i == small else full for i in range(count)], chosen)
-            yield self._case("broadcast", [(5, 1, 33, 1) if i == small else (4, 1, 48) for i in range(count)], chosen)
+            yield self._case(
+                "broadcast", [(5, 1, 33, 1) if i == small else (4, 1, 48) for i in range(count)], chosen
+            )
             if "axis" in self._op.signature.params and "axis" not in self._params:
-                case = self._case("broadcast", [(5, 6) if i == small else (5, 6, 7, 7) for i in range(count)], chosen)
+                case = self._case(
+                    "broadcast", [(5, 6) if i == small else (5, 6, 7, 7) for i in range(count)], chosen
+                )
                 yield replace(case, params={**case.params, "axis": 0})
 
     def _scalars(self, chosen: Sequence[DType]) -> Iterator[Case]:
@@ -115,7 +132,9 @@ class Battery:
         dtype = dtypes.promote(*(base.operands[i].dtype for i in promoted)) if promoted else chosen[0]
         for slot, operand in enumerate(self._inputs):
             if operand.role == "fill":
-                yield from (self._varied(replace(base, name="fill value"), slot, n) for n in values.scalars(dtype))
+                yield from (
+                    self._varied(replace(base, name="fill value"), slot, n) for n in values.scalars(dtype)
+                )
                 yield self._varied(base, slot, ArraySpec(dtype, ()))
             elif slot in promoted and len(promoted) > 1:
                 yield from (self._varied(base, slot, number) for number in values.scalars(dtype))
@@ -139,7 +158,9 @@ class Battery:
         for variant in variants:
             if known >= variant.keys():
                 fills = ["dtype" in variant and x.role == "fill" for x in self._inputs]  # 3 fits every dtype
-                operands = [3 if fill else operand for fill, operand in zip(fills, base.operands, strict=True)]
+                operands = [
+                    3 if fill else operand for fill, operand in zip(fills, base.operands, strict=True)
+                ]
                 yield replace(base, operands=operands, params={**base.params, **variant})
 
     def _declared(self, chosen: Sequence[DType]) -> Iterator[Case]:

@@ -38,7 +38,9 @@ def trace(op: Op, case: Case) -> Traced:
     """The case's result, as a dtype and a shape. Raises if the op does not take the case."""
     inputs, params = op.signature.bind(*op.signature.arrange(case.operands, case.params))
     layouts = [x.as_layout() if isinstance(x, ArraySpec) else None for x in inputs]
-    return op.trace([stand_in(x, layout, i) for i, (x, layout) in enumerate(zip(inputs, layouts, strict=True))], params)
+    return op.trace(
+        [stand_in(x, layout, i) for i, (x, layout) in enumerate(zip(inputs, layouts, strict=True))], params
+    )
 
 
 def argument_names(op: Op) -> list[str]:
@@ -46,10 +48,12 @@ def argument_names(op: Op) -> list[str]:
 
 
 def param_grid(op: Op, params: Any, of_others: Collection[str] = ()) -> list[dict[str, Any]]:
-    """Every combination of the values in `params`. Names in `of_others` are for other ops, and passed over."""
+    """Every combination of the values in `params`. Names in `of_others`, for other ops, are skipped."""
     given = parse_value(params) or {}
     if not isinstance(given, Mapping):
-        raise TypeError(f"params maps the op's other arguments to values, as in {{'depth': [10, 1000]}}, not {params!r}.")
+        raise TypeError(
+            f"params maps the op's other arguments to values, as in {{'depth': [10, 1000]}}, not {params!r}."
+        )
     known, lists = argument_names(op), {}
     for name, values in given.items():
         if name in known:
@@ -66,9 +70,16 @@ def operands_of(op: Op, params: Mapping[str, Any]) -> list[Input]:
     inputs = [x for x in op.signature.inputs if x.name not in op.signature.defaults and x.name not in params]
     if op.body is None or isinstance(op.body, Formula) or any(x.role != "value" for x in op.signature.inputs):
         return inputs
-    samples = {"value": ArraySpec(FLOAT32, (3,)), "index": ArraySpec(INT64, (3,)), "mask": ArraySpec(BOOL, (3,)), "fill": 3}
+    samples = {
+        "value": ArraySpec(FLOAT32, (3,)),
+        "index": ArraySpec(INT64, (3,)),
+        "mask": ArraySpec(BOOL, (3,)),
+        "fill": 3,
+    }
     errors = []
-    for roles in sorted(product(samples, repeat=min(len(inputs), 6)), key=lambda roles: -roles.count("value")):
+    for roles in sorted(
+        product(samples, repeat=min(len(inputs), 6)), key=lambda roles: -roles.count("value")
+    ):
         roles += ("value",) * (len(inputs) - len(roles))
         try:
             trace(op, Case([samples[role] for role in roles], params))
@@ -106,10 +117,15 @@ def make_case(
     arrays = [x for x in inputs if x.role != "fill"]
     for what, given in (("shapes", shapes), ("dtypes", chosen)):
         if len(given) not in (1, len(arrays)):
-            raise ValueError(f"{op.name} takes {len(arrays)} arrays, but {len(given)} {what} were given together.")
+            raise ValueError(
+                f"{op.name} takes {len(arrays)} arrays, but {len(given)} {what} were given together."
+            )
     each_dtype = chosen if len(chosen) > 1 else [_dtype_for(x, arrays, chosen[0]) for x in arrays]
     each_shape = list(shapes) if len(shapes) > 1 else _shapes_for(op, arrays, shapes[0])
-    specs = (ArraySpec(dtype, *placed) for dtype, placed in zip(each_dtype, arrange(layout, each_shape), strict=True))
+    specs = (
+        ArraySpec(dtype, *placed)
+        for dtype, placed in zip(each_dtype, arrange(layout, each_shape), strict=True)
+    )
     fill = -1e4 if dtypes.kind(chosen[0]) in "fc" and isinstance(op.body, Formula) else 3
     operands = [fill if x.role == "fill" else next(specs) for x in inputs]
     return Case(operands, default_params(op, inputs, chosen[0]) | dict(params or {}), **details)
@@ -128,8 +144,17 @@ def _shapes_for(op: Op, arrays: Sequence[Input], shape: Shape) -> list[Shape]:
     """The first operand has `shape`; the others' named dimensions follow from it."""
     first = arrays[0].dims
     if first is not None and len(first) != len(shape):
-        raise ValueError(f"{op.name}: {arrays[0].name} has the dimensions {', '.join(first)}, but the shape is {shape}.")
+        raise ValueError(
+            f"{op.name}: {arrays[0].name} has the dimensions {', '.join(first)}, but the shape is {shape}."
+        )
     sizes = dict(zip(first or (), shape, strict=False))
     if unknown := [dim for x in arrays for dim in x.dims or () if dim not in sizes and not dim.isdecimal()]:
-        raise ValueError(f"{op.name}: the size of {unknown[0]!r} is open. Give each operand's shape, as in '64x32; 32x8'.")
-    return [shape if x.dims is None else tuple(sizes.get(dim) or (int(dim) if dim.isdecimal() else 0) for dim in x.dims) for x in arrays]
+        raise ValueError(
+            f"{op.name}: the size of {unknown[0]!r} is open. Give each operand's shape, as in '64x32; 32x8'."
+        )
+    return [
+        shape
+        if x.dims is None
+        else tuple(sizes.get(dim) or (int(dim) if dim.isdecimal() else 0) for dim in x.dims)
+        for x in arrays
+    ]

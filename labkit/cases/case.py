@@ -11,7 +11,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases.layouts import place
 from labkit.dtypes import DType
-from labkit.engine.layout import Layout, Shape, VECTOR_BYTES
+from labkit.engine.layout import VECTOR_BYTES, Layout, Shape
 from labkit.errors import unknown_name
 
 VALUES = ("plain", "signed", "wide", "special")
@@ -54,7 +54,9 @@ class Case:
         given = self.operands
         operands = tuple(map(_parse_operand, given.split(";")) if isinstance(given, str) else given)
         object.__setattr__(self, "operands", operands)
-        params = {name: value.name if isinstance(value, np.dtype) else value for name, value in self.params.items()}
+        params = {
+            name: value.name if isinstance(value, np.dtype) else value for name, value in self.params.items()
+        }
         object.__setattr__(self, "params", params)
         if self.values not in VALUES:
             raise unknown_name("kind of values", self.values, VALUES)
@@ -67,7 +69,9 @@ class Case:
 
     @property
     def text(self) -> str:
-        return "; ".join(f"{x.dtype}({x.item()})" if isinstance(x, np.generic) else str(x) for x in self.operands)
+        return "; ".join(
+            f"{x.dtype}({x.item()})" if isinstance(x, np.generic) else str(x) for x in self.operands
+        )
 
     @property
     def params_text(self) -> str:
@@ -83,7 +87,9 @@ class Case:
     def __repr__(self) -> str:
         default = Case(())
         changed = [f.name for f in fields(self)[1:] if getattr(self, f.name) != getattr(default, f.name)]
-        return f"Case({', '.join([repr(self.text), *(f'{name}={getattr(self, name)!r}' for name in changed)])})"
+        return (
+            f"Case({', '.join([repr(self.text), *(f'{name}={getattr(self, name)!r}' for name in changed)])})"
+        )
 
 
 def _parse_operand(text: str) -> Any:
@@ -100,7 +106,9 @@ def _parse_operand(text: str) -> Any:
             return kind(text)
         except ValueError:
             continue
-    raise ValueError(f"Cannot read the operand {text!r}. Write it like 'float16[8x1024] transposed', or a number.")
+    raise ValueError(
+        f"Cannot read the operand {text!r}. Write it like 'float16[8x1024] transposed', or a number."
+    )
 
 
 def with_data(case: Case, arrays: Sequence[Any]) -> list[Any]:

@@ -19,7 +19,7 @@ class Placement(NamedTuple):
 
 
 def place(shape: Shape, layout: str) -> Placement:
-    """dense, offset[:n], strided[:n], reversed, transposed, permuted:axes from the outermost, cropped[:margins]."""
+    """dense, offset[:n], strided[:n], reversed, transposed, permuted:axes (outermost first), cropped[:n]."""
     name, _, text = layout.partition(":")
     if name not in (*_VIEWS, "permuted"):
         raise unknown_name("layout", name, (*_VIEWS, "permuted"))
@@ -51,7 +51,7 @@ def place(shape: Shape, layout: str) -> Placement:
 
 
 def arrange(layout: str, shapes: list[Shape]) -> list[tuple[Shape, str]]:
-    """Each array operand's shape and layout. A sweep's layout falls on the last one; the others stay dense."""
+    """Each array operand's shape and layout. A sweep's layout falls on the last; the rest stay dense."""
     name = layout.partition(":")[0]
     if name not in (*LAYOUTS, "permuted"):
         raise unknown_name("layout", name, LAYOUTS)

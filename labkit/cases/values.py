@@ -1,25 +1,45 @@
 """What a case's arrays hold.
 
 plain:   positive and near 1, as benchmarks have it.
-signed:  finite, of both signs, with outliers past where exp overflows: for sums, in which one NaN hides all else.
+signed:  finite, of both signs, with outliers past where exp overflows: for sums, which one NaN would blank.
 wide:    any magnitude, with ties, zeros, subnormals, infinities, NaN and integer extremes.
 special: every combination of the operands' special values, as far as they fit, then wide ones.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
+from labkit.cases.case import Case
 from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from labkit.scalars import Number
 
 Generator = np.random.Generator
 
 
-def draw(rng: Generator, count: int, dtype: DType, role: str, style: str, params: Mapping[str, Any]) -> np.ndarray:
+def draw_arrays(rng: Generator, case: Case, roles: Sequence[str]) -> list[np.ndarray]:
+    """A dense array for each of the case's."""
+    arrays, repeats = [], 1
+    for spec, role in zip(case.arrays, roles, strict=True):
+        count = prod(spec.shape)
+        drawn = draw(rng, count, spec.dtype, role, case.values, case.params)
+        if case.values == "special" and role not in ("mask", "index") and count > 1:
+            # Each operand's values change more slowly than those before, like the digits of a counter.
+            special = np.repeat(specials(spec.dtype), min(repeats, count))[:count]
+            repeats *= len(specials(spec.dtype))
+            covered = max(len(special), count * 3 // 4)
+            drawn[:covered] = np.resize(special, covered)
+        arrays.append(drawn.reshape(spec.shape))
+    return arrays
+
+
+def draw(
+    rng: Generator, count: int, dtype: DType, role: str, style: str, params: Mapping[str, Any]
+) -> np.ndarray:
     """`count` values for an operand in that role."""
     kind = dtypes.kind(dtype)
     if kind == "b":
@@ -31,7 +51,9 @@ def draw(rng: Generator, count: int, dtype: DType, role: str, style: str, params
     if role == "mask":
         return _wide_integers(rng, count, dtype) * rng.integers(0, 2, count).astype(dtype)
     if style == "plain":
-        return dtypes.cast(rng.uniform(0.25, 2.25, count) if kind == "f" else rng.integers(1, 8, count), dtype)
+        return dtypes.cast(
+            rng.uniform(0.25, 2.25, count) if kind == "f" else rng.integers(1, 8, count), dtype
+        )
     if style == "signed":
         spread = rng.standard_normal(count) * rng.choice([1, 1, 1, 40], count)
         return dtypes.cast(spread if kind == "f" else np.rint(8 * spread), dtype)
@@ -46,15 +68,46 @@ def specials(dtype: DType) -> np.ndarray:
         return np.array([False, True])
     if kind == "c":
         parts = specials(dtypes.real_part(dtype))
-        return np.stack([np.tile(parts, 2), np.concatenate([parts, np.roll(parts, 7)])], -1).view(dtype).ravel()
+        return (
+            np.stack([np.tile(parts, 2), np.concatenate([parts, np.roll(parts, 7)])], -1).view(dtype).ravel()
+        )
     if kind == "f":
         info = dtypes.finfo(dtype)
         eps, tiny, least = float(info.eps), float(info.tiny), float(info.smallest_subnormal)
-        sizes = [0, least, 3 * least, tiny - least, tiny, 1e-9, 0.5, 1 - eps / 2, 1, 1 + eps, 2, 3, 127.5, 256]
+        sizes = [
+            0,
+            least,
+            3 * least,
+            tiny - least,
+            tiny,
+            1e-9,
+            0.5,
+            1 - eps / 2,
+            1,
+            1 + eps,
+            2,
+            3,
+            127.5,
+            256,
+        ]
         sizes += [2.0**31, 2.0**63, float(info.max), np.inf, *_rounding_traps(2.0**-20)]
         return dtypes.cast(np.array([*sizes, *(-float(size) for size in sizes), np.nan]), dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    sizes = [0, 1, 2, 3, 39, 256, 2**24 + 1, 2**32, 2**53, 2**53 + 1, 2**63, 2**30 + 2**22 + 1, 2**60 + 2**52 + 1]
+    sizes = [
+        0,
+        1,
+        2,
+        3,
+        39,
+        256,
+        2**24 + 1,
+        2**32,
+        2**53,
+        2**53 + 1,
+        2**63,
+        2**30 + 2**22 + 1,
+        2**60 + 2**52 + 1,
+    ]
     candidates = {low, low + 1, high - 1, high, *sizes, *(-size for size in sizes)}
     return np.array(sorted(value for value in candidates if low <= value <= high), dtype)
 
@@ -88,7 +141,9 @@ def _mix(rng: Generator, *sources: np.ndarray) -> np.ndarray:
 
 
 def _any_bits(rng: Generator, count: int, dtype: DType) -> np.ndarray:
-    return np.frombuffer(rng.bytes(count * dtype.itemsize), dtype, count).copy() if count else np.empty(0, dtype)
+    return (
+        np.frombuffer(rng.bytes(count * dtype.itemsize), dtype, count).copy() if count else np.empty(0, dtype)
+    )
 
 
 def _wide_integers(rng: Generator, count: int, dtype: DType) -> np.ndarray:

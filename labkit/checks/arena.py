@@ -59,11 +59,14 @@ class Arena:
         self.backend.fill(self.buffer, byte)
 
     def first_trespass(self, image: np.ndarray, poison: int) -> int | None:
-        """The offset, from the array's first element, of the first byte outside it that is no longer poison."""
+        """The byte offset, from the array's first element, of the first slot outside it that was written."""
         outside = image.copy()
         self.elements(outside)[...] = self.elements(self.image(poison))
         touched = outside != poison
-        return int(touched.argmax()) - self._start if touched.any() else None
+        if not touched.any():
+            return None
+        offset = int(touched.argmax()) - self._start
+        return offset - offset % self.spec.dtype.itemsize
 
     def guards_hold(self, poison: int) -> bool:
         """Whether all before and after the first array is still poison."""
@@ -72,7 +75,7 @@ class Arena:
         return all((self.backend.download(band) == poison).all() for band in bands)
 
     def scatter(self, palette: np.ndarray, seed: int, only_compare: bool = False) -> bool:
-        """Fill every copy alike with random picks from `palette`. With `only_compare`: do they still hold those?"""
+        """Fill every copy alike with random picks from `palette`, or only say whether they hold those."""
         differs = self.backend.upload(np.zeros(1, np.uint32))
         size = palette.itemsize
         words = [self._length, len(self.arrays), self._pitch, size, len(palette), seed, only_compare]

@@ -13,8 +13,10 @@ MOST_ARRAYS, _MOST_DIMS = 8, 32
 _CAPACITY = 1 << 20
 
 
-def distinct(backend: Backend, arrays: Sequence[Array], shape: Shape) -> tuple[np.ndarray, list[np.ndarray]] | None:
-    """A flat index for each distinct tuple, and each array's values there. None if the tuples are too many."""
+def distinct(
+    backend: Backend, arrays: Sequence[Array], shape: Shape
+) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """A flat index for each distinct tuple, and each array's values there. None if they are too many."""
     width = 1 + 2 * len(arrays)
     words = [prod(shape), len(shape), len(arrays), 4 * _CAPACITY, _CAPACITY, *_padded(shape)]
     for array in arrays:
@@ -32,7 +34,10 @@ def distinct(backend: Backend, arrays: Sequence[Array], shape: Shape) -> tuple[n
     rows = backend.download(records[: 8 * width * count]).reshape(count, 8 * width)
     flat = rows[:, :8].copy().view(np.int64).ravel()
     order = flat.argsort()
-    fields = [rows[order, 8 + 16 * i :][:, : array.itemsize].copy().view(array.dtype) for i, array in enumerate(arrays)]
+    fields = [
+        rows[order, 8 + 16 * i :][:, : array.itemsize].copy().view(array.dtype)
+        for i, array in enumerate(arrays)
+    ]
     return flat[order], [field.ravel() for field in fields]
 
 

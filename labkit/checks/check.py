@@ -1,32 +1,25 @@
 """`check`: an impl against its op's reference, on cases made to break it."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from math import prod
 from typing import Any
 
 from labkit import dtypes as table
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.cases.battery import Battery
-from labkit.cases.calls import REFUSALS, as_op, make_case, operands_of, param_grid
+from labkit.cases.calls import REFUSALS, as_op, make_case, operands_of, param_grid, trace
 from labkit.cases.case import Case
-from labkit.cases.layouts import place
 from labkit.cases.spelling import parse_dtypes
-from labkit.checks.arena import GUARD_BYTES
-from labkit.checks.impl import Impl, name_of, reason_to_leave_out, takes_out
-from labkit.checks.large import LargeTrial
-from labkit.checks.oracle import Oracle
-from labkit.checks.sanitizer import sanitized
-from labkit.checks.trial import Failure, Outcome, Trial
-from labkit.checks.verdict import Verdict, announce, group_of
-from labkit.errors import BackendError, LaunchError
+from labkit.checks.impl import Impl, name_of, spelling_of, takes_out
+from labkit.checks.outcome import Outcome
+from labkit.checks.runner import Runner, is_large
+from labkit.checks.sanitizer import first_finding
+from labkit.checks.verdict import Verdict, announce
+from labkit.dtypes import DType
+from labkit.errors import BackendError
 from labkit.ops.formula import Formula
-from labkit.ops.op import Op, is_builtin
-
-_MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
+from labkit.ops.op import Op
+from labkit.ops.signature import Input
 
 
 def check(
@@ -50,123 +43,100 @@ def check(
     sanitize: run again under compute-sanitizer, with the memory pool off. Needs a GPU.
     """
     op = as_op(op)
+    subject = subject_of(op, impl)
+    where = get_backend(backend or ("cuda" if huge or sanitize else None))
+    if where.name != "cuda" and (huge or sanitize):
+        raise BackendError("huge=True and sanitize=True need the cuda back end.")
+    if cases is None:
+        grid = param_grid(op, params)
+        chosen = [case for each in grid for case in _generate(op, dtypes, each, seed, huge)]
+    elif dtypes or params or huge:
+        raise TypeError(
+            "Each of `cases` has its own dtypes, params and size. Leave out dtypes, params and huge."
+        )
+    else:
+        chosen = _as_cases(cases)
+        grid = [dict(case.params) for case in chosen]
+    asked = {name for each in grid for name in each}
+    outcomes = Runner(op, subject, where, asked, strict=cases is not None).run_all(chosen)
+    sanitized = [each.case for each in outcomes if sanitize and each.passed and not is_large(each.case)]
+    if finding := first_finding(op, subject, sanitized):
+        outcomes, sanitized = [finding if each.case is finding.case else each for each in outcomes], []
+    return announce(Verdict(**verdict_fields(op, impl, where, outcomes), sanitized=len(sanitized)))
+
+
+def subject_of(op: Op, impl: Impl | None) -> Impl:
+    """What is to be called."""
     if impl is None and op.body is None:
         raise TypeError(f"{op.name} is declared by its reference alone. Give check an impl of it.")
     if impl is not None and not callable(impl):
         raise TypeError(f"An impl is a callable with the op's arguments, not {type(impl).__name__}.")
-    where = get_backend(backend or ("cuda" if huge or sanitize else None))
-    if where.name != "cuda" and (huge or sanitize):
-        raise BackendError("huge=True and sanitize=True need the cuda back end.")
-    grid = param_grid(op, params)
-    if cases is None:
-        chosen = [case for each in grid for case in _generate(op, dtypes, each, seed, huge)]
-    else:
-        chosen = list(cases)
-    subject = op if impl is None else impl
-    asked = {name for each in (grid if cases is None else [case.params for case in chosen]) for name in each}
-    outcomes = run_cases(op, subject, chosen, where, asked, strict=cases is not None)
-    if sanitize:
-        passed = [each.case for each in outcomes if not (each.failure or each.left_out or _is_large(each.case))]
-        outcomes += sanitized(op, subject, passed)
-    return announce(Verdict(**verdict_fields(op, impl, where, outcomes)))
+    return op if impl is None else impl
 
 
-def verdict_fields(op: Op, impl: Impl | None, backend: Backend, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    names = [f"lk.{op.name}" if is_builtin(op) else op.name, *([] if impl is None else [name_of(impl)])]
-    budgets: dict[str, int] = {}
-    for outcome in outcomes:
-        group = group_of(outcome.case)
-        budgets[group] = max(budgets.get(group, 0), outcome.budget)
+def verdict_fields(
+    op: Op, impl: Impl | None, backend: Backend, outcomes: Sequence[Outcome]
+) -> dict[str, Any]:
     return {
         "op": op.name,
         "impl": "labkit" if impl is None else name_of(impl),
         "backend": backend.name,
         "device": backend.describe()["device"],
         "outcomes": outcomes,
-        "guarded": takes_out(op if impl is None else impl),
-        "budgets": budgets,
+        "guarded": takes_out(subject_of(op, impl)),
         "atol": op.atol,
-        "call": ", ".join(name if name.replace(".", "_").isidentifier() and name != "labkit" else "impl" for name in names),
+        "call": spelling_of(op, "op") + ("" if impl is None else f", {spelling_of(impl, 'impl')}"),
     }
+
+
+def _as_cases(cases: Any) -> list[Case]:
+    chosen = [cases] if isinstance(cases, Case) else list(cases)
+    if not all(isinstance(case, Case) for case in chosen):
+        raise TypeError("`cases` is a list of lk.Case, such as [lk.Case('float16[8x64]; float16[64]')].")
+    return chosen
 
 
 def _generate(op: Op, dtypes: Any, params: Mapping[str, Any], seed: int, huge: bool) -> list[Case]:
     inputs = operands_of(op, params)
     battery = Battery(op, inputs, params, seed)
-    everything = dtypes is None or (isinstance(dtypes, str) and dtypes == "all")
-    entries = [(dtype,) for dtype in (table.ALL if op.body else op.dtypes)] if everything else parse_dtypes(dtypes)
-    if everything and all(x.role == "index" for x in inputs):
-        entries = [(dtype,) for dtype in table.INTEGERS]
-    taken = []
+    if dtypes is None or (isinstance(dtypes, str) and dtypes == "all"):
+        entries = _every_dtype(op, inputs, params)
+    else:
+        entries = parse_dtypes(dtypes)
     for entry in entries:
-        try:
-            if op.body:
-                Oracle(op, make_case(op, inputs, [(3,) if isinstance(op.body, Formula) else (3, 3)], entry, "dense", params))
-            elif entry[0] not in op.dtypes:
-                raise TypeError(f"{op.name} does not take {entry[0]}, only {table.names(op.dtypes)}.")
-            taken.append(entry)
-        except REFUSALS:
-            if not everything or (entry is entries[-1] and not taken):
-                raise
-    cases = [case for entry in taken for case in battery.cases(entry)]
-    cases += battery.mixed([entry[0] for entry in taken if len(entry) == 1])
-    cases += [case for entry in taken for case in battery.huge(entry)] if huge and op.body else []
-    return list({case.key: case for case in reversed(cases)}.values())[::-1]
+        if refusal := _refusal(op, inputs, params, entry):
+            raise refusal
+    cases = [case for entry in entries for case in battery.cases(entry)]
+    cases += battery.mixed([entry[0] for entry in entries if len(entry) == 1])
+    if huge and op.body:
+        cases += [case for entry in entries for case in battery.huge(entry)]
+    distinct: dict[str, Case] = {}
+    for case in cases:
+        distinct.setdefault(case.key, case)
+    return list(distinct.values())
 
 
-def run_cases(
-    op: Op, impl: Impl, cases: Sequence[Case], backend: Backend, asked: Any, strict: bool = False, guard: int = GUARD_BYTES
-) -> list[Outcome]:
-    """A generated case that the op itself refuses is dropped; with `strict`, its error is raised."""
-    lost = ""
-
-    def run(case: Case) -> Outcome | None:
-        nonlocal lost
-        if reason := lost or reason_to_leave_out(op, impl, case, asked):
-            return Outcome(case, left_out=reason) if _oracle(op, case, strict) else None
-        try:
-            return _run_case(op, impl, case, backend, strict, guard)
-        except MemoryError:
-            return Outcome(case, left_out="they do not fit in memory")
-        except LaunchError as error:
-            lost = "a fault had cost the CUDA context"
-            return Outcome(case, Failure(case, str(error)))
-
-    # Compiling is most of a first check, and labkit's own ops are safe to call from several threads.
-    workers = min(8, os.cpu_count() or 1) if isinstance(impl, Op) and guard else 1
-    small = [case for case in cases if case.name != "huge"]
-    with ThreadPoolExecutor(workers, initializer=backend.thread_initializer()) as pool:
-        outcomes = list((pool.map if workers > 1 else map)(run, small))
-    outcomes += [run(case) for case in cases if case.name == "huge"]
-    return [outcome for outcome in outcomes if outcome]
+def _every_dtype(op: Op, inputs: Sequence[Input], params: Mapping[str, Any]) -> list[tuple[DType, ...]]:
+    """Those that the op takes. If it takes none, float32, so that its own error says why."""
+    candidates = table.INTEGERS if all(x.role == "index" for x in inputs) else table.ALL
+    taken = [dtype for dtype in candidates if not _refusal(op, inputs, params, [dtype])]
+    return [(dtype,) for dtype in taken or [table.FLOAT32]]
 
 
-def _oracle(op: Op, case: Case, strict: bool) -> Oracle | None:
+def _refusal(
+    op: Op, inputs: Sequence[Input], params: Mapping[str, Any], chosen: Sequence[DType]
+) -> Exception | None:
+    """The op's error for these dtypes, if it does not take them."""
+    if op.body is None:
+        known = table.names(op.dtypes)
+        return (
+            None
+            if chosen[0] in op.dtypes
+            else TypeError(f"{op.name} does not take {chosen[0]}, only {known}.")
+        )
+    shape = (3,) if isinstance(op.body, Formula) else (3, 3)  # a chain may count on rows and columns
     try:
-        return Oracle(op, case)
-    except REFUSALS:
-        if strict:
-            raise
-        return None
-
-
-def _is_large(case: Case) -> bool:
-    depth = int(case.params.get("depth", 1))
-    return any(max(place(x.shape, x.layout).length, prod(x.shape) * depth) > _MOST_ON_HOST for x in case.arrays)
-
-
-def _run_case(op: Op, impl: Impl, case: Case, backend: Backend, strict: bool, guard: int) -> Outcome | None:
-    if not (oracle := _oracle(op, case, strict)):
-        return None
-    if _is_large(case):
-        backend.release()
-    trial = (LargeTrial if _is_large(case) else Trial)(oracle, backend, guard)
-    try:
-        trial.load()
-    except (ValueError, OverflowError):
-        # A scalar that does not fit, or a reduction over nothing. Any other error is the reference's own bug.
-        has_scalar = len(case.arrays) < len(case.operands) or op.reference is None
-        if strict or not (has_scalar or any(0 in x.shape for x in case.arrays)):
-            raise
-        return None
-    return replace(trial.run(impl), budget=oracle.budget)
+        trace(op, make_case(op, inputs, [shape], chosen, "dense", params))
+    except REFUSALS as error:
+        return error
+    return None

@@ -13,10 +13,11 @@ from labkit.cases.calls import as_op
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks import ulp
 from labkit.checks.arena import Arena
-from labkit.checks.check import verdict_fields
+from labkit.checks.check import subject_of, verdict_fields
 from labkit.checks.impl import Impl, takes_out
-from labkit.checks.oracle import Oracle, is_subnormal
-from labkit.checks.trial import POISONS, Failure, Outcome
+from labkit.checks.oracle import Judgement, Oracle
+from labkit.checks.outcome import Failure, Outcome, wrong_values
+from labkit.checks.trial import POISONS
 from labkit.checks.verdict import Verdict, announce
 from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, DType
 from labkit.engine.source import read
@@ -51,7 +52,7 @@ class Survey(Verdict):
         return int(self.cells[..., _WRONG].sum(dtype=np.int64))
 
     def shares(self, what: str) -> np.ndarray:
-        """For each cell, the share of results that are "inexact", "wrong", or that "overflow" or "underflow"."""
+        """Each cell's share of results that are "inexact" or "wrong", or that "overflow" or "underflow"."""
         total = self.cells[..., :_DISTANCES].sum(axis=-1)
         counters = {"wrong": _WRONG, "overflow": _OVERFLOW, "underflow": _UNDERFLOW}
         count = total - self.cells[..., 0] if what == "inexact" else self.cells[..., counters[what]]
@@ -68,19 +69,26 @@ class Survey(Verdict):
         return f"lk.check_exhaustive({self.call}, dtype={self.dtype!r}{every}, backend={self.backend!r})"
 
     def plot(self, *others: "Survey") -> Any:
-        """Histograms of this survey and of `others`, maps of their errors, and where results leave the range."""
+        """Histograms and error maps of this survey and of `others`, and where results leave the range."""
         from labkit.report.accuracy import plot_surveys
 
         return plot_surveys([self, *others])
 
     def _notes(self) -> list[tuple[str, str]]:
         scope = "all there are" if self.every == 1 else f"one x in {self.every}, so NOT all"
-        counts = ", ".join(f"{count:,} at {n}{'+' * (n == _DISTANCES - 1)} ULP" for n, count in enumerate(self.histogram) if count)
+        distances = [*map(str, range(_DISTANCES - 1)), f"{_DISTANCES - 1}+"]
+        pairs = zip(self.histogram, distances, strict=True)
+        counts = ", ".join(f"{count:,} at {distance} ULP" for count, distance in pairs if count)
         return [("inputs", f"{self.inputs:,} ({scope}): {counts}"), *super()._notes()]
 
 
 def check_exhaustive(
-    op: Op | str, impl: Impl | None = None, *, dtype: Any = "float16", every: int = 1, backend: str | None = None
+    op: Op | str,
+    impl: Impl | None = None,
+    *,
+    dtype: Any = "float16",
+    every: int = 1,
+    backend: str | None = None,
 ) -> Survey:
     """Check all 65,536 inputs of a unary op, or all 2^32 pairs of a binary one, in float16 or bfloat16.
 
@@ -90,13 +98,19 @@ def check_exhaustive(
     arity = len(op.signature.inputs)
     if dtype not in (FLOAT16, BFLOAT16):
         raise TypeError(f"Only float16 and bfloat16 have few enough values to try them all, not {dtype}.")
-    if arity > 2 or any(x.role not in PROMOTED for x in op.signature.inputs) or not (op.reference and op.body):
+    if (
+        arity > 2
+        or any(x.role not in PROMOTED for x in op.signature.inputs)
+        or not (op.reference and op.body)
+    ):
         raise TypeError(f"{op.name} is not an elementwise op of one or two numbers with a reference.")
     if not isinstance(every, int) or not 1 <= every <= _PATTERNS:
         raise ValueError(f"every must be a whole number from 1 to {_PATTERNS}, not {every!r}.")
     oracle = Oracle(op, Case([ArraySpec(dtype, (_PATTERNS,))] * arity, name="exhaustive"))
-    subject = op if impl is None else impl
-    outcome, cells = _unary(oracle, subject, where) if arity == 1 else _Pairs(oracle, subject, where, every).run()
+    subject = subject_of(op, impl)
+    outcome, cells = (
+        _unary(oracle, subject, where) if arity == 1 else _Pairs(oracle, subject, where, every).run()
+    )
     fields = verdict_fields(op, impl, where, [replace(outcome, budget=oracle.budget)])
     return announce(Survey(**fields, dtype=dtype.name, every=every if arity == 2 else 1, cells=cells))
 
@@ -120,16 +134,16 @@ def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> 
     return backend.xp.ascontiguousarray(result)
 
 
-def _judge_row(oracle: Oracle, inputs: list[np.ndarray], got: np.ndarray) -> tuple[Outcome, np.ndarray, Any]:
+def _judge_row(
+    oracle: Oracle, inputs: list[np.ndarray], got: np.ndarray
+) -> tuple[Outcome, np.ndarray, Judgement]:
     """65,536 results against NumPy."""
     wanted = np.broadcast_to(oracle.reference(inputs, oracle.op.signature.param_defaults), got.shape)
     judged = oracle.judge(got, wanted, inputs)
     outcome = Outcome(oracle.case, max_ulp=int(judged.distance.max()), overflowed=judged.overflowed)
     if judged.wrong.any():
-        at = int(judged.wrong.argmax())
-        named = {name: x[at] for name, x in zip(oracle.op.signature.input_names, inputs, strict=True)}
-        what = f"{judged.wrong.sum():,} results are wrong"
-        outcome.failure = Failure(oracle.case, what, (at,), named, got[at], wanted[at], int(judged.distance[at]))
+        named = oracle.named_inputs(inputs)
+        outcome.failure = wrong_values(oracle.case, got, wanted, named, judged)
     return outcome, wanted, judged
 
 
@@ -143,7 +157,7 @@ def _unary(oracle: Oracle, impl: Impl, backend: Backend) -> tuple[Outcome, np.nd
     with np.errstate(all="ignore"):
         exact = np.asarray(oracle.op.reference(dtypes.widen(x)))  # type: ignore[misc]
         counters[:, _OVERFLOW] = np.isinf(wanted) & np.isfinite(exact)
-        counters[:, _UNDERFLOW] = is_subnormal(wanted) | ((wanted == 0) & (exact != 0))
+        counters[:, _UNDERFLOW] = ulp.is_subnormal(wanted) | ((wanted == 0) & (exact != 0))
     counters[:, _WRONG], counters[:, _WORST] = judged.wrong, np.minimum(judged.distance, 2 * _PATTERNS - 1)
     summed = cells.sum(axis=1, dtype=np.uint32)
     summed[:, _WORST] = cells[..., _WORST].max(axis=1)
@@ -157,7 +171,9 @@ class _Pairs:
         self.oracle, self.impl, self.backend, self.every = oracle, impl, backend, every
         self.dtype = oracle.case.arrays[0].dtype
         if oracle.dtype not in (self.dtype, BOOL) or oracle.op.atol:
-            raise TypeError(f"All pairs need an op that gives {self.dtype} or bool, and has no absolute allowance.")
+            raise TypeError(
+                f"All pairs need an op that gives {self.dtype} or bool, and has no absolute allowance."
+            )
         self.values = _all_values(self.dtype)
         self.wide = dtypes.widen(self.values)
         self.rng = np.random.default_rng(0)
@@ -176,21 +192,34 @@ class _Pairs:
             backend.run(self._launch("labkit_tally", count, first), got, exact, rounded, cells, wrong_in_row)
             self._tie_to_numpy(first, exact, rounded)
             if not failure and (bad := np.flatnonzero(backend.download(wrong_in_row))).size:
-                row = int(bad[0])
-                inputs = [np.full(_PATTERNS, self.values[row * self.every]), self.values]
-                results = backend.download(got[(row - first) * _PATTERNS :][:_PATTERNS])
-                failure = _judge_row(self.oracle, inputs, results)[0].failure or Failure(self.oracle.case, "")
+                failure = self._failure_in(int(bad[0]), got[(int(bad[0]) - first) * _PATTERNS :][:_PATTERNS])
         cells = backend.download(cells)
         if failure:
-            failure.what = f"{cells[..., _WRONG].sum(dtype=np.int64):,} results are wrong"
+            failure.what = (
+                f"{cells[..., _WRONG].sum(dtype=np.int64):,} of {rows * _PATTERNS:,} pairs are wrong"
+            )
+            failure.traits.clear()  # they were taken from one row, and may not hold for the others
         worst = int(cells[..., _WORST].max())
         max_ulp = ulp.FARTHEST if worst >= _PATTERNS else worst
         return Outcome(self.oracle.case, failure, "", max_ulp, int(cells[..., _EXCUSED].sum())), cells
 
+    def _failure_in(self, row: int, got: Array) -> Failure:
+        inputs = [np.full(_PATTERNS, self.values[row * self.every]), self.values]
+        outcome, _, _ = _judge_row(self.oracle, inputs, self.backend.download(got))
+        return outcome.failure or Failure(self.oracle.case, "")
+
     def _launch(self, entry: str, blocks: int, first: int) -> Launch:
         info = dtypes.finfo(self.dtype)
         infinity = int(dtypes.bits(np.array(np.inf, self.dtype)))
-        words = [info.nmant + 1, info.minexp, infinity, self.oracle.budget, self.oracle.dtype == BOOL, first, self.every]
+        words = [
+            info.nmant + 1,
+            info.minexp,
+            infinity,
+            self.oracle.budget,
+            self.oracle.dtype == BOOL,
+            first,
+            self.every,
+        ]
         source = read(Path(__file__).with_suffix(".cuh"))
         return Launch(source, entry, blocks, 256, np.array(words, np.int64).tobytes())
 
@@ -201,16 +230,25 @@ class _Pairs:
             with np.errstate(all="ignore"):
                 exact = self.oracle.op.reference(x, y)  # type: ignore[misc]
         except TypeError as error:
-            raise TypeError(f"All pairs need a reference made of NumPy functions that CuPy also has: {error}") from error
+            raise TypeError(
+                f"All pairs need a reference made of NumPy functions that CuPy also has: {error}"
+            ) from error
         return xp.ascontiguousarray(xp.broadcast_to(exact, (count, _PATTERNS)), FLOAT64).ravel()
 
     def _tie_to_numpy(self, first: int, exact: Array, rounded: Array) -> None:
         picks = self.rng.integers(0, exact.size, _SAMPLES)
-        got, bits = (self.backend.download(array.take(self.backend.upload(picks))) for array in (exact, rounded))
+        got, bits = (
+            self.backend.download(array.take(self.backend.upload(picks))) for array in (exact, rounded)
+        )
         x, y = self.wide[(first + picks // _PATTERNS) * self.every], self.wide[picks % _PATTERNS]
         with np.errstate(all="ignore"):
             wanted = np.asarray(self.oracle.op.reference(x, y), FLOAT64)  # type: ignore[misc]
         mine = bits.astype(BOOL) if self.oracle.dtype == BOOL else bits.view(self.dtype)
         # Two float64 libraries may differ in the last few bits, which no 16-bit result can show.
-        if ulp.distance(got, wanted).max() > 64 or ulp.distance(mine, dtypes.cast(got, self.oracle.dtype)).any():
-            raise RuntimeError(f"The float64 reference of {self.oracle.op.name} on this device disagrees with NumPy's.")
+        if (
+            ulp.distance(got, wanted).max() > 64
+            or ulp.distance(mine, dtypes.cast(got, self.oracle.dtype)).any()
+        ):
+            raise RuntimeError(
+                f"The float64 reference of {self.oracle.op.name} on this device disagrees with NumPy's."
+            )

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from labkit.cases.case import ArraySpec, Case
@@ -34,11 +34,27 @@ def name_of(impl: Impl) -> str:
         return "labkit"
     if isinstance(impl, functools.partial):
         return name_of(impl.func)
-    return str(getattr(impl, "__name__", type(impl).__name__))
+    name = str(getattr(impl, "__name__", type(impl).__name__))
+    if _is_ufunc(impl):
+        return f"{type(inspect.unwrap(impl)).__module__.partition('.')[0]}.{name.removeprefix('cupy_')}"
+    return "impl" if name == "<lambda>" else name
+
+
+def spelling_of(impl: Impl, otherwise: str) -> str:
+    """How a call to `check` most likely wrote it."""
+    if isinstance(impl, Op) and is_builtin(impl):
+        return f"lk.{impl.name}"
+    name = name_of(impl)
+    is_own_name = hasattr(impl, "__name__") and name.replace(".", "_").isidentifier()
+    return name if is_own_name else otherwise
+
+
+def _is_ufunc(impl: Impl) -> bool:
+    return type(inspect.unwrap(impl)).__name__ == "ufunc"  # NumPy's and CuPy's
 
 
 def _parameters(impl: Impl) -> dict[str, inspect.Parameter]:
-    if type(inspect.unwrap(impl)).__name__ == "ufunc":  # NumPy's and CuPy's
+    if _is_ufunc(impl):
         return {"out": inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)}
     try:
         return dict(inspect.signature(impl).parameters)
@@ -54,8 +70,8 @@ def needs_out(impl: Impl) -> bool:
     return takes_out(impl) and _parameters(impl)["out"].default is inspect.Parameter.empty
 
 
-def reason_to_leave_out(op: Op, impl: Impl, case: Case, asked: Any = ()) -> str:
-    """Why the impl cannot be given this case, or "". Arguments in `asked` are the user's, and always passed."""
+def reason_to_leave_out(op: Op, impl: Impl, case: Case, asked: Collection[str] = ()) -> str:
+    """Why the impl cannot be given this case, or "". The user's own arguments, `asked`, always go."""
     parameters = _parameters(impl)
     if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
         for name in op.signature.arrange(case.operands, case.params)[1]:

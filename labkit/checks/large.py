@@ -12,7 +12,8 @@ from labkit.cases import values
 from labkit.cases.case import with_data
 from labkit.checks import audit
 from labkit.checks.arena import Arena
-from labkit.checks.trial import Outcome, Rejected, Trial
+from labkit.checks.outcome import Outcome
+from labkit.checks.trial import Trial
 from labkit.ops.op import is_builtin
 
 _COMBINATIONS = 1 << 16  # of the inputs' palettes
@@ -55,7 +56,9 @@ class LargeTrial(Trial):
     @property
     def _auditable(self) -> bool:
         known = self.oracle.is_elementwise or self._looks_up or self.op.reference is None
-        return known and len(self.arenas) < audit.MOST_ARRAYS and prod(self.oracle.shape or ()) >= _AUDITED_FROM
+        return (
+            known and len(self.arenas) < audit.MOST_ARRAYS and prod(self.oracle.shape or ()) >= _AUDITED_FROM
+        )
 
     def _download(self) -> None:
         self._host = [np.array(self.backend.download(arena.arrays[0])) for arena in self.arenas]
@@ -64,7 +67,9 @@ class LargeTrial(Trial):
 
     def _reference(self, arrays: list[np.ndarray]) -> np.ndarray:
         signature = self.op.signature
-        return self.oracle.reference(*signature.bind(*signature.arrange(with_data(self.case, arrays), self.case.params)))
+        return self.oracle.reference(
+            *signature.bind(*signature.arrange(with_data(self.case, arrays), self.case.params))
+        )
 
     def _chained(self) -> Array:
         args, keywords = self.arguments()
@@ -86,20 +91,25 @@ class LargeTrial(Trial):
         each = zip(self.arenas, self._palettes, self._seeds, strict=True)
         return [arena.scatter(palette, seed, only_compare=True) for arena, palette, seed in each]
 
-    def _require_guards(self) -> None:
-        if not self.out.guards_hold(self.poison):
-            raise Rejected("wrote outside its output")
+    def _trespass(self) -> str:
+        return "" if self.out.guards_hold(self.poison) else "wrote outside its output"
 
     def _compare(self, result: Any, guarded: bool) -> Outcome:
-        if self._auditable and is_device_array(result) == (self.backend.name == "cuda"):
-            others = [self._known] if self._known is not None else self._per_element([x.arrays[0] for x in self.arenas])
-            if found := audit.distinct(self.backend, [result, *others], self.shape):
-                flat, (got, *inputs) = found
-                if self._known is not None:
-                    return self._judged(got, inputs[0], [], flat, guarded)
-                given = [x[0] if spec.role == "fill" else x for x, spec in zip(inputs, self.inputs, strict=True)]
-                wanted = np.broadcast_to(self._reference([np.asarray(x) for x in given]), got.shape)
-                return self._judged(got, wanted, inputs, flat, guarded)
+        in_place = self._auditable and is_device_array(result) == (self.backend.name == "cuda")
+        if in_place and (outcome := self._audited(result, guarded)):
+            return outcome
         if not self._on_host:
             self._download()
         return super()._compare(result, guarded)
+
+    def _audited(self, result: Array, guarded: bool) -> Outcome | None:
+        """None if the result has too many distinct values, as one that is far off may."""
+        inputs = [arena.arrays[0] for arena in self.arenas]
+        others = self._per_element(inputs) if self._known is None else [self._known]
+        if not (found := audit.distinct(self.backend, [result, *others], self.shape)):
+            return None
+        flat, (got, *beside) = found
+        if self._known is not None:
+            return self._judged(got, beside[0], [], flat, guarded)
+        given = [x[:1] if spec.role == "fill" else x for x, spec in zip(beside, self.inputs, strict=True)]
+        return self._judged(got, np.broadcast_to(self._reference(given), got.shape), beside, flat, guarded)

@@ -8,9 +8,9 @@ import numpy as np
 from labkit import dtypes, scalars
 from labkit.backends.base import Backend
 from labkit.cases.calls import trace
-from labkit.cases.case import ArraySpec, Case
+from labkit.cases.case import ArraySpec, Case, with_data
 from labkit.checks import ulp
-from labkit.dtypes import COMPLEX128, FLOAT64, DType
+from labkit.dtypes import COMPLEX128, FLOAT64
 from labkit.ops.formula import Applied, Formula, aligned_axes
 from labkit.ops.op import Op
 from labkit.ops.signature import PROMOTED
@@ -27,16 +27,21 @@ class Oracle:
 
     def __init__(self, op: Op, case: Case) -> None:
         self.op, self.case = op, case
+        supplied = [spec for spec in op.signature.inputs if spec.name not in case.params]
+        self.operands = list(zip(supplied, case.operands, strict=False))  # the others have defaults
         self.is_elementwise = isinstance(op.body, Formula)
         self.shape: tuple[int, ...] | None = None  # without a body, only the reference knows
         if op.body is None:
-            roles = zip(case.operands, op.signature.inputs, strict=False)
-            self._promoted = dtypes.promote(*[x.dtype for x, spec in roles if isinstance(x, ArraySpec) and spec.role in PROMOTED] or [case.arrays[0].dtype])
+            arrays = [(spec, x) for spec, x in self.operands if isinstance(x, ArraySpec)]
+            meeting = [x.dtype for spec, x in arrays if spec.role in PROMOTED]
+            self._promoted = dtypes.promote(*(meeting or [case.arrays[0].dtype]))
             self.dtype = self._promoted if op.out_dtype is None else op.out_dtype
         else:
             result = trace(op, case)
             self.dtype, self.shape = dtypes.as_dtype(result.dtype), result.shape
-            self._promoted = result.promoted if self.is_elementwise and isinstance(result, Applied) else self.dtype
+            self._promoted = (
+                result.promoted if self.is_elementwise and isinstance(result, Applied) else self.dtype
+            )
         self.budget = op.budget(self._promoted) if dtypes.kind(self.dtype) in "fc" else 0
 
     def expected(self, operands: Sequence[Any], backend: Backend) -> np.ndarray:
@@ -59,9 +64,20 @@ class Oracle:
         rank, placed = max(map(len, shapes)), zip(inputs, aligned_axes(shapes, axis), strict=True)
         return [x[(..., *[None] * (rank - axes.stop))] if getattr(x, "ndim", 0) else x for x, axes in placed]
 
+    def named_inputs(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """Each operand's value at each element, given the arrays'. A scalar is as the op sees it."""
+        named = {}
+        for (spec, _), operand in zip(self.operands, with_data(self.case, arrays), strict=True):
+            value = np.asarray(operand)
+            if isinstance(operand, float | complex) and self.is_elementwise:
+                value = dtypes.cast(value, self._promoted)
+            named[spec.name] = np.broadcast_to(value, arrays[0].shape)
+        return named
+
     def reference(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> np.ndarray:
         """The op's reference, computed wider and rounded once."""
-        assert self.op.reference is not None
+        function = self.op.reference
+        assert function is not None
         roles = [spec.role for spec in self.op.signature.inputs]
         exact = all(np.asarray(x).dtype.kind in "biuO" for x in inputs)
 
@@ -69,7 +85,7 @@ class Oracle:
             wide = [self._widen(x, role, exact, extended) for x, role in zip(inputs, roles, strict=True)]
             args, keywords = (wide, {}) if self.is_elementwise else self.op.signature.arrange(wide, params)
             with np.errstate(all="ignore"):
-                return self.op.reference(*args, **keywords)  # type: ignore[misc]
+                return function(*args, **keywords)
 
         # Rounding a long double to a double is a second rounding, so exact ops stay in float64.
         try:
@@ -110,19 +126,26 @@ class Oracle:
         overflowed = ulp.wrong_infinity(got, wanted) & ~wrong
         return self._with_allowance(got, wanted, Judgement(wrong, distance, int(overflowed.sum())))
 
-    def _judge_by_modulus(self, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
+    def _judge_by_modulus(
+        self, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]
+    ) -> Judgement:
         """Complex products and quotients are promised for finite inputs, and relative to the modulus."""
         largest = dtypes.finfo(dtypes.real_part(got.dtype)).max
 
         def clipped(values: np.ndarray) -> np.ndarray:
-            return np.clip(np.ascontiguousarray(values).view(values.real.dtype), -largest, largest).view(values.dtype)
+            return np.clip(np.ascontiguousarray(values).view(values.real.dtype), -largest, largest).view(
+                values.dtype
+            )
 
         distance = ulp.distance(clipped(got), clipped(wanted))
         distance[~np.isfinite(wanted) & ~np.isfinite(got)] = 0
         for operand in inputs:
-            distance[~np.isfinite(operand)] = 0
+            if dtypes.kind(operand.dtype) in "fc":
+                distance[~np.isfinite(operand)] = 0
         overflowed = (np.isfinite(wanted) != np.isfinite(got)) & (distance <= self.budget)
-        return self._with_allowance(got, wanted, Judgement(distance > self.budget, distance, int(overflowed.sum())))
+        return self._with_allowance(
+            got, wanted, Judgement(distance > self.budget, distance, int(overflowed.sum()))
+        )
 
     def _with_allowance(self, got: np.ndarray, wanted: np.ndarray, judged: Judgement) -> Judgement:
         if self.op.atol and dtypes.kind(got.dtype) in "fc":
@@ -130,13 +153,3 @@ class Oracle:
                 allowed = judged.wrong & (np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= self.op.atol)
             judged.wrong[allowed], judged.distance[allowed] = False, 0
         return judged
-
-
-def is_subnormal(values: np.ndarray) -> np.ndarray:
-    dtype: DType = values.dtype
-    if dtype.kind == "c":
-        return is_subnormal(values.real) | is_subnormal(values.imag)
-    if dtypes.kind(dtype) != "f":
-        return np.zeros(values.shape, bool)
-    with np.errstate(invalid="ignore"):
-        return (values != 0) & (np.abs(values) < dtypes.finfo(dtype).tiny)

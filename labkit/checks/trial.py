@@ -2,60 +2,27 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from labkit import dtypes
 from labkit.backends import adopt, is_array
 from labkit.backends.base import Array, Backend
 from labkit.cases import values
-from labkit.cases.case import ArraySpec, Case, with_data
+from labkit.cases.case import ArraySpec, with_data
 from labkit.checks import ulp
 from labkit.checks.arena import GUARD_BYTES, Arena, as_bytes
 from labkit.checks.impl import Impl, Unsupported, needs_out, takes_out
-from labkit.checks.oracle import Oracle, is_subnormal
+from labkit.checks.oracle import Oracle
+from labkit.checks.outcome import Outcome, failed, wrong_values
 from labkit.errors import BackendError
+from labkit.ops.op import is_builtin
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 POISONS = (0xA5, 0x5B)
 _TAIL = 1024
 _CALLED_ONCE_ABOVE = 1 << 19
-
-
-@dataclass
-class Failure:
-    case: Case
-    what: str
-    index: tuple[int, ...] | None = None
-    inputs: dict[str, Any] | None = None
-    got: Any = None
-    wanted: Any = None
-    ulp: int | None = None
-    traits: frozenset[str] = frozenset()  # true of every wrong element: unwritten, tail, subnormal, stale
-
-    def __str__(self) -> str:
-        if self.index is None:
-            return self.what
-        inputs = "".join(f"{name} = {ulp.show(value)}, " for name, value in (self.inputs or {}).items())
-        gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp)})"
-        return f"{self.what}; at {self.index}: {inputs}got {ulp.show(self.got)}, wanted {ulp.show(self.wanted)}{gap}"
-
-
-@dataclass
-class Outcome:
-    case: Case
-    failure: Failure | None = None
-    left_out: str = ""  # the reason
-    max_ulp: int = 0
-    overflowed: int = 0
-    budget: int = 0
-
-
-class Rejected(Exception):
-    """A failure that is not about the values."""
 
 
 class Trial:
@@ -64,8 +31,7 @@ class Trial:
     def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copies: int = 1) -> None:
         self.oracle, self.backend, self._guard, self._copies = oracle, backend, guard, copies
         self.op, self.case = oracle.op, oracle.case
-        inputs = [spec for spec in self.op.signature.inputs if spec.name not in self.case.params]
-        self.inputs = [spec for spec, x in zip(inputs, self.case.operands, strict=False) if isinstance(x, ArraySpec)]
+        self.inputs = [spec for spec, operand in oracle.operands if isinstance(operand, ArraySpec)]
         self.arenas = [Arena(backend, spec, copies, guard) for spec in self.case.arrays]
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
@@ -89,37 +55,35 @@ class Trial:
 
     def load(self) -> None:
         """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
-        self._images = [arena.image(self.poison) for arena in self.arenas]
-        self._host = [arena.elements(image) for arena, image in zip(self.arenas, self._images, strict=True)]
-        repeats = 1
-        for arena, image, host, spec in zip(self.arenas, self._images, self._host, self.inputs, strict=True):
-            drawn = values.draw(self.rng, host.size, host.dtype, spec.role, self.case.values, self.case.params)
-            if self.case.values == "special" and spec.role not in ("mask", "index") and host.size > 1:
-                special = np.repeat(values.specials(host.dtype), repeats)[: host.size]
-                repeats *= len(values.specials(host.dtype))
-                count = max(len(special), host.size * 3 // 4)
-                drawn[:count] = np.resize(special, count)
-            host[...] = drawn.reshape(host.shape)
+        self._host = values.draw_arrays(self.rng, self.case, [spec.role for spec in self.inputs])
+        # Not the output's poison, or a copy that ran past the end would leave the guard band as it was.
+        self._images = [arena.image(self.poison ^ 0x3C) for arena in self.arenas]
+        for arena, image, host in zip(self.arenas, self._images, self._host, strict=True):
+            arena.elements(image)[...] = host
             arena.write(image)
         self._wanted = self.oracle.expected(with_data(self.case, self._host), self.backend)
 
     def run(self, impl: Impl) -> Outcome:
         """After `load`: call twice, with fresh data between, and once more if the impl can allocate."""
-        first = self.attempt(impl, takes_out(impl))
-        if first.failure or first.left_out or prod(self.shape) > _CALLED_ONCE_ABOVE:
-            return first
-        self.poison = POISONS[1]
-        before = self._wanted
-        self.load()
-        outcomes = [first, second := self.attempt(impl, takes_out(impl))]
-        if second.failure and second.failure.index is not None:
-            stale = as_bytes(before[second.failure.index]).tobytes() == as_bytes(second.failure.got).tobytes()
-            second.failure.traits |= {"stale"} if stale else set()
-        if takes_out(impl) and not needs_out(impl) and self.case.out == "dense" and not second.failure:
-            outcomes.append(self.attempt(impl, False))
+        guarded = takes_out(impl)
+        outcomes = [self.attempt(impl, guarded)]
+        if outcomes[-1].passed and prod(self.shape) <= _CALLED_ONCE_ABOVE:
+            outcomes.append(self._attempt_with_fresh_data(impl, guarded))
+            if outcomes[-1].passed and guarded and not needs_out(impl) and self.case.out == "dense":
+                outcomes.append(self.attempt(impl, False))
         last = outcomes[-1]
-        last.max_ulp, last.overflowed = max(each.max_ulp for each in outcomes), first.overflowed + second.overflowed
+        last.max_ulp = max(each.max_ulp for each in outcomes)
+        last.overflowed = sum(each.overflowed for each in outcomes[:2])
         return last
+
+    def _attempt_with_fresh_data(self, impl: Impl, guarded: bool) -> Outcome:
+        before, self.poison = self._wanted, POISONS[1]
+        self.load()
+        outcome = self.attempt(impl, guarded)
+        failure = outcome.failure
+        if failure and failure.index is not None and not ulp.ulp_distance(failure.got, before[failure.index]):
+            failure.traits.add("stale")
+        return outcome
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
         args, keywords = self.arguments()
@@ -135,70 +99,80 @@ class Trial:
             raise
         except Exception as error:
             self.backend.synchronize()  # raises if the fault has cost the whole context
-            return Outcome(self.case, Failure(self.case, f"raised {type(error).__name__}: {error}", traits=frozenset({"raised"})))
+            return failed(self.case, f"raised {type(error).__name__}: {error}", "raised")
         self.backend.synchronize()
         return self.examine(self.out.arrays[0] if guarded else result, guarded)
 
     def examine(self, result: Any, guarded: bool) -> Outcome:
-        try:
-            if isinstance(result, np.generic):
-                result = np.asarray(result)
-            if not is_array(result):
-                raise Rejected(f"returned {type(result).__name__}, not an array, and takes no `out`")
-            if (result.dtype, result.shape) != (self.oracle.dtype, self.shape):
-                got, wanted = f"{result.dtype} of shape {result.shape}", f"{self.oracle.dtype} of shape {self.shape}"
-                return Outcome(self.case, Failure(self.case, f"returned {got}, not {wanted}", traits=frozenset({"form"})))
-            for spec, intact in zip(self.inputs, self._inputs_intact(), strict=True):
-                if not intact:
-                    raise Rejected(f"changed its input `{spec.name}`, or the memory around it")
-            if guarded:
-                self._require_guards()
-        except Rejected as rejection:
-            return Outcome(self.case, Failure(self.case, str(rejection)))
+        if isinstance(result, np.generic):
+            result = np.asarray(result)
+        if not is_array(result):
+            return failed(self.case, f"returned {type(result).__name__}, not an array, and takes no `out`")
+        if (result.dtype, result.shape) != (self.oracle.dtype, self.shape):
+            wanted = f"{self.oracle.dtype} of shape {self.shape}"
+            return failed(self.case, f"returned {result.dtype} of shape {result.shape}, not {wanted}", "form")
+        for spec, intact in zip(self.inputs, self._inputs_intact(), strict=True):
+            if not intact:
+                return failed(self.case, f"changed its input `{spec.name}`, or the memory around it")
+        if guarded and (trespass := self._trespass()):
+            return failed(self.case, trespass)
         return self._compare(result, guarded)
 
     def _inputs_intact(self) -> list[bool]:
-        return [np.array_equal(arena.read(), image) for arena, image in zip(self.arenas, self._images, strict=True)]
+        pairs = zip(self.arenas, self._images, strict=True)
+        return [np.array_equal(arena.read(), image) for arena, image in pairs]
 
-    def _require_guards(self) -> None:
-        if (offset := self.out.first_trespass(self.out.read(), self.poison)) is not None:
-            raise Rejected(f"wrote outside its output, at byte {offset} of an array of {self.out.spec.nbytes} bytes")
+    def _trespass(self) -> str:
+        """What was written outside the output, if anything."""
+        offset = self.out.first_trespass(self.out.read(), self.poison)
+        if offset is None:
+            return ""
+        return f"wrote outside its output, at byte {offset} of an array of {self.out.spec.nbytes} bytes"
 
     def _compare(self, result: Array, guarded: bool) -> Outcome:
-        inputs = self._per_element(self._host) if self.oracle.is_elementwise or self._same_shapes() else []
-        spread = [np.broadcast_to(x, self.shape).ravel() for x in inputs]
+        spread = [np.broadcast_to(x, self.shape).ravel() for x in self._behind_each_element()]
         return self._judged(ulp.on_host(result).ravel(), self._wanted.ravel(), spread, None, guarded)
 
-    def _same_shapes(self) -> bool:
-        return self.op.body is not None and all(x.shape == self.shape for x in self.case.arrays)
+    def _behind_each_element(self) -> list[np.ndarray]:
+        """The inputs to show beside a wrong element. None where that has no plain meaning."""
+        if self.oracle.is_elementwise:
+            return self._per_element(self._host)
+        if is_builtin(self.op) and len(self._host) == 1:  # one_hot
+            return [np.expand_dims(self._host[0], self.case.params.get("axis", -1))]
+        in_step = self.op.body is not None and all(x.shape == self.shape for x in self._host)
+        return self._host if in_step else []
 
     def _per_element(self, arrays: Sequence[Array]) -> list[Array]:
         """The arrays, in shapes that broadcast to the result's."""
         operands = self.oracle.aligned(with_data(self.case, arrays))
         return [x.reshape(()) if x.size == 1 else x for x in operands if is_array(x)]
 
-    def _judged(self, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray], flat: np.ndarray | None, guarded: bool) -> Outcome:
+    def _judged(
+        self,
+        got: np.ndarray,
+        wanted: np.ndarray,
+        arrays: Sequence[np.ndarray],
+        flat: np.ndarray | None,
+        guarded: bool,
+    ) -> Outcome:
         """`flat` is where these elements lie in the result, if they stand for others like them."""
-        scalars = [np.full(got.shape, x) for x in self.case.operands if isinstance(x, float | complex)]
-        judged = self.oracle.judge(got, wanted, [*inputs, *scalars] if got.dtype.kind == "c" else ())
-        outcome = Outcome(self.case, max_ulp=int(judged.distance.max(initial=0)), overflowed=judged.overflowed)
-        if not len(wrong := np.flatnonzero(judged.wrong)):
-            return outcome
-        first, size = wrong[0], prod(self.shape)
-        position = int(first if flat is None else flat[first])
-        traits = {
-            "unwritten": guarded and (as_bytes(got[wrong]) == self.poison).all(),
-            "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
-            "subnormal": np.any([is_subnormal(x[wrong]) for x in (wanted, *inputs)], axis=0).all(),
-        }
-        outcome.failure = Failure(
-            self.case,
-            f"{len(wrong)} of {size} elements are wrong" if flat is None else f"at least {len(wrong)} of {size} elements are wrong",
-            tuple(map(int, np.unravel_index(position, self.shape))),
-            {spec.name: x[first] for spec, x in zip(self.inputs, inputs, strict=False)},
-            got[first],
-            wanted[first],
-            None if got.dtype == dtypes.BOOL else int(judged.distance[first]),
-            frozenset(trait for trait, holds in traits.items() if holds),
+        inputs = self.oracle.named_inputs(arrays) if arrays else {}
+        judged = self.oracle.judge(got, wanted, list(inputs.values()))
+        outcome = Outcome(
+            self.case, max_ulp=int(judged.distance.max(initial=0)), overflowed=judged.overflowed
         )
+        if not judged.wrong.any():
+            return outcome
+        outcome.failure = failure = wrong_values(self.case, got, wanted, inputs, judged)
+        position, size = int(judged.wrong.argmax()), prod(self.shape)
+        if flat is not None:
+            position = int(flat[position])
+            failure.what = f"{judged.wrong.sum():,} or more of {size:,} elements are wrong"
+        failure.index = tuple(map(int, np.unravel_index(position, self.shape)))
+        tests = {
+            "unwritten": guarded and (as_bytes(got[judged.wrong]) == self.poison).all(),
+            "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
+            "long": size > 4 * _TAIL,
+        }
+        failure.traits |= {trait for trait, holds in tests.items() if holds}
         return outcome

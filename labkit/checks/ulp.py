@@ -1,5 +1,6 @@
 """Distances in units in the last place, counted on bit patterns."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ def ulp_distance(actual: Any, expected: Any) -> np.ndarray:
     """
     actual, expected = _pair(actual, expected)
     if actual.dtype != expected.dtype:
-        raise TypeError(f"ULPs are counted within one dtype, but these are {actual.dtype} and {expected.dtype}.")
+        raise TypeError(
+            f"ULPs are counted within one dtype, but these are {actual.dtype} and {expected.dtype}."
+        )
     dtypes.as_dtype(actual.dtype)
     actual, expected = np.broadcast_arrays(actual, expected)
     return distance(actual.ravel(), expected.ravel()).reshape(actual.shape)
@@ -39,16 +42,19 @@ def assert_close(actual: Any, expected: Any, *, ulp: int = 0) -> None:
         raise ValueError(f"ulp must be 0 or more, not {ulp}.")
     actual, expected = _pair(actual, expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        raise AssertionError(f"Got {actual.dtype} of shape {actual.shape}, wanted {expected.dtype} of shape {expected.shape}.")
+        raise AssertionError(
+            f"Got {actual.dtype} of shape {actual.shape}, wanted {expected.dtype} of shape {expected.shape}."
+        )
     got, wanted = actual.ravel(), expected.ravel()
     apart = ulp_distance(got, wanted)
     wrong = (apart > min(ulp, FARTHEST - 1)) | wrong_zero(got, wanted) | wrong_infinity(got, wanted)
     if wrong.any():
         first = int(wrong.argmax())
         index = tuple(map(int, np.unravel_index(first, actual.shape)))
+        gap = show_distance(int(apart[first]))
         raise AssertionError(
-            f"{wrong.sum()} of {wrong.size} elements are wrong, with {ulp} ULP allowed. The first is at {index}: "
-            f"got {show(got[first])}, wanted {show(wanted[first])} ({show_distance(int(apart[first]))})."
+            f"{wrong.sum()} of {wrong.size} elements are wrong, with {ulp} ULP allowed. "
+            f"At {index}: got {show(got[first])}, wanted {show(wanted[first])} ({gap})."
         )
 
 
@@ -57,11 +63,15 @@ def _pair(actual: Any, expected: Any) -> tuple[np.ndarray, np.ndarray]:
     actual = on_host(actual)
     if hasattr(expected, "dtype"):
         return actual, on_host(expected)
-    if actual.dtype.kind in "biu":
-        exact = np.array(expected, object)
-        return actual, exact.astype(actual.dtype) if (exact.astype(actual.dtype) == exact).all() else np.array(expected)
     plain = np.array(expected)
-    return actual, dtypes.cast(plain, actual.dtype) if dtypes.can_cast(plain.dtype, actual.dtype) else plain
+    if actual.dtype.kind not in "biu":
+        fits = dtypes.can_cast(plain.dtype, actual.dtype)
+        return actual, dtypes.cast(plain, actual.dtype) if fits else plain
+    exact = np.array(expected, object)  # NumPy would make floats of [1, 2**64 - 1]
+    with suppress(OverflowError, TypeError, ValueError):
+        if (exact.astype(actual.dtype) == exact).all():
+            return actual, exact.astype(actual.dtype)
+    return actual, plain
 
 
 def distance(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -110,6 +120,15 @@ def wrong_infinity(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         return wrong_infinity(got.real, wanted.real) | wrong_infinity(got.imag, wanted.imag)
     with np.errstate(invalid="ignore"):
         return (np.isinf(got) | np.isinf(wanted)) & (got != wanted)
+
+
+def is_subnormal(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "c":
+        return is_subnormal(values.real) | is_subnormal(values.imag)
+    if dtypes.kind(values.dtype) != "f":
+        return np.zeros(values.shape, bool)
+    with np.errstate(invalid="ignore"):
+        return (values != 0) & (np.abs(values) < dtypes.finfo(values.dtype).tiny)
 
 
 def show(value: Any) -> str:

@@ -16,9 +16,11 @@ _NUMBERS = ALL[1:]  # NumPy does not subtract or negate bools
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "f":
         # NumPy refuses negative exponents. Truncated, only the powers of 1 and -1 are not zero.
-        return np.where(y >= 0, np.power(x, np.maximum(y, 0)), np.where(np.abs(x) == 1, np.power(x, y & 1), 0))
-    # At -0 and -inf the sign counts only with an odd exponent. NumPy takes a scalar 0.5 as a square root, which
-    # keeps it, and glibc's long double power gives inf for -inf ** -2^63.
+        return np.where(
+            y >= 0, np.power(x, np.maximum(y, 0)), np.where(np.abs(x) == 1, np.power(x, y & 1), 0)
+        )
+    # At -0 and -inf the sign counts only with an odd exponent. NumPy takes a scalar 0.5 as a square root,
+    # which keeps it, and glibc's long double power gives inf for -inf ** -2^63.
     base = np.where(((y == 0.5) | (y == -(2.0**63))) & ((x == 0) | np.isinf(x)), np.abs(x), x)
     return np.where((x == 1) | (y == 0), 1, np.power(base, y))
 
@@ -28,9 +30,15 @@ def _true_division(dtype: DType) -> DType:
 
 
 add = _declare("add", "wrapping(x) + wrapping(y)", inputs="x y", reference=np.add)
-subtract = _declare("subtract", "wrapping(x) - wrapping(y)", inputs="x y", reference=np.subtract, dtypes=_NUMBERS)
-multiply = _declare("multiply", "wrapping(x) * wrapping(y)", inputs="x y", reference=np.multiply, ulp={"complex": 4})
-divide = _declare("divide", "x / y", inputs="x y", reference=np.divide, promote=_true_division, ulp={"complex": 4})
+subtract = _declare(
+    "subtract", "wrapping(x) - wrapping(y)", inputs="x y", reference=np.subtract, dtypes=_NUMBERS
+)
+multiply = _declare(
+    "multiply", "wrapping(x) * wrapping(y)", inputs="x y", reference=np.multiply, ulp={"complex": 4}
+)
+divide = _declare(
+    "divide", "x / y", inputs="x y", reference=np.divide, promote=_true_division, ulp={"complex": 4}
+)
 power = _declare(
     "power",
     "raise<Stored>(x, y)",

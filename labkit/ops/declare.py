@@ -15,7 +15,13 @@ from labkit.ops.signature import ARITHMETIC, Input, Signature, parse_inputs
 from labkit.ops.traced import Traced, name_line
 
 _Parameter = inspect.Parameter
-_GROUPS = {"all": table.ALL, "real": table.REAL, "floats": table.FLOATS, "integers": table.INTEGERS, "complex": table.COMPLEX}
+_GROUPS = {
+    "all": table.ALL,
+    "real": table.REAL,
+    "floats": table.FLOATS,
+    "integers": table.INTEGERS,
+    "complex": table.COMPLEX,
+}
 
 Budget = int | Mapping[Any, int]
 
@@ -55,7 +61,14 @@ def elementwise(
     if len(operands) == 2 and all(each.role in ARITHMETIC for each in operands):
         parameters.append(_Parameter("axis", _Parameter.KEYWORD_ONLY, default=None))
     formula = Formula(name, expression, operands, _dtypes(dtypes), promote, out_dtype, header)
-    op = Op(name, Signature(name, parameters, operands), formula, reference, formula.dtypes, *_allowance(ulp, atol))
+    op = Op(
+        name,
+        Signature(name, parameters, operands),
+        formula,
+        reference,
+        formula.dtypes,
+        *_allowance(ulp, atol),
+    )
     op.__doc__ = f"{name}: `{expression}` for each element."
     return op
 
@@ -151,7 +164,9 @@ class _Chain:
         while trace := trace.tb_next:
             last = trace if trace.tb_frame.f_code.co_filename == last.tb_frame.f_code.co_filename else last
         line = name_line(last.tb_frame.f_code.co_filename, last.tb_lineno)
-        return TraceError(f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}")
+        return TraceError(
+            f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}"
+        )
 
 
 def _dtypes(chosen: Any) -> tuple[DType, ...]:
@@ -168,13 +183,17 @@ def _dtypes(chosen: Any) -> tuple[DType, ...]:
 
 def _require_reference(name: str, reference: Any) -> None:
     if not callable(reference):
-        raise TypeError(f"{name}: reference must be a function of NumPy arrays, not {type(reference).__name__}.")
+        raise TypeError(
+            f"{name}: reference must be a function of NumPy arrays, not {type(reference).__name__}."
+        )
 
 
 def _allowance(ulp: Budget, atol: float) -> tuple[int | dict[DType, int], float]:
     budgets = list(ulp.values()) if isinstance(ulp, Mapping) else [ulp]
     if any(not isinstance(n, int) or n < 0 for n in budgets) or not 0 <= atol < float("inf"):
-        raise ValueError(f"ulp takes whole numbers and atol a finite one, none negative: got {ulp} and {atol}.")
+        raise ValueError(
+            f"ulp takes whole numbers and atol a finite one, none negative: got {ulp} and {atol}."
+        )
     if isinstance(ulp, Mapping):
         return {dtype: n for key, n in ulp.items() for dtype in _dtypes(key)}, atol
     return ulp, atol

@@ -10,7 +10,7 @@ from labkit.ops.program import Program
 
 
 class Explanation:
-    """The plan for one call. It prints as a summary, followed by the part of the source made for this call."""
+    """The plan for one call. It prints as a summary, then the part of the source made for this call."""
 
     def __init__(self, name: str, program: Program) -> None:
         self._name, self._program, self._launch = name, program, program.launch

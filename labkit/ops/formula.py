@@ -38,12 +38,16 @@ class Formula:
         promoted = self._promoted(operands, given)
         result = self.out_dtype(promoted) if callable(self.out_dtype) else self.out_dtype
         result = next(dtypes.as_dtype(each) for each in (given, result, promoted) if each is not None)
-        shape = broadcast(*(x.shape for x, spec in zip(operands, self.inputs, strict=True) if spec.role != "fill"))
+        shape = broadcast(
+            *(x.shape for x, spec in zip(operands, self.inputs, strict=True) if spec.role != "fill")
+        )
         return Applied(result, shape, self, operands, promoted, keep_wide.get(), not keep_wide.get())
 
     def _promoted(self, operands: Sequence[Traced], given: DType | None) -> DType:
         pairs = list(zip(operands, self.inputs, strict=True))
-        meeting = [x.dtype for x, spec in pairs if spec.role in PROMOTED and (given is None or spec.role != "like")]
+        meeting = [
+            x.dtype for x, spec in pairs if spec.role in PROMOTED and (given is None or spec.role != "like")
+        ]
         fills = [x.dtype for x, spec in pairs if spec.role == "fill"]
         if not meeting and given is not None:
             promoted = given
@@ -51,7 +55,9 @@ class Formula:
             promoted = dtypes.promote(*(meeting or fills or [x.dtype for x in operands]))
         promoted = dtypes.as_dtype(self.promote(promoted)) if self.promote else promoted
         if promoted not in self.dtypes:
-            raise TypeError(f"{self.name} does not take {promoted}. Cast to one of: {dtypes.names(self.dtypes)}.")
+            raise TypeError(
+                f"{self.name} does not take {promoted}. Cast to one of: {dtypes.names(self.dtypes)}."
+            )
         return promoted
 
     @property
@@ -73,11 +79,17 @@ class Applied(Traced):
 def check_role(op_name: str, spec: Input, operand: Traced) -> None:
     name = getattr(operand.dtype, "__name__", operand.dtype)
     if spec.role == "mask" and operand.kind not in "biu":
-        raise TypeError(f"{op_name}: {spec.name} must be bool or an integer dtype, not {name}. Compare it with 0.")
+        raise TypeError(
+            f"{op_name}: {spec.name} must be bool or an integer dtype, not {name}. Compare it with 0."
+        )
     if spec.role == "index" and operand.kind not in "iu":
-        raise TypeError(f"{op_name}: {spec.name} must have an integer dtype, not {name}. Cast it with astype.")
+        raise TypeError(
+            f"{op_name}: {spec.name} must have an integer dtype, not {name}. Cast it with astype."
+        )
     if spec.role == "fill" and prod(operand.shape) != 1:
-        raise ValueError(f"{op_name}: {spec.name} must be one number, but has shape {operand.shape}. Use lk.where.")
+        raise ValueError(
+            f"{op_name}: {spec.name} must be one number, but has shape {operand.shape}. Use lk.where."
+        )
 
 
 def aligned_axes(shapes: Sequence[Shape], axis: int) -> list[range]:

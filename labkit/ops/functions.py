@@ -38,4 +38,9 @@ minimum = _declare(
 sqrt = _function("sqrt", "sqrt(x)", reference=np.sqrt)
 exp = _function("exp", "exp(x)", reference=np.exp, ulp={"float16 bfloat16 float64": 1, "float32": 2})
 log = _function("log", "log(x)", reference=np.log, ulp=1)
-tanh = _function("tanh", "hyperbolic_tangent<Stored>(x)", reference=np.tanh, ulp={"float16 bfloat16": 1, "float32 float64": 2})
+tanh = _function(
+    "tanh",
+    "hyperbolic_tangent<Stored>(x)",
+    reference=np.tanh,
+    ulp={"float16 bfloat16": 1, "float32 float64": 2},
+)

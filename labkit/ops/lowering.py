@@ -54,7 +54,7 @@ class Lowering:
         return engine.Function(tuple(self._operands), tuple(steps))
 
     def _visit(self, node: Traced, axes: Shape) -> int:
-        """The operand that holds `node`, or the complement of its step. `axes` says where its dimensions lie."""
+        """The operand that holds `node`, or the complement of its step. Its dimensions lie at `axes`."""
         if isinstance(node, Expanded):
             return self._visit(node.source, tuple(axes[axis] for axis in node.axes))
         if (id(node), axes) not in self._seen:
@@ -105,8 +105,7 @@ class Lowering:
                 value = self._add("scalar", c_type, name)
             else:
                 value = self._visit(operand, own_axes)
-            through = {"mask": ["bool"], "index": [C_TYPE[np.dtype(operand.dtype)]], "fill": [C_TYPE[node.promoted], c_compute]}
-            arguments.append(engine.Argument(name, value, tuple(dict.fromkeys(through.get(role, [c_compute])))))
+            arguments.append(engine.Argument(name, value, _conversions(role, operand, node, c_compute)))
         self._steps.append(
             engine.Step(
                 formula.name,
@@ -121,14 +120,27 @@ class Lowering:
         return ~(len(self._steps) - 1)
 
 
+def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> tuple[str, ...]:
+    """The C++ types that an operand passes through on its way into the expression."""
+    if role == "mask":
+        return ("bool",)
+    if role == "index":
+        return (C_TYPE[np.dtype(operand.dtype)],)
+    if role == "fill" and C_TYPE[node.promoted] != c_compute:
+        return C_TYPE[node.promoted], c_compute
+    return (c_compute,)
+
+
 def _exact_integer_bits(node: Applied) -> int:
     """The width in which integer comparands must meet, or 0 if the promoted dtype does."""
-    comparands = [x for x, spec in zip(node.operands, node.formula.inputs, strict=True) if spec.role == "comparand"]
+    comparands = [
+        x for x, spec in zip(node.operands, node.formula.inputs, strict=True) if spec.role == "comparand"
+    ]
     if not comparands or any(x.kind not in "biu" for x in comparands):
         return 0
     if node.promoted.kind == "f":  # uint64 with a signed integer
         return 128
-    # A GPU compares nothing narrower than 32 bits, and a Python int needs room to lie outside the dtype's range.
+    # A GPU compares nothing under 32 bits, and a Python int needs room to lie outside the dtype's range.
     if node.promoted.itemsize < 4:
         return 32
     return 16 * node.promoted.itemsize if any(x.dtype is int for x in comparands) else 0
@@ -140,14 +152,18 @@ def _scalar(scalar: Scalar, role: str, node: Applied, stored: DType, exact_bits:
     if role in ("fill", "choice"):
         return C_TYPE[node.promoted], fill_getter(scalar, node.promoted)
     if role == "comparand" and exact_bits:
-        return f"int{exact_bits}", lambda values: scalars.clamped_bytes(int(evaluate(values).real), exact_bits)
+        return f"int{exact_bits}", lambda values: scalars.clamped_bytes(
+            int(evaluate(values).real), exact_bits
+        )
     dtype = {"mask": BOOL, "index": np.dtype(scalar.dtype), "comparand": node.promoted}.get(role, stored)
     whole_exponent = role == "exponent" and dtypes.kind(dtype) in "iu"
 
     def get(values: Sequence[Any]) -> bytes:
         value = evaluate(values)
         if whole_exponent and value.real < 0:
-            raise ValueError(f"An integer cannot be raised to the negative power {value}. Cast it to a float first.")
+            raise ValueError(
+                f"An integer cannot be raised to the negative power {value}. Cast it to a float first."
+            )
         return scalars.to_bytes(scalars.convert(value, dtype), dtype)
 
     return C_TYPE[dtype], get

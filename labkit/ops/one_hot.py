@@ -102,7 +102,8 @@ def _by_rows(
         f"kRows = {rows}, kSteps = {steps}, kThreads = {_THREADS}, kWrap = {int(out_of_range == 'wrap')}"
     )
     types = f"using Element = uint{8 * out.dtype.itemsize}; using Label = {C_TYPE[indices.dtype]};"
-    source = f"{prelude(bits)}\nnamespace lk {{ {types} constexpr int {constants}; }}\n{read(Path(__file__).with_suffix('.cuh'))}"
+    settings = f"namespace lk {{ {types} constexpr int {constants}; }}"
+    source = "\n".join([prelude(bits), settings, read(Path(__file__).with_suffix(".cuh"))])
     words = [*divisor_words(depth, bits), out.size, indices.size - 1]
     return Launch(source, "lk::labkit_one_hot", blocks, _THREADS, pack_words(words, bits), overlap=True)
 

@@ -66,13 +66,12 @@ class Op:
             return program.run(args, values)
         address = values.pop()
         if clashes := program.clashes(values, address):
-            return self._call_again(
-                [_copy(x) if i in clashes else x for i, x in enumerate(args)], out, settings
-            )
+            copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
+            return self._call_again(copied, out, settings)
         return program.run(args, values, out, address)
 
     def prepare(self, *args: Any, out: Array = None, **keywords: Any) -> Callable[[], Array]:
-        """Bind the arguments once. The result launches again, on the current stream, each time it is called."""
+        """Bind the arguments once. Each call of the result launches again, on the current stream."""
         program, inputs, values, out = self._ready(args, out, keywords)
         out, launch = program.bind(values, out, 0 if out is None else program.backend.address(out))
         if launch is None:
@@ -154,7 +153,8 @@ class Op:
     def _find(
         self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]
     ) -> Program:
-        if pinned := self._programs.get(key):
+        pinned = self._programs.get(key)  # or a Program, if another thread has just built it
+        if isinstance(pinned, _Pinned):
             found = self._programs.get((key, *(inputs[i] for i in pinned.positions)))
             if found:
                 return found
@@ -214,7 +214,7 @@ def is_builtin(op: Op) -> bool:
 
 
 def _describe(operands: Sequence[Any], key: list[Any]) -> list[Any] | None:
-    """Each operand's address or value, with all that a plan depends on added to `key`; None for a stranger."""
+    """Each operand's address or value, or None for a stranger. Adds all that a plan depends on to `key`."""
     values = []
     for operand in operands:
         kind = type(operand)

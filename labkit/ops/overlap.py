@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from labkit.engine.layout import Layout
 
-_MOST_WORK = 10_000  # for NumPy's exact test, which is exponential at worst
+_MOST_WORK: Any = 10_000  # for NumPy's exact test, which is exponential at worst
 
 
 class Overlap:
@@ -34,7 +35,9 @@ class Overlap:
         """Interleaved arrays, such as the two halves of each row, lie in one range and share nothing."""
         base = 1 << 60
         try:
-            return bool(np.shares_memory(_phantom(layout, base + gap), _phantom(self._out, base), max_work=_MOST_WORK))
+            return bool(
+                np.shares_memory(_phantom(layout, base + gap), _phantom(self._out, base), max_work=_MOST_WORK)
+            )
         except np.exceptions.TooHardError:
             return True
 

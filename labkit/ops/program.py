@@ -44,15 +44,12 @@ class Program:
                 f"A kernel takes under {MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
             )
         shape, dtype = lowering.shape, stored_dtype(root)
-        self.out = out or Layout(
-            dtype, shape, dense_strides(shape, memory_order(len(shape), lowering.ordering))
-        )
-        self._allocate = backend.allocator(
-            shape, dtype, None if self.out.is_dense else self.out.byte_strides, device
-        )
-        self._read = [
-            (i, x) for i, x in zip(lowering.positions, lowering.layouts, strict=True) if i is not None
-        ]
+        order = memory_order(len(shape), lowering.ordering)
+        self.out = out or Layout(dtype, shape, dense_strides(shape, order))
+        strides = None if self.out.is_dense else self.out.byte_strides
+        self._allocate = backend.allocator(shape, dtype, strides, device)
+        operands = zip(lowering.positions, lowering.layouts, strict=True)
+        self._read = [(position, layout) for position, layout in operands if position is not None]
         self._overlap = Overlap(out, self._read) if out is not None and out.size else None
         self._validators = [
             (x.position, each) for x in inputs if isinstance(x, Argument) for each in x.validators
@@ -97,7 +94,7 @@ class Program:
 
     @cached_property
     def _launcher(self) -> Launcher | None:
-        return self.launch and self.backend.launcher(self.launch, self._pointers, self._device)
+        return self.backend.launcher(self.launch, self._pointers, self._device) if self.launch else None
 
     def clashes(self, values: Sequence[Any], out_address: int) -> set[int]:
         return self._overlap.clashes(values, out_address) if self._overlap else set()

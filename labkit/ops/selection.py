@@ -15,5 +15,7 @@ masked_fill = _declare(
     inputs="x:choice mask:mask value:fill",
     reference=lambda x, mask, value: np.where(mask, value, x),
 )
-full_like = _declare("full_like", "value", inputs="x:like value:fill", reference=lambda x, value: value, out_dtype="given")
+full_like = _declare(
+    "full_like", "value", inputs="x:like value:fill", reference=lambda x, value: value, out_dtype="given"
+)
 astype = _declare("astype", "x", inputs="x:choice", reference=lambda x: x, out_dtype="given")

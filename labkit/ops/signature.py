@@ -50,7 +50,9 @@ def parse_inputs(text: str | Sequence[str]) -> tuple[Input, ...]:
 
 
 class Signature:
-    def __init__(self, op_name: str, parameters: Sequence[inspect.Parameter], inputs: tuple[Input, ...]) -> None:
+    def __init__(
+        self, op_name: str, parameters: Sequence[inspect.Parameter], inputs: tuple[Input, ...]
+    ) -> None:
         names = [parameter.name for parameter in parameters]
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or p.name in RESERVED for p in parameters):
             raise TypeError(f"{op_name} must name each argument, and none may be {' or '.join(RESERVED)}.")
@@ -70,7 +72,9 @@ class Signature:
         leads = self.positional[: len(self.inputs)] == self.input_names
         return len(self.inputs) if leads and self.defaults.keys() >= set(self.params) else -1
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def bind(
+        self, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The inputs in order, and the parameters by name. Several times faster than inspect's own."""
         given = dict(zip(self.positional, args, strict=False), **keywords)
         values = self.defaults | given
@@ -83,7 +87,9 @@ class Signature:
 
     def arrange(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments of a call, as a person would write it: by position as far as that goes."""
-        keywords = dict(zip((name for name in self.input_names if name not in params), inputs, strict=False), **params)
+        keywords = dict(
+            zip((name for name in self.input_names if name not in params), inputs, strict=False), **params
+        )
         args = []
         for name in self.positional:
             if name not in keywords:

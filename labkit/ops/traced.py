@@ -55,7 +55,11 @@ def _unary(name: str, python: Callable[[Any], Any]) -> Any:
     def method(self: "Traced") -> "Traced":
         if name.startswith("logical") and (self.kind != "b" or self.is_weak):
             raise untraceable(f"~ is traced on arrays of bools only. Use lk.{name}.")
-        return Scalar.derived(python, self) if isinstance(self, Scalar) and self.is_weak else _builtin(name)(self)
+        return (
+            Scalar.derived(python, self)
+            if isinstance(self, Scalar) and self.is_weak
+            else _builtin(name)(self)
+        )
 
     return method
 
@@ -106,7 +110,9 @@ class Traced:
         whole = all(isinstance(item, slice) and item == slice(None) for item in kept)
         if not whole or len(kept) > self.ndim:
             raise untraceable("Only None, : and ... can index a traced value. Take the view outside.")
-        marks = np.empty((0,) * self.ndim)[items if any(item is ... for item in items) else (*items, ...)].shape
+        marks = np.empty((0,) * self.ndim)[
+            items if any(item is ... for item in items) else (*items, ...)
+        ].shape
         return self.expanded([axis for axis, mark in enumerate(marks) if not mark], len(marks))
 
     def expanded(self, axes: Sequence[int], rank: int) -> "Traced":
@@ -118,7 +124,9 @@ class Traced:
         raise untraceable("A fused function cannot branch on a traced value. Use lk.where.")
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise untraceable("A traced value has no contents yet, so only labkit's ops and operators can take it.")
+        raise untraceable(
+            "A traced value has no contents yet, so only labkit's ops and operators can take it."
+        )
 
     __array__ = __array_function__ = __float__ = __complex__ = __iter__ = _refuse
 
@@ -151,7 +159,9 @@ class Scalar(Traced):
         if isinstance(value, np.generic):
             get = (lambda _: value.item()) if position is None else lambda values: values[position].item()
             return Scalar(dtypes.as_dtype(value.dtype), (), value.item(), get)
-        return Scalar(type(value), (), value, (lambda _: value) if position is None else operator.itemgetter(position))
+        return Scalar(
+            type(value), (), value, (lambda _: value) if position is None else operator.itemgetter(position)
+        )
 
     @staticmethod
     def derived(function: Callable[..., Any], *sources: "Scalar") -> "Scalar":
@@ -161,7 +171,9 @@ class Scalar(Traced):
         def evaluate(values: Sequence[Any]) -> Number:
             result = function(*(source.evaluate(values) for source in sources))
             if type(result) is not type(sample):
-                raise TraceError(f"A scalar was traced as {type(sample).__name__}, but is now {result!r}. Pass floats.")
+                raise TraceError(
+                    f"A scalar was traced as {type(sample).__name__}, but is now {result!r}. Pass floats."
+                )
             return result
 
         return Scalar(type(sample), (), sample, evaluate, sources)
@@ -197,7 +209,7 @@ def positions(length: int) -> Traced:
 
 def as_number(value: Any) -> Any:
     """A subclass of a Python number, such as an enum, as the plain number."""
-    kinds = () if isinstance(value, np.generic) else dtypes.WEAK_TYPES
+    kinds: tuple[type, ...] = () if isinstance(value, np.generic) else dtypes.WEAK_TYPES
     return next((kind(value) for kind in kinds if isinstance(value, kind)), value)
 
 
@@ -210,4 +222,6 @@ def as_traced(value: Any) -> Traced:
         return Scalar.of(as_number(value))
     if is_array(adopt(value)):
         raise untraceable("A fused function cannot use an array from outside. Pass it as an argument.")
-    raise untraceable(f"A fused function's operands are traced values and numbers, not {type(value).__name__}.")
+    raise untraceable(
+        f"A fused function's operands are traced values and numbers, not {type(value).__name__}."
+    )

@@ -38,7 +38,9 @@ class Chain:
                 return node
             if id(node) not in results:
                 step = replace(node, operands=tuple(map(materialise, node.operands)))
-                program = Program(step, tuple(known), labels, out if node is root else None, backend, device, tuning)
+                program = Program(
+                    step, tuple(known), labels, out if node is root else None, backend, device, tuning
+                )
                 self.steps.append((node.formula.name, program))
                 results[id(node)] = Argument(program.out.dtype, node.shape, len(known), program.out, [])
                 known.append(results[id(node)])
@@ -55,7 +57,9 @@ class Chain:
         unallocated = [0] * (len(self.steps) - 1)
         return self.steps[-1][1].clashes([*values, *unallocated], out_address)
 
-    def results(self, arrays: Sequence[Any], values: Sequence[Any], out: Array = None, address: int = 0) -> list[Array]:
+    def results(
+        self, arrays: Sequence[Any], values: Sequence[Any], out: Array = None, address: int = 0
+    ) -> list[Array]:
         arrays, values = list(arrays), list(values)
         for _, program in self.steps[:-1]:
             arrays.append(program.run(arrays, values))
@@ -74,7 +78,10 @@ class Unfused(Op):
         """The name and the result of each step, in order."""
         chain: Any
         chain, inputs, values, _ = self._ready(args, None, keywords)
-        return [(name, result) for (name, _), result in zip(chain.steps, chain.results(inputs, values), strict=True)]
+        return [
+            (name, result)
+            for (name, _), result in zip(chain.steps, chain.results(inputs, values), strict=True)
+        ]
 
     def prepare(self, *args: Any, **keywords: Any) -> Any:
         raise TypeError(f"The unfused {self.name} is several launches. Prepare or explain the fused op.")

@@ -2,6 +2,9 @@
 
 import inspect
 import pickle
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import numpy as np
@@ -79,6 +82,21 @@ def test_ops_show_their_signature_and_pickle():
     assert str(inspect.signature(lk.add)) == "(x, y, *, axis=None, out=None, backend=None, tuning=None)"
     assert pickle.loads(pickle.dumps(lk.add)) is lk.add
     assert pickle.loads(cloudpickle.dumps(relu))(x=np.array([-1, 1])).tolist() == [0, 1]
+
+
+def test_threads_may_make_the_first_call_together():
+    def first_call(op):
+        together.wait(60)
+        return op(np.ones(1), 1).item()
+
+    together, interval = threading.Barrier(8), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            for _ in range(20):
+                assert list(pool.map(first_call, [lk.fuse(lambda x, y: x + y)] * 8)) == [2] * 8
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_prepared_call_sees_new_data_at_the_same_addresses(backend):

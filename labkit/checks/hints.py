@@ -1,0 +1,66 @@
+"""The pattern in a check's failures, where it is plain."""
+
+from collections.abc import Sequence
+
+from labkit.checks.outcome import Failure, Outcome
+
+_STALE = "it gave the result of the call before: something is cached by address or shape"
+_TAIL = "only the tail is wrong, past the last whole vector or block"
+_IF_MEANT = "If that is meant, say so with lk.dense_only"
+_NOT_DENSE_ONLY = {"not dense", "broadcast", "scalar", "mixed dtypes"}
+
+# By what every wrong element has in common. The first that applies is given.
+_BY_TRAIT = {
+    "unwritten": "the wrong elements were never written",
+    "zero sign": "only the sign of zero is wrong",
+    "subnormal": "only subnormals are wrong: something flushes them to zero (CuPy compiles with -ftz=true)",
+    "nan": "only results that involve NaN are wrong",
+    "tie": "only ties and NaN are wrong: the opposite test, negated, is not the same test",
+    "last bit": "only the last bit is wrong: is a value rounded twice, truncated or approximated?",
+}
+# By the names of the cases that fail, while others pass.
+_BY_CASES = {
+    "only when misaligned": {"misaligned"},
+    f"only when an array is not dense: are strides ignored? {_IF_MEANT}": {"not dense"},
+    "only when an operand is broadcast": {"broadcast"},
+    "only with mixed dtypes": {"mixed dtypes"},
+    "only with some scalars: are they converted once, and to the right type?": {"scalar", "fill value"},
+    "only on the case of over a million elements": {"large"},
+    "only past 2^31 elements or bytes: an index is too narrow": {"huge"},
+    f"only when operands differ in shape, strides or type. {_IF_MEANT}": _NOT_DENSE_ONLY,
+}
+
+
+def hints(outcomes: Sequence[Outcome]) -> list[str]:
+    failures = [outcome.failure for outcome in outcomes if outcome.failure]
+    if not failures:
+        return []
+    found = [_about_values(failures), _about_place(failures)]
+    if any(outcome.passed for outcome in outcomes):
+        found.append(_about_cases(failures, outcomes))
+    return [hint for hint in found if hint]
+
+
+def _about_values(failures: Sequence[Failure]) -> str:
+    # Most, not all: a cache may also serve one case the result of another.
+    if sum("stale" in failure.traits for failure in failures) > 0.8 * len(failures):
+        return _STALE
+    shared = set.intersection(*(failure.traits for failure in failures))
+    return next((hint for trait, hint in _BY_TRAIT.items() if trait in shared), "")
+
+
+def _about_place(failures: Sequence[Failure]) -> str:
+    # A short array is all tail, and shows nothing.
+    telling = any("long" in failure.traits for failure in failures)
+    return _TAIL if telling and all("tail" in failure.traits for failure in failures) else ""
+
+
+def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:
+    def rank(each: Failure | Outcome) -> int:
+        return max((len(x.shape) for x in each.case.arrays), default=0)
+
+    lowest = min(map(rank, failures))
+    if lowest > 2 and not any(each.passed and rank(each) >= lowest for each in outcomes):
+        return f"only with {lowest} or more dimensions"
+    names = {failure.case.name for failure in failures}
+    return next((hint for hint, kinds in _BY_CASES.items() if names <= kinds), "")

@@ -1,0 +1,84 @@
+"""How one case went, and what the wrong elements have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.cases.case import Case
+from labkit.checks import ulp
+from labkit.checks.oracle import Judgement
+
+
+@dataclass
+class Failure:
+    case: Case
+    what: str
+    index: tuple[int, ...] | None = None  # of the first wrong element, if the failure is about values
+    inputs: dict[str, Any] = field(default_factory=dict)
+    got: Any = None
+    wanted: Any = None
+    ulp: int | None = None
+    traits: set[str] = field(default_factory=set)  # hints.py puts them into words
+
+    def __str__(self) -> str:
+        if self.index is None:
+            return self.what
+        values = [f"{name} = {ulp.show(value)}" for name, value in self.inputs.items()]
+        values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
+        gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp)})"
+        return f"{self.what}; at {self.index}: {', '.join(values)}{gap}"
+
+
+@dataclass
+class Outcome:
+    case: Case
+    failure: Failure | None = None
+    left_out: str = ""  # the reason
+    max_ulp: int = 0
+    overflowed: int = 0
+    budget: int = 0
+
+    @property
+    def passed(self) -> bool:
+        return not (self.failure or self.left_out)
+
+
+def failed(case: Case, what: str, *traits: str) -> Outcome:
+    """An outcome that is not about the values."""
+    return Outcome(case, Failure(case, what, traits=set(traits)))
+
+
+def wrong_values(
+    case: Case, got: np.ndarray, wanted: np.ndarray, inputs: Mapping[str, np.ndarray], judged: Judgement
+) -> Failure:
+    """The failure of one-dimensional results, some of which are wrong."""
+    wrong = np.flatnonzero(judged.wrong)
+    first = int(wrong[0])
+    return Failure(
+        case,
+        f"{len(wrong):,} of {got.size:,} elements {'is' if len(wrong) == 1 else 'are'} wrong",
+        (first,),
+        {name: values[first] for name, values in inputs.items()},
+        got[first],
+        wanted[first],
+        None if got.dtype == dtypes.BOOL else int(judged.distance[first]),
+        _traits(got[wrong], wanted[wrong], [values[wrong] for values in inputs.values()]),
+    )
+
+
+@np.errstate(invalid="ignore")
+def _traits(got: np.ndarray, wanted: np.ndarray, inputs: list[np.ndarray]) -> set[str]:
+    """What is true of every one of these wrong elements."""
+    has_nan = np.any([x != x for x in (wanted, *inputs)], axis=0)
+    is_test = got.dtype == dtypes.BOOL and len(inputs) == 2
+    tests = {
+        "zero sign": ulp.wrong_zero(got, wanted),
+        "subnormal": np.any([ulp.is_subnormal(x) for x in (wanted, *inputs)], axis=0),
+        "nan": has_nan,
+        "tie": is_test and has_nan | (inputs[0] == inputs[1]),
+        "last bit": dtypes.kind(got.dtype) == "f" and ulp.distance(got, wanted) == 1,
+    }
+    return {trait for trait, holds in tests.items() if np.all(holds)}
