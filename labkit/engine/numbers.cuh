@@ -3,8 +3,9 @@
 
 #define LK_INLINE __device__ __forceinline__
 
-// From libdevice. Unlike inline PTX, the compiler will lift it out of a loop.
+// From libdevice. As inline PTX, they would keep loop-invariant work inside a loop.
 extern "C" __device__ float __nv_half2float(unsigned short);
+extern "C" __device__ unsigned short __nv_float2half_rn(float);
 
 namespace lk {
 
@@ -63,9 +64,7 @@ LK_INLINE half to_half(float x) {
   // A subnormal: floats next to 0.5 are 2^-24 apart, so the addition does the rounding.
   return {uint16(sign | (__float_as_uint(__uint_as_float(rest) + 0.5f) - __float_as_uint(0.5f)))};
 #else
-  half narrow;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-  return narrow;
+  return {__nv_float2half_rn(x)};
 #endif
 }
 

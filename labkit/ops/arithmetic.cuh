@@ -1,3 +1,6 @@
+// The compiler's own name for ex2.approx.ftz. As inline PTX, it would keep all that follows it inside a loop.
+extern "C" __device__ float __nvvm_ex2_approx_ftz_f(float);
+
 namespace lk {
 
 // Signed overflow is undefined in C++, and small unsigned types are promoted to int. These types wrap.
@@ -34,9 +37,7 @@ template <class Stored> LK_INLINE float rough_exp2(float x) {
 #ifdef LABKIT_HOST
   return exp2f(x);
 #else
-  if constexpr (same<Stored, half>) asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  else asm("ex2.approx.f32 %0, %0;" : "+f"(x));
-  return x;
+  return same<Stored, half> ? __nvvm_ex2_approx_ftz_f(x) : exp2f(x);
 #endif
 }
 
@@ -55,7 +56,7 @@ template <class Stored> LK_INLINE float short_power(float x, float y) {
   const uint32 odd = whole ? __float_as_uint(shifted) << 31 : 0;
 
   const float log = whole ? log_of_size : log_for_roots;
-  const float result = rough_exp2<Stored>(log == 0 || y == 0 ? 0 : y * log);  // 1 even against NaN
+  const float result = rough_exp2<Stored>((log == 0) | (y == 0) ? 0 : y * log);  // 1 even against NaN
   return __uint_as_float(__float_as_uint(result) | (odd & __float_as_uint(x)));
 }
 
