@@ -113,7 +113,7 @@ class _Contest:
             self.copies = timer.copies_for(self.backend, guess)
             self.trial = trial = LargeTrial(oracle, self.backend, copies=self.copies)
             trial.load()
-        except (*REFUSALS, IndexError) as error:
+        except REFUSALS as error:
             for row in self.rows.values():
                 row.update(status="error", detail=f"The case cannot be made. {type(error).__name__}: {error}")
             return False

@@ -24,6 +24,7 @@ _BROADCASTS = (
     ((129, 37), (37,)),
     ((19, 21), (19, 1)),
     ((70, 3), (3,)),
+    ((65_539, 2), (2,)),  # more rows than a grid has blocks along y
     ((9, 5), ()),
     ((2, 3, 2, 3, 2, 5), (3, 1, 3, 1, 5)),
 )
@@ -45,6 +46,8 @@ class Battery:
         for shape in (*_SHAPES, *((size,) for size in _SIZES if size * self._growth <= _LARGE)):
             yield self._case("dense", [shape], chosen)
         yield self._case("large", [(_LARGE // self._growth + 1,)], chosen)
+        if self._op.reference is None:  # a chain may need rows and columns, and as many of each
+            yield from (self._case(name, [(n, n)], chosen) for name, n in (("dense", 67), ("large", 1025)))
         yield replace(self._case("dense", [(max(64, 8192 // self._growth),)], chosen), values="special")
         yield from self._views(self._case("", [(1031,)], chosen), self._case("", [(37, 70)], chosen))
         tiles, images = (self._case("not dense", [shape], chosen) for shape in ((128, 144), (2, 3, 9, 11)))

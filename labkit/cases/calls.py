@@ -20,8 +20,8 @@ from labkit.ops.op import Op, stand_in
 from labkit.ops.signature import PROMOTED, Input
 from labkit.ops.traced import Traced
 
-# What an op raises for operands that it does not take.
-REFUSALS = (TypeError, ValueError, OverflowError)
+# What an op raises for operands that it does not take. A chain may index a shape that is too short.
+REFUSALS = (TypeError, ValueError, OverflowError, IndexError)
 
 
 def as_op(op: Op | str) -> Op:
@@ -83,7 +83,7 @@ def operands_of(op: Op, params: Mapping[str, Any]) -> list[Input]:
         roles += ("value",) * (len(inputs) - len(roles))
         try:
             trace(op, Case([samples[role] for role in roles], params))
-        except (*REFUSALS, IndexError) as error:
+        except REFUSALS as error:
             errors.append(error)
         else:
             return [x._replace(role=role) for x, role in zip(inputs, roles, strict=True)]

@@ -134,9 +134,11 @@ def _refusal(
             if chosen[0] in op.dtypes
             else TypeError(f"{op.name} does not take {chosen[0]}, only {known}.")
         )
-    shape = (3,) if isinstance(op.body, Formula) else (3, 3)  # a chain may count on rows and columns
-    try:
-        trace(op, make_case(op, inputs, [shape], chosen, "dense", params))
-    except REFUSALS as error:
-        return error
-    return None
+    errors = []
+    for rank in (1,) if isinstance(op.body, Formula) else (2, 1, 3, 4, 5, 6):  # a chain may count on a rank
+        try:
+            trace(op, make_case(op, inputs, [(3,) * rank], chosen, "dense", params))
+            return None
+        except REFUSALS as error:
+            errors.append(error)
+    return errors[0]

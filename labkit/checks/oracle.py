@@ -138,11 +138,12 @@ class Oracle:
             )
 
         distance = ulp.distance(clipped(got), clipped(wanted))
-        distance[~np.isfinite(wanted) & ~np.isfinite(got)] = 0
+        promised = np.isfinite(wanted) | np.isfinite(got)
         for operand in inputs:
             if dtypes.kind(operand.dtype) in "fc":
-                distance[~np.isfinite(operand)] = 0
-        overflowed = (np.isfinite(wanted) != np.isfinite(got)) & (distance <= self.budget)
+                promised &= np.isfinite(operand)
+        distance[~promised] = 0
+        overflowed = promised & (np.isfinite(wanted) != np.isfinite(got)) & (distance <= self.budget)
         return self._with_allowance(
             got, wanted, Judgement(distance > self.budget, distance, int(overflowed.sum()))
         )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from labkit.backends.base import Backend
@@ -16,6 +16,7 @@ from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed
 from labkit.checks.trial import Trial
+from labkit.dtypes import DType
 from labkit.errors import LaunchError
 from labkit.ops.op import Op
 
@@ -31,6 +32,7 @@ class Runner:
     strict: bool = False  # whether a case that the op itself refuses is an error, or is dropped
     guard: int = GUARD_BYTES
     _context_lost: bool = False
+    _uncompiled: set[tuple[DType, ...]] = field(default_factory=set)  # failed compiles are not cached
 
     def run_all(self, cases: Sequence[Case]) -> list[Outcome]:
         small = [case for case in cases if not is_large(case)]
@@ -56,18 +58,26 @@ class Runner:
             return Outcome(case, left_out="a fault had cost the CUDA context")
         if reason := reason_to_leave_out(self.op, self.impl, case, self.asked):
             return Outcome(case, left_out=reason)
+        if not (self.strict or is_large(case)) and _has_large_result(oracle):  # as an outer product has
+            return Outcome(case, left_out="their results are too large")
+        signature = (oracle.dtype, *(x.dtype for x in case.arrays))
+        if signature in self._uncompiled:
+            return Outcome(case, left_out="the kernel did not compile for their dtypes")
         try:
-            return self._try(oracle, case)
+            outcome = self._try(oracle, case)
         except MemoryError:
             return Outcome(case, left_out="they do not fit in memory")
         except LaunchError as error:
             self._context_lost = True
             return failed(case, str(error))
+        if outcome and outcome.failure and "CompileError" in outcome.failure.traits:
+            self._uncompiled.add(signature)
+        return outcome
 
     def _try(self, oracle: Oracle, case: Case) -> Outcome | None:
-        if is_large(case):
+        if large := is_large(case) or _has_large_result(oracle):
             self.backend.release()
-        trial = (LargeTrial if is_large(case) else Trial)(oracle, self.backend, self.guard)
+        trial = (LargeTrial if large else Trial)(oracle, self.backend, self.guard)
         try:
             trial.load()
         except (ValueError, OverflowError):
@@ -77,6 +87,10 @@ class Runner:
                 raise
             return None
         return replace(trial.run(self.impl), budget=oracle.budget)
+
+
+def _has_large_result(oracle: Oracle) -> bool:
+    return prod(oracle.shape or ()) > _MOST_ON_HOST
 
 
 def is_large(case: Case) -> bool:

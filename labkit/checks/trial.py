@@ -99,7 +99,8 @@ class Trial:
             raise
         except Exception as error:
             self.backend.synchronize()  # raises if the fault has cost the whole context
-            return failed(self.case, f"raised {type(error).__name__}: {error}", "raised")
+            kind = type(error).__name__
+            return failed(self.case, f"raised {kind}: {error}", "raised", kind)
         self.backend.synchronize()
         return self.examine(self.out.arrays[0] if guarded else result, guarded)
 

@@ -38,6 +38,16 @@ LK_INLINE Complex<double> plain_quotient(Complex<double> a, Complex<double> b) {
   return {above.real / norm, above.imag / norm};
 }
 
+// The plain quotient can be over 4 ULP off in a double. Dividing what it leaves over brings that down to 2.
+LK_INLINE Complex<double> refined_quotient(Complex<double> a, Complex<double> b) {
+  const double scale = 1 / fma(b.real, b.real, b.imag * b.imag);
+  const Complex<double> inverse{b.real * scale, -b.imag * scale}, q = plain_product(a, inverse);
+  if (!isfinite(q.real + q.imag) || scale == 0) return plain_quotient(a, b);
+  const Complex<double> rest{fma(-q.real, b.real, fma(q.imag, b.imag, a.real)),
+                             fma(-q.real, b.imag, fma(-q.imag, b.real, a.imag))};
+  return q + plain_product(rest, inverse);
+}
+
 template <class R> LK_INLINE Complex<R> operator*(Complex<R> x, Complex<R> y) {
   const Scaled a = Scaled::from(x), b = Scaled::from(y);
   return Scaled{plain_product(a.value, b.value), a.exponent + b.exponent}.to<R>();
@@ -45,7 +55,8 @@ template <class R> LK_INLINE Complex<R> operator*(Complex<R> x, Complex<R> y) {
 
 template <class R> LK_INLINE Complex<R> operator/(Complex<R> x, Complex<R> y) {
   const Scaled a = Scaled::from(x), b = Scaled::from(y);
-  return Scaled{plain_quotient(a.value, b.value), a.exponent - b.exponent}.to<R>();
+  const auto quotient = same<R, float> ? plain_quotient(a.value, b.value) : refined_quotient(a.value, b.value);
+  return Scaled{quotient, a.exponent - b.exponent}.to<R>();
 }
 
 }  // namespace lk

@@ -66,7 +66,7 @@ class Formula:
         return any(spec.role in ARITHMETIC for spec in self.inputs)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Applied(Traced):
     dtype: DType
     formula: Formula

@@ -138,6 +138,8 @@ def _exact_integer_bits(node: Applied) -> int:
     ]
     if not comparands or any(x.kind not in "biu" for x in comparands):
         return 0
+    if all(x.is_weak for x in comparands):  # two Python ints, clamped, would tie
+        return 0
     if node.promoted.kind == "f":  # uint64 with a signed integer
         return 128
     # A GPU compares nothing under 32 bits, and a Python int needs room to lie outside the dtype's range.

@@ -64,7 +64,7 @@ def _unary(name: str, python: Callable[[Any], Any]) -> Any:
     return method
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Traced:
     dtype: DType | Weak
     shape: Shape
@@ -84,6 +84,9 @@ class Traced:
     __gt__, __ge__ = _binary("greater", operator.gt), _binary("greater_equal", operator.ge)
     __neg__, __abs__ = _unary("negative", operator.neg), _unary("abs", operator.abs)
     __invert__ = _unary("logical_not", operator.invert)
+
+    def __repr__(self) -> str:
+        return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"
 
     def __pos__(self) -> "Traced":
         return self
@@ -134,7 +137,7 @@ class Traced:
         self._refuse()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Argument(Traced):
     """An array that was passed in."""
 
@@ -144,7 +147,7 @@ class Argument(Traced):
     validators: list[Callable[[Any], None]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Scalar(Traced):
     """A number that is known when the op is called, and reaches the kernel as a launch argument."""
 
@@ -188,12 +191,12 @@ class Scalar(Traced):
             source.pin()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Positions(Traced):
     """0, 1, 2, ... along one axis, with no memory behind it."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Expanded(Traced):
     source: Traced
     axes: Shape

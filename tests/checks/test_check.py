@@ -99,6 +99,15 @@ def test_what_is_left_out_is_counted_and_never_passes():
     assert str(nothing).startswith("NOTHING WAS CHECKED: numpy.add as add")
 
 
+def test_more_rows_than_a_grid_has_blocks_along_y_are_tried():
+    def a_block_a_row(x, y):
+        if np.ndim(x) == 2 and len(x) > 65_535:
+            raise lk.LaunchError("invalid configuration")
+        return x + y
+
+    assert on_host(lk.add, a_block_a_row, dtypes="int8").hints == ["only when an operand is broadcast"]
+
+
 def test_an_argument_that_was_asked_for_is_never_left_out():
     verdict = on_host(lk.add, lambda x, y: x + y, dtypes="int8", params={"axis": 0})
     assert "unexpected keyword argument 'axis'" in verdict.failures[0].what
@@ -121,6 +130,22 @@ def test_guards(impl, message):
         on_host(lk.add, impl, cases=LINE).require()
     assert message in str(raised.value)
     assert "replay: lk.check(lk.add, impl, cases=" in str(raised.value)
+
+
+def test_a_kernel_that_does_not_compile_is_tried_once_a_dtype():
+    def impl(x):
+        raise lk.CompileError("oops is undefined")
+
+    verdict = on_host(lk.abs, impl, dtypes="int8, float32")
+    assert [failure.what for failure in verdict.failures] == ["raised CompileError: oops is undefined"] * 2
+    assert verdict.left_out["the kernel did not compile for their dtypes"] > 100
+
+
+def test_complex_quotients_are_judged_by_their_modulus_on_finite_inputs(backend):
+    cases = [lk.Case(f"{dtype}[20000]; {dtype}[20000]", values="special") for dtype in ("c64", "c128")]
+    assert "overflow" not in str(lk.check(lk.divide, cases=cases, backend=backend.name).require())
+    textbook = on_host(lk.divide, lambda x, y: x * y.conj() / (y * y.conj()).real, cases=cases)
+    assert len(textbook.failures) == 2
 
 
 def test_a_write_between_the_elements_of_a_strided_output_is_seen():
@@ -205,6 +230,18 @@ def test_a_fused_functions_masks_are_found_by_trying():
     op = lk.fuse(lambda x, hide: lk.masked_fill(x, hide, 3))
     verdict = on_host(op, lk.dense_only(lambda x, hide: np.where(hide, np.float32(3), x)), dtypes="float32")
     assert verdict.require().passed >= 50
+
+
+def test_a_chain_is_checked_on_the_ranks_that_it_takes():
+    op = lk.fuse(lambda x: x * x.shape[-6])
+    verdict = on_host(op, lambda x: x * x.shape[0], dtypes="int32").require()
+    assert [len(outcome.case.arrays[0].shape) for outcome in verdict.outcomes] == [6]
+
+
+def test_an_outer_product_is_not_tried_on_a_million_by_a_million():
+    op = lk.fuse(lambda x: x[..., None] < x)
+    verdict = on_host(op, lk.dense_only(lambda x: x[..., None] < x), dtypes="int8").require()
+    assert verdict.left_out["their results are too large"] == 12
 
 
 def test_a_verdict_shows_a_users_text_as_text():

@@ -32,15 +32,19 @@ def subtract_exactly(backend, x, y, out, tuning):
 # What the plan must say: the second operand of a dense one of this shape, and the choices that lead there.
 PATHS = {
     "flat": ((5003,), numbers(5003), {}),
-    "run": ((5003,), numbers(5003, skip=1), {}),
+    "shifted": ((5003,), numbers(5003, skip=1), {}),
+    "run": ((5003,), numbers(5003, "u4", skip=1), {}),
+    "shifted, spanning rows": ((5, 2051), numbers((5, 2060))[:, 1:2052], {"walk": "flat"}),
     "strided": ((5003,), numbers(10006)[::-2], {}),
     "splat, held": ((5003,), numbers(()), {}),
-    "splat, spanning rows": ((70, 37), numbers((70, 1)), {"vector": 8}),
-    "run, spanning rows": ((70, 37), numbers((70, 40))[:, :37], {"vector": 8}),
-    "gathered": ((700, 3), numbers((700, 4))[:, :3], {"vector": 8}),
+    "splat, spanning rows": ((70, 37), numbers((70, 1)), {"vector": 8, "walk": "flat"}),
+    "run, spanning rows": ((70, 37), numbers((70, 40))[:, :37], {"vector": 8, "walk": "flat"}),
+    "gathered": ((700, 3), numbers((700, 4))[:, :3], {"vector": 8, "walk": "flat"}),
     "strips": ((301, 40), numbers(40), {"walk": "strips"}),
     "tiles": ((131, 77), numbers((77, 131)).T, {"walk": "tiles"}),
     "through shared memory": ((136, 200), numbers((200, 136)).T, {"shared": True}),
+    "shared memory": ((137, 203), numbers((203, 137), skip=1).T, {"shared": True}),  # ragged and misaligned
+    "vector, held": ((301, 64), numbers(64), {"walk": "strips", "turns": 3}),
     "shape (3, 5, 64)": ((3, 5, 64), numbers((3, 5, 64)), {"merge": False}),
 }
 
@@ -49,8 +53,8 @@ PATHS = {
 @pytest.mark.parametrize("path", PATHS)
 def test_each_path(backend, path, bits):
     shape, y, choices = PATHS[path]
-    out = numbers((2, *shape))[0]
-    plan = subtract_exactly(backend, numbers(shape), y, out, lk.Tuning(index_bits=bits, **choices))
+    x, out = numbers(shape, y.dtype), numbers((2, *shape), y.dtype)[0]
+    plan = subtract_exactly(backend, x, y, out, lk.Tuning(index_bits=bits, **choices))
     assert path in "\n".join(line for line in plan.splitlines() if not line.startswith("choices"))
     assert f"index_bits={bits}" in plan
 
@@ -59,10 +63,11 @@ def operands(draw, walk):
     dtypes = [draw(st.sampled_from(DTYPES))]
     dtypes.append(draw(st.sampled_from([dtypes[0], *DTYPES])))
     if walk == "shared":
-        shape = (draw(st.sampled_from([1, 3])), *(16 * draw(st.integers(1, 13)) for _ in range(2)))
+        unit, skip = draw(st.sampled_from([(16, 0), (1, 0), (1, 1)]))
+        shape = (draw(st.sampled_from([1, 3])), *(unit * draw(st.integers(2, 208 // unit)) for _ in range(2)))
         x = numbers(draw(parts_of(shape)), dtypes[0])
-        y = numbers((shape[0], shape[2], shape[1]), dtypes[1]).transpose(0, 2, 1)
-        return x, y, numbers((2, *shape), np.result_type(x, y))[0]
+        y = numbers((shape[0], shape[2], shape[1]), dtypes[1], skip).transpose(0, 2, 1)
+        return x, y, numbers((2, *shape), np.result_type(x, y), skip)[0]
     shape = draw(shapes(most=40_000).filter(lambda shape: np.prod(shape) > 8))
     if walk != "flat":
         shape = (draw(st.sampled_from([37, 2, 8, 3])), *shape[-3:])
@@ -89,7 +94,7 @@ def tunings(draw, walk):
         overlap=maybe(False),
     )
     if walk in ("flat", "strips"):
-        return replace(tuning, walk=walk)
+        return replace(tuning, walk=walk, turns=maybe(1, 2, 5) if walk == "strips" else None)
     return replace(
         tuning, walk="tiles", shared=walk == "shared", tile=maybe(4, 8, 32), warp=maybe(None, 2, 4)
     )
@@ -117,7 +122,7 @@ def test_an_explained_tuning_gives_the_same_kernel_again():
 @pytest.mark.parametrize(
     ("choices", "reason"),
     [
-        ({"walk": "strips"}, "broadcast"),
+        ({"walk": "strips"}, "strips need"),
         ({"walk": "tiles"}, "memory order"),
         ({"shared": True}, "memory order"),
         ({"walk": "flat", "tile": 8}, "no other walk"),

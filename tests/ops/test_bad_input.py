@@ -16,6 +16,7 @@ CALLS = [
     (lk.add, [np.ones(3), 1], {}, ValueError, r"`out` has shape \(2,\).*\(3,\)"),
     (lk.add, [U1, 300], {}, OverflowError, "300 does not fit in uint8"),
     (lk.add, [F4, 10**400], {}, OverflowError, "too large"),
+    (lk.equal, [2**200, 2**201], {}, OverflowError, "does not fit in int64"),
     (lk.add, [C8, 1], {}, TypeError, "same_kind"),
     (lk.add, [F4, [1, 2]], {}, TypeError, "y must be an array or a number, not list"),
     (lk.add, [F4, None], {}, TypeError, "not NoneType"),
