@@ -11,11 +11,11 @@ from statistics import geometric_mean
 from typing import Any
 
 from labkit.bench import batching
+from labkit.bench.results import Run
 from labkit.bench.rows import Row, grouped, is_timed
 from labkit.bench.sweep import sweep
 from labkit.bench.tuned import Candidate, Tuned
 from labkit.cases.calls import as_op
-from labkit.cases.spelling import parse_value
 from labkit.checks.check import check
 from labkit.checks.impl import Impl
 from labkit.checks.verdict import observers
@@ -30,7 +30,7 @@ def tune(
     op: Op | str,
     build: Callable[..., Impl] | None = None,
     *,
-    grid: Mapping[str, Any] | str,
+    grid: Mapping[str, Any],
     shapes: Any,
     dtypes: Any = "float32",
     layouts: Any = None,
@@ -50,8 +50,10 @@ def tune(
     choices = _combinations(grid)
     _require_names(op, build, choices[0])
     candidates = [_candidate(build or partial(_with_tuning, op), choice) for choice in choices]
-    shared = {"dtypes": dtypes, "params": params, "backend": backend, "seed": seed}
-    race = partial(sweep, op, shapes=shapes, layouts=layouts, **shared)
+    shared: dict[str, Any] = {"dtypes": dtypes, "params": params, "backend": backend, "seed": seed}
+
+    def race(impls: dict[str, Any], **settings: Any) -> Run:
+        return sweep(op, impls, shapes=shapes, layouts=layouts, **shared, **settings)
 
     with _off_the_record():
         built = {each.label: each.impl for each in candidates if each.impl}
@@ -73,17 +75,16 @@ def tune(
         raise ValueError(f"No candidate is right on every case, so none can win.{reasons}")
     # The least of many noisy times is biased low. A new race is not.
     winner = min(right, key=lambda each: each.time_us or 0)
-    baseline = {right[0].label: right[0].impl} if build else {"labkit": op}
+    baseline: dict[str, Any] = {right[0].label: right[0].impl} if build else {"labkit": op}
     return Tuned(candidates, winner, race(baseline | {winner.label: winner.impl}))
 
 
 def _combinations(grid: Any) -> list[dict[str, Any]]:
-    given = parse_value(grid) if isinstance(grid, str) else grid
-    if not isinstance(given, Mapping) or not given:
+    if not isinstance(grid, Mapping) or not grid:
         raise TypeError(f"grid maps names to values, as in {{'block': [128, 256]}}, not {grid!r}.")
     lists = {
         name: values if isinstance(values, list | tuple | range) else [values]
-        for name, values in given.items()
+        for name, values in grid.items()
     }
     if empty := [name for name, values in lists.items() if not values]:
         raise ValueError(f"The grid has no values for {empty[0]!r}.")

@@ -36,7 +36,7 @@ class Candidate:
 
 
 class Tuned:
-    """`best` is the winning combination and `impl` its impl. `run` holds its fresh times, and the baseline's."""
+    """`best` is the winning combination, `impl` its impl. `run` has its fresh times and the baseline's."""
 
     def __init__(self, candidates: Sequence[Candidate], winner: Candidate, run: Run) -> None:
         self.best, self.impl, self.run = winner.choice, winner.impl, run

@@ -64,7 +64,7 @@ class Inspection:
         except BackendError as error:
             return figures | {"instructions": str(error)}
         for kind, widths in self.accesses.items():
-            figures[f"{kind}s"] = ", ".join(f"{count} of {bits} bits" for bits, count in widths.items())
+            figures[f"{kind}s"] = ", ".join(f"{count} × {bits} bits" for bits, count in widths.items())
         return figures
 
     def __repr__(self) -> str:

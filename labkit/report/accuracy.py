@@ -95,10 +95,10 @@ def _maps(surveys: Sequence[Survey]) -> Plot:
         for axes in grid[np.arange(len(grid)) % across > 0]:
             axes.tick_params(labelleft=False)
             axes.set_ylabel("")
-        _legend(figure, surveys)
+        _legend(figure, [survey.worst[np.ix_(line.cells, line.cells)] for survey in surveys])
 
     facts = subtitle(
-        "the worst error in each cell of 256 by 256 values", *dict.fromkeys(map(_scope, surveys))
+        "the worst error in each cell of 256 by 256 finite values", *dict.fromkeys(map(_scope, surveys))
     )
     return Plot("errors", "Where the errors lie", facts, 0.4 + down * min(4.0, 0.7 + 9.2 / across), draw)
 
@@ -126,9 +126,9 @@ def _profiles(surveys: Sequence[Survey]) -> Plot:
         strip.set_yticks([])
         line.mark(strip.xaxis, "x")
         _finish(strip, "the right answer")
-        _legend(figure, surveys)
+        _legend(figure, [survey.worst[line.cells] for survey in surveys])
 
-    facts = "a bar for each 256 values, in the colour of its worst error"
+    facts = "a bar for each 256 finite values, in the colour of its worst error"
     return Plot("errors", "Where the errors lie", facts, 1.2 + 1.0 * len(surveys), draw)
 
 
@@ -168,8 +168,8 @@ def _region_colours(survey: Survey) -> np.ndarray:
     return np.clip(plain + sum(tints), 0, 1)
 
 
-def _legend(figure: SubFigure, surveys: Sequence[Survey]) -> None:
-    found = set(np.digitize([survey.worst for survey in surveys], list(_ERRORS)).ravel() - 1)
+def _legend(figure: SubFigure, worst: list[np.ndarray]) -> None:
+    found = set(np.digitize(worst, list(_ERRORS)).ravel() - 1)
     errors = [entry for level, entry in enumerate(_ERRORS.values()) if level in found]
     style.legend(figure, [_swatch(*entry) for entry in (*errors, *_REGIONS.items())], across=7)
 

@@ -146,15 +146,20 @@ def steps(section: Section) -> Plot | None:
 
     def draw(figure: SubFigure) -> None:
         grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-        widest = max(100, *(row["pct_of_copy"] for row in rows))
+        ceiling = _ceiling(rows, PERCENT_OF_COPY)
+        widest = max(ceiling or 0, *(row["pct_of_copy"] for row in rows))
         for axes, (title, panel) in zip(grid, panels, strict=False):
             _draw_steps(axes, panel, section.impls)
-            axes.set_title(literal(title, 120 // across), size=FONT_SIZE + 0.5, color=INK, loc="left")
+            if ceiling:
+                axes.axvline(ceiling, **CEILING)
+            if len(cases) > 1:  # else the subtitle has said it all
+                axes.set_title(literal(title, 120 // across), size=FONT_SIZE + 0.5, color=INK, loc="left")
             axes.set_xlim(0, widest * 1.02)
         for axes in grid[len(panels) :]:
             axes.set_visible(False)
 
-    facts = subtitle(section.device, *in_common(rows, DESCRIPTION), "gains are over the step before")
+    caveat = "no guide to a GPU" if rows[0]["backend"] == "host" else ""
+    facts = subtitle(section.device, caveat, *in_common(rows, DESCRIPTION), "gains are over the step before")
     return Plot("steps", "What each step bought", facts, down * (0.8 + 0.3 * len(section.impls)), draw)
 
 
@@ -178,7 +183,6 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
         if untimed:
             notes.append(untimed[0] if len(rows) == 1 else f"{untimed[0]} in {len(untimed)} of {len(rows)}")
         _margin_note(axes, y, "   ".join(notes), style.status_colour(untimed) if untimed else INK)
-    axes.axvline(100, **CEILING)
     axes.set_yticks(range(len(impls)), [literal(impl, 36) for impl in impls])
     axes.set_ylim(len(impls) - 0.5, -0.5)
     axes.set_xlabel(PERCENT_OF_COPY.unit, size=FONT_SIZE, color=MUTED)
@@ -201,7 +205,9 @@ def _panels_across(panels: int, dtypes: int) -> int:
 
 def _ceiling(rows: list[Row], metric: Metric) -> float | None:
     ceilings = [ceiling for row in rows if (ceiling := metric.ceiling(row))]
-    return median(ceilings) if ceilings else None
+    # A CPU runs these kernels so far below its copy speed that the line would flatten the plot.
+    dwarfed = all(row["backend"] == "host" and (row["pct_of_copy"] or 0) < 40 for row in rows)
+    return median(ceilings) if ceilings and not dwarfed else None
 
 
 def _scale(axes: Axes, name: str, metric: Metric, rows: list[Row]) -> None:

@@ -45,7 +45,8 @@ def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -
     """Write the report, with the executed notebooks' cells that are tagged "report". Returns index.html."""
     folder, names = Path(folder), _Names()
     chapters = [_measured(section, names) for section in split(run.rows)]
-    chapters += [chapter for path in notebooks if (chapter := _quoted(Path(path), names)).parts]
+    drawn = {part.png for chapter in chapters for part in chapter.parts if isinstance(part, Picture)}
+    chapters += [chapter for path in notebooks if (chapter := _quoted(Path(path), names, drawn)).parts]
     (folder / "plots").mkdir(parents=True, exist_ok=True)
     for picture in (part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)):
         (folder / picture.path).write_bytes(picture.png)
@@ -66,11 +67,14 @@ def _measured(section: Section, names: _Names) -> Chapter:
     return Chapter(section.title, anchor, [*pictures], section)
 
 
-def _quoted(notebook: Path, names: _Names) -> Chapter:
+def _quoted(notebook: Path, names: _Names, drawn: set[bytes]) -> Chapter:
+    """A plot that the report has `drawn` from the same rows is not shown twice."""
+
     def picture(png: bytes) -> Picture:
         return Picture(
             f"plots/{names.make(f'{notebook.stem} figure')}.png", f"A plot from {notebook.name}", png
         )
 
-    parts = [picture(part) if isinstance(part, bytes) else part for part in read_excerpts(notebook)]
+    excerpts = [part for part in read_excerpts(notebook) if part not in drawn]
+    parts = [picture(part) if isinstance(part, bytes) else part for part in excerpts]
     return Chapter(f"From {notebook.name}", names.make(f"from {notebook.stem}"), parts)

@@ -36,6 +36,7 @@ def dictate_times(monkeypatch):
             return [[time] * rounds for _, time in zip(samplers, next(remaining), strict=True)]
 
         monkeypatch.setattr(timer, "interleave", interleave)
+        monkeypatch.setattr(timer, "copy_speed", lambda backend: 100.0)
 
     return dictate
 
@@ -73,7 +74,8 @@ def test_the_least_geometric_mean_wins_and_is_timed_afresh(dictate_times):
 
 
 def test_tunes_the_engine_against_the_planners_choice(backend):
-    tuned = lk.tune("negative", grid="vector=2,3 walk=flat,tiles", shapes=4096, backend=backend.name)
+    grid = {"vector": [2, 3], "walk": ["flat", "tiles"]}
+    tuned = lk.tune("negative", grid=grid, shapes=4096, backend=backend.name)
 
     assert tuned.best == {"vector": 2, "walk": "flat"}
     assert tuned.df.status.tolist() == ["ok", "error", "error", "error"]

@@ -17,7 +17,7 @@ pytest.importorskip("jupyterlab")
 expect = sync_api.expect
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
-PATIENCE = 240  # seconds; only a failure takes this long
+PATIENCE = 120  # seconds; only a failure takes this long
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 
@@ -59,7 +59,7 @@ def page():
     with sync_api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         # Tall enough for the whole notebook, since JupyterLab draws only the cells in view.
-        page = browser.new_page(viewport={"width": 1100, "height": 6000}, reduced_motion="reduce")
+        page = browser.new_page(viewport={"width": 1100, "height": 5000}, reduced_motion="reduce")
         page.set_default_timeout(1000 * PATIENCE)
         yield page
         browser.close()
@@ -70,7 +70,7 @@ def test_the_tour_shows_a_plot_that_follows_its_controls(tour_url, page):
     page.goto(tour_url)
     page.get_by_text("Python 3 | Idle").wait_for()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()
 
     errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
     page.get_by_text("Speed-up of labkit over by hand").or_(errors).first.wait_for()

@@ -28,7 +28,7 @@ def test_access_widths_are_those_of_the_chosen_kernel():
     assert wide.accesses == {"global load": {128: 1}, "global store": {128: 1}}
     assert (wide.shared_bytes, wide.spill_bytes) == (0, 0)
     assert "ld.global.v4" in wide.ptx
-    assert "global loads          1 of 128 bits" in repr(wide)
+    assert "global loads          1 × 128 bits" in repr(wide)
     assert "copy&lt;float4&gt;" in wide._repr_html_()
 
 

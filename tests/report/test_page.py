@@ -102,6 +102,15 @@ def test_tables_sort_by_number_in_a_browser(folder):
         assert cells.all_inner_texts() == [*ascending[::-1], ""]
 
 
+def test_a_notebooks_copy_of_a_plot_is_not_shown_twice(tmp_path):
+    run = run_of(row("naive", 20.0), row("tuned", 10.0))
+    png = base64.b64encode(run.plot("steps")._repr_png_()).decode()
+    cell = {"cell_type": "code", "metadata": {"tags": ["report"]}, "outputs": [{"data": {"image/png": png}}]}
+    (notebook := tmp_path / "study.ipynb").write_text(json.dumps({"cells": [cell]}))
+    index, _ = pages(run, tmp_path, [notebook])
+    assert [image["src"] for image in index.select("img")].count(f"data:image/png;base64,{png}") == 1
+
+
 def test_a_users_text_stays_text(tmp_path):
     rows = [row(name, status="error", detail=name, suite="../<b>x") for name in AWKWARD_NAMES]
     run = run_of(*rows, verdicts=[verdict(False, text="```\n<b>x")], command="<b>x")

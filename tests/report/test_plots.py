@@ -103,3 +103,9 @@ def test_what_cannot_be_plotted_says_why():
         run_of(row()).plot("speedup")
     with pytest.raises(ValueError, match="no timed row"):
         run_of(row(status="crashed")).plot()
+
+
+@pytest.mark.parametrize(("where", "has_ceiling"), [({}, True), (HOST, False)])
+def test_only_a_cpus_ceiling_is_left_out_when_it_would_flatten_the_bars(where, has_ceiling):
+    (axes,) = run_of(row("naive", 2e4, **where), row("tuned", 1e4, **where)).plot("steps").axes
+    assert bool(axes.lines) == (axes.get_xlim()[1] > 100) == has_ceiling
