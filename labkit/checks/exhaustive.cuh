@@ -27,6 +27,13 @@ __device__ inline unsigned distance(unsigned a, unsigned b, const Format& f) {
   return (a ^ b) & 0x8000 ? size_a + size_b : size_a > size_b ? size_a - size_b : size_b - size_a;
 }
 
+// Whether a float64 zero or infinity stands for a result out of range, as in 10 ** 1000. An exact op stays within
+// float64, and true zeros and poles lie at 0, at infinity and where the operands are of one size.
+__device__ inline bool may_leave_float64(unsigned x, unsigned y, const Format& f) {
+  x &= 0x7fff, y &= 0x7fff;
+  return f.budget && x && y && x < f.infinity && y < f.infinity && x != y;
+}
+
 __device__ inline void raise_to(unsigned* address, unsigned value) {
 #ifdef LABKIT_HOST
   if (*address < value) *address = value;
@@ -46,6 +53,7 @@ extern "C" __global__ void labkit_pairs(u16* x, u16* y, const Format f) {
 extern "C" __global__ void labkit_tally(const void* results, const double* exact, u16* rounded, unsigned* cells,
                                         unsigned* wrong_in_row, const Format f) {
   unsigned count[kCounters] = {};
+  const u64 row = f.first_row + blockIdx.x;
   const u64 first = u64(blockIdx.x) << 16 | threadIdx.x << 8;
   for (u64 i = first; i < first + 256; ++i) {
     const unsigned got = f.is_bool ? ((const unsigned char*)results)[i] : ((const u16*)results)[i];
@@ -55,12 +63,12 @@ extern "C" __global__ void labkit_tally(const void* results, const double* exact
     const bool infinite = (wanted & 0x7fff) == f.infinity;
     ++count[apart < kDistances ? apart : kDistances - 1];
     count[kWrong] += wrong;
-    count[kOverflow] += infinite && !isinf(exact[i]);
-    count[kUnderflow] += !f.is_bool && exact[i] != 0 && (wanted & 0x7fff) < 1u << (f.digits - 1);
+    const bool beyond = may_leave_float64(row * f.every, i & 0xffff, f);
+    count[kOverflow] += infinite && (beyond || !isinf(exact[i]));
+    count[kUnderflow] += !f.is_bool && (beyond || exact[i] != 0) && (wanted & 0x7fff) < 1u << (f.digits - 1);
     count[kExcused] += !wrong && infinite != ((got & 0x7fff) == f.infinity);
     if (apart > count[kWorst]) count[kWorst] = apart;
   }
-  const u64 row = f.first_row + blockIdx.x;
   unsigned* cell = cells + ((row * f.every >> 8 << 8) + threadIdx.x) * kCounters;
   for (int k = 0; k < kWorst; ++k)
     if (count[k]) atomicAdd(cell + k, count[k]);

@@ -156,8 +156,10 @@ def _unary(oracle: Oracle, impl: Impl, backend: Backend) -> tuple[Outcome, np.nd
     counters[np.arange(_PATTERNS), np.minimum(judged.distance, _DISTANCES - 1)] = 1
     with np.errstate(all="ignore"):
         exact = np.asarray(oracle.op.reference(dtypes.widen(x)))  # type: ignore[misc]
-        counters[:, _OVERFLOW] = np.isinf(wanted) & np.isfinite(exact)
-        counters[:, _UNDERFLOW] = ulp.is_subnormal(wanted) | ((wanted == 0) & (exact != 0))
+        # As in exhaustive.cuh: exp(2000) is out of float64's range too, but log(1) is a true zero.
+        beyond = (oracle.budget > 0) & np.isfinite(x) & (x != 0) & (np.abs(x) != 1)
+        counters[:, _OVERFLOW] = np.isinf(wanted) & (beyond | np.isfinite(exact))
+        counters[:, _UNDERFLOW] = ulp.is_subnormal(wanted) | ((wanted == 0) & (beyond | (exact != 0)))
     counters[:, _WRONG], counters[:, _WORST] = judged.wrong, np.minimum(judged.distance, 2 * _PATTERNS - 1)
     summed = cells.sum(axis=1, dtype=np.uint32)
     summed[:, _WORST] = cells[..., _WORST].max(axis=1)

@@ -28,7 +28,7 @@ class Failure:
             return self.what
         values = [f"{name} = {ulp.show(value)}" for name, value in self.inputs.items()]
         values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
-        gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp)})"
+        gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp, self.got.dtype)})"
         return f"{self.what}; at {self.index}: {', '.join(values)}{gap}"
 
 

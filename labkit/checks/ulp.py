@@ -7,7 +7,7 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.backends import adopt, backend_of, is_array
-from labkit.dtypes import UINT64
+from labkit.dtypes import UINT64, DType
 
 FARTHEST = 2**64 - 1  # from NaN to a number
 
@@ -51,7 +51,7 @@ def assert_close(actual: Any, expected: Any, *, ulp: int = 0) -> None:
     if wrong.any():
         first = int(wrong.argmax())
         index = tuple(map(int, np.unravel_index(first, actual.shape)))
-        gap = show_distance(int(apart[first]))
+        gap = show_distance(int(apart[first]), got.dtype)
         raise AssertionError(
             f"{wrong.sum()} of {wrong.size} elements are wrong, with {ulp} ULP allowed. "
             f"At {index}: got {show(got[first])}, wanted {show(wanted[first])} ({gap})."
@@ -138,5 +138,7 @@ def show(value: Any) -> str:
     return str(value)
 
 
-def show_distance(ulps: int) -> str:
-    return "NaN against a number" if ulps == FARTHEST else f"{ulps} ULP apart" if ulps else "the sign of zero"
+def show_distance(ulps: int, dtype: DType) -> str:
+    if ulps == FARTHEST and dtype.kind not in "iu":
+        return "NaN against a number"
+    return f"{ulps} ULP apart" if ulps else "the sign of zero"

@@ -105,7 +105,7 @@ class Verdict:
         for name, outcomes in self._groups().items():
             part = replace(self, outcomes=outcomes)
             counts = [part.passed, len(part.failures), part.left_out.total()]
-            worst = "NaN" if part.max_ulp == FARTHEST else part.max_ulp
+            worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else part.max_ulp
             rows.append([name, *map(str, [*counts, worst, part.budgets[name]])])
         return rows
 

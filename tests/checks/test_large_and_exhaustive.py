@@ -52,6 +52,19 @@ def test_pairs(backend, op, dtype):
     assert f"one x in {every}, so NOT all" in str(survey)
 
 
+def test_results_beyond_float64_count_as_overflow_and_underflow(backend):
+    def shares(op, what, **keywords):
+        return lk.check_exhaustive(op, backend=backend.name, **keywords).shares(what)
+
+    two, large, minus_large = 0x40, 0x70, 0xF0  # the high bytes of 2, 8192 and -8192
+    assert shares(lk.exp, "overflow")[[two, large, minus_large]].tolist() == [0, 1, 0]
+    assert shares(lk.exp, "underflow")[[two, large, minus_large]].tolist() == [0, 0, 1]
+    assert shares(lk.log, "overflow").sum() == shares(lk.log, "underflow").sum() == 0
+    assert shares(lk.power, "overflow", every=0x4000)[two, [two, large, minus_large]].tolist() == [0, 1, 0]
+    assert shares(lk.power, "underflow", every=0x4000)[two, [two, large, minus_large]].tolist() == [0, 0, 1]
+    assert shares(lk.power, "overflow", every=0x4000)[0].sum() == 0  # 0 ** -1 is a pole
+
+
 def planted(op, expression):
     inputs = op.signature.input_names
     return lk.elementwise("planted", expression, inputs=inputs, reference=op.reference)

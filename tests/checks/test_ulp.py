@@ -61,6 +61,7 @@ def test_distance_broadcasts_within_one_dtype(backend):
         (array([inf], "f2"), array([65504], "f2"), 2**64, "got inf"),
         (array([65504], "f2"), array([inf], "f2"), 2**64, "wanted inf"),
         (array([[1, 1], [1, nan]]), np.ones((2, 2)), 2**64, r"1 of 4 .*\(1, 1\).*NaN against a number"),
+        (array([-(2**63)]), array([2**63 - 1]), 0, "18446744073709551615 ULP apart"),
         (array([44], "u1"), [300], 0, "uint8.*int64"),
         (array([1]), [1.5], 0, "int64.*float64"),
         (array([1]), [nan], 0, "int64.*float64"),
