@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from functools import cache
 from typing import TypeAlias
 
@@ -84,6 +85,13 @@ def to_bytes(value: Number, dtype: DType) -> bytes:
     if dtype.kind == "c":
         return struct.pack(f"2{dtype.char.lower()}", value.real, value.imag)
     return struct.pack("f", value)[2:] if dtype == BFLOAT16 else struct.pack(dtype.char, value)
+
+
+def direct_packer(kind: object, dtype: DType) -> Callable[[Number], bytes] | None:
+    """Converts and packs a Python number of that kind in one step, where struct can. It raises if out of range."""
+    if kind is float and dtype.kind == "f" and dtype != BFLOAT16:
+        return struct.Struct(f"<{dtype.char}").pack
+    return struct.Struct(dtype.char).pack if kind is int and dtype.kind in "iu" else None
 
 
 def clamped_bytes(value: int, bits: int) -> bytes:

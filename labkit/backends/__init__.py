@@ -20,7 +20,10 @@ def _probe() -> tuple[int, str]:
     try:
         import cupy
     except Exception as error:  # conda's CuPy raises TypeError outside its environment
-        return 0, f"CuPy did not import ({str(error).strip().splitlines()[0]}). Install cupy-cuda13x or cupy-cuda12x"
+        return (
+            0,
+            f"CuPy did not import ({str(error).strip().splitlines()[0]}). Install cupy-cuda13x or cupy-cuda12x",
+        )
     try:
         return cupy.cuda.runtime.getDeviceCount(), "no GPU is visible. See CUDA_VISIBLE_DEVICES"
     except RuntimeError as error:
@@ -88,5 +91,7 @@ def backend_of(arrays: Iterable[Array], requested: str | None = None) -> Backend
     found = get_backend("cuda" if devices else "host")
     if asked and arrays and asked is not found:
         move = "cupy.asnumpy" if devices else "cupy.asarray"
-        raise TypeError(f"backend={requested!r} was asked for, but these are {found.name} arrays. Use {move}.")
+        raise TypeError(
+            f"backend={requested!r} was asked for, but these are {found.name} arrays. Use {move}."
+        )
     return asked or found

@@ -60,7 +60,7 @@ class Arguments:
 class Launcher(NamedTuple):
     """One kernel on one grid. A value is an address, or a scalar's bytes. Closures, as a method call costs more."""
 
-    launch: Callable[..., None]
+    launch: Callable[[int, Sequence[Any]], None]  # (the output's address, the other values)
     bind: Callable[..., Callable[[], Any]]  # (result, *values): a call that launches, and returns `result`
 
 
@@ -79,6 +79,7 @@ def packed(launch: Launch, pointers: Sequence[bool], values: Sequence[int | byte
 class Backend(ABC):
     name: str
     xp: Any
+    address: Callable[[Array], int]
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
@@ -90,11 +91,13 @@ class Backend(ABC):
     @abstractmethod
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
-    ) -> Callable[[], tuple[Array, int]]:
-        """A function that gives a new array and its address. `strides`, in bytes, leave no gaps."""
+    ) -> Callable[[], Array]:
+        """A function that gives a new array. `strides`, in bytes, leave no gaps."""
 
     @abstractmethod
-    def view(self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    def view(
+        self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]
+    ) -> Array:
         """An array over a buffer of bytes, with `offset` and `strides` in bytes."""
 
     @abstractmethod
@@ -116,9 +119,6 @@ class Backend(ABC):
         """What a new thread must call to use the device that this one does."""
 
     @abstractmethod
-    def address(self, array: Array) -> int: ...
-
-    @abstractmethod
     def upload(self, array: np.ndarray) -> Array:
         """A dense copy on this back end."""
 
@@ -133,7 +133,7 @@ class Backend(ABC):
         """Launch once, with arrays and NumPy scalars."""
         pointers = [not isinstance(value, np.generic) for value in values]
         raw = [value.tobytes() if isinstance(value, np.generic) else self.address(value) for value in values]
-        self.launcher(launch, pointers).launch(*raw)
+        self.launcher(launch, pointers).launch(raw[0], raw[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         from labkit.backends import get_backend

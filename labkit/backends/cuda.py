@@ -1,8 +1,9 @@
 """The cuda back end: CuPy arrays and NVRTC cubins. Importing it needs CuPy."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import cupy
@@ -38,6 +39,7 @@ def _load(source: str, entry: str, device: int) -> Any:
 class CudaBackend(Backend):
     name = "cuda"
     xp = cupy
+    address = staticmethod(attrgetter("data.ptr"))
 
     def describe(self) -> dict[str, str]:
         return dict(_describe(_get_device()))
@@ -45,24 +47,32 @@ class CudaBackend(Backend):
     def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
         device = _get_device() if device is None else device
         function = _load(launch.source, launch.entry, device).ptr
-        return cuda_launcher(launch, pointers, function, device, launch.overlap and _architecture(device) >= 90)
+        return cuda_launcher(
+            launch, pointers, function, device, launch.overlap and _architecture(device) >= 90
+        )
 
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
-    ) -> Callable[[], tuple[Array, int]]:
-        new, size = cupy.ndarray, prod(shape) * dtype.itemsize
-        may_differ = device is not None and gpu_count() > 1
+    ) -> Callable[[], Array]:
+        def permuted() -> Array:
+            return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
 
-        def allocate() -> tuple[Array, int]:
-            if may_differ and _get_device() != device:
-                with cupy.cuda.Device(device):
-                    return allocate()
-            array = new(shape, dtype) if strides is None else new(shape, dtype, cupy.cuda.alloc(size), strides)
-            return array, array.data.ptr
+        # CuPy does all the work in __new__, and its empty __init__ would add a tenth.
+        new = permuted if strides else partial(cupy.ndarray.__new__, cupy.ndarray, shape, dtype)
+        if device is None or gpu_count() == 1:
+            return new
 
-        return allocate
+        def on_device() -> Array:
+            if _get_device() == device:
+                return new()
+            with cupy.cuda.Device(device):
+                return new()
 
-    def view(self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> Array:
+        return on_device
+
+    def view(
+        self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]
+    ) -> Array:
         return cupy.ndarray(shape, dtype, buffer.data + offset, strides)
 
     def buffer(self, size: int) -> Array:
@@ -80,9 +90,6 @@ class CudaBackend(Backend):
 
     def thread_initializer(self) -> Callable[[], None]:
         return cupy.cuda.Device(_get_device()).use
-
-    def address(self, array: Array) -> int:
-        return int(array.data.ptr)
 
     def upload(self, array: np.ndarray) -> Array:
         dense = np.array(array, order="C", copy=None)

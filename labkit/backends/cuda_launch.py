@@ -47,7 +47,9 @@ class _Configs(dict[int, bytes]):
         return config
 
 
-def cuda_launcher(launch: Launch, pointers: Sequence[bool], function: int, device: int, overlap: bool) -> Launcher:
+def cuda_launcher(
+    launch: Launch, pointers: Sequence[bool], function: int, device: int, overlap: bool
+) -> Launcher:
     pack, constants, configs = packer(launch, pointers), launch.constants, _Configs(launch)
     launch_ex, handle, get_device = _launch_kernel_ex(), ctypes.c_void_p(function), runtime.getDevice
     one_gpu = gpu_count() == 1
@@ -64,9 +66,9 @@ def cuda_launcher(launch: Launch, pointers: Sequence[bool], function: int, devic
         except driver.CUDADriverError as error:
             raise LaunchError(f"The launch failed: {error}") from error
 
-    def launch_now(*values: int | bytes) -> None:
+    def launch_now(first: int, values: Sequence[Any]) -> None:
         arguments = _scratch.arguments
-        pack(arguments.buffer, 0, *values, constants)
+        pack(arguments.buffer, 0, first, *values, constants)
         direct = overlap and (one_gpu or get_device() == device)
         if not direct or launch_ex(configs[get_current_stream().ptr], handle, arguments.pointers, None):
             plainly(arguments)

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Sequence
 from math import prod
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,15 @@ _load = once(cpu.load_kernel)
 class HostBackend(Backend):
     name = "host"
     xp = np
+    address = staticmethod(attrgetter("ctypes.data"))
 
     def describe(self) -> dict[str, str]:
-        return {"backend": "host", "device": f"host ({_processor()})", "driver": "", "toolchain": cpu.version()}
+        return {
+            "backend": "host",
+            "device": f"host ({_processor()})",
+            "driver": "",
+            "toolchain": cpu.version(),
+        }
 
     def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
         kernel = _load(launch.source, launch.entry)
@@ -34,20 +41,18 @@ class HostBackend(Backend):
 
             return call
 
-        return Launcher(lambda *values: bind(None, *values)(), bind)
+        return Launcher(lambda first, values: bind(None, first, *values)(), bind)
 
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
-    ) -> Callable[[], tuple[Array, int]]:
-        def allocate() -> tuple[Array, int]:
-            array = np.empty(shape, dtype) if strides is None else np.empty(prod(shape), dtype)
-            if strides is not None:
-                array = np.ndarray(shape, dtype, array.view(np.uint8), 0, strides)
-            return array, array.ctypes.data
+    ) -> Callable[[], Array]:
+        if strides is None:
+            return lambda: np.empty(shape, dtype)
+        return lambda: np.ndarray(shape, dtype, np.empty(prod(shape), dtype).view(np.uint8), 0, strides)
 
-        return allocate
-
-    def view(self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    def view(
+        self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]
+    ) -> Array:
         return np.ndarray(shape, dtype, buffer, offset, strides)
 
     def buffer(self, size: int) -> Array:
@@ -65,9 +70,6 @@ class HostBackend(Backend):
 
     def thread_initializer(self) -> None:
         return None
-
-    def address(self, array: Array) -> int:
-        return int(array.ctypes.data)
 
     def upload(self, array: np.ndarray) -> Array:
         return np.array(array, order="C")

@@ -28,7 +28,17 @@ from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.ops.op import Op
 
-_VERSIONS = ("numpy", "ml_dtypes", "cupy-cuda13x", "cupy-cuda12x", "cupy", "cuda-bindings", "torch", "jax", "pandas")
+_VERSIONS = (
+    "numpy",
+    "ml_dtypes",
+    "cupy-cuda13x",
+    "cupy-cuda12x",
+    "cupy",
+    "cuda-bindings",
+    "torch",
+    "jax",
+    "pandas",
+)
 
 
 @dataclass
@@ -68,7 +78,9 @@ class Job:
             _Contest(self, backend, rows).run()
         except MemoryError as error:
             for row in rows.values():
-                row.update(status="out_of_memory", detail=str(error), time_us=None, gbps=None, pct_of_copy=None)
+                row.update(
+                    status="out_of_memory", detail=str(error), time_us=None, gbps=None, pct_of_copy=None
+                )
         if max((row["bytes"] or 0 for row in rows.values()), default=0) > 1 << 26:
             _release(backend)
         return [complete(row) for row in rows.values()]
@@ -80,7 +92,11 @@ class _Contest:
 
     @property
     def running(self) -> dict[str, Impl]:
-        return {name: impl for name, impl in self.job.impls.items() if self.rows[name]["status"] in ("ok", "inexact")}
+        return {
+            name: impl
+            for name, impl in self.job.impls.items()
+            if self.rows[name]["status"] in ("ok", "inexact")
+        }
 
     def run(self) -> None:
         job, backend = self.job, self.backend
@@ -102,7 +118,9 @@ class _Contest:
                 gbps = self.nbytes / time / 1e3
                 self.rows[name].update(time_us=time, spread_pct=100 * (high - low) / time, samples_us=times)
                 self.rows[name].update(gbps=gbps, copy_gbps=ceiling, pct_of_copy=100 * gbps / ceiling)
-                self.rows[name].update(method=method, warning=warning, host_us=self._host_time(name, method, time))
+                self.rows[name].update(
+                    method=method, warning=warning, host_us=self._host_time(name, method, time)
+                )
 
     def _set_up(self) -> bool:
         """False if the op itself does not take the case."""
@@ -139,7 +157,10 @@ class _Contest:
             row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
         if failure:
             inexact = row["peer"] and failure.index is not None
-            row.update(status="inexact" if inexact else "error" if "raised" in failure.traits else "wrong", detail=str(failure))
+            row.update(
+                status="inexact" if inexact else "error" if "raised" in failure.traits else "wrong",
+                detail=str(failure),
+            )
             self.trial.restore()
 
     def _calls(self, name: str, with_out: bool) -> list[timer.Call]:
@@ -148,7 +169,9 @@ class _Contest:
             args, keywords = self.trial.arguments(copy)
             if with_out:
                 keywords["out"] = self.trial.out.arrays[copy]
-            calls.append(impl.bind(args, keywords) if isinstance(impl, Peer) else partial(impl, *args, **keywords))
+            calls.append(
+                impl.bind(args, keywords) if isinstance(impl, Peer) else partial(impl, *args, **keywords)
+            )
         return calls
 
     def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
@@ -163,7 +186,9 @@ class _Contest:
             if not isinstance(impl, Peer):
                 self._check(name)
         rounds = {name: timer.schedule(self.calls[name], method, self.nbytes) for name in self.running}
-        return method, {name: timer.clocked(self.backend, calls, self.copies) for name, calls in rounds.items()}
+        return method, {
+            name: timer.clocked(self.backend, calls, self.copies) for name, calls in rounds.items()
+        }
 
     def _graphs(self) -> dict[str, timer.Graphs] | None:
         if not all(getattr(impl, "capturable", True) for impl in self.running.values()):
@@ -171,7 +196,9 @@ class _Contest:
         graphs = {}
         for name, impl in self.running.items():
             try:
-                graphs[name] = graph = timer.Graphs(self.backend, timer.schedule(self.calls[name], "graph", self.nbytes), self.copies)
+                graphs[name] = graph = timer.Graphs(
+                    self.backend, timer.schedule(self.calls[name], "graph", self.nbytes), self.copies
+                )
             except MemoryError:
                 raise
             except Exception:  # it synchronises, or copies to the host
@@ -219,13 +246,19 @@ def copy_gbps(backend: str, device: int) -> float:
 
 
 def provenance(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[str, Any]:
-    method = settings["method"] or ("graph, or stream where a contender cannot be captured" if backend == "cuda" else "wall")
+    method = settings["method"] or (
+        "graph, or stream where a contender cannot be captured" if backend == "cuda" else "wall"
+    )
     return {
         **get_backend(backend).describe(),
         "versions": dict(_versions()),
         "commit": _commit(),
         "seed": seed,
-        "timing": {"method": method, "rounds": settings["rounds"], "rotation": f"{timer.ROTATION} times the last-level cache"},
+        "timing": {
+            "method": method,
+            "rounds": settings["rounds"],
+            "rotation": f"{timer.ROTATION} times the last-level cache",
+        },
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 

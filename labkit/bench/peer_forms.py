@@ -4,8 +4,10 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from labkit.bench.peers import Peer, is_installed
-from labkit.dtypes import BFLOAT16, as_dtype
+from labkit.dtypes import BFLOAT16, as_dtype, bits, cast
 from labkit.ops.formula import aligned_axes
 from labkit.ops.op import Op, is_builtin
 
@@ -14,7 +16,9 @@ _TORCH_NAMES = {"equal": "eq", "power": "pow"}
 
 def peer_for(library: str, op: Op) -> Peer:
     if not is_builtin(op):
-        raise ValueError(f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl.")
+        raise ValueError(
+            f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
+        )
     forms = _Torch if library.startswith("torch") else _Jax if library == "jax" else _NumPy
     return Peer(library, forms(library).form(op))
 
@@ -56,8 +60,9 @@ class _NumPy:
         return self.xp.full_like(x, value, dtype=dtype and self.dtype(dtype))
 
     def masked_fill(self, x: Any, mask: Any, value: Any) -> Any:
-        if x.dtype == BFLOAT16 and not hasattr(value, "dtype"):  # which any scalar would promote to float32
-            value = self.xp.full((), value, x.dtype)
+        if x.dtype == BFLOAT16 and isinstance(value, int | float):  # `where` would promote it to float32
+            filled = self.xp.where(mask, bits(cast(np.array(float(value)), BFLOAT16))[()], x.view(np.uint16))
+            return filled.view(BFLOAT16)
         return self.xp.where(mask, value, x)
 
     def one_hot(self, indices: Any, depth: int, *, dtype: Any = "float32") -> Any:

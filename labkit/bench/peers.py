@@ -39,7 +39,11 @@ class Peer:
             raise unknown_name("peer library", library, LIBRARIES)
         self.library, self.function = library, function
         self.__name__ = library
-        parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) or inspect.ismethod(function) else ()
+        parameters = (
+            inspect.signature(function).parameters.values()
+            if inspect.isfunction(function) or inspect.ismethod(function)
+            else ()
+        )
         self.__signature__ = inspect.Signature([p for p in parameters if p.name != "out"])
         self._compiled: tuple[Any, Any] = None, None
 
@@ -55,7 +59,9 @@ class Peer:
         except (MemoryError, Unsupported):
             raise
         except Exception as error:
-            raise Unsupported(f"{self.library} raises {type(error).__name__}: {str(error).strip()[:200]}") from error
+            raise Unsupported(
+                f"{self.library} raises {type(error).__name__}: {str(error).strip()[:200]}"
+            ) from error
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
         if not is_installed(self.library):
@@ -63,17 +69,27 @@ class Peer:
         if self.library == "jax":
             return self._bind_jax(args, keywords)
         if self.library.startswith("torch"):
-            function = self.function if self.library == "torch" else self._once(args, keywords, self._torch_compile)
+            function = (
+                self.function if self.library == "torch" else self._once(args, keywords, self._torch_compile)
+            )
             return partial(function, *map(_as_tensor, args), **keywords)
         if (backend_of(args).name == "host") != (self.library == "numpy"):
             raise Unsupported(f"{self.library} does not run on this back end")
         if self.library == "cupy.fuse":
-            return partial(self._once(args, keywords, lambda: importlib.import_module("cupy").fuse()(self.function)), *args, **keywords)
+            fuse = importlib.import_module("cupy").fuse(
+                kernel_name="fused"
+            )  # a lambda's name does not compile
+            return partial(self._once(args, keywords, lambda: fuse(self.function)), *args, **keywords)
         return partial(self.function, *args, **keywords)
 
     def _once(self, args: Sequence[Any], keywords: Mapping[str, Any], compile: Callable[[], Any]) -> Any:
         """The compiled function, shared by the sets of buffers of one case."""
-        key = repr([(x.dtype, x.shape, x.strides, backend_of([x]).address(x) % 16) if is_array(x) else x for x in (*args, keywords)])
+        key = repr(
+            [
+                (x.dtype, x.shape, x.strides, backend_of([x]).address(x) % 16) if is_array(x) else x
+                for x in (*args, keywords)
+            ]
+        )
         if self._compiled[0] != key:
             self._compiled = key, compile()
         return self._compiled[1]
@@ -89,7 +105,9 @@ class Peer:
         return importlib.import_module("torch").compile(fresh, dynamic=False, fullgraph=True)
 
     def _bind_jax(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes three quarters of the GPU
+        os.environ.setdefault(
+            "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
+        )  # or it takes three quarters of the GPU
         jax = importlib.import_module("jax")
         jax.config.update("jax_enable_x64", True)
         views = [_View.of(x) if is_array(x) else x for x in args]
@@ -99,7 +117,9 @@ class Peer:
             given = iter(buffers)
             return function(*(x.take(next(given)) if isinstance(x, _View) else x for x in views), **keywords)
 
-        buffers = [view.buffer(x, jax) for view, x in zip(views, args, strict=True) if isinstance(view, _View)]
+        buffers = [
+            view.buffer(x, jax) for view, x in zip(views, args, strict=True) if isinstance(view, _View)
+        ]
         return partial(self._once(args, keywords, lambda: jax.jit(with_views)), *buffers)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,7 +134,11 @@ def _as_tensor(value: Any) -> Any:
     torch = importlib.import_module("torch")
     if is_device_array(value):
         return torch.from_dlpack(value)
-    return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16) if value.dtype == BFLOAT16 else torch.from_numpy(value)
+    return (
+        torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+        if value.dtype == BFLOAT16
+        else torch.from_numpy(value)
+    )
 
 
 class _View(NamedTuple):
@@ -134,8 +158,15 @@ class _View(NamedTuple):
         if not array.size or 0 in strides or any(outer % inner for outer, inner in pairwise(strides)):
             raise Unsupported("JAX cannot take this view by slicing")
         steps = [outer // inner for outer, inner in pairwise([*strides, 1])]
-        index = [slice(array.shape[axis] - 1, None, -1) if array.strides[axis] < 0 else slice(array.shape[axis]) for axis in dims]
-        lead = backend_of([array]).address(array) % 16 // array.itemsize if min(array.strides, default=0) >= 0 else 0
+        index = [
+            slice(array.shape[axis] - 1, None, -1) if array.strides[axis] < 0 else slice(array.shape[axis])
+            for axis in dims
+        ]
+        lead = (
+            backend_of([array]).address(array) % 16 // array.itemsize
+            if min(array.strides, default=0) >= 0
+            else 0
+        )
         whole = (array.shape[dims[0]], *steps) if dims else (1,)
         return _View(lead, whole, (*index, slice(1)), (*np.argsort(dims).tolist(), len(dims)), array.shape)
 
@@ -147,4 +178,8 @@ class _View(NamedTuple):
         buffer = backend.xp.zeros(self.lead + prod(self.whole), array.dtype)
         astype(array, array.dtype, out=self.take(buffer))
         backend.synchronize()
-        return jax.dlpack.from_dlpack(buffer) if backend.name == "cuda" else jax.device_put(buffer, jax.devices("cpu")[0])
+        return (
+            jax.dlpack.from_dlpack(buffer)
+            if backend.name == "cuda"
+            else jax.device_put(buffer, jax.devices("cpu")[0])
+        )

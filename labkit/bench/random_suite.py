@@ -14,7 +14,19 @@ from labkit.ops import BUILTINS
 
 _DRAWS = 12
 _BYTES = (400 << 20, 800 << 20)
-_WIDTHS = ("int8", "uint8", "float16", "bfloat16", "int16", "float32", "int32", "float64", "int64", "complex64", "complex128")
+_WIDTHS = (
+    "int8",
+    "uint8",
+    "float16",
+    "bfloat16",
+    "int16",
+    "float32",
+    "int32",
+    "float64",
+    "int64",
+    "complex64",
+    "complex128",
+)
 _FREE = -1  # the size that is chosen last, to bring the case to its bytes
 
 
@@ -22,7 +34,11 @@ def random_cases(seed: int) -> list[Case]:
     draw = _Draw(seed)
     families = (draw.dense, draw.mixed, draw.broadcast, draw.short_rows, draw.transposed)
     families += (draw.permuted, draw.cropped, draw.offset, draw.outer, draw.one_hot)
-    return [replace(draw.sized(family()), name=f"{family.__name__}.{n}") for family in families for n in range(_DRAWS)]
+    return [
+        replace(draw.sized(family()), name=f"{family.__name__}.{n}")
+        for family in families
+        for n in range(_DRAWS)
+    ]
 
 
 class _Draw(Random):
@@ -35,14 +51,19 @@ class _Draw(Random):
     def sized(self, case: Case) -> Case:
         def with_size(n: int) -> Case:
             operands = [
-                x._replace(shape=tuple(n if size == _FREE else size for size in x.shape)) if isinstance(x, ArraySpec) else x
+                x._replace(shape=tuple(n if size == _FREE else size for size in x.shape))
+                if isinstance(x, ArraySpec)
+                else x
                 for x in case.operands
             ]
             return replace(case, operands=operands)
 
         def nbytes(n: int) -> int:
             result = trace(BUILTINS[case.op], with_size(n))
-            return sum(x.nbytes for x in with_size(n).arrays) + prod(result.shape) * dtypes.as_dtype(result.dtype).itemsize
+            return (
+                sum(x.nbytes for x in with_size(n).arrays)
+                + prod(result.shape) * dtypes.as_dtype(result.dtype).itemsize
+            )
 
         return with_size(max(2, self.randint(*_BYTES) // (nbytes(3) - nbytes(2))))
 
@@ -79,7 +100,9 @@ class _Draw(Random):
 
     def transposed(self) -> Case:
         step = self.choice([1, 1, 16])
-        shape = self.choice([(_FREE, self.size(2000, 20000)), (_FREE, self.size(50, 1500), self.size(50, 1500))])
+        shape = self.choice(
+            [(_FREE, self.size(2000, 20000)), (_FREE, self.size(50, 1500), self.size(50, 1500))]
+        )
         shape = tuple(n if n == _FREE else n // step * step for n in shape)
         return self.binary([shape] * 2, ["dense", "transposed"])
 
@@ -92,7 +115,10 @@ class _Draw(Random):
             [
                 ((_FREE, 3, side, side), [0, 2, 3, 1]),  # NHWC memory, seen as NCHW
                 ((_FREE, side, side, 3), [0, 3, 1, 2]),  # and the reverse
-                ((_FREE, heads, self.size(64, 2048), self.choice([40, 64, 80, 128])), [0, 2, 1, 3]),  # swapped heads
+                (
+                    (_FREE, heads, self.size(64, 2048), self.choice([40, 64, 80, 128])),
+                    [0, 2, 1, 3],
+                ),  # swapped heads
                 (self.shape(rank, self.size(8, 200)), order),
             ]
         )
@@ -111,9 +137,13 @@ class _Draw(Random):
         dtype, rows, columns = self.dtype(real=True), self.size(200, 4000), self.size(100, 40000)
         shapes = self.choice([[(_FREE, 1), (1, columns)], [(_FREE, rows, 1), (_FREE, 1, min(columns, 4001))]])
         self.shuffle(shapes)
-        return Case([ArraySpec(dtype, shape) for shape in shapes], op=self.choice(["less", "equal", "greater_equal"]))
+        return Case(
+            [ArraySpec(dtype, shape) for shape in shapes], op=self.choice(["less", "equal", "greater_equal"])
+        )
 
     def one_hot(self) -> Case:
-        params = {"depth": self.choice([2, self.size(3, 30), self.size(3, 1000), self.size(1000, 130_000), 130_000])}
+        params = {
+            "depth": self.choice([2, self.size(3, 30), self.size(3, 1000), self.size(1000, 130_000), 130_000])
+        }
         indices = ArraySpec(self.choice([dtypes.INT32, dtypes.INT64]), (_FREE,))
         return Case([indices], params | {"dtype": self.dtype(real=True)}, "one_hot")

@@ -25,7 +25,10 @@ def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]
     else:
         with Path(__file__).with_name("suites.csv").open(newline="") as lines:
             rows = [row for row in csv.DictReader(lines) if row["suite"] == name]
-        cases = [Case(row["operands"], parse_value(row["params"] or {}), row["op"], name=row["name"]) for row in rows]
+        cases = [
+            Case(row["operands"], parse_value(row["params"] or {}), row["op"], name=row["name"])
+            for row in rows
+        ]
     return [replace(_shrunk(case, largest) if largest else case, suite=name) for case in cases]
 
 
@@ -41,5 +44,8 @@ def _shrunk(case: Case, largest: int) -> Case:
 
     while cap > 2 and elements() > largest:
         cap = cap * 3 // 4
-    operands = [x._replace(shape=tuple(min(n, cap) for n in x.shape)) if isinstance(x, ArraySpec) else x for x in case.operands]
+    operands = [
+        x._replace(shape=tuple(min(n, cap) for n in x.shape)) if isinstance(x, ArraySpec) else x
+        for x in case.operands
+    ]
     return replace(case, operands=operands)

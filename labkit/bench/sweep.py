@@ -74,9 +74,13 @@ def sweep(
     for each, case in chosen:
         if each not in contenders:
             contenders[each] = _contenders(each, impls, libraries if peers or is_builtin(each) else ())
-        case = replace(case, op=each.name, seed=case.seed or seed, values=case.values if values == "plain" else values)
+        case = replace(
+            case, op=each.name, seed=case.seed or seed, values=case.values if values == "plain" else values
+        )
         Oracle(each, case)  # raises now, and not halfway through, if the op does not take the case
-        jobs.setdefault(case.key, Job(each, contenders[each], case, where, {"method": method, "rounds": rounds}))
+        jobs.setdefault(
+            case.key, Job(each, contenders[each], case, where, {"method": method, "rounds": rounds})
+        )
     copy_gbps.cache_clear()
     return run_jobs(list(jobs.values()))
 
@@ -90,7 +94,10 @@ class _Grid:
         own = dict(row)
         ops = _ops(own.pop("op")) if "op" in own else self.ops
         ops = [next((mine for mine in self.ops if mine.name == each.name), each) for each in ops]
-        lists = [own.pop(name, default) for name, default in (("shape", self.shapes), ("dtype", self.dtypes), ("layout", self.layouts))]
+        lists = [
+            own.pop(name, default)
+            for name, default in (("shape", self.shapes), ("dtype", self.dtypes), ("layout", self.layouts))
+        ]
         if "out_dtype" in own:
             own["dtype"] = own.pop("out_dtype")
         return _Grid(ops, lists[0], lists[1], lists[2], own or self.params)
@@ -107,9 +114,18 @@ class _Grid:
 
     def _dtypes(self, op: Op) -> list[Any]:
         if self.dtypes is None:
-            return [(next((dtype for dtype in (table.FLOAT32, table.FLOAT16) if dtype in op.dtypes), op.dtypes[0]),)]
+            return [
+                (
+                    next(
+                        (dtype for dtype in (table.FLOAT32, table.FLOAT16) if dtype in op.dtypes),
+                        op.dtypes[0],
+                    ),
+                )
+            ]
         chosen = parse_dtypes(self.dtypes)
-        return [entry for entry in chosen if entry[0] in op.dtypes] if len(chosen) == len(table.ALL) else chosen
+        return (
+            [entry for entry in chosen if entry[0] in op.dtypes] if len(chosen) == len(table.ALL) else chosen
+        )
 
     def _cases(self, op: Op, chosen: Any, grid: Any, layouts: Any, shapes: Any) -> Iterator[Case]:
         for params in grid:
@@ -122,13 +138,17 @@ def _ops(given: Any) -> list[Op]:
     if given is None:
         return []
     items = given if isinstance(given, list | tuple) else [given]
-    return [as_op(each) for item in items for each in (parse_names(item) if isinstance(item, str) else [item])]
+    return [
+        as_op(each) for item in items for each in (parse_names(item) if isinstance(item, str) else [item])
+    ]
 
 
 def _ops_of(case: Case, ops: Sequence[Op]) -> Sequence[Op]:
     """A case that names an op is for that op alone; with `op` given, cases for others are passed over."""
     if not isinstance(case, Case):
-        raise TypeError(f"cases must be lk.Case objects, or the path of a CSV table, not {type(case).__name__}.")
+        raise TypeError(
+            f"cases must be lk.Case objects, or the path of a CSV table, not {type(case).__name__}."
+        )
     if not (case.op or ops):
         raise ValueError(f"{case!r} names no op. Give it one, or give sweep one.")
     return [op for op in ops if case.op in ("", op.name)] if ops else [as_op(case.op)]
@@ -149,7 +169,9 @@ def _contenders(op: Op, impls: Any, libraries: Sequence[str]) -> dict[str, Impl]
     if impls is None and op.body is None:
         raise TypeError(f"{op.name} is declared by its reference alone. Give sweep impls of it.")
     named = {"labkit": op} if impls is None else {name_of(impls): impls} if callable(impls) else impls
-    if not isinstance(named, Mapping) or not all(isinstance(name, str) and name and callable(f) for name, f in named.items()):
+    if not isinstance(named, Mapping) or not all(
+        isinstance(name, str) and name and callable(f) for name, f in named.items()
+    ):
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
     contenders = dict(named) | {name: peer_for(name, op) for name in libraries if name not in named}
     if not contenders:

@@ -32,7 +32,11 @@ _HOST_CACHE_BYTES = 8 << 20
 
 
 def cache_bytes(backend: Backend) -> int:
-    return int(backend.xp.cuda.Device().attributes["L2CacheSize"]) if backend.name == "cuda" else _HOST_CACHE_BYTES
+    return (
+        int(backend.xp.cuda.Device().attributes["L2CacheSize"])
+        if backend.name == "cuda"
+        else _HOST_CACHE_BYTES
+    )
 
 
 def copies_for(backend: Backend, nbytes: int) -> int:

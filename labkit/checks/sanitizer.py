@@ -60,6 +60,9 @@ def _run(tool: str, work: Path) -> tuple[int, str]:
         f"--error-exitcode={_FINDINGS}",
         "--show-backtrace=no",
         "--report-api-errors=no",
+        *(
+            ["--padding=4096"] if tool == "memcheck" else []
+        ),  # or the end of one array is the start of the next
     ]
     import_path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
     finished = subprocess.run(

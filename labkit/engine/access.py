@@ -110,7 +110,13 @@ def access(operand: Operand, lanes: int, start: int | None) -> Access:
         return Access("vector", 0, False)
     # A vector that spans rows is still read by lane, and holds up its warp: so shifting wants long rows.
     long_rows = not spans or rows[0] * operand.itemsize >= _SHIFTED_ROW_BYTES
-    if inner == 1 and not short and long_rows and operand.itemsize < 4 <= width // 2 and operand.phase is not None:
+    if (
+        inner == 1
+        and not short
+        and long_rows
+        and operand.itemsize < 4 <= width // 2
+        and operand.phase is not None
+    ):
         return Access("shifted", 0, spans)
     return Access({0: "splat", 1: "run"}.get(inner, "strided"), short, spans)
 

@@ -50,6 +50,23 @@ LK_INLINE void travel(const Walk& walk, Route route, Function function, const Ou
   while (walk.advance(route));
 }
 
+LK_INLINE bool any_in_warp(bool condition) {
+#ifdef LABKIT_HOST
+  return condition;
+#else
+  return __any_sync(__activemask(), condition);
+#endif
+}
+
+// A strip keeps its place in the row. So a warp none of whose vectors spans two rows takes a loop with no selects.
+template <class Walk, class Function, class Out, class... In>
+LK_INLINE void set_out(const Walk& walk, const Route& route, Function function, const Out& out, const In&... in) {
+  if constexpr (same<Walk, Strips> && kSteps == 1 && (may_select<In> || ...)) {
+    if (!any_in_warp((selects(in, route.flat[0]) || ...))) return travel(walk, route, function, out, within_row(in)...);
+  }
+  travel(walk, route, function, out, in...);
+}
+
 template <class Walk, class Function, class Out, class... In>
 LK_INLINE void elementwise(const Walk& walk, Function function, const Out& out, const In&... in) {
   follow_previous_kernel();
@@ -61,7 +78,7 @@ LK_INLINE void elementwise(const Walk& walk, Function function, const Out& out, 
   }
   const Route route = walk.route(block - walk.segments.edge_blocks);
   if (Walk::kInOrder && !route.live[0]) return;
-  travel(walk, route, function, out, in.settle(route)...);
+  set_out(walk, route, function, out, in.settle(route)...);
 }
 
 }  // namespace lk

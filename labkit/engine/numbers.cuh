@@ -114,4 +114,11 @@ template <class To, class From> LK_INLINE To convert(From x) {
   else return To(x);
 }
 
+// Signed overflow is undefined in C++, and small unsigned types are promoted to int. These types wrap.
+template <class T> LK_INLINE auto wrapping(T x) {
+  if constexpr (is_float<T> || is_complex<T>) return x;
+  else if constexpr (sizeof(T) == 8) return uint64(x);
+  else return uint32(x);
+}
+
 }  // namespace lk

@@ -162,6 +162,20 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
   }
 };
 
+// A splat whose vectors may span two rows pays a select a lane, and can be read without where they do not.
+template <class In> constexpr bool may_select = false;
+template <class T, class Data, int Rank> constexpr bool may_select<Array<T, Data, Rank, splat, 0, true>> = true;
+
+template <class In> LK_INLINE bool selects(const In& in, Index flat) {
+  if constexpr (may_select<In>) return in.map.level[1].extent.remainder(flat) + kLanes > in.map.level[1].extent.value;
+  else return false;
+}
+
+template <class In> LK_INLINE const In& within_row(const In& in) { return in; }
+template <class T, class Data, int Rank> LK_INLINE auto within_row(const Array<T, Data, Rank, splat, 0, true>& in) {
+  return Array<T, Data, Rank, splat, 0, false>{in.data, in.map};
+}
+
 // An array that has the same values at all of a thread's steps.
 template <class Source> struct Held : Source {
   LK_INLINE auto settle(const Route& route) const { return EveryStep{this->load(route.flat[0], 0).unpack()}; }

@@ -61,7 +61,9 @@ def plan(out: Layout, inputs: Sequence[Layout], coordinates: Sequence[bool], tun
     space = iteration_space(out, inputs, coordinates, tuning.merge is not False)
     chosen = _tiled(space, tuning) or _in_strips(space, tuning) or _flat(space, tuning)
     uniform = {i for i, operand in enumerate(space.inputs) if not any(operand.strides)}
-    chosen = replace(chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [out, *inputs], tuning))
+    chosen = replace(
+        chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [out, *inputs], tuning)
+    )
     if chosen.blocks > _MOST_BLOCKS:
         raise tuning.refuse(f"it needs {chosen.blocks} blocks, more than a grid holds")
     return chosen
@@ -73,14 +75,21 @@ def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
         return tuning.vector
     lanes = VECTOR_BYTES // space.out.itemsize
     while lanes > 1:
-        fits = all(
-            lanes * itemsize <= VECTOR_BYTES and not (read.by_lane and lanes > 8)
-            for itemsize, read in _streamed(space, lanes, held)
-        )
+        fits = all(lanes <= _most_lanes(itemsize, read) for itemsize, read in _streamed(space, lanes, held))
         if fits and access(space.out, lanes, origin(space.out, lanes)).mode == "vector":
             break
         lanes //= 2
     return lanes
+
+
+def _most_lanes(itemsize: int, read: Access) -> int:
+    if read.mode == "splat":  # gathered: at most half of its lanes differ
+        return 2 * VECTOR_BYTES // itemsize
+    if read.mode == "run" and itemsize == 2 and not read.short:
+        return 4
+    # A load a lane touches a cache line for each 4 bytes of the vector, so long vectors choke L1.
+    by_lane_somewhere = read.by_lane or read.spans
+    return min(VECTOR_BYTES // itemsize, 8 if by_lane_somewhere else 16)
 
 
 def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tuple[int, Access]]:
@@ -91,36 +100,38 @@ def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tupl
 
 
 def _flat(space: Space, tuning: Tuning) -> Plan:
-    return Plan(space, _streaming(space, _lanes(space, tuning), tuning))
-
-
-def _streaming(space: Space, lanes: int, tuning: Tuning) -> Flat:
     """Memory is busiest with about 32 bytes in flight for each thread, in blocks that are small and soon done."""
-    loaded = lanes * sum(operand.itemsize for operand in space.inputs if all(operand.strides))  # the rest is cached
-    return Flat(lanes, tuning.unroll or (2 if loaded >= 12 else 4), tuning.block or _THREADS // 2)
+    lanes = _lanes(space, tuning)
+    loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
+    steps = tuning.unroll or (2 if loaded >= 12 else 4)
+    # But a GPU starts fewer than two blocks a nanosecond, so each must move 8 KB.
+    small = steps <= 2 and steps * (loaded + lanes * space.out.itemsize) >= 64
+    return Plan(space, Flat(lanes, steps, tuning.block or (_THREADS // 2 if small else _THREADS)))
 
 
 def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
+    """Strips pay where instructions are short: where nothing streams in, or holding an input widens the vector."""
     if tuning.walk not in (None, "strips"):
         return None
     forced, plain_lanes = bool(tuning.walk or tuning.turns), _lanes(space, tuning)
-    plain = _streamed(space, plain_lanes)
+    plain, threads = _streamed(space, plain_lanes), tuning.block or _THREADS // 2
 
     def still(dim: int) -> frozenset[int]:
         return frozenset(i for i, operand in enumerate(space.inputs) if not operand.strides[dim])
 
-    def merit(dim: int) -> tuple[bool, int]:
-        return len(_streamed(space, plain_lanes, still(dim))) < len(plain), space.extents[dim]
+    def saved(dim: int) -> int:
+        """Inputs that would no longer be read at every step; twice if they are read lane by lane."""
+        rest = _streamed(space, plain_lanes, still(dim))
+        return sum(1 + read.by_lane for _, read in plain) - sum(1 + read.by_lane for _, read in rest)
 
-    for dim in sorted(range(1, len(space.extents)), key=merit, reverse=True):
+    for dim in sorted(range(1, len(space.extents)), key=lambda d: (saved(d), space.extents[d]), reverse=True):
         held = still(dim)
         lanes = _lanes(space, tuning, held)
-        rest = _streamed(space, lanes, held)
-        if plain and not rest:  # nothing streams in, so loading the held inputs is most of the reading
+        if plain and not _streamed(space, lanes, held) and space.out.itemsize <= 2:
             lanes, turns = _long_strips(space, dim, lanes, held, tuning)
-            shape = Flat(lanes, tuning.unroll or 2, tuning.block or _THREADS // 2)
-        elif forced or lanes > plain_lanes or _lane_work(rest, 1) < _lane_work(plain, 2):
-            shape, turns = _streaming(space, lanes, tuning), tuning.turns or 1
+            shape = Flat(lanes, tuning.unroll or 1, threads)
+        elif forced or lanes > plain_lanes or (saved(dim) > 1 and space.out.itemsize == 1):
+            shape, turns = Flat(lanes, tuning.unroll or 2, threads), tuning.turns or 2
         else:
             continue
         if walk := walks.strips(space, dim, shape, turns, origin(space.out, lanes), forced):
@@ -130,22 +141,20 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
     return None
 
 
-def _lane_work(reads: Sequence[tuple[int, Access]], gathering: int) -> int:
-    """A rough count of what a step spends on single lanes. Strips work out a gather's offsets only once."""
-    return sum(gathering if read.short else 1 for _, read in reads if read.mode != "vector")
-
-
-def _long_strips(space: Space, dim: int, lanes: int, held: Collection[int], tuning: Tuning) -> tuple[int, int]:
-    """Lanes and turns. L1 spends a cycle on each 128 bytes that a load's threads span, and that once a lane."""
+def _long_strips(
+    space: Space, dim: int, lanes: int, held: Collection[int], tuning: Tuning
+) -> tuple[int, int]:
+    """Lanes and turns: enough steps to pay for loading the held inputs, but no more, as DRAM likes writes together."""
     start = origin(space.out, lanes)
-    scattered = sum(x.itemsize for i, x in enumerate(space.inputs) if i in held and access(x, lanes, start).by_lane)
-    while lanes > 8 and not tuning.vector:
-        steps = space.extents[dim] * gcd(lanes, space.inside(dim)) // lanes
-        if scattered * lanes <= 64 and 2 * steps >= scattered * lanes:
-            break
+    scattered = sum(
+        x.itemsize for i, x in enumerate(space.inputs) if i in held and access(x, lanes, start).by_lane
+    )
+    steps = space.extents[dim] * gcd(lanes, space.inside(dim)) // lanes
+    # L1 spends a cycle on each 128 bytes that a load's threads span, and that once a lane.
+    if lanes > 8 and not tuning.vector and scattered * lanes > min(64, 2 * steps):
         lanes //= 2
-    wanted = 16 if space.out.itemsize == 1 else 8 if space.out.itemsize == 2 else 2
-    return lanes, tuning.turns or max(1, min(wanted, space.size // (2 * lanes * _BUSY_THREADS)))
+    wanted = 32 if scattered >= 8 else 8 if lanes == 16 and scattered < 4 else 16
+    return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * _BUSY_THREADS)))
 
 
 def _tiled(space: Space, tuning: Tuning) -> Plan | None:
@@ -154,15 +163,23 @@ def _tiled(space: Space, tuning: Tuning) -> Plan | None:
         lanes = _lanes(space, tuning)
         for operand in sorted(space.inputs, key=lambda x: (not all(x.strides), -x.itemsize)):
             if operand.phase is not None and (cut := walks.cut(space, operand, 2 if asked else 8 * lanes)):
-                return _staged(space, cut, tuning) or _turned(space, cut, lanes, tuning) or _through_l1(space, cut, lanes, tuning)
+                return (
+                    _staged(space, cut, tuning)
+                    or _turned(space, cut, tuning)
+                    or _through_l1(space, cut, lanes, tuning)
+                )
     if asked:
-        raise tuning.refuse("tiles need an input whose memory order differs from the output's, and no other walk")
+        raise tuning.refuse(
+            "tiles need an input whose memory order differs from the output's, and no other walk"
+        )
     return None
 
 
 def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     """Tiles in which the transposed inputs pass through shared memory, with vectors on both sides."""
-    staged = frozenset(i for i, x in enumerate(space.inputs) if x.strides[0] and walks.can_stage(space, x, cut))
+    staged = frozenset(
+        i for i, x in enumerate(space.inputs) if x.strides[0] and walks.can_stage(space, x, cut)
+    )
     if staged and tuning.shared is not False:
         sizes = [space.inputs[i].itemsize for i in staged]
         lanes = tuning.vector or min(_lanes(space, tuning, staged), VECTOR_BYTES // max(sizes))
@@ -181,15 +198,23 @@ def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     return None
 
 
-def _turned(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan | None:
+def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     """The same for any alignment, a lane at a time."""
     staged = frozenset(
-        i for i, x in enumerate(space.inputs) if x.phase is not None and 0 < abs(x.strides[cut.dims[0]]) < abs(x.strides[0])
+        i
+        for i, x in enumerate(space.inputs)
+        if x.phase is not None and 0 < abs(x.strides[cut.dims[0]]) < abs(x.strides[0])
     )
     if staged and tuning.shared is not False:
+        widest = max(space.inputs[i].itemsize for i in staged)
+        lanes = tuning.vector or min(8, VECTOR_BYTES // widest, _lanes(space, tuning, staged))
         halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
-        across = tuning.tile or 16
-        walk = replace(_tiles(space, cut, lanes, tuning.unroll or 4, across, min(across, 32), tuning), halo=halo)
+        across = tuning.tile or _tile_width(
+            ceil_div(cut.columns, lanes), (32, 16, 8) if halo else (16, 8), halo
+        )
+        walk = replace(
+            _tiles(space, cut, lanes, tuning.unroll or 4, across, min(across, 32), tuning), halo=halo
+        )
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)
         if across > halo and tile_bytes <= _SHARED_BYTES and (tuning.shared or cut.depth >= 16):
             return Plan(space, walk, staged=staged)
@@ -200,18 +225,27 @@ def _turned(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan | 
 
 def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan:
     """Tiles for any alignment: a warp covers a few columns of several rows, and L1 does the turning."""
-    vectors = ceil_div(cut.columns, lanes)
-    widths = (16, 8) if cut.depth > 16 else (64, 32, 16, 8)
-    across = next((n for n in widths if ceil_div(vectors, n) * n <= 1.2 * vectors), widths[-1])
+    across = _tile_width(ceil_div(cut.columns, lanes), (16, 8) if cut.depth > 16 else (64, 32, 16, 8), 0)
     across = tuning.tile or min(max(across, tuning.warp or 1), tuning.block or _THREADS)
-    return Plan(space, _tiles(space, cut, lanes, tuning.unroll or 2, across, min(across, 8), tuning))
+    warp = min(across, 16 if cut.depth <= 4 else 8)
+    return Plan(space, _tiles(space, cut, lanes, tuning.unroll or 2, across, warp, tuning))
 
 
-def _tiles(space: Space, cut: walks.Cut, lanes: int, steps: int, across: int, warp: int, tuning: Tuning) -> Tiles:
+def _tile_width(vectors: int, widths: Sequence[int], halo: int) -> int:
+    """The first width that leaves about as few threads idle, at the ends of rows, as any."""
+    threads = [ceil_div(vectors, width - halo) * width for width in widths]
+    return next(width for width, count in zip(widths, threads, strict=True) if count <= 1.12 * min(threads))
+
+
+def _tiles(
+    space: Space, cut: walks.Cut, lanes: int, steps: int, across: int, warp: int, tuning: Tuning
+) -> Tiles:
     threads, warp = tuning.block or _THREADS, tuning.warp or warp
     warp = warp if tuning.warp else max(warp, 32 * across // threads)
     if not warp <= across <= threads // 32 * warp:
-        raise tuning.refuse(f"warps {warp} vectors across do not fill a tile of {across} in a block of {threads}")
+        raise tuning.refuse(
+            f"warps {warp} vectors across do not fill a tile of {across} in a block of {threads}"
+        )
     return Tiles(lanes, steps, threads, cut.columns, cut.rows(space), across, warp)
 
 

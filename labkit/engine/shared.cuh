@@ -50,6 +50,8 @@ template <class T, class Source, int Id> struct Staged : Source {
 template <class T, class Walk, int Id> struct LaneTile {
   // Rows an odd number of words apart start in different banks.
   static constexpr int kPitch = Walk::kAcross * kLanes + (sizeof(T) < 4 ? 4 / sizeof(T) : 1);
+  // An access costs the same whatever its width, so narrow lanes move as words.
+  static constexpr bool kByWord = sizeof(T) < 4 && sizeof(Lanes<T>) >= 4;
   Lanes<T> loaded[kSteps];
   uint32 early[kSteps];  // lanes that belong to the vector before: the array's last one is read from further back
   uint32 skew[kSteps];   // how far into its row this thread's first whole vector starts
@@ -58,14 +60,22 @@ template <class T, class Walk, int Id> struct LaneTile {
   LK_INLINE static uint32 column_of(int step) { return (step * kThreads + threadIdx.x) / Walk::kRows * kLanes; }
 
   LK_INLINE static T* row(uint32 number) {
-    __shared__ Pack<T, kPitch> tile[Walk::kRows];
-    return tile[number].lane;
+    __shared__ Words<16> tile[(Walk::kRows * kPitch * sizeof(T) + 15) / 16];
+    return (T*)tile + number * kPitch;
   }
 
   LK_INLINE void publish() const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       T* cells = row(row_of(step)) + column_of(step) - early[step];
+      if constexpr (kByWord) {
+        if (!early[step]) {
+          const auto packed = bit_cast<Words<sizeof(Lanes<T>)>>(loaded[step]);
+#pragma unroll
+          for (int i = 0; i < sizeof(packed) / 4; ++i) words_at<4>((uint32*)cells + i).word[0] = packed.word[i];
+          continue;
+        }
+      }
 #pragma unroll
       for (int i = 0; i < kLanes; ++i)
         if (i >= early[step]) cells[i] = loaded[step][i];
@@ -73,11 +83,21 @@ template <class T, class Walk, int Id> struct LaneTile {
   }
 
   LK_INLINE Lanes<T> lanes(int step) const {
-    const T* cells = row(step * Walk::kDown + Walk::y()) + Walk::x() * kLanes + skew[step];
-    Lanes<T> values;
+    const T* cells = row(step * Walk::kDown + Walk::y()) + Walk::x() * kLanes;
+    if constexpr (kByWord) {
+      constexpr int kPerWord = Shifted<T>::kPerWord;
+      const T* aligned = cells + skew[step] / kPerWord * kPerWord;
+      Shifted<T> shifted{{}, skew[step] % kPerWord};
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) values.lane[i] = cells[i];
-    return values;
+      for (int i = 0; i < Shifted<T>::kWords; ++i) shifted.word[i] = words_at<4>(aligned + i * kPerWord).word[0];
+      if (Walk::kHalo) memcpy(shifted.rest, &words_at<4>(aligned + kLanes), 4);
+      return shifted.unpack();
+    } else {
+      Lanes<T> values;
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) values.lane[i] = cells[skew[step] + i];
+      return values;
+    }
   }
 };
 

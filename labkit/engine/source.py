@@ -51,7 +51,10 @@ def _source(function: Function, variant: _Variant) -> str:
     parts = [
         prelude(index_bits),
         f"namespace lk {{ constexpr int kLanes = {lanes}, kSteps = {steps}, kThreads = {threads}; }}",
-        *(read(_HERE / name) for name in ("complex.cuh", "walks.cuh", "operands.cuh", "shared.cuh", "elementwise.cuh")),
+        *(
+            read(_HERE / name)
+            for name in ("complex.cuh", "walks.cuh", "operands.cuh", "shared.cuh", "elementwise.cuh")
+        ),
         *dict.fromkeys(step.header for step in function.steps if step.header),
         Template(read(_HERE / "entry.cuh")).substitute(_computation(function) | _memory(function, variant)),
     ]

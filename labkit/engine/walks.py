@@ -76,7 +76,11 @@ class Strips(Flat):
         return ceil_div(size // self.length * self._threads_per_segment(), self.threads)
 
     def words(self, bits: int) -> list[int]:
-        return [*divisor_words(self._threads_per_segment(), bits), *divisor_words(self.pitch, bits), self.steps_a_thread]
+        return [
+            *divisor_words(self._threads_per_segment(), bits),
+            *divisor_words(self.pitch, bits),
+            self.steps_a_thread,
+        ]
 
     def __str__(self) -> str:
         return f"strips of {self.steps_a_thread} steps, {self.pitch * self.lanes} elements apart"
@@ -105,7 +109,12 @@ class Tiles(Flat):
 
     def words(self, bits: int) -> list[int]:
         count = prod(extent for extent, _ in self.rows)
-        return [*divisor_words(self._tiles_across(), bits), count, self.columns, *map_words(0, 0, self.rows, bits)]
+        return [
+            *divisor_words(self._tiles_across(), bits),
+            count,
+            self.columns,
+            *map_words(0, 0, self.rows, bits),
+        ]
 
     def __str__(self) -> str:
         return f"tiles of {self.tile_rows} rows by {(self.across - self.halo) * self.lanes} columns"

@@ -9,7 +9,8 @@ from labkit.dtypes import ALL, BOOL, FLOAT64, INT8, DType, kind, real_part
 from labkit.engine.source import read
 from labkit.ops.declare import elementwise
 
-_declare = partial(elementwise, dtypes="all", header=read(Path(__file__).with_suffix(".cuh")))
+_HERE = Path(__file__).parent
+_declare = partial(elementwise, dtypes="all")
 _NUMBERS = ALL[1:]  # NumPy does not subtract or negate bools
 
 
@@ -47,6 +48,15 @@ power = _declare(
     dtypes="real",
     promote=lambda dtype: INT8 if dtype == BOOL else dtype,
     ulp={"float16 bfloat16": 1, "float32": 4, "float64": 2},
+    header=read(_HERE / "power.cuh"),
 )
 negative = _declare("negative", "-wrapping(x)", inputs="x", reference=np.negative, dtypes=_NUMBERS)
-abs = _declare("abs", "magnitude(x)", inputs="x", reference=np.abs, out_dtype=real_part, ulp={"complex": 3})
+abs = _declare(
+    "abs",
+    "magnitude(x)",
+    inputs="x",
+    reference=np.abs,
+    out_dtype=real_part,
+    ulp={"complex": 3},
+    header=read(_HERE / "abs.cuh"),
+)

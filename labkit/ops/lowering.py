@@ -1,5 +1,6 @@
 """A traced graph to the engine's function, and to the recipe for its launch arguments."""
 
+import struct
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
@@ -26,7 +27,25 @@ def stored_dtype(node: Applied) -> DType:
 
 
 def fill_getter(scalar: Scalar, dtype: DType) -> Getter:
-    return lambda values: scalars.to_bytes(scalars.convert_fill(scalar.evaluate(values), dtype), dtype)
+    return _getter(scalar, dtype, scalars.convert_fill)
+
+
+def _getter(scalar: Scalar, dtype: DType, convert: Callable[[Any, DType], Any]) -> Getter:
+    evaluate = scalar.evaluate
+
+    def carefully(values: Sequence[Any]) -> bytes:
+        return scalars.to_bytes(convert(evaluate(values), dtype), dtype)
+
+    if not (pack := scalars.direct_packer(scalar.dtype, dtype)):
+        return carefully
+
+    def quickly(values: Sequence[Any]) -> bytes:
+        try:
+            return pack(evaluate(values))
+        except (OverflowError, struct.error):
+            return carefully(values)
+
+    return quickly
 
 
 class Lowering:
@@ -158,14 +177,14 @@ def _scalar(scalar: Scalar, role: str, node: Applied, stored: DType, exact_bits:
             int(evaluate(values).real), exact_bits
         )
     dtype = {"mask": BOOL, "index": np.dtype(scalar.dtype), "comparand": node.promoted}.get(role, stored)
-    whole_exponent = role == "exponent" and dtypes.kind(dtype) in "iu"
+    if role == "exponent" and dtypes.kind(dtype) in "iu":
+        return C_TYPE[dtype], lambda values: scalars.to_bytes(_whole_exponent(evaluate(values), dtype), dtype)
+    return C_TYPE[dtype], _getter(scalar, dtype, scalars.convert)
 
-    def get(values: Sequence[Any]) -> bytes:
-        value = evaluate(values)
-        if whole_exponent and value.real < 0:
-            raise ValueError(
-                f"An integer cannot be raised to the negative power {value}. Cast it to a float first."
-            )
-        return scalars.to_bytes(scalars.convert(value, dtype), dtype)
 
-    return C_TYPE[dtype], get
+def _whole_exponent(value: Any, dtype: DType) -> scalars.Number:
+    if value < 0:
+        raise ValueError(
+            f"An integer cannot be raised to the negative power {value}. Cast it to a float first."
+        )
+    return scalars.convert(value, dtype)

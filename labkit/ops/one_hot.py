@@ -19,7 +19,7 @@ from labkit.ops.selection import full_like, where
 from labkit.ops.traced import Argument, Traced, positions, untraceable
 
 _OUT_OF_RANGE = ("zero", "raise", "wrap")
-_THREADS, _STEPS = 256, 4
+_THREADS = 128
 
 
 def _one_hot(
@@ -95,7 +95,7 @@ def _by_rows(
         return None
     depth, lanes = out.shape[-1], VECTOR_BYTES // out.dtype.itemsize
     rows = max(2, ceil_div(lanes - 1, depth) + 1)
-    steps = _STEPS if rows <= 3 else _STEPS // 2
+    steps = 4 if rows <= 5 else 2
     blocks = ceil_div(out.size, lanes * steps * _THREADS)
     bits = 32 if blocks * lanes * steps * _THREADS + rows * depth < 2**31 else 64
     constants = (

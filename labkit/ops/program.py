@@ -54,6 +54,7 @@ class Program:
         self._validators = [
             (x.position, each) for x in inputs if isinstance(x, Argument) for each in x.validators
         ]
+        self._address = backend.address
         self.own_kernel: Launch | None = None
         self._set_getters(lowering.getters)
 
@@ -106,9 +107,10 @@ class Program:
             values = [get(values) for get in self._getters]
         launcher = self._launcher
         if out is None:
-            out, address = self._allocate()
+            out = self._allocate()
+            address = self._address(out)
         if launcher:
-            launcher.launch(address, *values)
+            launcher.launch(address, values)
         return out
 
     def bind(
@@ -116,7 +118,8 @@ class Program:
     ) -> tuple[Array, Callable[[], Array] | None]:
         """The output, and a function that only launches; None if a call has more to do than that."""
         if out is None:
-            out, address = self._allocate()
+            out = self._allocate()
+            address = self._address(out)
         elif self.clashes(values, address):
             return out, None
         if self._validators or not self._launcher:
