@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # The public names, by module. Each loads at first use: a program that calls ops never pays for pandas.
 _PUBLIC = {
     "errors": "BackendError CompileError LaunchError TraceError",
+    "backends": "get_backend",
     "backends.base": "Launch",
     "engine.tuning": "Tuning",
     "ops.op": "Op",
@@ -21,7 +22,7 @@ _PUBLIC = {
     "ops.one_hot": "one_hot",
     "raw.kernel": "Kernel",
     "cases.case": "Case",
-    "cases.spelling": "parse",
+    "cases.spelling": "names parse",
     "checks.ulp": "assert_close ulp_distance",
     "checks.impl": "dense_only",
     "checks.check": "check",

@@ -88,7 +88,7 @@ def to_bytes(value: Number, dtype: DType) -> bytes:
 
 
 def direct_packer(kind: object, dtype: DType) -> Callable[[Number], bytes] | None:
-    """Converts and packs a Python number of that kind in one step, where struct can. It raises if out of range."""
+    """Converts and packs a Python number of that kind at once, where struct can. Out of range, it raises."""
     if kind is float and dtype.kind == "f" and dtype != BFLOAT16:
         return struct.Struct(f"<{dtype.char}").pack
     return struct.Struct(dtype.char).pack if kind is int and dtype.kind in "iu" else None

@@ -20,9 +20,10 @@ def _probe() -> tuple[int, str]:
     try:
         import cupy
     except Exception as error:  # conda's CuPy raises TypeError outside its environment
+        cause = str(error).strip().partition("\n")[0]
         return (
             0,
-            f"CuPy did not import ({str(error).strip().splitlines()[0]}). Install cupy-cuda13x or cupy-cuda12x",
+            f"CuPy did not import ({cause}). Install cupy-cuda13x or cupy-cuda12x",
         )
     try:
         return cupy.cuda.runtime.getDeviceCount(), "no GPU is visible. See CUDA_VISIBLE_DEVICES"

@@ -24,7 +24,7 @@ _CONSTANT_BYTES = 32 << 10
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel and its grid. The kernel takes pointers and scalars, then one struct that holds `constants`."""
+    """A kernel and its grid. It takes pointers and scalars, then one struct that holds `constants`."""
 
     source: str
     entry: str  # declared extern "C"
@@ -58,7 +58,7 @@ class Arguments:
 
 
 class Launcher(NamedTuple):
-    """One kernel on one grid. A value is an address, or a scalar's bytes. Closures, as a method call costs more."""
+    """One kernel on one grid. A value is an address, or a scalar's bytes. Closures are quickest."""
 
     launch: Callable[[int, Sequence[Any]], None]  # (the output's address, the other values)
     bind: Callable[..., Callable[[], Any]]  # (result, *values): a call that launches, and returns `result`
@@ -132,7 +132,9 @@ class Backend(ABC):
     def run(self, launch: Launch, *values: Array) -> None:
         """Launch once, with arrays and NumPy scalars."""
         pointers = [not isinstance(value, np.generic) for value in values]
-        raw = [value.tobytes() if isinstance(value, np.generic) else self.address(value) for value in values]
+        raw: list[Any] = [
+            value.tobytes() if isinstance(value, np.generic) else self.address(value) for value in values
+        ]
         self.launcher(launch, pointers).launch(raw[0], raw[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -25,7 +25,7 @@ def _architecture(device: int) -> int:
 
 
 @once
-def _load(source: str, entry: str, device: int) -> Any:
+def load_function(source: str, entry: str, device: int) -> Any:
     # Leaving out textures and the device runtime saves a sixth of a small kernel's compile time.
     lean = ("--minimal",) if tuple(map(int, nvrtc.version().split("."))) >= (12, 4) else ()
     cubin = nvrtc.compile_cubin(source, f"sm_{_architecture(device)}", NVRTC_OPTIONS + lean)
@@ -46,7 +46,7 @@ class CudaBackend(Backend):
 
     def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
         device = _get_device() if device is None else device
-        function = _load(launch.source, launch.entry, device).ptr
+        function = load_function(launch.source, launch.entry, device).ptr
         return cuda_launcher(
             launch, pointers, function, device, launch.overlap and _architecture(device) >= 90
         )

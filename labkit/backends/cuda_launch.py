@@ -14,8 +14,8 @@ from labkit.backends import gpu_count
 from labkit.backends.base import Arguments, Launch, Launcher, packed, packer
 from labkit.errors import LaunchError
 
-# CuPy has no cuLaunchKernelEx, which programmatic dependent launch needs. These are its CUlaunchConfig, and the
-# CUlaunchAttribute for CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION.
+# CuPy has no cuLaunchKernelEx, which programmatic dependent launch needs. These are its CUlaunchConfig,
+# and the CUlaunchAttribute for CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION.
 _CONFIG = struct.Struct("=7I4xQQI4x")
 _OVERLAP = ctypes.create_string_buffer(struct.pack("=I4xi60x", 6, 1))
 _MOST_STREAMS = 64
@@ -55,7 +55,7 @@ def cuda_launcher(
     one_gpu = gpu_count() == 1
 
     def plainly(arguments: Arguments) -> None:
-        """Through CuPy: without overlap, from another device, or from a new thread, which has no context yet."""
+        """Through CuPy: without overlap, from another device, or from a thread that has no context yet."""
         if get_device() != device:
             with cupy.cuda.Device(device):
                 return plainly(arguments)

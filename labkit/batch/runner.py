@@ -131,6 +131,7 @@ def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
     # A run on a GPU may also hold a sweep on the host. It is described by the GPU's.
     metas = [meta for execution in executions.values() for meta in execution.metas]
     meta = saved.meta | max(reversed(metas), key=lambda meta: meta["backend"] == "cuda", default={})
+    meta.pop("unfinished", None)  # which the journal says of itself
     return Run(rows, meta | {"failed_notebooks": errors}, verdicts)
 
 

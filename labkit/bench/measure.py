@@ -81,7 +81,7 @@ class Job:
                 row.update(
                     status="out_of_memory", detail=str(error), time_us=None, gbps=None, pct_of_copy=None
                 )
-        if max((row["bytes"] or 0 for row in rows.values()), default=0) > 1 << 26:
+        if any(int(row["bytes"] or 0) > 1 << 26 for row in rows.values()):
             _release(backend)
         return [complete(row) for row in rows.values()]
 
@@ -108,7 +108,7 @@ class _Contest:
                 self.rows[name].update(status="unsupported", detail=reason)
             else:
                 self._check(name)
-        with timer.timing_stream(backend):
+        with timer.timing_stream(backend), np.errstate(all="ignore"):
             method, samplers = self._samplers()
             samples = timer.interleave(list(samplers.values()), job.settings["rounds"], job.case.seed)
             warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""
@@ -175,7 +175,7 @@ class _Contest:
         return calls
 
     def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
-        """Timing starts from fresh data, on which each impl must be right again: in its graph, if it has one."""
+        """Each impl must be right again on fresh data: in its graph, if it has one."""
         method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
         self.calls = {name: self._calls(name, takes_out(impl)) for name, impl in self.running.items()}
         self.trial.load()
@@ -209,7 +209,7 @@ class _Contest:
         return graphs
 
     def _replay_is_right(self, graph: timer.Graphs, guarded: bool) -> bool:
-        """Work that went to another stream ran at once instead of being captured, and would seem to be free."""
+        """Work that went to another stream ran at once, was not captured, and would seem to be free."""
         self.backend.synchronize()
         self.trial.load()
         if guarded:

@@ -37,7 +37,7 @@ class _NumPy:
 
     def form(self, op: Op) -> Callable[..., Any]:
         if hasattr(self, op.name):
-            return getattr(self, op.name)  # type: ignore[no-any-return]
+            return getattr(self, op.name)
         return self._by_name(op.name)
 
     def _by_name(self, name: str) -> Callable[..., Any]:

@@ -84,12 +84,7 @@ class Peer:
 
     def _once(self, args: Sequence[Any], keywords: Mapping[str, Any], compile: Callable[[], Any]) -> Any:
         """The compiled function, shared by the sets of buffers of one case."""
-        key = repr(
-            [
-                (x.dtype, x.shape, x.strides, backend_of([x]).address(x) % 16) if is_array(x) else x
-                for x in (*args, keywords)
-            ]
-        )
+        key = repr([*map(_kind_of, args), keywords])
         if self._compiled[0] != key:
             self._compiled = key, compile()
         return self._compiled[1]
@@ -126,6 +121,13 @@ class Peer:
         return Peer, (self.library, self.function)
 
 
+def _kind_of(value: Any) -> Any:
+    """All that a compiler may specialise on."""
+    if not is_array(value):
+        return value
+    return value.dtype, value.shape, value.strides, backend_of([value]).address(value) % 16
+
+
 def _as_tensor(value: Any) -> Any:
     if not is_array(value):
         return value.item() if isinstance(value, np.generic) else value
@@ -146,7 +148,7 @@ class _View(NamedTuple):
 
     lead: int
     whole: tuple[int, ...]
-    index: tuple[Any, ...]
+    slices: tuple[Any, ...]
     axes: tuple[int, ...]
     shape: tuple[int, ...]
 
@@ -171,7 +173,7 @@ class _View(NamedTuple):
         return _View(lead, whole, (*index, slice(1)), (*np.argsort(dims).tolist(), len(dims)), array.shape)
 
     def take(self, buffer: Any) -> Any:
-        return buffer[self.lead :].reshape(self.whole)[self.index].transpose(self.axes).reshape(self.shape)
+        return buffer[self.lead :].reshape(self.whole)[self.slices].transpose(self.axes).reshape(self.shape)
 
     def buffer(self, array: Array, jax: Any) -> Any:
         backend = backend_of([array])

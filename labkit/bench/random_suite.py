@@ -1,6 +1,6 @@
 """Large cases that the planner has never seen: ten families, twelve draws of each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import exp, log, prod
 from random import Random
@@ -32,8 +32,14 @@ _FREE = -1  # the size that is chosen last, to bring the case to its bytes
 
 def random_cases(seed: int) -> list[Case]:
     draw = _Draw(seed)
-    families = (draw.dense, draw.mixed, draw.broadcast, draw.short_rows, draw.transposed)
-    families += (draw.permuted, draw.cropped, draw.offset, draw.outer, draw.one_hot)
+    families: list[Callable[[], Case]] = [
+        draw.dense,
+        draw.mixed,
+        draw.broadcast,
+        draw.short_rows,
+        draw.transposed,
+    ]
+    families += [draw.permuted, draw.cropped, draw.offset, draw.outer, draw.one_hot]
     return [
         replace(draw.sized(family()), name=f"{family.__name__}.{n}")
         for family in families
@@ -135,7 +141,9 @@ class _Draw(Random):
 
     def outer(self) -> Case:
         dtype, rows, columns = self.dtype(real=True), self.size(200, 4000), self.size(100, 40000)
-        shapes = self.choice([[(_FREE, 1), (1, columns)], [(_FREE, rows, 1), (_FREE, 1, min(columns, 4001))]])
+        shapes: list[Shape] = self.choice(
+            [[(_FREE, 1), (1, columns)], [(_FREE, rows, 1), (_FREE, 1, min(columns, 4001))]]
+        )
         self.shuffle(shapes)
         return Case(
             [ArraySpec(dtype, shape) for shape in shapes], op=self.choice(["less", "equal", "greater_equal"])

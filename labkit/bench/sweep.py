@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from labkit import dtypes as table
@@ -63,7 +64,7 @@ def sweep(
     if cases is None:
         chosen = grid.cases()
     elif isinstance(cases, str | PathLike):
-        chosen = [pair for row in read_case_table(cases) for pair in grid.changed(row).cases()]
+        chosen = [pair for row in read_case_table(Path(cases)) for pair in grid.changed(row).cases()]
     else:
         chosen = [(each, case) for case in cases for each in _ops_of(case, ops)]
     limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
@@ -110,7 +111,11 @@ class _Grid:
         lists = [(op, self._dtypes(op), param_grid(op, self.params, known)) for op in self.ops]
         count = len(shapes) * len(layouts) * sum(len(chosen) * len(grid) for _, chosen, grid in lists)
         limits.require_within(count, limits.CASES, "cases in a sweep")
-        return [(op, case) for op, *rest in lists for case in self._cases(op, *rest, layouts, shapes)]
+        return [
+            (op, case)
+            for op, chosen, grid in lists
+            for case in self._cases(op, chosen, grid, layouts, shapes)
+        ]
 
     def _dtypes(self, op: Op) -> list[Any]:
         if self.dtypes is None:

@@ -1,7 +1,8 @@
 """Three ways to time a call. Each gives a function that takes one round's sample, in µs a call.
 
 graph:  a CUDA graph of many calls between two events. It sees the device alone.
-stream: calls back to back between two synchronisations, less one call alone, for a case in which some contender cannot be captured.
+stream: calls back to back between two synchronisations, less one call alone. For a case in which some
+        contender cannot be captured.
 wall:   the same on the host back end.
 """
 
@@ -40,7 +41,7 @@ def cache_bytes(backend: Backend) -> int:
 
 
 def copies_for(backend: Backend, nbytes: int) -> int:
-    """Sets of buffers to rotate through. Tiny cases stop short, and rely on L2 being flushed before each round."""
+    """Sets of buffers to rotate through. Tiny cases stop short, and rely on the flush before each round."""
     most = _MOST_CALLS if backend.name == "cuda" else 4
     return min(most, ceil_div(ROTATION * cache_bytes(backend), max(nbytes, 1)))
 
@@ -69,7 +70,7 @@ def clocked(backend: Backend, calls: Sequence[Call], keep: int) -> Sampler:
     def sample() -> float:
         if backend.name == "host":
             return seconds(calls) / len(calls) * 1e6
-        # Starting and waiting cost up to 150 µs. One call alone pays that too, so the difference is free of it.
+        # Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off.
         alone = min(seconds(calls[-2:-1] or calls), seconds(calls[-1:]))
         together = seconds([*calls, calls[0]])
         return max(together - alone, together / 2) / len(calls) * 1e6

@@ -208,4 +208,6 @@ def _shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-parse = parse_value  # the public name
+# The public names.
+parse = parse_value
+names = parse_names

@@ -98,7 +98,7 @@ def origin(out: Operand, lanes: int) -> int:
 
 
 def access(operand: Operand, lanes: int, start: int | None) -> Access:
-    """How vectors of `lanes` elements read the operand. The first is at flat position `start`; None: anywhere."""
+    """How vectors read the operand. The first is at flat position `start`; None: each may be anywhere."""
     (_, inner), *outer = operand.dims
     rows = list(accumulate((extent for extent, _ in operand.dims[:-1]), mul))
     short = sum(row < lanes for row in rows)

@@ -100,7 +100,7 @@ def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tupl
 
 
 def _flat(space: Space, tuning: Tuning) -> Plan:
-    """Memory is busiest with about 32 bytes in flight for each thread, in blocks that are small and soon done."""
+    """Memory is busiest with about 32 bytes in flight a thread, in blocks that are small and soon done."""
     lanes = _lanes(space, tuning)
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
     steps = tuning.unroll or (2 if loaded >= 12 else 4)
@@ -110,11 +110,12 @@ def _flat(space: Space, tuning: Tuning) -> Plan:
 
 
 def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
-    """Strips pay where instructions are short: where nothing streams in, or holding an input widens the vector."""
+    """Strips pay where instructions run short: few bytes move for each element, and an input can be held."""
     if tuning.walk not in (None, "strips"):
         return None
     forced, plain_lanes = bool(tuning.walk or tuning.turns), _lanes(space, tuning)
     plain, threads = _streamed(space, plain_lanes), tuning.block or _THREADS // 2
+    moved = sum(x.itemsize for x in (space.out, *space.inputs) if all(x.strides))  # bytes an element
 
     def still(dim: int) -> frozenset[int]:
         return frozenset(i for i, operand in enumerate(space.inputs) if not operand.strides[dim])
@@ -130,7 +131,7 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
         if plain and not _streamed(space, lanes, held) and space.out.itemsize <= 2:
             lanes, turns = _long_strips(space, dim, lanes, held, tuning)
             shape = Flat(lanes, tuning.unroll or 1, threads)
-        elif forced or lanes > plain_lanes or (saved(dim) > 1 and space.out.itemsize == 1):
+        elif forced or lanes > plain_lanes or 2 * saved(dim) > moved:
             shape, turns = Flat(lanes, tuning.unroll or 2, threads), tuning.turns or 2
         else:
             continue
@@ -144,7 +145,7 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
 def _long_strips(
     space: Space, dim: int, lanes: int, held: Collection[int], tuning: Tuning
 ) -> tuple[int, int]:
-    """Lanes and turns: enough steps to pay for loading the held inputs, but no more, as DRAM likes writes together."""
+    """Lanes and turns: steps enough to pay for loading the held inputs. More would scatter the writes."""
     start = origin(space.out, lanes)
     scattered = sum(
         x.itemsize for i, x in enumerate(space.inputs) if i in held and access(x, lanes, start).by_lane

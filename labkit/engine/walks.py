@@ -1,4 +1,4 @@
-"""The three ways to deal the output out to threads, and when each pays. Pure; the counterpart of walks.cuh."""
+"""The three ways to deal the output out to threads. Pure; the counterpart of walks.cuh."""
 
 from dataclasses import dataclass
 from math import gcd, lcm, prod
@@ -121,7 +121,7 @@ class Tiles(Flat):
 
 
 def strips(space: Space, dim: int, shape: Flat, turns: int, start: int, forced: bool) -> Strips | None:
-    """Strips along `dim` of at most `turns` turns, unless they would leave threads idle or cut the output too fine."""
+    """Strips along `dim` of at most `turns` turns, unless they leave threads idle or cut too fine."""
     lanes, steps, threads = shape.lanes, shape.steps, shape.threads
     count, period = space.extents[dim], space.inside(dim)
     length = count * period

@@ -10,7 +10,7 @@ from labkit.engine.source import read
 from labkit.ops.declare import elementwise
 
 _HERE = Path(__file__).parent
-_declare = partial(elementwise, dtypes="all")
+_declare = partial(elementwise, dtypes="all", header=read(_HERE / "arithmetic.cuh"))
 _NUMBERS = ALL[1:]  # NumPy does not subtract or negate bools
 
 
@@ -38,7 +38,12 @@ multiply = _declare(
     "multiply", "wrapping(x) * wrapping(y)", inputs="x y", reference=np.multiply, ulp={"complex": 4}
 )
 divide = _declare(
-    "divide", "x / y", inputs="x y", reference=np.divide, promote=_true_division, ulp={"complex": 4}
+    "divide",
+    "quotient<Stored>(x, y)",
+    inputs="x y",
+    reference=np.divide,
+    promote=_true_division,
+    ulp={"complex": 4},
 )
 power = _declare(
     "power",
@@ -51,12 +56,4 @@ power = _declare(
     header=read(_HERE / "power.cuh"),
 )
 negative = _declare("negative", "-wrapping(x)", inputs="x", reference=np.negative, dtypes=_NUMBERS)
-abs = _declare(
-    "abs",
-    "magnitude(x)",
-    inputs="x",
-    reference=np.abs,
-    out_dtype=real_part,
-    ulp={"complex": 3},
-    header=read(_HERE / "abs.cuh"),
-)
+abs = _declare("abs", "magnitude(x)", inputs="x", reference=np.abs, out_dtype=real_part, ulp={"complex": 3})

@@ -13,18 +13,18 @@ class Explanation:
     """The plan for one call. It prints as a summary, then the part of the source made for this call."""
 
     def __init__(self, name: str, program: Program) -> None:
-        self._name, self._program, self._launch = name, program, program.launch
+        self._name, self._program, self.launch = name, program, program.launch
 
     @property
     def source(self) -> str:
         """The whole text that is compiled. Empty if the result is."""
-        return self._launch.source if self._launch else ""
+        return self.launch.source if self.launch else ""
 
     @property
     def tuning(self) -> Tuning:
         """The planner's choices, to change with `dataclasses.replace` and pass back as `tuning=`."""
         plan = self._program.plan
-        if not plan or not self._launch:
+        if not plan or not self.launch:
             return Tuning()
         walk = plan.walk
         tile: dict[str, Any] = {}
@@ -39,7 +39,7 @@ class Explanation:
             merge=self._program.tuning.merge is not False,
             index_bits=plan.index_bits,
             walk=type(walk).__name__.lower(),
-            overlap=self._launch.overlap,
+            overlap=self.launch.overlap,
             **tile,
         )
 
@@ -47,12 +47,12 @@ class Explanation:
         """Registers, spills, access widths, PTX and SASS. No GPU is needed."""
         from labkit.raw.inspection import inspect_kernel
 
-        if not self._launch:
+        if not self.launch:
             raise ValueError("The result is empty, so there is no kernel to inspect.")
-        return inspect_kernel(self._launch.source, self._launch.entry, NVRTC_OPTIONS, arch)
+        return inspect_kernel(self.launch.source, self.launch.entry, NVRTC_OPTIONS, arch)
 
     def summary(self) -> str:
-        out, launch, plan = self._program.out, self._launch, self._program.plan
+        out, launch, plan = self._program.out, self.launch, self._program.plan
         lines = [f"{self._name} -> {out.dtype}{list(out.shape)} on {self._program.backend.name}"]
         if not launch:
             return f"{lines[0]}\nThe result is empty: no launch."

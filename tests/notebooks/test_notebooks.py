@@ -15,6 +15,8 @@ SMALL = {
     "accuracy": {"ops": "divide,exp", "every": "2^12"},
     "mixed_types": {"dtypes": "fp16", "shapes": "(65, 129)"},
     "one_hot": {"depth": "[16]"},
+    "scoreboard": {"suites": "models", "largest": "2^12", "rounds": "2", "peers": "cupy"},
+    "fusion": {"batch": "1", "rounds": "2", "peers": "cupy.fuse"},
     "sweep": {"ops": "add", "shapes": "2^10..2^12", "dtypes": "f16", "layouts": "dense"},
 }
 

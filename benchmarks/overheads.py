@@ -1,0 +1,123 @@
+"""What a call costs besides its kernel: host time, first call, memory. Prints Markdown; needs a GPU."""
+
+import os
+import tempfile
+from functools import partial
+from statistics import median
+from time import perf_counter
+
+import cupy
+
+import labkit as lk
+from labkit.backends.base import packed
+from labkit.backends.cuda import load_function
+from labkit.cases.calls import as_op
+from labkit.checks.large import LargeTrial
+from labkit.checks.oracle import Oracle
+
+
+def host_times(calls, rounds=31, batch=300):
+    """µs a call, from interleaved rounds. A batch is too short to fill the launch queue."""
+    samples = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            cupy.cuda.runtime.deviceSynchronize()
+            start = perf_counter()
+            for _ in range(batch):
+                call()
+            samples[name].append((perf_counter() - start) / batch * 1e6)
+    return {name: median(times) for name, times in samples.items()}
+
+
+def bare_launch(x, y, out):
+    """The same kernel straight through the driver, with its arguments packed beforehand."""
+    launch = lk.add.explain(x, y).launch
+    function = load_function(launch.source, launch.entry, x.device.id)
+    arguments = packed(launch, [True] * 3, [array.data.ptr for array in (out, x, y)])
+    grid = (launch.blocks, 1, 1, launch.threads, 1, 1, 0)
+    call = partial(cupy.cuda.driver.launchKernel, function.ptr, *grid, 0, arguments.address, 0)
+    call.arguments = arguments  # keeps them alive
+    return call
+
+
+def print_host_times():
+    x, y, out = (cupy.ones(1024, "float32") for _ in range(3))
+    mask = x > 0
+    pairs = {
+        "`add(x, y)`": (lambda: lk.add(x, y), lambda: cupy.add(x, y)),
+        "`add(x, y, out=out)`": (lambda: lk.add(x, y, out=out), lambda: cupy.add(x, y, out=out)),
+        "`add(x, 2.5)`": (lambda: lk.add(x, 2.5), lambda: cupy.add(x, 2.5)),
+        "`masked_fill(x, mask, 2.5)`": (
+            lambda: lk.masked_fill(x, mask, 2.5),
+            lambda: cupy.where(mask, 2.5, x),
+        ),
+        "A prepared call, against a bare launch": (lk.add.prepare(x, y, out=out), bare_launch(x, y, out)),
+    }
+    print("| Host time a call, 1,024 elements | labkit, µs | CuPy, µs |\n|---|--:|--:|")
+    for name, (ours, theirs) in pairs.items():
+        times = host_times({"ours": ours, "theirs": theirs})
+        print(f"| {name} | {times['ours']:.2f} | {times['theirs']:.2f} |")
+
+
+def first_call(op, case):
+    """ms until the call returns, and bytes that it allocates besides its result."""
+    trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
+    args, keywords = trial.arguments()
+    pool = cupy.get_default_memory_pool()
+    keywords["out"] = trial.out.arrays[0]
+    allocations = []
+    with cupy.cuda.using_allocator(lambda size: allocations.append(size) or pool.malloc(size)):
+        start = perf_counter()
+        op(*args, **keywords)
+        return (perf_counter() - start) * 1e3, sum(allocations)
+
+
+def print_first_calls():
+    def attention(scores, padded, future):
+        return lk.masked_fill(scores * 0.125, padded | future, -1e4)
+
+    def images(pixels, mean, deviation):
+        return (pixels.astype("float16") * (1 / 255) - mean) / deviation
+
+    def smoothing(labels):
+        return lk.one_hot(labels, 32000, dtype="float16") * 0.9 + 0.1 / 32000
+
+    def gelu(x, bias):
+        h = x + bias
+        return 0.5 * h * (1 + lk.tanh(0.7978845608 * (h + 0.044715 * (h * h * h))))
+
+    fused = {
+        attention: "f16[8x16x1024x1024]; bool[8x1x1x1024]; bool[1024x1024]",
+        images: "u8[1024x224x224x3]; f16[3]; f16[3]",
+        smoothing: "i64[8192]",
+        gelu: "bf16[32768x4096]; bf16[4096]",
+    }
+    sources, kernels = set(), {}
+    for case in lk.suite("scoreboard"):
+        op = as_op(case.op)
+        args, keywords = LargeTrial(Oracle(op, case), lk.get_backend("cuda")).arguments()
+        if (source := op.explain(*args, **keywords).source) not in sources:
+            sources.add(source)
+            kernels[case.name] = first_call(op, case)
+    shapes = [lk.Case(f"f16[{rows}x1024]; f16[1024]") for rows in range(1001, 1051)]
+    groups = {
+        "A new kernel: the scoreboard's": kernels,
+        "A new shape on a compiled kernel": {case.text: first_call(lk.add, case) for case in shapes},
+        "A fused chain": {f.__name__: first_call(lk.fuse(f), lk.Case(text)) for f, text in fused.items()},
+    }
+    print("\n| First call | Cases | Median, ms | Slowest, ms | Extra bytes |\n|---|--:|--:|--:|--:|")
+    for name, results in groups.items():
+        times, extra = zip(*results.values(), strict=True)
+        print(f"| {name} | {len(times)} | {median(times):.2f} | {max(times):.2f} | {max(extra)} |")
+    slow = [f"{name} ({time:.0f})" for name, (time, _) in kernels.items() if time > 150]
+    print(f"\nKernels over 150 ms: {', '.join(slow) or 'none'}.\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["LABKIT_CACHE_DIR"] = empty
+        os.environ["CUDA_CACHE_DISABLE"] = "1"
+        print(f"# Overheads on {lk.get_backend('cuda').describe()['device']}\n")
+        lk.negative(cupy.ones(4, "int8"))  # loads NVRTC
+        print_first_calls()
+        print_host_times()

@@ -1,0 +1,123 @@
+"""The long checks of the built-ins. Prints Markdown, and exits with 1 if any fails; needs a GPU.
+
+python benchmarks/proof.py [dtypes] [pairs] [huge] [sanitizer] [time]
+"""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from time import perf_counter
+
+import labkit as lk
+from labkit.ops import BUILTINS
+
+HALVES = ("float16", "bfloat16")
+# One of each access mode and each walk, for a given dtype.
+PATHS = (
+    *("[5003]", "[5003] offset", "[5003] reversed", "[1]"),
+    *("[259x2051] cropped", "[259x136] cropped", "[700x3] cropped", "[136]", "[259x1]"),
+    *("[264x272] transposed", "[259x203] transposed", "[5x3x33x35] permuted:0,2,3,1"),
+)
+
+
+def timed(function, *args, **keywords):
+    start = perf_counter()
+    return function(*args, **keywords), perf_counter() - start
+
+
+def word(ok):
+    return "passed" if ok else "FAILED"
+
+
+def _record(name):
+    return lk.check(name, backend="cuda").record()
+
+
+def dtypes():
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        records = list(pool.map(_record, BUILTINS))
+    print("## Every dtype\n\n| Op | Cases | Left out | Max ULP | Verdict |\n|---|--:|--:|--:|---|")
+    for each in records:
+        counts = f"{each['passed']:,} | {each['left_out']} | {each['max_ulp']}"
+        print(f"| {each['op']} | {counts} | {word(each['ok'])} |")
+    return [(each["ok"], each["text"]) for each in records]
+
+
+def pairs():
+    print("## Every 16-bit input\n\n| Op | Dtype | Inputs | Not exact | Max ULP | Seconds | Verdict |")
+    print("|---|---|--:|--:|--:|--:|---|")
+    for op in BUILTINS.values():
+        numbers_only = all(x.role in ("value", "comparand", "exponent") for x in op.signature.inputs)
+        for dtype in HALVES if numbers_only else ():
+            survey, seconds = timed(lk.check_exhaustive, op, dtype=dtype, backend="cuda")
+            counts = f"{survey.inputs:,} | {survey.histogram[1:].sum():,} | {survey.max_ulp}"
+            print(f"| {op.name} | {dtype} | {counts} | {seconds:.1f} | {word(survey.ok)} |")
+            yield survey.ok, str(survey)
+
+
+def huge():
+    print(
+        "## Past 2^31 and 2^32 elements\n\n| Op | Dtype | Huge cases | Left out | Verdict |"
+    )
+    print("|---|---|--:|--:|---|")
+    families = {
+        "masked_fill": "float16",
+        "abs": "float16",
+        "less": "int8",
+        "add": "float16",
+        "one_hot": "float16",
+    }
+    for name, dtype in families.items():
+        verdict = lk.check(name, dtypes=dtype, huge=True)
+        count = sum(each.case.name == "huge" and not each.left_out for each in verdict.outcomes)
+        print(f"| {name} | {dtype} | {count} | {verdict.left_out.total()} | {word(verdict.ok)} |")
+        yield verdict.ok, str(verdict)
+
+
+def sanitizer():
+    def paths(dtype):
+        shapes = {"[1]": "[5003]", "[136]": "[259x136]", "[259x1]": "[259x136]"}
+        firsts = [shapes.get(path, path.split()[0]) for path in PATHS]
+        cases = [lk.Case(f"{dtype}{first}; {dtype}{path}") for first, path in zip(firsts, PATHS, strict=True)]
+        cases += [lk.Case(f"{dtype}[700x1]; {dtype}[{columns}]") for columns in (3, 512, 1031)]
+        return cases + [lk.Case(f"{dtype}[5003]; {dtype}[5003]", out=out) for out in ("offset", "strided")]
+
+    wide_indices = partial(lk.less, tuning=lk.Tuning(index_bits=64))
+    hot = [
+        lk.Case("int64[1031]", {"depth": depth, "dtype": dtype, "axis": axis}, values="wide")
+        for depth in (1, 3, 21, 1000)
+        for dtype, axis in (("uint8", -1), ("float32", -1), ("float64", -1), ("float16", 0))
+    ]
+    runs = {f"less, {dtype}": (lk.less, None, paths(dtype)) for dtype in ("uint8", "float16", "float64")}
+    runs |= {f"add, {dtype}": (lk.add, None, paths(dtype)) for dtype in ("uint8", "float32", "complex128")}
+    runs |= {
+        "less, 64-bit indices": (lk.less, wide_indices, paths("int16")),
+        "one_hot": (lk.one_hot, None, hot),
+    }
+    with ThreadPoolExecutor() as pool:
+        verdicts = list(pool.map(lambda run: lk.check(*run[:2], cases=run[2], sanitize=True), runs.values()))
+    print("## memcheck and racecheck\n\n| Kernels | Cases | Verdict |\n|---|--:|---|")
+    for name, verdict in zip(runs, verdicts, strict=True):
+        print(f"| {name} | {verdict.passed} | {word(verdict.ok)} |")
+    return [(verdict.ok, str(verdict)) for verdict in verdicts]
+
+
+def time():
+    print("## One `check`, once compiled\n\n| Op | Dtype | Cases | Seconds |\n|---|---|--:|--:|")
+    chosen = [("add", "float16"), ("less", "int64"), ("masked_fill", "bfloat16"), ("one_hot", "int64")]
+    for name, dtype in [*chosen, ("power", "float32"), ("power", "float64"), ("divide", "complex128")]:
+        lk.check(name, dtypes=dtype, backend="cuda")
+        verdict, seconds = timed(lk.check, name, dtypes=dtype, backend="cuda")
+        print(f"| {name} | {dtype} | {verdict.passed} | {seconds:.2f} |")
+        yield verdict.ok, str(verdict)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (dtypes, pairs, huge, sanitizer, time)}
+    print(f"# The built-ins, checked on {lk.get_backend('cuda').describe()['device']}")
+    failures = []
+    for name in sys.argv[1:] or parts:
+        print(flush=True)
+        failures += [text for ok, text in parts[name]() if not ok]
+    sys.exit("\n\n".join(failures) or None)

@@ -1,0 +1,185 @@
+"""sweep: what it measures, and what it refuses to."""
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit.bench import timer
+
+
+def rows_of(run):
+    return {row["impl"]: row for row in run.rows}
+
+
+def quickly(backend, *args, **keywords):
+    return lk.sweep(*args, backend=backend.name, **{"rounds": 3} | keywords)
+
+
+def test_a_row_describes_its_case_and_derives_its_figures(backend):
+    run = quickly(backend, lk.masked_fill, shapes=[((64, 32), (32,))], dtypes="f16", peers="cupy")
+    row, peer = run.rows
+    assert (row["impl"], peer["impl"]) == ("labkit", {"host": "numpy", "cuda": "cupy"}[backend.name])
+    assert (row["shape"], row["dtype"]) == ("64x32; 32; scalar", "float16; bool; scalar")
+    assert (row["status"], row["max_ulp"], row["out_dtype"], peer["status"]) == ("ok", 0, "float16", "ok")
+    assert row["bytes"] == 4096 + 32 + 4096
+    assert row["method"] == peer["method"] == {"host": "wall", "cuda": "graph"}[backend.name]
+    assert row["time_us"] == sorted(row["samples_us"])[1]
+    assert row["gbps"] == pytest.approx(8224 / row["time_us"] / 1e3)
+    assert row["pct_of_copy"] == pytest.approx(100 * row["gbps"] / row["copy_gbps"])
+    assert run.meta["backend"] == backend.name
+
+
+def test_an_operand_that_is_not_read_counts_no_bytes(backend):
+    assert quickly(backend, "full_like", shapes=[1000], peers=[]).rows[0]["bytes"] == 4000
+
+
+@pytest.mark.parametrize("size", [1000, 300_000])
+def test_a_wrong_impl_gets_no_time(backend, size):
+    def one_wrong(x, y, *, out):
+        lk.add(x, y, out=out)[size // 3] = 0
+
+    def clobbers(x, y):
+        return lk.add(x, y, out=x)
+
+    def stale(x, y, memory={}):  # noqa: B006
+        return memory.setdefault("sum", lk.add(x, y))
+
+    impls = {
+        "one": one_wrong,
+        "clobbers": clobbers,
+        "stale": stale,
+        "raises": lambda x, y: 1 / 0,
+        "right": lk.add,
+    }
+    run = quickly(backend, lk.add, impls, shapes=[size])
+    statuses = {name: (row["status"], row["time_us"] is None) for name, row in rows_of(run).items()}
+    assert statuses == {
+        **dict.fromkeys(["one", "clobbers", "stale"], ("wrong", True)),
+        **{"raises": ("error", True), "right": ("ok", False)},
+    }
+    assert f"at ({size // 3},)" in rows_of(run)["one"]["detail"]
+    assert not run.ok
+
+
+def test_a_peer_outside_the_budget_keeps_its_time(backend):
+    library = backend.xp.__name__
+    peers = {
+        "reciprocal": lk.Peer(library, lambda x, y: x * (1 / y)),
+        "widens": lk.Peer(library, lambda x, y: x.astype("float64") / y),
+        "refuses": lk.Peer(library, lambda x, y: x.no_such_method(y)),
+    }
+    run = quickly(backend, lk.divide, peers, shapes=[5000])
+    rows = rows_of(run)
+    assert (rows["reciprocal"]["status"], rows["reciprocal"]["max_ulp"]) == ("inexact", 1)
+    assert rows["reciprocal"]["time_us"] > 0
+    assert [rows[name]["status"] for name in ("widens", "refuses")] == ["unsupported"] * 2
+    assert run.ok
+
+
+def test_calls_rotate_through_buffers_and_results_stay_alive(backend):
+    seen, results = set(), []
+
+    def impl(x, y):
+        seen.add(backend.address(x))
+        results.append(backend.address(result := lk.add(x, y)))
+        return result
+
+    row = quickly(backend, lk.add, impl, shapes=[2**20], rounds=1).rows[0]
+    assert len(seen) * row["bytes"] >= timer.ROTATION * timer.cache_bytes(backend)
+    assert len(set(results)) >= len(seen)
+    assert not row["guarded"]
+
+
+def test_layouts_and_params_multiply(host):
+    run = quickly(
+        host,
+        "one_hot, less",
+        shapes="2^6",
+        dtypes="i32",
+        layouts="dense, outer",
+        params="depth=2,3",
+        peers=[],
+    )
+    assert list(run.df["case"]) == [
+        "one_hot int32[64] depth=2",
+        "one_hot int32[8x8] depth=2",
+        "one_hot int32[64] depth=3",
+        "one_hot int32[8x8] depth=3",
+        "less int32[64]; int32[64]",
+        "less int32[8x1]; int32[8]",
+    ]
+
+
+def test_a_table_of_cases(host, tmp_path):
+    (table := tmp_path / "cases.csv").write_text(
+        'op,shape,dtype,depth\nadd,"4x8; 8",f16,\none_hot,16,i32,5\n'
+    )
+    run = quickly(host, cases=table, peers=[])
+    assert list(run.df["case"]) == ["add float16[4x8]; float16[8]", "one_hot int32[16] depth=5"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"op": "ad"}, "Did you mean 'add'"),
+        ({"layouts": "transpose"}, "Did you mean 'transposed'"),
+        ({"peers": "pytorch"}, "Did you mean 'torch'"),
+        ({"params": {"axes": 0}}, "Did you mean 'axis'"),
+        ({"shapes": "4x8; 4"}, "do not broadcast"),
+        ({"op": "less", "dtypes": "c64"}, "does not take complex64"),
+        ({"rounds": 0}, "rounds"),
+        ({"method": "graph"}, "timing method for the host"),
+        ({"impls": [lk.add]}, "maps names to callables"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_runs(host, arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        quickly(host, **{"op": "add", "shapes": [8]} | arguments)
+
+
+def test_interleaving_gives_every_contender_every_round():
+    order = []
+    samples = timer.interleave([lambda n=n: order.append(n) or n for n in range(3)], rounds=8, seed=0)
+    assert samples == [[0] * 8, [1] * 8, [2] * 8]
+    rounds = np.reshape(order[3:], (8, 3))
+    assert (np.sort(rounds) == [0, 1, 2]).all()
+    assert len(set(rounds[:, 0])) > 1
+
+
+def test_work_that_escapes_the_graph_is_timed_another_way(cuda):
+    other = cuda.xp.cuda.Stream(non_blocking=True)
+
+    def elsewhere(x, y, *, out):
+        with other:
+            lk.add(x, y, out=out)
+
+    def synchronises(x, y):
+        return lk.add(x, y) if x.get().size else None
+
+    for impl in (elsewhere, synchronises):
+        run = quickly(cuda, lk.add, {"odd": impl, "plain": lk.add}, shapes=[2**22])
+        assert [(row["status"], row["method"]) for row in run.rows] == [("ok", "stream")] * 2
+
+
+def test_all_four_peers_run_on_a_view(cuda):
+    pytest.importorskip("torch"), pytest.importorskip("jax")
+    run = quickly(cuda, lk.add, shapes="512x512", layouts="transposed", dtypes="bf16")
+    assert list(run.df["impl"]) == ["labkit", "cupy", "torch", "torch.compile", "jax"]
+    assert set(run.df["status"]) == {"ok"}
+    assert set(run.df["method"]) == {"stream"}
+
+
+def test_the_suites():
+    scoreboard = {case.name: case for case in lk.suite("scoreboard")}
+    assert len(scoreboard) == 35
+    assert scoreboard["view.add.columns.f16"].arrays[0].as_layout().strides == (2048, 1)
+    drawn = lk.suite("random", seed=1)
+    assert len({case.key for case in drawn}) == 120
+    assert drawn == lk.suite("random", seed=1) != lk.suite("random", seed=2)
+    assert max(len(x.shape) for case in drawn for x in case.arrays) == 6
+    assert {x.dtype.itemsize for case in drawn for x in case.arrays} == {1, 2, 4, 8, 16}
+
+
+def test_a_sample_of_the_random_suite_is_right(backend):
+    run = quickly(backend, cases=lk.suite("random", largest=20_000)[::8], peers=[], rounds=1)
+    assert list(run.df["status"]) == ["ok"] * 15
