@@ -116,7 +116,6 @@ def print_first_calls():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty:
         os.environ["LABKIT_CACHE_DIR"] = empty
-        os.environ["CUDA_CACHE_DISABLE"] = "1"
         print(f"# Overheads on {lk.get_backend('cuda').describe()['device']}\n")
         lk.negative(cupy.ones(4, "int8"))  # loads NVRTC
         print_first_calls()

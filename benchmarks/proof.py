@@ -57,9 +57,7 @@ def pairs():
 
 
 def huge():
-    print(
-        "## Past 2^31 and 2^32 elements\n\n| Op | Dtype | Huge cases | Left out | Verdict |"
-    )
+    print("## Past 2^31 and 2^32 elements\n\n| Op | Dtype | Huge cases | Left out | Verdict |")
     print("|---|---|--:|--:|---|")
     families = {
         "masked_fill": "float16",

@@ -16,6 +16,9 @@ from labkit.backends.cuda_launch import cuda_launcher
 from labkit.dtypes import DType
 from labkit.errors import LaunchError
 
+# No textures or device runtime, and no second cache behind labkit's. By the NVRTC that brought them.
+_QUICKER_COMPILE = {"--minimal": (12, 4), "--no-cache": (12, 9)}
+
 _get_device = runtime.getDevice
 
 
@@ -26,8 +29,8 @@ def _architecture(device: int) -> int:
 
 @once
 def load_function(source: str, entry: str, device: int) -> Any:
-    # Leaving out textures and the device runtime saves a sixth of a small kernel's compile time.
-    lean = ("--minimal",) if tuple(map(int, nvrtc.version().split("."))) >= (12, 4) else ()
+    release = tuple(map(int, nvrtc.version().split(".")))
+    lean = tuple(option for option, since in _QUICKER_COMPILE.items() if release >= since)
     cubin = nvrtc.compile_cubin(source, f"sm_{_architecture(device)}", NVRTC_OPTIONS + lean)
     with cupy.cuda.Device(device):
         runtime.setDevice(device)

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 # Idle clocks and a user's own clock settings are no throttling.
@@ -23,6 +24,14 @@ def driver_version() -> str:
     return str(_library().nvmlSystemGetDriverVersion()) if _library() else ""
 
 
+def _parent_has_a_context() -> bool:
+    """A worker's parent is the notebook that waits for it. In a container, NVML's pids are not ours."""
+    try:
+        return "/dev/nvidia-uvm" in Path(f"/proc/{os.getppid()}/maps").read_text()
+    except OSError:
+        return False
+
+
 def warning(pci_bus_id: str) -> str:
     """Why timings taken on this GPU just now may be off, or ""."""
     nvml = _library()
@@ -31,13 +40,12 @@ def warning(pci_bus_id: str) -> str:
     try:
         gpu = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
         reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
-        users = [process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(gpu)]
+        users = len(nvml.nvmlDeviceGetComputeRunningProcesses(gpu))
     except nvml.NVMLError:
         return ""
     causes = dict.fromkeys(cause for bit, cause in _THROTTLES.items() if reasons & bit)
     warnings = [f"throttled: {', '.join(causes)}"] if causes else []
-    # A worker's parent is the notebook that waits for it. Inside a container, NVML's numbers are not ours.
-    others = len(set(users) - {os.getpid(), os.getppid()}) if os.getpid() in users else len(users) - 1
+    others = users - 1 - _parent_has_a_context()
     if others > 0:
         warnings.append(f"busy: other processes have this GPU open ({others})")
     return "; ".join(warnings)

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -91,6 +92,10 @@ class Peer:
 
     def _torch_compile(self) -> Any:
         function = self.function
+        # In a worker, a notebook's globals claim to be __main__, where torch.compile would look for them.
+        scope = getattr(function, "__globals__", {})
+        if scope.get("__name__") == "__main__" and scope is not vars(sys.modules["__main__"]):
+            del scope["__name__"]
 
         def entry(*args: Any, **keywords: Any) -> Any:
             return function(*args, **keywords)

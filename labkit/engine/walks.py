@@ -172,10 +172,10 @@ def cut(space: Space, operand: Operand, least_columns: int) -> Cut | None:
         order = sorted(dims[min(far) :], key=lambda dim: (not strides[dim], strides[dim]))
         return Cut(space.inside(min(far)), tuple(order), prod(space.extents[dim] for dim in far))
     # A large operand that comes round again only after it has left L2.
-    for dim in dims:
+    for dim in (dim for dim in dims[1:] if strides[dim - 1] and not strides[dim]):
         passed = operand.itemsize * prod(space.extents[inner] for inner in dims[:dim] if strides[inner])
         written = space.inside(dim) * space.out.itemsize
-        if not strides[dim] and 32 * passed >= written and passed + 2 * written > _CACHED_BYTES:
+        if 32 * passed >= written and passed + 2 * written > _CACHED_BYTES:
             return Cut(space.inside(dim), tuple(dims[dim:]), space.extents[dim])
     return None
 

@@ -30,12 +30,12 @@ def _true_division(dtype: DType) -> DType:
     return FLOAT64 if kind(dtype) in "biu" else dtype
 
 
-add = _declare("add", "wrapping(x) + wrapping(y)", inputs="x y", reference=np.add)
+add = _declare("add", "sum<Stored>(x, y)", inputs="x y", reference=np.add)
 subtract = _declare(
-    "subtract", "wrapping(x) - wrapping(y)", inputs="x y", reference=np.subtract, dtypes=_NUMBERS
+    "subtract", "difference<Stored>(x, y)", inputs="x y", reference=np.subtract, dtypes=_NUMBERS
 )
 multiply = _declare(
-    "multiply", "wrapping(x) * wrapping(y)", inputs="x y", reference=np.multiply, ulp={"complex": 4}
+    "multiply", "product<Stored>(x, y)", inputs="x y", reference=np.multiply, ulp={"complex": 4}
 )
 divide = _declare(
     "divide",

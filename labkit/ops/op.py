@@ -63,12 +63,19 @@ class Op:
         if program is None or type(program) is _Pinned:
             program = self._find(tuple(key), args, out, settings)
         if out is None:
-            return program.run(args, values)
-        address = values.pop()
-        if clashes := program.clashes(values, address):
-            copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
-            return self._call_again(copied, out, settings)
-        return program.run(args, values, out, address)
+            if not program.direct:
+                return program.run(args, values)
+            out = program.allocate()
+            address = program.address(out)
+        else:
+            address = values.pop()
+            if clashes := program.clashes(values, address):
+                copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
+                return self._call_again(copied, out, settings)
+            if not program.direct:
+                return program.run(args, values, out, address)
+        program.direct(address, values)
+        return out
 
     def prepare(self, *args: Any, out: Array = None, **keywords: Any) -> Callable[[], Array]:
         """Bind the arguments once. Each call of the result launches again, on the current stream."""

@@ -22,13 +22,13 @@ class Overlap:
             in_step = layout.dtype.itemsize == out.dtype.itemsize and layout.strides == out.strides
             self._inputs.append((position, low - last, high - first, in_step, layout))
 
-    def clashes(self, addresses: Sequence[int], out: int) -> set[int]:
+    def clashes(self, addresses: Sequence[int], out: int) -> tuple[int, ...]:
         """The positions of the inputs that must be copied first. Element for element in place is safe."""
-        found = set()
+        found: tuple[int, ...] = ()
         for position, lowest, highest, in_step, layout in self._inputs:
             gap = addresses[position] - out
             if lowest < gap < highest and (gap or not in_step) and self._shares(layout, gap):
-                found.add(position)
+                found += (position,)
         return found
 
     def _shares(self, layout: Layout, gap: int) -> bool:

@@ -47,14 +47,16 @@ class Program:
         order = memory_order(len(shape), lowering.ordering)
         self.out = out or Layout(dtype, shape, dense_strides(shape, order))
         strides = None if self.out.is_dense else self.out.byte_strides
-        self._allocate = backend.allocator(shape, dtype, strides, device)
+        self.allocate = backend.allocator(shape, dtype, strides, device)
         operands = zip(lowering.positions, lowering.layouts, strict=True)
         self._read = [(position, layout) for position, layout in operands if position is not None]
-        self._overlap = Overlap(out, self._read) if out is not None and out.size else None
+        self.clashes = Overlap(self.out, self._read if out is not None and out.size else ()).clashes
         self._validators = [
             (x.position, each) for x in inputs if isinstance(x, Argument) for each in x.validators
         ]
-        self._address = backend.address
+        self.address = backend.address
+        # The launch itself, once `run` has found that there is nothing else to do. It saves a frame.
+        self.direct: Callable[[int, Sequence[Any]], None] | None = None
         self.own_kernel: Launch | None = None
         self._set_getters(lowering.getters)
 
@@ -97,9 +99,6 @@ class Program:
     def _launcher(self) -> Launcher | None:
         return self.backend.launcher(self.launch, self._pointers, self._device) if self.launch else None
 
-    def clashes(self, values: Sequence[Any], out_address: int) -> set[int]:
-        return self._overlap.clashes(values, out_address) if self._overlap else set()
-
     def run(self, arrays: Sequence[Any], values: Sequence[Any], out: Array = None, address: int = 0) -> Array:
         for position, validate in self._validators:
             validate(arrays[position])
@@ -107,10 +106,12 @@ class Program:
             values = [get(values) for get in self._getters]
         launcher = self._launcher
         if out is None:
-            out = self._allocate()
-            address = self._address(out)
+            out = self.allocate()
+            address = self.address(out)
         if launcher:
             launcher.launch(address, values)
+            if self._getters is None and not self._validators:
+                self.direct = launcher.launch
         return out
 
     def bind(
@@ -118,8 +119,8 @@ class Program:
     ) -> tuple[Array, Callable[[], Array] | None]:
         """The output, and a function that only launches; None if a call has more to do than that."""
         if out is None:
-            out = self._allocate()
-            address = self._address(out)
+            out = self.allocate()
+            address = self.address(out)
         elif self.clashes(values, address):
             return out, None
         if self._validators or not self._launcher:

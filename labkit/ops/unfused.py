@@ -16,6 +16,8 @@ from labkit.ops.traced import Argument, Expanded, Traced
 class Chain:
     """Takes a Program's place. Each step's result joins the values, after the op's own inputs."""
 
+    direct = None
+
     def __init__(
         self,
         root: Applied,
@@ -53,7 +55,7 @@ class Chain:
     def offer(self, kernel: Callable[..., Any], params: dict[str, Any]) -> None:
         """An op's own kernel is no step of the chain."""
 
-    def clashes(self, values: Sequence[Any], out_address: int) -> set[int]:
+    def clashes(self, values: Sequence[Any], out_address: int) -> tuple[int, ...]:
         unallocated = [0] * (len(self.steps) - 1)
         return self.steps[-1][1].clashes([*values, *unallocated], out_address)
 

@@ -1,31 +1,28 @@
 """Warnings of a throttled or busy GPU, from a stand-in for NVML."""
 
-import os
 from types import SimpleNamespace
 
 import pytest
 
 from labkit.backends import nvml
 
-ME, PARENT = os.getpid(), os.getppid()
-
 
 @pytest.mark.parametrize(
-    ("reasons", "pids", "warning"),
+    ("reasons", "processes", "parent_is_one", "warning"),
     [
-        (0x1, [ME], ""),
-        (0x0, [ME, PARENT], ""),
-        (0x0, [-5], ""),
-        (0x4 | 0x20 | 0x40, [ME], "throttled: power cap, heat"),
-        (0x0, [ME, -5], "busy: other processes have this GPU open (1)"),
-        (0x8, [-5, -6, -7], "throttled: hardware slowdown; busy: other processes have this GPU open (2)"),
+        (0x1, 1, False, ""),
+        (0x0, 2, True, ""),
+        (0x4 | 0x20 | 0x40, 1, False, "throttled: power cap, heat"),
+        (0x0, 2, False, "busy: other processes have this GPU open (1)"),
+        (0x8, 4, True, "throttled: hardware slowdown; busy: other processes have this GPU open (2)"),
     ],
 )
-def test_warning(monkeypatch, reasons, pids, warning):
+def test_warning(monkeypatch, reasons, processes, parent_is_one, warning):
     library = SimpleNamespace(
         nvmlDeviceGetHandleByPciBusId=str,
         nvmlDeviceGetCurrentClocksThrottleReasons=lambda gpu: reasons,
-        nvmlDeviceGetComputeRunningProcesses=lambda gpu: [SimpleNamespace(pid=pid) for pid in pids],
+        nvmlDeviceGetComputeRunningProcesses=lambda gpu: [object()] * processes,
     )
     monkeypatch.setattr(nvml, "_library", lambda: library)
+    monkeypatch.setattr(nvml, "_parent_has_a_context", lambda: parent_is_one)
     assert nvml.warning("0000:01:00.0") == warning

@@ -119,7 +119,7 @@ def test_cupy_kernels_that_the_notebook_has_called_work_in_the_worker(batch, cud
     impls = {
         "ufunc": cuda.xp.add,
         "elementwise": cuda.xp.ElementwiseKernel("T x, T y", "T z", "z = x + y", "plus"),
-        "fused": cuda.xp.fuse(lambda x, y: x + y, kernel_name="fused"),
+        "fused": cuda.xp.fuse(kernel_name="fused")(lambda x, y: x + y),
     }
     unused, x = digest(impls), cuda.xp.ones(100, "f")
     for kernel in impls.values():
