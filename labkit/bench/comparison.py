@@ -135,6 +135,10 @@ class Comparison:
         if not self._compared:
             return f"{title} no case could be compared.** {tally}."
         mean = geometric_mean(speedup.ratio for _, speedup in self._compared)
+        if len(self._pairs) == 1:
+            return (
+                f"{title} {mean:.3f}×** on {escape(self._label(self._pairs[0]))}: {self._pairs[0].verdict}."
+            )
         worst, lowest = min(self._compared, key=lambda compared: compared[1].ratio)
         return (
             f"{title} {mean:.3f}×**, geometric mean of {count(len(self._compared), 'case')}: {tally}. "

@@ -1,6 +1,7 @@
 """Plots of one metric: against size, case by case, and step by step."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from statistics import geometric_mean, median
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from labkit.report import figure as style
 from labkit.report.figure import CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
 from labkit.report.sections import Section, in_common, labeller
 
-SERIES = ("op", "layout", "params", "values", "dtype")  # what stays fixed while the size grows
-DESCRIPTION = (*SERIES, "shape")
+KIND = ("op", "layout", "params", "values", "dtype")
+SERIES = (*KIND, "broadcast")  # what stays fixed while the size grows
+DESCRIPTION = (*KIND, "shape")
 MAX_PANELS, MAX_CASES, MAX_STEP_PANELS = 36, 150, 4
 
 
@@ -47,7 +49,7 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
         return None
     panels = grouped(rows, labeller(rows, SERIES))
     shown = list(panels.items())[:MAX_PANELS]
-    across = _panels_across(len(shown), len({row["dtype"] for row in rows}))
+    across = _panels_across([panel[0]["op"] for _, panel in shown], len({row["dtype"] for row in rows}))
     down = math.ceil(len(shown) / across)
     ceiling, styles = _ceiling(rows, metric), style.styles(section.impls)
 
@@ -61,7 +63,8 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
                 )
             if ceiling:
                 axes.axhline(ceiling, **CEILING)
-            axes.set_title(literal(label, 130 // across), size=FONT_SIZE + 0.5, color=INK, loc="left", y=1)
+            title = literal(label or "same shapes", 130 // across)
+            axes.set_title(title, size=FONT_SIZE + 0.5, color=INK, loc="left", y=1)
         grid[0].set_xscale("log")
         _mark_log_axis(grid[0].xaxis, [row["bytes"] for row in rows])
         grid[0].xaxis.set_major_formatter(EngFormatter("B"))
@@ -198,9 +201,12 @@ def _case_labeller(section: Section) -> Callable[[Row], str]:
     return lambda row: row["name"] or described(row) or row["case"]
 
 
-def _panels_across(panels: int, dtypes: int) -> int:
-    """A column for each dtype where that works out."""
-    return dtypes if 2 <= dtypes <= 4 and panels % dtypes == 0 else 2 if panels == 4 else min(panels, 3)
+def _panels_across(ops: list[str], dtypes: int) -> int:
+    """A column for each dtype, or else a line for each op, where that works out. `ops` has each panel's."""
+    for across in (dtypes, math.gcd(*Counter(ops).values())):
+        if 2 <= across <= 4 and len(ops) % across == 0:
+            return across
+    return 2 if len(ops) == 4 else min(len(ops), 3)
 
 
 def _ceiling(rows: list[Row], metric: Metric) -> float | None:

@@ -12,9 +12,9 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import SubFigure
 
 from labkit.bench.rows import Row, grouped, identity, is_timed
-from labkit.report.charts import DESCRIPTION, SERIES, Metric, by_case
+from labkit.report.charts import DESCRIPTION, KIND, Metric, by_case
 from labkit.report.figure import ALARM, FONT_SIZE, INK, Plot, first_of, literal, status_colour, subtitle, tidy
-from labkit.report.sections import Section, brief, distinct, in_common, labeller
+from labkit.report.sections import Section, distinct, facet, in_common, labeller
 from labkit.report.tables import ulp_text
 
 MAX_LINES, MAX_COLUMNS, MAX_EXACT_LINES = 60, 20, 6
@@ -42,10 +42,10 @@ def speedup(section: Section) -> Plot | None:
     ]
     title = f"Speed-up {f'of {challengers[0]} ' if len(challengers) == 1 else ''}over {baseline}"
     across = "impl" if len(challengers) > 1 and in_common(rows, ["shape"]) else "shape"
-    label = labeller(rows, SERIES if across == "impl" else (*SERIES, "impl"))
+    label = labeller(rows, KIND if across == "impl" else (*KIND, "impl"))
     lines = distinct(map(label, rows))
-    columns = distinct(brief(row[across]) for row in sorted(rows, key=lambda row: row["elements"] or 0))
-    groups = grouped(rows, lambda row: (label(row), brief(row[across])))
+    columns = distinct(facet(row, across) for row in sorted(rows, key=lambda row: row["elements"] or 0))
+    groups = grouped(rows, lambda row: (label(row), facet(row, across)))
     is_grid = len(columns) <= MAX_COLUMNS and len(groups) >= MIN_FILL * len(lines) * len(columns)
     if section.is_suite or not is_grid:
         plot = by_case(Section(rows), SPEEDUP._replace(title=title))

@@ -46,7 +46,12 @@ def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -
     folder, names = Path(folder), _Names()
     chapters = [_measured(section, names) for section in split(run.rows)]
     drawn = {part.png for chapter in chapters for part in chapter.parts if isinstance(part, Picture)}
-    chapters += [chapter for path in notebooks if (chapter := _quoted(Path(path), names, drawn)).parts]
+    for path in map(Path, notebooks):
+        if (quoted := _quoted(path, names, drawn)).parts:
+            own = (
+                i for i, each in enumerate(chapters) if each.section and each.section.notebook == path.stem
+            )
+            chapters.insert(max(own, default=len(chapters)) + 1, quoted)
     (folder / "plots").mkdir(parents=True, exist_ok=True)
     for picture in (part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)):
         (folder / picture.path).write_bytes(picture.png)

@@ -21,14 +21,17 @@ MAX_FIGURE_HEIGHT = 200  # inches
 
 
 def suitable_plots(section: Section) -> list[Plot]:
-    has_steps, has_sizes = len(section.own) > 1, charts.is_size_sweep(section)
+    # Impls that follow labkit are its rivals, not steps towards it.
+    has_steps = len(section.own) > 1 and section.own[0] != "labkit"
+    has_sizes = charts.is_size_sweep(section)
+    has_errors = any(row["max_ulp"] or row["status"] == "wrong" for row in section.rows)
     steps_show_each_case = has_steps and len(section.contests) <= charts.MAX_STEP_PANELS
     suits = {
         "steps": has_steps,
         "bandwidth": has_sizes,
         "cases": not has_sizes and not steps_show_each_case,
         "speedup": not section.is_suite and not steps_show_each_case,
-        "ulp": True,
+        "ulp": has_errors or not has_steps,
     }
     return [plot for kind, wanted in suits.items() if wanted and (plot := KINDS[kind](section))]
 

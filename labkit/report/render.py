@@ -14,6 +14,11 @@ from labkit.bench.rows import contest, device_label, is_failed_check, is_failure
 from labkit.report import tables
 from labkit.report.sections import distinct
 
+PERCENT_NOTE = (
+    '"% of copy" is the bytes that a case must read and write, over its time, against a large copy timed in '
+    "the same run. Small cases fall far short of it, and one that mostly reads or mostly writes can pass 100."
+)
+
 
 def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
@@ -69,7 +74,10 @@ def _cautions(run: Run) -> list[str]:
             "their times say nothing about a GPU."
         )
     if any(not verdict["ok"] and not is_failed_check(verdict) for verdict in run.verdicts):
-        cautions.append("The checker rejected kernels from a notebook. They are listed under Checks.")
+        cautions.append(
+            "The checker rejected kernels written in a notebook; see Checks. That alone does not fail the "
+            "run, since a notebook may show a wrong kernel on purpose, as the tour and the studies do."
+        )
     if not run.finished:
         cautions.append("This run was cut short, or is still going. It holds the rows finished so far.")
     if warnings := [row["warning"] for row in run.rows if row["warning"]]:
@@ -95,5 +103,5 @@ def _environment() -> jinja2.Environment:
         "markdown_to_html": lambda text: Markup(markdown.to_html(text)),
         "data_url": lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}",
     }
-    environment.globals |= {"tables": tables}
+    environment.globals |= {"tables": tables, "percent_note": PERCENT_NOTE}
     return environment

@@ -1,12 +1,14 @@
 """Which rows belong in one plot or table, and what to call them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from labkit.bench.rows import Row, by_contest, contest, device_label, grouped, is_timed
+from labkit.bench.markdown import count
+from labkit.bench.rows import Row, by_contest, case_label, contest, device_label, grouped, is_timed
 
 
 @dataclass
@@ -49,6 +51,14 @@ class Section:
         return device_label(self.rows[0])
 
     @property
+    def scope(self) -> str:
+        return case_label(self.rows[0]) if len(self.contests) == 1 else count(len(self.contests), "case")
+
+    @property
+    def notebook(self) -> str:
+        return PurePath(self.rows[0].get("notebook", "")).stem
+
+    @property
     def is_suite(self) -> bool:
         return all(row["name"] for row in self.rows)
 
@@ -71,16 +81,16 @@ def split(rows: Sequence[Row]) -> list[Section]:
     sections = [Section(group) for group in groups.values()]
     seen: Counter[str] = Counter()
     for section in sections:
-        subject = _subject(section.rows)
+        subject = _subject(section)
         seen[subject] += 1
         section.title = subject if seen[subject] == 1 else f"{subject} ({seen[subject]})"
     return sections
 
 
-def _subject(rows: list[Row]) -> str:
-    notebook, ops = PurePath(rows[0].get("notebook", "")).stem, distinct(row["op"] for row in rows)
-    about = rows[0]["suite"] or (", ".join(ops) if len(ops) <= 3 else f"{len(ops)} ops")
-    return ": ".join(distinct(filter(None, [notebook, about]))) or "results"
+def _subject(section: Section) -> str:
+    ops = distinct(row["op"] for row in section.rows)
+    about = section.rows[0]["suite"] or (", ".join(ops) if len(ops) <= 3 else f"{len(ops)} ops")
+    return ": ".join(distinct(filter(None, [section.notebook, about]))) or "results"
 
 
 def distinct(values: Iterable[str]) -> list[str]:
@@ -93,13 +103,24 @@ def brief(operands: str) -> str:
     return alike.pop() if len(alike) == 1 else operands
 
 
+def facet(row: Row, column: str) -> str:
+    """A column's text for a label. "broadcast" is derived: the shapes with their sizes starred out."""
+    if column not in ("shape", "broadcast"):
+        return brief(row[column])
+    shapes = "; ".join(shape for shape in row["shape"].split("; ") if shape != "scalar")  # the dtype says so
+    if column == "shape":
+        return brief(shapes)
+    pattern = re.sub(r"\d+", lambda size: "1" if size[0] == "1" else "*", shapes)
+    return pattern if ";" in brief(pattern) else ""
+
+
 def labeller(rows: Sequence[Row], columns: Sequence[str]) -> Callable[[Row], str]:
     """Names a row by those of the columns that tell the rows apart."""
-    varying = [column for column in columns if len({brief(row[column]) for row in rows}) > 1] or columns[:1]
-    return lambda row: " · ".join(filter(None, (brief(row[column]) for column in varying)))
+    varying = [column for column in columns if len({facet(row, column) for row in rows}) > 1] or columns[:1]
+    return lambda row: " · ".join(filter(None, (facet(row, column) for column in varying)))
 
 
 def in_common(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
     """What a labeller leaves out, for a title."""
-    values = ({brief(row[column]) for row in rows} for column in columns)
+    values = ({facet(row, column) for row in rows} for column in columns)
     return [value for found in values if len(found) == 1 and (value := found.pop()) not in ("", "plain")]

@@ -6,7 +6,18 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from labkit.bench import markdown
-from labkit.bench.rows import MAX_ULP, TIMED, Row, case_label, device_label, grouped, is_failure, is_timed
+from labkit.bench.results import Run
+from labkit.bench.rows import (
+    MAX_ULP,
+    TIMED,
+    Row,
+    case_label,
+    device_label,
+    grouped,
+    is_failed_check,
+    is_failure,
+    is_timed,
+)
 from labkit.bench.speedup import PAIRED_FLOOR
 from labkit.report.sections import Section, brief
 
@@ -45,7 +56,9 @@ def ulp_text(distance: int) -> str:
 
 
 def scores(section: Section) -> Table:
-    """For each impl, its geometric mean and its worst case."""
+    """For each impl, its geometric mean, its best and its worst case. Of one case, its figures."""
+    if len(section.contests) == 1:
+        return results(section.rows, described=False)
 
     def score(rows: list[Row]) -> list[Cell | str]:
         rated = [row for row in rows if is_timed(row) and row["pct_of_copy"]]
@@ -55,6 +68,7 @@ def scores(section: Section) -> Table:
             rows[0]["impl"],
             _whole(sum(map(is_timed, rows))),
             _figure(geometric_mean(row["pct_of_copy"] for row in rated) if rated else None),
+            _figure(max((row["pct_of_copy"] for row in rated), default=None)),
             _figure(worst["pct_of_copy"] if worst else None),
             case_label(worst) if worst else "",
             _ulp(max((row["max_ulp"] for row in rows if row["max_ulp"] is not None), default=None)),
@@ -63,7 +77,8 @@ def scores(section: Section) -> Table:
             ),
         ]
 
-    header = ["Impl", "Cases timed", "% of copy, geometric mean", "Worst", "Worst case", "Max ULP", "Not ok"]
+    percents = ["% of copy, geometric mean", "Best", "Worst", "Worst case"]
+    header = ["Impl", "Cases timed", *percents, "Max ULP", "Not ok"]
     by_impl = grouped(section.rows, lambda row: row["impl"])
     return Table(header, (score(by_impl[impl]) for impl in section.impls))
 
@@ -81,6 +96,8 @@ def speedups(section: Section) -> Table:
                 )
                 tally = Cell(f"{lost} of {len(gains)}", lost)
                 rows.append([impl, baseline, _ratio(mean), _ratio(lowest), case_label(worst), tally])
+    if len(section.contests) == 1:
+        return Table(["Impl", "Over", "Speed-up"], (row[:3] for row in rows))
     return Table(["Impl", "Over", "Speed-up, geometric mean", "Worst", "Worst case", "Cases lost"], rows)
 
 
@@ -123,12 +140,13 @@ def percent_by_case(section: Section) -> Table:
     )
 
 
-def results(rows: Iterable[Row]) -> Table:
+def results(rows: Iterable[Row], described: bool = True) -> Table:
     numbers = {"time_us": "Time, µs", "spread_pct": "Spread, %", "gbps": "GB/s", "pct_of_copy": "% of copy"}
     numbers["host_us"] = "Host, µs"
     header = ["Name", "Op", "Shape", "Dtype", "Layout", "Params", "Impl", "Status", "Max ULP"]
+    first = 0 if described else header.index("Impl")
     return Table(
-        [*header, *numbers.values(), "Warning"],
+        [*header, *numbers.values(), "Warning"][first:],
         (
             [
                 row["name"] or ("" if row["op"] else row["case"]),
@@ -142,7 +160,7 @@ def results(rows: Iterable[Row]) -> Table:
                 _ulp(row["max_ulp"]),
                 *(_figure(row[column]) for column in numbers),
                 row["warning"],
-            ]
+            ][first:]
             for row in rows
         ),
     )
@@ -177,21 +195,26 @@ def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
             [
                 *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),
                 device_label({"backend": "", "device": "", **record}),
-                Cell("passed" if record["ok"] else "rejected", alarm=not record["ok"]),
+                Cell("passed" if record["ok"] else "rejected", alarm=is_failed_check(record)),
                 *(_whole(record.get(name)) for name in ("passed", "failed", "left_out")),
                 _ulp(record.get("max_ulp")),
             ]
-            for record in sorted(records, key=lambda record: bool(record["ok"]))
+            for record in sorted(records, key=lambda record: (not is_failed_check(record), not record["ok"]))
         ),
     )
 
 
-def provenance(meta: Mapping[str, Any]) -> Table:
+def provenance(run: Run) -> Table:
     def spelled(value: Any) -> str:
         if isinstance(value, Mapping):
             return ", ".join(f"{name} {spelled(inner)}" for name, inner in value.items())
         return "; ".join(map(spelled, value)) if isinstance(value, list) else str(value)
 
+    meta = run.meta | {"failed_notebooks": None}  # they are under Failures
+    # A batch's record is that of its last sweep, and the others may have taken more or fewer rounds.
+    rounds = sorted({len(row["samples_us"]) for row in run.rows} - {0})
+    if rounds and isinstance(meta.get("timing"), Mapping):
+        meta["timing"] = {**meta["timing"], "rounds": " or ".join(map(str, rounds))}
     return Table(
         ["Item", "Value"],
         ([name, spelled(value)] for name, value in meta.items() if value not in (None, "", {})),

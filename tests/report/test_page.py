@@ -67,7 +67,7 @@ def test_failures_and_verdicts_come_first(report):
 def test_a_suite_has_its_means_worst_cases_and_losses(report):
     for page in report:
         rows = table_rows(page)
-        assert ["labkit", "2", "50.0", "25.0", "lost", "0"] in rows
+        assert ["labkit", "2", "50.0", "100", "25.0", "lost", "0"] in rows
         assert ["labkit", "cupy", "2.00×", "0.50×", "lost", "1 of 2"] in rows
         assert ["labkit", "torch", "2.00×", "1.00×", "won", "0 of 2"] in rows
         assert ["lost", "labkit", "40.0", "cupy", "20.0", "100.0%"] in rows
@@ -109,6 +109,19 @@ def test_a_notebooks_copy_of_a_plot_is_not_shown_twice(tmp_path):
     (notebook := tmp_path / "study.ipynb").write_text(json.dumps({"cells": [cell]}))
     index, _ = pages(run, tmp_path, [notebook])
     assert [image["src"] for image in index.select("img")].count(f"data:image/png;base64,{png}") == 1
+
+
+def test_a_study_is_told_in_one_place_and_says_nothing_twice(tmp_path):
+    rows = [row("naive", 20.0, notebook="study"), row("tuned", notebook="study")]
+    later = row(status="unsupported", notebook="later", samples_us=[1.0] * 9)
+    cell = {"cell_type": "markdown", "metadata": {"tags": ["report"]}, "source": "So it is faster."}
+    (notebook := tmp_path / "study.ipynb").write_text(json.dumps({"cells": [cell]}))
+    for page in pages(run_of(*rows, later, timing={"rounds": 9}), tmp_path, [notebook]):
+        headings = [heading.contents[0].strip() for heading in page.select("h2")]
+        assert headings == ["study: add", "From study.ipynb", "later: add", "Provenance"]
+        assert ["tuned", "ok", "0", "10.0", "1,000", "100", "8.00"] in table_rows(page)
+        assert ["tuned", "naive", "2.00×"] in table_rows(page)
+        assert ["timing", "rounds 9 or 24"] in table_rows(page)
 
 
 def test_a_users_text_stays_text(tmp_path):

@@ -26,8 +26,29 @@ def test_each_kind_of_sweep_gets_its_own_plots():
     assert kinds(size_sweep() + suite + study) == [
         ["bandwidth", "speedup", "ulp"],
         ["cases", "ulp"],
-        ["steps", "ulp"],
+        ["steps"],
     ]
+
+
+def test_steps_lead_to_labkit_and_show_errors_only_if_there_are_any():
+    assert kinds([row("naive", max_ulp=1), row("labkit")]) == [["steps", "ulp"]]
+    assert kinds([row("labkit"), row("unfused")]) == [["cases", "speedup", "ulp"]]
+
+
+def test_each_way_to_broadcast_gets_a_panel_of_its_own():
+    rows = [
+        row(size=n, case=shape, shape=shape)
+        for n in (10, 100, 1000)
+        for shape in (f"{n}x{n}; {n}x{n}", f"{n}x{n}; {n}", f"{n}x{n}; {n}x1")
+    ]
+    figure = run_of(*rows).plot("bandwidth")
+    assert [axes.get_title("left") for axes in figure.axes] == ["same shapes", "*x*; *", "*x*; *x1"]
+
+
+def test_a_scalar_operand_makes_no_column_of_its_own():
+    fills = [each | {"shape": f"{each['shape']}; scalar"} for each in size_sweep(ops=["masked_fill"])]
+    (axes,) = run_of(*size_sweep(), *fills).plot("speedup").axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["10", "1000", "100000"]
 
 
 def test_bandwidth_has_a_line_for_each_impl_and_the_ceiling():
