@@ -118,32 +118,48 @@ def _value(notebook: Notebook, name: str, value: Any) -> Any:
         check(value)
     # Shapes stay text for their own reader: to it "[64, 128]" is one shape, and [64, 128] two.
     stays_text = isinstance(default, str) or "shape" in name
-    return value if stays_text else parse_value(value)
+    value = value if stays_text else parse_value(value)
+    if isinstance(default, bool) and value not in (True, False, None):  # any other text would count as true
+        raise ValueError(f"{name} is a switch in {notebook.name}. Write true or false, not {value!r}.")
+    return value
 
 
 def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
+    from labkit.bench.peers import LIBRARIES
     from labkit.cases.files import read_case_table
     from labkit.cases.layouts import LAYOUTS
     from labkit.ops import BUILTINS
 
-    def among(what: str, known: Sequence[str]) -> Callable[[Any], None]:
+    def among(what: str, known: Sequence[str], any_case: bool = False) -> Callable[[Any], None]:
         def check(value: Any) -> None:
             for name in (word.partition(":")[0] for word in parse_names(value)):
                 # A name in quotes in the notebook may be one that it defines.
-                if name.lower() not in known and not re.search(f"[\"']{re.escape(name)}[\"']", notebook.code):
+                is_known = (name.lower() if any_case else name) in known
+                if not is_known and not re.search(f"[\"']{re.escape(name)}[\"']", notebook.code):
                     raise unknown_name(what, name, known)
 
         return check
 
-    ops, layouts = among("op", list(BUILTINS)), among("layout", [*LAYOUTS, "permuted"])
+    ops, layouts = among("op", list(BUILTINS), any_case=True), among("layout", [*LAYOUTS, "permuted"])
 
     def cases(path: Any) -> None:
         if str(path).lower().endswith((".csv", ".tsv", ".txt")):
-            ops([case["op"] for case in read_case_table(path) if "op" in case])
+            table = read_case_table(path)
+            ops([case["op"] for case in table if "op" in case])
+            layouts([case["layout"] for case in table if "layout" in case])
+
+    def peers(value: Any) -> None:
+        among("peer", LIBRARIES, any_case=True)(parse_value(value) or [])
+
+    def seed(value: Any) -> None:
+        number = parse_value(value)
+        if not isinstance(number, int | float) or number < 0 or number % 1:
+            raise ValueError(f"seed must be a whole number, 0 or more, not {value!r}.")
 
     singular = {"op": ops, "layout": layouts, "shape": parse_shapes, "dtype": parse_dtypes}
     plural = {f"{name}s": check for name, check in singular.items()}
-    return singular | plural | {"cases": cases, "backend": among("back end", ["cuda", "host"])}
+    others = {"cases": cases, "peers": peers, "seed": seed, "backend": among("back end", ["cuda", "host"])}
+    return {**singular, **plural, **others}
 
 
 def _passes(check: Callable[[Any], object], value: Any) -> bool:

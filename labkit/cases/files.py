@@ -13,6 +13,7 @@ from labkit.cases.spelling import parse_dtypes, parse_names, parse_shapes, parse
 from labkit.cases.table import read_sheet
 
 CASE_COLUMNS = ("op", "shape", "dtype", "layout")
+REMARKS = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
 
 
 def read_parameters(path: str | Path) -> dict[str, Any]:
@@ -42,7 +43,8 @@ def read_parameters(path: str | Path) -> dict[str, Any]:
 def read_case_table(path: str | Path) -> list[dict[str, Any]]:
     """One dict for each row, without its empty cells.
 
-    op, shape, dtype and layout stay text. Any other column is an argument of the op, and is parsed.
+    op, shape, dtype and layout stay text. Remarks are passed over. Any other column is an argument of the
+    op, and is parsed.
     """
     plurals = {f"{name}s": name for name in CASE_COLUMNS}
     sheet = read_sheet(_within_size_limit(path), [*CASE_COLUMNS, *plurals])
@@ -52,7 +54,7 @@ def read_case_table(path: str | Path) -> list[dict[str, Any]]:
         cells = {
             plurals.get(name, re.sub(r"[\s-]+", "_", name.lower())): cell
             for name, cell in row.items()
-            if cell
+            if cell and not REMARKS.fullmatch(name)
         }
         try:
             if cells and "shape" not in cells and not {"shape", "shapes"}.isdisjoint(row):
@@ -78,7 +80,7 @@ def _read_cell(name: str, cell: str) -> Any:
         return _read_argument(name, cell)
     elif not all(word.partition(":")[0].isidentifier() for word in parse_names(cell)):
         raise ValueError(f"{cell!r} is no {name}'s name.")
-    return cell
+    return cell.lower() if name == "layout" else cell  # a spreadsheet capitalises what is typed
 
 
 def _read_argument(name: str, cell: str) -> Any:
@@ -87,7 +89,9 @@ def _read_argument(name: str, cell: str) -> Any:
     value = parse_value(cell)
     if isinstance(value, str) and not re.fullmatch(r"[A-Za-z][\w.]*", value):
         raise ValueError(f"{name} is {cell!r}. Write a number, one word, or a list in brackets.")
-    return value
+    # pandas writes 10.0 in a column that has gaps. For an operand, 10.0 and 10 do differ.
+    is_count = name in ("depth", "axis") and isinstance(value, float) and value.is_integer()
+    return int(value) if is_count else value
 
 
 def _within_size_limit(path: str | Path) -> Path:

@@ -31,10 +31,15 @@ OWN_KERNEL = '''
         (["sweep", "-p", "shaeps", "64"], "Did you mean 'shapes'?"),
         (["sweep", "-p", "ops", "add,devide"], "Did you mean 'divide'?"),
         (["sweep", "-p", "layouts", "transpose"], "Did you mean 'transposed'?"),
+        (["sweep", "-p", "layouts", "Dense"], "Did you mean 'dense'?"),
         (["sweep", "-p", "shapes", "65,536"], "one size or several"),
         (["sweep", "-p", "dtypes", "float"], "ambiguous"),
         (["sweep", "-p", "backend", "cdua"], "Did you mean 'cuda'?"),
         (["sweep", "-p", "cases", "given.csv"], "Did you mean 'multiply'?"),
+        (["sweep", "-p", "cases", "layouts.csv"], "Did you mean 'strided'?"),
+        (["sweep", "-p", "peers", "cuppy"], "Did you mean 'cupy'?"),
+        (["sweep", "-p", "seed", "abc"], "whole number"),
+        (["sweep", "-p", "check", "flase"], "true or false"),
         (["sweep", "-p", "cases", "absent.csv"], "no file at absent.csv"),
         (["sweep", "-f", "given.yaml"], "Did you mean 'dtypes'?"),
         (["swep"], "Did you mean 'sweep'?"),
@@ -46,10 +51,11 @@ OWN_KERNEL = '''
 )
 def test_a_bad_request_is_refused_before_anything_is_written(capsys, tmp_path, arguments, cause):
     Path("given.csv").write_text("op,shape\nmultipy,64\n")
+    Path("layouts.csv").write_text("op,shape,layout\nadd,64,stride\n")
     Path("given.yaml").write_text("dtype: f16\n")
     assert main(["run", *arguments]) == 2
     assert cause in capsys.readouterr().err
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["given.csv", "given.yaml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["given.csv", "given.yaml", "layouts.csv"]
 
 
 def test_no_compiler_is_refused_before_anything_is_written(start, checkout_env, tmp_path):

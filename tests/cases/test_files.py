@@ -93,6 +93,14 @@ def test_a_bad_case_names_its_line(saved, row, cause):
         read_case_table(saved("cases.csv", f"op;shape;dtype;value\nadd;4;f16;\n{row}\n"))
 
 
+def test_a_table_as_people_keep_it(saved):
+    text = "op,shape,layout,depth,on_value,Notes\none_hot,8,Dense,10.0,2.0,slow on an A100\n"
+    (case,) = read_case_table(saved("cases.csv", text))
+    assert repr(case) == repr(
+        {"op": "one_hot", "shape": "8", "layout": "dense", "depth": 10, "on_value": 2.0}
+    )
+
+
 def test_too_many_cases_are_refused(saved):
     with pytest.raises(ValueError, match="Too many cases"):
         read_case_table(saved("cases.csv", "op,shape\n" + "add,4\n" * (limits.CASES + 1)))

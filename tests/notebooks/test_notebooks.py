@@ -6,6 +6,8 @@ import nbformat
 import papermill
 import pytest
 
+from labkit.batch.notebooks import find_notebooks
+
 FOLDER = Path(__file__).parents[2] / "notebooks"
 STUDIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot")
 every_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -37,6 +39,8 @@ def test_is_valid_parameterised_and_has_no_outputs(path):
     assert len(code_cells(notebook, "parameters")) == 1
     assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
     assert "widgets" not in notebook.metadata
+    # papermill skips a line with a second "=", even in a comment, and then calls its parameter unknown.
+    assert set(papermill.inspect_notebook(path)) == set(find_notebooks([str(path)])[0].defaults)
 
 
 @every_notebook
@@ -54,7 +58,7 @@ def test_runs_under_papermill(path, backend, jupyter_environment, tmp_path, monk
     assert shown(cells, "image/png") or "data:image/png" in html
     if path.stem in (*STUDIES, "tour", "your_kernel"):
         table = shown(code_cells(executed, "report"), "text/markdown")[-1]
-        assert "geometric mean" in table
+        assert "**Speed-up of " in table
         assert not any(status in table for status in ("wrong", "error", "unsupported", "missing"))
         assert "PASSED" in html
     if path.stem in STUDIES:
