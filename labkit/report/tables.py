@@ -103,6 +103,8 @@ def speedups(section: Section) -> Table:
 
 def losses(section: Section) -> Table:
     """Where labkit, or else the last impl under test, is behind the fastest peer. The worst comes first."""
+    if section.rows[0]["backend"] == "host":  # which is for correctness, and loses to NumPy throughout
+        return Table([], [])
     found = []
     for impl in ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]:
         for case in section.contests:
@@ -210,7 +212,7 @@ def provenance(run: Run) -> Table:
             return ", ".join(f"{name} {spelled(inner)}" for name, inner in value.items())
         return "; ".join(map(spelled, value)) if isinstance(value, list) else str(value)
 
-    meta = run.meta | {"failed_notebooks": None}  # they are under Failures
+    meta: dict[str, Any] = run.meta | {"failed_notebooks": None}  # they are under Failures
     # A batch's record is that of its last sweep, and the others may have taken more or fewer rounds.
     rounds = sorted({len(row["samples_us"]) for row in run.rows} - {0})
     if rounds and isinstance(meta.get("timing"), Mapping):

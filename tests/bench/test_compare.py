@@ -169,3 +169,8 @@ def test_bad_requests():
         compare(run, run_of(row()))
     with pytest.raises(ValueError, match="never compared with a GPU"):
         compare(run_of(row()), run_of(row(**HOST)), force=True)
+
+
+def test_one_case_is_not_called_a_mean():
+    text = compare(run_of(row("before", 20.0), row("after", 10.0)), "before", "after").to_markdown()
+    assert text.startswith("**Speed-up of after over before: 2.000×** on add float32 1000: faster.\n")

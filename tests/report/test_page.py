@@ -124,6 +124,12 @@ def test_a_study_is_told_in_one_place_and_says_nothing_twice(tmp_path):
         assert ["timing", "rounds 9 or 24"] in table_rows(page)
 
 
+def test_the_hosts_losses_are_not_listed(tmp_path):
+    for page in pages(run_of(row("labkit", 20.0, **HOST), row("numpy", **HOST)), tmp_path):
+        assert ["labkit", "numpy", "0.50×"] in table_rows(page)
+        assert "Losses" not in page.text
+
+
 def test_a_users_text_stays_text(tmp_path):
     rows = [row(name, status="error", detail=name, suite="../<b>x") for name in AWKWARD_NAMES]
     run = run_of(*rows, verdicts=[verdict(False, text="```\n<b>x")], command="<b>x")
