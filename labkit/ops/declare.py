@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 from labkit import dtypes as table
@@ -12,7 +13,7 @@ from labkit.errors import TraceError
 from labkit.ops.formula import Applied, Formula, check_role, keep_wide
 from labkit.ops.op import Op
 from labkit.ops.signature import ARITHMETIC, Input, Signature, parse_inputs
-from labkit.ops.traced import Traced, name_line
+from labkit.ops.traced import Expanded, Traced, name_line
 
 _Parameter = inspect.Parameter
 _GROUPS = {
@@ -56,7 +57,7 @@ def elementwise(
         default = None if any(each.role == "like" for each in operands) else _Parameter.empty
         parameters.append(_Parameter("dtype", _Parameter.POSITIONAL_OR_KEYWORD, default=default))
         out_dtype = None
-    elif out_dtype is not None and not inspect.isroutine(out_dtype):
+    elif out_dtype is not None and (isinstance(out_dtype, type) or not callable(out_dtype)):
         out_dtype = table.as_dtype(out_dtype)
     if len(operands) == 2 and all(each.role in ARITHMETIC for each in operands):
         parameters.append(_Parameter("axis", _Parameter.KEYWORD_ONLY, default=None))
@@ -151,7 +152,7 @@ class _Chain:
             keep_wide.reset(token)
         if not isinstance(result, Traced):
             raise TraceError(f"{self.name} must return one traced value, not {type(result).__name__}.")
-        return result if already_wide or not isinstance(result, Applied) else replace(result, rounds=True)
+        return result if already_wide else _rounded(result)
 
     def _blame(self, error: Exception) -> Exception:
         """Other libraries refuse a traced value in their own words, which name its class and not the line."""
@@ -167,6 +168,12 @@ class _Chain:
         return TraceError(
             f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}"
         )
+
+
+def _rounded(result: Traced) -> Traced:
+    if isinstance(result, Expanded):
+        return replace(result, source=_rounded(result.source))
+    return replace(result, rounds=True) if isinstance(result, Applied) else result
 
 
 def _dtypes(chosen: Any) -> tuple[DType, ...]:
@@ -190,10 +197,10 @@ def _require_reference(name: str, reference: Any) -> None:
 
 def _allowance(ulp: Budget, atol: float) -> tuple[int | dict[DType, int], float]:
     budgets = list(ulp.values()) if isinstance(ulp, Mapping) else [ulp]
-    if any(not isinstance(n, int) or n < 0 for n in budgets) or not 0 <= atol < float("inf"):
+    if any(not isinstance(n, Integral) or n < 0 for n in budgets) or not 0 <= atol < float("inf"):
         raise ValueError(
             f"ulp takes whole numbers and atol a finite one, none negative: got {ulp} and {atol}."
         )
     if isinstance(ulp, Mapping):
-        return {dtype: n for key, n in ulp.items() for dtype in _dtypes(key)}, atol
-    return ulp, atol
+        return {dtype: int(n) for key, n in ulp.items() for dtype in _dtypes(key)}, float(atol)
+    return int(ulp), float(atol)

@@ -75,6 +75,9 @@ class Applied(Traced):
     wide: bool  # 16-bit floats are computed as if they were float32
     rounds: bool  # the result is stored in `dtype`, even if that is a 16-bit float
 
+    def __post_init__(self) -> None:
+        self._follow(*self.operands)
+
 
 def check_role(op_name: str, spec: Input, operand: Traced) -> None:
     name = getattr(operand.dtype, "__name__", operand.dtype)

@@ -16,7 +16,7 @@ from labkit.engine.walks import ceil_div
 from labkit.errors import unknown_name
 from labkit.ops.declare import fuse
 from labkit.ops.selection import full_like, where
-from labkit.ops.traced import Argument, Traced, positions, untraceable
+from labkit.ops.traced import Argument, Scalar, Traced, positions, untraceable
 
 _OUT_OF_RANGE = ("zero", "raise", "wrap")
 _THREADS = 128
@@ -44,11 +44,14 @@ def _one_hot(
     if out_of_range not in _OUT_OF_RANGE:
         raise unknown_name("out_of_range", out_of_range, _OUT_OF_RANGE)
     if out_of_range == "raise":
-        if not isinstance(indices, Argument):
-            raise untraceable(
-                "out_of_range='raise' reads the indices first, so they must be an array argument."
-            )
-        indices.validators.append(partial(_require_in_range, depth=depth))
+        if isinstance(indices, Scalar):
+            _require_in_range(np.asarray(operator.index(indices)), depth)
+        elif isinstance(indices, Argument):
+            indices.validators.append(partial(_require_in_range, depth=depth))
+        else:
+            raise untraceable("out_of_range='raise' reads the indices first, so they must be an argument.")
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer, not {axis!r}.")
     rank = indices.ndim + 1
     axis = np.lib.array_utils.normalize_axis_index(axis, rank)
     labels = indices.expanded([dim for dim in range(rank) if dim != axis], rank)

@@ -55,13 +55,27 @@ class Op:
         if keywords or len(args) != self._plain_count:
             args, settings, key = self._bind(args, keywords)
         else:
-            settings, key = _NO_PARAMS, []
-        values = _describe(args if out is None else (*args, out), key)
-        if values is None:
-            return self._call_with_others(args, out, settings)
-        program = self._programs.get(tuple(key))
+            settings, key = _NO_PARAMS, ()
+        # The key gathers all that a plan depends on, and `values` each operand's address or number.
+        values = []
+        for operand in args if out is None else (*args, out):
+            kind = type(operand)
+            if kind in _device_types:
+                memory = operand.data
+                value = memory.ptr
+                key += operand.dtype, operand.shape, operand.strides, value & 15, memory.device_id
+            elif kind in _NUMBERS:
+                value = operand
+                key += (kind,)
+            elif kind is np.ndarray:
+                value, on_host = operand.ctypes.data, "writable" if operand.flags.writeable else "read-only"
+                key += operand.dtype, operand.shape, operand.strides, value & 15, on_host
+            else:
+                return self._call_with_others(args, out, settings)
+            values.append(value)
+        program = self._programs.get(key)
         if program is None or type(program) is _Pinned:
-            program = self._find(tuple(key), args, out, settings)
+            program = self._find(key, args, out, settings)
         if out is None:
             if not program.direct:
                 return program.run(args, values)
@@ -115,7 +129,7 @@ class Op:
 
     def _bind(
         self, args: Sequence[Any], keywords: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+    ) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]:
         """The inputs, all other settings, and those settings as the start of a key."""
         extra = {
             name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None
@@ -126,7 +140,7 @@ class Op:
             if hasattr(value, "__dlpack__"):
                 value = settings[name] = _read_parameter(name, value)
             key.append((type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value))
-        return inputs, settings, key
+        return inputs, settings, tuple(key)
 
     def _ready(
         self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]
@@ -134,7 +148,8 @@ class Op:
         """A call's program, inputs, values and output."""
         inputs, settings, _ = self._bind(args, dict(keywords))
         adopted, out = self._adopt(inputs, out)
-        return self._build(adopted, out, settings)[0], adopted, _describe(adopted, []), out
+        program = self._build(adopted, out, settings)[0]
+        return program, adopted, [program.backend.address(x) if is_array(x) else x for x in adopted], out
 
     def _call_again(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
         args, keywords = self.signature.arrange(inputs, settings)
@@ -220,29 +235,10 @@ def is_builtin(op: Op) -> bool:
     return BUILTINS.get(op.name) is op
 
 
-def _describe(operands: Sequence[Any], key: list[Any]) -> list[Any] | None:
-    """Each operand's address or value, or None for a stranger. Adds all that a plan depends on to `key`."""
-    values = []
-    for operand in operands:
-        kind = type(operand)
-        if kind in _device_types:
-            memory = operand.data
-            value = memory.ptr
-            key += operand.dtype, operand.shape, operand.strides, value & 15, memory.device_id
-        elif kind in _NUMBERS:
-            value = operand
-            key.append(kind)
-        elif kind is np.ndarray:
-            value = operand.ctypes.data
-            key += operand.dtype, operand.shape, operand.strides, value & 15, operand.flags.writeable - 2
-        else:
-            return None
-        values.append(value)
-    return values
-
-
 def _as_operand(label: str, given: Any) -> Any:
-    """As one of the types that `_describe` knows."""
+    """As one of the types that a call knows at sight."""
+    if hasattr(given, "is_neg") and given.is_neg():  # DLPack would drop the sign
+        raise TypeError(f"{label} is a tensor whose negation is still pending. Pass its `resolve_neg()`.")
     value = as_number(adopt(given))
     if is_device_array(value):
         _device_types.add(type(value))
@@ -265,7 +261,7 @@ def _read_parameter(name: str, value: Any) -> Any:
     array = adopt(value)
     if array.size != 1:
         raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
-    return array.item()
+    return array.dtype.type(array.item())  # strong, as the array is
 
 
 def _copy(array: Array) -> Array:

@@ -4,8 +4,7 @@ import linecache
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -18,13 +17,14 @@ from labkit.engine.layout import Layout, Shape
 from labkit.errors import TraceError
 from labkit.scalars import Number
 
-_LIBRARIES = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
+_LIBRARIES = ("labkit", "numpy")
+_MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
 
 
 def untraceable(what: str) -> TraceError:
     """An error that names the line of the user's function."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
 
@@ -68,6 +68,7 @@ def _unary(name: str, python: Callable[[Any], Any]) -> Any:
 class Traced:
     dtype: DType | Weak
     shape: Shape
+    depth: int = field(default=0, init=False)  # the longest run of steps that leads here
 
     __array_ufunc__ = None  # so that a NumPy scalar's operators defer to the ones below
     __hash__ = object.__hash__
@@ -87,6 +88,11 @@ class Traced:
 
     def __repr__(self) -> str:
         return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"
+
+    def _follow(self, *sources: "Traced") -> None:
+        self.depth = 1 + max(source.depth for source in sources)
+        if self.depth > _MOST_DEPTH:
+            raise untraceable(f"A chain may be at most {_MOST_DEPTH} steps deep. Split it in two.")
 
     def __pos__(self) -> "Traced":
         return self
@@ -154,6 +160,7 @@ class Scalar(Traced):
     value: Number  # in the call that is being traced
     evaluate: Callable[[Sequence[Any]], Number]  # from any call's arguments
     sources: tuple["Scalar", ...] = ()
+    function: Callable[..., Any] | None = None  # of its sources
     pinned: bool = False  # its value has shaped the graph
 
     @staticmethod
@@ -170,16 +177,23 @@ class Scalar(Traced):
     def derived(function: Callable[..., Any], *sources: "Scalar") -> "Scalar":
         """Python's own arithmetic on Python numbers, done again at every call."""
         sample = function(*(source.value for source in sources))
+        scalar: Scalar = Scalar(
+            type(sample), (), sample, lambda values: scalar._compute(values, {}), sources, function
+        )
+        scalar._follow(*sources)
+        return scalar
 
-        def evaluate(values: Sequence[Any]) -> Number:
-            result = function(*(source.evaluate(values) for source in sources))
-            if type(result) is not type(sample):
+    def _compute(self, values: Sequence[Any], known: dict[int, Number]) -> Number:
+        """`known` spares a value that is used twice from being computed twice."""
+        if self.function is None:
+            return self.evaluate(values)
+        if id(self) not in known:
+            result = known[id(self)] = self.function(*[x._compute(values, known) for x in self.sources])
+            if type(result) is not self.dtype:
                 raise TraceError(
-                    f"A scalar was traced as {type(sample).__name__}, but is now {result!r}. Pass floats."
+                    f"A scalar was traced as {type(self.value).__name__}, but is now {result!r}. Pass floats."
                 )
-            return result
-
-        return Scalar(type(sample), (), sample, evaluate, sources)
+        return known[id(self)]
 
     def __index__(self) -> int:
         self.pin()
@@ -188,7 +202,8 @@ class Scalar(Traced):
     def pin(self) -> None:
         self.pinned = True
         for source in self.sources:
-            source.pin()
+            if not source.pinned:
+                source.pin()
 
 
 @dataclass(eq=False, repr=False)
@@ -200,6 +215,9 @@ class Positions(Traced):
 class Expanded(Traced):
     source: Traced
     axes: Shape
+
+    def __post_init__(self) -> None:
+        self._follow(self.source)
 
 
 def positions(length: int) -> Traced:

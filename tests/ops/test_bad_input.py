@@ -93,3 +93,10 @@ def test_out_must_be_a_writable_array():
     for out in (0.0, [0, 0], np.float32(0)):
         with pytest.raises(TypeError, match="out must be an array"):
             lk.add(F4, F4, out=out)
+
+
+def test_a_tensor_with_a_pending_negation_is_refused():
+    tensor = pytest.importorskip("torch").tensor([3 + 4j]).conj().imag
+    with pytest.raises(TypeError, match="resolve_neg"):
+        lk.add(tensor, 0)
+    assert lk.add(tensor.resolve_neg(), 0).tolist() == [-4]

@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cloudpickle
 import numpy as np
@@ -125,8 +126,15 @@ def test_explain_shows_the_plan_and_compiles_nothing(backend, monkeypatch):
     x, row, indices = mirror(backend, np.ones((512, 256), "f2"), np.ones(256, "f2"), np.arange(9))
     explained = lk.add.explain(x, row)
     assert f"add -> float16[512, 256] on {backend.name}" in repr(explained)
-    assert "wrapping(x) + wrapping(y)" in repr(explained)
+    assert "sum<Stored>(x, y)" in repr(explained)
     assert "__global__" in explained.source
     assert explained.tuning.vector == 8
     assert "the op's own" in repr(lk.one_hot.explain(indices, 5))
     assert "no launch" in repr(lk.add.explain(x[:0], row))
+
+
+def test_a_budget_may_be_a_numpy_integer_and_a_dtype_rule_any_callable():
+    rule = partial(np.promote_types, "float32")
+    op = lk.elementwise("same", "x", inputs="x", reference=np.copy, ulp=np.int64(2), out_dtype=rule)
+    assert op.budget(np.dtype("float32")) == 2
+    assert op(np.empty(0, "float16")).dtype == "float32"

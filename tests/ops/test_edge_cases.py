@@ -183,3 +183,9 @@ def test_three_elements_2_to_the_30_bytes_apart(backend):
     assert backend.download(lk.add(spread[::-1], dense)).tolist() == [13, 13, 13]
     lk.add(dense, dense, out=spread)
     assert [backend.download(buffer[i * 2**30 :][:1]).item() for i in range(3)] == [2, 4, 6]
+
+
+def test_one_hot_checks_the_range_of_a_scalar_index_at_every_call():
+    assert lk.one_hot(np.int64(2), 3, out_of_range="raise").tolist() == [0, 0, 1]
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        lk.one_hot(np.int64(3), 3, out_of_range="raise")

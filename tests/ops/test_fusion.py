@@ -160,3 +160,38 @@ def test_what_cannot_be_traced_names_its_line(function):
 def test_a_fused_function_returns_one_traced_value():
     with pytest.raises(lk.TraceError, match="one traced value, not tuple"):
         lk.fuse(lambda x: (x, x))(np.ones(3))
+
+
+def repeated(step, times, value):
+    for _ in range(times):
+        value = step(value)
+    return value
+
+
+@pytest.mark.parametrize("step", [operator.neg, operator.itemgetter(...)])
+def test_a_chain_that_is_too_deep_is_refused_at_its_line(step):
+    deep = lk.fuse(lambda x: repeated(step, 2000, x))
+    for op, operand in ((deep, np.ones(3)), (deep.unfused, np.ones(3)), (deep, 1.0)):
+        with pytest.raises(lk.TraceError, match=r"(?s)at most 256 steps deep.*value = step\(value\)"):
+            op(operand)
+
+
+def test_the_deepest_chain_is_planned():
+    assert lk.fuse(lambda x: repeated(operator.neg, 256, x)).explain(np.ones(3)).source
+
+
+def test_a_scalar_that_is_used_twice_is_computed_once():
+    op = lk.fuse(lambda x, scale: x * repeated(lambda s: s + s, 60, scale))
+    assert [op(np.ones(1), scale)[0] for scale in (1.0, 3.0)] == [2.0**60, 3 * 2.0**60]
+
+
+def test_a_wide_op_inside_another_rounds_its_result_under_a_new_axis_too():
+    inner = lk.fuse(lambda x: (x * x)[:, None], wide=True)
+    assert lk.fuse(lambda x: inner(x).astype("float32"))(np.array([300], "float16")).tolist() == [[math.inf]]
+
+
+def test_a_one_element_array_stays_strong_as_a_keyword_only_argument():
+    result = lk.fuse(lambda x, *, scale: x * scale)(
+        np.array([300], "float16"), scale=np.array(300, "float32")
+    )
+    lk.assert_close(result, np.array([90000], "float32"))
