@@ -7,19 +7,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from labkit import dtypes as table
 from labkit import limits
 from labkit.backends import get_backend
 from labkit.bench.batching import run_jobs
 from labkit.bench.measure import Job, copy_gbps
 from labkit.bench.peer_forms import peer_for
-from labkit.bench.peers import LIBRARIES, is_installed
+from labkit.bench.peers import LIBRARIES, Peer, is_installed
 from labkit.bench.results import Run
 from labkit.cases.calls import argument_names, as_op, make_case, operands_of, param_grid
 from labkit.cases.case import Case
 from labkit.cases.files import read_case_table
 from labkit.cases.spelling import parse_dtypes, parse_names, parse_shapes
-from labkit.checks.impl import Impl, name_of
+from labkit.checks.impl import Impl, fitted, name_of
 from labkit.checks.oracle import Oracle
 from labkit.errors import unknown_name
 from labkit.ops.op import Op, is_builtin
@@ -60,6 +62,7 @@ def sweep(
     if not isinstance(rounds, int) or rounds < 1:
         raise ValueError(f"rounds must be a whole number, 1 or more, not {rounds!r}.")
     ops = _ops(op)
+    shapes, layouts = (x.tolist() if isinstance(x, np.ndarray) else x for x in (shapes, layouts))
     grid = _Grid(ops, shapes or _DEFAULT_SHAPES[where], dtypes, layouts, params)
     if cases is None:
         chosen = grid.cases()
@@ -74,10 +77,17 @@ def sweep(
     jobs: dict[str, Job] = {}
     for each, case in chosen:
         if each not in contenders:
+            if any(other.name == each.name for other in contenders):
+                raise ValueError(
+                    f"Two ops are called {each.name!r}, so their rows could not be told apart. "
+                    "Give each its own name, or pass them as impls of one op."
+                )
             contenders[each] = _contenders(each, impls, libraries if peers or is_builtin(each) else ())
         case = replace(
             case, op=each.name, seed=case.seed or seed, values=case.values if values == "plain" else values
         )
+        for impl in contenders[each].values():
+            case = case if isinstance(impl, Peer) else fitted(each, impl, case)
         Oracle(each, case)  # raises now, and not halfway through, if the op does not take the case
         jobs.setdefault(
             case.key, Job(each, contenders[each], case, where, {"method": method, "rounds": rounds})

@@ -5,6 +5,8 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from labkit import dtypes
 from labkit.cases import values
 from labkit.cases.calls import make_case
@@ -123,11 +125,12 @@ class Battery:
             yield self._case(
                 "broadcast", [(5, 1, 33, 1) if i == small else (4, 1, 48) for i in range(count)], chosen
             )
-            if "axis" in self._op.signature.params and "axis" not in self._params:
-                case = self._case(
-                    "broadcast", [(5, 6) if i == small else (5, 6, 7, 7) for i in range(count)], chosen
-                )
-                yield replace(case, params={**case.params, "axis": 0})
+            if "axis" in self._op.signature.params:
+                axis = self._params.get("axis", 0)
+                lead = (2,) * min(axis, 8) if isinstance(axis, int | np.integer) else ()
+                shapes = [(5, 6) if i == small else (*lead, 5, 6, 7, 7) for i in range(count)]
+                case = self._case("broadcast", shapes, chosen)
+                yield replace(case, params={**case.params, "axis": axis})
 
     def _scalars(self, chosen: Sequence[DType]) -> Iterator[Case]:
         base = replace(self._case("scalar", [(67,)], chosen), values="special")

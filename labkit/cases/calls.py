@@ -1,6 +1,6 @@
 """From an op's declaration to the calls that it takes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,7 +16,7 @@ from labkit.engine.layout import Shape
 from labkit.errors import TraceError, unknown_name
 from labkit.ops import BUILTINS
 from labkit.ops.formula import Formula
-from labkit.ops.op import Op, stand_in
+from labkit.ops.op import Op, is_builtin, stand_in
 from labkit.ops.signature import PROMOTED, Input
 from labkit.ops.traced import Traced
 
@@ -57,12 +57,23 @@ def param_grid(op: Op, params: Any, of_others: Collection[str] = ()) -> list[dic
     known, lists = argument_names(op), {}
     for name, values in given.items():
         if name in known:
-            values = list(values) if isinstance(values, list | range) else [values]
-            lists[name] = [dtypes.as_dtype(value).name for value in values] if name == "dtype" else values
+            lists[name] = _values_of(op, name, values)
         elif name not in of_others:
             raise unknown_name(f"argument of {op.name}", name, known)
     limits.require_within(prod(map(len, lists.values())), limits.CASES, "combinations of params")
     return [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
+
+
+def _values_of(op: Op, name: str, given: Any) -> list[Any]:
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
+    # A user's own parameter may itself be a tuple, as in axis=(0, 1).
+    is_one_number = is_builtin(op) or isinstance(op.body, Formula) or name in op.signature.input_names
+    several = isinstance(given, list | range | Iterator) or (isinstance(given, tuple) and is_one_number)
+    values = list(given) if several else [given]
+    if not values:
+        raise ValueError(f"params lists no value for {name!r}.")
+    return [x if x is None or name != "dtype" else dtypes.as_dtype(x).name for x in values]
 
 
 def operands_of(op: Op, params: Mapping[str, Any]) -> list[Input]:

@@ -57,6 +57,8 @@ class Case:
         params = {
             name: value.name if isinstance(value, np.dtype) else value for name, value in self.params.items()
         }
+        if params.get("dtype") is not None:
+            params["dtype"] = dtypes.as_dtype(params["dtype"]).name
         object.__setattr__(self, "params", params)
         if self.values not in VALUES:
             raise unknown_name("kind of values", self.values, VALUES)

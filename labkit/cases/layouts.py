@@ -8,6 +8,7 @@ from labkit.errors import unknown_name
 
 _VIEWS = ("dense", "offset", "strided", "reversed", "transposed", "cropped")
 LAYOUTS = (*_VIEWS, "row", "column", "outer", "scalar")
+_SYNONYMS = {"contiguous": "dense", "misaligned": "offset", "broadcast": "row"}
 
 
 class Placement(NamedTuple):
@@ -52,6 +53,7 @@ def place(shape: Shape, layout: str) -> Placement:
 
 def arrange(layout: str, shapes: list[Shape]) -> list[tuple[Shape, str]]:
     """Each array operand's shape and layout. A sweep's layout falls on the last; the rest stay dense."""
+    layout = _SYNONYMS.get(layout, layout)
     name = layout.partition(":")[0]
     if name not in (*LAYOUTS, "permuted"):
         raise unknown_name("layout", name, LAYOUTS)

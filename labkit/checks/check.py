@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from labkit import dtypes as table
+from labkit import limits
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.cases.battery import Battery
 from labkit.cases.calls import REFUSALS, as_op, make_case, operands_of, param_grid, trace
-from labkit.cases.case import Case
+from labkit.cases.case import Case, with_data
 from labkit.cases.spelling import parse_dtypes
-from labkit.checks.impl import Impl, name_of, spelling_of, takes_out
+from labkit.checks.impl import Impl, fitted, name_of, spelling_of, takes_out
+from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.checks.runner import Runner, is_large
 from labkit.checks.sanitizer import first_finding
@@ -58,6 +62,7 @@ def check(
         chosen = _as_cases(cases)
         grid = [dict(case.params) for case in chosen]
     asked = {name for each in grid for name in each}
+    chosen = [fitted(op, subject, case) for case in chosen]
     outcomes = Runner(op, subject, where, asked, strict=cases is not None).run_all(chosen)
     sanitized = [each.case for each in outcomes if sanitize and each.passed and not is_large(each.case)]
     if finding := first_finding(op, subject, sanitized):
@@ -134,10 +139,16 @@ def _refusal(
             if chosen[0] in op.dtypes
             else TypeError(f"{op.name} does not take {chosen[0]}, only {known}.")
         )
+    if isinstance(op.body, Formula) and params.get("axis") in range(limits.RANK):
+        params = {**params, "axis": 0}  # the only one that fits operands of equal rank
     errors = []
     for rank in (1,) if isinstance(op.body, Formula) else (2, 1, 3, 4, 5, 6):  # a chain may count on a rank
         try:
-            trace(op, make_case(op, inputs, [(3,) * rank], chosen, "dense", params))
+            case = make_case(op, inputs, [(3,) * rank], chosen, "dense", params)
+            trace(op, case)
+            if isinstance(op.body, Formula) and params.keys() & op.signature.input_names:  # they must fit
+                ones = [np.ones(x.shape, x.dtype) for x in case.arrays]
+                Oracle(op, case).expected(with_data(case, ones), get_backend("host"))
             return None
         except REFUSALS as error:
             errors.append(error)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from labkit.cases.case import ArraySpec, Case
@@ -70,13 +71,28 @@ def needs_out(impl: Impl) -> bool:
     return takes_out(impl) and _parameters(impl)["out"].default is inspect.Parameter.empty
 
 
+def _accepts(impl: Impl, name: str) -> bool:
+    return any(p.name == name or p.kind == p.VAR_KEYWORD for p in _parameters(impl).values())
+
+
+def fitted(op: Op, impl: Impl, case: Case) -> Case:
+    """The same call, with the op's defaults left out if the impl lacks them, and given if it needs them."""
+    args, keywords = op.signature.arrange(case.operands, case.params)
+    required = [p.name for p in list(_parameters(impl).values())[len(args) :] if p.default is p.empty]
+    params = dict(case.params)
+    for name, default in op.signature.param_defaults.items():
+        if name in required:
+            params.setdefault(name, default)
+        elif name in keywords and repr(keywords[name]) == repr(default) and not _accepts(impl, name):
+            del params[name]
+    return case if params.keys() == case.params.keys() else replace(case, params=params)
+
+
 def reason_to_leave_out(op: Op, impl: Impl, case: Case, asked: Collection[str] = ()) -> str:
     """Why the impl cannot be given this case, or "". The user's own arguments, `asked`, always go."""
-    parameters = _parameters(impl)
-    if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
-        for name in op.signature.arrange(case.operands, case.params)[1]:
-            if name not in parameters and name not in asked:
-                return f"it takes no `{name}`"
+    for name in op.signature.arrange(case.operands, case.params)[1]:
+        if name not in asked and not _accepts(impl, name):
+            return f"it takes no `{name}`"
     if case.out != "dense" and not takes_out(impl):
         return "it takes no `out`"
     return "it takes dense arrays only" if isinstance(impl, dense_only) and not _is_dense(op, case) else ""

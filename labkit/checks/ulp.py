@@ -59,14 +59,21 @@ def assert_close(actual: Any, expected: Any, *, ulp: int = 0) -> None:
 
 
 def _pair(actual: Any, expected: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Python numbers and lists have no dtype of their own, so they take that of `actual`."""
+    """Python numbers and lists have no dtype of their own, so they take that of `actual` if they fit it."""
     actual = on_host(actual)
     if hasattr(expected, "dtype"):
         return actual, on_host(expected)
     plain = np.array(expected)
     if actual.dtype.kind not in "biu":
-        fits = dtypes.can_cast(plain.dtype, actual.dtype)
-        return actual, dtypes.cast(plain, actual.dtype) if fits else plain
+        if not dtypes.can_cast(plain.dtype, actual.dtype):
+            return actual, plain
+        rounded = dtypes.cast(plain, actual.dtype)
+        wide = dtypes.widen(rounded)
+        lost = (
+            plain.dtype != object
+            and ((np.isinf(wide) > np.isinf(plain)) | ((wide == 0) > (plain == 0))).any()
+        )
+        return actual, plain if lost else rounded
     exact = np.array(expected, object)  # NumPy would make floats of [1, 2**64 - 1]
     with suppress(OverflowError, TypeError, ValueError):
         if (exact.astype(actual.dtype) == exact).all():

@@ -183,3 +183,30 @@ def test_the_suites():
 def test_a_sample_of_the_random_suite_is_right(backend):
     run = quickly(backend, cases=lk.suite("random", largest=20_000)[::8], peers=[], rounds=1)
     assert list(run.df["status"]) == ["ok"] * 15
+
+
+def test_one_hot_is_swept_with_an_impl_that_takes_only_a_depth(host):
+    impls = {"plain": lambda indices, depth: np.eye(depth, dtype="float32")[indices]}
+    run = quickly(host, lk.one_hot, impls, shapes=[8], params={"depth": [3, 10]})
+    assert [(row["status"], row["elements"]) for row in run.rows] == [("ok", 24), ("ok", 80)]
+
+
+@pytest.mark.parametrize("several", [tuple, np.array, iter])
+def test_params_come_in_any_sequence(host, several):
+    run = quickly(host, lk.add, np.add, shapes=[8], params={"y": several([2, 3])})
+    assert [row["params"] for row in run.rows] == ["y=2", "y=3"]
+
+
+def test_shapes_may_be_an_array_and_layouts_have_their_usual_names(host):
+    run = quickly(
+        host, lk.add, np.add, shapes=np.array([4, 9]), layouts=["contiguous", "misaligned", "broadcast"]
+    )
+    assert [row["shape"] for row in run.rows] == ["4; 4", "9; 9", "4; 4", "9; 9", "2x2; 2", "3x3; 3"]
+    assert run.rows[2]["layout"] == "dense; offset"
+
+
+def test_nothing_is_dropped_in_silence(host):
+    with pytest.raises(ValueError, match="Two ops are called 'fused'"):
+        quickly(host, [lk.fuse(lambda x: x + 1), lk.fuse(lambda x: x * 2)], shapes=[8])
+    with pytest.raises(ValueError, match="no value for 'depth'"):
+        quickly(host, lk.one_hot, params={"depth": []})

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.checks.impl import Unsupported
 from labkit.checks.sanitizer import read_log
 from labkit.ops import BUILTINS
 from tests import numpy_rules as rules
@@ -283,3 +284,40 @@ def test_a_sanitizers_log_is_read_and_a_failure_to_run_is_no_pass():
     assert read_log(86, start + finding) == (1, "Invalid read; at add+0x90")
     with pytest.raises(lk.BackendError, match="could not run"):
         read_log(1, f"{start}ImportError\n========= ERROR SUMMARY: 0 errors")
+
+
+def plain_one_hot(indices, depth):
+    return (indices[..., None] == np.arange(depth)).astype("float32")
+
+
+def test_an_impl_need_not_take_an_argument_that_is_at_its_default():
+    assert on_host(lk.one_hot, plain_one_hot, dtypes="float32").require().passed > 50
+    case = lk.Case("int64[9]", {"depth": 3, "dtype": "float16"})
+    assert on_host(lk.one_hot, plain_one_hot, cases=[case]).passed == 0
+
+
+def test_an_impl_that_requires_an_optional_argument_is_given_the_default():
+    def impl(indices, depth, dtype):
+        return plain_one_hot(indices, depth).astype(dtype)
+
+    on_host(lk.one_hot, impl, cases=[lk.Case("int64[9]", {"depth": 3})]).require()
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_an_impl_that_ignores_the_axis_that_was_asked_for_fails(axis):
+    verdict = on_host(lk.add, lambda x, y, axis: x + y, dtypes="int8", params={"axis": axis})
+    assert len(verdict.failures) == 2
+
+
+def test_by_default_the_dtypes_are_those_that_hold_a_given_scalar():
+    def impl(x, mask, value):
+        raise Unsupported("only the dtypes count")
+
+    verdict = on_host(lk.masked_fill, impl, params={"value": 1e300})
+    checked = {outcome.case.arrays[0].dtype.name for outcome in verdict.outcomes}
+    assert checked == {"bool", "float64", "complex128"}
+
+
+def test_a_case_spells_its_dtype_parameter_in_full():
+    for given in ("f16", np.float16):
+        assert lk.Case("float32[8]", {"dtype": given}).key == "float32[8] dtype=float16"

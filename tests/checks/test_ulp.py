@@ -84,3 +84,10 @@ def test_assert_close_allows_exactly_its_budget():
 def test_python_numbers_take_the_dtype_of_the_result():
     assert lk.ulp_distance(array([1, 2**64 - 2], "u8"), [1, 2**64 - 1]).tolist() == [0, 1]
     assert lk.ulp_distance(array(0.1, "f2"), 0.1) == 0
+
+
+@pytest.mark.parametrize(("got", "wanted"), [(np.inf, 1e9), (0, 5e-9)])
+def test_a_python_number_is_not_rounded_to_infinity_or_zero(got, wanted):
+    with pytest.raises(AssertionError):
+        lk.assert_close(np.array([got], "float16"), [wanted])
+    lk.assert_close(np.array([got, 0.1], "float16"), [got, 0.1])
