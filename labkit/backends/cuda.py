@@ -1,7 +1,7 @@
 """The cuda back end: CuPy arrays and NVRTC cubins. Importing it needs CuPy."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from math import prod
 from operator import attrgetter
 from typing import Any
@@ -20,6 +20,7 @@ from labkit.errors import LaunchError
 _QUICKER_COMPILE = {"--minimal": (12, 4), "--no-cache": (12, 9)}
 
 _get_device = runtime.getDevice
+_blank_array = cupy.ndarray.__mro__[1].__new__
 
 
 @cache
@@ -57,11 +58,16 @@ class CudaBackend(Backend):
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
     ) -> Callable[[], Array]:
-        def permuted() -> Array:
+        def in_any_order() -> Array:
             return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
 
-        # CuPy does all the work in __new__, and its empty __init__ would add a tenth.
-        new = permuted if strides else partial(cupy.ndarray.__new__, cupy.ndarray, shape, dtype)
+        def dense() -> Array:
+            """What cupy.ndarray(shape, dtype) does, less the third of it that serves subclasses."""
+            array = _blank_array(cupy.ndarray)
+            array._init(shape, dtype)
+            return array
+
+        new = in_any_order if strides or not hasattr(cupy.ndarray, "_init") else dense
         if device is None or gpu_count() == 1:
             return new
 

@@ -1,6 +1,7 @@
 """What NVML knows that makes a timing doubtful. Without NVML, nothing is known."""
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,14 @@ def driver_version() -> str:
     return str(_library().nvmlSystemGetDriverVersion()) if _library() else ""
 
 
-def _parent_has_a_context() -> bool:
-    """A worker's parent is the notebook that waits for it. In a container, NVML's pids are not ours."""
-    try:
-        return "/dev/nvidia-uvm" in Path(f"/proc/{os.getppid()}/maps").read_text()
-    except OSError:
-        return False
+def _ancestors_on_a_gpu() -> int:
+    """A worker's notebook and `labkit run` only wait for it. In a container, NVML's pids are not ours."""
+    count, pid = 0, os.getppid()
+    with suppress(OSError):
+        while pid:
+            count += "/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_text()
+            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    return count
 
 
 def warning(pci_bus_id: str) -> str:
@@ -45,7 +48,7 @@ def warning(pci_bus_id: str) -> str:
         return ""
     causes = dict.fromkeys(cause for bit, cause in _THROTTLES.items() if reasons & bit)
     warnings = [f"throttled: {', '.join(causes)}"] if causes else []
-    others = users - 1 - _parent_has_a_context()
+    others = users - 1 - _ancestors_on_a_gpu()
     if others > 0:
         warnings.append(f"busy: other processes have this GPU open ({others})")
     return "; ".join(warnings)

@@ -124,7 +124,7 @@ def access(operand: Operand, lanes: int, start: int | None) -> Access:
 def divisor_words(value: int, bits: int) -> list[int]:
     """A Divisor of memory.cuh."""
     shift = (value - 1).bit_length()
-    return [value, (((1 << shift) - value) << bits) // value + 1, shift]
+    return [value, -(-(1 << (bits - 1 + shift)) // value), shift]
 
 
 def map_words(base: int, advance: int, dims: Dims, bits: int) -> list[int]:

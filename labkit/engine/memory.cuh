@@ -36,8 +36,8 @@ struct Divisor {
   Index value, magic, shift;
 
   LK_INLINE Index quotient(Index n) const {
-    if constexpr (sizeof(Index) == 4) return (__umulhi(n, magic) + n) >> shift;
-    else return (__umul64hi(n, magic) + n) >> shift;
+    if constexpr (sizeof(Index) == 4) return __umulhi(2 * n, magic) >> shift;
+    else return __umul64hi(2 * n, magic) >> shift;
   }
   LK_INLINE Index remainder(Index n) const { return n - quotient(n) * value; }
 };

@@ -93,7 +93,9 @@ template <class T> EveryStep(Lanes<T>) -> EveryStep<T>;
 
 // Stands in for a pointer where the operand is a coordinate: each element is its own offset.
 template <class T> struct Counting {
-  LK_INLINE T operator[](int64 offset) const { return T(offset); }
+  int64 first;
+  LK_INLINE T operator[](int64 offset) const { return T(first + offset); }
+  LK_INLINE Counting operator+(int64 offset) const { return {first + offset}; }
 };
 
 // Short: how many inner levels roll over more often than once a vector.
@@ -108,8 +110,8 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
     const Index here = map(flat), shift = ahead * map.advance;
     Index there = here, split = kLanes;
     if constexpr (Spans) {
-      there += map.template jumps<Short + 1>(flat + kLanes - 1) - map.template jumps<Short + 1>(flat);
       split = map.level[Short + 1].extent.value - map.level[Short + 1].extent.remainder(flat);
+      there += map.template jumps<Short + 1>(flat + kLanes - 1) - map.template jumps<Short + 1>(flat);
     }
     if constexpr (Mode == vector) {
       return Packed<T>{words_at<sizeof(Lanes<T>)>(data + as_offset(here + shift))};
@@ -121,6 +123,15 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
       const Lanes<T> values = by_lane(flat, here, there, split, shift);
       memcpy(across_rows.word, &values, sizeof(values));
       return across_rows;
+    } else if constexpr (Mode == strided && Short == 0) {
+      Loose<T> loose;
+      Data address = data + as_offset(here + shift);
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) {
+        if (i) address = address + as_offset(map.level[0].step + (i == split ? there - here : 0));
+        loose.values.lane[i] = address[0];
+      }
+      return loose;
     } else {
       return Loose<T>{by_lane(flat, here, there, split, shift)};
     }
@@ -142,7 +153,17 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
     return values;
   }
 
-  LK_INLINE Array settle(const Route&) const { return *this; }
+  // In a long strip each step would wait for its own miss.
+  // A warp's threads mostly share their splat, so each asks ahead for one step's.
+  LK_INLINE Array settle(const Route& route) const {
+#ifndef LABKIT_HOST
+    if constexpr (Mode == splat && same<Data, const T*>) {
+      if (const Index step = threadIdx.x % 32; step < route.count)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(data + as_offset(map(route.flat[0]) + step * map.advance)));
+    }
+#endif
+    return *this;
+  }
 
   template <class Walk> LK_INLINE auto fetch(const Walk&, const Route& route) const {
     EachStep<decltype(load(0, 0))> fetched;

@@ -154,7 +154,7 @@ def _long_strips(
     # L1 spends a cycle on each 128 bytes that a load's threads span, and that once a lane.
     if lanes > 8 and not tuning.vector and scattered * lanes > min(64, 2 * steps):
         lanes //= 2
-    wanted = 32 if scattered >= 8 else 8 if lanes == 16 and scattered < 4 else 16
+    wanted = 8 if lanes == 16 and scattered < 4 else 16
     return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * _BUSY_THREADS)))
 
 

@@ -51,7 +51,7 @@ template <class T, class Walk, int Id> struct LaneTile {
   // Rows an odd number of words apart start in different banks.
   static constexpr int kPitch = Walk::kAcross * kLanes + (sizeof(T) < 4 ? 4 / sizeof(T) : 1);
   // An access costs the same whatever its width, so narrow lanes move as words.
-  static constexpr bool kByWord = sizeof(T) < 4 && sizeof(Lanes<T>) >= 4;
+  static constexpr bool kByWord = sizeof(T) < 4 && sizeof(Lanes<T>) >= 4 && sizeof(Lanes<T>) <= 16;
   Lanes<T> loaded[kSteps];
   uint32 early[kSteps];  // lanes that belong to the vector before: the array's last one is read from further back
   uint32 skew[kSteps];   // how far into its row this thread's first whole vector starts
@@ -67,18 +67,18 @@ template <class T, class Walk, int Id> struct LaneTile {
   LK_INLINE void publish() const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      T* cells = row(row_of(step)) + column_of(step) - early[step];
+      T* cells = row(row_of(step)) + column_of(step);
       if constexpr (kByWord) {
-        if (!early[step]) {
-          const auto packed = bit_cast<Words<sizeof(Lanes<T>)>>(loaded[step]);
+        unsigned __int128 bits = 0;
+        memcpy(&bits, &loaded[step], sizeof(Lanes<T>));
+        bits >>= early[step] % kLanes * 8 * sizeof(T);
 #pragma unroll
-          for (int i = 0; i < sizeof(packed) / 4; ++i) words_at<4>((uint32*)cells + i).word[0] = packed.word[i];
-          continue;
-        }
+        for (int i = 0; i < sizeof(Lanes<T>) / 4; ++i) words_at<4>((uint32*)cells + i).word[0] = bits >> 32 * i;
+      } else {
+#pragma unroll
+        for (int i = 0; i < kLanes; ++i)
+          if (i >= early[step]) cells[i - early[step]] = loaded[step][i];
       }
-#pragma unroll
-      for (int i = 0; i < kLanes; ++i)
-        if (i >= early[step]) cells[i] = loaded[step][i];
     }
   }
 
