@@ -127,20 +127,25 @@ def _value(notebook: Notebook, name: str, value: Any) -> Any:
 def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
     from labkit.bench.peers import LIBRARIES
     from labkit.cases.files import read_case_table
-    from labkit.cases.layouts import LAYOUTS
+    from labkit.cases.layouts import arrange
     from labkit.ops import BUILTINS
 
-    def among(what: str, known: Sequence[str], any_case: bool = False) -> Callable[[Any], None]:
-        def check(value: Any) -> None:
-            for name in (word.partition(":")[0] for word in parse_names(value)):
-                # A name in quotes in the notebook may be one that it defines.
-                is_known = (name.lower() if any_case else name) in known
-                if not is_known and not re.search(f"[\"']{re.escape(name)}[\"']", notebook.code):
-                    raise unknown_name(what, name, known)
+    def foreign(value: Any) -> list[str]:
+        """A name in quotes in the notebook may be one that it defines."""
+        names = parse_names(value)
+        return [name for name in names if not re.search(f"[\"']{re.escape(name)}[\"']", notebook.code)]
 
-        return check
+    def among(what: str, known: Sequence[str], value: Any) -> None:
+        for name in foreign(value):
+            if name.lower() not in known:
+                raise unknown_name(what, name, known)
 
-    ops, layouts = among("op", list(BUILTINS), any_case=True), among("layout", [*LAYOUTS, "permuted"])
+    def ops(value: Any) -> None:
+        among("op", list(BUILTINS), value)
+
+    def layouts(value: Any) -> None:
+        for name in foreign(value):
+            arrange(name, [(2, 2)])
 
     def cases(path: Any) -> None:
         if str(path).lower().endswith((".csv", ".tsv", ".txt")):
@@ -149,7 +154,11 @@ def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
             layouts([case["layout"] for case in table if "layout" in case])
 
     def peers(value: Any) -> None:
-        among("peer", LIBRARIES, any_case=True)(parse_value(value) or [])
+        among("peer", LIBRARIES, parse_value(value) or [])
+
+    def backend(value: Any) -> None:
+        if value not in ("cuda", "host") and foreign(value):
+            raise unknown_name("back end", value, ["cuda", "host"])
 
     def seed(value: Any) -> None:
         number = parse_value(value)
@@ -158,8 +167,7 @@ def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
 
     singular = {"op": ops, "layout": layouts, "shape": parse_shapes, "dtype": parse_dtypes}
     plural = {f"{name}s": check for name, check in singular.items()}
-    others = {"cases": cases, "peers": peers, "seed": seed, "backend": among("back end", ["cuda", "host"])}
-    return {**singular, **plural, **others}
+    return {**singular, **plural, "cases": cases, "peers": peers, "seed": seed, "backend": backend}
 
 
 def _passes(check: Callable[[Any], object], value: Any) -> bool:

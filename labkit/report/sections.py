@@ -121,6 +121,7 @@ def labeller(rows: Sequence[Row], columns: Sequence[str]) -> Callable[[Row], str
 
 
 def in_common(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
-    """What a labeller leaves out, for a title."""
+    """What a labeller leaves out, for a title. Defaults go unsaid: "dense" would hide any broadcasting."""
+    unsaid = ("", "plain", "dense")
     values = ({facet(row, column) for row in rows} for column in columns)
-    return [value for found in values if len(found) == 1 and (value := found.pop()) not in ("", "plain")]
+    return [value for found in values if len(found) == 1 and (value := found.pop()) not in unsaid]

@@ -134,10 +134,11 @@ def percent_by_case(section: Section) -> Table:
         return Cell("") if not row else _figure(row["pct_of_copy"]) if is_timed(row) else Cell(row["status"])
 
     return Table(
-        ["% of copy speed", *section.impls],
+        ["% of copy speed", *section.impls, "Case"],
         (
-            [case_label(next(iter(case.values()))), *map(cell, map(case.get, section.impls))]
+            [case_label(first), *map(cell, map(case.get, section.impls)), first["case"]]
             for case in section.contests
+            if (first := next(iter(case.values())))
         ),
     )
 

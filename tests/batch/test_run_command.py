@@ -35,6 +35,7 @@ OWN_KERNEL = '''
         (["sweep", "-p", "shapes", "65,536"], "one size or several"),
         (["sweep", "-p", "dtypes", "float"], "ambiguous"),
         (["sweep", "-p", "backend", "cdua"], "Did you mean 'cuda'?"),
+        (["sweep", "-p", "backend", "CUDA"], "Did you mean 'cuda'?"),
         (["sweep", "-p", "cases", "given.csv"], "Did you mean 'multiply'?"),
         (["sweep", "-p", "cases", "layouts.csv"], "Did you mean 'strided'?"),
         (["sweep", "-p", "peers", "cuppy"], "Did you mean 'cupy'?"),

@@ -10,8 +10,9 @@ from labkit.cli import main
 
 def test_the_sweep_notebook_under_labkit_run_with_a_table_of_cases():
     Path("cases.csv").write_text('op;shape;dtype;depth\r\nadd;"8x16; 16";f32;\r\none_hot;50;i64;7\r\n')
-    assert main(["run", "sweep", "-p", "cases", "cases.csv", "-p", "check", "false", "-o", "out"]) == 0
-    own = lk.load("out").df.query("impl == 'labkit'")
+    options = "-p cases cases.csv -p layouts contiguous -p peers none -p check false -o out"
+    assert main(["run", "sweep", *options.split()]) == 0
+    own = lk.load("out").df
     assert own[["op", "elements", "status"]].to_numpy().tolist() == [
         ["add", 128, "ok"],
         ["one_hot", 350, "ok"],

@@ -43,6 +43,7 @@ def test_each_way_to_broadcast_gets_a_panel_of_its_own():
     ]
     figure = run_of(*rows).plot("bandwidth")
     assert [axes.get_title("left") for axes in figure.axes] == ["same shapes", "*x*; *", "*x*; *x1"]
+    assert not any("dense" in text for text in texts(figure))
 
 
 def test_a_scalar_operand_makes_no_column_of_its_own():
