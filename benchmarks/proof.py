@@ -7,11 +7,23 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from time import perf_counter
 
 import labkit as lk
+from labkit.cases.calls import make_case, operands_of
+from labkit.dtypes import ALL
 from labkit.ops import BUILTINS
+from labkit.ops.signature import ARITHMETIC
 
+# An op of each family, and the dtype in which it is tried past 2^32 elements.
+FAMILIES = {
+    "masked_fill": "float16",
+    "abs": "float16",
+    "less": "int8",
+    "add": "float16",
+    "one_hot": "float16",
+}
 HALVES = ("float16", "bfloat16")
 # One of each access mode and each walk, for a given dtype.
 PATHS = (
@@ -31,24 +43,33 @@ def word(ok):
 
 
 def _record(name):
-    return lk.check(name, backend="cuda").record()
+    """Layouts do not depend on the op, so most ops take only the cases that try values."""
+    if name in FAMILIES:
+        return lk.check(name, backend="cuda").record()
+    op = BUILTINS[name]
+    inputs = operands_of(op, {})
+    targets = [{"dtype": dtype} for dtype in ALL] if name == "astype" else [{}]
+    cases = [
+        make_case(op, inputs, [(65_539,)], [dtype], params=params, values=values)
+        for dtype, params, values in product(op.dtypes, targets, ("special", "wide"))
+    ]
+    return lk.check(name, cases=cases, backend="cuda").record()
 
 
 def dtypes():
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        records = list(pool.map(_record, BUILTINS))
     print("## Every dtype\n\n| Op | Cases | Left out | Max ULP | Verdict |\n|---|--:|--:|--:|---|")
-    for each in records:
-        counts = f"{each['passed']:,} | {each['left_out']} | {each['max_ulp']}"
-        print(f"| {each['op']} | {counts} | {word(each['ok'])} |")
-    return [(each["ok"], each["text"]) for each in records]
+    with ProcessPoolExecutor(8, mp_context=multiprocessing.get_context("spawn")) as pool:
+        for each in pool.map(_record, BUILTINS):
+            counts = f"{each['passed']:,} | {each['left_out']} | {each['max_ulp']}"
+            print(f"| {each['op']} | {counts} | {word(each['ok'])} |")
+            yield each["ok"], each["text"]
 
 
 def pairs():
     print("## Every 16-bit input\n\n| Op | Dtype | Inputs | Not exact | Max ULP | Seconds | Verdict |")
     print("|---|---|--:|--:|--:|--:|---|")
     for op in BUILTINS.values():
-        numbers_only = all(x.role in ("value", "comparand", "exponent") for x in op.signature.inputs)
+        numbers_only = all(x.role in ARITHMETIC for x in op.signature.inputs)
         for dtype in HALVES if numbers_only else ():
             survey, seconds = timed(lk.check_exhaustive, op, dtype=dtype, backend="cuda")
             counts = f"{survey.inputs:,} | {survey.histogram[1:].sum():,} | {survey.max_ulp}"
@@ -59,14 +80,7 @@ def pairs():
 def huge():
     print("## Past 2^31 and 2^32 elements\n\n| Op | Dtype | Huge cases | Left out | Verdict |")
     print("|---|---|--:|--:|---|")
-    families = {
-        "masked_fill": "float16",
-        "abs": "float16",
-        "less": "int8",
-        "add": "float16",
-        "one_hot": "float16",
-    }
-    for name, dtype in families.items():
+    for name, dtype in FAMILIES.items():
         verdict = lk.check(name, dtypes=dtype, huge=True)
         count = sum(each.case.name == "huge" and not each.left_out for each in verdict.outcomes)
         print(f"| {name} | {dtype} | {count} | {verdict.left_out.total()} | {word(verdict.ok)} |")

@@ -70,6 +70,8 @@ def adopt(value: Any) -> Any:
     """A NumPy or CuPy array over the same memory for any array; anything else as it is."""
     if is_array(value) or not hasattr(value, "__dlpack_device__"):
         return value
+    if hasattr(value, "is_neg") and value.is_neg():  # DLPack would drop the sign
+        raise TypeError("A tensor's negation is still pending. Pass its `resolve_neg()`.")
     if value.__dlpack_device__()[0] not in _DLPACK_CPU:
         return get_backend("cuda").xp.from_dlpack(value)  # orders it with the current stream
     if str(value.dtype) == "torch.bfloat16":  # NumPy's DLPack has no bfloat16

@@ -19,13 +19,14 @@ from labkit.backends import adopt, get_backend, nvml
 from labkit.backends.base import Backend
 from labkit.bench import timer
 from labkit.bench.peers import Peer
-from labkit.bench.rows import Row, complete
+from labkit.bench.rows import TIMED, Row, complete
 from labkit.cases.calls import REFUSALS
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks.impl import Impl, needs_out, reason_to_leave_out, takes_out
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
+from labkit.errors import BackendError, LaunchError
 from labkit.ops.op import Op
 
 _VERSIONS = (
@@ -76,11 +77,13 @@ class Job:
         rows = {name: self.blank_row(name, "ok") | {"device": device} for name in self.impls}
         try:
             _Contest(self, backend, rows).run()
-        except MemoryError as error:
-            for row in rows.values():
-                row.update(
-                    status="out_of_memory", detail=str(error), time_us=None, gbps=None, pct_of_copy=None
-                )
+        except (BackendError, LaunchError):
+            raise
+        except Exception as error:  # past the checks, so nobody in particular is to blame
+            status = "out_of_memory" if isinstance(error, MemoryError) else "error"
+            for row in filter(lambda row: row["status"] in TIMED, rows.values()):
+                row.update(status=status, detail=f"The case was not timed. {type(error).__name__}: {error}")
+                row.update(time_us=None, gbps=None, pct_of_copy=None, samples_us=None)
         if any(int(row["bytes"] or 0) > 1 << 26 for row in rows.values()):
             _release(backend)
         return [complete(row) for row in rows.values()]
@@ -92,11 +95,7 @@ class _Contest:
 
     @property
     def running(self) -> dict[str, Impl]:
-        return {
-            name: impl
-            for name, impl in self.job.impls.items()
-            if self.rows[name]["status"] in ("ok", "inexact")
-        }
+        return {name: impl for name, impl in self.job.impls.items() if self.rows[name]["status"] in TIMED}
 
     def run(self) -> None:
         job, backend = self.job, self.backend

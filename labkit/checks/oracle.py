@@ -95,7 +95,7 @@ class Oracle:
         return dtypes.cast(np.asarray(result), self.dtype)
 
     def _widen(self, value: Any, role: str, exact: bool, extended: bool) -> Any:
-        if role == "mask":
+        if role in ("mask", "truth"):
             return np.asarray(value) != 0
         if role == "index" or (role == "comparand" and exact):
             return value

@@ -36,6 +36,7 @@ class Tuning:
             choices = _CHOICES.get(name, (False, True))
             if value not in choices or isinstance(value, bool | float) != isinstance(choices[0], bool):
                 raise ValueError(f"Tuning({name}={value!r}) is not possible. Choose from {choices}.")
+            object.__setattr__(self, name, type(choices[0])(value))  # a NumPy integer as a plain one
 
     def _chosen(self) -> dict[str, Any]:
         return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}

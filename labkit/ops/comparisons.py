@@ -16,8 +16,8 @@ less_equal = _test("less_equal", "x <= y", inputs=_PAIR, reference=np.less_equal
 greater = _test("greater", "x > y", inputs=_PAIR, reference=np.greater, dtypes="real")
 greater_equal = _test("greater_equal", "x >= y", inputs=_PAIR, reference=np.greater_equal, dtypes="real")
 
-logical_and = _test("logical_and", "x != T(0) && y != T(0)", inputs=_PAIR, reference=np.logical_and)
-logical_or = _test("logical_or", "x != T(0) || y != T(0)", inputs=_PAIR, reference=np.logical_or)
-logical_not = _test("logical_not", "x == T(0)", inputs="x", reference=np.logical_not)
+logical_and = _test("logical_and", "x && y", inputs="x:truth y:truth", reference=np.logical_and)
+logical_or = _test("logical_or", "x || y", inputs="x:truth y:truth", reference=np.logical_or)
+logical_not = _test("logical_not", "!x", inputs="x:truth", reference=np.logical_not)
 isnan = _test("isnan", "x != x", inputs="x", reference=np.isnan)
 isfinite = _test("isfinite", "T(x - x) == T(0)", inputs="x", reference=np.isfinite)

@@ -141,7 +141,7 @@ class Lowering:
 
 def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> tuple[str, ...]:
     """The C++ types that an operand passes through on its way into the expression."""
-    if role == "mask":
+    if role in ("mask", "truth"):
         return ("bool",)
     if role == "index":
         return (C_TYPE[np.dtype(operand.dtype)],)
@@ -176,7 +176,8 @@ def _scalar(scalar: Scalar, role: str, node: Applied, stored: DType, exact_bits:
         return f"int{exact_bits}", lambda values: scalars.clamped_bytes(
             int(evaluate(values).real), exact_bits
         )
-    dtype = {"mask": BOOL, "index": np.dtype(scalar.dtype), "comparand": node.promoted}.get(role, stored)
+    by_role = {"mask": BOOL, "truth": BOOL, "index": np.dtype(scalar.dtype), "comparand": node.promoted}
+    dtype = by_role.get(role, stored)
     if role == "exponent" and dtypes.kind(dtype) in "iu":
         return C_TYPE[dtype], lambda values: scalars.to_bytes(_whole_exponent(evaluate(values), dtype), dtype)
     return C_TYPE[dtype], _getter(scalar, dtype, scalars.convert)

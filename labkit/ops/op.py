@@ -237,8 +237,6 @@ def is_builtin(op: Op) -> bool:
 
 def _as_operand(label: str, given: Any) -> Any:
     """As one of the types that a call knows at sight."""
-    if hasattr(given, "is_neg") and given.is_neg():  # DLPack would drop the sign
-        raise TypeError(f"{label} is a tensor whose negation is still pending. Pass its `resolve_neg()`.")
     value = as_number(adopt(given))
     if is_device_array(value):
         _device_types.add(type(value))

@@ -12,13 +12,14 @@ ROLES = {
     "value": "a number, promoted with the others",
     "comparand": "a value, but integers meet in a type that holds them all",
     "exponent": "a value, but a negative integer scalar is refused",
+    "truth": "a number of any dtype, true where nonzero",
     "choice": "a value that is only passed on: a scalar must fit, and an array's bits are kept",
     "fill": "one number, converted to the others' dtype, in which it must fit",
     "mask": "bools or integers, true where nonzero",
     "index": "integers",
     "like": "lends its shape, dtype and memory order, and is not read",
 }
-ARITHMETIC = ("value", "comparand", "exponent")
+ARITHMETIC = ("value", "comparand", "exponent", "truth")
 PROMOTED = (*ARITHMETIC, "choice", "like")
 RESERVED = ("out", "backend", "tuning")
 

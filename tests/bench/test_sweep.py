@@ -210,3 +210,15 @@ def test_nothing_is_dropped_in_silence(host):
         quickly(host, [lk.fuse(lambda x: x + 1), lk.fuse(lambda x: x * 2)], shapes=[8])
     with pytest.raises(ValueError, match="no value for 'depth'"):
         quickly(host, lk.one_hot, params={"depth": []})
+
+
+def test_an_impl_that_raises_under_the_timer_costs_only_its_case(host):
+    calls = []
+
+    def tires(x, y):
+        calls.append(x.size)
+        return lk.add(x, y) if x.size == 16 or calls.count(8) < 3 else 1 / 0
+
+    run = quickly(host, lk.add, {"tires": tires, "wrong": np.subtract}, shapes=[8, 16])
+    assert list(run.df["status"]) == ["error", "wrong", "ok", "wrong"]
+    assert "ZeroDivisionError" in run.rows[0]["detail"]

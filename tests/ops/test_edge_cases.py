@@ -189,3 +189,15 @@ def test_one_hot_checks_the_range_of_a_scalar_index_at_every_call():
     assert lk.one_hot(np.int64(2), 3, out_of_range="raise").tolist() == [0, 0, 1]
     with pytest.raises(IndexError, match="index 3 is out of range"):
         lk.one_hot(np.int64(3), 3, out_of_range="raise")
+
+
+def test_logic_tests_each_operand_in_its_own_type(backend):
+    x = backend.upload(np.array([0, 2, np.nan], "float16"))
+    assert backend.download(lk.logical_and(x, 1e-10)).tolist() == [False, True, True]
+    assert backend.download(lk.logical_or(x, 0j)).tolist() == [False, True, True]
+
+
+def test_tuning_takes_numpy_integers(backend):
+    x = backend.upload(np.arange(5, dtype="int32"))
+    tuning = lk.Tuning(vector=np.int64(2), block=np.int32(64))
+    assert backend.download(lk.add(x, x, tuning=tuning)).tolist() == [0, 2, 4, 6, 8]
