@@ -29,7 +29,7 @@ HALVES = ("float16", "bfloat16")
 PATHS = (
     *("[5003]", "[5003] offset", "[5003] reversed", "[1]"),
     *("[259x2051] cropped", "[259x136] cropped", "[700x3] cropped", "[136]", "[259x1]"),
-    *("[264x272] transposed", "[259x203] transposed", "[5x3x33x35] permuted:0,2,3,1"),
+    *("[264x272] transposed", "[259x203] transposed", "[70x1031] transposed", "[5x3x33x35] permuted:0,2,3,1"),
 )
 
 

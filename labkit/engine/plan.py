@@ -74,12 +74,18 @@ def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
     if tuning.vector:
         return tuning.vector
     lanes = VECTOR_BYTES // space.out.itemsize
+    if lanes == 16 and _gathered(space, 16, held) > _gathered(space, 8, held):
+        lanes = 8
     while lanes > 1:
         fits = all(lanes <= _most_lanes(itemsize, read) for itemsize, read in _streamed(space, lanes, held))
         if fits and access(space.out, lanes, origin(space.out, lanes)).mode == "vector":
             break
         lanes //= 2
     return lanes
+
+
+def _gathered(space: Space, lanes: int, held: Collection[int]) -> int:
+    return sum(bool(read.short) for _, read in _streamed(space, lanes, held))
 
 
 def _most_lanes(itemsize: int, read: Access) -> int:
@@ -186,7 +192,9 @@ def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         lanes = tuning.vector or min(_lanes(space, tuning, staged), VECTOR_BYTES // max(sizes))
         across = tuning.tile or (8 if lanes >= 8 else 16)
         steps = tuning.unroll or max(4, VECTOR_BYTES // (lanes * min(sizes)))
-        walk = _tiles(space, cut, lanes, steps, across, min(across, 32), tuning)
+        walk = _tiles(
+            space, cut, Flat(lanes, steps, tuning.block or _THREADS), across, min(across, 32), tuning
+        )
         rows = walk.tile_rows
         possible = (
             cut.columns % lanes == origin(space.out, lanes) == 0
@@ -208,14 +216,15 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     )
     if staged and tuning.shared is not False:
         widest = max(space.inputs[i].itemsize for i in staged)
-        lanes = tuning.vector or min(8, VECTOR_BYTES // widest, _lanes(space, tuning, staged))
+        lanes = min(VECTOR_BYTES // widest, _lanes(space, tuning, staged))
+        # Bytes are bound by requests to L2. Wide vectors save some, where rows are long enough for them.
+        lanes = tuning.vector or (lanes if cut.columns >= 1024 else min(lanes, 8))
+        threads = _THREADS // 2 if widest == space.out.itemsize == 1 and lanes == 8 else _THREADS
+        shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
         halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
-        across = tuning.tile or _tile_width(
-            ceil_div(cut.columns, lanes), (32, 16, 8) if halo else (16, 8), halo
-        )
-        walk = replace(
-            _tiles(space, cut, lanes, tuning.unroll or 4, across, min(across, 32), tuning), halo=halo
-        )
+        widths = (32, 16, 8) if halo or lanes == 16 else (16, 8)
+        across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
+        walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)
         if across > halo and tile_bytes <= _SHARED_BYTES and (tuning.shared or cut.depth >= 16):
             return Plan(space, walk, staged=staged)
@@ -229,7 +238,8 @@ def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Pla
     across = _tile_width(ceil_div(cut.columns, lanes), (16, 8) if cut.depth > 16 else (64, 32, 16, 8), 0)
     across = tuning.tile or min(max(across, tuning.warp or 1), tuning.block or _THREADS)
     warp = min(across, 16 if cut.depth <= 4 else 8)
-    return Plan(space, _tiles(space, cut, lanes, tuning.unroll or 2, across, warp, tuning))
+    shape = Flat(lanes, tuning.unroll or 2, tuning.block or _THREADS)
+    return Plan(space, _tiles(space, cut, shape, across, warp, tuning))
 
 
 def _tile_width(vectors: int, widths: Sequence[int], halo: int) -> int:
@@ -238,16 +248,14 @@ def _tile_width(vectors: int, widths: Sequence[int], halo: int) -> int:
     return next(width for width, count in zip(widths, threads, strict=True) if count <= 1.12 * min(threads))
 
 
-def _tiles(
-    space: Space, cut: walks.Cut, lanes: int, steps: int, across: int, warp: int, tuning: Tuning
-) -> Tiles:
-    threads, warp = tuning.block or _THREADS, tuning.warp or warp
+def _tiles(space: Space, cut: walks.Cut, shape: Flat, across: int, warp: int, tuning: Tuning) -> Tiles:
+    threads, warp = shape.threads, tuning.warp or warp
     warp = warp if tuning.warp else max(warp, 32 * across // threads)
     if not warp <= across <= threads // 32 * warp:
         raise tuning.refuse(
             f"warps {warp} vectors across do not fill a tile of {across} in a block of {threads}"
         )
-    return Tiles(lanes, steps, threads, cut.columns, cut.rows(space), across, warp)
+    return Tiles(shape.lanes, shape.steps, threads, cut.columns, cut.rows(space), across, warp)
 
 
 def _index_bits(chosen: Plan, layouts: Sequence[Layout], tuning: Tuning) -> int:

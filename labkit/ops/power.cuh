@@ -22,7 +22,8 @@ LK_INLINE float rough_reciprocal(float x) {
 
 // C99's signs and special cases around `exp2_of`, which gets y * log2 |x|.
 template <class Exp2> LK_INLINE float signed_power(float x, float y, float log_of_size, Exp2 exp2_of) {
-  const float log_for_roots = x < 0 && x >= -0x1.fffffep127f ? __uint_as_float(0x7fc00000) : log_of_size;
+  // A sum, as the compiler would merge a select into the one below, and then test x for every y.
+  const float log_for_roots = log_of_size + (x < 0 && x >= -0x1.fffffep127f ? __uint_as_float(0x7fc00000) : 0);
   const bool whole = rintf(y) == y, even = rintf(y / 2) == y / 2;
   const uint32 odd = uint32(whole & !even) << 31;
 

@@ -148,3 +148,9 @@ def test_32_bit_indices_are_refused_past_their_reach():
 def test_an_impossible_tuning_lists_the_choices(choices):
     with pytest.raises(ValueError, match="Choose from"):
         lk.Tuning(**choices)
+
+
+@pytest.mark.parametrize("columns", [203, 1031, 1040])
+def test_transposed_bytes(backend, columns):
+    x, y = numbers((37, columns), "u1"), numbers((columns, 37), "u1", skip=1).T
+    assert "shared memory" in subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning())
