@@ -106,12 +106,15 @@ def _ordinal(values: np.ndarray) -> np.ndarray:
 
 def _complex_distance(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     info = dtypes.finfo(dtypes.real_part(got.dtype))
-    by_part = np.maximum(distance(got.real, wanted.real), distance(got.imag, wanted.imag))
+    apart = np.maximum(distance(got.real, wanted.real), distance(got.imag, wanted.imag))
+    # Long doubles are slow, and most results are exact.
+    differing = (apart > 0) & np.isfinite(got) & np.isfinite(wanted)
     with np.errstate(all="ignore"):
-        exact = dtypes.widen(wanted)
+        exact = dtypes.widen(wanted[differing])
         _, exponent = np.frexp(np.maximum(np.abs(exact), info.tiny))
-        units = np.ceil(np.ldexp(np.abs(dtypes.widen(got) - exact), info.nmant + 1 - exponent))
-        return np.where(np.isfinite(units), np.minimum(units, 2.0**63).astype(UINT64), by_part)
+        units = np.ceil(np.ldexp(np.abs(dtypes.widen(got[differing]) - exact), info.nmant + 1 - exponent))
+        apart[differing] = np.minimum(units, 2.0**63).astype(UINT64)
+    return apart
 
 
 def wrong_zero(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
