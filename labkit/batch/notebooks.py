@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,27 @@ def assign_parameters(
         if name not in declared:
             raise unknown_name("parameter", name, declared)
     values = {**inherited, **given}
-    return [
+    shares = [
         {name: _value(notebook, name, value) for name, value in values.items() if name in notebook.defaults}
         for notebook in notebooks
     ]
+    for notebook, share in zip(notebooks, shares, strict=True):
+        if notebook.path == builtin_notebooks().get("sweep"):
+            _require_cases(notebook.defaults | share)
+    return shares
+
+
+def _require_cases(values: Mapping[str, Any]) -> None:
+    """The sweep notebook's parameters are `sweep`'s own, so they can also be tried together."""
+    from labkit.bench.sweep import list_cases
+
+    ops, shapes, dtypes, layouts, params, cases = itemgetter(
+        "ops", "shapes", "dtypes", "layouts", "params", "cases"
+    )(values)
+    try:
+        list_cases(ops, shapes, dtypes, layouts, params, cases, "host")
+    except (TypeError, OverflowError) as error:
+        raise ValueError(str(error)) from error
 
 
 def _locate(name: str) -> Path:

@@ -61,16 +61,7 @@ def sweep(
         raise unknown_name(f"timing method for the {where} back end", method, _METHODS[where])
     if not isinstance(rounds, int) or rounds < 1:
         raise ValueError(f"rounds must be a whole number, 1 or more, not {rounds!r}.")
-    ops = _ops(op)
-    shapes, layouts = (x.tolist() if isinstance(x, np.ndarray) else x for x in (shapes, layouts))
-    grid = _Grid(ops, shapes or _DEFAULT_SHAPES[where], dtypes, layouts, params)
-    if cases is None:
-        chosen = grid.cases()
-    elif isinstance(cases, str | PathLike):
-        chosen = [pair for row in read_case_table(Path(cases)) for pair in grid.changed(row).cases()]
-    else:
-        chosen = [(each, case) for case in cases for each in _ops_of(case, ops)]
-    limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
+    chosen = list_cases(op, shapes, dtypes, layouts, params, cases, where)
 
     libraries = _libraries(peers, impls, where)
     contenders: dict[Op, dict[str, Impl]] = {}
@@ -88,12 +79,30 @@ def sweep(
         )
         for impl in contenders[each].values():
             case = case if isinstance(impl, Peer) else fitted(each, impl, case)
-        Oracle(each, case)  # raises now, and not halfway through, if the op does not take the case
         jobs.setdefault(
             case.key, Job(each, contenders[each], case, where, {"method": method, "rounds": rounds})
         )
     copy_gbps.cache_clear()
     return run_jobs(list(jobs.values()))
+
+
+def list_cases(
+    op: Any, shapes: Any, dtypes: Any, layouts: Any, params: Any, cases: Any, backend: str
+) -> list[tuple[Op, Case]]:
+    """A sweep's cases. Raises now, and not halfway through, if an op does not take one."""
+    ops = _ops(op)
+    shapes, layouts = (x.tolist() if isinstance(x, np.ndarray) else x for x in (shapes, layouts))
+    grid = _Grid(ops, shapes or _DEFAULT_SHAPES[backend], dtypes, layouts, params)
+    if cases is None:
+        chosen = grid.cases()
+    elif isinstance(cases, str | PathLike):
+        chosen = [pair for row in read_case_table(Path(cases)) for pair in grid.changed(row).cases()]
+    else:
+        chosen = [(each, case) for case in cases for each in _ops_of(case, ops)]
+    limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
+    for each, case in chosen:
+        Oracle(each, case)
+    return chosen
 
 
 class _Grid:

@@ -59,7 +59,7 @@ def param_grid(op: Op, params: Any, of_others: Collection[str] = ()) -> list[dic
         if name in known:
             lists[name] = _values_of(op, name, values)
         elif name not in of_others:
-            raise unknown_name(f"argument of {op.name}", name, known)
+            raise unknown_name("argument", name, dict.fromkeys([*known, *of_others]))
     limits.require_within(prod(map(len, lists.values())), limits.CASES, "combinations of params")
     return [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
 

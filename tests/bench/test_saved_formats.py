@@ -1,4 +1,4 @@
-"""Runs as released versions saved them. These folders are never rewritten, and every release must open them."""
+"""Runs as released versions saved them. They are never rewritten, and every release must open them."""
 
 from pathlib import Path
 
