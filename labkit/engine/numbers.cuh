@@ -1,5 +1,5 @@
 // The element types, and conversions between them that round once.
-// No CUDA header is included: cuda_fp16.h alone would double the compile time.
+// No CUDA header is included: those of the 16-bit floats would add a fifth to the compile time.
 
 #define LK_INLINE __device__ __forceinline__
 
