@@ -8,7 +8,7 @@ import numpy as np
 
 from labkit.bench.peers import Peer, is_installed
 from labkit.dtypes import BFLOAT16, as_dtype, bits, cast
-from labkit.ops.formula import aligned_axes
+from labkit.ops.formula import aligned
 from labkit.ops.op import Op, is_builtin
 
 _TORCH_NAMES = {"equal": "eq", "power": "pow"}
@@ -42,11 +42,7 @@ class _NumPy:
 
     def _by_name(self, name: str) -> Callable[..., Any]:
         def call(*operands: Any, axis: int | None = None) -> Any:
-            if axis is not None:
-                rank = max(x.ndim for x in operands)
-                placed = zip(operands, aligned_axes([x.shape for x in operands], axis), strict=True)
-                operands = tuple(x[(..., *[None] * (rank - axes.stop))] for x, axes in placed)
-            return getattr(self.xp, name)(*operands)
+            return getattr(self.xp, name)(*(operands if axis is None else aligned(operands, axis)))
 
         return call
 

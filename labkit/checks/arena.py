@@ -8,8 +8,8 @@ from labkit.backends.base import Array, Backend, Launch
 from labkit.cases.case import ArraySpec
 from labkit.cases.layouts import place
 from labkit.dtypes import UINT8
+from labkit.engine.layout import ceil_div
 from labkit.engine.source import read
-from labkit.engine.walks import ceil_div
 
 GUARD_BYTES = 8192  # a block of 512 threads that all overrun by a vector
 _ALIGNMENT = 256

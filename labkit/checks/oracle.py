@@ -11,7 +11,7 @@ from labkit.cases.calls import trace
 from labkit.cases.case import ArraySpec, Case, with_data
 from labkit.checks import ulp
 from labkit.dtypes import COMPLEX128, FLOAT64
-from labkit.ops.formula import Applied, Formula, aligned_axes
+from labkit.ops.formula import Applied, Formula, aligned
 from labkit.ops.op import Op
 from labkit.ops.signature import PROMOTED
 
@@ -57,12 +57,7 @@ class Oracle:
 
     def aligned(self, inputs: Sequence[Any]) -> list[Any]:
         """The inputs, with `axis` turned into NumPy's own alignment."""
-        axis = self.case.params.get("axis") if self.is_elementwise else None
-        if axis is None:
-            return list(inputs)
-        shapes = [getattr(x, "shape", ()) for x in inputs]
-        rank, placed = max(map(len, shapes)), zip(inputs, aligned_axes(shapes, axis), strict=True)
-        return [x[(..., *[None] * (rank - axes.stop))] if getattr(x, "ndim", 0) else x for x, axes in placed]
+        return aligned(inputs, self.case.params.get("axis") if self.is_elementwise else None)
 
     def named_inputs(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """Each operand's value at each element, given the arrays'. A scalar is as the op sees it."""

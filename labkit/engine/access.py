@@ -6,7 +6,7 @@ from math import prod
 from operator import mul
 from typing import NamedTuple, TypeAlias
 
-from labkit.engine.layout import VECTOR_BYTES, Layout, Shape
+from labkit.engine.layout import VECTOR_BYTES, Layout, Shape, ceil_div
 
 _SHIFTED_ROW_BYTES = 400
 
@@ -124,14 +124,14 @@ def access(operand: Operand, lanes: int, start: int | None) -> Access:
 def divisor_words(value: int, bits: int) -> list[int]:
     """A Divisor of memory.cuh."""
     shift = (value - 1).bit_length()
-    return [value, -(-(1 << (bits - 1 + shift)) // value), shift]
+    return [value, ceil_div(1 << (bits - 1 + shift), value), shift]
 
 
 def map_words(base: int, advance: int, dims: Dims, bits: int) -> list[int]:
     """A Map of walks.cuh."""
     words, inside, covered = [base, advance], 1, 0
     for extent, stride in dims:
-        words += [*divisor_words(inside, bits), -(-(1 << 16) // inside), stride - covered]
+        words += [*divisor_words(inside, bits), ceil_div(1 << 16, inside), stride - covered]
         inside, covered = inside * extent, extent * stride
     return words
 

@@ -14,6 +14,10 @@ VECTOR_BYTES = 16  # the widest access
 _MOST_OFFSETS_TO_LIST = 1 << 22
 
 
+def ceil_div(n: int, d: int) -> int:
+    return -(-n // d)
+
+
 class Layout(NamedTuple):
     dtype: DType
     shape: Shape

@@ -6,9 +6,9 @@ from math import gcd
 
 from labkit.engine import walks
 from labkit.engine.access import Access, Space, access, iteration_space, map_words, origin, pack_words
-from labkit.engine.layout import VECTOR_BYTES, Layout
+from labkit.engine.layout import VECTOR_BYTES, Layout, ceil_div
 from labkit.engine.tuning import Tuning
-from labkit.engine.walks import Flat, Tiles, ceil_div
+from labkit.engine.walks import Flat, Tiles
 
 _THREADS = 256
 _BUSY_THREADS = 1 << 18  # enough to fill a large GPU
@@ -31,7 +31,7 @@ class Plan:
 
     def accesses(self) -> list[Access]:
         """The output's, then each input's."""
-        start, anywhere = self.origin, self.staged if getattr(self.walk, "halo", 0) else ()
+        start, anywhere = self.origin, self.staged if isinstance(self.walk, Tiles) and self.walk.halo else ()
         operands = enumerate((self.space.out, *self.space.inputs), start=-1)
         return [access(operand, self.walk.lanes, None if i in anywhere else start) for i, operand in operands]
 

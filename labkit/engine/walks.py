@@ -5,15 +5,11 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from labkit.engine.access import Dims, Operand, Space, divisor_words, map_words, merged
-from labkit.engine.layout import VECTOR_BYTES
+from labkit.engine.layout import VECTOR_BYTES, ceil_div
 
 _LINE_BYTES = 128
 _LEAST_PITCH = 16  # vectors
 _CACHED_BYTES = 16 << 20  # traffic after which a value that was read has probably left L2
-
-
-def ceil_div(n: int, d: int) -> int:
-    return -(-n // d)
 
 
 @dataclass(frozen=True)

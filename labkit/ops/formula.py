@@ -107,3 +107,12 @@ def aligned_axes(shapes: Sequence[Shape], axis: int) -> list[range]:
             f"the shorter one can start from axis 0 to {rank - shortest}."
         )
     return [range(rank) if len(shape) == rank else range(start, start + shortest) for shape in shapes]
+
+
+def aligned(operands: Sequence[Any], axis: int | None) -> list[Any]:
+    """Any library's arrays, with `axis` turned into NumPy's own alignment. Numbers stay as they are."""
+    if axis is None:
+        return list(operands)
+    shapes = [getattr(x, "shape", ()) for x in operands]
+    rank, placed = max(map(len, shapes)), zip(operands, aligned_axes(shapes, axis), strict=True)
+    return [x[(..., *[None] * (rank - axes.stop))] if getattr(x, "ndim", 0) else x for x, axes in placed]

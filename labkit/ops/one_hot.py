@@ -10,9 +10,8 @@ import numpy as np
 from labkit.backends.base import Array, Launch
 from labkit.dtypes import C_TYPE, as_dtype
 from labkit.engine.access import divisor_words, pack_words
-from labkit.engine.layout import VECTOR_BYTES, Layout
+from labkit.engine.layout import VECTOR_BYTES, Layout, ceil_div
 from labkit.engine.source import prelude, read
-from labkit.engine.walks import ceil_div
 from labkit.errors import unknown_name
 from labkit.ops.declare import fuse
 from labkit.ops.selection import full_like, where

@@ -222,3 +222,8 @@ def test_an_impl_that_raises_under_the_timer_costs_only_its_case(host):
     run = quickly(host, lk.add, {"tires": tires, "wrong": np.subtract}, shapes=[8, 16])
     assert list(run.df["status"]) == ["error", "wrong", "ok", "wrong"]
     assert "ZeroDivisionError" in run.rows[0]["detail"]
+
+
+def test_a_peer_aligns_operands_at_an_axis(host):
+    cases = [lk.Case(f"f32[5x6x7]; {other}", {"axis": 0}) for other in ("f32[5x6]", "2.5")]
+    assert list(quickly(host, lk.add, cases=cases).df["status"]) == ["ok"] * 4
