@@ -10,7 +10,7 @@ import cupy
 
 import labkit as lk
 from labkit.backends.base import packed
-from labkit.backends.cuda import load_function
+from labkit.backends.cuda.backend import load_function
 from labkit.cases.calls import as_op
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle

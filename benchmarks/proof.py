@@ -13,8 +13,8 @@ from time import perf_counter
 import labkit as lk
 from labkit.cases.calls import make_case, operands_of
 from labkit.dtypes import ALL
+from labkit.graph.signature import ARITHMETIC
 from labkit.ops import BUILTINS
-from labkit.ops.signature import ARITHMETIC
 
 # An op of each family, and the dtype in which it is tried past 2^32 elements.
 FAMILIES = {

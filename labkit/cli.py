@@ -50,8 +50,8 @@ def _run(arguments: argparse.Namespace) -> bool:
 
 
 def _compare(arguments: argparse.Namespace) -> bool:
-    from labkit.bench.compare import compare
-    from labkit.bench.results import load
+    from labkit.runs.compare import compare
+    from labkit.runs.results import load
 
     comparison = compare(load(arguments.old), load(arguments.new), force=arguments.force)
     print(comparison.to_markdown(command=arguments.command))

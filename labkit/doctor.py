@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import labkit
-from labkit.backends import cpu, get_backend, nvrtc
+from labkit.backends import get_backend
 from labkit.backends.cache import folder as cache_folder
+from labkit.backends.cuda import nvrtc
+from labkit.backends.host import compiler
 from labkit.errors import BackendError
 
 Version = tuple[int, int]
@@ -52,7 +54,7 @@ def examine() -> list[Finding]:
         _probe("CuPy", _cupy, f"pip install cupy-cuda{cuda}x, and no other CuPy", needed=has_gpu),
         _probe("NVRTC", lambda: _nvrtc(driver), get_nvrtc, needed=has_gpu),
         _probe("nvdisasm", _nvdisasm, "pip install nvidia-cuda-nvdisasm, to read SASS"),
-        _probe("C++ compiler", cpu.version, "install g++ or clang++, or set CXX", needed=not has_gpu),
+        _probe("C++ compiler", compiler.version, "install g++ or clang++, or set CXX", needed=not has_gpu),
         _probe("binary cache", _cache, "set LABKIT_CACHE_DIR to a folder that only you can write to"),
         _probe("test kernel", _launch, "mend the lines above", needed=True),
         *(_library(subject, module, fix.format(cuda=cuda)) for subject, module, fix in _OPTIONAL),
@@ -103,7 +105,7 @@ def _nvrtc(driver: Version | None) -> str:
 
 
 def _nvdisasm() -> str:
-    from labkit.raw.sass import find_nvdisasm
+    from labkit.backends.cuda.sass import find_nvdisasm
 
     return str(find_nvdisasm())
 

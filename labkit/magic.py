@@ -6,7 +6,7 @@ from typing import Any
 
 from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
-from labkit.raw import program
+from labkit.raw import source as program
 from labkit.raw.declarations import find_kernels
 from labkit.raw.kernel import Kernel
 

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from labkit.bench.results import Run
+from labkit.runs.results import Run
 
 GPU = "NVIDIA H100"
 HOST = {"backend": "host", "device": "Some CPU", "method": "wall"}

@@ -43,7 +43,7 @@ def get_backend(name: str | None = None) -> Backend:
 @functools.cache
 def _backend(name: str) -> Backend:
     if name == "host":
-        from labkit.backends.host import HostBackend
+        from labkit.backends.host.backend import HostBackend
 
         return HostBackend()
     if name != "cuda":
@@ -52,7 +52,7 @@ def _backend(name: str) -> Backend:
         raise BackendError(
             f"The cuda back end cannot run: {_probe()[1]}, or use backend='host'. `labkit doctor` tells more."
         )
-    from labkit.backends.cuda import CudaBackend
+    from labkit.backends.cuda.backend import CudaBackend
 
     return CudaBackend()
 

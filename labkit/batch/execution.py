@@ -12,7 +12,7 @@ from nbclient.exceptions import DeadKernelError
 from labkit.batch.kernel import managed_kernel
 from labkit.batch.notebooks import Notebook
 from labkit.batch.sweeps import Settings
-from labkit.bench.rows import Row
+from labkit.runs.rows import Row
 
 INTERRUPTED = "Interrupted."
 

@@ -13,10 +13,10 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
-from labkit.batch.processes import python_command
 from labkit.batch.sweeps import Settings, Sweeps
 from labkit.bench import batching
 from labkit.checks.verdict import observers
+from labkit.harness.processes import python_command
 
 
 @contextmanager

@@ -17,12 +17,12 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import labkit
-from labkit.batch.pickling import reduce_cupy_kernel
 from labkit.bench.measure import Job
+from labkit.harness.pickling import reduce_cupy_kernel
 from labkit.raw.kernel import Kernel
 
 _PACKAGE = Path(labkit.__file__).resolve().parent
-_MEASURING_CODE = ("backends", "bench", "cases", "checks", "engine", "ops", "raw")
+_PRESENTING_CODE = ("report", "text", "notebooks", "__pycache__")  # an edit to these changes no row
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _ENVIRONMENT = ("backend", "device", "driver", "toolchain", "versions")
 
@@ -166,6 +166,6 @@ def _source_file(module: str) -> Path:
 
 @cache
 def _labkit_sources(package: Path) -> str:
-    files = [package / "dtypes.py"]
-    files += sorted(file for folder in _MEASURING_CODE for file in (package / folder).rglob("*.*"))
-    return digest([file.read_bytes() for file in files if file.is_file() and "__pycache__" not in file.parts])
+    files = sorted(file for file in package.rglob("*.*") if file.is_file())
+    measuring = [file for file in files if set(file.relative_to(package).parts).isdisjoint(_PRESENTING_CODE)]
+    return digest([file.read_bytes() for file in measuring])

@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any
 
 from labkit.backends import gpu_count
-from labkit.batch.station import Outcome, Parcel, Station
-from labkit.batch.worker import Fault
+from labkit.batch.device_worker import Outcome, Parcel, Station
 from labkit.errors import BackendError
+from labkit.harness.worker import Fault
 
 CONNECT_LIMIT_S = 30
 LOOPBACK = "127.0.0.1"

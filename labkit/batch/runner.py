@@ -14,9 +14,9 @@ from labkit.batch.execution import INTERRUPTED, Execution, execute, executed_pat
 from labkit.batch.folders import Request
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
 from labkit.batch.sweeps import Settings
-from labkit.bench.results import Journal, Run, load
-from labkit.bench.rows import is_failed_check, is_failure
 from labkit.report.page import write_report
+from labkit.runs.results import Journal, Run, load
+from labkit.runs.rows import is_failed_check, is_failure
 
 FAILURES_SHOWN = 10
 

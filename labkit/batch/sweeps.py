@@ -9,16 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO
 
-from labkit.batch import pickling
+from labkit.batch.device_worker import Outcome, Parcel
 from labkit.batch.keys import job_keys
 from labkit.batch.pools import DaskPool, LocalPool
-from labkit.batch.processes import import_path
-from labkit.batch.station import Outcome, Parcel
 from labkit.bench.measure import Job
-from labkit.bench.progress import reporting_progress
-from labkit.bench.results import Journal, Run, load
-from labkit.bench.rows import FAULTS, Row, is_failure
 from labkit.checks.verdict import Verdict
+from labkit.harness import pickling
+from labkit.harness.processes import import_path
+from labkit.harness.progress import reporting_progress
+from labkit.runs.results import Journal, Run, load
+from labkit.runs.rows import FAULTS, Row, is_failure
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from labkit.bench.measure import Job, provenance
-from labkit.bench.progress import progress_bar
-from labkit.bench.results import Row, Run
+from labkit.harness.progress import progress_bar
+from labkit.runs.results import Row, Run
 
 # `labkit run` sets this in a notebook's kernel, to save each row and to use worker processes.
 batch_runner: Callable[[Sequence[Job]], Run] | None = None

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 import labkit
-from labkit.backends import adopt, get_backend, nvml
+from labkit.backends import adopt, get_backend
 from labkit.backends.base import Backend
+from labkit.backends.cuda import nvml
 from labkit.bench import timer
 from labkit.bench.peers import Peer
-from labkit.bench.rows import TIMED, Row, complete
 from labkit.cases.calls import REFUSALS
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks.impl import Impl, needs_out, reason_to_leave_out, takes_out
@@ -27,7 +27,8 @@ from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.errors import BackendError, LaunchError
-from labkit.ops.op import Op
+from labkit.graph.op import Op
+from labkit.runs.rows import TIMED, Row, complete
 
 _VERSIONS = (
     "numpy",

@@ -8,8 +8,8 @@ import numpy as np
 
 from labkit.bench.peers import Peer, is_installed
 from labkit.dtypes import BFLOAT16, as_dtype, bits, cast
-from labkit.ops.formula import aligned
-from labkit.ops.op import Op, is_builtin
+from labkit.graph.formula import aligned
+from labkit.graph.op import Op, is_builtin
 
 _TORCH_NAMES = {"equal": "eq", "power": "pow"}
 

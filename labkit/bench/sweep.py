@@ -16,7 +16,6 @@ from labkit.bench.batching import run_jobs
 from labkit.bench.measure import Job, copy_gbps
 from labkit.bench.peer_forms import peer_for
 from labkit.bench.peers import LIBRARIES, Peer, is_installed
-from labkit.bench.results import Run
 from labkit.cases.calls import argument_names, as_op, make_case, operands_of, param_grid
 from labkit.cases.case import Case
 from labkit.cases.files import read_case_table
@@ -24,7 +23,8 @@ from labkit.cases.spelling import parse_dtypes, parse_names, parse_shapes
 from labkit.checks.impl import Impl, fitted, name_of
 from labkit.checks.oracle import Oracle
 from labkit.errors import unknown_name
-from labkit.ops.op import Op, is_builtin
+from labkit.graph.op import Op, is_builtin
+from labkit.runs.results import Run
 
 _METHODS = {"cuda": ("graph", "stream"), "host": ("wall",)}
 _DEFAULT_SHAPES = {"cuda": "2^12, 2^16, 2^20, 2^23, 2^26", "host": "2^10, 2^14, 2^18"}

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from labkit.backends.base import Backend
-from labkit.engine.layout import ceil_div
+from labkit.layout import ceil_div
 
 Call = Callable[[], Any]
 Sampler = Callable[[], float]

@@ -11,17 +11,17 @@ from statistics import geometric_mean
 from typing import Any
 
 from labkit.bench import batching
-from labkit.bench.results import Run
-from labkit.bench.rows import Row, grouped, is_timed
 from labkit.bench.sweep import sweep
 from labkit.bench.tuned import Candidate, Tuned
 from labkit.cases.calls import as_op
 from labkit.checks.check import check
 from labkit.checks.impl import Impl
 from labkit.checks.verdict import observers
-from labkit.engine.tuning import Tuning
+from labkit.engine.elementwise.tuning import Tuning
 from labkit.errors import unknown_name
-from labkit.ops.op import Op
+from labkit.graph.op import Op
+from labkit.runs.results import Run
+from labkit.runs.rows import Row, grouped, is_timed
 
 MOST_CANDIDATES = 256
 

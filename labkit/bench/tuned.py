@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from labkit.bench import markdown
-from labkit.bench.compare import compare
-from labkit.bench.markdown import count, escape, figure
-from labkit.bench.results import Run
-from labkit.bench.rows import device_label, is_timed
 from labkit.checks.impl import Impl
+from labkit.runs.compare import compare
+from labkit.runs.results import Run
+from labkit.runs.rows import device_label, is_timed
+from labkit.text import markdown
+from labkit.text.markdown import count, escape, figure
 
 if TYPE_CHECKING:
     import pandas as pd

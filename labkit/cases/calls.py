@@ -12,13 +12,13 @@ from labkit.cases.case import ArraySpec, Case
 from labkit.cases.layouts import arrange
 from labkit.cases.spelling import parse_value
 from labkit.dtypes import BOOL, FLOAT32, INT64, DType
-from labkit.engine.layout import Shape
 from labkit.errors import TraceError, unknown_name
+from labkit.graph.formula import Formula
+from labkit.graph.nodes import Traced
+from labkit.graph.op import Op, is_builtin, stand_in
+from labkit.graph.signature import PROMOTED, Input
+from labkit.layout import Shape
 from labkit.ops import BUILTINS
-from labkit.ops.formula import Formula
-from labkit.ops.op import Op, is_builtin, stand_in
-from labkit.ops.signature import PROMOTED, Input
-from labkit.ops.traced import Traced
 
 # What an op raises for operands that it does not take. A chain may index a shape that is too short.
 REFUSALS = (TypeError, ValueError, OverflowError, IndexError)

@@ -11,8 +11,8 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases.layouts import place
 from labkit.dtypes import DType
-from labkit.engine.layout import VECTOR_BYTES, Layout, Shape
 from labkit.errors import unknown_name
+from labkit.layout import VECTOR_BYTES, Layout, Shape
 
 VALUES = ("plain", "signed", "wide", "special")
 _ARRAY = re.compile(r"(\w+)\[([\dx]*)\]\s*(\S*)")

@@ -10,7 +10,7 @@ import yaml
 
 from labkit import limits
 from labkit.cases.spelling import parse_dtypes, parse_names, parse_shapes, parse_value
-from labkit.cases.table import read_sheet
+from labkit.spreadsheet import read_sheet
 
 CASE_COLUMNS = ("op", "shape", "dtype", "layout")
 REMARKS = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)

@@ -3,8 +3,8 @@
 from math import isqrt, prod
 from typing import NamedTuple
 
-from labkit.engine.layout import Shape, dense_strides
 from labkit.errors import unknown_name
+from labkit.layout import Shape, dense_strides
 
 _VIEWS = ("dense", "offset", "strided", "reversed", "transposed", "cropped")
 LAYOUTS = (*_VIEWS, "row", "column", "outer", "scalar")

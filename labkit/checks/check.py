@@ -9,21 +9,21 @@ from labkit import dtypes as table
 from labkit import limits
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
-from labkit.cases.battery import Battery
 from labkit.cases.calls import REFUSALS, as_op, make_case, operands_of, param_grid, trace
 from labkit.cases.case import Case, with_data
+from labkit.cases.edge_cases import Battery
 from labkit.cases.spelling import parse_dtypes
+from labkit.checks.checker import Runner, is_large
 from labkit.checks.impl import Impl, fitted, name_of, spelling_of, takes_out
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
-from labkit.checks.runner import Runner, is_large
 from labkit.checks.sanitizer import first_finding
 from labkit.checks.verdict import Verdict, announce
 from labkit.dtypes import DType
 from labkit.errors import BackendError
-from labkit.ops.formula import Formula
-from labkit.ops.op import Op
-from labkit.ops.signature import Input
+from labkit.graph.formula import Formula
+from labkit.graph.op import Op
+from labkit.graph.signature import Input
 
 
 def check(

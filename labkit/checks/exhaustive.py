@@ -12,17 +12,17 @@ from labkit.backends.base import Array, Backend, Launch
 from labkit.cases.calls import as_op
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks import ulp
-from labkit.checks.arena import Arena
 from labkit.checks.check import subject_of, verdict_fields
+from labkit.checks.guarded import Arena
 from labkit.checks.impl import Impl, takes_out
 from labkit.checks.oracle import Judgement, Oracle
 from labkit.checks.outcome import Failure, Outcome, wrong_values
 from labkit.checks.trial import POISONS
 from labkit.checks.verdict import Verdict, announce
 from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, DType
-from labkit.engine.source import read
-from labkit.ops.op import Op
-from labkit.ops.signature import PROMOTED
+from labkit.engine.headers import read
+from labkit.graph.op import Op
+from labkit.graph.signature import PROMOTED
 
 _PATTERNS = 1 << 16
 _DISTANCES = 8  # as in exhaustive.cuh

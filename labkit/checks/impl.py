@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from labkit.cases.case import ArraySpec, Case
-from labkit.ops.op import Op, is_builtin
+from labkit.graph.op import Op, is_builtin
 
 Impl = Callable[..., Any]
 

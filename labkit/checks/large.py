@@ -10,11 +10,11 @@ from labkit.backends import is_device_array
 from labkit.backends.base import Array
 from labkit.cases import values
 from labkit.cases.case import with_data
-from labkit.checks import audit
-from labkit.checks.arena import Arena
+from labkit.checks import distinct
+from labkit.checks.guarded import Arena
 from labkit.checks.outcome import Outcome
 from labkit.checks.trial import Trial
-from labkit.ops.op import is_builtin
+from labkit.graph.op import is_builtin
 
 _COMBINATIONS = 1 << 16  # of the inputs' palettes
 _AUDITED_FROM = 1 << 17  # elements; NumPy is quicker on fewer
@@ -22,7 +22,7 @@ _TABLE_ELEMENTS = 1 << 22
 
 
 class LargeTrial(Trial):
-    """Every element is still checked: see audit.cuh."""
+    """Every element is still checked: see palette.cuh."""
 
     def load(self) -> None:
         colours = round(_COMBINATIONS ** (1 / max(1, sum(x.dtype != dtypes.BOOL for x in self.case.arrays))))
@@ -57,7 +57,9 @@ class LargeTrial(Trial):
     def _auditable(self) -> bool:
         known = self.oracle.is_elementwise or self._looks_up or self.op.reference is None
         return (
-            known and len(self.arenas) < audit.MOST_ARRAYS and prod(self.oracle.shape or ()) >= _AUDITED_FROM
+            known
+            and len(self.arenas) < distinct.MOST_ARRAYS
+            and prod(self.oracle.shape or ()) >= _AUDITED_FROM
         )
 
     def _download(self) -> None:
@@ -106,7 +108,7 @@ class LargeTrial(Trial):
         """None if the result has too many distinct values, as one that is far off may."""
         inputs = [arena.arrays[0] for arena in self.arenas]
         others = self._per_element(inputs) if self._known is None else [self._known]
-        if not (found := audit.distinct(self.backend, [result, *others], self.shape)):
+        if not (found := distinct.find_tuples(self.backend, [result, *others], self.shape)):
             return None
         flat, (got, *beside) = found
         if self._known is not None:

@@ -11,9 +11,9 @@ from labkit.cases.calls import trace
 from labkit.cases.case import ArraySpec, Case, with_data
 from labkit.checks import ulp
 from labkit.dtypes import COMPLEX128, FLOAT64
-from labkit.ops.formula import Applied, Formula, aligned
-from labkit.ops.op import Op
-from labkit.ops.signature import PROMOTED
+from labkit.graph.formula import Applied, Formula, aligned
+from labkit.graph.op import Op
+from labkit.graph.signature import PROMOTED
 
 
 class Judgement(NamedTuple):

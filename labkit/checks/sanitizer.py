@@ -14,11 +14,11 @@ import cloudpickle
 
 from labkit.backends import get_backend
 from labkit.cases.case import Case
+from labkit.checks.checker import Runner
 from labkit.checks.impl import Impl
 from labkit.checks.outcome import Outcome, failed
-from labkit.checks.runner import Runner
 from labkit.errors import BackendError
-from labkit.ops.op import Op
+from labkit.graph.op import Op
 
 _FINDINGS = 86  # the exit status that the sanitizer is told to use
 _MARK = "labkit: case "

@@ -12,12 +12,12 @@ from labkit.backends.base import Array, Backend
 from labkit.cases import values
 from labkit.cases.case import ArraySpec, with_data
 from labkit.checks import ulp
-from labkit.checks.arena import GUARD_BYTES, Arena, as_bytes
+from labkit.checks.guarded import GUARD_BYTES, Arena, as_bytes
 from labkit.checks.impl import Impl, Unsupported, needs_out, takes_out
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed, wrong_values
 from labkit.errors import BackendError
-from labkit.ops.op import is_builtin
+from labkit.graph.op import is_builtin
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 POISONS = (0xA5, 0x5B)

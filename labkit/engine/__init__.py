@@ -1,1 +1,1 @@
-"""One elementwise kernel for every arity and layout: plan it, write its source, launch it."""
+"""The text and the plans of labkit's own kernels. Pure: nothing here compiles or launches."""

@@ -1,7 +1,7 @@
 """Ops: the type, the ways to declare one, and the built-ins in a file for each family."""
 
+from labkit.graph.op import Op
 from labkit.ops import arithmetic, comparisons, functions, one_hot, selection
-from labkit.ops.op import Op
 
 BUILTINS: dict[str, Op] = {
     op.name: op

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from labkit.dtypes import ALL, BOOL, FLOAT64, INT8, DType, kind, real_part
-from labkit.engine.source import read
-from labkit.ops.declare import elementwise
+from labkit.engine.headers import read
+from labkit.graph.declare import elementwise
 
 _HERE = Path(__file__).parent
 _declare = partial(elementwise, dtypes="all", header=read(_HERE / "arithmetic.cuh"))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from labkit.dtypes import FLOAT16, DType, kind
-from labkit.engine.source import read
-from labkit.ops.declare import elementwise
+from labkit.engine.headers import read
+from labkit.graph.declare import elementwise
 
 
 def _as_float(dtype: DType) -> DType:

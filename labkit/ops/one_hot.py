@@ -9,13 +9,12 @@ import numpy as np
 
 from labkit.backends.base import Array, Launch
 from labkit.dtypes import C_TYPE, as_dtype
-from labkit.engine.access import divisor_words, pack_words
-from labkit.engine.layout import VECTOR_BYTES, Layout, ceil_div
-from labkit.engine.source import prelude, read
+from labkit.engine.headers import divisor_words, pack_words, prelude, read
 from labkit.errors import unknown_name
-from labkit.ops.declare import fuse
+from labkit.graph.declare import fuse
+from labkit.graph.nodes import Argument, Scalar, Traced, positions, untraceable
+from labkit.layout import VECTOR_BYTES, Layout, ceil_div
 from labkit.ops.selection import full_like, where
-from labkit.ops.traced import Argument, Scalar, Traced, positions, untraceable
 
 _OUT_OF_RANGE = ("zero", "raise", "wrap")
 _THREADS = 128

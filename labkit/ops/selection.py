@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from labkit.ops.declare import elementwise
+from labkit.graph.declare import elementwise
 
 _declare = partial(elementwise, dtypes="all")
 

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 from labkit.backends import adopt, backend_of
 from labkit.backends.cache import digest
+from labkit.backends.cuda.inspection import Inspection, inspect_kernel
+from labkit.backends.geometry import Geometry, parse_geometry
 from labkit.backends.includes import Unit
 from labkit.errors import LaunchError, unknown_name
-from labkit.raw import program, templates
+from labkit.raw import source as program
+from labkit.raw import templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
-from labkit.raw.geometry import Geometry, parse_geometry
-from labkit.raw.inspection import Inspection, inspect_kernel
 from labkit.raw.on_host import HostLauncher
 from labkit.raw.options import split_arch
 

@@ -10,12 +10,12 @@ from typing import Any
 import cupy
 from cupy.cuda import driver, runtime
 
+from labkit.backends.geometry import Geometry, too_many_threads
 from labkit.backends.includes import Unit
 from labkit.errors import BackendError, LaunchError
 from labkit.raw.declarations import Declaration
-from labkit.raw.geometry import Geometry, too_many_threads
-from labkit.raw.program import compile_for_gpu
 from labkit.raw.signature import Parameter, Pointer, Signature
+from labkit.raw.source import compile_for_gpu
 
 # A captured graph names its kernels but does not keep them loaded, so no module is ever unloaded.
 _modules: dict[tuple[int, bytes], Any] = {}

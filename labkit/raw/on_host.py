@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from labkit.backends.geometry import Geometry, too_many_threads
+from labkit.backends.host import sandbox
 from labkit.backends.includes import Unit
-from labkit.raw import sandbox
 from labkit.raw.declarations import Declaration
-from labkit.raw.geometry import Geometry, too_many_threads
 from labkit.raw.options import flushes_subnormals
-from labkit.raw.program import compile_for_host
 from labkit.raw.signature import Signature
+from labkit.raw.source import compile_for_host
 from labkit.raw.templates import instance_name
 
 

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter
 
 from labkit import dtypes
-from labkit.bench.rows import device_label
 from labkit.report import figure as style
 from labkit.report.figure import FONT_SIZE, INK, MUTED, Plot, literal, stack, subtitle
+from labkit.runs.rows import device_label
 
 if TYPE_CHECKING:
     from labkit.checks.exhaustive import Survey

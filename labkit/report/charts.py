@@ -11,11 +11,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFormatter
 
-from labkit.bench.markdown import count
-from labkit.bench.rows import Row, grouped, is_timed
 from labkit.report import figure as style
 from labkit.report.figure import CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
 from labkit.report.sections import Section, in_common, labeller
+from labkit.runs.rows import Row, grouped, is_timed
+from labkit.text.markdown import count
 
 KIND = ("op", "layout", "params", "values", "dtype")
 SERIES = (*KIND, "broadcast")  # what stays fixed while the size grows

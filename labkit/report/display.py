@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from labkit.bench.results import Run
 from labkit.report import charts, heatmaps
 from labkit.report.figure import Plot
 from labkit.report.plots import suitable_plots
 from labkit.report.render import overview, render
 from labkit.report.sections import Section, brief, distinct, split
+from labkit.runs.results import Run
 
 MAX_SECTIONS, MAX_ROWS = 4, 200  # a cell's output is saved in its notebook
 FILTERS = ("op", "dtype", "layout")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from labkit.bench.markdown import escape
+from labkit.text.markdown import escape
 
 TAG = "report"
 

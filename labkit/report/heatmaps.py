@@ -11,11 +11,11 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgba
 from matplotlib.figure import SubFigure
 
-from labkit.bench.rows import Row, grouped, identity, is_timed
 from labkit.report.charts import DESCRIPTION, KIND, Metric, by_case
 from labkit.report.figure import ALARM, FONT_SIZE, INK, Plot, first_of, literal, status_colour, subtitle, tidy
 from labkit.report.sections import Section, distinct, facet, in_common, labeller
 from labkit.report.tables import ulp_text
+from labkit.runs.rows import Row, grouped, identity, is_timed
 
 MAX_LINES, MAX_COLUMNS, MAX_EXACT_LINES = 60, 20, 6
 MIN_FILL = 0.3  # the share of a grid that must have a number

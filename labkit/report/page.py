@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit.bench.results import Run
 from labkit.report.excerpts import read_excerpts
 from labkit.report.plots import suitable_plots
 from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
+from labkit.runs.results import Run
 
 
 class Picture(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from matplotlib.figure import Figure
 
-from labkit.bench.rows import Row
 from labkit.errors import unknown_name
 from labkit.report import charts, heatmaps
 from labkit.report.figure import Plot, stack
 from labkit.report.sections import Section, split
+from labkit.runs.rows import Row
 
 KINDS: dict[str, Callable[[Section], Plot | None]] = {
     "bandwidth": charts.against_size,

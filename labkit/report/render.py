@@ -8,11 +8,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from labkit.bench import markdown
-from labkit.bench.results import Run
-from labkit.bench.rows import contest, device_label, is_failed_check, is_failure, is_timed
 from labkit.report import tables
 from labkit.report.sections import distinct
+from labkit.runs.results import Run
+from labkit.runs.rows import contest, device_label, is_failed_check, is_failure, is_timed
+from labkit.text import markdown
 
 PERCENT_NOTE = (
     '"% of copy" is the bytes that a case must read and write, over its time, against a large copy timed in '

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from labkit.bench.markdown import count
-from labkit.bench.rows import Row, by_contest, case_label, contest, device_label, grouped, is_timed
+from labkit.runs.rows import Row, by_contest, case_label, contest, device_label, grouped, is_timed
+from labkit.text.markdown import count
 
 
 @dataclass

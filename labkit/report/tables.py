@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from labkit.bench import markdown
-from labkit.bench.results import Run
-from labkit.bench.rows import (
+from labkit.report.sections import Section, brief
+from labkit.runs.results import Run
+from labkit.runs.rows import (
     MAX_ULP,
     TIMED,
     Row,
@@ -18,8 +18,8 @@ from labkit.bench.rows import (
     is_failure,
     is_timed,
 )
-from labkit.bench.speedup import PAIRED_FLOOR
-from labkit.report.sections import Section, brief
+from labkit.runs.speedup import PAIRED_FLOOR
+from labkit.text import markdown
 
 
 class Cell(NamedTuple):

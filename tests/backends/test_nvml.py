@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from labkit.backends import nvml
+from labkit.backends.cuda import nvml
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from labkit.backends import cpu, nvrtc
+from labkit.backends.cuda import nvrtc
+from labkit.backends.host import compiler
 from labkit.errors import BackendError, CompileError, LaunchError
 
 ROTATE = """
@@ -26,14 +27,14 @@ TRIPLE = 'extern "C" __global__ void triple(float* x) { *x *= 3; }'
 def rotate(x, offset=0, block=(4, 1, 1)):
     arguments = np.array([x.ctypes.data, offset], "uint64")
     params = (ctypes.c_void_p * 1)(arguments.ctypes.data)
-    cpu.load_kernel(ROTATE, "rotate").launch((2, 1, 1), block, 16, ctypes.addressof(params))
+    compiler.load_kernel(ROTATE, "rotate").launch((2, 1, 1), block, 16, ctypes.addressof(params))
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
-def test_a_host_kernel_runs_and_survives_a_failed_launch(compiler, monkeypatch):
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
-    monkeypatch.setenv("CXX", compiler)
+@pytest.mark.parametrize("command", ["g++", "clang++"])
+def test_a_host_kernel_runs_and_survives_a_failed_launch(command, monkeypatch):
+    if not shutil.which(command):
+        pytest.skip(f"{command} is not installed")
+    monkeypatch.setenv("CXX", command)
     x = np.arange(8, dtype="float32") ** 2
     with pytest.raises(LaunchError, match="misaligned address: a 16-byte access"):
         rotate(x, offset=1)
@@ -46,18 +47,16 @@ def test_a_host_kernel_runs_and_survives_a_failed_launch(compiler, monkeypatch):
 def test_no_compiler_is_explained(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "absent++")
     with pytest.raises(BackendError, match=r"CXX=absent\+\+.*Install g\+\+"):
-        cpu.load_kernel(TRIPLE, "triple")
+        compiler.load_kernel(TRIPLE, "triple")
     monkeypatch.delenv("CXX")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(BackendError, match="none is on PATH"):
-        cpu.load_kernel(TRIPLE, "triple")
+        compiler.load_kernel(TRIPLE, "triple")
 
 
 def test_no_nvrtc_is_explained():
-    script = (
-        "import sys; sys.modules['cuda.bindings'] = None; from labkit.backends import nvrtc; nvrtc.version()"
-    )
-    root = Path(cpu.__file__).parents[2]
+    script = "import sys; sys.modules['cuda.bindings'] = None; from labkit.backends.cuda import nvrtc; nvrtc.version()"
+    root = Path(compiler.__file__).parents[3]
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
     assert "BackendError: NVRTC, the CUDA compiler, did not load" in finished.stderr
     assert "pip install" in finished.stderr
@@ -66,7 +65,7 @@ def test_no_nvrtc_is_explained():
 def test_both_compilers_honour_line_directives():
     source = '#line 40 "mine.cuh"\n__global__ void broken() { typo(); }'
     with pytest.raises(CompileError, match=r"mine\.cuh:40:.*typo"):
-        cpu.load_kernel(source, "broken")
+        compiler.load_kernel(source, "broken")
     with pytest.raises(CompileError, match=r"mine\.cuh\(40\).*typo"):
         nvrtc.compile_cubin(source, "sm_90")
 

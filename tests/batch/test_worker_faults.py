@@ -14,9 +14,9 @@ import pytest
 import labkit as lk
 from labkit.batch.keys import digest
 from labkit.batch.sweeps import Settings, Sweeps
-from labkit.batch.worker import Fault, Worker
 from labkit.bench import batching
-from labkit.bench.results import Journal
+from labkit.harness.worker import Fault, Worker
+from labkit.runs.results import Journal
 
 SHAPES, BAD_SIZE = "100, 200, 300", 200
 

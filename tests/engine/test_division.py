@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labkit.engine.access import divisor_words
+from labkit.engine.headers import divisor_words
 
 
 @pytest.mark.parametrize("bits", [32, 64])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.backends import nvrtc
+from labkit.backends.cuda import nvrtc
 from tests.numpy_rules import BF16
 
 

@@ -4,7 +4,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from labkit.errors import BackendError, CompileError
-from labkit.raw import program
+from labkit.raw import source as program
 
 CELL = """%%cuda -DBASE={base}
 __global__ void store(int* out) { *out = BASE + 1; }

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from labkit.backends.cuda import sass
+from labkit.backends.cuda.inspection import inspect_kernel
 from labkit.errors import BackendError
-from labkit.raw import sass
-from labkit.raw.inspection import inspect_kernel
 from labkit.raw.kernel import Kernel
 
 COPY = """

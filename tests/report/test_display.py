@@ -2,8 +2,8 @@ import pytest
 from bs4 import BeautifulSoup
 from matplotlib import pyplot
 
-from labkit.bench.results import load
 from labkit.report.display import METRICS
+from labkit.runs.results import load
 from tests.made_up_runs import row, run_of, size_sweep
 
 

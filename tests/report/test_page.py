@@ -6,9 +6,9 @@ import shutil
 import pytest
 from bs4 import BeautifulSoup
 
-from labkit.bench.markdown import to_html
-from labkit.bench.results import Run
 from labkit.report.page import write_report
+from labkit.runs.results import Run
+from labkit.text.markdown import to_html
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, size_sweep, verdict
 
 

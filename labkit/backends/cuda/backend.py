@@ -1,0 +1,140 @@
+"""The cuda back end: CuPy arrays and NVRTC cubins. Importing it needs CuPy."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from math import prod
+from operator import attrgetter
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from labkit.backends import gpu_count
+from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, Launch, Launcher, once
+from labkit.backends.cuda import nvml, nvrtc
+from labkit.backends.cuda.kernel import cuda_launcher
+from labkit.dtypes import DType
+from labkit.errors import LaunchError
+
+# No textures or device runtime, and no second cache behind labkit's. By the NVRTC that brought them.
+_QUICKER_COMPILE = {"--minimal": (12, 4), "--no-cache": (12, 9)}
+
+_get_device = runtime.getDevice
+_blank_array = cupy.ndarray.__mro__[1].__new__
+
+
+@cache
+def _architecture(device: int) -> int:
+    return int(cupy.cuda.Device(device).compute_capability)
+
+
+@once
+def load_function(source: str, entry: str, device: int) -> Any:
+    release = tuple(map(int, nvrtc.version().split(".")))
+    lean = tuple(option for option, since in _QUICKER_COMPILE.items() if release >= since)
+    cubin = nvrtc.compile_cubin(source, f"sm_{_architecture(device)}", NVRTC_OPTIONS + lean)
+    with cupy.cuda.Device(device):
+        runtime.setDevice(device)
+        module = cupy.cuda.Module()
+        module.load(cubin.image)
+        return module.get_function(entry.rpartition("::")[2])  # it keeps the module alive
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    xp = cupy
+    address = staticmethod(attrgetter("data.ptr"))
+
+    def describe(self) -> dict[str, str]:
+        return dict(_describe(_get_device()))
+
+    def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
+        device = _get_device() if device is None else device
+        function = load_function(launch.source, launch.entry, device).ptr
+        return cuda_launcher(
+            launch, pointers, function, device, launch.overlap and _architecture(device) >= 90
+        )
+
+    def allocator(
+        self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
+    ) -> Callable[[], Array]:
+        def in_any_order() -> Array:
+            return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
+
+        def dense() -> Array:
+            """What cupy.ndarray(shape, dtype) does, less the third of it that serves subclasses."""
+            array = _blank_array(cupy.ndarray)
+            array._init(shape, dtype)
+            return array
+
+        new = in_any_order if strides or not hasattr(cupy.ndarray, "_init") else dense
+        if device is None or gpu_count() == 1:
+            return new
+
+        def on_device() -> Array:
+            if _get_device() == device:
+                return new()
+            with cupy.cuda.Device(device):
+                return new()
+
+        return on_device
+
+    def view(
+        self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]
+    ) -> Array:
+        return cupy.ndarray(shape, dtype, buffer.data + offset, strides)
+
+    def buffer(self, size: int) -> Array:
+        return cupy.empty(size, np.uint8)
+
+    def fill(self, buffer: Array, byte: int) -> None:
+        buffer.data.memset_async(byte, buffer.size)
+
+    def write(self, buffer: Array, content: np.ndarray) -> None:
+        if content.size:
+            buffer.set(content)
+
+    def release(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def thread_initializer(self) -> Callable[[], None]:
+        return cupy.cuda.Device(_get_device()).use
+
+    def upload(self, array: np.ndarray) -> Array:
+        dense = np.array(array, order="C", copy=None)
+        buffer = cupy.asarray(dense.reshape(-1).view(np.uint8))
+        return cupy.ndarray(dense.shape, dense.dtype, buffer.data)
+
+    def download(self, array: Array) -> np.ndarray:
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        # Bytes are copied as they lie: CuPy's own gather compiles a kernel for each dtype and rank.
+        spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+        low = sum(span for span in spans if span < 0)
+        length = sum(map(abs, spans)) + array.itemsize
+        if length > 8 * array.nbytes + (1 << 20):
+            return np.asarray(array.get())
+        raw = cupy.ndarray((length,), np.uint8, array.data + low).get()
+        return np.ndarray(array.shape, array.dtype, raw, -low, array.strides)
+
+    def synchronize(self) -> None:
+        try:
+            runtime.deviceSynchronize()
+        except runtime.CUDARuntimeError as error:
+            raise LaunchError(
+                f"A kernel faulted ({error}). This process can no longer use the GPU: restart it."
+            ) from error
+
+
+@cache
+def _describe(device: int) -> dict[str, str]:
+    supported = runtime.driverGetVersion()
+    release = f"CUDA {supported // 1000}.{supported % 1000 // 10}"
+    installed = nvml.driver_version()
+    return {
+        "backend": "cuda",
+        "device": runtime.getDeviceProperties(device)["name"].decode(),
+        "driver": f"{installed} ({release})" if installed else release,
+        "toolchain": f"NVRTC {nvrtc.version()}, sm_{_architecture(device)}",
+    }

@@ -1,0 +1,140 @@
+"""What the compiler made of a kernel, and how two versions differ."""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from labkit.backends.cuda import nvrtc, sass
+from labkit.backends.geometry import parse_geometry
+from labkit.backends.includes import Unit
+from labkit.errors import BackendError
+from labkit.raw.source import DEFAULT_ARCH, gpu_arch
+from labkit.text import listing as display
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    name: str
+    arch: str
+    registers: int
+    spill_bytes: int  # stored and loaded, by one thread
+    stack_bytes: int
+    shared_bytes: int  # static
+    occupancy: float | None  # None without a GPU of this architecture
+    log: str
+    _threads: int
+    _cubin: nvrtc.Cubin = field(compare=False)
+
+    @property
+    def ptx(self) -> str:
+        return display.Listing(self._cubin.ptx)
+
+    @cached_property
+    def sass(self) -> str:
+        return display.Listing(sass.disassemble(self._cubin.image, self._cubin.symbol))
+
+    @property
+    def accesses(self) -> dict[str, dict[int, int]]:
+        """Instructions by kind and width in bits, such as {"global load": {128: 2}}."""
+        return sass.count_accesses(self.sass)
+
+    def diff(self, after: "Inspection") -> "Difference":
+        """The figures side by side, and the change in SASS from this version to `after`."""
+        if not isinstance(after, Inspection):
+            raise TypeError(f"diff takes another kernel's inspect(), not {type(after).__name__}.")
+        lines = difflib.unified_diff(
+            self.sass.splitlines(), after.sass.splitlines(), "before", "after", lineterm=""
+        )
+        return Difference(self, after, display.Listing("\n".join(lines)))
+
+    def _figures(self) -> dict[str, str]:
+        figures = {
+            "kernel": f"{self.name} for {self.arch}",
+            "registers": str(self.registers),
+            "spills": f"{self.spill_bytes} B",
+            "stack": f"{self.stack_bytes} B",
+            "static shared memory": f"{self.shared_bytes} B",
+        }
+        if self.occupancy is not None:
+            figures["occupancy"] = f"{self.occupancy:.0%} with {self._threads} threads a block"
+        try:
+            figures["instructions"] = str(len(sass.instructions(self.sass)))
+        except BackendError as error:
+            return figures | {"instructions": str(error)}
+        for kind, widths in self.accesses.items():
+            figures[f"{kind}s"] = ", ".join(f"{count} × {bits} bits" for bits, count in widths.items())
+        return figures
+
+    def __repr__(self) -> str:
+        return display.text_table([self._figures()])
+
+    def _repr_html_(self) -> str:
+        try:
+            listings = {"PTX": self.ptx, "SASS": self.sass}
+        except BackendError:
+            listings = {"PTX": self.ptx}
+        folded = "".join(display.html_listing(title, text) for title, text in listings.items())
+        return display.html_table([self._figures()]) + folded
+
+
+@dataclass(frozen=True, repr=False)
+class Difference:
+    before: Inspection
+    after: Inspection
+    sass: str  # a unified diff; empty if the machine code is the same
+
+    def _columns(self) -> list[dict[str, str]]:
+        return [{"": "before"} | self.before._figures(), {"": "after"} | self.after._figures()]
+
+    def __repr__(self) -> str:
+        return f"{display.text_table(self._columns())}\n\n{self.sass or 'The SASS is identical.'}"
+
+    def _repr_html_(self) -> str:
+        change = (
+            display.html_diff("SASS difference", self.sass) if self.sass else "<p>The SASS is identical.</p>"
+        )
+        return display.html_table(self._columns()) + change
+
+
+def inspect_kernel(
+    source: str | Unit,
+    entry: str,
+    options: tuple[str, ...] = (),
+    arch: str | None = None,
+    *,
+    block: Any = 256,
+    shared_bytes: int = 0,
+) -> Inspection:
+    """Compile `entry` for `arch`: by default the GPU's, else sm_90. The keywords are for the occupancy."""
+    launch = parse_geometry((1, block, shared_bytes))
+    arch = arch or gpu_arch() or DEFAULT_ARCH
+    cubin = nvrtc.compile_cubin(source, arch, (*options, "--ptxas-options=-v"), entry=entry)
+    occupancy = None
+    if arch.removesuffix("a") == gpu_arch() and launch.threads:
+        from labkit.raw.on_gpu import Function  # imports CuPy
+
+        occupancy = Function(cubin.image, cubin.symbol).occupancy(launch.threads, shared_bytes)
+
+    report = cubin.log.partition(f"Compiling entry function '{cubin.symbol}'")[2].partition(
+        "Compiling entry"
+    )[0]
+    if "registers" not in report:
+        raise BackendError(f"NVRTC {nvrtc.version()} did not report the resources of {entry}:\n{cubin.log}")
+
+    def total(unit: str) -> int:
+        return sum(map(int, re.findall(rf"(\d+) {unit}", report)))
+
+    return Inspection(
+        name=entry,
+        arch=arch,
+        registers=total("registers"),
+        spill_bytes=total("bytes spill"),
+        stack_bytes=total("bytes stack frame"),
+        shared_bytes=total("bytes smem"),
+        occupancy=occupancy,
+        log=cubin.log,
+        _threads=launch.threads,
+        _cubin=cubin,
+    )

@@ -1,0 +1,1 @@
+"""The CPU: a C++ compiler and a shim run the same kernel text."""

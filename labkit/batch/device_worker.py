@@ -1,0 +1,145 @@
+"""A station: one device and the worker process that runs cases on it. A fault there costs one row."""
+
+import fcntl
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from labkit.backends import get_backend
+from labkit.bench.measure import copy_gbps, provenance
+from labkit.errors import BackendError
+from labkit.harness.worker import Fault, Worker
+from labkit.runs.rows import FAULTS, Row
+
+START_LIMIT_S = 300  # for imports, the CUDA context and the copy speed, which no case is charged for
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A job on its way to a worker. It stays pickled until there: unpickling may touch the GPU."""
+
+    job: bytes
+    impls: tuple[str, ...]
+    backend: str
+    timeout: float
+    directory: str
+    import_path: list[str]
+
+
+@dataclass
+class Outcome:
+    rows: list[Row] = field(default_factory=list)
+    faults: dict[str, Fault] = field(default_factory=dict)  # by impl
+    worker: str = ""
+    device: str = ""
+
+
+class Station:
+    def __init__(self) -> None:
+        self._worker = Worker()
+        self._devices: dict[
+            str, tuple[str, str]
+        ] = {}  # name and UUID, of back ends that the worker has opened
+
+    def provenance(self, backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+        self._open(backend)
+        return self._worker.call(_begin_sweep, backend, seed, settings, timeout=START_LIMIT_S)
+
+    def run(self, parcel: Parcel) -> Outcome:
+        device, uuid = self._open(parcel.backend)
+        with _exclusive(uuid):
+            outcome = self._isolate(parcel)
+        outcome.device, outcome.worker = device, uuid
+        return outcome
+
+    def close(self) -> None:
+        self._worker.stop()
+
+    def _isolate(self, parcel: Parcel) -> Outcome:
+        """All contenders together. After a fault each runs alone, and then the innocent together again."""
+        try:
+            return Outcome(self._measure(parcel, parcel.impls))
+        except Fault as fault:
+            if len(parcel.impls) == 1 and fault.status == "timeout":
+                return Outcome(faults={parcel.impls[0]: fault})
+        alone = Outcome()
+        for impl in parcel.impls:
+            try:
+                alone.rows += self._measure(parcel, [impl])
+            except Fault as fault:
+                alone.faults[impl] = fault
+        innocent = [impl for impl in parcel.impls if impl not in alone.faults]
+        if len(innocent) > 1:
+            try:
+                return Outcome(self._measure(parcel, innocent), alone.faults)
+            except Fault as fault:
+                # Samples would pass for interleaved rounds, which these were not.
+                warning = f"timed alone: together, the contenders failed. {fault.detail}"
+                alone.rows = [row | {"warning": warning, "samples_us": []} for row in alone.rows]
+        return alone
+
+    def _measure(self, parcel: Parcel, impls: Sequence[str]) -> list[Row]:
+        self._open(parcel.backend)
+        self._worker.call(copy_gbps, parcel.backend, 0, timeout=START_LIMIT_S)  # cached for the job
+        rows = self._worker.call(_run_job, parcel, impls, timeout=parcel.timeout)
+        if any(row["status"] in FAULTS for row in rows):
+            self._worker.stop()
+        return rows
+
+    def _open(self, backend: str) -> tuple[str, str]:
+        if not self._worker.running:
+            self._devices.clear()
+        if backend not in self._devices:
+            try:
+                self._devices[backend] = self._worker.call(_identify, backend, timeout=START_LIMIT_S)
+            except Fault as fault:
+                raise BackendError(f"A worker cannot open the {backend} back end. {fault.detail}") from None
+        return self._devices[backend]
+
+
+def _identify(backend_name: str) -> tuple[str, str]:
+    """In the worker: the device's name, and for a GPU the UUID that `nvidia-smi -L` shows."""
+    backend = get_backend(backend_name)
+    name = backend.describe()["device"]
+    if backend_name != "cuda":
+        return name, ""
+    from uuid import UUID
+
+    from cuda.bindings import driver
+
+    backend.synchronize()
+    _, device = driver.cuDeviceGet(backend.xp.cuda.runtime.getDevice())
+    _, uuid = driver.cuDeviceGetUuid(device)
+    return name, f"GPU-{UUID(bytes=bytes(uuid.bytes))}"
+
+
+def _begin_sweep(backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """In the worker. Each sweep measures its own ceiling."""
+    copy_gbps.cache_clear()
+    return provenance(backend, seed, settings)
+
+
+def _run_job(parcel: Parcel, impls: Sequence[str]) -> list[Row]:
+    """In the worker, which sees the notebook's files and modules wherever this host has them."""
+    if os.path.isdir(parcel.directory):
+        os.chdir(parcel.directory)
+    sys.path += [folder for folder in parcel.import_path if folder not in sys.path]
+    rows: list[Row] = pickle.loads(parcel.job).only(impls).run()
+    return rows
+
+
+@contextmanager
+def _exclusive(gpu: str) -> Iterator[None]:
+    """Take turns on a GPU with this user's other workers, of any run."""
+    if not gpu:
+        yield
+        return
+    with Path(tempfile.gettempdir(), f"labkit-{os.getuid()}-{gpu}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,51 @@
+"""Named sets of cases: the scoreboard, shapes from real models, and a seeded random suite."""
+
+import csv
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+from labkit.cases.case import ArraySpec, Case
+from labkit.cases.random_suite import random_cases
+from labkit.cases.spelling import parse_value
+from labkit.errors import unknown_name
+
+_NAMES = ("scoreboard", "models", "random")
+
+
+def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]:
+    """The cases of "scoreboard", "models" or "random", for `sweep(cases=...)`.
+
+    `seed` draws the random suite. `largest` shrinks each case to about that many elements, for the host.
+    """
+    if name not in _NAMES:
+        raise unknown_name("suite", name, _NAMES)
+    if name == "random":
+        cases = random_cases(seed)
+    else:
+        with Path(__file__).with_name("suites.csv").open(newline="") as lines:
+            rows = [row for row in csv.DictReader(lines) if row["suite"] == name]
+        cases = [
+            Case(row["operands"], parse_value(row["params"] or {}), row["op"], name=row["name"])
+            for row in rows
+        ]
+    return [replace(_shrunk(case, largest) if largest else case, suite=name) for case in cases]
+
+
+def _shrunk(case: Case, largest: int) -> Case:
+    """Every size above a cap becomes the cap, so that operands still broadcast."""
+    cap = max(n for x in case.arrays for n in (2, *x.shape))
+    depth = min(case.params.get("depth", 1), largest)
+
+    def elements() -> int:
+        rank = max(len(x.shape) for x in case.arrays)
+        sizes = zip(*((1,) * (rank - len(x.shape)) + x.shape for x in case.arrays), strict=True)
+        return depth * prod(min(max(each), cap) for each in sizes)
+
+    while cap > 2 and elements() > largest:
+        cap = cap * 3 // 4
+    operands = [
+        x._replace(shape=tuple(min(n, cap) for n in x.shape)) if isinstance(x, ArraySpec) else x
+        for x in case.operands
+    ]
+    return replace(case, operands=operands)

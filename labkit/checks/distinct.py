@@ -1,0 +1,45 @@
+"""The distinct element tuples of large arrays, found where the arrays live. See palette.cuh."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from labkit.backends.base import Array, Backend
+from labkit.checks.guarded import audit_launch
+from labkit.layout import Layout, Shape
+
+MOST_ARRAYS, _MOST_DIMS = 8, 32
+_CAPACITY = 1 << 20
+
+
+def find_tuples(
+    backend: Backend, arrays: Sequence[Array], shape: Shape
+) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """A flat index for each distinct tuple, and each array's values there. None if they are too many."""
+    width = 1 + 2 * len(arrays)
+    words = [prod(shape), len(shape), len(arrays), 4 * _CAPACITY, _CAPACITY, *_padded(shape)]
+    for array in arrays:
+        axes = tuple(range(len(shape) - array.ndim, len(shape)))
+        strides = Layout(array.dtype, array.shape, array.strides).placed(axes, shape).strides
+        words += [backend.address(array), array.itemsize, *_padded(strides)]
+    words += [0] * (2 + _MOST_DIMS) * (MOST_ARRAYS - len(arrays))
+    table, records, found = (backend.buffer(8 * count) for count in (4 * _CAPACITY, width * _CAPACITY, 1))
+    backend.fill(table, 0)
+    backend.fill(found, 0)
+    backend.run(audit_launch("labkit_distinct", prod(shape), words), table, records, found)
+    count = int(backend.download(found).view(np.uint64)[0])
+    if count > _CAPACITY:
+        return None
+    rows = backend.download(records[: 8 * width * count]).reshape(count, 8 * width)
+    flat = rows[:, :8].copy().view(np.int64).ravel()
+    order = flat.argsort()
+    fields = [
+        rows[order, 8 + 16 * i :][:, : array.itemsize].copy().view(array.dtype)
+        for i, array in enumerate(arrays)
+    ]
+    return flat[order], [field.ravel() for field in fields]
+
+
+def _padded(values: Shape) -> list[int]:
+    return [*values, *[0] * (_MOST_DIMS - len(values))]

@@ -1,0 +1,88 @@
+"""An operand's memory: its elements, the gaps between them, and a guard band at each end."""
+
+from pathlib import Path
+
+import numpy as np
+
+from labkit.backends.base import Array, Backend, Launch
+from labkit.cases.case import ArraySpec
+from labkit.cases.layouts import place
+from labkit.dtypes import UINT8
+from labkit.engine.headers import read
+from labkit.layout import ceil_div
+
+GUARD_BYTES = 8192  # a block of 512 threads that all overrun by a vector
+_ALIGNMENT = 256
+_THREADS = 256
+
+
+def audit_launch(entry: str, count: int, words: list[int]) -> Launch:
+    """A kernel of palette.cuh over `count` elements."""
+    blocks = max(1, min(ceil_div(count, 4 * _THREADS), 1 << 16))
+    constants = np.array([word % 2**64 for word in words], np.uint64).tobytes()
+    return Launch(read(Path(__file__).with_name("palette.cuh")), entry, blocks, _THREADS, constants)
+
+
+class Arena:
+    """`copies` arrays of one spec, each between guard bands, for a timer to rotate through."""
+
+    def __init__(self, backend: Backend, spec: ArraySpec, copies: int = 1, guard: int = GUARD_BYTES) -> None:
+        self.backend, self.spec, self._guard = backend, spec, guard
+        size = spec.dtype.itemsize
+        self._length, offset, strides = place(spec.shape, spec.layout)
+        self._start, self._strides = guard + offset * size, tuple(stride * size for stride in strides)
+        self._pitch = ceil_div(self._length * size, _ALIGNMENT) * _ALIGNMENT
+        self.nbytes = 2 * guard + (copies - 1) * self._pitch + self._length * size
+        self.buffer = backend.buffer(self.nbytes)
+        self.arrays = [
+            backend.view(self.buffer, self._start + copy * self._pitch, spec.dtype, spec.shape, self._strides)
+            for copy in range(copies)
+        ]
+
+    def image(self, poison: int) -> np.ndarray:
+        """Bytes on the host, to fill in and `write`."""
+        return np.full(self.nbytes, poison, UINT8)
+
+    def elements(self, image: np.ndarray) -> np.ndarray:
+        """The first array's elements within such bytes."""
+        if 0 in self.spec.shape:
+            return np.empty(self.spec.shape, self.spec.dtype)
+        return np.ndarray(self.spec.shape, self.spec.dtype, image, self._start, self._strides)
+
+    def write(self, image: np.ndarray) -> None:
+        self.backend.write(self.buffer, image)
+
+    def read(self) -> np.ndarray:
+        return self.backend.download(self.buffer).copy()
+
+    def poison(self, byte: int) -> None:
+        self.backend.fill(self.buffer, byte)
+
+    def first_trespass(self, image: np.ndarray, poison: int) -> int | None:
+        """The byte offset, from the array's first element, of the first slot outside it that was written."""
+        outside = image.copy()
+        self.elements(outside)[...] = self.elements(self.image(poison))
+        touched = outside != poison
+        if not touched.any():
+            return None
+        offset = int(touched.argmax()) - self._start
+        return offset - offset % self.spec.dtype.itemsize
+
+    def guards_hold(self, poison: int) -> bool:
+        """Whether all before and after the first array is still poison."""
+        end = self._guard + self._length * self.spec.dtype.itemsize
+        bands = (self.buffer[: self._guard], self.buffer[end : end + self._guard])
+        return all((self.backend.download(band) == poison).all() for band in bands)
+
+    def scatter(self, palette: np.ndarray, seed: int, only_compare: bool = False) -> bool:
+        """Fill every copy alike with random picks from `palette`, or only say whether they hold those."""
+        differs = self.backend.upload(np.zeros(1, np.uint32))
+        size = palette.itemsize
+        words = [self._length, len(self.arrays), self._pitch, size, len(palette), seed, only_compare]
+        launch = audit_launch("labkit_scatter", self._length * len(self.arrays), words)
+        self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
+        return not self.backend.download(differs)[0]
+
+
+def as_bytes(array: Array) -> np.ndarray:
+    return np.ascontiguousarray(array).reshape(-1).view(UINT8)

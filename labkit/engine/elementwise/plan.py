@@ -1,0 +1,269 @@
+"""The planner: layouts and a Tuning in, a Plan out. Pure, and led by rules about layouts, never by shapes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from math import gcd
+
+from labkit.engine.elementwise import walks
+from labkit.engine.elementwise.access import Access, Space, access, iteration_space, map_words, origin
+from labkit.engine.elementwise.tuning import Tuning
+from labkit.engine.elementwise.walks import Flat, Tiles
+from labkit.engine.headers import pack_words
+from labkit.layout import VECTOR_BYTES, Layout, ceil_div
+
+_THREADS = 256
+_BUSY_THREADS = 1 << 18  # enough to fill a large GPU
+_SHARED_BYTES = 48 << 10
+_MOST_BLOCKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    space: Space
+    walk: Flat
+    held: frozenset[int] = frozenset()  # inputs read once a thread
+    staged: frozenset[int] = frozenset()  # inputs that pass through shared memory
+    chunked: bool = False  # whether those are read in 16-byte chunks
+    index_bits: int = 32
+
+    @property
+    def origin(self) -> int:
+        return origin(self.space.out, self.walk.lanes)
+
+    def accesses(self) -> list[Access]:
+        """The output's, then each input's."""
+        start, anywhere = self.origin, self.staged if isinstance(self.walk, Tiles) and self.walk.halo else ()
+        operands = enumerate((self.space.out, *self.space.inputs), start=-1)
+        return [access(operand, self.walk.lanes, None if i in anywhere else start) for i, operand in operands]
+
+    @property
+    def edge_blocks(self) -> int:
+        walk, size = self.walk, self.space.size
+        ragged = self.origin or walk.segment(size) % walk.lanes
+        return ceil_div(size // walk.segment(size) * 2 * walk.lanes, walk.threads) if ragged else 0
+
+    @property
+    def blocks(self) -> int:
+        has_a_vector = self.origin + self.walk.lanes <= self.space.size
+        return self.edge_blocks + (self.walk.blocks(self.space.size) if has_a_vector else 0)
+
+    def geometry(self) -> bytes:
+        """The kernel's last argument: every size and stride."""
+        size, bits = self.space.size, self.index_bits
+        length = self.walk.segment(size)
+        words = [length, size // length, self.origin, self.edge_blocks, *self.walk.words(bits)]
+        for operand in (self.space.out, *self.space.inputs):
+            words += map_words(operand.base, self.walk.advance(operand), operand.dims, bits)
+        return pack_words(words, bits)
+
+
+def plan(out: Layout, inputs: Sequence[Layout], coordinates: Sequence[bool], tuning: Tuning) -> Plan:
+    """Plan a non-empty `out`. Inputs have its shape; `coordinates` marks those that have no memory."""
+    space = iteration_space(out, inputs, coordinates, tuning.merge is not False)
+    chosen = _tiled(space, tuning) or _in_strips(space, tuning) or _flat(space, tuning)
+    uniform = {i for i, operand in enumerate(space.inputs) if not any(operand.strides)}
+    chosen = replace(
+        chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [out, *inputs], tuning)
+    )
+    if chosen.blocks > _MOST_BLOCKS:
+        raise tuning.refuse(f"it needs {chosen.blocks} blocks, more than a grid holds")
+    return chosen
+
+
+def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
+    """One 16-byte access of the widest operand that is read at every step."""
+    if tuning.vector:
+        return tuning.vector
+    lanes = VECTOR_BYTES // space.out.itemsize
+    if lanes == 16 and _gathered(space, 16, held) > _gathered(space, 8, held):
+        lanes = 8
+    while lanes > 1:
+        fits = all(lanes <= _most_lanes(itemsize, read) for itemsize, read in _streamed(space, lanes, held))
+        if fits and access(space.out, lanes, origin(space.out, lanes)).mode == "vector":
+            break
+        lanes //= 2
+    return lanes
+
+
+def _gathered(space: Space, lanes: int, held: Collection[int]) -> int:
+    return sum(bool(read.short) for _, read in _streamed(space, lanes, held))
+
+
+def _most_lanes(itemsize: int, read: Access) -> int:
+    if read.mode == "splat":  # gathered: at most half of its lanes differ
+        return 2 * VECTOR_BYTES // itemsize
+    if read.mode == "run" and itemsize == 2 and not read.short:
+        return 4
+    # A load a lane touches a cache line for each 4 bytes of the vector, so long vectors choke L1.
+    by_lane_somewhere = read.by_lane or read.spans
+    return min(VECTOR_BYTES // itemsize, 8 if by_lane_somewhere else 16)
+
+
+def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tuple[int, Access]]:
+    """The item size and access of each input that brings a new value for every lane of every step."""
+    start = origin(space.out, lanes)
+    reads = [(x.itemsize, access(x, lanes, start)) for i, x in enumerate(space.inputs) if i not in held]
+    return [(itemsize, read) for itemsize, read in reads if not read.is_splat]
+
+
+def _flat(space: Space, tuning: Tuning) -> Plan:
+    """Memory is busiest with about 32 bytes in flight a thread, in blocks that are small and soon done."""
+    lanes = _lanes(space, tuning)
+    loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
+    steps = tuning.unroll or (2 if loaded >= 12 else 4)
+    # But a GPU starts fewer than two blocks a nanosecond, so each must move 8 KB.
+    small = steps <= 2 and steps * (loaded + lanes * space.out.itemsize) >= 64
+    return Plan(space, Flat(lanes, steps, tuning.block or (_THREADS // 2 if small else _THREADS)))
+
+
+def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
+    """Strips pay where instructions run short: few bytes move for each element, and an input can be held."""
+    if tuning.walk not in (None, "strips"):
+        return None
+    forced, plain_lanes = bool(tuning.walk or tuning.turns), _lanes(space, tuning)
+    plain, threads = _streamed(space, plain_lanes), tuning.block or _THREADS // 2
+    moved = sum(x.itemsize for x in (space.out, *space.inputs) if all(x.strides))  # bytes an element
+
+    def still(dim: int) -> frozenset[int]:
+        return frozenset(i for i, operand in enumerate(space.inputs) if not operand.strides[dim])
+
+    def saved(dim: int) -> int:
+        """Inputs that would no longer be read at every step; twice if they are read lane by lane."""
+        rest = _streamed(space, plain_lanes, still(dim))
+        return sum(1 + read.by_lane for _, read in plain) - sum(1 + read.by_lane for _, read in rest)
+
+    for dim in sorted(range(1, len(space.extents)), key=lambda d: (saved(d), space.extents[d]), reverse=True):
+        held = still(dim)
+        lanes = _lanes(space, tuning, held)
+        if plain and not _streamed(space, lanes, held) and space.out.itemsize <= 2:
+            lanes, turns = _long_strips(space, dim, lanes, held, tuning)
+            shape = Flat(lanes, tuning.unroll or 1, threads)
+        elif forced or lanes > plain_lanes or 2 * saved(dim) > moved:
+            shape, turns = Flat(lanes, tuning.unroll or 2, threads), tuning.turns or 2
+        else:
+            continue
+        if walk := walks.strips(space, dim, shape, turns, origin(space.out, lanes), forced):
+            return Plan(space, walk, held=held)
+    if forced:
+        raise tuning.refuse("strips need two dimensions that do not merge, and at least two vectors")
+    return None
+
+
+def _long_strips(
+    space: Space, dim: int, lanes: int, held: Collection[int], tuning: Tuning
+) -> tuple[int, int]:
+    """Lanes and turns: steps enough to pay for loading the held inputs. More would scatter the writes."""
+    start = origin(space.out, lanes)
+    scattered = sum(
+        x.itemsize for i, x in enumerate(space.inputs) if i in held and access(x, lanes, start).by_lane
+    )
+    steps = space.extents[dim] * gcd(lanes, space.inside(dim)) // lanes
+    # L1 spends a cycle on each 128 bytes that a load's threads span, and that once a lane.
+    if lanes > 8 and not tuning.vector and scattered * lanes > min(64, 2 * steps):
+        lanes //= 2
+    wanted = 8 if lanes == 16 and scattered < 4 else 16
+    return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * _BUSY_THREADS)))
+
+
+def _tiled(space: Space, tuning: Tuning) -> Plan | None:
+    asked = tuning.walk == "tiles" or tuning.tile or tuning.warp or tuning.shared
+    if tuning.walk in (None, "tiles"):
+        lanes = _lanes(space, tuning)
+        for operand in sorted(space.inputs, key=lambda x: (not all(x.strides), -x.itemsize)):
+            if operand.phase is not None and (cut := walks.cut(space, operand, 2 if asked else 8 * lanes)):
+                return (
+                    _staged(space, cut, tuning)
+                    or _turned(space, cut, tuning)
+                    or _through_l1(space, cut, lanes, tuning)
+                )
+    if asked:
+        raise tuning.refuse(
+            "tiles need an input whose memory order differs from the output's, and no other walk"
+        )
+    return None
+
+
+def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
+    """Tiles in which the transposed inputs pass through shared memory, with vectors on both sides."""
+    staged = frozenset(
+        i for i, x in enumerate(space.inputs) if x.strides[0] and walks.can_stage(space, x, cut)
+    )
+    if staged and tuning.shared is not False:
+        sizes = [space.inputs[i].itemsize for i in staged]
+        lanes = tuning.vector or min(_lanes(space, tuning, staged), VECTOR_BYTES // max(sizes))
+        across = tuning.tile or (8 if lanes >= 8 else 16)
+        steps = tuning.unroll or max(4, VECTOR_BYTES // (lanes * min(sizes)))
+        walk = _tiles(
+            space, cut, Flat(lanes, steps, tuning.block or _THREADS), across, min(across, 32), tuning
+        )
+        rows = walk.tile_rows
+        possible = (
+            cut.columns % lanes == origin(space.out, lanes) == 0
+            and steps * lanes * min(sizes) % VECTOR_BYTES == rows * min(sizes) % VECTOR_BYTES == 0
+            and steps & (steps - 1) == 0
+            and rows * across * lanes * sum(sizes) <= _SHARED_BYTES
+        )
+        if possible and (tuning.shared or 4 * cut.depth >= 3 * rows):
+            return Plan(space, walk, staged=staged, chunked=True)
+    return None
+
+
+def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
+    """The same for any alignment, a lane at a time."""
+    staged = frozenset(
+        i
+        for i, x in enumerate(space.inputs)
+        if x.phase is not None and 0 < abs(x.strides[cut.dims[0]]) < abs(x.strides[0])
+    )
+    if staged and tuning.shared is not False:
+        widest = max(space.inputs[i].itemsize for i in staged)
+        lanes = min(VECTOR_BYTES // widest, _lanes(space, tuning, staged))
+        # Bytes are bound by requests to L2. Wide vectors save some, where rows are long enough for them.
+        lanes = tuning.vector or (lanes if cut.columns >= 1024 else min(lanes, 8))
+        threads = _THREADS // 2 if widest == space.out.itemsize == 1 and lanes == 8 else _THREADS
+        shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
+        halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
+        widths = (32, 16, 8) if halo or lanes == 16 else (16, 8)
+        across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
+        walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
+        tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)
+        if across > halo and tile_bytes <= _SHARED_BYTES and (tuning.shared or cut.depth >= 16):
+            return Plan(space, walk, staged=staged)
+    if tuning.shared:
+        raise tuning.refuse("shared memory needs a transposed input, and a tile within 48 KB")
+    return None
+
+
+def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan:
+    """Tiles for any alignment: a warp covers a few columns of several rows, and L1 does the turning."""
+    across = _tile_width(ceil_div(cut.columns, lanes), (16, 8) if cut.depth > 16 else (64, 32, 16, 8), 0)
+    across = tuning.tile or min(max(across, tuning.warp or 1), tuning.block or _THREADS)
+    warp = min(across, 16 if cut.depth <= 4 else 8)
+    shape = Flat(lanes, tuning.unroll or 2, tuning.block or _THREADS)
+    return Plan(space, _tiles(space, cut, shape, across, warp, tuning))
+
+
+def _tile_width(vectors: int, widths: Sequence[int], halo: int) -> int:
+    """The first width that leaves about as few threads idle, at the ends of rows, as any."""
+    threads = [ceil_div(vectors, width - halo) * width for width in widths]
+    return next(width for width, count in zip(widths, threads, strict=True) if count <= 1.12 * min(threads))
+
+
+def _tiles(space: Space, cut: walks.Cut, shape: Flat, across: int, warp: int, tuning: Tuning) -> Tiles:
+    threads, warp = shape.threads, tuning.warp or warp
+    warp = warp if tuning.warp else max(warp, 32 * across // threads)
+    if not warp <= across <= threads // 32 * warp:
+        raise tuning.refuse(
+            f"warps {warp} vectors across do not fill a tile of {across} in a block of {threads}"
+        )
+    return Tiles(shape.lanes, shape.steps, threads, cut.columns, cut.rows(space), across, warp)
+
+
+def _index_bits(chosen: Plan, layouts: Sequence[Layout], tuning: Tuning) -> int:
+    walk = chosen.walk
+    # The last threads compute positions past the end before they find that they are idle.
+    positions = max(chosen.blocks * walk.threads * walk.steps_a_thread * walk.lanes, chosen.space.size)
+    fits = positions < 2**31 and all(max(-low, high) < 2**31 for low, high in (x.reach() for x in layouts))
+    if tuning.index_bits == 32 and not fits:
+        raise tuning.refuse("these arrays reach past 2^31 elements")
+    return tuning.index_bits or (32 if fits else 64)

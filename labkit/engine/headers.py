@@ -1,0 +1,31 @@
+"""The headers that all kernels share, and the constants that memory.cuh reads."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from labkit.layout import ceil_div
+
+_HERE = Path(__file__).parent
+
+
+@cache
+def read(path: Path) -> str:
+    """A header's text, marked so that the compiler's errors name its own lines."""
+    return f'#line 1 "{path.name}"\n{path.read_text(encoding="utf-8")}'
+
+
+def prelude(index_bits: int) -> str:
+    """The element types, `Index` and memory.cuh, which any kernel may start from."""
+    index = f"namespace lk {{ using Index = uint{index_bits}; }}"
+    return "\n".join([read(_HERE / "numbers.cuh"), index, read(_HERE / "memory.cuh")])
+
+
+def divisor_words(value: int, bits: int) -> list[int]:
+    """A Divisor of memory.cuh."""
+    shift = (value - 1).bit_length()
+    return [value, ceil_div(1 << (bits - 1 + shift), value), shift]
+
+
+def pack_words(words: Sequence[int], bits: int) -> bytes:
+    return b"".join((word % (1 << bits)).to_bytes(bits // 8, "little") for word in words)

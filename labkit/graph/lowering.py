@@ -1,0 +1,191 @@
+"""A traced graph to the engine's function, and to the recipe for its launch arguments."""
+
+import struct
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes, scalars
+from labkit.dtypes import BFLOAT16, BOOL, C_TYPE, FLOAT16, FLOAT32, DType
+from labkit.engine import function as engine
+from labkit.graph.formula import Applied
+from labkit.graph.nodes import Argument, Expanded, Scalar, Traced
+from labkit.layout import Layout, Shape
+
+# From a call's values (an address for an array, the number for a scalar) to one launch argument.
+Getter = Callable[[Sequence[Any]], Any]
+
+
+def widened(dtype: DType) -> DType:
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
+def stored_dtype(node: Applied) -> DType:
+    return node.dtype if node.rounds else widened(node.dtype)
+
+
+def fill_getter(scalar: Scalar, dtype: DType) -> Getter:
+    return _getter(scalar, dtype, scalars.convert_fill)
+
+
+def _getter(scalar: Scalar, dtype: DType, convert: Callable[[Any, DType], Any]) -> Getter:
+    evaluate = scalar.evaluate
+
+    def carefully(values: Sequence[Any]) -> bytes:
+        return scalars.to_bytes(convert(evaluate(values), dtype), dtype)
+
+    if not (pack := scalars.direct_packer(scalar.dtype, dtype)):
+        return carefully
+
+    def quickly(values: Sequence[Any]) -> bytes:
+        try:
+            return pack(evaluate(values))
+        except (OverflowError, struct.error):
+            return carefully(values)
+
+    return quickly
+
+
+class Lowering:
+    """Walks the graph under `root`, broadcast to `shape`."""
+
+    def __init__(self, root: Applied, shape: Shape, names: Sequence[str]) -> None:
+        self.shape, self._names = shape, names
+        self.layouts: list[Layout] = []  # of arrays and coordinates, broadcast to the shape
+        self.positions: list[int | None] = []  # which argument each of those is; None for a coordinate
+        self.getters: list[Getter] = []
+        self.ordering: list[Layout] = []  # every array that has a say in the result's memory order
+        self._operands: list[engine.Operand] = []
+        self._steps: list[engine.Step] = []
+        self._seen: dict[tuple[int, Shape], int] = {}
+        self._visit(root, tuple(range(len(shape) - root.ndim, len(shape))))
+
+    def function(self) -> engine.Function:
+        def number(value: int) -> int:
+            return value if value >= 0 else len(self._operands) + ~value
+
+        steps = (
+            step._replace(arguments=tuple(a._replace(value=number(a.value)) for a in step.arguments))
+            for step in self._steps
+        )
+        return engine.Function(tuple(self._operands), tuple(steps))
+
+    def _visit(self, node: Traced, axes: Shape) -> int:
+        """The operand that holds `node`, or the complement of its step. Its dimensions lie at `axes`."""
+        if isinstance(node, Expanded):
+            return self._visit(node.source, tuple(axes[axis] for axis in node.axes))
+        if (id(node), axes) not in self._seen:
+            value = self._step(node, axes) if isinstance(node, Applied) else self._array(node, axes)
+            self._seen[id(node), axes] = value
+        return self._seen[id(node), axes]
+
+    def _add(self, kind: str, c_type: str, label: str) -> int:
+        self._operands.append(engine.Operand(kind, c_type, label))
+        return len(self._operands) - 1
+
+    def _placed(self, layout: Layout, axes: Shape) -> Layout:
+        if layout.size == 1:  # a fill value may have more dimensions than the result
+            return layout._replace(shape=self.shape, strides=(0,) * len(self.shape))
+        return layout.placed(axes, self.shape)
+
+    def _array(self, node: Traced, axes: Shape) -> int:
+        dtype = np.dtype(node.dtype)
+        if not isinstance(node, Argument):
+            self.layouts.append(self._placed(Layout(dtype, node.shape, (1,)), axes))
+            self.positions.append(None)
+            return self._add("coordinate", C_TYPE[dtype], "positions")
+        self.layouts.append(self._placed(node.layout, axes))
+        self.ordering.append(self.layouts[-1])
+        self.positions.append(node.position)
+        self.getters.append(itemgetter(node.position))
+        return self._add("array", C_TYPE[dtype], self._names[node.position])
+
+    def _step(self, node: Applied, axes: Shape) -> int:
+        formula = node.formula
+        stored = widened(node.promoted) if node.wide else node.promoted
+        exact_bits = _exact_integer_bits(node)
+        compute = widened(stored) if formula.computes else stored
+        c_compute = f"int{exact_bits}" if exact_bits else "bool" if compute == BOOL else C_TYPE[compute]
+        arguments = []
+        for (name, role, _), operand in zip(formula.inputs, node.operands, strict=True):
+            own_axes = (0,) * operand.ndim if role == "fill" else axes[len(axes) - operand.ndim :]
+            source = operand
+            while isinstance(source, Expanded):
+                source = source.source
+            if role == "like":
+                if isinstance(operand, Argument):
+                    self.ordering.append(self._placed(operand.layout, own_axes))
+                continue
+            if isinstance(source, Scalar):
+                c_type, getter = _scalar(source, role, node, stored, exact_bits)
+                self.getters.append(getter)
+                value = self._add("scalar", c_type, name)
+            else:
+                value = self._visit(operand, own_axes)
+            arguments.append(engine.Argument(name, value, _conversions(role, operand, node, c_compute)))
+        self._steps.append(
+            engine.Step(
+                formula.name,
+                formula.expression,
+                tuple(arguments),
+                c_compute,
+                C_TYPE[stored],
+                stored_dtype(node),
+                formula.header,
+            )
+        )
+        return ~(len(self._steps) - 1)
+
+
+def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> tuple[str, ...]:
+    """The C++ types that an operand passes through on its way into the expression."""
+    if role in ("mask", "truth"):
+        return ("bool",)
+    if role == "index":
+        return (C_TYPE[np.dtype(operand.dtype)],)
+    if role == "fill" and C_TYPE[node.promoted] != c_compute:
+        return C_TYPE[node.promoted], c_compute
+    return (c_compute,)
+
+
+def _exact_integer_bits(node: Applied) -> int:
+    """The width in which integer comparands must meet, or 0 if the promoted dtype does."""
+    comparands = [
+        x for x, spec in zip(node.operands, node.formula.inputs, strict=True) if spec.role == "comparand"
+    ]
+    if not comparands or any(x.kind not in "biu" for x in comparands):
+        return 0
+    if all(x.is_weak for x in comparands):  # two Python ints, clamped, would tie
+        return 0
+    if node.promoted.kind == "f":  # uint64 with a signed integer
+        return 128
+    # A GPU compares nothing under 32 bits, and a Python int needs room to lie outside the dtype's range.
+    if node.promoted.itemsize < 4:
+        return 32
+    return 16 * node.promoted.itemsize if any(x.dtype is int for x in comparands) else 0
+
+
+def _scalar(scalar: Scalar, role: str, node: Applied, stored: DType, exact_bits: int) -> tuple[str, Getter]:
+    """A scalar operand's C++ type, and the getter of its bytes."""
+    evaluate = scalar.evaluate
+    if role in ("fill", "choice"):
+        return C_TYPE[node.promoted], fill_getter(scalar, node.promoted)
+    if role == "comparand" and exact_bits:
+        return f"int{exact_bits}", lambda values: scalars.clamped_bytes(
+            int(evaluate(values).real), exact_bits
+        )
+    by_role = {"mask": BOOL, "truth": BOOL, "index": np.dtype(scalar.dtype), "comparand": node.promoted}
+    dtype = by_role.get(role, stored)
+    if role == "exponent" and dtypes.kind(dtype) in "iu":
+        return C_TYPE[dtype], lambda values: scalars.to_bytes(_whole_exponent(evaluate(values), dtype), dtype)
+    return C_TYPE[dtype], _getter(scalar, dtype, scalars.convert)
+
+
+def _whole_exponent(value: Any, dtype: DType) -> scalars.Number:
+    if value < 0:
+        raise ValueError(
+            f"An integer cannot be raised to the negative power {value}. Cast it to a float first."
+        )
+    return scalars.convert(value, dtype)

@@ -1,0 +1,248 @@
+"""Stand-ins for an op's operands. An op runs once on these, for each kind of call, and leaves a graph."""
+
+import linecache
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import adopt, is_array
+from labkit.dtypes import DType, Weak
+from labkit.errors import TraceError
+from labkit.layout import Layout, Shape
+from labkit.scalars import Number
+
+_LIBRARIES = ("labkit", "numpy")
+_MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
+
+
+def untraceable(what: str) -> TraceError:
+    """An error that names the line of the user's function."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
+
+
+def name_line(file: str, line: int) -> str:
+    return f"\n  at {file}, line {line}: {linecache.getline(file, line).strip()}"
+
+
+def _builtin(name: str) -> Any:
+    from labkit.ops import BUILTINS  # the ops are declared on top of this module
+
+    return BUILTINS[name]
+
+
+def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+    def method(self: "Traced", other: Any) -> "Traced":
+        x, y = (as_traced(other), self) if reflected else (self, as_traced(other))
+        if isinstance(x, Scalar) and isinstance(y, Scalar) and x.is_weak and y.is_weak:
+            return Scalar.derived(python, x, y)
+        if name.startswith("logical") and not x.kind == y.kind == "b":
+            raise untraceable(f"& and | are traced on bools only. Use lk.{name}.")
+        return _builtin(name)(x, y)
+
+    return method
+
+
+def _unary(name: str, python: Callable[[Any], Any]) -> Any:
+    def method(self: "Traced") -> "Traced":
+        if name.startswith("logical") and (self.kind != "b" or self.is_weak):
+            raise untraceable(f"~ is traced on arrays of bools only. Use lk.{name}.")
+        return (
+            Scalar.derived(python, self)
+            if isinstance(self, Scalar) and self.is_weak
+            else _builtin(name)(self)
+        )
+
+    return method
+
+
+@dataclass(eq=False, repr=False)
+class Traced:
+    dtype: DType | Weak
+    shape: Shape
+    depth: int = field(default=0, init=False)  # the longest run of steps that leads here
+
+    __array_ufunc__ = None  # so that a NumPy scalar's operators defer to the ones below
+    __hash__ = object.__hash__
+
+    __add__, __radd__ = _binary("add", operator.add), _binary("add", operator.add, True)
+    __sub__, __rsub__ = _binary("subtract", operator.sub), _binary("subtract", operator.sub, True)
+    __mul__, __rmul__ = _binary("multiply", operator.mul), _binary("multiply", operator.mul, True)
+    __truediv__, __rtruediv__ = _binary("divide", operator.truediv), _binary("divide", operator.truediv, True)
+    __pow__, __rpow__ = _binary("power", operator.pow), _binary("power", operator.pow, True)
+    __and__ = __rand__ = _binary("logical_and", operator.and_)
+    __or__ = __ror__ = _binary("logical_or", operator.or_)
+    __eq__, __ne__ = _binary("equal", operator.eq), _binary("not_equal", operator.ne)
+    __lt__, __le__ = _binary("less", operator.lt), _binary("less_equal", operator.le)
+    __gt__, __ge__ = _binary("greater", operator.gt), _binary("greater_equal", operator.ge)
+    __neg__, __abs__ = _unary("negative", operator.neg), _unary("abs", operator.abs)
+    __invert__ = _unary("logical_not", operator.invert)
+
+    def __repr__(self) -> str:
+        return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"
+
+    def _follow(self, *sources: "Traced") -> None:
+        self.depth = 1 + max(source.depth for source in sources)
+        if self.depth > _MOST_DEPTH:
+            raise untraceable(f"A chain may be at most {_MOST_DEPTH} steps deep. Split it in two.")
+
+    def __pos__(self) -> "Traced":
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_weak(self) -> bool:
+        return not isinstance(self.dtype, np.dtype)
+
+    @property
+    def kind(self) -> str:
+        return dtypes.kind(np.dtype(self.dtype))
+
+    def astype(self, dtype: Any) -> "Traced":
+        return _builtin("astype")(self, dtype)
+
+    def __getitem__(self, index: Any) -> "Traced":
+        """New axes only: x[:, None], x[..., None]."""
+        items = index if isinstance(index, tuple) else (index,)
+        kept = [item for item in items if item is not None and item is not ...]
+        whole = all(isinstance(item, slice) and item == slice(None) for item in kept)
+        if not whole or len(kept) > self.ndim:
+            raise untraceable("Only None, : and ... can index a traced value. Take the view outside.")
+        marks = np.empty((0,) * self.ndim)[
+            items if any(item is ... for item in items) else (*items, ...)
+        ].shape
+        return self.expanded([axis for axis, mark in enumerate(marks) if not mark], len(marks))
+
+    def expanded(self, axes: Sequence[int], rank: int) -> "Traced":
+        """With its own dimensions at `axes` of `rank`, and size 1 elsewhere."""
+        sizes = dict(zip(axes, self.shape, strict=True))
+        return Expanded(self.dtype, tuple(sizes.get(axis, 1) for axis in range(rank)), self, tuple(axes))
+
+    def __bool__(self) -> NoReturn:
+        raise untraceable("A fused function cannot branch on a traced value. Use lk.where.")
+
+    def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise untraceable(
+            "A traced value has no contents yet, so only labkit's ops and operators can take it."
+        )
+
+    __array__ = __array_function__ = __float__ = __complex__ = __iter__ = _refuse
+
+    def __index__(self) -> int:
+        self._refuse()
+
+
+@dataclass(eq=False, repr=False)
+class Argument(Traced):
+    """An array that was passed in."""
+
+    position: int
+    layout: Layout
+    # Run on the real array before every launch.
+    validators: list[Callable[[Any], None]]
+
+
+@dataclass(eq=False, repr=False)
+class Scalar(Traced):
+    """A number that is known when the op is called, and reaches the kernel as a launch argument."""
+
+    value: Number  # in the call that is being traced
+    evaluate: Callable[[Sequence[Any]], Number]  # from any call's arguments
+    sources: tuple["Scalar", ...] = ()
+    function: Callable[..., Any] | None = None  # of its sources
+    pinned: bool = False  # its value has shaped the graph
+
+    @staticmethod
+    def of(value: Any, position: int | None = None) -> "Scalar":
+        """A constant, or the argument at `position`."""
+        if isinstance(value, np.generic):
+            get = (lambda _: value.item()) if position is None else lambda values: values[position].item()
+            return Scalar(dtypes.as_dtype(value.dtype), (), value.item(), get)
+        return Scalar(
+            type(value), (), value, (lambda _: value) if position is None else operator.itemgetter(position)
+        )
+
+    @staticmethod
+    def derived(function: Callable[..., Any], *sources: "Scalar") -> "Scalar":
+        """Python's own arithmetic on Python numbers, done again at every call."""
+        sample = function(*(source.value for source in sources))
+        scalar: Scalar = Scalar(
+            type(sample), (), sample, lambda values: scalar._compute(values, {}), sources, function
+        )
+        scalar._follow(*sources)
+        return scalar
+
+    def _compute(self, values: Sequence[Any], known: dict[int, Number]) -> Number:
+        """`known` spares a value that is used twice from being computed twice."""
+        if self.function is None:
+            return self.evaluate(values)
+        if id(self) not in known:
+            result = known[id(self)] = self.function(*[x._compute(values, known) for x in self.sources])
+            if type(result) is not self.dtype:
+                raise TraceError(
+                    f"A scalar was traced as {type(self.value).__name__}, but is now {result!r}. Pass floats."
+                )
+        return known[id(self)]
+
+    def __index__(self) -> int:
+        self.pin()
+        return operator.index(self.value)  # type: ignore[arg-type]
+
+    def pin(self) -> None:
+        self.pinned = True
+        for source in self.sources:
+            if not source.pinned:
+                source.pin()
+
+
+@dataclass(eq=False, repr=False)
+class Positions(Traced):
+    """0, 1, 2, ... along one axis, with no memory behind it."""
+
+
+@dataclass(eq=False, repr=False)
+class Expanded(Traced):
+    source: Traced
+    axes: Shape
+
+    def __post_init__(self) -> None:
+        self._follow(self.source)
+
+
+def positions(length: int) -> Traced:
+    """Inside a fused function, the integers from 0 to `length` - 1. They cost no memory."""
+    length = operator.index(length)
+    if length < 0:
+        raise ValueError(f"positions needs a length of 0 or more, not {length}.")
+    return Positions(dtypes.INT32 if length < 2**31 else dtypes.INT64, (length,))
+
+
+def as_number(value: Any) -> Any:
+    """A subclass of a Python number, such as an enum, as the plain number."""
+    kinds: tuple[type, ...] = () if isinstance(value, np.generic) else dtypes.WEAK_TYPES
+    return next((kind(value) for kind in kinds if isinstance(value, kind)), value)
+
+
+def as_traced(value: Any) -> Traced:
+    if isinstance(value, Traced):
+        return value
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if isinstance(value, (*dtypes.WEAK_TYPES, np.generic)):
+        return Scalar.of(as_number(value))
+    if is_array(adopt(value)):
+        raise untraceable("A fused function cannot use an array from outside. Pass it as an argument.")
+    raise untraceable(
+        f"A fused function's operands are traced values and numbers, not {type(value).__name__}."
+    )

@@ -1,0 +1,274 @@
+"""Op: a declaration that can be called. The first call of each kind plans; later ones only look up."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import adopt, backend_of, is_array, is_device_array
+from labkit.backends.base import Array, Launch
+from labkit.dtypes import DType
+from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
+from labkit.graph.explain import Explanation
+from labkit.graph.formula import Applied, Formula
+from labkit.graph.nodes import Argument, Scalar, Traced, as_number, as_traced, untraceable
+from labkit.graph.program import COPY, Program
+from labkit.graph.signature import Signature
+from labkit.layout import Layout, layout_of
+
+_MOST_PROGRAMS = 4096
+_NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
+_device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
+_NO_PARAMS: dict[str, Any] = {}
+# 0.0 == -0.0 and (1,) == (True,), but they do not trace alike.
+_KEYED_BY_TEXT = (float, complex, tuple, list, dict, set, np.floating, np.complexfloating)
+
+
+class _Pinned(NamedTuple):
+    """Stands for a program that also depends on the values of the scalars at these positions."""
+
+    positions: tuple[int, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """What `elementwise`, `fuse` and `declare` return, and what every built-in is."""
+
+    name: str
+    signature: Signature
+    body: Callable[..., Traced] | None  # None: only hand-written impls exist
+    reference: Callable[..., Any] | None  # None: the unfused chain
+    dtypes: tuple[DType, ...]
+    ulp: int | Mapping[DType, int] = 0
+    atol: float = 0
+    kernel: Callable[..., Launch | None] | None = None
+    out_dtype: DType | None = field(default=None, kw_only=True)  # of an op that has no body
+
+    def __post_init__(self) -> None:
+        self._programs: dict[tuple[Any, ...], Any] = {}
+        self._plain_count = self.signature.plain_count
+        self.__name__, self.__signature__ = self.name, self.signature.public()
+
+    def __call__(self, *args: Any, out: Array = None, **keywords: Any) -> Array:
+        if keywords or len(args) != self._plain_count:
+            args, settings, key = self._bind(args, keywords)
+        else:
+            settings, key = _NO_PARAMS, ()
+        # The key gathers all that a plan depends on, and `values` each operand's address or number.
+        values = []
+        for operand in args if out is None else (*args, out):
+            kind = type(operand)
+            if kind in _device_types:
+                memory = operand.data
+                value = memory.ptr
+                key += operand.dtype, operand.shape, operand.strides, value & 15, memory.device_id
+            elif kind in _NUMBERS:
+                value = operand
+                key += (kind,)
+            elif kind is np.ndarray:
+                value, on_host = operand.ctypes.data, "writable" if operand.flags.writeable else "read-only"
+                key += operand.dtype, operand.shape, operand.strides, value & 15, on_host
+            else:
+                return self._call_with_others(args, out, settings)
+            values.append(value)
+        program = self._programs.get(key)
+        if program is None or type(program) is _Pinned:
+            program = self._find(key, args, out, settings)
+        if out is None:
+            if not program.direct:
+                return program.run(args, values)
+            out = program.allocate()
+            address = program.address(out)
+        else:
+            address = values.pop()
+            if clashes := program.clashes(values, address):
+                copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
+                return self._call_again(copied, out, settings)
+            if not program.direct:
+                return program.run(args, values, out, address)
+        program.direct(address, values)
+        return out
+
+    def prepare(self, *args: Any, out: Array = None, **keywords: Any) -> Callable[[], Array]:
+        """Bind the arguments once. Each call of the result launches again, on the current stream."""
+        program, inputs, values, out = self._ready(args, out, keywords)
+        out, launch = program.bind(values, out, 0 if out is None else program.backend.address(out))
+        if launch is None:
+            return lambda: self(*args, out=out, **keywords)
+
+        launch.inputs = inputs  # type: ignore[attr-defined]  # their memory must outlive it
+        return launch
+
+    def explain(self, *args: Any, out: Array = None, **keywords: Any) -> Explanation:
+        """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
+        return Explanation(self.name, self._ready(args, out, keywords)[0])
+
+    @property
+    def unfused(self) -> Any:
+        """The same op with a launch, and an array, for each step."""
+        from labkit.graph.unfused import Unfused  # it is an Op itself
+
+        return Unfused(**self._declaration())
+
+    def budget(self, dtype: DType) -> int:
+        """The ULP budget for an op that computes in `dtype`."""
+        return self.ulp.get(dtype, 0) if isinstance(self.ulp, Mapping) else self.ulp
+
+    def trace(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Traced:
+        """The graph for traced inputs. `params` need not hold those that have defaults."""
+        if self.body is None:
+            raise TypeError(
+                f"{self.name} is declared by its reference alone. Give check or sweep an impl of it."
+            )
+        if isinstance(self.body, Formula):
+            return self.body(*inputs, **params)
+        args, keywords = self.signature.arrange(inputs, params)
+        return self.body(*args, **keywords)
+
+    def _bind(
+        self, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]:
+        """The inputs, all other settings, and those settings as the start of a key."""
+        extra = {
+            name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None
+        }
+        inputs, params = self.signature.bind(args, keywords)
+        settings, key = params | extra, []
+        for name, value in settings.items():
+            if hasattr(value, "__dlpack__"):
+                value = settings[name] = _read_parameter(name, value)
+            key.append((type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value))
+        return inputs, settings, tuple(key)
+
+    def _ready(
+        self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]
+    ) -> tuple[Program, Any, Any, Array]:
+        """A call's program, inputs, values and output."""
+        inputs, settings, _ = self._bind(args, dict(keywords))
+        adopted, out = self._adopt(inputs, out)
+        program = self._build(adopted, out, settings)[0]
+        return program, adopted, [program.backend.address(x) if is_array(x) else x for x in adopted], out
+
+    def _call_again(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
+        args, keywords = self.signature.arrange(inputs, settings)
+        return self(*args, out=out, **keywords)
+
+    def _call_with_others(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
+        """A call with traced values, another library's arrays, or something that is no operand at all."""
+        if not any(isinstance(x, Traced) for x in (*inputs, out)):
+            return self._call_again(*self._adopt(inputs, out), settings)
+        if out is not None or settings.keys() & {"backend", "tuning"}:
+            raise untraceable("Steps take no out, backend or tuning. Give those to the fused op.")
+        return self.trace([as_traced(x) for x in inputs], settings)
+
+    def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
+        if type(out).__module__.startswith("jax"):
+            raise TypeError("A JAX array is immutable, so it cannot be `out`.")
+        named = zip(self.signature.input_names, inputs, strict=True)
+        adopted = [_as_operand(f"{self.name}: {name}", value) for name, value in named]
+        if out is not None and not is_array(adopt(out)):
+            raise TypeError(f"{self.name}: out must be an array, not {type(out).__name__}.")
+        return adopted, out if out is None else _as_operand(f"{self.name}: out", out)
+
+    def _find(
+        self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]
+    ) -> Program:
+        pinned = self._programs.get(key)  # or a Program, if another thread has just built it
+        if isinstance(pinned, _Pinned):
+            found = self._programs.get((key, *(inputs[i] for i in pinned.positions)))
+            if found:
+                return found
+        program, positions = self._build(*self._adopt(inputs, out), settings)
+        if len(self._programs) >= _MOST_PROGRAMS:
+            self._programs.clear()
+        if positions:
+            self._programs[key] = _Pinned(positions)
+            key = (key, *(inputs[i] for i in positions))
+        self._programs[key] = program
+        return program
+
+    def _build(
+        self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]
+    ) -> tuple[Program, tuple[int, ...]]:
+        """The program, and the positions of the scalars whose values it depends on."""
+        params = dict(settings)
+        backend = backend_of([*inputs, out], params.pop("backend", None))
+        tuning = params.pop("tuning", AUTOMATIC)
+        if not isinstance(tuning, Tuning):
+            raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError("`out` is read-only. Pass a writable array.")
+        traced = [stand_in(x, _layout(x, backend) if is_array(x) else None, i) for i, x in enumerate(inputs)]
+        root = self.trace(traced, params)
+        root = root if isinstance(root, Applied) else COPY(root)
+        device = next((x.data.device_id for x in (*inputs, out) if is_device_array(x)), None)
+        out_layout = None if out is None else _layout(out, backend)
+        program = self._program(root, traced, self.signature.input_names, out_layout, backend, device, tuning)
+        if self.kernel and (program.out.dtype, program.out.shape) == (root.dtype, root.shape):
+            program.offer(self.kernel, self.signature.param_defaults | params)
+        return program, tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
+
+    def _program(self, *arguments: Any) -> Any:
+        return Program(*arguments)
+
+    def _declaration(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.name if is_builtin(self) else self._declaration())
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}{self.__signature__}>"
+
+
+def stand_in(value: Any, layout: Layout | None, position: int) -> Traced:
+    if layout is None:
+        return Scalar.of(value, position)
+    return Argument(layout.dtype, layout.shape, position, layout, [])
+
+
+def is_builtin(op: Op) -> bool:
+    from labkit.ops import BUILTINS
+
+    return BUILTINS.get(op.name) is op
+
+
+def _as_operand(label: str, given: Any) -> Any:
+    """As one of the types that a call knows at sight."""
+    value = as_number(adopt(given))
+    if is_device_array(value):
+        _device_types.add(type(value))
+    elif isinstance(value, np.ndarray):
+        if hasattr(value, "mask"):
+            raise TypeError(f"{label} is a masked array, whose mask would be lost. Pass its `filled()`.")
+        value = np.asarray(value)
+    elif isinstance(value, np.generic):
+        dtypes.as_dtype(value.dtype)
+    if not is_array(value) and type(value) not in _NUMBERS:
+        raise TypeError(f"{label} must be an array or a number, not {type(given).__name__}. Use asarray.")
+    return value
+
+
+def _layout(array: Array, backend: Any) -> Layout:
+    return layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, backend.address(array))
+
+
+def _read_parameter(name: str, value: Any) -> Any:
+    array = adopt(value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
+    return array.dtype.type(array.item())  # strong, as the array is
+
+
+def _copy(array: Array) -> Array:
+    from labkit.ops import BUILTINS
+
+    return BUILTINS["astype"](array, array.dtype)
+
+
+def _restore(kind: type[Op], declaration: str | dict[str, Any]) -> Op:
+    from labkit.ops import BUILTINS
+
+    return BUILTINS[declaration] if isinstance(declaration, str) else kind(**declaration)

@@ -1,0 +1,120 @@
+"""A user's source, made ready for each compiler."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from labkit.backends import gpu_count
+from labkit.backends.cuda import nvrtc
+from labkit.backends.host import compiler
+from labkit.backends.includes import Unit, gather, line_directive, read_source
+from labkit.errors import BackendError, CompileError
+from labkit.raw import options as compiler_options
+
+DEFAULT_ARCH = "sm_90"
+
+_INCLUDE = Path(__file__).parent / "include"
+_STANDARD_HEADERS = (
+    *(f"{name}.h" for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")),
+    *(f"c{name}" for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")),
+    *("type_traits", "cuda.h", "cuda_runtime.h", "device_launch_parameters.h"),
+)
+_HOST_FLAGS = ("-fsanitize=alignment", "-fno-finite-loops")
+_INLINE_PTX = re.compile(
+    r'\b(?:asm|__asm__|__asm)(?:[ \t]+(?:volatile|__volatile__))?(?=\s*\((?!\s*""\s*[:)]))'
+)
+
+
+def read(source: str | os.PathLike[str], options: str | Iterable[str]) -> Unit:
+    """A snapshot of CUDA text or of a file, with its headers."""
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"A kernel's source is CUDA text or the path of a file, not {type(source).__name__}.")
+    origin, folder = "<kernel>", Path.cwd()
+    if not isinstance(source, str) or _is_path(source):
+        path = Path(source).expanduser()
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no CUDA source file {path.absolute()}.")
+        source, origin, folder = read_source(path), str(path), path.parent
+    return gather(line_directive(origin) + source, compiler_options.normalize(options), folder)
+
+
+def without_origin(text: str) -> str:
+    """One of the texts that `read` returned, less the line that says where it came from."""
+    return text.partition("\n")[2]
+
+
+def for_gpu(unit: Unit, entry: str) -> Unit:
+    """All that NVRTC needs, but for the architecture."""
+    options = compiler_options.split_arch(unit.options)[1]
+    return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers(".")), options)
+
+
+def compile_for_gpu(unit: Unit, entry: str, arch: str) -> nvrtc.Cubin:
+    """`arch` gives way to an architecture among the options."""
+    asked = compiler_options.split_arch(unit.options)[0]
+    return nvrtc.compile_cubin(for_gpu(unit, entry), asked or arch, entry=entry)
+
+
+def compile_for_host(unit: Unit, entry: str) -> Path:
+    text, *texts = (_INLINE_PTX.sub("LABKIT_INLINE_PTX", text) for text in unit.texts)
+    headers = [(name, text) for (name, _), text in zip(unit.headers, texts, strict=True)]
+    flags = (*_HOST_FLAGS, "-I.", *compiler_options.for_host(unit.options))
+    try:
+        return compiler.build_kernel(
+            Unit(_surround(text, entry), (*headers, *_own_headers(".", "host")), flags), entry
+        )
+    except CompileError as error:
+        raise CompileError(_explain(error, unit, entry)) from None
+
+
+def check(unit: Unit) -> str:
+    """Compile the source without instantiating its templates, and return the warnings."""
+    probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
+    try:
+        return compile_for_gpu(probe, "labkit_probe", gpu_arch() or DEFAULT_ARCH).log
+    except BackendError:
+        compile_for_host(probe, "labkit_probe")
+        return ""
+
+
+def gpu_arch() -> str | None:
+    """The current GPU's architecture, if there is a GPU."""
+    if not gpu_count():
+        return None
+    import cupy
+
+    return f"sm_{cupy.cuda.Device().compute_capability}"
+
+
+def _explain(error: CompileError, unit: Unit, entry: str) -> str:
+    """Ask the real CUDA compiler whether the source is at fault, or the host's imitation of CUDA."""
+    try:
+        compile_for_gpu(unit, entry, DEFAULT_ARCH)
+    except CompileError as verdict:
+        return str(verdict)
+    except BackendError:
+        return f"{error}\nIf this is valid CUDA, it uses something that the host back end lacks."
+    return (
+        f"{error}\nThis is valid CUDA, but it uses something that the host back end lacks. Run it on a GPU."
+    )
+
+
+def _is_path(text: str) -> bool:
+    return bool(text.strip()) and not re.search(r"[\n;{#]|__global__", text)
+
+
+def _surround(text: str, entry: str) -> str:
+    # A template may be instantiated with types that its source never mentions.
+    needed = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h"}
+    headers = ["prelude.cuh", "signature.cuh", *(header for name, header in needed.items() if name in entry)]
+    before = "".join(f"#include <{header}>\n" for header in headers)
+    return f"{before}{text}\n\n{line_directive('<launch>')}LABKIT_DESCRIBE({entry})\n"
+
+
+@cache
+def _own_headers(*folders: str) -> tuple[tuple[str, str], ...]:
+    paths = [path for folder in folders for path in sorted((_INCLUDE / folder).glob("*.*h"))]
+    stand_ins = [(name, "#include <standard.cuh>\n") for name in _STANDARD_HEADERS]
+    return (*((path.name, path.read_text()) for path in paths), *stand_ins)

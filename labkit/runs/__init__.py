@@ -1,0 +1,1 @@
+"""Results as data: rows, their folder, and comparisons. Nothing here launches."""

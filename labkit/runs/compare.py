@@ -1,0 +1,110 @@
+"""Before against after: which rows face each other."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from labkit.errors import unknown_name
+from labkit.runs.comparison import Comparison, Pair
+from labkit.runs.results import Run
+from labkit.runs.rows import Row, by_contest, device_label, is_timed
+from labkit.runs.speedup import Speedup, paired_speedup
+
+__all__ = ["Comparison", "compare"]
+
+
+def compare(run: Run, before: str | Run, after: str | None = None, *, force: bool = False) -> Comparison:
+    """Compare two impls of one run, `compare(run, "before", "after")`, or two runs, `compare(old, new)`.
+
+    Two runs from different kinds of device, or timed by different methods, need `force=True`.
+    """
+    if isinstance(run, Run) and isinstance(before, str) and isinstance(after, str):
+        return _compare_impls(run, before, after)
+    if isinstance(run, Run) and isinstance(before, Run) and after is None:
+        return _compare_runs(run, before, force)
+    raise TypeError(
+        'compare takes a run and two impl names, compare(run, "before", "after"), or two runs, '
+        "compare(old, new). Open a saved run with load(folder)."
+    )
+
+
+def _compare_impls(run: Run, before: str, after: str) -> Comparison:
+    impls = dict.fromkeys(row["impl"] for row in run.rows)
+    for name in (before, after):
+        if name not in impls:
+            raise unknown_name("impl", name, impls)
+    pairs = [
+        _interleaved(contenders.get(before), contenders.get(after))
+        for contenders in by_contest(run.rows)
+        if before in contenders or after in contenders
+    ]
+    if not any(pair.before and pair.after for pair in pairs):
+        raise ValueError(f"{before!r} and {after!r} never met on a case. Time them in one sweep.")
+    _refuse_host_with_gpu([row for pair in pairs for row in pair.rows])
+    return Comparison(pairs, (before, after), [run.meta], _if_cut_short(run, "the run"))
+
+
+def _interleaved(before: Row | None, after: Row | None) -> Pair:
+    if not (before and after and is_timed(before) and is_timed(after)):
+        return Pair(before, after, None)
+    speedup = paired_speedup(before["samples_us"], after["samples_us"])
+    return Pair(before, after, speedup or Speedup(before["time_us"] / after["time_us"]))
+
+
+def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
+    _refuse_host_with_gpu(old.rows + new.rows)
+    by_notebook = all(row.get("notebook") for row in old.rows + new.rows)
+    before, after = _keyed(old, by_notebook), _keyed(new, by_notebook)
+    if before.keys().isdisjoint(after):
+        raise ValueError("The two runs share no case with the same impl, so there is nothing to compare.")
+    pairs = [_scaled(before.get(key), after.get(key)) for key in before | after]
+    timed = [pair.rows for pair in pairs if pair.speedup]
+    mismatches = list(dict.fromkeys(mismatch for rows in timed for mismatch in _mismatches(*rows)))
+    if mismatches and not force:
+        raise ValueError(
+            f"The two runs are not comparable: {'; '.join(mismatches)}. "
+            "Run both on one machine, or force the comparison (force=True, --force)."
+        )
+    cautions = [f"forced comparison of {mismatch}." for mismatch in mismatches]
+    if not all(row["copy_gbps"] for rows in timed for row in rows):
+        cautions.append("some rows record no copy speed, and are compared unscaled.")
+    cautions += _if_cut_short(old, "the old run") + _if_cut_short(new, "the new run")
+    return Comparison(pairs, ("old", "new"), [old.meta, new.meta], cautions)
+
+
+def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
+    """The rows under test, by what they measure. Peers are left out: the change did not touch them."""
+    seen: Counter[tuple[str, ...]] = Counter()
+    keyed = {}
+    for row in [row for row in run.rows if not row["peer"]] or run.rows:
+        key = (row["notebook"] if by_notebook else "", row["case"], row["impl"])
+        seen[key] += 1
+        keyed[(*key, seen[key])] = row
+    return keyed
+
+
+def _scaled(before: Row | None, after: Row | None) -> Pair:
+    if not (before and after and is_timed(before) and is_timed(after)):
+        return Pair(before, after, None)
+    scale = before["copy_gbps"] / after["copy_gbps"] if before["copy_gbps"] and after["copy_gbps"] else 1
+    return Pair(before, after, Speedup(scale * before["time_us"] / after["time_us"]))
+
+
+def _mismatches(before: Row, after: Row) -> Iterator[str]:
+    if device_label(before) != device_label(after):
+        yield f"different devices ({device_label(before)}, then {device_label(after)})"
+    if before["method"] != after["method"]:
+        yield f"different timing methods ({before['method']}, then {after['method']})"
+
+
+def _refuse_host_with_gpu(rows: list[Row]) -> None:
+    if {"host", "cuda"} <= {row["backend"] for row in rows}:
+        devices = ", ".join(dict.fromkeys(map(device_label, rows)))
+        raise ValueError(
+            f"These rows come from different kinds of device: {devices}. "
+            "Host times are never compared with a GPU's, forced or not."
+        )
+
+
+def _if_cut_short(run: Run, called: str) -> list[str]:
+    return [] if run.finished and not run.meta.get("failed_notebooks") else [f"{called} was cut short."]

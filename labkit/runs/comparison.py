@@ -1,0 +1,209 @@
+"""The outcome of `compare`, and its table for a pull request."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import geometric_mean
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from labkit.runs.rows import Row, case_label, device_label, is_timed
+from labkit.runs.speedup import CONFIDENCE, PAIRED_FLOOR, UNPAIRED_FLOOR, Speedup
+from labkit.text import markdown
+from labkit.text.markdown import count, escape, figure
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METHODS = {
+    "graph": "CUDA graph over rotating buffers",
+    "stream": "calls back to back on one stream",
+    "wall": "wall clock",
+}
+
+
+class Pair(NamedTuple):
+    """One case's two rows. Unless both were timed there is no speed-up."""
+
+    before: Row | None
+    after: Row | None
+    speedup: Speedup | None
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for row in (self.before, self.after) if row]
+
+    @property
+    def verdict(self) -> str:
+        """faster, slower, same or unclear; without a speed-up, what was in the way."""
+        if self.speedup:
+            return self.speedup.verdict
+        sides = {"before": self.before, "after": self.after}
+        return ", ".join(
+            f"{row['status'] if row else 'missing'} {side}"
+            for side, row in sides.items()
+            if not (row and is_timed(row))
+        )
+
+    @property
+    def is_broken(self) -> bool:
+        """Not compared, for any reason but that the case was unsupported before."""
+        if self.speedup:
+            return False
+        if not self.before or not self.after or self.before["status"] != "unsupported":
+            return True
+        return not is_timed(self.after) and self.after["status"] != "unsupported"
+
+
+class Comparison:
+    """Before against after, case by case. A speed-up above 1 means that after is faster."""
+
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        names: tuple[str, str],
+        metas: Sequence[Mapping[str, Any]],
+        cautions: Sequence[str] = (),
+    ) -> None:
+        self._pairs, self._names, self._metas, self._cautions = pairs, names, metas, cautions
+        self._paired = len(metas) == 1
+        self._compared = [(pair, pair.speedup) for pair in pairs if pair.speedup]
+        self._rows = [row for pair in pairs for row in pair.rows]
+        self._names_impls = not self._paired and len({row["impl"] for row in self._rows}) > 1
+
+    @property
+    def df(self) -> pd.DataFrame:
+        """One row for each case: both times, the speed-up with its interval, and the verdict."""
+        import pandas as pd
+
+        numbers = ("before_us", "after_us", "speedup", "low", "high")
+        records = [
+            {
+                **{
+                    name: pair.rows[-1][name]
+                    for name in ("case", "name", "op", "impl", "shape", "dtype", "layout")
+                },
+                **dict(zip(numbers, (*_times(pair), *(pair.speedup or (None,) * 3)), strict=True)),
+                "verdict": pair.verdict,
+                "warning": "; ".join(dict.fromkeys(row["warning"] for row in pair.rows if row["warning"])),
+            }
+            for pair in self._pairs
+        ]
+        return pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
+
+    def slower_than(self, percent: float) -> bool:
+        """Whether a case's verdict is "slower" by more than `percent`, or an impl is wrong or missing."""
+        if not percent >= 0:
+            raise ValueError(f"The allowed slowdown must be a percentage of 0 or more, not {percent!r}.")
+        return (
+            not self._compared
+            or any(pair.is_broken for pair in self._pairs)
+            or any(s.verdict == "slower" and 100 * (1 / s.ratio - 1) > percent for _, s in self._compared)
+        )
+
+    def to_markdown(self, command: str | None = None) -> str:
+        """The table for a pull request. `command` stands in for the one that the run recorded."""
+        commands = [command] if command else dict.fromkeys(meta.get("command") for meta in self._metas)
+        blocks = [
+            self._headline(),
+            *(f"> {caution}" for caution in self._all_cautions()),
+            self._table(),
+            f"- Hardware: {escape(self._hardware())}\n- Method: {escape(self._method())}",
+        ]
+        if lines := "\n".join(filter(None, commands)):
+            blocks.append(markdown.fenced(lines))
+        return "\n\n".join(blocks) + "\n"
+
+    def __repr__(self) -> str:
+        return self.to_markdown()
+
+    def _repr_markdown_(self) -> str:
+        return self.to_markdown()
+
+    def _repr_html_(self) -> str:
+        # Jupyter's Markdown would set whatever lies between two dollar signs as a formula, escaped or not.
+        return f'<div class="mathjax_ignore tex2jax_ignore">{markdown.to_html(self.to_markdown())}</div>'
+
+    def _label(self, pair: Pair) -> str:
+        row = pair.rows[-1]
+        return f"{case_label(row)} ({row['impl']})" if self._names_impls else case_label(row)
+
+    def _headline(self) -> str:
+        before, after = map(escape, self._names)
+        title = f"**Speed-up of {after} over {before}{'' if self._paired else ' (unpaired)'}:"
+        tally = ", ".join(f"{n} {verdict}" for verdict, n in Counter(p.verdict for p in self._pairs).items())
+        if not self._compared:
+            return f"{title} no case could be compared.** {tally}."
+        mean = geometric_mean(speedup.ratio for _, speedup in self._compared)
+        if len(self._pairs) == 1:
+            return (
+                f"{title} {mean:.3f}×** on {escape(self._label(self._pairs[0]))}: {self._pairs[0].verdict}."
+            )
+        worst, lowest = min(self._compared, key=lambda compared: compared[1].ratio)
+        return (
+            f"{title} {mean:.3f}×**, geometric mean of {count(len(self._compared), 'case')}: {tally}. "
+            f"Worst case: {lowest.ratio:.3f}× on {escape(self._label(worst))}."
+        )
+
+    def _all_cautions(self) -> Iterator[str]:
+        yield from (f"**Caution:** {escape(caution)}" for caution in self._cautions)
+        if any(row["backend"] == "host" for row in self._rows):
+            yield "**Host back end:** these are times on a CPU. They say nothing about a GPU."
+        if warned := sum(any(row["warning"] for row in pair.rows) for pair in self._pairs):
+            yield f"**Warning:** the GPU was throttled or busy in {count(warned, 'case')}. See the notes."
+
+    def _notes(self, pair: Pair) -> str:
+        notes = [row["warning"] for row in pair.rows]
+        for name, row in zip(self._names, (pair.before, pair.after), strict=True):
+            if row and row["status"] == "inexact":
+                notes.append(f"{name} is outside the budget: {row['max_ulp']} ULP")
+            elif row and not is_timed(row) and row["detail"].strip():
+                notes.append(f"{name}: {row['detail'].strip().splitlines()[0]}")
+        if self._paired and pair.speedup and pair.speedup.low is None:
+            notes.append(f"unpaired: too few rounds, so a change under {UNPAIRED_FLOOR:.0%} is unclear")
+        return "; ".join(dict.fromkeys(filter(None, notes)))
+
+    def _table(self) -> str:
+        # Columns are listed and not keyed by title, since an impl may be compared with itself.
+        def interval(speedup: Speedup | None) -> str:
+            return f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else ""
+
+        pairs = self._pairs
+        columns = [
+            ("Case", [self._label(pair) for pair in pairs]),
+            (f"{self._names[0]}, µs", [figure(_times(pair)[0]) for pair in pairs]),
+            (f"{self._names[1]}, µs", [figure(_times(pair)[1]) for pair in pairs]),
+            ("Speed-up", [f"{pair.speedup.ratio:.3f}×" if pair.speedup else "" for pair in pairs]),
+            (f"{CONFIDENCE:.0%} interval", [interval(pair.speedup) for pair in pairs]),
+            ("Verdict", [pair.verdict for pair in pairs]),
+            ("Notes", [self._notes(pair) for pair in pairs]),
+        ]
+        header, cells = zip(*(column for column in columns if any(column[1])), strict=True)
+        return markdown.table(header, zip(*cells, strict=True), [title for title, _ in columns[1:5]])
+
+    def _hardware(self) -> str:
+        facts = [" and ".join(dict.fromkeys(map(device_label, self._rows))) or "not recorded"]
+        for name in ("driver", "toolchain", "commit"):
+            if values := dict.fromkeys(str(meta[name]) for meta in self._metas if meta.get(name)):
+                facts.append(f"{name} {' then '.join(values)}")
+        return ", ".join(facts)
+
+    def _method(self) -> str:
+        methods = dict.fromkeys(
+            METHODS.get(row["method"]) or str(row["method"]) for row in self._rows if row["method"]
+        )
+        timer = " or ".join(methods) or "timer not recorded"
+        if not self._paired:
+            return (
+                f"{timer}. Unpaired: two separate runs, each scaled by its own copy speed. "
+                f"A change under {UNPAIRED_FLOOR:.0%} is unclear."
+            )
+        rounds = sorted({len(row["samples_us"]) for row in self._rows if is_timed(row)} - {0})
+        return (
+            f"{timer}; median ratio of {' or '.join(map(str, rounds)) or 'the'} interleaved rounds. "
+            f"Faster or slower means a change above {PAIRED_FLOOR:.1%} whose interval excludes 1."
+        )
+
+
+def _times(pair: Pair) -> list[float | None]:
+    return [row["time_us"] if row and is_timed(row) else None for row in (pair.before, pair.after)]

@@ -1,0 +1,125 @@
+"""A run: rows of results, the checker's verdicts, and where they came from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from labkit.runs.folder import JOURNAL, RECORD, Contents, Journal, read_folder, read_results, write_folder
+from labkit.runs.rows import (
+    COLUMNS,
+    KNOWN_COLUMNS,
+    Row,
+    column_names,
+    complete,
+    contest,
+    device_label,
+    is_failed_check,
+    is_failure,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from ipywidgets import Widget
+    from matplotlib.figure import Figure
+
+__all__ = ["COLUMNS", "Journal", "Row", "Run", "load"]
+
+# Nullable integers, since a float would round a distance of 2**64 - 1.
+_PANDAS_DTYPES: dict[type | None, str] = {str: "str", bool: "bool", int: "Int64", float: "float64"}
+
+
+class Run:
+    """The result of a sweep, or of several added together: one row for each case and impl."""
+
+    def __init__(
+        self, rows: Iterable[Row], meta: Mapping[str, Any], verdicts: Iterable[Mapping[str, Any]] = ()
+    ) -> None:
+        self.rows = [complete(row) for row in rows]
+        self.meta = dict(meta)
+        self.verdicts = [dict(verdict) for verdict in verdicts]
+
+    @property
+    def df(self) -> pd.DataFrame:
+        """The rows as a new pandas table, without the samples."""
+        import pandas as pd
+
+        def column(name: str) -> pd.Series[Any]:
+            kind = KNOWN_COLUMNS.get(name)
+            values = [row.get(name, "" if kind is str else None) for row in self.rows]
+            return pd.Series(values, dtype="UInt64" if name == "max_ulp" else _PANDAS_DTYPES.get(kind))
+
+        return pd.DataFrame({name: column(name) for name in column_names(self.rows)})
+
+    @property
+    def ok(self) -> bool:
+        """Whether no row, check or notebook failed. A peer's wrong result or exception does not count."""
+        return not (
+            any(map(is_failure, self.rows))
+            or any(map(is_failed_check, self.verdicts))
+            or self.meta.get("failed_notebooks")
+        )
+
+    @property
+    def finished(self) -> bool:
+        """False if the run was interrupted or killed, or is still going."""
+        return not (self.meta.get("unfinished") or self.meta.get("interrupted"))
+
+    def save(self, folder: str | Path) -> Path:
+        """Write results.csv and run.json. A folder that holds another run raises FileExistsError."""
+        folder = Path(folder).expanduser()
+        write_folder(folder, Contents(self.rows, self.meta, self.verdicts))
+        return folder
+
+    def plot(self, kind: str | None = None) -> Figure:
+        """One figure: of "bandwidth", "speedup", "cases", "steps" or "ulp", or of all that suit the rows."""
+        from labkit.report.plots import plot_rows
+
+        return plot_rows(self.rows, kind)
+
+    def explore(self) -> Widget:
+        """Controls for op, dtype, layout and metric over a plot and its table, in a notebook."""
+        from labkit.report.display import explorer
+
+        return explorer(self)
+
+    def __add__(self, other: Run) -> Run:
+        if not isinstance(other, Run):
+            return NotImplemented
+        added = other.rows
+        if not set(map(contest, self.rows)).isdisjoint(map(contest, added)):
+            # The same case, timed in other rounds: number the sweeps so that nothing takes them for pairs.
+            offset = 1 + max(row.get("sweep") or 0 for row in self.rows)
+            added = [row | {"sweep": offset + (row.get("sweep") or 0)} for row in added]
+        return Run(self.rows + added, _joined_meta(self.meta, other.meta), self.verdicts + other.verdicts)
+
+    def __repr__(self) -> str:
+        devices = ", ".join(dict.fromkeys(map(device_label, self.rows))) or "no device"
+        statuses = Counter(row["status"] for row in self.rows)
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "no rows"
+        return f"<Run of {len(set(map(contest, self.rows)))} cases on {devices}: {counts}>"
+
+    def _repr_html_(self) -> str:
+        from labkit.report.display import run_html
+
+        return run_html(self)
+
+
+def load(path: str | Path) -> Run:
+    """A saved run, from its folder (finished or not) or from a results.csv alone."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"No run at {path}: there is no such folder or file.")
+    if path.is_file() and path.name in (RECORD, JOURNAL):
+        path = path.parent
+    return Run(*(read_folder(path) if path.is_dir() else read_results(path)))
+
+
+def _joined_meta(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """The first run's provenance, and under "added" whatever differs in the runs added to it."""
+    meta = second | first
+    differences = {name: value for name, value in second.items() if name != "added" and meta[name] != value}
+    added = [*first.get("added", ()), *filter(None, [differences]), *second.get("added", ())]
+    return meta | {"added": added} if added else meta

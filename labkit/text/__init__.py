@@ -1,0 +1,1 @@
+"""Tables and listings as text, Markdown and HTML, in which a user's text stays text."""

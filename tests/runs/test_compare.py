@@ -1,0 +1,176 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+from labkit.runs.compare import compare
+from labkit.runs.speedup import paired_speedup
+from labkit.text.markdown import to_html
+from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of
+
+
+def before_and_after(*times_after):
+    return run_of(
+        *(
+            row(impl, time_us, size=size)
+            for size, after in enumerate(times_after, 1)
+            for impl, time_us in (("before", 10.0), ("after", after))
+        )
+    )
+
+
+def simulated_verdicts(slowdown):
+    """Rounds that drift together, with 0.5% noise, a bias of up to 1%, and one wild round."""
+    rng, verdicts = np.random.default_rng(0), Counter()
+    for _ in range(1000):
+        before, after = rng.uniform(10, 12, 24) * rng.normal(1, 0.005, (2, 24))
+        after *= (1 + slowdown) * rng.uniform(0.99, 1.01)
+        (before, after)[rng.integers(2)][rng.integers(24)] *= 5
+        verdicts[paired_speedup(before, after).verdict] += 1
+    return verdicts
+
+
+def test_a_kernel_against_itself_is_rarely_called_different():
+    verdicts = simulated_verdicts(0)
+    assert verdicts["faster"] + verdicts["slower"] <= 20
+    assert verdicts["same"] > 700
+
+
+def test_a_slowdown_of_three_percent_is_found():
+    assert simulated_verdicts(0.03)["slower"] >= 950
+
+
+def test_the_interval_is_the_sign_tests():
+    assert paired_speedup(range(1, 25), [1] * 24) == (12.5, 6, 19)
+    assert paired_speedup(range(1, 9), [1] * 8) == (4.5, 1, 8)
+    assert paired_speedup(range(1, 8), [1] * 7) is None
+
+
+def test_verdicts_mean_and_worst_case():
+    noisy = [row("before", size=4), row("after", size=4, samples_us=[8.0, 12.5] * 12)]
+    comparison = compare(before_and_after(2.5, 10.1, 20.0) + run_of(*noisy), "before", "after")
+    assert comparison.df["verdict"].tolist() == ["faster", "same", "slower", "unclear"]
+    assert comparison.df["speedup"].tolist() == pytest.approx([4, 1 / 1.01, 0.5, 1.025])
+    text = comparison.to_markdown()
+    assert "1.194×**, geometric mean of 4 cases" in text
+    assert "Worst case: 0.500× on add float32 3" in text
+    assert "| add float32 4 | 10.0 | 10.2 | 1.025× | 0.800 to 1.250 | unclear |" in text
+    for fact in (
+        "NVIDIA H100",
+        "driver 580.65",
+        "CUDA graph",
+        "24 interleaved rounds",
+        "```\nlabkit run\n```",
+    ):
+        assert fact in text
+
+
+def test_slower_than_looks_at_the_worst_case():
+    comparison = compare(before_and_after(1.0, 11.0), "before", "after")
+    assert comparison.slower_than(9.9)
+    assert not comparison.slower_than(10.1)
+    assert not compare(before_and_after(10.1), "before", "after").slower_than(0)
+    with pytest.raises(ValueError, match="0 or more"):
+        comparison.slower_than(float("nan"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "fails"),
+    [
+        ("ok", "wrong", "wrong after", True),
+        ("ok", "timeout", "timeout after", True),
+        ("ok", "unsupported", "unsupported after", True),
+        ("ok", None, "missing after", True),
+        ("wrong", "ok", "wrong before", True),
+        (None, "ok", "missing before", True),
+        ("unsupported", "wrong", "unsupported before, wrong after", True),
+        ("unsupported", "ok", "unsupported before", False),
+        ("unsupported", "unsupported", "unsupported before, unsupported after", False),
+    ],
+)
+def test_what_was_not_timed_is_shown_and_is_no_pass(before, after, verdict, fails):
+    rows = [row(impl, status=status) for impl, status in (("before", before), ("after", after)) if status]
+    comparison = compare(before_and_after(5.0) + run_of(*rows), "before", "after")
+    assert f"| {verdict} |" in comparison.to_markdown()
+    assert comparison.slower_than(1000) is fails
+
+
+def test_comparing_nothing_is_no_pass():
+    run = run_of(row("before", status="unsupported"), row("after", status="unsupported"))
+    assert compare(run, "before", "after").slower_than(1000)
+    assert "no case could be compared" in compare(run, "before", "after").to_markdown()
+
+
+def test_too_few_rounds_fall_back_to_the_unpaired_rule():
+    run = run_of(
+        row("a", samples_us=[10.0] * 3), row("b", samples_us=[10.4] * 3), row("c", samples_us=[20.0] * 3)
+    )
+    assert compare(run, "a", "b").df["verdict"].tolist() == ["unclear"]
+    assert compare(run, "a", "c").slower_than(50)
+    assert "too few rounds" in compare(run, "a", "c").to_markdown()
+
+
+def test_warnings_inexact_peers_and_the_host_are_marked():
+    run = run_of(row(warning="busy: 2 other processes"), row("cupy", status="inexact", max_ulp=7))
+    text = compare(run, "cupy", "labkit").to_markdown()
+    assert "busy: 2 other processes; cupy is outside the budget: 7 ULP" in text
+    assert "Host back end" not in text
+    assert "Host back end" in compare(run_of(row(**HOST)), "labkit", "labkit").to_markdown()
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+def test_a_users_text_stays_text(name):
+    text = compare(run_of(row(name, name=name), row("after", name=name)), name, "after").to_markdown()
+    page = BeautifulSoup(to_html(text), "html.parser")
+    assert (page.select("th")[1].text, page.select("td")[0].text) == (f"{name}, µs", name)
+
+
+def test_saved_runs_are_scaled_by_their_own_copy_speed():
+    old = run_of(*(row(size=size) for size in (1, 2, 3)), row("cupy"))
+    times = {1: 20.8, 2: 22.0, 3: 10.0}
+    new = run_of(
+        *(row(time_us=t, size=size, copy_gbps=500.0) for size, t in times.items()), row("cupy", 99.0)
+    )
+    comparison = compare(old, new)
+    assert comparison.df["speedup"].tolist() == pytest.approx([1 / 1.04, 1 / 1.1, 2])
+    assert comparison.df["verdict"].tolist() == ["unclear", "slower", "faster"]
+    assert (comparison.slower_than(9), comparison.slower_than(11)) == (True, False)
+    assert "(unpaired)" in comparison.to_markdown()
+    assert "```\nlabkit compare a b\n```" in comparison.to_markdown(command="labkit compare a b")
+
+
+def test_a_case_that_the_new_run_lacks_is_no_pass():
+    comparison = compare(run_of(row(size=1), row(size=2)), run_of(row(size=1), interrupted=True))
+    assert comparison.slower_than(1000)
+    assert "the new run was cut short" in comparison.to_markdown()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"device": "NVIDIA H200"}, "different devices"), ({"method": "stream"}, "different timing")],
+)
+def test_unlike_runs_are_refused_or_marked(change, cause):
+    old, new = run_of(row()), run_of(row(**change))
+    with pytest.raises(ValueError, match=cause):
+        compare(old, new)
+    assert f"forced comparison of {cause}" in compare(old, new, force=True).to_markdown()
+
+
+def test_bad_requests():
+    run = before_and_after(1.0)
+    with pytest.raises(ValueError, match="Did you mean 'after'"):
+        compare(run, "before", "aftr")
+    with pytest.raises(TypeError, match="two impl names"):
+        compare(run, "before")
+    with pytest.raises(ValueError, match="one sweep"):
+        compare(run_of(row("before")) + run_of(row("after")), "before", "after")
+    with pytest.raises(ValueError, match="share no case"):
+        compare(run, run_of(row()))
+    with pytest.raises(ValueError, match="never compared with a GPU"):
+        compare(run_of(row()), run_of(row(**HOST)), force=True)
+
+
+def test_one_case_is_not_called_a_mean():
+    text = compare(run_of(row("before", 20.0), row("after", 10.0)), "before", "after").to_markdown()
+    assert text.startswith("**Speed-up of after over before: 2.000×** on add float32 1000: faster.\n")
