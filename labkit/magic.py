@@ -6,7 +6,7 @@ from typing import Any
 
 from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
-from labkit.raw import source as program
+from labkit.raw import source as sources
 from labkit.raw.declarations import find_kernels
 from labkit.raw.kernel import Kernel
 
@@ -41,6 +41,6 @@ def define_kernels(namespace: dict[str, Any], cell: str, options: str) -> None:
             del namespace[name]
 
     source = line_directive("<cell>", 2) + cell  # line 1 is %%cuda
-    if warnings := program.check(program.read(source, options)):
+    if warnings := sources.check(sources.read(source, options)):
         print(warnings, file=sys.stderr)
     namespace.update({each.short_name: Kernel(source, each.name, options=options) for each in declared})

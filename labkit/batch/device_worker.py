@@ -1,4 +1,4 @@
-"""A station: one device and the worker process that runs cases on it. A fault there costs one row."""
+"""One device, and the worker process that runs cases on it. A fault there costs one row."""
 
 import fcntl
 import os
@@ -21,10 +21,10 @@ START_LIMIT_S = 300  # for imports, the CUDA context and the copy speed, which n
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PickledJob:
     """A job on its way to a worker. It stays pickled until there: unpickling may touch the GPU."""
 
-    job: bytes
+    pickled: bytes
     impls: tuple[str, ...]
     backend: str
     timeout: float
@@ -33,14 +33,14 @@ class Parcel:
 
 
 @dataclass
-class Outcome:
+class JobResult:
     rows: list[Row] = field(default_factory=list)
     faults: dict[str, Fault] = field(default_factory=dict)  # by impl
     worker: str = ""
     device: str = ""
 
 
-class Station:
+class DeviceWorker:
     def __init__(self) -> None:
         self._worker = Worker()
         self._devices: dict[
@@ -51,43 +51,43 @@ class Station:
         self._open(backend)
         return self._worker.call(_begin_sweep, backend, seed, settings, timeout=START_LIMIT_S)
 
-    def run(self, parcel: Parcel) -> Outcome:
-        device, uuid = self._open(parcel.backend)
+    def run(self, job: PickledJob) -> JobResult:
+        device, uuid = self._open(job.backend)
         with _exclusive(uuid):
-            outcome = self._isolate(parcel)
+            outcome = self._isolate(job)
         outcome.device, outcome.worker = device, uuid
         return outcome
 
     def close(self) -> None:
         self._worker.stop()
 
-    def _isolate(self, parcel: Parcel) -> Outcome:
+    def _isolate(self, job: PickledJob) -> JobResult:
         """All contenders together. After a fault each runs alone, and then the innocent together again."""
         try:
-            return Outcome(self._measure(parcel, parcel.impls))
+            return JobResult(self._measure(job, job.impls))
         except Fault as fault:
-            if len(parcel.impls) == 1 and fault.status == "timeout":
-                return Outcome(faults={parcel.impls[0]: fault})
-        alone = Outcome()
-        for impl in parcel.impls:
+            if len(job.impls) == 1 and fault.status == "timeout":
+                return JobResult(faults={job.impls[0]: fault})
+        alone = JobResult()
+        for impl in job.impls:
             try:
-                alone.rows += self._measure(parcel, [impl])
+                alone.rows += self._measure(job, [impl])
             except Fault as fault:
                 alone.faults[impl] = fault
-        innocent = [impl for impl in parcel.impls if impl not in alone.faults]
+        innocent = [impl for impl in job.impls if impl not in alone.faults]
         if len(innocent) > 1:
             try:
-                return Outcome(self._measure(parcel, innocent), alone.faults)
+                return JobResult(self._measure(job, innocent), alone.faults)
             except Fault as fault:
                 # Samples would pass for interleaved rounds, which these were not.
                 warning = f"timed alone: together, the contenders failed. {fault.detail}"
                 alone.rows = [row | {"warning": warning, "samples_us": []} for row in alone.rows]
         return alone
 
-    def _measure(self, parcel: Parcel, impls: Sequence[str]) -> list[Row]:
-        self._open(parcel.backend)
-        self._worker.call(copy_gbps, parcel.backend, 0, timeout=START_LIMIT_S)  # cached for the job
-        rows = self._worker.call(_run_job, parcel, impls, timeout=parcel.timeout)
+    def _measure(self, job: PickledJob, impls: Sequence[str]) -> list[Row]:
+        self._open(job.backend)
+        self._worker.call(copy_gbps, job.backend, 0, timeout=START_LIMIT_S)  # cached for the job
+        rows = self._worker.call(_run_job, job, impls, timeout=job.timeout)
         if any(row["status"] in FAULTS for row in rows):
             self._worker.stop()
         return rows
@@ -125,12 +125,12 @@ def _begin_sweep(backend: str, seed: int, settings: dict[str, Any]) -> dict[str,
     return provenance(backend, seed, settings)
 
 
-def _run_job(parcel: Parcel, impls: Sequence[str]) -> list[Row]:
+def _run_job(job: PickledJob, impls: Sequence[str]) -> list[Row]:
     """In the worker, which sees the notebook's files and modules wherever this host has them."""
-    if os.path.isdir(parcel.directory):
-        os.chdir(parcel.directory)
-    sys.path += [folder for folder in parcel.import_path if folder not in sys.path]
-    rows: list[Row] = pickle.loads(parcel.job).only(impls).run()
+    if os.path.isdir(job.directory):
+        os.chdir(job.directory)
+    sys.path += [folder for folder in job.import_path if folder not in sys.path]
+    rows: list[Row] = pickle.loads(job.pickled).only(impls).run()
     return rows
 
 

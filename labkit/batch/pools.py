@@ -1,4 +1,4 @@
-"""Where a batch's cases run: at one station, or at one for each worker of a Dask cluster."""
+"""Where a batch's cases run: on one device, or on one for each worker of a Dask cluster."""
 
 import atexit
 import logging
@@ -13,21 +13,21 @@ from types import ModuleType
 from typing import Any
 
 from labkit.backends import gpu_count
-from labkit.batch.device_worker import Outcome, Parcel, Station
+from labkit.batch.device_worker import DeviceWorker, JobResult, PickledJob
 from labkit.errors import BackendError
 from labkit.harness.worker import Fault
 
 CONNECT_LIMIT_S = 30
 LOOPBACK = "127.0.0.1"
-_station_in_use = threading.Lock()  # a Dask worker may have several threads
+_worker_in_use = threading.Lock()  # a Dask worker may have several threads
 
 
 class LocalPool:
     def provenances(self, *request: Any) -> list[dict[str, Any]]:
         return [_provenance(*request)]
 
-    def run(self, parcels: Iterable[tuple[int, Parcel]]) -> Iterator[tuple[int, Outcome]]:
-        return ((index, _run(parcel)) for index, parcel in parcels)
+    def run(self, jobs: Iterable[tuple[int, PickledJob]]) -> Iterator[tuple[int, JobResult]]:
+        return ((index, _run(job)) for index, job in jobs)
 
 
 class DaskPool:
@@ -43,14 +43,14 @@ class DaskPool:
         ]
         return list(self.client.gather(futures or [self.client.submit(_provenance, *request, pure=False)]))
 
-    def run(self, parcels: Iterable[tuple[int, Parcel]]) -> Iterator[tuple[int, Outcome]]:
+    def run(self, jobs: Iterable[tuple[int, PickledJob]]) -> Iterator[tuple[int, JobResult]]:
         distributed = _distributed()
-        waiting, finished, indices = iter(parcels), distributed.as_completed(loop=self.client.loop), {}
+        waiting, finished, indices = iter(jobs), distributed.as_completed(loop=self.client.loop), {}
 
         def submit(count: int) -> None:
-            for index, parcel in islice(waiting, count):
-                future = self.client.submit(_run_on_cluster, parcel, pure=False)
-                indices[future] = index, parcel.impls
+            for index, job in islice(waiting, count):
+                future = self.client.submit(_run_on_cluster, job, pure=False)
+                indices[future] = index, job.impls
                 finished.add(future)
 
         try:
@@ -61,7 +61,7 @@ class DaskPool:
                     outcome = future.result()
                 except distributed.KilledWorker:
                     fault = Fault("crashed", "Every Dask worker that took this case died.")
-                    outcome = Outcome(faults=dict.fromkeys(impls, fault))
+                    outcome = JobResult(faults=dict.fromkeys(impls, fault))
                 yield index, outcome
                 submit(1)
         finally:
@@ -122,24 +122,24 @@ def _distributed() -> ModuleType:
 
 
 @cache
-def _station() -> Station:
-    station = Station()
-    atexit.register(station.close)
-    return station
+def _device_worker() -> DeviceWorker:
+    worker = DeviceWorker()
+    atexit.register(worker.close)
+    return worker
 
 
 def _provenance(*request: Any) -> dict[str, Any]:
-    with _station_in_use:
-        return _station().provenance(*request)
+    with _worker_in_use:
+        return _device_worker().provenance(*request)
 
 
-def _run(parcel: Parcel) -> Outcome:
-    with _station_in_use:
-        return _station().run(parcel)
+def _run(job: PickledJob) -> JobResult:
+    with _worker_in_use:
+        return _device_worker().run(job)
 
 
-def _run_on_cluster(parcel: Parcel) -> Outcome:
-    outcome = _run(parcel)
+def _run_on_cluster(job: PickledJob) -> JobResult:
+    outcome = _run(job)
     name = f"{socket.gethostname()}/{_distributed().get_worker().name}"
     outcome.worker = f"{name} {outcome.worker}".strip()
     return outcome

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO
 
-from labkit.batch.device_worker import Outcome, Parcel
+from labkit.batch.device_worker import JobResult, PickledJob
 from labkit.batch.keys import job_keys
 from labkit.batch.pools import DaskPool, LocalPool
 from labkit.bench.measure import Job
@@ -82,15 +82,15 @@ class Sweeps:
         measured = {row["impl"] for row in rows if row["status"] not in FAULTS}
         return rows if measured == job.impls.keys() else []
 
-    def _outcomes(self, jobs: Sequence[Job], indices: list[int]) -> Iterator[tuple[int, Outcome]]:
-        return self.pool.run((index, self._parcel(jobs[index])) for index in indices)
+    def _outcomes(self, jobs: Sequence[Job], indices: list[int]) -> Iterator[tuple[int, JobResult]]:
+        return self.pool.run((index, self._pickled(jobs[index])) for index in indices)
 
-    def _parcel(self, job: Job) -> Parcel:
+    def _pickled(self, job: Job) -> PickledJob:
         sendable = tuple(name for name, impl in job.impls.items() if not _pickling_error(impl))
         pickled = pickling.dumps(job.only(sendable))
-        return Parcel(pickled, sendable, job.backend, self.settings.timeout, os.getcwd(), import_path())
+        return PickledJob(pickled, sendable, job.backend, self.settings.timeout, os.getcwd(), import_path())
 
-    def _rows(self, job: Job, key: str, outcome: Outcome) -> list[Row]:
+    def _rows(self, job: Job, key: str, outcome: JobResult) -> list[Row]:
         measured = {row["impl"]: row for row in outcome.rows}
 
         def row(impl: str) -> Row:

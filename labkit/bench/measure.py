@@ -77,7 +77,7 @@ class Job:
         device = backend.describe()["device"]
         rows = {name: self.blank_row(name, "ok") | {"device": device} for name in self.impls}
         try:
-            _Contest(self, backend, rows).run()
+            _Measurement(self, backend, rows).run()
         except (BackendError, LaunchError):
             raise
         except Exception as error:  # past the checks, so nobody in particular is to blame
@@ -90,7 +90,7 @@ class Job:
         return [complete(row) for row in rows.values()]
 
 
-class _Contest:
+class _Measurement:
     def __init__(self, job: Job, backend: Backend, rows: dict[str, Row]) -> None:
         self.job, self.backend, self.rows = job, backend, rows
 

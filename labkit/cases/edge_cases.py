@@ -32,7 +32,7 @@ _BROADCASTS = (
 )
 
 
-class Battery:
+class EdgeCases:
     def __init__(self, op: Op, inputs: Sequence[Input], params: Mapping[str, Any], seed: int) -> None:
         self._op, self._inputs, self._params, self._seed = op, inputs, params, seed
         self._arrays = [x for x in inputs if x.role != "fill"]

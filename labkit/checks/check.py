@@ -11,9 +11,9 @@ from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.cases.calls import REFUSALS, as_op, make_case, operands_of, param_grid, trace
 from labkit.cases.case import Case, with_data
-from labkit.cases.edge_cases import Battery
+from labkit.cases.edge_cases import EdgeCases
 from labkit.cases.spelling import parse_dtypes
-from labkit.checks.checker import Runner, is_large
+from labkit.checks.checker import Checker, is_large
 from labkit.checks.impl import Impl, fitted, name_of, spelling_of, takes_out
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
@@ -63,7 +63,7 @@ def check(
         grid = [dict(case.params) for case in chosen]
     asked = {name for each in grid for name in each}
     chosen = [fitted(op, subject, case) for case in chosen]
-    outcomes = Runner(op, subject, where, asked, strict=cases is not None).run_all(chosen)
+    outcomes = Checker(op, subject, where, asked, strict=cases is not None).run_all(chosen)
     sanitized = [each.case for each in outcomes if sanitize and each.passed and not is_large(each.case)]
     if finding := first_finding(op, subject, sanitized):
         outcomes, sanitized = [finding if each.case is finding.case else each for each in outcomes], []
@@ -103,7 +103,7 @@ def _as_cases(cases: Any) -> list[Case]:
 
 def _generate(op: Op, dtypes: Any, params: Mapping[str, Any], seed: int, huge: bool) -> list[Case]:
     inputs = operands_of(op, params)
-    battery = Battery(op, inputs, params, seed)
+    edge_cases = EdgeCases(op, inputs, params, seed)
     if dtypes is None or (isinstance(dtypes, str) and dtypes == "all"):
         entries = _every_dtype(op, inputs, params)
     else:
@@ -111,10 +111,10 @@ def _generate(op: Op, dtypes: Any, params: Mapping[str, Any], seed: int, huge: b
     for entry in entries:
         if refusal := _refusal(op, inputs, params, entry):
             raise refusal
-    cases = [case for entry in entries for case in battery.cases(entry)]
-    cases += battery.mixed([entry[0] for entry in entries if len(entry) == 1])
+    cases = [case for entry in entries for case in edge_cases.cases(entry)]
+    cases += edge_cases.mixed([entry[0] for entry in entries if len(entry) == 1])
     if huge and op.body:
-        cases += [case for entry in entries for case in battery.huge(entry)]
+        cases += [case for entry in entries for case in edge_cases.huge(entry)]
     distinct: dict[str, Case] = {}
     for case in cases:
         distinct.setdefault(case.key, case)

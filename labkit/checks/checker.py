@@ -24,7 +24,7 @@ _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 
 
 @dataclass
-class Runner:
+class Checker:
     op: Op
     impl: Impl
     backend: Backend

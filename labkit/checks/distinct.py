@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from labkit.backends.base import Array, Backend
-from labkit.checks.guarded import audit_launch
+from labkit.checks.guarded import palette_launch
 from labkit.layout import Layout, Shape
 
 MOST_ARRAYS, _MOST_DIMS = 8, 32
@@ -27,7 +27,7 @@ def find_tuples(
     table, records, found = (backend.buffer(8 * count) for count in (4 * _CAPACITY, width * _CAPACITY, 1))
     backend.fill(table, 0)
     backend.fill(found, 0)
-    backend.run(audit_launch("labkit_distinct", prod(shape), words), table, records, found)
+    backend.run(palette_launch("labkit_distinct", prod(shape), words), table, records, found)
     count = int(backend.download(found).view(np.uint64)[0])
     if count > _CAPACITY:
         return None

@@ -13,7 +13,7 @@ from labkit.cases.calls import as_op
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks import ulp
 from labkit.checks.check import subject_of, verdict_fields
-from labkit.checks.guarded import Arena
+from labkit.checks.guarded import GuardedArray
 from labkit.checks.impl import Impl, takes_out
 from labkit.checks.oracle import Judgement, Oracle
 from labkit.checks.outcome import Failure, Outcome, wrong_values
@@ -123,8 +123,8 @@ def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> 
     """The result, dense and of the right dtype and shape."""
     shape, keywords = inputs[0].shape, {}
     if takes_out(impl):
-        (arena := Arena(backend, ArraySpec(oracle.dtype, shape))).poison(POISONS[0])
-        keywords["out"] = arena.arrays[0]
+        (array := GuardedArray(backend, ArraySpec(oracle.dtype, shape))).poison(POISONS[0])
+        keywords["out"] = array.arrays[0]
     with np.errstate(all="ignore"):
         result = adopt(impl(*inputs, **keywords))
     backend.synchronize()

@@ -16,14 +16,14 @@ _ALIGNMENT = 256
 _THREADS = 256
 
 
-def audit_launch(entry: str, count: int, words: list[int]) -> Launch:
+def palette_launch(entry: str, count: int, words: list[int]) -> Launch:
     """A kernel of palette.cuh over `count` elements."""
     blocks = max(1, min(ceil_div(count, 4 * _THREADS), 1 << 16))
     constants = np.array([word % 2**64 for word in words], np.uint64).tobytes()
     return Launch(read(Path(__file__).with_name("palette.cuh")), entry, blocks, _THREADS, constants)
 
 
-class Arena:
+class GuardedArray:
     """`copies` arrays of one spec, each between guard bands, for a timer to rotate through."""
 
     def __init__(self, backend: Backend, spec: ArraySpec, copies: int = 1, guard: int = GUARD_BYTES) -> None:
@@ -58,7 +58,7 @@ class Arena:
     def poison(self, byte: int) -> None:
         self.backend.fill(self.buffer, byte)
 
-    def first_trespass(self, image: np.ndarray, poison: int) -> int | None:
+    def first_stray_write(self, image: np.ndarray, poison: int) -> int | None:
         """The byte offset, from the array's first element, of the first slot outside it that was written."""
         outside = image.copy()
         self.elements(outside)[...] = self.elements(self.image(poison))
@@ -79,7 +79,7 @@ class Arena:
         differs = self.backend.upload(np.zeros(1, np.uint32))
         size = palette.itemsize
         words = [self._length, len(self.arrays), self._pitch, size, len(palette), seed, only_compare]
-        launch = audit_launch("labkit_scatter", self._length * len(self.arrays), words)
+        launch = palette_launch("labkit_scatter", self._length * len(self.arrays), words)
         self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
         return not self.backend.download(differs)[0]
 

@@ -14,7 +14,7 @@ import cloudpickle
 
 from labkit.backends import get_backend
 from labkit.cases.case import Case
-from labkit.checks.checker import Runner
+from labkit.checks.checker import Checker
 from labkit.checks.impl import Impl
 from labkit.checks.outcome import Outcome, failed
 from labkit.errors import BackendError
@@ -82,7 +82,7 @@ def _main(work: str) -> None:
     op, impl, cases = pickle.loads(Path(work).read_bytes())
     for number, case in enumerate(cases):
         print(f"{_MARK}{number}", flush=True)
-        outcome = Runner(op, impl, backend, case.params, guard=0).run(case)
+        outcome = Checker(op, impl, backend, case.params, guard=0).run(case)
         if outcome and outcome.failure:
             sys.exit(f"{case.key}: {outcome.failure}")
 

@@ -12,7 +12,7 @@ from labkit.backends.base import Array, Backend
 from labkit.cases import values
 from labkit.cases.case import ArraySpec, with_data
 from labkit.checks import ulp
-from labkit.checks.guarded import GUARD_BYTES, Arena, as_bytes
+from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
 from labkit.checks.impl import Impl, Unsupported, needs_out, takes_out
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed, wrong_values
@@ -32,10 +32,10 @@ class Trial:
         self.oracle, self.backend, self._guard, self._copies = oracle, backend, guard, copies
         self.op, self.case = oracle.op, oracle.case
         self.inputs = [spec for spec, operand in oracle.operands if isinstance(operand, ArraySpec)]
-        self.arenas = [Arena(backend, spec, copies, guard) for spec in self.case.arrays]
+        self.arrays = [GuardedArray(backend, spec, copies, guard) for spec in self.case.arrays]
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
-        self._out: Arena | None = None
+        self._out: GuardedArray | None = None
         self._wanted = np.empty(0)
 
     @property
@@ -43,24 +43,24 @@ class Trial:
         return self._wanted.shape if self.oracle.shape is None else self.oracle.shape
 
     @property
-    def out(self) -> Arena:
+    def out(self) -> GuardedArray:
         if self._out is None:
             spec = ArraySpec(self.oracle.dtype, self.shape, self.case.out)
-            self._out = Arena(self.backend, spec, self._copies, self._guard)
+            self._out = GuardedArray(self.backend, spec, self._copies, self._guard)
         return self._out
 
     def arguments(self, copy: int = 0) -> tuple[list[Any], dict[str, Any]]:
-        operands = with_data(self.case, [arena.arrays[copy] for arena in self.arenas])
+        operands = with_data(self.case, [array.arrays[copy] for array in self.arrays])
         return self.op.signature.arrange(operands, self.case.params)
 
     def load(self) -> None:
         """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
         self._host = values.draw_arrays(self.rng, self.case, [spec.role for spec in self.inputs])
         # Not the output's poison, or a copy that ran past the end would leave the guard band as it was.
-        self._images = [arena.image(self.poison ^ 0x3C) for arena in self.arenas]
-        for arena, image, host in zip(self.arenas, self._images, self._host, strict=True):
-            arena.elements(image)[...] = host
-            arena.write(image)
+        self._images = [array.image(self.poison ^ 0x3C) for array in self.arrays]
+        for array, image, host in zip(self.arrays, self._images, self._host, strict=True):
+            array.elements(image)[...] = host
+            array.write(image)
         self._wanted = self.oracle.expected(with_data(self.case, self._host), self.backend)
 
     def run(self, impl: Impl) -> Outcome:
@@ -115,17 +115,17 @@ class Trial:
         for spec, intact in zip(self.inputs, self._inputs_intact(), strict=True):
             if not intact:
                 return failed(self.case, f"changed its input `{spec.name}`, or the memory around it")
-        if guarded and (trespass := self._trespass()):
-            return failed(self.case, trespass)
+        if guarded and (stray := self._stray_write()):
+            return failed(self.case, stray)
         return self._compare(result, guarded)
 
     def _inputs_intact(self) -> list[bool]:
-        pairs = zip(self.arenas, self._images, strict=True)
-        return [np.array_equal(arena.read(), image) for arena, image in pairs]
+        pairs = zip(self.arrays, self._images, strict=True)
+        return [np.array_equal(array.read(), image) for array, image in pairs]
 
-    def _trespass(self) -> str:
+    def _stray_write(self) -> str:
         """What was written outside the output, if anything."""
-        offset = self.out.first_trespass(self.out.read(), self.poison)
+        offset = self.out.first_stray_write(self.out.read(), self.poison)
         if offset is None:
             return ""
         return f"wrote outside its output, at byte {offset} of an array of {self.out.spec.nbytes} bytes"

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from labkit.dtypes import DType
 
 
-class Operand(NamedTuple):
+class KernelInput(NamedTuple):
     kind: str  # array, scalar or coordinate
     c_type: str
     label: str
 
 
-class Argument(NamedTuple):
+class StepArgument(NamedTuple):
     name: str
     value: int  # counts the operands, then the steps
     c_types: tuple[str, ...]  # converted to each in turn
@@ -20,7 +20,7 @@ class Argument(NamedTuple):
 class Step(NamedTuple):
     label: str
     expression: str
-    arguments: tuple[Argument, ...]
+    arguments: tuple[StepArgument, ...]
     compute: str  # `T` in the expression
     stored: str  # `Stored` in the expression
     dtype: DType
@@ -28,5 +28,5 @@ class Step(NamedTuple):
 
 
 class Function(NamedTuple):
-    operands: tuple[Operand, ...]
+    operands: tuple[KernelInput, ...]
     steps: tuple[Step, ...]

@@ -57,7 +57,7 @@ class Lowering:
         self.positions: list[int | None] = []  # which argument each of those is; None for a coordinate
         self.getters: list[Getter] = []
         self.ordering: list[Layout] = []  # every array that has a say in the result's memory order
-        self._operands: list[engine.Operand] = []
+        self._operands: list[engine.KernelInput] = []
         self._steps: list[engine.Step] = []
         self._seen: dict[tuple[int, Shape], int] = {}
         self._visit(root, tuple(range(len(shape) - root.ndim, len(shape))))
@@ -82,7 +82,7 @@ class Lowering:
         return self._seen[id(node), axes]
 
     def _add(self, kind: str, c_type: str, label: str) -> int:
-        self._operands.append(engine.Operand(kind, c_type, label))
+        self._operands.append(engine.KernelInput(kind, c_type, label))
         return len(self._operands) - 1
 
     def _placed(self, layout: Layout, axes: Shape) -> Layout:
@@ -124,7 +124,7 @@ class Lowering:
                 value = self._add("scalar", c_type, name)
             else:
                 value = self._visit(operand, own_axes)
-            arguments.append(engine.Argument(name, value, _conversions(role, operand, node, c_compute)))
+            arguments.append(engine.StepArgument(name, value, _conversions(role, operand, node, c_compute)))
         self._steps.append(
             engine.Step(
                 formula.name,

@@ -12,7 +12,7 @@ from labkit.backends.cuda.inspection import Inspection, inspect_kernel
 from labkit.backends.geometry import Geometry, parse_geometry
 from labkit.backends.includes import Unit
 from labkit.errors import LaunchError, unknown_name
-from labkit.raw import source as program
+from labkit.raw import source as sources
 from labkit.raw import templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.on_host import HostLauncher
@@ -41,7 +41,7 @@ class Kernel:
     ) -> None:
         if not 0.001 <= host_timeout <= 1e6:
             raise ValueError(f"host_timeout is 0.001 to 1e6 seconds, not {host_timeout}.")
-        self._unit = program.read(source, options)
+        self._unit = sources.read(source, options)
         self._declaration = _choose(self._unit, name)
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
@@ -54,7 +54,7 @@ class Kernel:
     @property
     def fingerprint(self) -> str:
         """A hash of the text, headers, options, name and template arguments, wherever the text came from."""
-        texts = [program.without_origin(text) for text in self._unit.texts]
+        texts = [sources.without_origin(text) for text in self._unit.texts]
         return digest(texts, self._unit.options, self.name, sorted(self._template.items()))
 
     def specialize(self, /, **template_arguments: Any) -> Self:
@@ -76,7 +76,7 @@ class Kernel:
         template = templates.resolve(self._declaration, self._template, [adopt(a) for a in arguments])
         entry = templates.instance_name(self._declaration, template)
         arch = arch or split_arch(self._unit.options)[0]
-        unit = program.for_gpu(self._unit, entry)
+        unit = sources.for_gpu(self._unit, entry)
         return inspect_kernel(unit, entry, arch=arch, block=block, shared_bytes=shared_bytes)
 
     def __getitem__(self, geometry: Any) -> Callable[..., None]:

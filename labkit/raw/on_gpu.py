@@ -14,7 +14,7 @@ from labkit.backends.geometry import Geometry, too_many_threads
 from labkit.backends.includes import Unit
 from labkit.errors import BackendError, LaunchError
 from labkit.raw.declarations import Declaration
-from labkit.raw.signature import Parameter, Pointer, Signature
+from labkit.raw.signature import KernelParameter, KernelSignature, Pointer
 from labkit.raw.source import compile_for_gpu
 
 # A captured graph names its kernels but does not keep them loaded, so no module is ever unloaded.
@@ -69,7 +69,7 @@ class Function:
 class ArgumentBuffer(threading.local):
     """Each thread's own storage for the arguments, and the void*[] into it that cuLaunchKernel reads."""
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[KernelParameter]) -> None:
         slots = [-(-parameter.size // 8) * 8 for parameter in parameters]
         codes = (
             "Q" if isinstance(p, Pointer) else f"{slot}s" for p, slot in zip(parameters, slots, strict=True)
@@ -84,7 +84,7 @@ class ArgumentBuffer(threading.local):
 class GpuLauncher:
     def __init__(self, unit: Unit, kernel: Declaration, entry: str) -> None:
         self._unit, self._kernel, self._entry = unit, kernel, entry
-        self._loaded: dict[int, tuple[Function, Signature, ArgumentBuffer]] = {}
+        self._loaded: dict[int, tuple[Function, KernelSignature, ArgumentBuffer]] = {}
 
     def __call__(self, geometry: Geometry, arguments: Sequence[Any]) -> None:
         current = runtime.getDevice()
@@ -120,9 +120,9 @@ class GpuLauncher:
         except driver.CUDADriverError as error:
             raise LaunchError(f"{self._entry} did not launch: {error}") from error
 
-    def _load(self, device: int) -> tuple[Function, Signature, ArgumentBuffer]:
+    def _load(self, device: int) -> tuple[Function, KernelSignature, ArgumentBuffer]:
         cubin = compile_for_gpu(self._unit, self._entry, f"sm_{cupy.cuda.Device().compute_capability}")
-        signature = Signature(cubin.image, self._kernel)
+        signature = KernelSignature(cubin.image, self._kernel)
         self._loaded[device] = (
             Function(cubin.image, cubin.symbol),
             signature,

@@ -9,7 +9,7 @@ from labkit.backends.host import sandbox
 from labkit.backends.includes import Unit
 from labkit.raw.declarations import Declaration
 from labkit.raw.options import flushes_subnormals
-from labkit.raw.signature import Signature
+from labkit.raw.signature import KernelSignature
 from labkit.raw.source import compile_for_host
 from labkit.raw.templates import instance_name
 
@@ -18,7 +18,7 @@ class HostLauncher:
     def __init__(self, unit: Unit, kernel: Declaration, template: Mapping[str, str], timeout: float) -> None:
         self._unit, self._entry, self._timeout = unit, instance_name(kernel, template), timeout
         self._library = compile_for_host(unit, self._entry)
-        self._signature = Signature(self._library.read_bytes(), kernel)
+        self._signature = KernelSignature(self._library.read_bytes(), kernel)
         self._max_threads = _launch_bound(unit, kernel, template)
 
     def __call__(self, geometry: Geometry, arguments: Sequence[Any]) -> None:
@@ -31,7 +31,7 @@ class HostLauncher:
             self._library = compile_for_host(self._unit, self._entry)
         flush = flushes_subnormals(self._unit.options)
         named = dict(zip(self._signature.names, values, strict=True))
-        sandbox.run(sandbox.Launch(self._entry, self._library, geometry, named, flush, self._timeout))
+        sandbox.run(sandbox.SandboxLaunch(self._entry, self._library, geometry, named, flush, self._timeout))
 
 
 def _launch_bound(unit: Unit, kernel: Declaration, template: Mapping[str, str]) -> int | None:

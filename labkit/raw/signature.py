@@ -22,7 +22,7 @@ _COUNT, _RECORD = struct.Struct("=i"), struct.Struct("=cchii")
 
 
 @dataclass(frozen=True)
-class Parameter(ABC):
+class KernelParameter(ABC):
     label: str
     size: int
 
@@ -36,7 +36,7 @@ class Parameter(ABC):
 
 
 @dataclass(frozen=True)
-class Pointer(Parameter):
+class Pointer(KernelParameter):
     accepted: tuple[DType, ...]  # empty for void* and pointers to structs
     writable: bool
     alignment: int
@@ -67,7 +67,7 @@ class Pointer(Parameter):
 
 
 @dataclass(frozen=True)
-class Integer(Parameter):
+class Integer(KernelParameter):
     dtype: DType
     lowest: int
     highest: int
@@ -83,7 +83,7 @@ class Integer(Parameter):
 
 
 @dataclass(frozen=True)
-class Real(Parameter):
+class Real(KernelParameter):
     dtype: DType
 
     def convert(self, value: Any) -> bytes:
@@ -106,7 +106,7 @@ class Real(Parameter):
 
 
 @dataclass(frozen=True)
-class Record(Parameter):
+class Record(KernelParameter):
     """A struct or vector passed by value."""
 
     accepted: tuple[DType, ...]  # the complex dtype that a float2 or double2 stands for
@@ -122,7 +122,7 @@ class Record(Parameter):
         return content
 
 
-class Signature:
+class KernelSignature:
     def __init__(self, binary: bytes, kernel: Declaration) -> None:
         start = binary.rfind(_MARKER) + len(_MARKER)
         if start < len(_MARKER):
@@ -152,7 +152,7 @@ class Signature:
 
 def _parameter(
     label: str, access: bytes, kind: bytes, element_size: int, size: int, alignment: int
-) -> Parameter:
+) -> KernelParameter:
     element = (
         None
         if kind == b"?"

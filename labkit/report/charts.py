@@ -94,7 +94,7 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
         values = [case[impl][metric.column] or 0 for impl in section.own if impl in case] or [math.inf]
         return -min(values) if metric.is_time else max(values)
 
-    cases = section.contests
+    cases = section.cases
     if len(cases) > MAX_CASES:
         cases = sorted(cases, key=merit)[:MAX_CASES]
     label = _case_labeller(section)
@@ -127,7 +127,7 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
         axes.tick_params(axis="y", labelsize=FONT_SIZE - 1)
         _legend(figure, section, rows, ceiling, metric)
 
-    total = len(section.contests)
+    total = len(section.cases)
     extent = f"the worst {len(cases)} of {total:,} cases" if total > len(cases) else count(total, "case")
     facts = subtitle(section.device, section.rows[0]["suite"], *in_common(rows, DESCRIPTION), extent)
     line_height = 0.16 if len(cases) > 20 else 0.24
@@ -139,7 +139,7 @@ def steps(section: Section) -> Plot | None:
     rows = [row for row in section.timed if row["pct_of_copy"]]
     if not rows:
         return None
-    label, cases = _case_labeller(section), section.contests
+    label, cases = _case_labeller(section), section.cases
     if len(cases) <= MAX_STEP_PANELS:
         panels = [(label(next(iter(case.values()))), Section(list(case.values()))) for case in cases]
     else:
@@ -169,7 +169,7 @@ def steps(section: Section) -> Plot | None:
 def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
     previous = None
     for y, impl in enumerate(impls):
-        rows = [case[impl] for case in section.contests if impl in case]
+        rows = [case[impl] for case in section.cases if impl in case]
         percents = [row["pct_of_copy"] for row in rows if is_timed(row) and row["pct_of_copy"]]
         untimed = [row["status"] for row in rows if not is_timed(row)]
         notes = []

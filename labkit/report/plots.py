@@ -25,7 +25,7 @@ def suitable_plots(section: Section) -> list[Plot]:
     has_steps = len(section.own) > 1 and section.own[0] != "labkit"
     has_sizes = charts.is_size_sweep(section)
     has_errors = any(row["max_ulp"] or row["status"] == "wrong" for row in section.rows)
-    steps_show_each_case = has_steps and len(section.contests) <= charts.MAX_STEP_PANELS
+    steps_show_each_case = has_steps and len(section.cases) <= charts.MAX_STEP_PANELS
     suits = {
         "steps": has_steps,
         "bandwidth": has_sizes,

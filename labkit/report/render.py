@@ -11,7 +11,7 @@ from markupsafe import Markup
 from labkit.report import tables
 from labkit.report.sections import distinct
 from labkit.runs.results import Run
-from labkit.runs.rows import contest, device_label, is_failed_check, is_failure, is_timed
+from labkit.runs.rows import case_id, device_label, is_failed_check, is_failure, is_timed
 from labkit.text import markdown
 
 PERCENT_NOTE = (
@@ -35,7 +35,7 @@ def overview(run: Run) -> dict[str, Any]:
     if run.rows:
         statuses = Counter(row["status"] for row in run.rows)
         tally = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-        cases = markdown.count(len(set(map(contest, run.rows))), "case")
+        cases = markdown.count(len(set(map(case_id, run.rows))), "case")
         facts.append(f"{cases}, {markdown.count(len(run.rows), 'row')}: {tally}")
     return {
         "outcome": _outcome(run),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from labkit.runs.rows import Row, by_contest, case_label, contest, device_label, grouped, is_timed
+from labkit.runs.rows import Row, case_id, case_label, device_label, grouped, is_timed, rows_by_case
 from labkit.text.markdown import count
 
 
@@ -23,8 +23,8 @@ class Section:
         return list(filter(is_timed, self.rows))
 
     @cached_property
-    def contests(self) -> list[dict[str, Row]]:
-        return by_contest(self.rows)
+    def cases(self) -> list[dict[str, Row]]:
+        return rows_by_case(self.rows)
 
     @cached_property
     def own(self) -> list[str]:
@@ -52,7 +52,7 @@ class Section:
 
     @property
     def scope(self) -> str:
-        return case_label(self.rows[0]) if len(self.contests) == 1 else count(len(self.contests), "case")
+        return case_label(self.rows[0]) if len(self.cases) == 1 else count(len(self.cases), "case")
 
     @property
     def notebook(self) -> str:
@@ -64,7 +64,7 @@ class Section:
 
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
         """`impl`'s row and its speed-up, for each case in which both were timed."""
-        met = ((case[impl], case[baseline]) for case in self.contests if impl in case and baseline in case)
+        met = ((case[impl], case[baseline]) for case in self.cases if impl in case and baseline in case)
         return [
             (row, base["time_us"] / row["time_us"]) for row, base in met if is_timed(row) and is_timed(base)
         ]
@@ -72,7 +72,7 @@ class Section:
 
 def split(rows: Sequence[Row]) -> list[Section]:
     def sweep(row: Row) -> tuple[str, int]:
-        return contest(row)[:2]
+        return case_id(row)[:2]
 
     under_test = {key: frozenset(Section(group).own) for key, group in grouped(rows, sweep).items()}
     groups = grouped(

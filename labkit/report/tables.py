@@ -57,7 +57,7 @@ def ulp_text(distance: int) -> str:
 
 def scores(section: Section) -> Table:
     """For each impl, its geometric mean, its best and its worst case. Of one case, its figures."""
-    if len(section.contests) == 1:
+    if len(section.cases) == 1:
         return results(section.rows, described=False)
 
     def score(rows: list[Row]) -> list[Cell | str]:
@@ -96,7 +96,7 @@ def speedups(section: Section) -> Table:
                 )
                 tally = Cell(f"{lost} of {len(gains)}", lost)
                 rows.append([impl, baseline, _ratio(mean), _ratio(lowest), case_label(worst), tally])
-    if len(section.contests) == 1:
+    if len(section.cases) == 1:
         return Table(["Impl", "Over", "Speed-up"], (row[:3] for row in rows))
     return Table(["Impl", "Over", "Speed-up, geometric mean", "Worst", "Worst case", "Cases lost"], rows)
 
@@ -107,7 +107,7 @@ def losses(section: Section) -> Table:
         return Table([], [])
     found = []
     for impl in ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]:
-        for case in section.contests:
+        for case in section.cases:
             rivals = [case[name] for name in section.baselines if name in case and is_timed(case[name])]
             if rivals and impl in case and is_timed(case[impl]):
                 best = min(rivals, key=lambda row: row["time_us"])
@@ -137,7 +137,7 @@ def percent_by_case(section: Section) -> Table:
         ["% of copy speed", *section.impls, "Case"],
         (
             [case_label(first), *map(cell, map(case.get, section.impls)), first["case"]]
-            for case in section.contests
+            for case in section.cases
             if (first := next(iter(case.values())))
         ),
     )

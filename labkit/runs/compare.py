@@ -7,7 +7,7 @@ from typing import Any
 from labkit.errors import unknown_name
 from labkit.runs.comparison import Comparison, Pair
 from labkit.runs.results import Run
-from labkit.runs.rows import Row, by_contest, device_label, is_timed
+from labkit.runs.rows import Row, device_label, is_timed, rows_by_case
 from labkit.runs.speedup import Speedup, paired_speedup
 
 __all__ = ["Comparison", "compare"]
@@ -35,7 +35,7 @@ def _compare_impls(run: Run, before: str, after: str) -> Comparison:
             raise unknown_name("impl", name, impls)
     pairs = [
         _interleaved(contenders.get(before), contenders.get(after))
-        for contenders in by_contest(run.rows)
+        for contenders in rows_by_case(run.rows)
         if before in contenders or after in contenders
     ]
     if not any(pair.before and pair.after for pair in pairs):

@@ -12,9 +12,9 @@ from labkit.runs.rows import (
     COLUMNS,
     KNOWN_COLUMNS,
     Row,
+    case_id,
     column_names,
     complete,
-    contest,
     device_label,
     is_failed_check,
     is_failure,
@@ -89,7 +89,7 @@ class Run:
         if not isinstance(other, Run):
             return NotImplemented
         added = other.rows
-        if not set(map(contest, self.rows)).isdisjoint(map(contest, added)):
+        if not set(map(case_id, self.rows)).isdisjoint(map(case_id, added)):
             # The same case, timed in other rounds: number the sweeps so that nothing takes them for pairs.
             offset = 1 + max(row.get("sweep") or 0 for row in self.rows)
             added = [row | {"sweep": offset + (row.get("sweep") or 0)} for row in added]
@@ -99,7 +99,7 @@ class Run:
         devices = ", ".join(dict.fromkeys(map(device_label, self.rows))) or "no device"
         statuses = Counter(row["status"] for row in self.rows)
         counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "no rows"
-        return f"<Run of {len(set(map(contest, self.rows)))} cases on {devices}: {counts}>"
+        return f"<Run of {len(set(map(case_id, self.rows)))} cases on {devices}: {counts}>"
 
     def _repr_html_(self) -> str:
         from labkit.report.display import run_html

@@ -68,18 +68,18 @@ def column_names(rows: Iterable[Row]) -> list[str]:
     return [name for name in names if name != "samples_us"]
 
 
-def contest(row: Row) -> tuple[str, int, str]:
+def case_id(row: Row) -> tuple[str, int, str]:
     """What the rows share that were timed together, round by round."""
     return row.get("notebook") or "", row.get("sweep") or 0, row["case"]
 
 
 def identity(row: Row) -> tuple[str, int, str, str]:
-    return *contest(row), row["impl"]
+    return *case_id(row), row["impl"]
 
 
-def by_contest(rows: Iterable[Row]) -> list[dict[str, Row]]:
+def rows_by_case(rows: Iterable[Row]) -> list[dict[str, Row]]:
     """For each case, its contenders' rows by impl."""
-    return [{row["impl"]: row for row in group} for group in grouped(rows, contest).values()]
+    return [{row["impl"]: row for row in group} for group in grouped(rows, case_id).values()]
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:

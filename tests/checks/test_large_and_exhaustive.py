@@ -1,4 +1,4 @@
-"""Checks that run where the arrays live: the audit of large arrays, and all 16-bit inputs."""
+"""Checks that run where the arrays live: large arrays, and all 16-bit inputs."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ LARGE = {
 flip = lk.Kernel("__global__ void flip(void* bytes, int at) { static_cast<char*>(bytes)[at] ^= 0x40; }")
 
 
-def audited(backend, name, tamper):
+def tampered(backend, name, tamper):
     op, case = LARGE[name]
     trial = LargeTrial(Oracle(op, case), backend)
     trial.load()
@@ -24,16 +24,16 @@ def audited(backend, name, tamper):
 
 
 @pytest.mark.parametrize("name", LARGE)
-def test_the_audit_finds_one_wrong_element(backend, name):
-    assert audited(backend, name, lambda x, out: None).passed
-    failure = audited(backend, name, lambda x, out: flip[1, 1](out[599, 698:], out.itemsize - 1)).failure
+def test_a_large_trial_finds_one_wrong_element(backend, name):
+    assert tampered(backend, name, lambda x, out: None).passed
+    failure = tampered(backend, name, lambda x, out: flip[1, 1](out[599, 698:], out.itemsize - 1)).failure
     assert (failure.index, failure.what) == ((599, 698), "1 or more of 420,000 elements are wrong")
 
 
-def test_the_audit_keeps_the_guards(backend):
-    changed = audited(backend, "fused", lambda x, out: flip[1, 1](x, 4321))
+def test_a_large_trial_keeps_the_guards(backend):
+    changed = tampered(backend, "fused", lambda x, out: flip[1, 1](x, 4321))
     assert changed.failure.what.startswith("changed its input `x`")
-    overran = audited(backend, "fused", lambda x, out: flip[1, 1](out, out.nbytes))
+    overran = tampered(backend, "fused", lambda x, out: flip[1, 1](out, out.nbytes))
     assert overran.failure.what == "wrote outside its output"
 
 

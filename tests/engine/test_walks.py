@@ -8,9 +8,9 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import labkit as lk
-from tests.mirrors import mirror, owner
 from tests.numpy_rules import random_values
 from tests.strategies import for_examples, parts_of, shapes, views
+from tests.transfer import owner, upload_views
 
 DTYPES = [np.dtype(name) for name in ("u2", "u1", "u4", "u8")]
 
@@ -22,7 +22,7 @@ def numbers(shape, dtype="u2", skip=0):
 
 def subtract_exactly(backend, x, y, out, tuning):
     """Compares all of out's buffer with NumPy's, and returns the plan in words."""
-    *moved, moved_out, memory = mirror(backend, x, y, out, owner(out))
+    *moved, moved_out, memory = upload_views(backend, x, y, out, owner(out))
     lk.subtract(*moved, out=moved_out, tuning=tuning)
     np.subtract(x, y, out=out)
     lk.assert_close(backend.download(memory), owner(out))

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import labkit as lk
 from labkit.ops import BUILTINS
 from tests import numpy_rules as rules
-from tests.mirrors import mirror, owner, run
 from tests.numpy_rules import ALL, BF16, INTEGERS, REAL, cast, plain
 from tests.strategies import for_examples, parts_of, shapes, views
+from tests.transfer import owner, run, upload_views
 
 
 def test_every_op_has_a_test_here():
@@ -103,7 +103,7 @@ def test_out_of_any_layout_and_dtype_is_all_that_is_written(backend):
             if np.can_cast(plain(wanted).dtype, plain(np.zeros(1, dtype)).dtype, "same_kind")
         ]
         out = draw(views(shape, draw(st.sampled_from(fitting)), writable=True))
-        *moved, moved_out, memory = mirror(backend, x, y, out, owner(out))
+        *moved, moved_out, memory = upload_views(backend, x, y, out, owner(out))
         assert lk.subtract(*moved, out=moved_out) is moved_out
         out[...] = cast(wanted, out.dtype)
         lk.assert_close(backend.download(memory), owner(out))
@@ -123,7 +123,7 @@ def test_overlap_gives_the_result_of_a_copy(backend):
 
         x, out = window(), window()
         y = draw(st.sampled_from([out, out[0], out[:, :1], out[1, 1, ...]]))
-        *moved, moved_out, whole = mirror(backend, x, y, out, memory)
+        *moved, moved_out, whole = upload_views(backend, x, y, out, memory)
         lk.subtract(*moved, out=moved_out)
         out[...] = x - y
         lk.assert_close(backend.download(whole), memory)
@@ -137,7 +137,7 @@ def test_the_result_keeps_numpys_memory_order(backend, monkeypatch):
     def _(draw):
         shape = draw(shapes(most=500))
         x, y = draw(views(shape, np.dtype("i4"))), draw(views(draw(parts_of(shape)), np.dtype("i4")))
-        got, wanted = subtract(*mirror(backend, x, y)), np.asarray(x - y)
+        got, wanted = subtract(*upload_views(backend, x, y)), np.asarray(x - y)
         moving = [axis for axis, n in enumerate(shape) if n > 1 and wanted.size]
         assert [got.strides[axis] for axis in moving] == [wanted.strides[axis] for axis in moving]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from tests.mirrors import mirror, run
+from tests.transfer import run, upload_views
 
 F4, I4, U1, C8, B1 = (np.ones(2, dtype) for dtype in ("f4", "i4", "u1", "c8", bool))
 
@@ -54,7 +54,7 @@ CALLS = [
     ("op", "arguments", "keywords", "error", "message"), CALLS, ids=[f"{c[0].name}: {c[4]}" for c in CALLS]
 )
 def test_the_error_names_the_cause_and_nothing_is_written(backend, op, arguments, keywords, error, message):
-    *arguments, out = mirror(backend, *arguments, np.full(2, 7, "f4"))
+    *arguments, out = upload_views(backend, *arguments, np.full(2, 7, "f4"))
     with pytest.raises(error, match=message):
         op(*arguments, out=out, **keywords)
     assert backend.download(out).tolist() == [7, 7]

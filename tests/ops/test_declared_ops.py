@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from tests.mirrors import mirror, run
+from tests.transfer import run, upload_views
 
 relu = lk.elementwise("relu", "x < T(0) ? T(0) : x", inputs="x", reference=lambda x: np.where(x < 0, 0, x))
 
@@ -101,7 +101,7 @@ def test_threads_may_make_the_first_call_together():
 
 
 def test_a_prepared_call_sees_new_data_at_the_same_addresses(backend):
-    (x,) = mirror(backend, np.arange(4))
+    (x,) = upload_views(backend, np.arange(4))
     add = lk.add.prepare(x, 10)
     for wanted in ([10, 11, 12, 13], [10, 9, 8, 7]):
         assert backend.download(add()).tolist() == wanted
@@ -110,7 +110,7 @@ def test_a_prepared_call_sees_new_data_at_the_same_addresses(backend):
 
 
 def test_a_prepared_call_keeps_overlap_validation_and_empty_results(backend):
-    a, indices, nothing = mirror(backend, np.arange(1, 6), np.array([1]), np.ones((0, 2)))
+    a, indices, nothing = upload_views(backend, np.arange(1, 6), np.array([1]), np.ones((0, 2)))
     lk.add.prepare(a[:-1], a[1:], out=a[1:])()
     assert backend.download(a).tolist() == [1, 3, 5, 7, 9]
     assert lk.abs.prepare(nothing)().shape == (0, 2)
@@ -123,7 +123,7 @@ def test_a_prepared_call_keeps_overlap_validation_and_empty_results(backend):
 
 def test_explain_shows_the_plan_and_compiles_nothing(backend, monkeypatch):
     monkeypatch.setattr(backend, "launcher", None)
-    x, row, indices = mirror(backend, np.ones((512, 256), "f2"), np.ones(256, "f2"), np.arange(9))
+    x, row, indices = upload_views(backend, np.ones((512, 256), "f2"), np.ones(256, "f2"), np.arange(9))
     explained = lk.add.explain(x, row)
     assert f"add -> float16[512, 256] on {backend.name}" in repr(explained)
     assert "sum<Stored>(x, y)" in repr(explained)

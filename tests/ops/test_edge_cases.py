@@ -5,8 +5,8 @@ import pytest
 from numpy import array, inf, nan
 
 import labkit as lk
-from tests.mirrors import mirror, run
 from tests.numpy_rules import BF16, plain
+from tests.transfer import run, upload_views
 
 YES = array([True])
 T, F = True, False
@@ -178,7 +178,7 @@ def test_three_elements_2_to_the_30_bytes_apart(backend):
     for i in range(3):
         backend.fill(buffer[i * 2**30 :][:1], 10 + i)
     spread = backend.view(buffer, 0, np.dtype("u1"), (3,), (2**30,))
-    (dense,) = mirror(backend, array([1, 2, 3], "u1"))
+    (dense,) = upload_views(backend, array([1, 2, 3], "u1"))
     assert backend.download(lk.add(spread, dense)).tolist() == [11, 13, 15]
     assert backend.download(lk.add(spread[::-1], dense)).tolist() == [13, 13, 13]
     lk.add(dense, dense, out=spread)

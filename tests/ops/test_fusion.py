@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import labkit as lk
 from labkit.ops import BUILTINS
-from tests.mirrors import mirror, run
 from tests.numpy_rules import BINARY, FLOATS, REAL, UNARY
 from tests.strategies import for_examples, parts_of, shapes, views
+from tests.transfer import run, upload_views
 
 ARITY = {**dict.fromkeys(BINARY, 2), **dict.fromkeys(UNARY, 1), "where": 3, "astype": 1}
 
@@ -41,7 +41,7 @@ def test_random_chains_equal_their_steps_bit_for_bit(backend):
     @for_examples(backend, 14)
     def _(draw):
         shape, dtypes, chain = draw(shapes(most=2000)), st.sampled_from(FLOATS + REAL), random_chain(draw)
-        x, y = mirror(
+        x, y = upload_views(
             backend, draw(views(shape, draw(dtypes))), draw(views(draw(parts_of(shape)), draw(dtypes)))
         )
         scalar = draw(st.sampled_from([1.5, 3, np.float32(-2)]))
@@ -72,7 +72,7 @@ def test_each_step_rounds_unless_wide(backend):
     lk.assert_close(run(backend, lk.fuse(chain), x), np.array([np.inf], "f2"))
     lk.assert_close(run(backend, lk.fuse(chain, wide=True), x), np.array([175.75], "f2"))
     lk.assert_close(run(backend, lk.fuse(chain, wide=True).unfused, x), np.array([175.75], "f2"))
-    steps = lk.fuse(chain).unfused.steps(*mirror(backend, x))
+    steps = lk.fuse(chain).unfused.steps(*upload_views(backend, x))
     assert [(name, backend.download(step).item()) for name, step in steps] == [
         ("multiply", np.inf),
         ("divide", np.inf),
@@ -123,7 +123,7 @@ def test_positions_make_a_causal_mask(backend):
 
 
 def test_a_fused_op_may_return_its_input_or_overlap_it(backend):
-    (a,) = mirror(backend, np.arange(4))
+    (a,) = upload_views(backend, np.arange(4))
     assert backend.address(lk.fuse(lambda x: x)(a)) != backend.address(a)
     lk.fuse(lambda x: x[:, None][..., None] * 2)(a[::-1], out=a[:, None, None])
     assert backend.download(a).tolist() == [6, 4, 2, 0]

@@ -4,7 +4,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from labkit.errors import BackendError, CompileError
-from labkit.raw import source as program
+from labkit.raw import source as sources
 
 CELL = """%%cuda -DBASE={base}
 __global__ void store(int* out) { *out = BASE + 1; }
@@ -45,7 +45,7 @@ def test_without_nvrtc_the_host_compiler_checks_the_cell(shell, monkeypatch):
     def missing(*arguments):
         raise BackendError("no NVRTC")
 
-    monkeypatch.setattr(program, "compile_for_gpu", missing)
+    monkeypatch.setattr(sources, "compile_for_gpu", missing)
     assert "<cell>:2:" in str(shell.run_cell(CELL.replace("+ 1", "+ typo")).error_in_exec)
 
 

@@ -11,7 +11,7 @@ from labkit.backends.geometry import parse_geometry
 from labkit.backends.includes import Unit
 from labkit.errors import BackendError
 from labkit.raw.source import DEFAULT_ARCH, gpu_arch
-from labkit.text import listing as display
+from labkit.text import listing
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,11 +29,11 @@ class Inspection:
 
     @property
     def ptx(self) -> str:
-        return display.Listing(self._cubin.ptx)
+        return listing.Listing(self._cubin.ptx)
 
     @cached_property
     def sass(self) -> str:
-        return display.Listing(sass.disassemble(self._cubin.image, self._cubin.symbol))
+        return listing.Listing(sass.disassemble(self._cubin.image, self._cubin.symbol))
 
     @property
     def accesses(self) -> dict[str, dict[int, int]]:
@@ -47,7 +47,7 @@ class Inspection:
         lines = difflib.unified_diff(
             self.sass.splitlines(), after.sass.splitlines(), "before", "after", lineterm=""
         )
-        return Difference(self, after, display.Listing("\n".join(lines)))
+        return Difference(self, after, listing.Listing("\n".join(lines)))
 
     def _figures(self) -> dict[str, str]:
         figures = {
@@ -68,15 +68,15 @@ class Inspection:
         return figures
 
     def __repr__(self) -> str:
-        return display.text_table([self._figures()])
+        return listing.text_table([self._figures()])
 
     def _repr_html_(self) -> str:
         try:
             listings = {"PTX": self.ptx, "SASS": self.sass}
         except BackendError:
             listings = {"PTX": self.ptx}
-        folded = "".join(display.html_listing(title, text) for title, text in listings.items())
-        return display.html_table([self._figures()]) + folded
+        folded = "".join(listing.html_listing(title, text) for title, text in listings.items())
+        return listing.html_table([self._figures()]) + folded
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,13 +89,13 @@ class Difference:
         return [{"": "before"} | self.before._figures(), {"": "after"} | self.after._figures()]
 
     def __repr__(self) -> str:
-        return f"{display.text_table(self._columns())}\n\n{self.sass or 'The SASS is identical.'}"
+        return f"{listing.text_table(self._columns())}\n\n{self.sass or 'The SASS is identical.'}"
 
     def _repr_html_(self) -> str:
         change = (
-            display.html_diff("SASS difference", self.sass) if self.sass else "<p>The SASS is identical.</p>"
+            listing.html_diff("SASS difference", self.sass) if self.sass else "<p>The SASS is identical.</p>"
         )
-        return display.html_table(self._columns()) + change
+        return listing.html_table(self._columns()) + change
 
 
 def inspect_kernel(

@@ -17,14 +17,14 @@ import numpy as np
 
 from labkit.backends.geometry import Geometry
 from labkit.backends.host import compiler
-from labkit.backends.host.shared_arrays import Mirror
+from labkit.backends.host.shared_arrays import SharedArrays
 from labkit.errors import CompileError, LaunchError
 
 _MEMORY_KEPT = 256 << 20  # more than this is given back after the launch
 
 
 @dataclass(frozen=True)
-class Launch:
+class SandboxLaunch:
     entry: str
     library: Path
     geometry: Geometry
@@ -55,19 +55,19 @@ class Sandbox:
     def is_reusable(self) -> bool:
         return self._child.poll() is None and self._memory.size <= _MEMORY_KEPT
 
-    def run(self, launch: Launch) -> None:
-        mirror = Mirror({name: a for name, a in launch.arguments.items() if isinstance(a, np.ndarray)})
-        if mirror.size > self._memory.size:
-            self._memory_file.truncate(mirror.size)
-            self._memory = np.frombuffer(mmap.mmap(self._memory_file.fileno(), mirror.size), np.uint8)
-        mirror.copy_in(self._memory)
+    def run(self, launch: SandboxLaunch) -> None:
+        shared = SharedArrays({name: a for name, a in launch.arguments.items() if isinstance(a, np.ndarray)})
+        if shared.size > self._memory.size:
+            self._memory_file.truncate(shared.size)
+            self._memory = np.frombuffer(mmap.mmap(self._memory_file.fileno(), shared.size), np.uint8)
+        shared.copy_in(self._memory)
         reply = self._ask(
             library=str(launch.library),
             geometry=[*launch.geometry.grid, *launch.geometry.block, launch.geometry.shared_bytes],
             memory_bytes=self._memory.size,
-            accessible=[(region.first_page, region.end_page) for region in mirror.regions],
+            accessible=[(region.first_page, region.end_page) for region in shared.regions],
             arguments=[
-                value.hex() if isinstance(value, bytes) else mirror.offsets.get(name)
+                value.hex() if isinstance(value, bytes) else shared.offsets.get(name)
                 for name, value in launch.arguments.items()
             ],
             flush_subnormals=launch.flush_subnormals,
@@ -79,11 +79,11 @@ class Sandbox:
                 f"{launch.entry} compiled for the host, but did not load: {reply['unloadable']}"
             )
         if "failure" in reply:
-            near_an_array = mirror.regions and 0 <= reply.get("fault_offset", -1) < self._memory.size
-            place = f" That is {mirror.locate(reply['fault_offset'])}." if near_an_array else ""
+            near_an_array = shared.regions and 0 <= reply.get("fault_offset", -1) < self._memory.size
+            place = f" That is {shared.locate(reply['fault_offset'])}." if near_an_array else ""
             raise LaunchError(f"{launch.entry} failed on the host. {reply['failure']}{place}")
-        if trespass := mirror.copy_out(self._memory):
-            raise LaunchError(f"{launch.entry} {trespass}.")
+        if stray := shared.copy_out(self._memory):
+            raise LaunchError(f"{launch.entry} {stray}.")
 
     def close(self) -> None:
         self._child.kill()
@@ -114,7 +114,7 @@ _sandbox: Sandbox | None = None
 _lock = threading.Lock()
 
 
-def run(launch: Launch) -> None:
+def run(launch: SandboxLaunch) -> None:
     """Run to the end. A launch that raises has changed no array."""
     global _sandbox
     with _lock:

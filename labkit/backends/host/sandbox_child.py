@@ -15,7 +15,7 @@ from typing import Any
 _PRINTED_BYTES = 1 << 20  # a launch's printf output beyond this is dropped, as on a GPU
 
 
-class Runner:
+class Server:
     def __init__(self, runtime: str, memory_file: int) -> None:
         self._libc = ctypes.CDLL(None)
         self._libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -80,9 +80,9 @@ def main(runtime: str, memory_file: str, parent: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (_PRINTED_BYTES, _PRINTED_BYTES))
     threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
-    runner = Runner(runtime, int(memory_file))
+    server = Server(runtime, int(memory_file))
     for line in sys.stdin:
-        print(json.dumps(runner.launch(json.loads(line))), file=replies, flush=True)
+        print(json.dumps(server.launch(json.loads(line))), file=replies, flush=True)
 
 
 if __name__ == "__main__":

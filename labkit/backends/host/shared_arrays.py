@@ -31,7 +31,7 @@ class Region:
     end_page: int = 0
 
 
-class Mirror:
+class SharedArrays:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.regions = _merge([_region(name, array) for name, array in arrays.items()])
         self.offsets: dict[str, int] = {}

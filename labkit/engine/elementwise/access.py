@@ -14,7 +14,7 @@ _SHIFTED_ROW_BYTES = 400
 Dims: TypeAlias = tuple[tuple[int, int], ...]  # (extent, stride), from the innermost
 
 
-class Operand(NamedTuple):
+class StridedOperand(NamedTuple):
     """An operand along the iteration space, whose dimensions run from the output's innermost."""
 
     itemsize: int
@@ -29,8 +29,8 @@ class Operand(NamedTuple):
 
 class Space(NamedTuple):
     extents: Shape
-    out: Operand
-    inputs: tuple[Operand, ...]
+    out: StridedOperand
+    inputs: tuple[StridedOperand, ...]
 
     @property
     def size(self) -> int:
@@ -74,7 +74,9 @@ def iteration_space(out: Layout, inputs: Sequence[Layout], coordinates: Sequence
         base = sum((out.shape[axis] - 1) * layout.strides[axis] for axis in flipped)
         pairs = tuple(zip(extents, own, strict=True))
         phase = None if counts else layout.phase
-        operands.append(Operand(layout.dtype.itemsize, phase, base, own, merged(pairs) if merge else pairs))
+        operands.append(
+            StridedOperand(layout.dtype.itemsize, phase, base, own, merged(pairs) if merge else pairs)
+        )
     return Space(extents, operands[0], tuple(operands[1:]))
 
 
@@ -90,7 +92,7 @@ def merged(dims: Sequence[tuple]) -> tuple:
     return tuple(result)
 
 
-def origin(out: Operand, lanes: int) -> int:
+def origin(out: StridedOperand, lanes: int) -> int:
     """Where vectors start: a dense output that is misaligned gives up its first few elements."""
     if len(out.dims) > 1 or out.dims[0][1] != 1:
         return 0
@@ -98,7 +100,7 @@ def origin(out: Operand, lanes: int) -> int:
     return next((skip for skip in range(lanes) if out.aligned(skip, width)), 0)
 
 
-def access(operand: Operand, lanes: int, start: int | None) -> Access:
+def access(operand: StridedOperand, lanes: int, start: int | None) -> Access:
     """How vectors read the operand. The first is at flat position `start`; None: each may be anywhere."""
     (_, inner), *outer = operand.dims
     rows = list(accumulate((extent for extent, _ in operand.dims[:-1]), mul))

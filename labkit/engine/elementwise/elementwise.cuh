@@ -26,14 +26,14 @@ template <class Function, class... Values> LK_INLINE auto apply(Function functio
   }
 }
 
-template <class Fetched> LK_INLINE void publish(const Fetched& fetched) {
-  if constexpr (is_shared<Fetched>) fetched.publish();
+template <class Fetched> LK_INLINE void to_shared(const Fetched& fetched) {
+  if constexpr (is_shared<Fetched>) fetched.to_shared();
 }
 
 template <class Function, class Out, class... Fetched>
-LK_INLINE void finish(const Route& route, Function function, const Out& out, const Fetched&... fetched) {
+LK_INLINE void compute_and_store(const Route& route, Function function, const Out& out, const Fetched&... fetched) {
   if constexpr ((is_shared<Fetched> || ...)) {
-    (publish(fetched), ...);
+    (to_shared(fetched), ...);
     __syncthreads();
   }
 #pragma unroll
@@ -44,9 +44,9 @@ LK_INLINE void finish(const Route& route, Function function, const Out& out, con
 }
 
 template <class Walk, class Function, class Out, class... In>
-LK_INLINE void travel(const Walk& walk, Route route, Function function, const Out& out, const In&... in) {
+LK_INLINE void loop(const Walk& walk, Route route, Function function, const Out& out, const In&... in) {
 #pragma unroll 1
-  do finish(route, function, out, in.fetch(walk, route)...);
+  do compute_and_store(route, function, out, in.fetch(walk, route)...);
   while (walk.advance(route));
 }
 
@@ -60,11 +60,11 @@ LK_INLINE bool any_in_warp(bool condition) {
 
 // A strip keeps its place in the row. So a warp none of whose vectors spans two rows takes a loop with no selects.
 template <class Walk, class Function, class Out, class... In>
-LK_INLINE void set_out(const Walk& walk, const Route& route, Function function, const Out& out, const In&... in) {
+LK_INLINE void choose_loop(const Walk& walk, const Route& route, Function function, const Out& out, const In&... in) {
   if constexpr (same<Walk, Strips> && kSteps == 1 && (may_select<In> || ...)) {
-    if (!any_in_warp((selects(in, route.flat[0]) || ...))) return travel(walk, route, function, out, within_row(in)...);
+    if (!any_in_warp((selects(in, route.flat[0]) || ...))) return loop(walk, route, function, out, within_row(in)...);
   }
-  travel(walk, route, function, out, in...);
+  loop(walk, route, function, out, in...);
 }
 
 template <class Walk, class Function, class Out, class... In>
@@ -78,7 +78,7 @@ LK_INLINE void elementwise(const Walk& walk, Function function, const Out& out, 
   }
   const Route route = walk.route(block - walk.segments.edge_blocks);
   if (Walk::kInOrder && !route.live[0]) return;
-  set_out(walk, route, function, out, in.settle(route)...);
+  choose_loop(walk, route, function, out, in.preload(route)...);
 }
 
 }  // namespace lk

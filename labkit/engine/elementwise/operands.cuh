@@ -1,4 +1,4 @@
-// How an operand is read. `settle` runs once a thread. `fetch` only starts loads and `lanes` uses them, so that
+// How an operand is read. `preload` runs once a thread. `fetch` only starts loads and `lanes` uses them, so that
 // all of a route's loads are in flight together. `at` reads one element.
 
 namespace lk {
@@ -155,7 +155,7 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
 
   // In a long strip each step would wait for its own miss.
   // A warp's threads mostly share their splat, so each asks ahead for one step's.
-  LK_INLINE Array settle(const Route& route) const {
+  LK_INLINE Array preload(const Route& route) const {
 #ifndef LABKIT_HOST
     if constexpr (Mode == splat && same<Data, const T*>) {
       if (const Index step = threadIdx.x % 32; step < route.count)
@@ -199,14 +199,14 @@ template <class T, class Data, int Rank> LK_INLINE auto within_row(const Array<T
 
 // An array that has the same values at all of a thread's steps.
 template <class Source> struct Held : Source {
-  LK_INLINE auto settle(const Route& route) const { return EveryStep{this->load(route.flat[0], 0).unpack()}; }
+  LK_INLINE auto preload(const Route& route) const { return EveryStep{this->load(route.flat[0], 0).unpack()}; }
 };
 
 template <class T> struct Scalar {
   T value;
 
   LK_INLINE T at(Index) const { return value; }
-  LK_INLINE EveryStep<T> settle(const Route&) const { return {TwoRows<T>{value, value, kLanes}.unpack()}; }
+  LK_INLINE EveryStep<T> preload(const Route&) const { return {TwoRows<T>{value, value, kLanes}.unpack()}; }
 };
 
 }  // namespace lk

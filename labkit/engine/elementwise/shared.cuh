@@ -17,7 +17,7 @@ template <class T, class Walk, int Id> struct ChunkTile {
     return (T*)&tile[column][(row / kChunk ^ column / kLanes) % kChunks] + row % kChunk;
   }
 
-  LK_INLINE void publish() const {
+  LK_INLINE void to_shared() const {
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) words_at<16>(cell(column_of(load), row_of(load))) = chunk[load];
   }
@@ -32,7 +32,7 @@ template <class T, class Walk, int Id> struct ChunkTile {
 };
 
 template <class T, class Source, int Id> struct Staged : Source {
-  LK_INLINE Staged settle(const Route&) const { return *this; }
+  LK_INLINE Staged preload(const Route&) const { return *this; }
 
   template <class Walk> LK_INLINE auto fetch(const Walk& walk, const Route& route) const {
     ChunkTile<T, Walk, Id> tile;
@@ -64,7 +64,7 @@ template <class T, class Walk, int Id> struct LaneTile {
     return (T*)tile + number * kPitch;
   }
 
-  LK_INLINE void publish() const {
+  LK_INLINE void to_shared() const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       T* cells = row(row_of(step)) + column_of(step);
@@ -102,7 +102,7 @@ template <class T, class Walk, int Id> struct LaneTile {
 };
 
 template <class T, class Source, int Id> struct Turned : Source {
-  LK_INLINE Turned settle(const Route&) const { return *this; }
+  LK_INLINE Turned preload(const Route&) const { return *this; }
 
   template <class Walk> LK_INLINE auto fetch(const Walk& walk, const Route& route) const {
     LaneTile<T, Walk, Id> tile;

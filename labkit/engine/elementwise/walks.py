@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from labkit.engine.elementwise.access import Dims, Operand, Space, map_words, merged
+from labkit.engine.elementwise.access import Dims, Space, StridedOperand, map_words, merged
 from labkit.engine.headers import divisor_words
 from labkit.layout import VECTOR_BYTES, ceil_div
 
@@ -33,7 +33,7 @@ class Flat:
     def steps_a_thread(self) -> int:
         return self.steps
 
-    def advance(self, operand: Operand) -> int:
+    def advance(self, operand: StridedOperand) -> int:
         """The operand's offset from one step of a strip to the next."""
         return 0
 
@@ -63,7 +63,7 @@ class Strips(Flat):
     def steps_a_thread(self) -> int:
         return self.steps * self.turns
 
-    def advance(self, operand: Operand) -> int:
+    def advance(self, operand: StridedOperand) -> int:
         return self.hop * operand.strides[self.dim]
 
     def _threads_per_segment(self) -> int:
@@ -156,7 +156,7 @@ class Cut(NamedTuple):
         return merged([(space.extents[dim], space.inside(dim)) for dim in self.dims])
 
 
-def cut(space: Space, operand: Operand, least_columns: int) -> Cut | None:
+def cut(space: Space, operand: StridedOperand, least_columns: int) -> Cut | None:
     """Where to cut if a flat walk would fetch the operand's cache lines more than once."""
     strides = [abs(stride) for stride in operand.strides]
     dims = range(len(strides))
@@ -177,7 +177,7 @@ def cut(space: Space, operand: Operand, least_columns: int) -> Cut | None:
     return None
 
 
-def can_stage(space: Space, operand: Operand, where: Cut) -> bool:
+def can_stage(space: Space, operand: StridedOperand, where: Cut) -> bool:
     """Whether 16 aligned bytes of the operand always lie down one column of the matrix."""
     chunk, down = VECTOR_BYTES // operand.itemsize, where.dims[0]
     others = [stride for dim, stride in enumerate(operand.strides) if dim != down]

@@ -9,7 +9,7 @@ def owner(view):
     return view
 
 
-def mirror(backend, *values):
+def upload_views(backend, *values):
     """Each array over a copy of its whole buffer, which starts aligned. Other values stay as they are."""
     buffers = {}
 
@@ -25,8 +25,8 @@ def mirror(backend, *values):
 
 
 def run(backend, op, *args, **keywords):
-    """The op on mirrors of its arguments, and the result back on the host."""
-    moved = mirror(backend, *args, *keywords.values())
+    """The op on uploaded views of its arguments, and the result back on the host."""
+    moved = upload_views(backend, *args, *keywords.values())
     result = op(*moved[: len(args)], **dict(zip(keywords, moved[len(args) :], strict=True)))
     assert isinstance(result, backend.xp.ndarray)
     return backend.download(result)
