@@ -13,15 +13,21 @@ dependencies:
   - beautifulsoup4 >=4.12
   - cloudpickle >=3.0
   - ipykernel >=6.29
+  - ipython >=8.20
   - ipywidgets >=8.1
   - jinja2 >=3.1
+  - jupyter_client >=8.0
+  - lazy_loader >=0.4
+  - markupsafe >=2.1
   - matplotlib-base >=3.8
   - mistune >=3.0
   - ml_dtypes >=0.5,<0.7
+  - nbclient >=0.10
+  - nbformat >=5.9
   - numpy >=2.0
   - pandas >=2.2
   - papermill >=2.6
-  - platformdirs >=4.0
+  - pillow >=9.1
   - pyyaml >=6.0
   - tqdm >=4.66
   # CUDA. NVRTC must be no newer than the driver: for a CUDA 12 driver, change this line to its version.
@@ -30,6 +36,7 @@ dependencies:
   - cuda-cudart-dev
   - cuda-nvdisasm
   - cuda-nvrtc
+  - cuda-pathfinder >=1.3
   - cupy-core >=14
   - nvidia-ml-py
   # Many GPUs, JupyterLab, and the tests.

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from ctypes import addressof
 from functools import partial
 from statistics import median
 from time import perf_counter
@@ -9,9 +10,10 @@ from time import perf_counter
 import cupy
 
 import labkit as lk
-from labkit.backends.base import packed
-from labkit.backends.cuda.backend import load_function
+from labkit.backends.cuda.backend import load_kernel
+from labkit.backends.launch import POINTER, ArgumentBuffer
 from labkit.cases.calls import as_op
+from labkit.checks.impl import as_impl
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 
@@ -32,10 +34,11 @@ def host_times(calls, rounds=31, batch=300):
 def bare_launch(x, y, out):
     """The same kernel straight through the driver, with its arguments packed beforehand."""
     launch = lk.add.explain(x, y).launch
-    function = load_function(launch.source, launch.entry, x.device.id)
-    arguments = packed(launch, [True] * 3, [array.data.ptr for array in (out, x, y)])
+    function = load_kernel(launch.source, launch.entry, x.device.id)
+    arguments = ArgumentBuffer([POINTER] * 3, launch.constants)
+    arguments.pack(arguments.storage, 0, *(array.data.ptr for array in (out, x, y)))
     grid = (launch.blocks, 1, 1, launch.threads, 1, 1, 0)
-    call = partial(cupy.cuda.driver.launchKernel, function.ptr, *grid, 0, arguments.address, 0)
+    call = partial(cupy.cuda.driver.launchKernel, function.handle, *grid, 0, addressof(arguments.table), 0)
     call.arguments = arguments  # keeps them alive
     return call
 
@@ -62,9 +65,8 @@ def print_host_times():
 def first_call(op, case):
     """ms until the call returns, and bytes that it allocates besides its result."""
     trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
-    args, keywords = trial.arguments()
+    args, keywords = trial.arguments(as_impl(op), guarded=True)
     pool = cupy.get_default_memory_pool()
-    keywords["out"] = trial.out.arrays[0]
     allocations = []
     with cupy.cuda.using_allocator(lambda size: allocations.append(size) or pool.malloc(size)):
         start = perf_counter()
@@ -95,7 +97,9 @@ def print_first_calls():
     sources, kernels = set(), {}
     for case in lk.suite("scoreboard"):
         op = as_op(case.op)
-        args, keywords = LargeTrial(Oracle(op, case), lk.get_backend("cuda")).arguments()
+        args, keywords = LargeTrial(Oracle(op, case), lk.get_backend("cuda")).arguments(
+            as_impl(op), guarded=False
+        )
         if (source := op.explain(*args, **keywords).source) not in sources:
             sources.add(source)
             kernels[case.name] = first_call(op, case)

@@ -11,7 +11,7 @@ from itertools import product
 from time import perf_counter
 
 import labkit as lk
-from labkit.cases.calls import make_case, operands_of
+from labkit.cases.calls import CaseMaker
 from labkit.dtypes import ALL
 from labkit.graph.signature import ARITHMETIC
 from labkit.ops import BUILTINS
@@ -47,10 +47,9 @@ def _record(name):
     if name in FAMILIES:
         return lk.check(name, backend="cuda").record()
     op = BUILTINS[name]
-    inputs = operands_of(op, {})
     targets = [{"dtype": dtype} for dtype in ALL] if name == "astype" else [{}]
     cases = [
-        make_case(op, inputs, [(65_539,)], [dtype], params=params, values=values)
+        CaseMaker(op.contract, params).make([(65_539,)], [dtype], values=values)
         for dtype, params, values in product(op.dtypes, targets, ("special", "wide"))
     ]
     return lk.check(name, cases=cases, backend="cuda").record()
@@ -69,7 +68,7 @@ def pairs():
     print("## Every 16-bit input\n\n| Op | Dtype | Inputs | Not exact | Max ULP | Seconds | Verdict |")
     print("|---|---|--:|--:|--:|--:|---|")
     for op in BUILTINS.values():
-        numbers_only = all(x.role in ARITHMETIC for x in op.signature.inputs)
+        numbers_only = all(x.role in ARITHMETIC for x in op.contract.signature.inputs)
         for dtype in HALVES if numbers_only else ():
             survey, seconds = timed(lk.check_exhaustive, op, dtype=dtype, backend="cuda")
             counts = f"{survey.inputs:,} | {survey.histogram[1:].sum():,} | {survey.max_ulp}"

@@ -2,43 +2,69 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
+
+
+class _TorchDType(Protocol):
+    is_floating_point: bool
+
+
+DTypeLike: TypeAlias = str | type | DType | _TorchDType
+DTypesLike: TypeAlias = DTypeLike | Iterable["DTypesLike"]
 # A Python scalar's type stands for a weak operand: it sets the kind of a result, never its width.
 Weak: TypeAlias = type[bool] | type[int] | type[float] | type[complex]
 
-# Name: the C++ type in engine/numbers.cuh, then the other spellings.
-_TABLE = {
-    "bool": ("boolean", "b8", "bool_"),
-    "int8": ("int8", "i8", "s8"),
-    "int16": ("int16", "i16", "s16", "short"),
-    "int32": ("int32", "i32", "s32"),
-    "int64": ("int64", "i64", "s64", "long"),
-    "uint8": ("uint8", "u8"),
-    "uint16": ("uint16", "u16"),
-    "uint32": ("uint32", "u32"),
-    "uint64": ("uint64", "u64"),
-    "float16": ("half", "f16", "fp16", "half"),
-    "bfloat16": ("bfloat16", "bf16", "bfp16"),
-    "float32": ("float", "f32", "fp32", "single"),
-    "float64": ("double", "f64", "fp64", "double"),
-    "complex64": ("Complex<float>", "c64", "cfloat"),
-    "complex128": ("Complex<double>", "c128", "cdouble"),
-}
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-ALL: tuple[DType, ...] = tuple(BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in _TABLE)
-BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64 = ALL[:9]
-FLOAT16, _, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = ALL[9:]
-INTEGERS, FLOATS, COMPLEX = ALL[1:9], ALL[9:13], ALL[13:]
-REAL = (BOOL, *INTEGERS, *FLOATS)
+class DTypeInfo(NamedTuple):
+    """All that labkit knows of one dtype."""
 
-C_TYPE = {dtype: row[0] for dtype, row in zip(ALL, _TABLE.values(), strict=True)}
-SPELLINGS = {name: dtype for dtype in ALL for name in (dtype.name, *_TABLE[dtype.name][1:])}
+    dtype: DType
+    kind: str  # NumPy's letter, and "f" for every float
+    engine_type: str  # in engine/numbers.cuh
+    cuda_type: str  # in a hand-written kernel
+    spellings: str
+    cuda_header: str = ""
+
+
+_TABLE = (
+    DTypeInfo(BOOL := np.dtype("bool"), "b", "boolean", "bool", "b8 bool_"),
+    DTypeInfo(INT8 := np.dtype("int8"), "i", "int8", "int8_t", "i8 s8"),
+    DTypeInfo(INT16 := np.dtype("int16"), "i", "int16", "int16_t", "i16 s16 short"),
+    DTypeInfo(INT32 := np.dtype("int32"), "i", "int32", "int32_t", "i32 s32"),
+    DTypeInfo(INT64 := np.dtype("int64"), "i", "int64", "int64_t", "i64 s64 long"),
+    DTypeInfo(UINT8 := np.dtype("uint8"), "u", "uint8", "uint8_t", "u8"),
+    DTypeInfo(UINT16 := np.dtype("uint16"), "u", "uint16", "uint16_t", "u16"),
+    DTypeInfo(UINT32 := np.dtype("uint32"), "u", "uint32", "uint32_t", "u32"),
+    DTypeInfo(UINT64 := np.dtype("uint64"), "u", "uint64", "uint64_t", "u64"),
+    DTypeInfo(FLOAT16 := np.dtype("float16"), "f", "half", "__half", "f16 fp16 half", "cuda_fp16.h"),
+    DTypeInfo(
+        BFLOAT16 := np.dtype("bfloat16"), "f", "bfloat16", "__nv_bfloat16", "bf16 bfp16", "cuda_bf16.h"
+    ),
+    DTypeInfo(FLOAT32 := np.dtype("float32"), "f", "float", "float", "f32 fp32 single"),
+    DTypeInfo(FLOAT64 := np.dtype("float64"), "f", "double", "double", "f64 fp64 double"),
+    DTypeInfo(COMPLEX64 := np.dtype("complex64"), "c", "Complex<float>", "float2", "c64 cfloat"),
+    DTypeInfo(COMPLEX128 := np.dtype("complex128"), "c", "Complex<double>", "double2", "c128 cdouble"),
+)
+INFO: dict[DType, DTypeInfo] = {info.dtype: info for info in _TABLE}
+_SPELLINGS = {name: info.dtype for info in _TABLE for name in (info.dtype.name, *info.spellings.split())}
+
+
+def _of_kinds(kinds: str) -> tuple[DType, ...]:
+    return tuple(info.dtype for info in _TABLE if info.kind in kinds)
+
+
+ALL = _of_kinds("biufc")
+REAL = _of_kinds("biuf")
+INTEGERS = _of_kinds("iu")
+FLOATS = _of_kinds("f")
+COMPLEX = _of_kinds("c")
+NARROW_FLOATS = tuple(dtype for dtype in FLOATS if dtype.itemsize < 4)  # computed in float32
+EXTENSIONS = tuple(dtype for dtype in ALL if dtype.type.__module__ == "ml_dtypes")  # NumPy lacks these
 WEAK_TYPES = (bool, int, float, complex)
 
 
@@ -51,13 +77,21 @@ def as_dtype(spec: Any) -> DType:
                 f"The dtype {spec!r} is ambiguous: NumPy, PyTorch and C give it different widths. "
                 f"Write the width, as in '{name}64'."
             )
-        dtype = SPELLINGS.get(name)
+        dtype = _SPELLINGS.get(name)
     else:
         dtype = None if spec is None else np.dtype(spec)
-    if dtype is None or dtype not in C_TYPE:
+    if dtype is None or dtype not in INFO:
         shown = repr(spec) if dtype is None else str(dtype)
         raise TypeError(f"Unsupported dtype {shown}. Use, or convert the array to, one of: {names(ALL)}.")
     return dtype
+
+
+def names_a_dtype(spec: Any) -> bool:
+    try:
+        as_dtype(spec)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def names(dtypes: Iterable[DType]) -> str:
@@ -65,8 +99,12 @@ def names(dtypes: Iterable[DType]) -> str:
 
 
 def kind(dtype: DType) -> str:
-    """NumPy's kind letter, with bfloat16 among the floats."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    """NumPy's kind letter, with the extensions among the floats."""
+    return "f" if dtype in EXTENSIONS else dtype.kind
+
+
+def c_type(dtype: DType) -> str:
+    return INFO[dtype].engine_type
 
 
 def finfo(dtype: DType) -> Any:
@@ -83,15 +121,16 @@ def bits(values: np.ndarray) -> np.ndarray:
 
 
 def promote(*operands: DType | Weak) -> DType:
-    """The result dtype under NEP 50, with labkit's own rule for bfloat16."""
+    """The result dtype under NEP 50, with labkit's own rule for the extensions."""
     strong = [operand for operand in operands if isinstance(operand, np.dtype)]
     weak = [operand() for operand in operands if not isinstance(operand, np.dtype)]
-    if BFLOAT16 not in strong:
+    extension = next((dtype for dtype in strong if dtype in EXTENSIONS), None)
+    if extension is None:
         return np.result_type(*strong, *weak)
-    # bfloat16 holds every bool and 8-bit integer; beyond those it promotes as float32 does.
-    wider = [dtype for dtype in strong if dtype.itemsize > 1 and dtype != BFLOAT16]
+    # It holds every bool and narrower integer; beyond those it promotes as float32 does.
+    wider = [dtype for dtype in strong if dtype.itemsize >= extension.itemsize and dtype != extension]
     if not wider and complex not in operands:
-        return BFLOAT16
+        return extension
     return np.result_type(reduce(np.promote_types, wider, FLOAT32), *weak)
 
 
@@ -117,13 +156,13 @@ def cast(values: np.ndarray, dtype: DType) -> np.ndarray:
     """`values` as `dtype`, by labkit's rules: floats round once; to an integer they saturate, NaN to 0."""
     values = np.asarray(values)
     with np.errstate(all="ignore"):
-        if values.dtype in (BOOL, BFLOAT16, FLOAT16):
+        if values.dtype in (BOOL, *NARROW_FLOATS):
             values = widen(values)
         if dtype == BOOL:
             return np.asarray(values != 0)
         if values.dtype.kind == "c" and dtype.kind != "c":
             values = values.real
-        if dtype in (FLOAT16, BFLOAT16):
+        if dtype in NARROW_FLOATS:
             return _round_to_odd_float32(values).astype(dtype)
         if values.dtype.kind == "f" and dtype.kind in "iu":
             return _saturate(values, dtype)

@@ -20,6 +20,10 @@ class TraceError(TypeError):
     """A function given to `fuse` did something that cannot be traced."""
 
 
+class Unsupported(Exception):
+    """An impl has no way to run this case. It is left out, which is neither a pass nor a failure."""
+
+
 def unknown_name(what: str, name: object, known: Iterable[str]) -> ValueError:
     """The error for a name that is not among the known ones, with the nearest."""
     known = list(known)

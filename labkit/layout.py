@@ -1,8 +1,9 @@
 """Where an array's elements lie, and NumPy's rules for combining shapes and memory orders. Pure."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ def ceil_div(n: int, d: int) -> int:
 
 
 class Layout(NamedTuple):
+    """Where an array's elements lie."""
+
     dtype: DType
     shape: Shape
     strides: Shape  # in elements
@@ -51,13 +54,9 @@ class Layout(NamedTuple):
         return Layout(self.dtype, shape, tuple(strides), self.phase)
 
     def overlaps_itself(self) -> bool:
-        covered = 1
         dims = sorted((abs(stride), n) for n, stride in zip(self.shape, self.strides, strict=True) if n > 1)
-        for stride, n in dims if self.size else ():
-            if stride < covered:
-                break
-            covered += (n - 1) * stride
-        else:
+        covered = accumulate(((n - 1) * stride for stride, n in dims), initial=1)
+        if not self.size or all(stride >= inner for (stride, _), inner in zip(dims, covered, strict=False)):
             return False
         if self.size > _MOST_OFFSETS_TO_LIST:
             return True  # interleaved dimensions, which no slicing gives: too costly to clear
@@ -113,3 +112,27 @@ def memory_order(rank: int, operands: Sequence[Layout]) -> list[int]:
                 position = earlier
         order.insert(position, axis)
     return order
+
+
+def aligned_axes(shapes: Sequence[Shape], axis: int) -> list[range]:
+    """Where each operand's dimensions lie if the shorter one's start at `axis`."""
+    rank, shortest = max(map(len, shapes)), min(map(len, shapes))
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer or None, not {axis!r}.")
+    start = rank - shortest if axis == -1 else axis
+    if not 0 <= start <= rank - shortest:
+        raise ValueError(
+            f"axis={axis} does not fit the shapes {' and '.join(map(str, shapes))}: "
+            f"the shorter one can start from axis 0 to {rank - shortest}."
+        )
+    return [range(rank) if len(shape) == rank else range(start, start + shortest) for shape in shapes]
+
+
+def aligned(operands: Sequence[Any], axis: int | None) -> list[Any]:
+    """Any library's arrays, with `axis` turned into NumPy's own alignment. Numbers stay as they are."""
+    if axis is None:
+        return list(operands)
+    shapes = [getattr(x, "shape", ()) for x in operands]
+    rank = max(map(len, shapes))
+    placed = zip(operands, aligned_axes(shapes, axis), strict=True)
+    return [x[(..., *[None] * (rank - axes.stop))] if getattr(x, "ndim", 0) else x for x, axes in placed]

@@ -2,7 +2,7 @@
 
 import keyword
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
@@ -10,8 +10,11 @@ from labkit.raw import source as sources
 from labkit.raw.declarations import find_kernels
 from labkit.raw.kernel import Kernel
 
+if TYPE_CHECKING:
+    from IPython import InteractiveShell
 
-def load_ipython_extension(shell: Any) -> None:
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
     def cuda(line: str, cell: str) -> None:
         """%%cuda [NVRTC options]
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from labkit import dtypes
-from labkit.dtypes import BFLOAT16, DType
+from labkit.dtypes import DType
 
 Number: TypeAlias = bool | int | float | complex
 
@@ -84,12 +84,12 @@ def to_bytes(value: Number, dtype: DType) -> bytes:
     """The bytes of a value that `convert` has given."""
     if dtype.kind == "c":
         return struct.pack(f"2{dtype.char.lower()}", value.real, value.imag)
-    return struct.pack("f", value)[2:] if dtype == BFLOAT16 else struct.pack(dtype.char, value)
+    return dtype.type(value).tobytes() if dtype in dtypes.EXTENSIONS else struct.pack(dtype.char, value)
 
 
 def direct_packer(kind: object, dtype: DType) -> Callable[[Number], bytes] | None:
     """Converts and packs a Python number of that kind at once, where struct can. Out of range, it raises."""
-    if kind is float and dtype.kind == "f" and dtype != BFLOAT16:
+    if kind is float and dtype.kind == "f":
         return struct.Struct(f"<{dtype.char}").pack
     return struct.Struct(dtype.char).pack if kind is int and dtype.kind in "iu" else None
 

@@ -1,18 +1,30 @@
-"""CSV as spreadsheets save it: any usual delimiter or encoding, a title above the header, blank rows."""
+"""CSV as spreadsheets save it: any usual delimiter or encoding, title rows, and a locale's numbers."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 MAX_CELL_LENGTH = 32_000  # what a spreadsheet's cell holds; a compiler's log can be longer
 # A spreadsheet runs a cell that starts with one of these as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\s]")
+_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+_TRUE = {"true", "1", "yes", "y", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"}
+_FALSE = {"false", "0", "no", "n", "f", "falsch", "faux", "falso", "onwaar"}
+_GROUPING = {".": ",", ",": "."}
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d{{1,3}})?"
+    )
+    for mark, group in _GROUPING.items()
+}
+_SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 
 
 class Sheet(NamedTuple):
@@ -21,16 +33,11 @@ class Sheet(NamedTuple):
     ends_mid_row: bool  # the last row has neither all its cells nor a line end
 
 
-def read_table(path: str | Path, header_hints: Iterable[str]) -> list[dict[str, str]]:
+def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
     """The rows below the header, which is the row that holds the most of `header_hints`.
 
     A column that matches a hint, case and spacing aside, takes the hint's spelling. Cells are stripped.
     """
-    return list(read_sheet(path, header_hints).rows.values())
-
-
-def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
-    """`read_table`, with the delimiter and each row's line number."""
     text = _read_text(Path(path))
     hints = {_folded(hint): hint for hint in header_hints}
     delimiter, header_line = _find_header(path, text, hints)
@@ -62,9 +69,56 @@ def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
 
 
 def to_cell(text: str) -> str:
-    """`text` in a form that a spreadsheet will not run, and that `read_table` turns back."""
+    """`text` in a form that a spreadsheet will not run, and that `read_sheet` turns back."""
     text = text[:MAX_CELL_LENGTH].replace("\0", "\ufffd")
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def read_value(cell: str, kind: type, mark: str) -> Any:
+    """A bool, int or float, or None if it is missing."""
+    word = cell.casefold()
+    if word in _MISSING:
+        return None
+    if kind is bool:
+        if word not in _TRUE and word not in _FALSE:
+            raise ValueError(f"{cell!r} is neither true nor false.")
+        return word in _TRUE
+    number = _number(cell, kind, mark)
+    if number is None:
+        wanted = "a whole number" if kind is int else "a number"
+        raise ValueError(f"{cell!r} is not {wanted}. Format the column as plain numbers and save it again.")
+    return kind(number)
+
+
+def _number(cell: str, kind: type, mark: str) -> Decimal | None:
+    """The cell's value if `mark` is the decimal mark, or None if it cannot be."""
+    cell = _SPACING.sub("", cell)
+    if not _NUMBER[mark].fullmatch(cell):
+        return None
+    number = Decimal(cell.replace(_GROUPING[mark], "").replace(mark, "."))
+    return number if kind is float or number == number.to_integral_value() else None
+
+
+def decimal_mark(path: Path, sheet: Sheet, kinds: Mapping[str, type]) -> str:
+    """Point or comma, from the first cell that can only be read one way. 1,234 alone could be either."""
+    doubtful = None
+    for line, cells in sheet.rows.items():
+        for column, cell in cells.items():
+            kind = kinds.get(column)
+            if kind not in (int, float):
+                continue
+            point, comma = _number(cell, kind, "."), _number(cell, kind, ",")
+            if (point is None) != (comma is None):
+                return "," if point is None else "."
+            # With commas between its cells, a file has 1.234 as labkit wrote it.
+            if point != comma and (sheet.delimiter != "," or "," in cell):
+                doubtful = doubtful or f"line {line}, column {column}: {cell!r} could be {point} or {comma}"
+    if doubtful:
+        raise ValueError(
+            f"{path}, {doubtful}, and no other cell shows which is the decimal mark. "
+            "Save it with more decimals and no thousands separators."
+        )
+    return "."
 
 
 def _from_cell(cell: str) -> str:

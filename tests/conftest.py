@@ -4,6 +4,7 @@ import pytest
 
 from labkit import BackendError
 from labkit.backends import get_backend
+from labkit.harness import ambient
 
 
 def pytest_addoption(parser):
@@ -30,6 +31,14 @@ def cuda(request):
 @pytest.fixture(scope="session")
 def host(request):
     return _open("host", request)
+
+
+@pytest.fixture
+def install_harness():
+    """Sets the harness for the length of a test."""
+    before = ambient.current()
+    yield lambda **parts: ambient.install(ambient.Harness(**parts))
+    ambient.install(before)
 
 
 def pytest_configure(config):

@@ -1,9 +1,13 @@
 import pytest
 
-from labkit.spreadsheet import read_sheet, read_table, to_cell
+from labkit.spreadsheet import read_sheet, to_cell
 
 HINTS = ("op", "shape", "out_dtype")
 WANTED = [{"op": "add", "shape": "4×4"}, {"op": "abs", "shape": "8; 8"}]
+
+
+def read_table(path, hints):
+    return list(read_sheet(path, hints).rows.values())
 
 
 @pytest.fixture

@@ -1,38 +1,20 @@
 """What a back end provides."""
 
-import ctypes
-import struct
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from labkit.backends.launch import POINTER, Launch, Launcher
 from labkit.dtypes import DType
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
 
 # No contraction, so that a fused chain rounds exactly as its separate steps do.
 NVRTC_OPTIONS = ("--fmad=false", "--device-int128")
-MOST_ARGUMENTS = 128
-_SLOT_BYTES = 16
-_CONSTANT_BYTES = 32 << 10
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A kernel and its grid. It takes pointers and scalars, then one struct that holds `constants`."""
-
-    source: str
-    entry: str  # declared extern "C"
-    blocks: int
-    threads: int
-    constants: bytes
-    # Only for a kernel that calls lk::follow_previous_kernel() before it touches memory.
-    overlap: bool = False
 
 
 def once(load: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,36 +29,9 @@ def once(load: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
-class Arguments:
-    """A kernel's arguments in 16-byte slots, and the void*[] that points at them."""
-
-    def __init__(self, slots: int = MOST_ARGUMENTS + 1, spare: int = _CONSTANT_BYTES) -> None:
-        self.buffer = (ctypes.c_longdouble * (slots + spare // 8 + 2))()  # for its alignment
-        start = ctypes.addressof(self.buffer)
-        self.pointers = (ctypes.c_void_p * slots)(*range(start, start + slots * _SLOT_BYTES, _SLOT_BYTES))
-        self.address = ctypes.addressof(self.pointers)
-
-
-class Launcher(NamedTuple):
-    """One kernel on one grid. A value is an address, or a scalar's bytes. Closures are quickest."""
-
-    launch: Callable[[int, Sequence[Any]], None]  # (the output's address, the other values)
-    bind: Callable[..., Callable[[], Any]]  # (result, *values): a call that launches, and returns `result`
-
-
-def packer(launch: Launch, pointers: Sequence[bool]) -> Callable[..., None]:
-    """pack(buffer, 0, *values, constants), for the slots of Arguments."""
-    slots = "".join("Q8x" if pointer else "16s" for pointer in pointers)
-    return struct.Struct(f"={slots}{len(launch.constants)}s").pack_into
-
-
-def packed(launch: Launch, pointers: Sequence[bool], values: Sequence[int | bytes]) -> Arguments:
-    arguments = Arguments(len(values) + 1, len(launch.constants))
-    packer(launch, pointers)(arguments.buffer, 0, *values, launch.constants)
-    return arguments
-
-
 class Backend(ABC):
+    """Where kernels run. `name` is "cuda" or "host", and `xp` is CuPy or NumPy."""
+
     name: str
     xp: Any
     address: Callable[[Array], int]
@@ -86,7 +41,20 @@ class Backend(ABC):
         """The back end, device, driver and toolchain."""
 
     @abstractmethod
-    def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher: ...
+    def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
+        """Compile and load it. `codes` has the struct code of each argument but the constants."""
+
+    def prepared(
+        self, launch: Launch, codes: Sequence[str], values: Sequence[Any], result: Array, device: int | None
+    ) -> Callable[[], Array]:
+        """A function that launches it with these arguments, and returns `result`."""
+        launcher = self.launcher(launch, codes, device)
+
+        def run() -> Array:
+            launcher(values)
+            return result
+
+        return run
 
     @abstractmethod
     def allocator(
@@ -131,13 +99,8 @@ class Backend(ABC):
 
     def run(self, launch: Launch, *values: Array) -> None:
         """Launch once, with arrays and NumPy scalars."""
-        pointers = [not isinstance(value, np.generic) for value in values]
-        raw: list[Any] = [
+        codes = ["16s" if isinstance(value, np.generic) else POINTER for value in values]
+        packed = [
             value.tobytes() if isinstance(value, np.generic) else self.address(value) for value in values
         ]
-        self.launcher(launch, pointers).launch(raw[0], raw[1:])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from labkit.backends import get_backend
-
-        return get_backend, (self.name,)
+        self.launcher(launch, codes)(packed)

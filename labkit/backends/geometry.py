@@ -2,11 +2,14 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
-from labkit.backends.host.compiler import Dim3
 from labkit.errors import LaunchError
+
+Dim3 = tuple[int, int, int]
+Extent = SupportsIndex | Sequence[SupportsIndex]  # a grid or a block, as it is given
 
 _MAX_GRID, _MAX_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 _MAX_THREADS, _MAX_SHARED_BYTES = 1024, 227 * 1024

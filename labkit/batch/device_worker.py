@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from labkit.backends import get_backend
-from labkit.bench.measure import copy_gbps, provenance
+from labkit.bench.provenance import begin_sweep
+from labkit.bench.timer import copy_gbps
 from labkit.errors import BackendError
+from labkit.harness.processes import import_path
 from labkit.harness.worker import Fault, Worker
 from labkit.runs.rows import FAULTS, Row
 
@@ -21,15 +23,27 @@ START_LIMIT_S = 300  # for imports, the CUDA context and the copy speed, which n
 
 
 @dataclass(frozen=True)
-class PickledJob:
-    """A job on its way to a worker. It stays pickled until there: unpickling may touch the GPU."""
+class Task:
+    """Work on its way to a worker. It stays pickled until there: unpickling may touch the GPU."""
 
     pickled: bytes
+    timeout: float
+    directory: str = field(default_factory=os.getcwd)
+    import_path: list[str] = field(default_factory=import_path)
+
+    def unpickle(self) -> Any:
+        """In the worker, which sees the notebook's files and modules wherever this host has them."""
+        if os.path.isdir(self.directory):
+            os.chdir(self.directory)
+        sys.path += [folder for folder in self.import_path if folder not in sys.path]
+        return pickle.loads(self.pickled)
+
+
+@dataclass(frozen=True)
+class PickledJob:
+    task: Task
     impls: tuple[str, ...]
     backend: str
-    timeout: float
-    directory: str
-    import_path: list[str]
 
 
 @dataclass
@@ -43,13 +57,11 @@ class JobResult:
 class DeviceWorker:
     def __init__(self) -> None:
         self._worker = Worker()
-        self._devices: dict[
-            str, tuple[str, str]
-        ] = {}  # name and UUID, of back ends that the worker has opened
+        self._devices: dict[str, tuple[str, str]] = {}  # the name and UUID of each opened back end
 
     def provenance(self, backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
         self._open(backend)
-        return self._worker.call(_begin_sweep, backend, seed, settings, timeout=START_LIMIT_S)
+        return self._worker.call(begin_sweep, backend, seed, settings, timeout=START_LIMIT_S)
 
     def run(self, job: PickledJob) -> JobResult:
         device, uuid = self._open(job.backend)
@@ -57,6 +69,11 @@ class DeviceWorker:
             outcome = self._isolate(job)
         outcome.device, outcome.worker = device, uuid
         return outcome
+
+    def call(self, backend: str, task: Task) -> Any:
+        _, uuid = self._open(backend)
+        with _exclusive(uuid):
+            return self._worker.call(_call, task, timeout=task.timeout)
 
     def close(self) -> None:
         self._worker.stop()
@@ -87,7 +104,7 @@ class DeviceWorker:
     def _measure(self, job: PickledJob, impls: Sequence[str]) -> list[Row]:
         self._open(job.backend)
         self._worker.call(copy_gbps, job.backend, 0, timeout=START_LIMIT_S)  # cached for the job
-        rows = self._worker.call(_run_job, job, impls, timeout=job.timeout)
+        rows = self._worker.call(_run_job, job.task, impls, timeout=job.task.timeout)
         if any(row["status"] in FAULTS for row in rows):
             self._worker.stop()
         return rows
@@ -119,19 +136,12 @@ def _identify(backend_name: str) -> tuple[str, str]:
     return name, f"GPU-{UUID(bytes=bytes(uuid.bytes))}"
 
 
-def _begin_sweep(backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
-    """In the worker. Each sweep measures its own ceiling."""
-    copy_gbps.cache_clear()
-    return provenance(backend, seed, settings)
+def _run_job(task: Task, impls: Sequence[str]) -> list[Row]:
+    return task.unpickle().only(impls).run()
 
 
-def _run_job(job: PickledJob, impls: Sequence[str]) -> list[Row]:
-    """In the worker, which sees the notebook's files and modules wherever this host has them."""
-    if os.path.isdir(job.directory):
-        os.chdir(job.directory)
-    sys.path += [folder for folder in job.import_path if folder not in sys.path]
-    rows: list[Row] = pickle.loads(job.pickled).only(impls).run()
-    return rows
+def _call(task: Task) -> Any:
+    return task.unpickle()()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from nbclient.exceptions import DeadKernelError
 
 from labkit.batch.kernel import managed_kernel
 from labkit.batch.notebooks import Notebook
-from labkit.batch.sweeps import Settings
+from labkit.batch.recorder import Settings
 from labkit.runs.rows import Row
 
 INTERRUPTED = "Interrupted."

@@ -13,9 +13,9 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
-from labkit.batch.sweeps import Settings, Sweeps
-from labkit.bench import batching
-from labkit.checks.verdict import observers
+from labkit.batch.executor import BatchExecutor
+from labkit.batch.recorder import BatchRecorder, Settings
+from labkit.harness import ambient
 from labkit.harness.processes import python_command
 
 
@@ -61,9 +61,8 @@ def serve(settings: str, notebook_folder: str, connection_file: str, *options: s
     from ipykernel.kernelapp import IPKernelApp
 
     log = os.fdopen(os.dup(2), "w", errors="backslashreplace")  # before ipykernel diverts it to the notebook
-    sweeps = Sweeps(Settings(**json.loads(settings)), log)
-    batching.batch_runner = sweeps.run
-    observers.append(sweeps.record_verdict)
+    given = Settings(**json.loads(settings))
+    ambient.install(ambient.Harness(BatchExecutor(given.timeout, given.scheduler), BatchRecorder(given, log)))
     sys.path.append(notebook_folder)
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report

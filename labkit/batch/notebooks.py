@@ -143,9 +143,9 @@ def _value(notebook: Notebook, name: str, value: Any) -> Any:
 
 
 def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
-    from labkit.bench.peers import LIBRARIES
     from labkit.cases.files import read_case_table
     from labkit.cases.layouts import arrange
+    from labkit.frameworks import ADAPTERS
     from labkit.ops import BUILTINS
 
     def foreign(value: Any) -> list[str]:
@@ -172,7 +172,7 @@ def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
             layouts([case["layout"] for case in table if "layout" in case])
 
     def peers(value: Any) -> None:
-        among("peer", LIBRARIES, parse_value(value) or [])
+        among("peer", list(ADAPTERS), parse_value(value) or [])
 
     def backend(value: Any) -> None:
         if value not in ("cuda", "host") and foreign(value):

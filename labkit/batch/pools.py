@@ -12,8 +12,8 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from labkit.backends import gpu_count
-from labkit.batch.device_worker import DeviceWorker, JobResult, PickledJob
+from labkit.backends.cuda.devices import gpu_count
+from labkit.batch.device_worker import DeviceWorker, JobResult, PickledJob, Task
 from labkit.errors import BackendError
 from labkit.harness.worker import Fault
 
@@ -23,6 +23,9 @@ _worker_in_use = threading.Lock()  # a Dask worker may have several threads
 
 
 class LocalPool:
+    def call(self, backend: str, task: Task) -> Any:
+        return _call(backend, task)
+
     def provenances(self, *request: Any) -> list[dict[str, Any]]:
         return [_provenance(*request)]
 
@@ -35,6 +38,9 @@ class DaskPool:
 
     def __init__(self, scheduler: str) -> None:
         self.client = connect(scheduler)
+
+    def call(self, backend: str, task: Task) -> Any:
+        return self.client.submit(_call, backend, task, pure=False).result()
 
     def provenances(self, *request: Any) -> list[dict[str, Any]]:
         futures = [
@@ -131,6 +137,11 @@ def _device_worker() -> DeviceWorker:
 def _provenance(*request: Any) -> dict[str, Any]:
     with _worker_in_use:
         return _device_worker().provenance(*request)
+
+
+def _call(backend: str, task: Task) -> Any:
+    with _worker_in_use:
+        return _device_worker().call(backend, task)
 
 
 def _run(job: PickledJob) -> JobResult:

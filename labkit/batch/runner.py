@@ -13,9 +13,10 @@ from labkit.batch import folders, pools
 from labkit.batch.execution import INTERRUPTED, Execution, execute, executed_path
 from labkit.batch.folders import Request
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
-from labkit.batch.sweeps import Settings
+from labkit.batch.recorder import Settings
 from labkit.report.page import write_report
-from labkit.runs.results import Journal, Run, load
+from labkit.runs.folder import Contents, Journal
+from labkit.runs.results import Run, load
 from labkit.runs.rows import is_failed_check, is_failure
 
 FAILURES_SHOWN = 10
@@ -68,7 +69,7 @@ def run_batch(
                 break
 
         run = _current(load(folder), executions)
-        Journal(folder).finish(run)
+        Journal(folder).finish(Contents(run.rows, run.meta, run.verdicts))
         executed = [executed_path(folder, notebook) for notebook in notebooks if notebook.name in executions]
         write_report(run, folder, [path for path in executed if path.exists()])
         _summarise(run, folder)

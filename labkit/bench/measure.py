@@ -1,46 +1,27 @@
 """One case with all its contenders: check each, then time those that are right, side by side."""
 
-import importlib.metadata
-import platform
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import cache, partial
-from math import prod
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-import labkit
-from labkit.backends import adopt, get_backend
+from labkit import frameworks
+from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.backends.cuda import nvml
 from labkit.bench import timer
-from labkit.bench.peers import Peer
-from labkit.cases.calls import REFUSALS
+from labkit.bench.provenance import begin_sweep
 from labkit.cases.case import ArraySpec, Case
-from labkit.checks.impl import Impl, needs_out, reason_to_leave_out, takes_out
+from labkit.checks.impl import Impl
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.errors import BackendError, LaunchError
+from labkit.graph.contract import REFUSALS
 from labkit.graph.op import Op
 from labkit.runs.rows import TIMED, Row, complete
-
-_VERSIONS = (
-    "numpy",
-    "ml_dtypes",
-    "cupy-cuda13x",
-    "cupy-cuda12x",
-    "cupy",
-    "cuda-bindings",
-    "torch",
-    "jax",
-    "pandas",
-)
 
 
 @dataclass
@@ -50,6 +31,10 @@ class Job:
     case: Case
     backend: str
     settings: dict[str, Any]
+    label: str  # names the case in the rows
+
+    def provenance(self) -> dict[str, Any]:
+        return begin_sweep(self.backend, self.case.seed, self.settings)
 
     def only(self, names: Iterable[str]) -> "Job":
         return replace(self, impls={name: self.impls[name] for name in names})
@@ -60,17 +45,24 @@ class Job:
         def each(describe: Callable[[ArraySpec], str]) -> str:
             return "; ".join(describe(x) if isinstance(x, ArraySpec) else "scalar" for x in case.operands)
 
-        return complete(
-            {
-                **{"case": case.key, "name": case.name, "suite": case.suite, "op": self.op.name},
-                **{"impl": impl, "peer": isinstance(self.impls[impl], Peer), "backend": self.backend},
-                "shape": each(lambda x: "x".join(map(str, x.shape)) or "()"),
-                "dtype": each(lambda x: x.dtype.name),
-                "layout": "; ".join(x.layout for x in case.arrays),
-                **{"params": case.params_text, "values": case.values, "status": status, "detail": detail},
-                "guarded": takes_out(self.impls[impl]),
-            }
-        )
+        row = {
+            "case": self.label,
+            "name": case.name,
+            "suite": case.suite,
+            "op": self.op.name,
+            "impl": impl,
+            "peer": self.impls[impl].baseline,
+            "backend": self.backend,
+            "shape": each(lambda x: "x".join(map(str, x.shape)) or "()"),
+            "dtype": each(lambda x: x.dtype.name),
+            "layout": "; ".join(x.layout for x in case.arrays),
+            "params": case.params_text,
+            "values": case.values,
+            "status": status,
+            "detail": detail,
+            "guarded": self.impls[impl].takes_out,
+        }
+        return complete(row)
 
     def run(self) -> list[Row]:
         backend = get_backend(self.backend)
@@ -100,11 +92,13 @@ class _Measurement:
 
     def run(self) -> None:
         job, backend = self.job, self.backend
-        ceiling = copy_gbps(backend.name, _device_id(backend))
+        ceiling = timer.copy_gbps(backend.name, _device_id(backend))
         if not self._set_up():
             return
         for name, impl in job.impls.items():
-            if reason := reason_to_leave_out(job.op, impl, job.case, job.case.params):
+            if reason := impl.reason_to_leave_out(
+                job.op.contract, job.case, self.trial.call, job.case.params
+            ):
                 self.rows[name].update(status="unsupported", detail=reason)
             else:
                 self._check(name)
@@ -127,24 +121,26 @@ class _Measurement:
         op, case = self.job.op, self.job.case
         try:
             oracle = Oracle(op, case)
-            guess = sum(x.nbytes for x in case.arrays) + prod(oracle.shape or (0,)) * oracle.dtype.itemsize
-            self.copies = timer.copies_for(self.backend, guess)
+            # Where only the reference tells the result's shape, this counts the inputs alone.
+            self.copies = timer.copies_for(
+                self.backend, oracle.call.nbytes, sum(x.nbytes for x in case.arrays)
+            )
             self.trial = trial = LargeTrial(oracle, self.backend, copies=self.copies)
             trial.load()
         except REFUSALS as error:
             for row in self.rows.values():
                 row.update(status="error", detail=f"The case cannot be made. {type(error).__name__}: {error}")
             return False
-        read = [x.nbytes for x, spec in zip(case.arrays, trial.inputs, strict=True) if spec.role != "like"]
-        self.nbytes = sum(read) + prod(trial.shape) * oracle.dtype.itemsize
+        call = trial.call
+        self.nbytes, out_dtype = call.nbytes, "; ".join(output.dtype.name for output in call.outputs)
         for row in self.rows.values():
-            row.update(out_dtype=oracle.dtype.name, elements=prod(trial.shape), bytes=self.nbytes)
+            row.update(out_dtype=out_dtype, elements=call.elements, bytes=self.nbytes)
         return True
 
     def _check(self, name: str) -> None:
         impl = self.job.impls[name]
         try:
-            self._record(name, self.trial.attempt(impl, takes_out(impl)))
+            self._record(name, self.trial.attempt(impl, impl.takes_out))
         except MemoryError as error:
             self.rows[name].update(status="out_of_memory", detail=str(error))
 
@@ -156,34 +152,26 @@ class _Measurement:
         if not failure or failure.index is not None:
             row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
         if failure:
-            inexact = row["peer"] and failure.index is not None
-            row.update(
-                status="inexact" if inexact else "error" if "raised" in failure.traits else "wrong",
-                detail=str(failure),
-            )
+            status = "error" if "raised" in failure.traits else "wrong"
+            if row["peer"] and failure.index is not None:
+                status = "inexact"
+            row.update(status=status, detail=str(failure))
             self.trial.restore()
 
     def _calls(self, name: str, with_out: bool) -> list[timer.Call]:
-        impl, calls = self.job.impls[name], []
-        for copy in range(self.copies):
-            args, keywords = self.trial.arguments(copy)
-            if with_out:
-                keywords["out"] = self.trial.out.arrays[copy]
-            calls.append(
-                impl.bind(args, keywords) if isinstance(impl, Peer) else partial(impl, *args, **keywords)
-            )
-        return calls
+        impl = self.job.impls[name]
+        return [impl.adapter.bind(*self.trial.arguments(impl, with_out, copy)) for copy in range(self.copies)]
 
     def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
         """Each impl must be right again on fresh data: in its graph, if it has one."""
         method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
-        self.calls = {name: self._calls(name, takes_out(impl)) for name, impl in self.running.items()}
+        self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
         self.trial.load()
         if method == "graph" and (graphs := self._graphs()) is not None:
             return method, graphs
         method = "stream" if method == "graph" else method
         for name, impl in self.running.items():
-            if not isinstance(impl, Peer):
+            if not impl.baseline:
                 self._check(name)
         rounds = {name: timer.schedule(self.calls[name], method, self.nbytes) for name in self.running}
         return method, {
@@ -191,7 +179,7 @@ class _Measurement:
         }
 
     def _graphs(self) -> dict[str, timer.Graphs] | None:
-        if not all(getattr(impl, "capturable", True) for impl in self.running.values()):
+        if not all(impl.adapter.capturable for impl in self.running.values()):
             return None
         graphs = {}
         for name, impl in self.running.items():
@@ -204,7 +192,7 @@ class _Measurement:
             except Exception:  # it synchronises, or copies to the host
                 self.backend.synchronize()
                 return None
-            if not isinstance(impl, Peer) and not self._replay_is_right(graph, takes_out(impl)):
+            if not impl.baseline and not self._replay_is_right(graph, impl.takes_out):
                 return None
         return graphs
 
@@ -213,10 +201,10 @@ class _Measurement:
         self.backend.synchronize()
         self.trial.load()
         if guarded:
-            self.trial.out.poison(self.trial.poison)
+            self.trial.poison_outs()
         graph.replay()
         self.backend.synchronize()
-        result = self.trial.out.arrays[0] if guarded else adopt(graph.results[0])
+        result = self.trial.out() if guarded else graph.results[0]
         return not self.trial.examine(result, guarded=False).failure  # the other copies lie in its guard
 
     def _host_time(self, name: str, method: str, time: float) -> float:
@@ -224,7 +212,7 @@ class _Measurement:
         if method == "wall":
             return time
         impl = self.job.impls[name]
-        calls = self._calls(name, False) if takes_out(impl) and not needs_out(impl) else self.calls[name]
+        calls = self._calls(name, False) if impl.takes_out and not impl.needs_out else self.calls[name]
         return timer.host_time(self.backend, timer.schedule(calls, "graph", self.nbytes))
 
 
@@ -235,49 +223,5 @@ def _device_id(backend: Backend) -> int:
 def _release(backend: Backend) -> None:
     """Each library has a pool of its own, and none gives way to another."""
     backend.release()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-
-
-@cache
-def copy_gbps(backend: str, device: int) -> float:
-    """The ceiling. `sweep` clears this cache, so that every run measures its own."""
-    return timer.copy_speed(get_backend(backend))
-
-
-def provenance(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[str, Any]:
-    method = settings["method"] or (
-        "graph, or stream where a contender cannot be captured" if backend == "cuda" else "wall"
-    )
-    return {
-        **get_backend(backend).describe(),
-        "versions": dict(_versions()),
-        "commit": _commit(),
-        "seed": seed,
-        "timing": {
-            "method": method,
-            "rounds": settings["rounds"],
-            "rotation": f"{timer.ROTATION} times the last-level cache",
-        },
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    versions = {"labkit": labkit.__version__, "python": platform.python_version()}
-    for name in _VERSIONS:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions
-
-
-def _commit() -> str:
-    """Of the checkout in which the run was started."""
-    try:
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-    except OSError:
-        return ""
+    for adapter in frameworks.in_use():
+        adapter.release()

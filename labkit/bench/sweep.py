@@ -1,7 +1,7 @@
 """`sweep`: from what a user lists to the jobs that measure it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from labkit import dtypes as table
-from labkit import limits
+from labkit import dtypes as table, limits
 from labkit.backends import get_backend
-from labkit.bench.batching import run_jobs
-from labkit.bench.measure import Job, copy_gbps
-from labkit.bench.peer_forms import peer_for
-from labkit.bench.peers import LIBRARIES, Peer, is_installed
-from labkit.cases.calls import argument_names, as_op, make_case, operands_of, param_grid
+from labkit.bench.measure import Job
+from labkit.bench.peers import peer_for
+from labkit.cases.calls import CaseMaker, as_op, infer, param_grid
 from labkit.cases.case import Case
 from labkit.cases.files import read_case_table
-from labkit.cases.spelling import parse_dtypes, parse_names, parse_shapes
-from labkit.checks.impl import Impl, fitted, name_of
-from labkit.checks.oracle import Oracle
+from labkit.cases.spelling import ShapesLike, parse_dtypes, parse_names, parse_shapes
+from labkit.checks.impl import Impl, as_impl, own_impl
+from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
-from labkit.graph.op import Op, is_builtin
+from labkit.frameworks import ADAPTERS, is_installed
+from labkit.graph.op import Op
+from labkit.harness import ambient
 from labkit.runs.results import Run
 
 _METHODS = {"cuda": ("graph", "stream"), "host": ("wall",)}
@@ -32,16 +31,16 @@ _DEFAULT_PEERS = {"cuda": ("cupy", "torch", "torch.compile", "jax"), "host": ("n
 
 
 def sweep(
-    op: Any = None,
-    impls: Mapping[str, Impl] | Impl | None = None,
+    op: Op | str | Sequence[Op | str] | None = None,
+    impls: Mapping[str, Callable[..., object]] | Callable[..., object] | None = None,
     *,
-    shapes: Any = None,
-    dtypes: Any = None,
-    layouts: Any = None,
-    params: Any = None,
+    shapes: ShapesLike | None = None,
+    dtypes: DTypesLike | None = None,
+    layouts: str | Iterable[str] | None = None,
+    params: Mapping[str, object] | str | None = None,
     cases: Iterable[Case] | str | PathLike[str] | None = None,
     values: str = "plain",
-    peers: Any = None,
+    peers: str | Iterable[str] | None = None,
     backend: str | None = None,
     seed: int = 0,
     rounds: int = 24,
@@ -56,34 +55,54 @@ def sweep(
     peers:   the libraries to time beside the impls. On the host, "cupy" stands for "numpy".
     method:  "graph" or "stream". By default, a graph wherever all of a case's contenders can be captured.
     """
-    where = backend if backend in _METHODS else get_backend(backend).name
+    where = backend_name(backend)
     if method is not None and method not in _METHODS[where]:
         raise unknown_name(f"timing method for the {where} back end", method, _METHODS[where])
     if not isinstance(rounds, int) or rounds < 1:
         raise ValueError(f"rounds must be a whole number, 1 or more, not {rounds!r}.")
     chosen = list_cases(op, shapes, dtypes, layouts, params, cases, where)
+    for index, (each, case) in enumerate(chosen):
+        own_values = case.values if values == "plain" else values
+        chosen[index] = each, replace(case, seed=case.seed or seed, values=own_values)
+    settings = {"method": method, "rounds": rounds}
+    return ambient.current().sweep(list_jobs(chosen, impls, peers, where, settings))
 
-    libraries = _libraries(peers, impls, where)
+
+def backend_name(backend: str | None) -> str:
+    """Without opening it: the cases may run on another machine."""
+    return backend if backend in _METHODS else get_backend(backend).name
+
+
+def list_jobs(
+    chosen: Iterable[tuple[Op, Case]], impls: Any, peers: Any, backend: str, settings: dict[str, Any]
+) -> list[Job]:
+    libraries = _libraries(peers, impls, backend)
     contenders: dict[Op, dict[str, Impl]] = {}
     jobs: dict[str, Job] = {}
-    for each, case in chosen:
-        if each not in contenders:
-            if any(other.name == each.name for other in contenders):
+    for op, case in chosen:
+        if op not in contenders:
+            if any(other.name == op.name for other in contenders):
                 raise ValueError(
-                    f"Two ops are called {each.name!r}, so their rows could not be told apart. "
+                    f"Two ops are called {op.name!r}, so their rows could not be told apart. "
                     "Give each its own name, or pass them as impls of one op."
                 )
-            contenders[each] = _contenders(each, impls, libraries if peers or is_builtin(each) else ())
-        case = replace(
-            case, op=each.name, seed=case.seed or seed, values=case.values if values == "plain" else values
-        )
-        for impl in contenders[each].values():
-            case = case if isinstance(impl, Peer) else fitted(each, impl, case)
-        jobs.setdefault(
-            case.key, Job(each, contenders[each], case, where, {"method": method, "rounds": rounds})
-        )
-    copy_gbps.cache_clear()
-    return run_jobs(list(jobs.values()))
+            contenders[op] = _contenders(op, impls, libraries if peers or op.is_builtin else ())
+        case = replace(case, op=op.name)
+        # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
+        for impl in contenders[op].values():
+            case = case if impl.baseline else impl.fitted(op.contract, case)
+        label = case.key
+        if label in jobs and _beyond_key(jobs[label].case) != _beyond_key(case):
+            label = f"{label} ({_beyond_key(case)})"
+        jobs.setdefault(label, Job(op, contenders[op], case, backend, settings, label))
+    if not jobs:
+        raise ValueError("The sweep has no cases.")
+    return list(jobs.values())
+
+
+def _beyond_key(case: Case) -> str:
+    """What may tell apart two cases of one key."""
+    return ", ".join(filter(None, [case.suite, case.name, f"seed {case.seed}"]))
 
 
 def list_cases(
@@ -101,61 +120,61 @@ def list_cases(
         chosen = [(each, case) for case in cases for each in _ops_of(case, ops)]
     limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
     for each, case in chosen:
-        Oracle(each, case)
+        infer(each.contract, case)
     return chosen
 
 
+@dataclass
 class _Grid:
-    def __init__(self, ops: Sequence[Op], shapes: Any, dtypes: Any, layouts: Any, params: Any) -> None:
-        self.ops, self.shapes, self.dtypes, self.layouts, self.params = ops, shapes, dtypes, layouts, params
+    ops: Sequence[Op]
+    shapes: Any
+    dtypes: Any
+    layouts: Any
+    params: Any
+    from_table: bool = False
 
     def changed(self, row: Mapping[str, Any]) -> "_Grid":
         """With the cells of one row of a table of cases in place of the sweep's own arguments."""
         own = dict(row)
         ops = _ops(own.pop("op")) if "op" in own else self.ops
         ops = [next((mine for mine in self.ops if mine.name == each.name), each) for each in ops]
-        lists = [
-            own.pop(name, default)
-            for name, default in (("shape", self.shapes), ("dtype", self.dtypes), ("layout", self.layouts))
-        ]
+        shapes = own.pop("shape", self.shapes)
+        dtypes = own.pop("dtype", self.dtypes)
+        layouts = own.pop("layout", self.layouts)
         if "out_dtype" in own:
             own["dtype"] = own.pop("out_dtype")
-        return _Grid(ops, lists[0], lists[1], lists[2], own or self.params)
+        return _Grid(ops, shapes, dtypes, layouts, own or self.params, from_table=bool(own))
 
     def cases(self) -> list[tuple[Op, Case]]:
         if not self.ops:
             raise ValueError("Name an op to sweep, or give cases that name theirs.")
         shapes, layouts = parse_shapes(self.shapes), parse_names(self.layouts or "dense")
-        known = [name for op in self.ops for name in argument_names(op)]
-        lists = [(op, self._dtypes(op), param_grid(op, self.params, known)) for op in self.ops]
+        known = [name for op in self.ops for name in op.contract.signature.names]
+        lists = [(op, self._dtypes(op), param_grid(op.contract, self.params, known)) for op in self.ops]
         count = len(shapes) * len(layouts) * sum(len(chosen) * len(grid) for _, chosen, grid in lists)
         limits.require_within(count, limits.CASES, "cases in a sweep")
-        return [
-            (op, case)
-            for op, chosen, grid in lists
-            for case in self._cases(op, chosen, grid, layouts, shapes)
-        ]
+        cases = []
+        for op, chosen, grid in lists:
+            for params in grid:
+                maker = CaseMaker(op.contract, _with_counts(op, params) if self.from_table else params)
+                for entry, layout, shape in product(chosen, layouts, shapes):
+                    cases.append((op, maker.make(shape, entry, layout)))
+        return cases
 
-    def _dtypes(self, op: Op) -> list[Any]:
+    def _dtypes(self, op: Op) -> list[tuple[DType, ...]]:
+        taken = op.contract.dtypes
         if self.dtypes is None:
-            return [
-                (
-                    next(
-                        (dtype for dtype in (table.FLOAT32, table.FLOAT16) if dtype in op.dtypes),
-                        op.dtypes[0],
-                    ),
-                )
-            ]
+            usual = [dtype for dtype in (table.FLOAT32, table.FLOAT16) if dtype in taken]
+            return [(usual[0] if usual else taken[0],)]
         chosen = parse_dtypes(self.dtypes)
-        return (
-            [entry for entry in chosen if entry[0] in op.dtypes] if len(chosen) == len(table.ALL) else chosen
-        )
+        is_all = len(chosen) == len(table.ALL)
+        return [entry for entry in chosen if entry[0] in taken or not is_all]
 
-    def _cases(self, op: Op, chosen: Any, grid: Any, layouts: Any, shapes: Any) -> Iterator[Case]:
-        for params in grid:
-            inputs = operands_of(op, params)
-            for entry, layout, shape in product(chosen, layouts, shapes):
-                yield make_case(op, inputs, shape, entry, layout, params)
+
+def _with_counts(op: Op, params: Mapping[str, Any]) -> dict[str, Any]:
+    """pandas writes 10.0 in a column that has gaps. For anything but a count, 10.0 and 10 do differ."""
+    whole = (name for name, value in params.items() if isinstance(value, float) and value.is_integer())
+    return {**params, **{name: int(params[name]) for name in whole if op.contract.is_count(name)}}
 
 
 def _ops(given: Any) -> list[Op]:
@@ -183,21 +202,22 @@ def _libraries(peers: Any, impls: Any, backend: str) -> list[str]:
         return [] if impls is not None else [name for name in _DEFAULT_PEERS[backend] if is_installed(name)]
     names = [name.lower() for name in parse_names(peers or [])]
     for name in names:
-        if name not in LIBRARIES:
-            raise unknown_name("peer", name, LIBRARIES)
+        if name not in ADAPTERS:
+            raise unknown_name("peer", name, ADAPTERS)
     own = _DEFAULT_PEERS[backend][0]
     return list(dict.fromkeys(own if name in ("numpy", "cupy") else name for name in names))
 
 
 def _contenders(op: Op, impls: Any, libraries: Sequence[str]) -> dict[str, Impl]:
-    if impls is None and op.body is None:
-        raise TypeError(f"{op.name} is declared by its reference alone. Give sweep impls of it.")
-    named = {"labkit": op} if impls is None else {name_of(impls): impls} if callable(impls) else impls
+    if impls is None:
+        impls = own_impl(op, "Give sweep impls of it.")
+    named = {as_impl(impls).name: impls} if callable(impls) else impls
     if not isinstance(named, Mapping) or not all(
         isinstance(name, str) and name and callable(f) for name, f in named.items()
     ):
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
-    contenders = dict(named) | {name: peer_for(name, op) for name in libraries if name not in named}
+    contenders = {name: as_impl(function) for name, function in named.items()}
+    contenders |= {name: peer_for(name, op) for name in libraries if name not in named}
     if not contenders:
         raise ValueError("There is nothing to time: impls is empty.")
     return contenders

@@ -6,7 +6,6 @@ stream: calls back to back between two synchronisations, less one call alone. Fo
 wall:   the same on the host back end.
 """
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from labkit import frameworks
+from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.layout import ceil_div
 
@@ -26,6 +27,7 @@ Sampler = Callable[[], float]
 
 ROTATION = 4  # the buffers of a case span this many times L2, so that no call finds its operands there
 _MOST_CALLS = 256
+_MOST_ALLOCATED = 4 << 30
 _BYTES_A_ROUND = {"graph": 4 << 30, "stream": 16 << 30, "wall": 4 << 20}
 # Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
 _GRAPHS = 4
@@ -33,16 +35,15 @@ _HOST_CACHE_BYTES = 8 << 20
 
 
 def cache_bytes(backend: Backend) -> int:
-    return (
-        int(backend.xp.cuda.Device().attributes["L2CacheSize"])
-        if backend.name == "cuda"
-        else _HOST_CACHE_BYTES
-    )
+    if backend.name == "host":
+        return _HOST_CACHE_BYTES
+    return int(backend.xp.cuda.Device().attributes["L2CacheSize"])
 
 
-def copies_for(backend: Backend, nbytes: int) -> int:
+def copies_for(backend: Backend, nbytes: int, allocated: int) -> int:
     """Sets of buffers to rotate through. Tiny cases stop short, and rely on the flush before each round."""
     most = _MOST_CALLS if backend.name == "cuda" else 4
+    most = min(most, ceil_div(_MOST_ALLOCATED, max(allocated, 1)))  # a gather moves little of its table
     return min(most, ceil_div(ROTATION * cache_bytes(backend), max(nbytes, 1)))
 
 
@@ -62,8 +63,7 @@ def clocked(backend: Backend, calls: Sequence[Call], keep: int) -> Sampler:
         backend.synchronize()
         start = perf_counter()
         last = _run(some, keep)[-1]
-        if hasattr(last, "block_until_ready"):  # JAX may not even have launched it yet
-            last.block_until_ready()
+        frameworks.adapter_of(last).wait(last)
         backend.synchronize()
         return perf_counter() - start
 
@@ -87,7 +87,7 @@ def host_time(backend: Backend, calls: Sequence[Call]) -> float:
         for call in batch:
             last = call()
         times.append((perf_counter() - start) / len(batch) * 1e6)
-        getattr(last, "block_until_ready", bool)()
+        frameworks.adapter_of(last).wait(last)
     backend.synchronize()
     return median(times)
 
@@ -99,15 +99,14 @@ def _stream(cupy: Any, device: int) -> Any:
 
 @contextmanager
 def timing_stream(backend: Backend) -> Iterator[None]:
-    """A stream that can be captured, made current for CuPy and for PyTorch."""
+    """A stream that can be captured, made current for every library."""
     backend.synchronize()
     with ExitStack() as stack:
         if backend.name == "cuda":
             device = backend.xp.cuda.Device().id
             stream = stack.enter_context(_stream(backend.xp, device))
-            torch = sys.modules.get("torch")
-            if torch and torch.cuda.is_initialized():
-                stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr, device)))
+            for adapter in frameworks.in_use():
+                stack.enter_context(adapter.on_stream(stream.ptr, device))
         yield
     backend.synchronize()
 
@@ -163,6 +162,12 @@ def interleave(samplers: Sequence[Sampler], rounds: int, seed: int) -> list[list
         for i in rng.permutation(len(samplers)):
             samples[i].append(samplers[i]())
     return samples
+
+
+@cache
+def copy_gbps(backend: str, device: int) -> float:
+    """The ceiling of the sweep in progress."""
+    return copy_speed(get_backend(backend))
 
 
 def copy_speed(backend: Backend) -> float:

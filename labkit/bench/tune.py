@@ -1,8 +1,7 @@
 """`tune`: the fastest right candidate of a small grid."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from inspect import signature
 from itertools import product
@@ -10,16 +9,22 @@ from math import prod
 from statistics import geometric_mean
 from typing import Any
 
-from labkit.bench import batching
-from labkit.bench.sweep import sweep
+from labkit.backends import get_backend
+from labkit.bench.sweep import backend_name, list_cases, list_jobs
 from labkit.bench.tuned import Candidate, Tuned
 from labkit.cases.calls import as_op
-from labkit.checks.check import check
-from labkit.checks.impl import Impl
-from labkit.checks.verdict import observers
+from labkit.cases.case import Case
+from labkit.cases.spelling import ShapesLike
+from labkit.checks.check import generate
+from labkit.checks.checker import Checker
+from labkit.checks.impl import as_impl
+from labkit.checks.outcome import Outcome
+from labkit.dtypes import DTypesLike
 from labkit.engine.elementwise.tuning import Tuning
 from labkit.errors import unknown_name
 from labkit.graph.op import Op
+from labkit.harness import ambient
+from labkit.harness.worker import Fault
 from labkit.runs.results import Run
 from labkit.runs.rows import Row, grouped, is_timed
 
@@ -28,13 +33,13 @@ MOST_CANDIDATES = 256
 
 def tune(
     op: Op | str,
-    build: Callable[..., Impl] | None = None,
+    build: Callable[..., Callable[..., object]] | None = None,
     *,
-    grid: Mapping[str, Any],
-    shapes: Any,
-    dtypes: Any = "float32",
-    layouts: Any = None,
-    params: Any = None,
+    grid: Mapping[str, object],
+    shapes: ShapesLike,
+    dtypes: DTypesLike = "float32",
+    layouts: str | Iterable[str] | None = None,
+    params: Mapping[str, object] | str | None = None,
     backend: str | None = None,
     seed: int = 0,
 ) -> Tuned:
@@ -50,25 +55,30 @@ def tune(
     choices = _combinations(grid)
     _require_names(op, build, choices[0])
     candidates = [_candidate(build or partial(_with_tuning, op), choice) for choice in choices]
-    shared: dict[str, Any] = {"dtypes": dtypes, "params": params, "backend": backend, "seed": seed}
+    where, harness = backend_name(backend), ambient.current()
+    cases = [
+        (op, replace(case, seed=seed))
+        for _, case in list_cases(op, shapes, dtypes, layouts, params, None, where)
+    ]
 
-    def race(impls: dict[str, Any], **settings: Any) -> Run:
-        return sweep(op, impls, shapes=shapes, layouts=layouts, **shared, **settings)
+    def race(impls: dict[str, Any], rounds: int, recorder: ambient.Recorder) -> Run:
+        jobs = list_jobs(cases, impls, None, where, {"method": None, "rounds": rounds})
+        return recorder.sweep(jobs, harness.executor)
 
-    with _off_the_record():
-        built = {each.label: each.impl for each in candidates if each.impl}
-        search = race(built, rounds=8) if built else None
-        if search is not None and not search.finished:
+    if built := {each.label: each.impl for each in candidates if each.impl}:
+        # A batch run fails on a wrong row, but a search expects some. So it is not recorded.
+        search = race(built, 8, ambient.Recorder())
+        if not search.finished:
             raise KeyboardInterrupt
-        rows = grouped(search.rows if search else [], lambda row: row["impl"])
+        rows = grouped(search.rows, lambda row: row["impl"])
         for each in candidates:
             if each.impl:
                 _score(each, rows[each.label])
-            # A Tuning suits only some layouts, so the cases of the race are all that it can be held to.
-            if build and each.time_us and not (verdict := check(op, each.impl, **shared)).ok:
-                failures = verdict.failures
-                reason = f"{failures[0].case.key}: {failures[0]}" if failures else "nothing could be checked"
-                each.reject("wrong" if failures else "unsupported", reason)
+    if build:  # a Tuning suits only some layouts, so the cases of the race are all that it can be held to
+        edge_cases, asked = generate(op, dtypes, params, seed)
+        for each in candidates:
+            if each.time_us:
+                _check(each, partial(_try_case, op, each.impl, where, asked), edge_cases, where)
 
     if not (right := [each for each in candidates if each.time_us]):
         reasons = "".join(f"\n  {each.label}: {each.status}: {each.detail}" for each in candidates[:8])
@@ -76,7 +86,7 @@ def tune(
     # The least of many noisy times is biased low. A new race is not.
     winner = min(right, key=lambda each: each.time_us or 0)
     baseline: dict[str, Any] = {right[0].label: right[0].impl} if build else {"labkit": op}
-    return Tuned(candidates, winner, race(baseline | {winner.label: winner.impl}))
+    return Tuned(candidates, winner, race(baseline | {winner.label: winner.impl}, 24, harness.recorder))
 
 
 def _combinations(grid: Any) -> list[dict[str, Any]]:
@@ -101,7 +111,7 @@ def _require_names(op: Op, build: Any, choice: Mapping[str, Any]) -> None:
             signature(build).bind(**choice)
         except TypeError as error:
             raise TypeError(f"build must take the grid's names, {', '.join(choice)}: {error}.") from None
-    elif op.body is None:
+    elif not op.contract.has_kernel:
         raise TypeError(
             f"{op.name} is declared by its reference alone. Give tune a function that builds impls."
         )
@@ -111,11 +121,11 @@ def _require_names(op: Op, build: Any, choice: Mapping[str, Any]) -> None:
             raise unknown_name("field of Tuning", unknown[0], known)
 
 
-def _with_tuning(op: Op, /, **choice: Any) -> Impl:
+def _with_tuning(op: Op, /, **choice: Any) -> Callable[..., object]:
     return partial(op, tuning=Tuning(**choice))
 
 
-def _candidate(build: Callable[..., Impl], choice: dict[str, Any]) -> Candidate:
+def _candidate(build: Callable[..., Callable[..., object]], choice: dict[str, Any]) -> Candidate:
     try:
         impl = build(**choice)
     except Exception as error:
@@ -134,12 +144,25 @@ def _score(candidate: Candidate, rows: list[Row]) -> None:
         candidate.time_us = geometric_mean(row["time_us"] for row in rows)
 
 
-@contextmanager
-def _off_the_record() -> Iterator[None]:
-    """A batch run fails on a wrong row, but a search expects some. So it is kept out of the batch."""
-    runner, watching = batching.batch_runner, observers.copy()
-    batching.batch_runner, observers[:] = None, []
-    try:
-        yield
-    finally:
-        batching.batch_runner, observers[:] = runner, watching
+def _check(
+    candidate: Candidate, try_case: Callable[[Case], list[Outcome]], cases: Sequence[Case], backend: str
+) -> None:
+    """As `check` does, but a case at a time, so that each has the executor's time limit."""
+    passed = 0
+    for case in cases:
+        try:
+            outcomes = ambient.current().executor.call(backend, partial(try_case, case))
+        except Fault as fault:
+            return candidate.reject(fault.status, f"{case.key}: {fault.detail}")
+        for outcome in outcomes:
+            if outcome.failure:
+                return candidate.reject("wrong", f"{case.key}: {outcome.failure}")
+            passed += outcome.passed
+    if not passed:
+        candidate.reject("unsupported", "nothing could be checked")
+
+
+def _try_case(op: Op, function: Any, backend: str, asked: set[str], case: Case) -> list[Outcome]:
+    outcomes = Checker(op, as_impl(function), get_backend(backend), asked).run_all([case])
+    get_backend(backend).synchronize()  # raises if a fault has cost the context, so that a worker is replaced
+    return outcomes

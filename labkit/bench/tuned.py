@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from labkit.checks.impl import Impl
 from labkit.runs.compare import compare
 from labkit.runs.results import Run
 from labkit.runs.rows import device_label, is_timed
 from labkit.text import markdown
-from labkit.text.markdown import count, escape, figure
+from labkit.text.markdown import count, escape
+from labkit.text.table import Cell, Table, figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,7 @@ _LONGEST_CAUSE = 200  # characters; a compiler's log is in `df`
 @dataclass
 class Candidate:
     choice: dict[str, Any]
-    impl: Impl | None = None
+    impl: Callable[..., Any] | None = None
     status: str = "ok"
     detail: str = ""
     time_us: float | None = None  # the geometric mean over the cases
@@ -39,6 +39,7 @@ class Tuned:
     """`best` is the winning combination, `impl` its impl. `run` has its fresh times and the baseline's."""
 
     def __init__(self, candidates: Sequence[Candidate], winner: Candidate, run: Run) -> None:
+        assert winner.impl is not None
         self.best, self.impl, self.run = winner.choice, winner.impl, run
         self._candidates = sorted(candidates, key=lambda each: each.time_us or float("inf"))
         self._winner = winner
@@ -64,27 +65,27 @@ class Tuned:
         return repr(self)
 
     def _repr_html_(self) -> str:
-        return f'<div class="mathjax_ignore tex2jax_ignore">{markdown.to_html(repr(self))}</div>'
+        return markdown.to_cell_output(repr(self))
 
     def _table(self) -> str:
         best = self._winner.time_us or 1
 
-        def cells(each: Candidate) -> list[str]:
-            behind = f"{each.time_us / best - 1:+.1%}" if each.time_us else ""
+        def cells(each: Candidate) -> list[Cell | str]:
+            behind = Cell(f"{each.time_us / best - 1:+.1%}", each.time_us) if each.time_us else ""
             cause = " ".join(each.detail.split())
             cause = f"{cause[:_LONGEST_CAUSE]}…" if len(cause) > _LONGEST_CAUSE else cause
             status = f"{each.status}: {cause}" if cause else each.status
             return [*map(str, each.choice.values()), figure(each.time_us), behind, status]
 
-        numbers = [*self.best, "Search, µs", "Over the best"]
-        return markdown.table([*numbers, "Status"], map(cells, self._candidates), numbers)
+        header = [*self.best, "Search, µs", "Over the best", "Status"]
+        return Table(header, map(cells, self._candidates)).to_markdown()
 
     def _fresh_times(self) -> str:
         baseline = self.run.rows[0]["impl"] if self.run.rows else self._winner.label
         if baseline != self._winner.label:
             return f"Timed afresh:\n\n{compare(self.run, baseline, self._winner.label).to_markdown()}"
-        times = [
+        times: list[list[Cell | str]] = [
             [row["case"], figure(row["time_us"]) if is_timed(row) else row["status"]] for row in self.run.rows
         ]
-        table = markdown.table(["Case", "µs"], times, ["µs"])
+        table = Table(["Case", "µs"], times).to_markdown()
         return f"No candidate beat the first that was right. Timed afresh:\n\n{table}\n"

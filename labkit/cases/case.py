@@ -41,7 +41,7 @@ class ArraySpec(NamedTuple):
 class Case:
     """One call, such as Case("float16[8x1024] transposed; bool[1024]; -1e4", op="masked_fill")."""
 
-    operands: Any  # that text, or ArraySpecs and numbers
+    operands: Sequence[Any]  # that text, or ArraySpecs and numbers
     params: Mapping[str, Any] = field(default_factory=dict)  # the op's other arguments
     op: str = ""  # a built-in's name, for a sweep of cases that differ in their op
     out: str = "dense"  # the layout of the output that an impl is given
@@ -57,7 +57,7 @@ class Case:
         params = {
             name: value.name if isinstance(value, np.dtype) else value for name, value in self.params.items()
         }
-        if params.get("dtype") is not None:
+        if dtypes.names_a_dtype(params.get("dtype")):  # so that one call has one key
             params["dtype"] = dtypes.as_dtype(params["dtype"]).name
         object.__setattr__(self, "params", params)
         if self.values not in VALUES:

@@ -1,7 +1,9 @@
-"""The cases that `check` runs, made from an op's operands alone. A case's `name` says what it probes."""
+"""The cases that `check` runs, made from an op's contract alone. A case's `name` says what it probes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -9,11 +11,11 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.cases import values
-from labkit.cases.calls import make_case
+from labkit.cases.calls import CaseMaker, infer
 from labkit.cases.case import ArraySpec, Case
 from labkit.dtypes import INT32, INT64, UINT8, DType
-from labkit.graph.op import Op
-from labkit.graph.signature import PROMOTED, Input
+from labkit.graph.contract import RANKS, REFUSALS, Call
+from labkit.graph.signature import PROMOTED
 from labkit.layout import Shape
 
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)  # of vectors, warps and blocks
@@ -33,52 +35,55 @@ _BROADCASTS = (
 
 
 class EdgeCases:
-    def __init__(self, op: Op, inputs: Sequence[Input], params: Mapping[str, Any], seed: int) -> None:
-        self._op, self._inputs, self._params, self._seed = op, inputs, params, seed
-        self._arrays = [x for x in inputs if x.role != "fill"]
-        self._slots = [i for i, x in enumerate(inputs) if x.role != "fill"]
-        # An op with a `depth` writes that many elements for each one that it reads.
-        self._growth = int(params.get("depth", 10)) if "depth" in op.signature.params else 1
+    def __init__(self, maker: CaseMaker, seed: int) -> None:
+        self._maker, self._seed = maker, seed
+        self._contract, self._inputs, self._arrays = maker.contract, maker.operands, maker.arrays
+        self._slots = [i for i, x in enumerate(self._inputs) if x.role != "fill"]
 
     def cases(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """The cases for one dtype, or for one dtype an operand."""
-        if self._op.body is None:
-            yield from self._declared(chosen)
+        if not self._contract.broadcasts:
+            yield from self._by_dimension(chosen)
             return
-        for shape in (*_SHAPES, *((size,) for size in _SIZES if size * self._growth <= _LARGE)):
+        call = next(self._small_calls(chosen, size=1), None) if self._contract.pointwise else None
+        growth = call.elements if call else 1  # the elements that are written for each one that is read
+        for shape in (*_SHAPES, *((size,) for size in _SIZES if size * growth <= _LARGE)):
             yield self._case("dense", [shape], chosen)
-        yield self._case("large", [(_LARGE // self._growth + 1,)], chosen)
-        if self._op.reference is None:  # a chain may need rows and columns, and as many of each
+        yield self._case("large", [(_LARGE // growth + 1,)], chosen)
+        if not self._contract.pointwise:  # a chain may need rows and columns, and as many of each
             yield from (self._case(name, [(n, n)], chosen) for name, n in (("dense", 67), ("large", 1025)))
-        yield replace(self._case("dense", [(max(64, 8192 // self._growth),)], chosen), values="special")
+        yield replace(self._case("dense", [(max(64, 8192 // growth),)], chosen), values="special")
         yield from self._views(self._case("", [(1031,)], chosen), self._case("", [(37, 70)], chosen))
         tiles, images = (self._case("not dense", [shape], chosen) for shape in ((128, 144), (2, 3, 9, 11)))
         yield self._varied(tiles, self._slots[-1], layout="transposed")
         yield self._varied(images, self._slots[0], layout="permuted:0,2,3,1")
         yield from self._broadcasts(chosen)
+        yield from self._new_axes(chosen)
         yield from self._scalars(chosen)
         yield from self._arguments(chosen)
 
     def mixed(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """Each dtype with the next, and with a far one."""
         slots = [i for i, x in enumerate(self._inputs) if x.role in PROMOTED]
-        pairs = {
-            (first, chosen[(i + step) % len(chosen)]): None
-            for i, first in enumerate(chosen)
-            for step in (1, len(chosen) // 3, -4)
-        }
-        for first, second in pairs if len(slots) > 1 and self._op.body else ():
+        if len(slots) < 2 or not self._contract.broadcasts:
+            return
+        steps = (1, len(chosen) // 3, -4)
+        pairs = (
+            (first, chosen[(i + step) % len(chosen)]) for i, first in enumerate(chosen) for step in steps
+        )
+        for first, second in dict.fromkeys(pairs):
             if first != second:
                 case = replace(self._case("mixed dtypes", [(8192,)], [first]), values="special")
                 yield self._varied(case, slots[-1], dtype=second)
 
     def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """Past what 32 bits can count."""
-        if "depth" in self._op.signature.params:
+        if not self._contract.broadcasts:
+            return
+        if params := self._contract.samples.huge:
             for rows in (65_537, 131_073):
-                yield replace(
-                    case := self._case("huge", [(rows,)], chosen), params={**case.params, "depth": 32_768}
-                )
+                case = self._case("huge", [(rows,)], chosen)
+                yield replace(case, params={**case.params, **params})
             return
         for size in (2**31 - 2, 2**31 + 5, 2**32 + 5):
             yield self._case("huge", [(size,)], chosen)
@@ -90,17 +95,13 @@ class EdgeCases:
             yield self._varied(matrix, self._slots[-1], shape=(32_771,))
 
     def _case(self, name: str, shapes: Sequence[Shape], chosen: Sequence[DType]) -> Case:
-        return make_case(
-            self._op,
-            self._inputs,
-            shapes,
-            chosen,
-            "dense",
-            self._params,
-            values="wide",
-            seed=self._seed,
-            name=name,
-        )
+        return self._maker.make(shapes, chosen, values="wide", seed=self._seed, name=name)
+
+    def _small_calls(self, chosen: Sequence[DType], size: int) -> Iterator[Call]:
+        """One for each rank that the op takes."""
+        for rank in RANKS:
+            with suppress(*REFUSALS):
+                yield infer(self._contract, self._case("", [(size,) * rank], chosen))
 
     def _varied(self, case: Case, slot: int, operand: Any = None, **changes: Any) -> Case:
         operands = list(case.operands)
@@ -125,12 +126,26 @@ class EdgeCases:
             yield self._case(
                 "broadcast", [(5, 1, 33, 1) if i == small else (4, 1, 48) for i in range(count)], chosen
             )
-            if "axis" in self._op.signature.params:
-                axis = self._params.get("axis", 0)
+            if name := self._contract.samples.axis:
+                axis = self._maker.params.get(name, 0)
                 lead = (2,) * min(axis, 8) if isinstance(axis, int | np.integer) else ()
                 shapes = [(5, 6) if i == small else (*lead, 5, 6, 7, 7) for i in range(count)]
                 case = self._case("broadcast", shapes, chosen)
-                yield replace(case, params={**case.params, "axis": axis})
+                yield replace(case, params={**case.params, name: axis})
+
+    def _new_axes(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        """A chain that gives an operand new axes, as in x + y[:, None], wants that one of a lower rank."""
+        if self._contract.pointwise or len(self._arrays) < 2:
+            return
+        for call in islice(self._small_calls(chosen, size=3), 2):
+            rank = len(call.outputs[0].shape or ())
+            placed = [x.axes or () for x in call.arrays]
+            moved = [axes != tuple(range(rank - len(axes), rank)) for axes in placed]
+            for inner in ((7, 33), (67, 128), (130, 3)) if any(moved) else ():
+                full = (*range(2, rank), *inner)
+                parts = [tuple(full[axis] for axis in axes) for axes in placed]
+                shapes = [part if is_moved else full for part, is_moved in zip(parts, moved, strict=True)]
+                yield self._case("broadcast", shapes, chosen)
 
     def _scalars(self, chosen: Sequence[DType]) -> Iterator[Case]:
         base = replace(self._case("scalar", [(67,)], chosen), values="special")
@@ -151,26 +166,20 @@ class EdgeCases:
                     yield self._varied(replace(base, name="mixed dtypes", values="wide"), slot, dtype=other)
 
     def _arguments(self, chosen: Sequence[DType]) -> Iterator[Case]:
-        """The op's other arguments, where they have the names that the built-ins use."""
-        signature = self._op.signature
-        variants: list[dict[str, Any]] = []
-        if "depth" in signature.params:
-            variants += [{"depth": depth} for depth in (1, 2, 3, 17, 32, 1000)]
-            variants += [{"axis": 0}, {"axis": 1}, {"out_of_range": "wrap"}, {"on_value": 7, "off_value": 2}]
-        if "dtype" in signature.params:
-            variants += [{"dtype": dtype.name} for dtype in dtypes.ALL]
+        """The op's other arguments, at the values that its contract suggests."""
+        samples = self._contract.samples
         base = replace(self._case("arguments", [(9, 31)], chosen), values="special")
-        known = {*signature.params, *signature.input_names} - set(self._params)
-        for variant in variants:
-            if known >= variant.keys():
-                fills = ["dtype" in variant and x.role == "fill" for x in self._inputs]  # 3 fits every dtype
-                operands = [
-                    3 if fill else operand for fill, operand in zip(fills, base.operands, strict=True)
-                ]
-                yield replace(base, operands=operands, params={**base.params, **variant})
+        for varied in samples.varied:
+            if varied.keys().isdisjoint(self._maker.params):
+                yield replace(base, params={**base.params, **varied})
+        if samples.dtype and samples.dtype not in self._maker.params:
+            pairs = zip(self._inputs, base.operands, strict=True)
+            operands = [3 if spec.role == "fill" else x for spec, x in pairs]  # 3 fits every dtype
+            for dtype in dtypes.ALL:
+                yield replace(base, operands=operands, params={**base.params, samples.dtype: dtype.name})
 
-    def _declared(self, chosen: Sequence[DType]) -> Iterator[Case]:
-        """For an op that is not elementwise: each named dimension takes the awkward sizes in turn."""
+    def _by_dimension(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        """Each named dimension takes the awkward sizes in turn."""
         dims = [x.dims or self._arrays[0].dims or ("rows", "columns") for x in self._arrays]
         names = list(dict.fromkeys(dim for own in dims for dim in own if not dim.isdecimal()))
 

@@ -89,9 +89,7 @@ def _read_argument(name: str, cell: str) -> Any:
     value = parse_value(cell)
     if isinstance(value, str) and not re.fullmatch(r"[A-Za-z][\w.]*", value):
         raise ValueError(f"{name} is {cell!r}. Write a number, one word, or a list in brackets.")
-    # pandas writes 10.0 in a column that has gaps. For an operand, 10.0 and 10 do differ.
-    is_count = name in ("depth", "axis") and isinstance(value, float) and value.is_integer()
-    return int(value) if is_count else value
+    return value
 
 
 def _within_size_limit(path: str | Path) -> Path:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import exp, log, prod
+from math import exp, log
 from random import Random
 
 from labkit import dtypes
-from labkit.cases.calls import trace
+from labkit.cases.calls import infer
 from labkit.cases.case import ArraySpec, Case
 from labkit.dtypes import BOOL, DType
 from labkit.layout import Shape
@@ -14,19 +14,8 @@ from labkit.ops import BUILTINS
 
 _DRAWS = 12
 _BYTES = (400 << 20, 800 << 20)
-_WIDTHS = (
-    "int8",
-    "uint8",
-    "float16",
-    "bfloat16",
-    "int16",
-    "float32",
-    "int32",
-    "float64",
-    "int64",
-    "complex64",
-    "complex128",
-)
+_WIDTHS = ("i8", "u8", "f16", "bf16", "i16", "f32", "i32", "f64", "i64", "c64", "c128")
+_HEAD_SIZES = (40, 64, 80, 128)
 _FREE = -1  # the size that is chosen last, to bring the case to its bytes
 
 
@@ -65,11 +54,7 @@ class _Draw(Random):
             return replace(case, operands=operands)
 
         def nbytes(n: int) -> int:
-            result = trace(BUILTINS[case.op], with_size(n))
-            return (
-                sum(x.nbytes for x in with_size(n).arrays)
-                + prod(result.shape) * dtypes.as_dtype(result.dtype).itemsize
-            )
+            return infer(BUILTINS[case.op].contract, with_size(n)).nbytes
 
         return with_size(max(2, self.randint(*_BYTES) // (nbytes(3) - nbytes(2))))
 
@@ -121,10 +106,7 @@ class _Draw(Random):
             [
                 ((_FREE, 3, side, side), [0, 2, 3, 1]),  # NHWC memory, seen as NCHW
                 ((_FREE, side, side, 3), [0, 3, 1, 2]),  # and the reverse
-                (
-                    (_FREE, heads, self.size(64, 2048), self.choice([40, 64, 80, 128])),
-                    [0, 2, 1, 3],
-                ),  # swapped heads
+                ((_FREE, heads, self.size(64, 2048), self.choice(_HEAD_SIZES)), [0, 2, 1, 3]),  # swapped
                 (self.shape(rank, self.size(8, 200)), order),
             ]
         )

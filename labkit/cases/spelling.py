@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 from labkit import dtypes, limits
 from labkit.cases.brackets import Operands, read_items
+from labkit.layout import Shape
 
-Shape: TypeAlias = tuple[int, ...]
+ShapesLike: TypeAlias = int | str | Iterable["ShapesLike"]  # docs/parameters.md lists the spellings
 
 _SIZE = re.compile(
     r"(?P<number>(0|[1-9]\d{0,19})(\.\d{1,20})?(e\+?\d{1,2})?)"
@@ -24,7 +25,7 @@ _NAME_WITH_NUMBERS = re.compile(r"""['"]?\b(\w{1,40}:\d+(,\d+)*)['"]?""")  # a l
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def parse_value(value: Any) -> Any:
+def parse_value(value: object) -> Any:
     """The bool, number, None, list or dict that a parameter's text spells. Other text stays as it is.
 
     papermill hands `false`, `1e-3` and `[1, 2]` to a notebook as strings. What is not text passes through.
@@ -59,7 +60,7 @@ def parse_value(value: Any) -> Any:
     return numbers
 
 
-def parse_names(value: Any) -> list[str]:
+def parse_names(value: str | Iterable[object]) -> list[str]:
     """The names in "add, less", "['add', 'less']" or a list of such text, each once."""
     items = read_items(_NAME_WITH_NUMBERS.sub(r"'\1'", value)) if isinstance(value, str) else _as_list(value)
     names: list[str] = []

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
+from labkit.cases.calls import as_op, infer
 from labkit.cases.case import ArraySpec, Case
 from labkit.cases.random_suite import random_cases
 from labkit.cases.spelling import parse_value
@@ -35,12 +36,12 @@ def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]
 def _shrunk(case: Case, largest: int) -> Case:
     """Every size above a cap becomes the cap, so that operands still broadcast."""
     cap = max(n for x in case.arrays for n in (2, *x.shape))
-    depth = min(case.params.get("depth", 1), largest)
+    call = infer(as_op(case.op).contract, case)
+    shape = call.outputs[0].shape or ()
+    added = min(prod(shape[axis] for axis in call.added_axes), largest)
 
     def elements() -> int:
-        rank = max(len(x.shape) for x in case.arrays)
-        sizes = zip(*((1,) * (rank - len(x.shape)) + x.shape for x in case.arrays), strict=True)
-        return depth * prod(min(max(each), cap) for each in sizes)
+        return added * prod(min(size, cap) for axis, size in enumerate(shape) if axis not in call.added_axes)
 
     while cap > 2 and elements() > largest:
         cap = cap * 3 // 4

@@ -6,28 +6,28 @@ wide:    any magnitude, with ties, zeros, subnormals, infinities, NaN and intege
 special: every combination of the operands' special values, as far as they fit, then wide ones.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.cases.case import Case
-from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
+from labkit.dtypes import BOOL, FLOAT32, DType
+from labkit.graph.contract import CallOperand, Domain
 from labkit.scalars import Number
 
 Generator = np.random.Generator
 
 
-def draw_arrays(rng: Generator, case: Case, roles: Sequence[str]) -> list[np.ndarray]:
+def draw_arrays(rng: Generator, case: Case, operands: Sequence[CallOperand]) -> list[np.ndarray]:
     """A dense array for each of the case's."""
     arrays, repeats = [], 1
-    for spec, role in zip(case.arrays, roles, strict=True):
+    for spec, operand in zip(case.arrays, operands, strict=True):
         count = prod(spec.shape)
-        drawn = draw(rng, count, spec.dtype, role, case.values, case.params)
-        if case.values == "special" and role not in ("mask", "index") and count > 1:
+        drawn = draw(rng, count, spec.dtype, operand, case.values)
+        if case.values == "special" and operand.role not in ("mask", "index") and count > 1:
             # Each operand's values change more slowly than those before, like the digits of a counter.
             special = np.repeat(specials(spec.dtype), min(repeats, count))[:count]
             repeats *= len(specials(spec.dtype))
@@ -37,18 +37,15 @@ def draw_arrays(rng: Generator, case: Case, roles: Sequence[str]) -> list[np.nda
     return arrays
 
 
-def draw(
-    rng: Generator, count: int, dtype: DType, role: str, style: str, params: Mapping[str, Any]
-) -> np.ndarray:
-    """`count` values for an operand in that role."""
+def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: str) -> np.ndarray:
     kind = dtypes.kind(dtype)
     if kind == "b":
         return rng.integers(0, 2, count).astype(BOOL)
     if kind == "c":
-        return draw(rng, 2 * count, dtypes.real_part(dtype), role, style, params).view(dtype)
-    if role == "index":
-        return _indices(rng, count, dtype, style, params)
-    if role == "mask":
+        return draw(rng, 2 * count, dtypes.real_part(dtype), operand, style).view(dtype)
+    if operand.role == "index":
+        return _indices(rng, count, dtype, operand.domain or Domain(8, strict=False), style)
+    if operand.role == "mask":
         return _wide_integers(rng, count, dtype) * rng.integers(0, 2, count).astype(dtype)
     if style == "plain":
         return dtypes.cast(
@@ -74,40 +71,13 @@ def specials(dtype: DType) -> np.ndarray:
     if kind == "f":
         info = dtypes.finfo(dtype)
         eps, tiny, least = float(info.eps), float(info.tiny), float(info.smallest_subnormal)
-        sizes = [
-            0,
-            least,
-            3 * least,
-            tiny - least,
-            tiny,
-            1e-9,
-            0.5,
-            1 - eps / 2,
-            1,
-            1 + eps,
-            2,
-            3,
-            127.5,
-            256,
-        ]
+        sizes = [0, least, 3 * least, tiny - least, tiny, 1e-9]
+        sizes += [0.5, 1 - eps / 2, 1, 1 + eps, 2, 3, 127.5, 256]
         sizes += [2.0**31, 2.0**63, float(info.max), np.inf, *_rounding_traps(2.0**-20)]
         return dtypes.cast(np.array([*sizes, *(-float(size) for size in sizes), np.nan]), dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    sizes = [
-        0,
-        1,
-        2,
-        3,
-        39,
-        256,
-        2**24 + 1,
-        2**32,
-        2**53,
-        2**53 + 1,
-        2**63,
-        2**30 + 2**22 + 1,
-        2**60 + 2**52 + 1,
-    ]
+    sizes = [0, 1, 2, 3, 39, 256, 2**32, 2**53, 2**63]
+    sizes += [2**24 + 1, 2**53 + 1, 2**30 + 2**22 + 1, 2**60 + 2**52 + 1]  # which floats round
     candidates = {low, low + 1, high - 1, high, *sizes, *(-size for size in sizes)}
     return np.array(sorted(value for value in candidates if low <= value <= high), dtype)
 
@@ -126,7 +96,8 @@ def scalars(dtype: DType) -> list[Number]:
         return [0.1 - 3j, -0.0]
     if kind == "f":
         least = float(dtypes.finfo(dtype).smallest_subnormal)
-        tie = {FLOAT16: 2049 + 2.0**-20, BFLOAT16: 257 + 2.0**-20, FLOAT32: 1e30}.get(dtype, 1e300)
+        past_a_tie = 2 ** (int(dtypes.finfo(dtype).nmant) + 1) + 1 + 2.0**-20
+        tie = past_a_tie if dtype in dtypes.NARROW_FLOATS else 1e30 if dtype == FLOAT32 else 1e300
         return [0.1, -0.0, 0.5, -np.inf, np.nan, least, tie]
     low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     return [3, low, high, *(value for value in (2**24 + 1, 2**53 + 1) if value < high)]
@@ -161,11 +132,27 @@ def _wide_floats(rng: Generator, count: int, dtype: DType) -> np.ndarray:
     return _mix(rng, anything, moderate, moderate, halves, rng.choice(specials(dtype), count))
 
 
-def _indices(rng: Generator, count: int, dtype: DType, style: str, params: Mapping[str, Any]) -> np.ndarray:
-    depth = int(params.get("depth", 8))
-    inside = rng.integers(0, min(depth, np.iinfo(dtype).max + 1), count).astype(dtype)
-    if style == "plain" or params.get("out_of_range") == "raise":
+def _indices(rng: Generator, count: int, dtype: DType, domain: Domain, style: str) -> np.ndarray:
+    size = domain.size
+    inside = _spread_over(rng, count, min(size, np.iinfo(dtype).max + 1), repeats=style != "plain").astype(
+        dtype
+    )
+    if style == "plain" or domain.strict:
         return inside
     # The last is in range only if its high half is dropped.
-    edges = rng.choice(np.array([-1, -depth, -depth - 1, depth, depth - 1, 2**32 + 1]), count).astype(dtype)
+    edges = rng.choice(np.array([-1, -size, -size - 1, size, size - 1, 2**32 + 1]), count).astype(dtype)
     return _mix(rng, inside, inside, inside, edges, rng.choice(specials(dtype), count))
+
+
+def _spread_over(rng: Generator, count: int, size: int, repeats: bool) -> np.ndarray:
+    """Numbers from 0 to `size` - 1, both among them.
+
+    Without `repeats` none comes twice before all have come, so a gather reads all the rows that it counts.
+    """
+    ends = np.array([size - 1, 0])[: min(count, size)]
+    if repeats:
+        rest = rng.integers(0, max(size, 1), count - len(ends))
+    else:
+        rest = 1 + rng.choice(max(size - 2, 0), min(count, size) - len(ends), replace=False)
+    drawn = np.resize(np.concatenate([ends, rest]), count)
+    return rng.permutation(drawn)

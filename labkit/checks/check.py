@@ -1,38 +1,38 @@
 """`check`: an impl against its op's reference, on cases made to break it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from labkit import dtypes as table
-from labkit import limits
+from labkit import dtypes as table, limits
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
-from labkit.cases.calls import REFUSALS, as_op, make_case, operands_of, param_grid, trace
-from labkit.cases.case import Case, with_data
+from labkit.cases.calls import CaseMaker, as_op, param_grid
+from labkit.cases.case import Case
 from labkit.cases.edge_cases import EdgeCases
 from labkit.cases.spelling import parse_dtypes
 from labkit.checks.checker import Checker, is_large
-from labkit.checks.impl import Impl, fitted, name_of, spelling_of, takes_out
+from labkit.checks.impl import Impl, as_impl, own_impl
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.checks.sanitizer import first_finding
-from labkit.checks.verdict import Verdict, announce
-from labkit.dtypes import DType
+from labkit.checks.verdict import Verdict
+from labkit.dtypes import DType, DTypesLike
 from labkit.errors import BackendError
-from labkit.graph.formula import Formula
+from labkit.graph.contract import RANKS, REFUSALS
 from labkit.graph.op import Op
-from labkit.graph.signature import Input
+from labkit.harness import ambient
 
 
 def check(
     op: Op | str,
-    impl: Impl | None = None,
+    impl: Callable[..., object] | None = None,
     *,
-    dtypes: Any = None,
-    params: Mapping[str, Any] | None = None,
-    cases: Iterable[Case] | None = None,
+    dtypes: DTypesLike | None = None,
+    params: Mapping[str, object] | str | None = None,
+    cases: Case | Iterable[Case] | None = None,
     backend: str | None = None,
     seed: int = 0,
     huge: bool = False,
@@ -52,45 +52,43 @@ def check(
     if where.name != "cuda" and (huge or sanitize):
         raise BackendError("huge=True and sanitize=True need the cuda back end.")
     if cases is None:
-        grid = param_grid(op, params)
-        chosen = [case for each in grid for case in _generate(op, dtypes, each, seed, huge)]
+        chosen, asked = generate(op, dtypes, params, seed, huge)
     elif dtypes or params or huge:
         raise TypeError(
             "Each of `cases` has its own dtypes, params and size. Leave out dtypes, params and huge."
         )
     else:
         chosen = _as_cases(cases)
-        grid = [dict(case.params) for case in chosen]
-    asked = {name for each in grid for name in each}
-    chosen = [fitted(op, subject, case) for case in chosen]
+        asked = {name for case in chosen for name in case.params}
     outcomes = Checker(op, subject, where, asked, strict=cases is not None).run_all(chosen)
-    sanitized = [each.case for each in outcomes if sanitize and each.passed and not is_large(each.case)]
-    if finding := first_finding(op, subject, sanitized):
-        outcomes, sanitized = [finding if each.case is finding.case else each for each in outcomes], []
-    return announce(Verdict(**verdict_fields(op, impl, where, outcomes), sanitized=len(sanitized)))
+    sanitized = [
+        each for each in outcomes if sanitize and each.passed and not is_large(Oracle(op, each.case))
+    ]
+    if finding := first_finding(op, subject, [each.case for each in sanitized]):
+        next(each for each in sanitized if each.case is finding.case).failure = finding
+        sanitized = []
+    verdict = Verdict(**verdict_fields(op, impl, where, outcomes), sanitized=len(sanitized))
+    ambient.current().recorder.verdict(verdict.record())
+    return verdict
 
 
-def subject_of(op: Op, impl: Impl | None) -> Impl:
-    """What is to be called."""
-    if impl is None and op.body is None:
-        raise TypeError(f"{op.name} is declared by its reference alone. Give check an impl of it.")
-    if impl is not None and not callable(impl):
-        raise TypeError(f"An impl is a callable with the op's arguments, not {type(impl).__name__}.")
-    return op if impl is None else impl
+def subject_of(op: Op, impl: Callable[..., object] | None) -> Impl:
+    return own_impl(op, "Give check an impl of it.") if impl is None else as_impl(impl)
 
 
 def verdict_fields(
-    op: Op, impl: Impl | None, backend: Backend, outcomes: Sequence[Outcome]
+    op: Op, impl: Callable[..., object] | None, backend: Backend, outcomes: Sequence[Outcome]
 ) -> dict[str, Any]:
+    subject = subject_of(op, impl)
     return {
         "op": op.name,
-        "impl": "labkit" if impl is None else name_of(impl),
+        "impl": subject.name,
         "backend": backend.name,
         "device": backend.describe()["device"],
         "outcomes": outcomes,
-        "guarded": takes_out(subject_of(op, impl)),
-        "atol": op.atol,
-        "call": spelling_of(op, "op") + ("" if impl is None else f", {spelling_of(impl, 'impl')}"),
+        "guarded": subject.takes_out,
+        "atol": max(output.atol for output in op.contract.outputs),
+        "call": as_impl(op).spelling("op") + ("" if impl is None else f", {subject.spelling('impl')}"),
     }
 
 
@@ -101,54 +99,54 @@ def _as_cases(cases: Any) -> list[Case]:
     return chosen
 
 
-def _generate(op: Op, dtypes: Any, params: Mapping[str, Any], seed: int, huge: bool) -> list[Case]:
-    inputs = operands_of(op, params)
-    edge_cases = EdgeCases(op, inputs, params, seed)
+def generate(op: Op, dtypes: Any, params: Any, seed: int, huge: bool = False) -> tuple[list[Case], set[str]]:
+    """The cases that `check` runs, and the names of the arguments that the user has asked for."""
+    grid = param_grid(op.contract, params)
+    cases: list[Case] = []
+    for each in grid:
+        maker = CaseMaker(op.contract, each)
+        edge_cases, entries = EdgeCases(maker, seed), _dtype_entries(op, maker, dtypes)
+        made = [case for entry in entries for case in edge_cases.cases(entry)]
+        made += edge_cases.mixed([entry[0] for entry in entries if len(entry) == 1])
+        if huge:
+            made += [case for entry in entries for case in edge_cases.huge(entry)]
+        distinct: dict[str, Case] = {}
+        for case in made:
+            distinct.setdefault(case.key, case)
+        cases += distinct.values()
+    return cases, {name for each in grid for name in each}
+
+
+def _dtype_entries(op: Op, maker: CaseMaker, dtypes: Any) -> list[tuple[DType, ...]]:
+    """By default those that the op takes. If it takes none, float32, so that its own error says why."""
     if dtypes is None or (isinstance(dtypes, str) and dtypes == "all"):
-        entries = _every_dtype(op, inputs, params)
-    else:
-        entries = parse_dtypes(dtypes)
+        candidates = table.INTEGERS if all(x.role == "index" for x in maker.operands) else table.ALL
+        if taken := [(dtype,) for dtype in candidates if not _refusal(op, maker, [dtype])]:
+            return list(taken)
+        dtypes = table.FLOAT32
+    entries = parse_dtypes(dtypes)
     for entry in entries:
-        if refusal := _refusal(op, inputs, params, entry):
+        if refusal := _refusal(op, maker, entry):
             raise refusal
-    cases = [case for entry in entries for case in edge_cases.cases(entry)]
-    cases += edge_cases.mixed([entry[0] for entry in entries if len(entry) == 1])
-    if huge and op.body:
-        cases += [case for entry in entries for case in edge_cases.huge(entry)]
-    distinct: dict[str, Case] = {}
-    for case in cases:
-        distinct.setdefault(case.key, case)
-    return list(distinct.values())
+    return entries
 
 
-def _every_dtype(op: Op, inputs: Sequence[Input], params: Mapping[str, Any]) -> list[tuple[DType, ...]]:
-    """Those that the op takes. If it takes none, float32, so that its own error says why."""
-    candidates = table.INTEGERS if all(x.role == "index" for x in inputs) else table.ALL
-    taken = [dtype for dtype in candidates if not _refusal(op, inputs, params, [dtype])]
-    return [(dtype,) for dtype in taken or [table.FLOAT32]]
-
-
-def _refusal(
-    op: Op, inputs: Sequence[Input], params: Mapping[str, Any], chosen: Sequence[DType]
-) -> Exception | None:
+def _refusal(op: Op, maker: CaseMaker, chosen: Sequence[DType]) -> Exception | None:
     """The op's error for these dtypes, if it does not take them."""
-    if op.body is None:
-        known = table.names(op.dtypes)
-        return (
-            None
-            if chosen[0] in op.dtypes
-            else TypeError(f"{op.name} does not take {chosen[0]}, only {known}.")
-        )
-    if isinstance(op.body, Formula) and params.get("axis") in range(limits.RANK):
-        params = {**params, "axis": 0}  # the only one that fits operands of equal rank
+    contract = op.contract
+    if not contract.broadcasts:
+        if chosen[0] in contract.dtypes:
+            return None
+        return TypeError(f"{op.name} does not take {chosen[0]}, only {table.names(contract.dtypes)}.")
     errors = []
-    for rank in (1,) if isinstance(op.body, Formula) else (2, 1, 3, 4, 5, 6):  # a chain may count on a rank
+    for rank in RANKS:
         try:
-            case = make_case(op, inputs, [(3,) * rank], chosen, "dense", params)
-            trace(op, case)
-            if isinstance(op.body, Formula) and params.keys() & op.signature.input_names:  # they must fit
-                ones = [np.ones(x.shape, x.dtype) for x in case.arrays]
-                Oracle(op, case).expected(with_data(case, ones), get_backend("host"))
+            case = maker.make([(3,) * rank], chosen)
+            if case.params.get(contract.samples.axis) in range(limits.RANK):
+                case = replace(case, params={**case.params, contract.samples.axis: 0})  # fits equal ranks
+            oracle = Oracle(op, case)
+            if oracle.is_elementwise and case.params.keys() & contract.signature.input_names:  # they must fit
+                oracle.elementwise([np.ones(1, x.dtype) for x in case.arrays])
             return None
         except REFUSALS as error:
             errors.append(error)

@@ -1,28 +1,36 @@
 """Every input of a unary 16-bit op, and every pair of a binary one."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from labkit import dtypes
-from labkit.backends import adopt, get_backend
-from labkit.backends.base import Array, Backend, Launch
+from labkit.backends import get_backend
+from labkit.backends.base import Array, Backend
+from labkit.backends.launch import Launch
 from labkit.cases.calls import as_op
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks import ulp
 from labkit.checks.check import subject_of, verdict_fields
+from labkit.checks.checker import labelled
 from labkit.checks.guarded import GuardedArray
-from labkit.checks.impl import Impl, takes_out
-from labkit.checks.oracle import Judgement, Oracle
+from labkit.checks.impl import Impl
+from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Failure, Outcome, wrong_values
+from labkit.checks.tolerance import Judgement, judge
 from labkit.checks.trial import POISONS
-from labkit.checks.verdict import Verdict, announce
-from labkit.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, DType
+from labkit.checks.verdict import Verdict
+from labkit.dtypes import BOOL, FLOAT64, DType
 from labkit.engine.headers import read
 from labkit.graph.op import Op
 from labkit.graph.signature import PROMOTED
+from labkit.harness import ambient
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PATTERNS = 1 << 16
 _DISTANCES = 8  # as in exhaustive.cuh
@@ -68,7 +76,7 @@ class Survey(Verdict):
         every = "" if self.every == 1 else f", every={self.every}"
         return f"lk.check_exhaustive({self.call}, dtype={self.dtype!r}{every}, backend={self.backend!r})"
 
-    def plot(self, *others: "Survey") -> Any:
+    def plot(self, *others: "Survey") -> "Figure":
         """Histograms and error maps of this survey and of `others`, and where results leave the range."""
         from labkit.report.accuracy import plot_surveys
 
@@ -84,9 +92,9 @@ class Survey(Verdict):
 
 def check_exhaustive(
     op: Op | str,
-    impl: Impl | None = None,
+    impl: Callable[..., object] | None = None,
     *,
-    dtype: Any = "float16",
+    dtype: dtypes.DTypeLike = "float16",
     every: int = 1,
     backend: str | None = None,
 ) -> Survey:
@@ -95,14 +103,12 @@ def check_exhaustive(
     The pairs take seconds on a GPU and minutes on the host. `every=n` takes each n-th x with every y.
     """
     op, dtype, where = as_op(op), dtypes.as_dtype(dtype), get_backend(backend)
-    arity = len(op.signature.inputs)
-    if dtype not in (FLOAT16, BFLOAT16):
+    contract = op.contract
+    arity = len(contract.signature.inputs)
+    if dtypes.kind(dtype) != "f" or dtype.itemsize != 2:
         raise TypeError(f"Only float16 and bfloat16 have few enough values to try them all, not {dtype}.")
-    if (
-        arity > 2
-        or any(x.role not in PROMOTED for x in op.signature.inputs)
-        or not (op.reference and op.body)
-    ):
+    takes_numbers = arity <= 2 and all(x.role in PROMOTED for x in contract.signature.inputs)
+    if not (takes_numbers and contract.broadcasts and contract.reference):
         raise TypeError(f"{op.name} is not an elementwise op of one or two numbers with a reference.")
     if not isinstance(every, int) or not 1 <= every <= _PATTERNS:
         raise ValueError(f"every must be a whole number from 1 to {_PATTERNS}, not {every!r}.")
@@ -111,26 +117,33 @@ def check_exhaustive(
     outcome, cells = (
         _unary(oracle, subject, where) if arity == 1 else _Pairs(oracle, subject, where, every).run()
     )
-    fields = verdict_fields(op, impl, where, [replace(outcome, budget=oracle.budget)])
-    return announce(Survey(**fields, dtype=dtype.name, every=every if arity == 2 else 1, cells=cells))
+    fields = verdict_fields(op, impl, where, [labelled(outcome, oracle)])
+    survey = Survey(**fields, dtype=dtype.name, every=every if arity == 2 else 1, cells=cells)
+    ambient.current().recorder.verdict(survey.record())
+    return survey
 
 
 def _all_values(dtype: DType) -> np.ndarray:
     return np.arange(_PATTERNS, dtype=np.uint16).view(dtype)
 
 
+def _reference(oracle: Oracle, *inputs: Array) -> Array:
+    """Neither widened nor rounded, so that it may run on the device."""
+    return oracle.contract.apply_reference(*oracle.contract.bind(inputs, {}))[0]
+
+
 def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> Array:
     """The result, dense and of the right dtype and shape."""
-    shape, keywords = inputs[0].shape, {}
-    if takes_out(impl):
-        (array := GuardedArray(backend, ArraySpec(oracle.dtype, shape))).poison(POISONS[0])
+    dtype, shape, keywords = oracle.call.outputs[0].dtype, inputs[0].shape, {}
+    if impl.takes_out:
+        (array := GuardedArray(backend, ArraySpec(dtype, shape))).poison(POISONS[0])
         keywords["out"] = array.arrays[0]
     with np.errstate(all="ignore"):
-        result = adopt(impl(*inputs, **keywords))
+        result = impl.result(inputs, keywords)
     backend.synchronize()
     result = keywords.get("out", result)
-    if (getattr(result, "dtype", None), getattr(result, "shape", None)) != (oracle.dtype, shape):
-        raise TypeError(f"The impl did not return {oracle.dtype} of shape {shape}. Run lk.check on it first.")
+    if (getattr(result, "dtype", None), getattr(result, "shape", None)) != (dtype, shape):
+        raise TypeError(f"The impl did not return {dtype} of shape {shape}. Run lk.check on it first.")
     return backend.xp.ascontiguousarray(result)
 
 
@@ -138,8 +151,8 @@ def _judge_row(
     oracle: Oracle, inputs: list[np.ndarray], got: np.ndarray
 ) -> tuple[Outcome, np.ndarray, Judgement]:
     """65,536 results against NumPy."""
-    wanted = np.broadcast_to(oracle.reference(inputs, oracle.op.signature.param_defaults), got.shape)
-    judged = oracle.judge(got, wanted, inputs)
+    wanted = np.broadcast_to(oracle.elementwise(inputs), got.shape)
+    judged = judge(oracle.call.outputs[0], got, wanted, inputs)
     outcome = Outcome(oracle.case, max_ulp=int(judged.distance.max()), overflowed=judged.overflowed)
     if judged.wrong.any():
         named = oracle.named_inputs(inputs)
@@ -155,9 +168,9 @@ def _unary(oracle: Oracle, impl: Impl, backend: Backend) -> tuple[Outcome, np.nd
     counters = cells.reshape(_PATTERNS, -1)
     counters[np.arange(_PATTERNS), np.minimum(judged.distance, _DISTANCES - 1)] = 1
     with np.errstate(all="ignore"):
-        exact = np.asarray(oracle.op.reference(dtypes.widen(x)))  # type: ignore[misc]
+        exact = np.asarray(_reference(oracle, dtypes.widen(x)))
         # As in exhaustive.cuh: exp(2000) is out of float64's range too, but log(1) is a true zero.
-        beyond = (oracle.budget > 0) & np.isfinite(x) & (x != 0) & (np.abs(x) != 1)
+        beyond = (oracle.call.outputs[0].ulp > 0) & np.isfinite(x) & (x != 0) & (np.abs(x) != 1)
         counters[:, _OVERFLOW] = np.isinf(wanted) & (beyond | np.isfinite(exact))
         counters[:, _UNDERFLOW] = ulp.is_subnormal(wanted) | ((wanted == 0) & (beyond | (exact != 0)))
     counters[:, _WRONG], counters[:, _WORST] = judged.wrong, np.minimum(judged.distance, 2 * _PATTERNS - 1)
@@ -172,7 +185,8 @@ class _Pairs:
     def __init__(self, oracle: Oracle, impl: Impl, backend: Backend, every: int) -> None:
         self.oracle, self.impl, self.backend, self.every = oracle, impl, backend, every
         self.dtype = oracle.case.arrays[0].dtype
-        if oracle.dtype not in (self.dtype, BOOL) or oracle.op.atol:
+        self.output = oracle.call.outputs[0]
+        if self.output.dtype not in (self.dtype, BOOL) or self.output.atol:
             raise TypeError(
                 f"All pairs need an op that gives {self.dtype} or bool, and has no absolute allowance."
             )
@@ -213,15 +227,8 @@ class _Pairs:
     def _launch(self, entry: str, blocks: int, first: int) -> Launch:
         info = dtypes.finfo(self.dtype)
         infinity = int(dtypes.bits(np.array(np.inf, self.dtype)))
-        words = [
-            info.nmant + 1,
-            info.minexp,
-            infinity,
-            self.oracle.budget,
-            self.oracle.dtype == BOOL,
-            first,
-            self.every,
-        ]
+        number_format = [info.nmant + 1, info.minexp, infinity]
+        words = [*number_format, self.output.ulp, self.output.dtype == BOOL, first, self.every]
         source = read(Path(__file__).with_suffix(".cuh"))
         return Launch(source, entry, blocks, 256, np.array(words, np.int64).tobytes())
 
@@ -230,7 +237,7 @@ class _Pairs:
         x, y = upload(self.wide[:: self.every][first : first + count, None]), upload(self.wide[None])
         try:
             with np.errstate(all="ignore"):
-                exact = self.oracle.op.reference(x, y)  # type: ignore[misc]
+                exact = _reference(self.oracle, x, y)
         except TypeError as error:
             raise TypeError(
                 f"All pairs need a reference made of NumPy functions that CuPy also has: {error}"
@@ -244,12 +251,12 @@ class _Pairs:
         )
         x, y = self.wide[(first + picks // _PATTERNS) * self.every], self.wide[picks % _PATTERNS]
         with np.errstate(all="ignore"):
-            wanted = np.asarray(self.oracle.op.reference(x, y), FLOAT64)  # type: ignore[misc]
-        mine = bits.astype(BOOL) if self.oracle.dtype == BOOL else bits.view(self.dtype)
+            wanted = np.asarray(_reference(self.oracle, x, y), FLOAT64)
+        mine = bits.astype(BOOL) if self.output.dtype == BOOL else bits.view(self.dtype)
         # Two float64 libraries may differ in the last few bits, which no 16-bit result can show.
         if (
             ulp.distance(got, wanted).max() > 64
-            or ulp.distance(mine, dtypes.cast(got, self.oracle.dtype)).any()
+            or ulp.distance(mine, dtypes.cast(got, self.output.dtype)).any()
         ):
             raise RuntimeError(
                 f"The float64 reference of {self.oracle.op.name} on this device disagrees with NumPy's."

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from labkit.backends.base import Array, Backend, Launch
+from labkit.backends.base import Array, Backend
+from labkit.backends.launch import Launch
 from labkit.cases.case import ArraySpec
 from labkit.cases.layouts import place
 from labkit.dtypes import UINT8
@@ -29,10 +30,10 @@ class GuardedArray:
     def __init__(self, backend: Backend, spec: ArraySpec, copies: int = 1, guard: int = GUARD_BYTES) -> None:
         self.backend, self.spec, self._guard = backend, spec, guard
         size = spec.dtype.itemsize
-        self._length, offset, strides = place(spec.shape, spec.layout)
+        self.length, offset, strides = place(spec.shape, spec.layout)
         self._start, self._strides = guard + offset * size, tuple(stride * size for stride in strides)
-        self._pitch = ceil_div(self._length * size, _ALIGNMENT) * _ALIGNMENT
-        self.nbytes = 2 * guard + (copies - 1) * self._pitch + self._length * size
+        self._pitch = ceil_div(self.length * size, _ALIGNMENT) * _ALIGNMENT
+        self.nbytes = 2 * guard + (copies - 1) * self._pitch + self.length * size
         self.buffer = backend.buffer(self.nbytes)
         self.arrays = [
             backend.view(self.buffer, self._start + copy * self._pitch, spec.dtype, spec.shape, self._strides)
@@ -70,16 +71,19 @@ class GuardedArray:
 
     def guards_hold(self, poison: int) -> bool:
         """Whether all before and after the first array is still poison."""
-        end = self._guard + self._length * self.spec.dtype.itemsize
+        end = self._guard + self.length * self.spec.dtype.itemsize
         bands = (self.buffer[: self._guard], self.buffer[end : end + self._guard])
         return all((self.backend.download(band) == poison).all() for band in bands)
 
     def scatter(self, palette: np.ndarray, seed: int, only_compare: bool = False) -> bool:
-        """Fill every copy alike with random picks from `palette`, or only say whether they hold those."""
+        """Fill every copy alike with random picks from `palette`, or only say whether they hold those.
+
+        A palette as long as the buffer is taken in order.
+        """
         differs = self.backend.upload(np.zeros(1, np.uint32))
         size = palette.itemsize
-        words = [self._length, len(self.arrays), self._pitch, size, len(palette), seed, only_compare]
-        launch = palette_launch("labkit_scatter", self._length * len(self.arrays), words)
+        words = [self.length, len(self.arrays), self._pitch, size, len(palette), seed, only_compare]
+        launch = palette_launch("labkit_scatter", self.length * len(self.arrays), words)
         self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
         return not self.backend.download(differs)[0]
 

@@ -1,7 +1,7 @@
 """A trial whose arrays are filled and examined where they live: for benchmarks, and past 2^31 elements."""
 
+from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -9,12 +9,11 @@ from labkit import dtypes
 from labkit.backends import is_device_array
 from labkit.backends.base import Array
 from labkit.cases import values
-from labkit.cases.case import with_data
 from labkit.checks import distinct
 from labkit.checks.guarded import GuardedArray
 from labkit.checks.outcome import Outcome
 from labkit.checks.trial import Trial
-from labkit.graph.op import is_builtin
+from labkit.graph.contract import CallOperand
 
 _COMBINATIONS = 1 << 16  # of the inputs' palettes
 _ON_DEVICE_FROM = 1 << 17  # elements; NumPy is quicker on fewer
@@ -25,23 +24,34 @@ class LargeTrial(Trial):
     """Every element is still checked: see palette.cuh."""
 
     def load(self) -> None:
-        colours = round(_COMBINATIONS ** (1 / max(1, sum(x.dtype != dtypes.BOOL for x in self.case.arrays))))
-        if self._looks_up:
-            colours = max(16, min(4096, _TABLE_ELEMENTS // self.case.params["depth"]))
         self._seeds = self.rng.integers(0, 2**62, len(self.arrays)).tolist()
         self._palettes = [
-            values.draw(self.rng, colours, array.spec.dtype, spec.role, self.case.values, self.case.params)
-            for array, spec in zip(self.arrays, self.inputs, strict=True)
+            values.draw(self.rng, self._colours(array, operand), array.spec.dtype, operand, self.case.values)
+            for array, operand in zip(self.arrays, self.call.arrays, strict=True)
         ]
         self.restore()
-        self._known: Array = None
+        self._known: Sequence[Array] = []
         self._on_host = False
         if not self._on_device:
             self._download()
-        elif not self.oracle.is_elementwise:
-            self._known = self._looked_up() if self._looks_up else self._chained()
-        else:  # so that a scalar that the op refuses raises here
-            self._reference([palette[:1] for palette in self._palettes])
+        elif self.oracle.is_elementwise:  # so that a scalar that the op refuses raises here
+            self.oracle.elementwise([palette[:1] for palette in self._palettes])
+        elif self._looks_up:
+            self._known = [self._looked_up()]
+        else:
+            self._known = self.oracle.stepwise([array.arrays[0] for array in self.arrays])
+
+    def _colours(self, array: GuardedArray, operand: CallOperand) -> int:
+        """The size of an operand's palette."""
+        if self._looks_up:
+            row = self.call.elements // max(prod(array.spec.shape), 1)
+            return max(16, min(4096, _TABLE_ELEMENTS // max(row, 1)))
+        if (
+            operand.role == "index" and not self._on_device
+        ):  # a few rows, gathered again and again, would be cached
+            return max(array.length, 1)
+        numbers = sum(x.dtype != dtypes.BOOL for x in self.case.arrays)
+        return round(_COMBINATIONS ** (1 / max(1, numbers)))
 
     def restore(self) -> None:
         """The same data again."""
@@ -50,68 +60,59 @@ class LargeTrial(Trial):
 
     @property
     def _looks_up(self) -> bool:
-        """Whether each input element gives a row of the result, as in one_hot."""
-        return is_builtin(self.op) and "depth" in self.case.params and len(self.arrays) == 1
+        """Whether each element of the one input gives a row of the result."""
+        return (
+            self.contract.pointwise
+            and not self.oracle.is_elementwise
+            and [bool(x.shape) for x in self.case.arrays] == [True]
+        )
 
     @property
     def _on_device(self) -> bool:
-        known = self.oracle.is_elementwise or self._looks_up or self.op.reference is None
-        return (
-            known
-            and len(self.arrays) < distinct.MOST_ARRAYS
-            and prod(self.oracle.shape or ()) >= _ON_DEVICE_FROM
-        )
+        known = self.oracle.is_elementwise or self._looks_up or self.contract.reference is None
+        return known and len(self.arrays) < distinct.MOST_ARRAYS and self.call.elements >= _ON_DEVICE_FROM
 
     def _download(self) -> None:
         self._host = [np.array(self.backend.download(array.arrays[0])) for array in self.arrays]
-        self._wanted = self.oracle.expected(with_data(self.case, self._host), self.backend)
+        self._wanted = self.oracle.expected(self._host, self.backend)
         self._on_host = True
 
-    def _reference(self, arrays: list[np.ndarray]) -> np.ndarray:
-        signature = self.op.signature
-        return self.oracle.reference(
-            *signature.bind(*signature.arrange(with_data(self.case, arrays), self.case.params))
-        )
-
-    def _chained(self) -> Array:
-        args, keywords = self.arguments()
-        return self.op.unfused(*args, **keywords)
-
     def _looked_up(self) -> Array:
-        """The reference's row for each colour of the palette, gathered by the colour of each index."""
+        """The reference's row for each colour of the palette, gathered by the colour of each element."""
         (array,), (palette,), (seed,) = self.arrays, self._palettes, self._seeds
-        params = {**self.case.params, "axis": -1}
-        table = np.ascontiguousarray(self.oracle.reference(*self.op.signature.bind([palette], params)))
+        added, shape = self.call.added_axes, array.spec.shape
+        last = list(range(-len(added), 0))
+        (table,) = self.oracle.reference([palette.reshape(-1, *[1] * (len(shape) - 1))], self.case.params)
+        table = np.ascontiguousarray(np.moveaxis(table, added, last))
         colours = GuardedArray(self.backend, array.spec._replace(dtype=dtypes.INT32))
         colours.scatter(np.arange(len(palette), dtype=np.int32), seed)
-        rows = self.backend.upload(table.view(np.uint8)).take(colours.arrays[0].ravel(), axis=0)
-        shape = (*array.spec.shape, table.shape[1])
-        known = rows.view(table.dtype).reshape(shape)
-        return self.backend.xp.moveaxis(known, -1, self.case.params.get("axis", -1))
+        rows = self.backend.upload(table.reshape(len(palette), -1).view(np.uint8))
+        known = rows.take(colours.arrays[0].ravel(), axis=0).view(table.dtype)
+        return self.backend.xp.moveaxis(known.reshape(*shape, *table.shape[len(shape) :]), last, added)
 
     def _inputs_intact(self) -> list[bool]:
         each = zip(self.arrays, self._palettes, self._seeds, strict=True)
         return [array.scatter(palette, seed, only_compare=True) for array, palette, seed in each]
 
-    def _stray_write(self) -> str:
-        return "" if self.out.guards_hold(self.poison) else "wrote outside its output"
+    def _stray_write(self, out: GuardedArray) -> str:
+        return "" if out.guards_hold(self.poison) else "wrote outside its output"
 
-    def _compare(self, result: Any, guarded: bool) -> Outcome:
+    def _compare(self, number: int, result: Array, guarded: bool) -> Outcome:
         in_place = self._on_device and is_device_array(result) == (self.backend.name == "cuda")
-        if in_place and (outcome := self._judged_on_device(result, guarded)):
+        if in_place and (outcome := self._judged_on_device(number, result, guarded)):
             return outcome
         if not self._on_host:
             self._download()
-        return super()._compare(result, guarded)
+        return super()._compare(number, result, guarded)
 
-    def _judged_on_device(self, result: Array, guarded: bool) -> Outcome | None:
+    def _judged_on_device(self, number: int, result: Array, guarded: bool) -> Outcome | None:
         """None if the result has too many distinct values, as one that is far off may."""
         inputs = [array.arrays[0] for array in self.arrays]
-        others = self._per_element(inputs) if self._known is None else [self._known]
-        if not (found := distinct.find_tuples(self.backend, [result, *others], self.shape)):
+        others = [self._known[number]] if self._known else self.oracle.spread(inputs)
+        if not (found := distinct.find_tuples(self.backend, [result, *others], result.shape)):
             return None
         flat, (got, *beside) = found
-        if self._known is not None:
-            return self._judged(got, beside[0], [], flat, guarded)
-        given = [x[:1] if spec.role == "fill" else x for x, spec in zip(beside, self.inputs, strict=True)]
-        return self._judged(got, np.broadcast_to(self._reference(given), got.shape), beside, flat, guarded)
+        if self._known:
+            return self._judged(number, got, beside[0], [], flat, guarded)
+        wanted = np.broadcast_to(self.oracle.elementwise(beside), got.shape)
+        return self._judged(number, got, wanted, beside, flat, guarded)

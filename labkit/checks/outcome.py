@@ -9,11 +9,13 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases.case import Case
 from labkit.checks import ulp
-from labkit.checks.oracle import Judgement
+from labkit.checks.tolerance import Judgement
 
 
 @dataclass
 class Failure:
+    """What went wrong in one case."""
+
     case: Case
     what: str
     index: tuple[int, ...] | None = None  # of the first wrong element, if the failure is about values
@@ -22,6 +24,7 @@ class Failure:
     wanted: Any = None
     ulp: int | None = None
     traits: set[str] = field(default_factory=set)  # hints.py puts them into words
+    output: int = 0  # which of the op's outputs `index` is in
 
     def __str__(self) -> str:
         if self.index is None:
@@ -40,6 +43,7 @@ class Outcome:
     max_ulp: int = 0
     overflowed: int = 0
     budget: int = 0
+    group: str = ""  # the row of the verdict's table that it counts in
 
     @property
     def passed(self) -> bool:

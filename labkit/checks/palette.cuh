@@ -42,7 +42,8 @@ struct Scatter { u64 length, copies, pitch, size, colours, seed, only_compare; }
 extern "C" __global__ void labkit_scatter(char* data, const char* palette, unsigned* differs, const Scatter s) {
   FOR_EACH(i, s.length * s.copies) {
     const u64 element = i % s.length;
-    const char* from = palette + (scramble(element + scramble(s.seed + 1)) >> 32) * s.colours / (1ull << 32) * s.size;
+    const u64 pick = (scramble(element + scramble(s.seed + 1)) >> 32) * s.colours >> 32;
+    const char* from = palette + (s.colours == s.length ? element : pick) * s.size;
     char* to = data + i / s.length * s.pitch + element * s.size;
     for (u64 piece = 0; piece < s.size; piece += 8) {
       if (!s.only_compare) put(to + piece, s.size, get(from + piece, s.size));

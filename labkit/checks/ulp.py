@@ -4,10 +4,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from labkit import dtypes
-from labkit.backends import adopt, backend_of, is_array
+from labkit.backends import backend_of, is_array
+from labkit.backends.base import Array
 from labkit.dtypes import UINT64, DType
+from labkit.frameworks import adopt
 
 FARTHEST = 2**64 - 1  # from NaN to a number
 
@@ -17,7 +20,7 @@ def on_host(value: Any) -> np.ndarray:
     return backend_of([value]).download(value) if is_array(value) else np.asarray(value)
 
 
-def ulp_distance(actual: Any, expected: Any) -> np.ndarray:
+def ulp_distance(actual: Array, expected: Array | ArrayLike) -> np.ndarray:
     """How many representable values apart two arrays of one dtype are, as uint64.
 
     NaN to NaN is 0, and NaN to a number the maximum. Complex numbers count in ULPs of `expected`'s modulus.
@@ -32,7 +35,7 @@ def ulp_distance(actual: Any, expected: Any) -> np.ndarray:
     return distance(actual.ravel(), expected.ravel()).reshape(actual.shape)
 
 
-def assert_close(actual: Any, expected: Any, *, ulp: int = 0) -> None:
+def assert_close(actual: Array, expected: Array | ArrayLike, *, ulp: int = 0) -> None:
     """Raise AssertionError unless dtypes and shapes are equal and every element is within `ulp`.
 
     A zero of the wrong sign, and an infinity against a finite value, fail at any `ulp`.
@@ -69,10 +72,9 @@ def _pair(actual: Any, expected: Any) -> tuple[np.ndarray, np.ndarray]:
             return actual, plain
         rounded = dtypes.cast(plain, actual.dtype)
         wide = dtypes.widen(rounded)
-        lost = (
-            plain.dtype != object
-            and ((np.isinf(wide) > np.isinf(plain)) | ((wide == 0) > (plain == 0))).any()
-        )
+        lost = False
+        if plain.dtype != object:
+            lost = (np.isinf(wide) & ~np.isinf(plain)).any() or ((wide == 0) & (plain != 0)).any()
         return actual, plain if lost else rounded
     exact = np.array(expected, object)  # NumPy would make floats of [1, 2**64 - 1]
     with suppress(OverflowError, TypeError, ValueError):
@@ -143,7 +145,7 @@ def is_subnormal(values: np.ndarray) -> np.ndarray:
 
 def show(value: Any) -> str:
     """A number with enough digits to tell it from its neighbours."""
-    if isinstance(value, np.generic) and value.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
+    if isinstance(value, np.generic) and value.dtype in dtypes.NARROW_FLOATS:
         return f"{float(value):.6g}" if value != 0 else str(float(value))
     return str(value)
 

@@ -1,26 +1,26 @@
 """What `check` found, as text and as a table."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from math import prod
-from typing import Any, TypeVar
+from textwrap import indent
+from typing import Any
 
 from labkit.cases.case import Case
 from labkit.checks.hints import hints
 from labkit.checks.outcome import Failure, Outcome
 from labkit.checks.ulp import FARTHEST
+from labkit.text.table import Cell, Table, whole
 
-# Each is called with every finished Verdict; a batch run keeps them this way.
-observers: list[Callable[["Verdict"], None]] = []
-
-_AnyVerdict = TypeVar("_AnyVerdict", bound="Verdict")
 _AS_CODE = ("", "replay", "smallest failure")  # the notes that HTML sets in a fixed width
 
 
 @dataclass(repr=False)
 class Verdict:
+    """What `check` found. It is true if something passed and nothing failed."""
+
     op: str
     impl: str
     backend: str
@@ -83,10 +83,8 @@ class Verdict:
         return self
 
     def record(self) -> dict[str, Any]:
-        named = {
-            name: getattr(self, name)
-            for name in ("op", "impl", "backend", "device", "ok", "passed", "max_ulp")
-        }
+        names = ("op", "impl", "backend", "device", "ok", "passed", "max_ulp")
+        named = {name: getattr(self, name) for name in names}
         return named | {"failed": len(self.failures), "left_out": self.left_out.total(), "text": str(self)}
 
     def _headline(self) -> str:
@@ -97,17 +95,17 @@ class Verdict:
     def _groups(self) -> dict[str, list[Outcome]]:
         groups: dict[str, list[Outcome]] = {}
         for outcome in self.outcomes:
-            groups.setdefault(_group_of(outcome.case), []).append(outcome)
+            groups.setdefault(outcome.group, []).append(outcome)
         return groups
 
-    def _table(self) -> list[list[str]]:
-        rows = [["dtype", "passed", "failed", "left out", "max ULP", "budget"]]
+    def _table(self) -> Table:
+        rows: list[list[Cell | str]] = []
         for name, outcomes in self._groups().items():
             part = replace(self, outcomes=outcomes)
             counts = [part.passed, len(part.failures), part.left_out.total()]
-            worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else part.max_ulp
-            rows.append([name, *map(str, [*counts, worst, part.budgets[name]])])
-        return rows
+            worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else str(part.max_ulp)
+            rows.append([name, *map(whole, counts), Cell(worst, part.max_ulp), whole(part.budgets[name])])
+        return Table(["dtype", "passed", "failed", "left out", "max ULP", "budget"], rows)
 
     def _notes(self) -> list[tuple[str, str]]:
         notes = []
@@ -131,52 +129,24 @@ class Verdict:
         return notes
 
     def __repr__(self) -> str:
-        table = self._table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = [self._headline()]
-        for name, *cells in table:
-            numbers = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-            lines.append("  " + "  ".join([name.ljust(widths[0]), *numbers]))
-        return "\n".join(
-            lines + [f"{label}: {text}" if label else f"  {text}" for label, text in self._notes()]
-        )
+        notes = [f"{label}: {text}" if label else f"  {text}" for label, text in self._notes()]
+        return "\n".join([self._headline(), indent(self._table().to_text(), "  "), *notes])
 
     def _repr_html_(self) -> str:
-        head, *body = self._table()
-        rows = [_html_row("th", head), *(_html_row("td", row) for row in body)]
         colour = "#1a7f37" if self.ok else "#cf222e"
         return (
             "<div class='tex2jax_ignore mathjax_ignore'>"
             f"<b style='color:{colour}'>{escape(self._headline())}</b>"
-            f"<table style='margin:.5em 0'>{''.join(rows)}</table>"
+            f"<div style='margin:.5em 0;width:fit-content'>{self._table().to_html()}</div>"
             f"{''.join(_html_note(label, text) for label, text in self._notes())}</div>"
         )
-
-
-def _group_of(case: Case) -> str:
-    """The row of the table that a case counts in."""
-    names = list(dict.fromkeys(x.dtype.name for x in case.arrays))
-    numbers = [name for name in names if name != "bool"] or names
-    if len(numbers) > 1 or case.name == "mixed dtypes":
-        return "mixed"
-    return numbers[0] if numbers else "scalars"
 
 
 def _size(case: Case) -> int:
     return max((prod(x.shape) for x in case.arrays), default=0)
 
 
-def _html_row(tag: str, cells: Sequence[str]) -> str:
-    return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-
 def _html_note(label: str, text: str) -> str:
     heading = f"<b>{label}:</b> " if label else ""
     body = f"<code>{escape(text)}</code>" if label in _AS_CODE else escape(text)
     return f"<div style='margin:.2em 0'>{heading}{body}</div>"
-
-
-def announce(verdict: _AnyVerdict) -> _AnyVerdict:
-    for observer in observers:
-        observer(verdict)
-    return verdict

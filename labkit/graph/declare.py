@@ -2,18 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from labkit import dtypes as table
-from labkit.backends.base import Launch
-from labkit.dtypes import DType
-from labkit.errors import TraceError
-from labkit.graph.formula import Applied, Formula, check_role, keep_wide
-from labkit.graph.nodes import Expanded, Traced, name_line
+from labkit.backends.launch import Launch
+from labkit.dtypes import DType, DTypeLike, DTypesLike
+from labkit.errors import unknown_name
+from labkit.graph.contract import DEPTHS, Contract, Output, Samples
+from labkit.graph.formula import Formula
 from labkit.graph.op import Op
-from labkit.graph.signature import ARITHMETIC, Input, Signature, parse_inputs
+from labkit.graph.reference_contract import ReferenceContract
+from labkit.graph.signature import ARITHMETIC, Signature, parse_inputs
+from labkit.graph.traced_contracts import ChainContract, FormulaContract
 
 _Parameter = inspect.Parameter
 _GROUPS = {
@@ -33,11 +35,11 @@ def elementwise(
     *,
     inputs: str | Sequence[str],
     reference: Callable[..., Any],
-    out_dtype: Any = None,
-    dtypes: Any = "real",
+    out_dtype: DTypeLike | Callable[[DType], DTypeLike] | None = None,
+    dtypes: DTypesLike = "real",
     ulp: Budget = 0,
     atol: float = 0,
-    promote: Callable[[DType], Any] | None = None,
+    promote: Callable[[DType], DTypeLike] | None = None,
     header: str = "",
 ) -> Op:
     """Declare an op by a C++ expression over its inputs, which arrive in the compute type `T`.
@@ -53,22 +55,24 @@ def elementwise(
     _require_reference(name, reference)
     operands = parse_inputs(inputs)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
+    samples, rule = Samples(fill=-1e4), None
     if isinstance(out_dtype, str) and out_dtype == "given":
         default = None if any(each.role == "like" for each in operands) else _Parameter.empty
         parameters.append(_Parameter("dtype", _Parameter.POSITIONAL_OR_KEYWORD, default=default))
-        out_dtype = None
-    elif out_dtype is not None and (isinstance(out_dtype, type) or not callable(out_dtype)):
-        out_dtype = table.as_dtype(out_dtype)
+        samples = replace(samples, dtype="dtype")
+    elif out_dtype is not None:
+        rule = (
+            out_dtype
+            if callable(out_dtype) and not isinstance(out_dtype, type)
+            else table.as_dtype(out_dtype)
+        )
     if len(operands) == 2 and all(each.role in ARITHMETIC for each in operands):
         parameters.append(_Parameter("axis", _Parameter.KEYWORD_ONLY, default=None))
-    formula = Formula(name, expression, operands, _dtypes(dtypes), promote, out_dtype, header)
-    op = Op(
-        name,
-        Signature(name, parameters, operands),
-        formula,
-        reference,
-        formula.dtypes,
-        *_allowance(ulp, atol),
+        samples = replace(samples, axis="axis")
+    formula = Formula(name, expression, operands, _dtypes(dtypes), promote, rule, header)
+    signature, outputs = Signature(name, parameters, operands), (_output(None, ulp, atol),)
+    op = _op(
+        FormulaContract(name, signature, outputs, formula.dtypes, reference, samples, formula, pointwise=True)
     )
     op.__doc__ = f"{name}: `{expression}` for each element."
     return op
@@ -97,8 +101,8 @@ def fuse(
     parameters = list(inspect.signature(function).parameters.values())
     operands = parse_inputs(inputs or [p.name for p in parameters if p.kind != p.KEYWORD_ONLY])
     signature = Signature(name, parameters, operands)
-    body = _Chain(function, name, operands, tuple(p.name for p in parameters), wide)
-    op = Op(name, signature, body, reference, table.ALL, *_allowance(ulp, atol), kernel)
+    outputs, samples = (_output(None, ulp, atol),), _samples(signature)
+    op = _op(ChainContract(name, signature, outputs, table.ALL, reference, samples, function, wide), kernel)
     op.__doc__ = function.__doc__
     return op
 
@@ -108,72 +112,44 @@ def declare(
     *,
     inputs: str | Sequence[str],
     reference: Callable[..., Any],
-    out_dtype: Any = None,
-    dtypes: Any = "floats",
+    out_dtype: DTypeLike | None = None,
+    dtypes: DTypesLike = "floats",
     ulp: Budget = 0,
     atol: float = 0,
 ) -> Op:
     """Declare an op that is not elementwise, to check and sweep hand-written impls of it.
 
-    `inputs` may name dimensions: "x[rows, columns] weight[columns]". The reference's other arguments are the
-    op's parameters, and its result gives the shape.
+    `inputs` may name dimensions: "x[rows, columns] ids[n]:index(rows)". The reference's other arguments
+    are the op's parameters, and its result gives the shape.
     """
     _require_reference(name, reference)
     operands = parse_inputs(inputs)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
     if inspect.isfunction(reference):
         parameters += list(inspect.signature(reference).parameters.values())[len(operands) :]
-    result = None if out_dtype is None else table.as_dtype(out_dtype)
-    signature = Signature(name, parameters, operands)
-    return Op(name, signature, None, reference, _dtypes(dtypes), *_allowance(ulp, atol), out_dtype=result)
+    signature, outputs = Signature(name, parameters, operands), (_output(out_dtype, ulp, atol),)
+    return _op(ReferenceContract(name, signature, outputs, _dtypes(dtypes), reference, _samples(signature)))
 
 
-@dataclass(frozen=True)
-class _Chain:
-    """The body of a fused op."""
-
-    function: Callable[..., Any]
-    name: str
-    inputs: tuple[Input, ...]
-    argument_names: tuple[str, ...]
-    wide: bool
-
-    def __call__(self, *args: Any, **keywords: Any) -> Traced:
-        given = dict(zip(self.argument_names, args, strict=False), **keywords)
-        for spec in self.inputs:
-            check_role(self.name, spec, given[spec.name])
-        already_wide = keep_wide.get()
-        token = keep_wide.set(self.wide or already_wide)
-        try:
-            result = self.function(*args, **keywords)
-        except (TypeError, AttributeError) as error:
-            raise self._blame(error) from error.__cause__
-        finally:
-            keep_wide.reset(token)
-        if not isinstance(result, Traced):
-            raise TraceError(f"{self.name} must return one traced value, not {type(result).__name__}.")
-        return result if already_wide else _rounded(result)
-
-    def _blame(self, error: Exception) -> Exception:
-        """Other libraries refuse a traced value in their own words, which name its class and not the line."""
-        stand_ins = ("Argument", "Applied", "Scalar", "Expanded", "Positions")
-        if isinstance(error, TraceError) or not any(f"{name}'" in str(error) for name in stand_ins):
-            return error
-        trace = error.__traceback__
-        assert trace is not None
-        last = trace = trace.tb_next or trace
-        while trace := trace.tb_next:
-            last = trace if trace.tb_frame.f_code.co_filename == last.tb_frame.f_code.co_filename else last
-        line = name_line(last.tb_frame.f_code.co_filename, last.tb_lineno)
-        return TraceError(
-            f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}"
-        )
+def _op(contract: Contract, kernel: Callable[..., Launch | None] | None = None) -> Op:
+    inputs = contract.signature.inputs
+    bounds = [*(dim for each in inputs for dim in each.dims or ()), *contract.signature.params]
+    for each in inputs:
+        if each.domain and contract.has_kernel:
+            raise ValueError(f"{contract.name}: only lk.declare takes a domain. Write '{each.name}:index'.")
+        if each.domain and each.domain not in bounds:
+            raise unknown_name(
+                f"dimension or parameter of {contract.name}", each.domain, dict.fromkeys(bounds)
+            )
+    return Op(contract, kernel)
 
 
-def _rounded(result: Traced) -> Traced:
-    if isinstance(result, Expanded):
-        return replace(result, source=_rounded(result.source))
-    return replace(result, rounds=True) if isinstance(result, Applied) else result
+def _samples(signature: Signature) -> Samples:
+    """A user's op may hand `depth` or `dtype` on to a built-in. A default of its own is never replaced."""
+    needs_depth = "depth" in signature.params and "depth" not in signature.defaults
+    default = signature.defaults.get("dtype")
+    takes_dtype = "dtype" in signature.params and (default is None or table.names_a_dtype(default))
+    return replace(DEPTHS if needs_depth else Samples(), dtype="dtype" if takes_dtype else "")
 
 
 def _dtypes(chosen: Any) -> tuple[DType, ...]:
@@ -195,12 +171,13 @@ def _require_reference(name: str, reference: Any) -> None:
         )
 
 
-def _allowance(ulp: Budget, atol: float) -> tuple[int | dict[DType, int], float]:
+def _output(dtype: DTypeLike | None, ulp: Budget, atol: float) -> Output:
     budgets = list(ulp.values()) if isinstance(ulp, Mapping) else [ulp]
     if any(not isinstance(n, Integral) or n < 0 for n in budgets) or not 0 <= atol < float("inf"):
         raise ValueError(
             f"ulp takes whole numbers and atol a finite one, none negative: got {ulp} and {atol}."
         )
+    result = None if dtype is None else table.as_dtype(dtype)
     if isinstance(ulp, Mapping):
-        return {dtype: int(n) for key, n in ulp.items() for dtype in _dtypes(key)}, float(atol)
-    return int(ulp), float(atol)
+        return Output(result, {each: int(n) for key, n in ulp.items() for each in _dtypes(key)}, float(atol))
+    return Output(result, int(ulp), float(atol))

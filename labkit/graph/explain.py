@@ -1,19 +1,26 @@
 """What `op.explain` returns."""
 
-from typing import Any
+from dataclasses import replace
 
 from labkit.backends.base import NVRTC_OPTIONS
-from labkit.engine.elementwise.plan import Plan
+from labkit.backends.cuda.inspection import Inspection, inspect_kernel
+from labkit.backends.launch import Launch
 from labkit.engine.elementwise.tuning import Tuning
 from labkit.engine.elementwise.walks import Strips, Tiles
 from labkit.graph.program import Program
+from labkit.graph.stage import Stage
 
 
 class Explanation:
     """The plan for one call. It prints as a summary, then the part of the source made for this call."""
 
-    def __init__(self, name: str, program: Program) -> None:
-        self._name, self._program, self.launch = name, program, program.launch
+    def __init__(self, name: str, program: Program, tuning: Tuning) -> None:
+        self._name, self._stages, self._backend = name, program.stages, program.backend.name
+        self._merge = tuning.merge is not False
+
+    @property
+    def launch(self) -> Launch | None:
+        return self._only_stage().launch
 
     @property
     def source(self) -> str:
@@ -23,60 +30,61 @@ class Explanation:
     @property
     def tuning(self) -> Tuning:
         """The planner's choices, to change with `dataclasses.replace` and pass back as `tuning=`."""
-        plan = self._program.plan
-        if not plan or not self.launch:
-            return Tuning()
-        walk = plan.walk
-        tile: dict[str, Any] = {}
-        if isinstance(walk, Strips):
-            tile = {"turns": walk.turns}
-        if isinstance(walk, Tiles):
-            tile = {"tile": walk.across, "warp": walk.warp_across, "shared": bool(plan.staged)}
-        return Tuning(
-            vector=walk.lanes,
-            block=walk.threads,
-            unroll=walk.steps,
-            merge=self._program.tuning.merge is not False,
-            index_bits=plan.index_bits,
-            walk=type(walk).__name__.lower(),
-            overlap=self.launch.overlap,
-            **tile,
-        )
+        return self._choices(self._only_stage())
 
-    def inspect(self, arch: str | None = None) -> Any:
+    def inspect(self, arch: str | None = None) -> Inspection:
         """Registers, spills, access widths, PTX and SASS. No GPU is needed."""
-        from labkit.backends.cuda.inspection import inspect_kernel
-
         if not self.launch:
             raise ValueError("The result is empty, so there is no kernel to inspect.")
         return inspect_kernel(self.launch.source, self.launch.entry, NVRTC_OPTIONS, arch)
 
     def summary(self) -> str:
-        out, launch, plan = self._program.out, self.launch, self._program.plan
-        lines = [f"{self._name} -> {out.dtype}{list(out.shape)} on {self._program.backend.name}"]
-        if not launch:
-            return f"{lines[0]}\nThe result is empty: no launch."
-        lines.append(f"grid:    {launch.blocks} blocks of {launch.threads} threads")
-        return "\n".join(
-            lines + (self._plan_lines(plan) if plan else [f"kernel:  the op's own, {launch.entry}"])
-        )
-
-    def _plan_lines(self, plan: Plan) -> list[str]:
-        operands = [x for x in self._program.lowering.function().operands if x.kind != "scalar"]
-        lines = [f"walk:    {plan.walk}", f"choices: {self.tuning}"]
-        labels = ["out", *(x.label for x in operands)]
-        rows = zip(labels, (plan.space.out, *plan.space.inputs), plan.accesses(), strict=True)
-        for i, (label, operand, access) in enumerate(rows, start=-1):
-            how = (
-                "through shared memory"
-                if i in plan.staged
-                else f"{access}{', held' if i in plan.held else ''}"
-            )
-            extents, strides = zip(*reversed(operand.dims), strict=True)
-            lines.append(f"{label + ':':<8} {how}; merged to shape {extents}, strides {strides}")
-        return lines
+        if len(self._stages) == 1:
+            return self._describe(self._name, self._stages[0])
+        return "\n\n".join(self._describe(f"{self._name}, {stage.name}", stage) for stage in self._stages)
 
     def __repr__(self) -> str:
-        generated = self.source.rpartition('"entry.cuh"')[2] if self._program.plan else ""
-        code = [line for line in generated.splitlines() if not line.startswith(("#line", "//"))]
-        return "\n".join([self.summary(), "", "\n".join(code).strip()]).strip()
+        sources = (stage.launch.source for stage in self._stages if stage.launch and stage.plan)
+        lines = (line for source in sources for line in source.rpartition('"entry.cuh"')[2].splitlines())
+        code = "\n".join(line for line in lines if not line.startswith(("#line", "//")))
+        return f"{self.summary()}\n\n{code.strip()}".strip()
+
+    def _only_stage(self) -> Stage:
+        if len(self._stages) > 1:
+            raise TypeError(f"This call of {self._name} is {len(self._stages)} kernels. See `summary()`.")
+        return self._stages[0]
+
+    def _choices(self, stage: Stage) -> Tuning:
+        if not (stage.plan and stage.launch):
+            return Tuning()
+        walk = stage.plan.walk
+        choices = Tuning(
+            vector=walk.lanes,
+            block=walk.threads,
+            unroll=walk.steps,
+            merge=self._merge,
+            index_bits=stage.plan.index_bits,
+            walk=type(walk).__name__.lower(),
+            overlap=stage.launch.overlap,
+        )
+        if isinstance(walk, Tiles):
+            return replace(choices, tile=walk.across, warp=walk.warp_across, shared=bool(stage.plan.staged))
+        return replace(choices, turns=walk.turns) if isinstance(walk, Strips) else choices
+
+    def _describe(self, name: str, stage: Stage) -> str:
+        title = f"{name} -> {stage.out.dtype}{list(stage.out.shape)} on {self._backend}"
+        launch, plan = stage.launch, stage.plan
+        if not launch:
+            return f"{title}\nThe result is empty: no launch."
+        lines = [title, f"grid:    {launch.blocks} blocks of {launch.threads} threads"]
+        if not plan:
+            return "\n".join([*lines, f"kernel:  the op's own, {launch.entry}"])
+        lines += [f"walk:    {plan.walk}", f"choices: {self._choices(stage)}"]
+        rows = zip(("out", *stage.labels), (plan.space.out, *plan.space.inputs), plan.accesses(), strict=True)
+        for i, (label, operand, access) in enumerate(rows, start=-1):
+            how = f"{access}, held" if i in plan.held else str(access)
+            if i in plan.staged:
+                how = "through shared memory"
+            extents, strides = zip(*reversed(operand.dims), strict=True)
+            lines.append(f"{label + ':':<8} {how}; merged to shape {extents}, strides {strides}")
+        return "\n".join(lines)

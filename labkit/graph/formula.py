@@ -1,6 +1,6 @@
 """An elementwise op's C++ expression and dtype rule, and the step that applying it adds to a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
@@ -9,8 +9,8 @@ from typing import Any
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.graph.nodes import Traced
-from labkit.graph.signature import ARITHMETIC, PROMOTED, Input
-from labkit.layout import Shape, broadcast
+from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand
+from labkit.layout import Shape, aligned_axes, broadcast
 
 # Set while `fuse(wide=True)` traces its function.
 keep_wide: ContextVar[bool] = ContextVar("keep_wide", default=False)
@@ -20,20 +20,19 @@ keep_wide: ContextVar[bool] = ContextVar("keep_wide", default=False)
 class Formula:
     name: str
     expression: str
-    inputs: tuple[Input, ...]
+    inputs: tuple[Operand, ...]
     dtypes: tuple[DType, ...]
-    promote: Callable[[DType], DType] | None = None
-    out_dtype: Callable[[DType], DType] | DType | None = None
+    promote: Callable[[DType], Any] | None = None
+    out_dtype: Callable[[DType], Any] | DType | None = None
     header: str = ""
 
     def __call__(self, *operands: Traced, axis: int | None = None, dtype: Any = None) -> "Applied":
         for spec, operand in zip(self.inputs, operands, strict=True):
             check_role(self.name, spec, operand)
         if axis is not None:
-            operands = tuple(
-                x.expanded(axes, max(y.ndim for y in operands))
-                for x, axes in zip(operands, aligned_axes([x.shape for x in operands], axis), strict=True)
-            )
+            rank = max(x.ndim for x in operands)
+            placed = zip(operands, aligned_axes([x.shape for x in operands], axis), strict=True)
+            operands = tuple(x.expanded(axes, rank) for x, axes in placed)
         given = None if dtype is None else dtypes.as_dtype(dtype)
         promoted = self._promoted(operands, given)
         result = self.out_dtype(promoted) if callable(self.out_dtype) else self.out_dtype
@@ -55,6 +54,9 @@ class Formula:
             promoted = dtypes.promote(*(meeting or fills or [x.dtype for x in operands]))
         promoted = dtypes.as_dtype(self.promote(promoted)) if self.promote else promoted
         if promoted not in self.dtypes:
+            for x, spec in pairs:
+                if spec.role in PROMOTED and dtypes.INT64 in self.dtypes:
+                    x.ask_for("index")
             raise TypeError(
                 f"{self.name} does not take {promoted}. Cast to one of: {dtypes.names(self.dtypes)}."
             )
@@ -78,41 +80,28 @@ class Applied(Traced):
     def __post_init__(self) -> None:
         self._follow(*self.operands)
 
+    def ask_for(self, role: str) -> None:
+        if role == "fill" or self.kind != "b":
+            for operand, spec in zip(self.operands, self.formula.inputs, strict=True):
+                if spec.role in PROMOTED:
+                    operand.ask_for(role)
 
-def check_role(op_name: str, spec: Input, operand: Traced) -> None:
-    name = getattr(operand.dtype, "__name__", operand.dtype)
+    def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
+        for operand, spec in zip(self.operands, self.formula.inputs, strict=True):
+            yield operand, () if spec.role == "fill" else axes[len(axes) - operand.ndim :]
+
+
+def check_role(op_name: str, spec: Operand, operand: Traced) -> None:
+    dtype = getattr(operand.dtype, "__name__", operand.dtype)
+    subject = f"{op_name}: {spec.name}"
+    error: Exception
     if spec.role == "mask" and operand.kind not in "biu":
-        raise TypeError(
-            f"{op_name}: {spec.name} must be bool or an integer dtype, not {name}. Compare it with 0."
-        )
-    if spec.role == "index" and operand.kind not in "iu":
-        raise TypeError(
-            f"{op_name}: {spec.name} must have an integer dtype, not {name}. Cast it with astype."
-        )
-    if spec.role == "fill" and prod(operand.shape) != 1:
-        raise ValueError(
-            f"{op_name}: {spec.name} must be one number, but has shape {operand.shape}. Use lk.where."
-        )
-
-
-def aligned_axes(shapes: Sequence[Shape], axis: int) -> list[range]:
-    """Where each operand's dimensions lie if the shorter one's start at `axis`."""
-    rank, shortest = max(map(len, shapes)), min(map(len, shapes))
-    if not hasattr(axis, "__index__"):
-        raise TypeError(f"axis must be an integer or None, not {axis!r}.")
-    start = rank - shortest if axis == -1 else axis
-    if not 0 <= start <= rank - shortest:
-        raise ValueError(
-            f"axis={axis} does not fit the shapes {' and '.join(map(str, shapes))}: "
-            f"the shorter one can start from axis 0 to {rank - shortest}."
-        )
-    return [range(rank) if len(shape) == rank else range(start, start + shortest) for shape in shapes]
-
-
-def aligned(operands: Sequence[Any], axis: int | None) -> list[Any]:
-    """Any library's arrays, with `axis` turned into NumPy's own alignment. Numbers stay as they are."""
-    if axis is None:
-        return list(operands)
-    shapes = [getattr(x, "shape", ()) for x in operands]
-    rank, placed = max(map(len, shapes)), zip(operands, aligned_axes(shapes, axis), strict=True)
-    return [x[(..., *[None] * (rank - axes.stop))] if getattr(x, "ndim", 0) else x for x, axes in placed]
+        error = TypeError(f"{subject} must be bool or an integer dtype, not {dtype}. Compare it with 0.")
+    elif spec.role == "index" and operand.kind not in "iu":
+        error = TypeError(f"{subject} must have an integer dtype, not {dtype}. Cast it with astype.")
+    elif spec.role == "fill" and prod(operand.shape) != 1:
+        error = ValueError(f"{subject} must be one number, but has shape {operand.shape}. Use lk.where.")
+    else:
+        return
+    operand.ask_for(spec.role)
+    raise error

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes, scalars
-from labkit.dtypes import BFLOAT16, BOOL, C_TYPE, FLOAT16, FLOAT32, DType
+from labkit.dtypes import BOOL, FLOAT32, DType, c_type
 from labkit.engine import function as engine
 from labkit.graph.formula import Applied
-from labkit.graph.nodes import Argument, Expanded, Scalar, Traced
+from labkit.graph.nodes import Argument, Expanded, Scalar, Traced, without_new_axes
 from labkit.layout import Layout, Shape
 
 # From a call's values (an address for an array, the number for a scalar) to one launch argument.
@@ -19,7 +19,7 @@ Getter = Callable[[Sequence[Any]], Any]
 
 
 def widened(dtype: DType) -> DType:
-    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+    return FLOAT32 if dtype in dtypes.NARROW_FLOATS else dtype
 
 
 def stored_dtype(node: Applied) -> DType:
@@ -81,8 +81,8 @@ class Lowering:
             self._seen[id(node), axes] = value
         return self._seen[id(node), axes]
 
-    def _add(self, kind: str, c_type: str, label: str) -> int:
-        self._operands.append(engine.KernelInput(kind, c_type, label))
+    def _add(self, kind: str, element: str, label: str) -> int:
+        self._operands.append(engine.KernelInput(kind, element, label))
         return len(self._operands) - 1
 
     def _placed(self, layout: Layout, axes: Shape) -> Layout:
@@ -95,33 +95,32 @@ class Lowering:
         if not isinstance(node, Argument):
             self.layouts.append(self._placed(Layout(dtype, node.shape, (1,)), axes))
             self.positions.append(None)
-            return self._add("coordinate", C_TYPE[dtype], "positions")
+            return self._add("coordinate", c_type(dtype), "positions")
         self.layouts.append(self._placed(node.layout, axes))
         self.ordering.append(self.layouts[-1])
         self.positions.append(node.position)
         self.getters.append(itemgetter(node.position))
-        return self._add("array", C_TYPE[dtype], self._names[node.position])
+        return self._add("array", c_type(dtype), self._names[node.position])
 
     def _step(self, node: Applied, axes: Shape) -> int:
         formula = node.formula
         stored = widened(node.promoted) if node.wide else node.promoted
         exact_bits = _exact_integer_bits(node)
         compute = widened(stored) if formula.computes else stored
-        c_compute = f"int{exact_bits}" if exact_bits else "bool" if compute == BOOL else C_TYPE[compute]
+        c_compute = "bool" if compute == BOOL else c_type(compute)
+        if exact_bits:
+            c_compute = f"int{exact_bits}"
         arguments = []
-        for (name, role, _), operand in zip(formula.inputs, node.operands, strict=True):
-            own_axes = (0,) * operand.ndim if role == "fill" else axes[len(axes) - operand.ndim :]
-            source = operand
-            while isinstance(source, Expanded):
-                source = source.source
+        for (name, role, *_), (operand, own_axes) in zip(formula.inputs, node.placements(axes), strict=True):
+            source = without_new_axes(operand)
             if role == "like":
                 if isinstance(operand, Argument):
                     self.ordering.append(self._placed(operand.layout, own_axes))
                 continue
             if isinstance(source, Scalar):
-                c_type, getter = _scalar(source, role, node, stored, exact_bits)
+                element, getter = _scalar(source, role, node, stored, exact_bits)
                 self.getters.append(getter)
-                value = self._add("scalar", c_type, name)
+                value = self._add("scalar", element, name)
             else:
                 value = self._visit(operand, own_axes)
             arguments.append(engine.StepArgument(name, value, _conversions(role, operand, node, c_compute)))
@@ -131,7 +130,7 @@ class Lowering:
                 formula.expression,
                 tuple(arguments),
                 c_compute,
-                C_TYPE[stored],
+                c_type(stored),
                 stored_dtype(node),
                 formula.header,
             )
@@ -144,9 +143,9 @@ def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> t
     if role in ("mask", "truth"):
         return ("bool",)
     if role == "index":
-        return (C_TYPE[np.dtype(operand.dtype)],)
-    if role == "fill" and C_TYPE[node.promoted] != c_compute:
-        return C_TYPE[node.promoted], c_compute
+        return (c_type(np.dtype(operand.dtype)),)
+    if role == "fill" and c_type(node.promoted) != c_compute:
+        return c_type(node.promoted), c_compute
     return (c_compute,)
 
 
@@ -171,16 +170,18 @@ def _scalar(scalar: Scalar, role: str, node: Applied, stored: DType, exact_bits:
     """A scalar operand's C++ type, and the getter of its bytes."""
     evaluate = scalar.evaluate
     if role in ("fill", "choice"):
-        return C_TYPE[node.promoted], fill_getter(scalar, node.promoted)
+        return c_type(node.promoted), fill_getter(scalar, node.promoted)
     if role == "comparand" and exact_bits:
-        return f"int{exact_bits}", lambda values: scalars.clamped_bytes(
-            int(evaluate(values).real), exact_bits
-        )
+
+        def clamped(values: Sequence[Any]) -> bytes:
+            return scalars.clamped_bytes(int(evaluate(values).real), exact_bits)
+
+        return f"int{exact_bits}", clamped
     by_role = {"mask": BOOL, "truth": BOOL, "index": np.dtype(scalar.dtype), "comparand": node.promoted}
     dtype = by_role.get(role, stored)
     if role == "exponent" and dtypes.kind(dtype) in "iu":
-        return C_TYPE[dtype], lambda values: scalars.to_bytes(_whole_exponent(evaluate(values), dtype), dtype)
-    return C_TYPE[dtype], _getter(scalar, dtype, scalars.convert)
+        return c_type(dtype), lambda values: scalars.to_bytes(_whole_exponent(evaluate(values), dtype), dtype)
+    return c_type(dtype), _getter(scalar, dtype, scalars.convert)
 
 
 def _whole_exponent(value: Any, dtype: DType) -> scalars.Number:

@@ -3,17 +3,17 @@
 import linecache
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from labkit import dtypes
-from labkit.backends import adopt, is_array
 from labkit.dtypes import DType, Weak
 from labkit.errors import TraceError
+from labkit.graph.builtins import builtin
 from labkit.layout import Layout, Shape
 from labkit.scalars import Number
 
@@ -33,20 +33,16 @@ def name_line(file: str, line: int) -> str:
     return f"\n  at {file}, line {line}: {linecache.getline(file, line).strip()}"
 
 
-def _builtin(name: str) -> Any:
-    from labkit.ops import BUILTINS  # the ops are declared on top of this module
-
-    return BUILTINS[name]
-
-
 def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: "Traced", other: Any) -> "Traced":
         x, y = (as_traced(other), self) if reflected else (self, as_traced(other))
         if isinstance(x, Scalar) and isinstance(y, Scalar) and x.is_weak and y.is_weak:
             return Scalar.derived(python, x, y)
         if name.startswith("logical") and not x.kind == y.kind == "b":
+            x.ask_for("mask")
+            y.ask_for("mask")
             raise untraceable(f"& and | are traced on bools only. Use lk.{name}.")
-        return _builtin(name)(x, y)
+        return builtin(name)(x, y)
 
     return method
 
@@ -54,18 +50,19 @@ def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = Fals
 def _unary(name: str, python: Callable[[Any], Any]) -> Any:
     def method(self: "Traced") -> "Traced":
         if name.startswith("logical") and (self.kind != "b" or self.is_weak):
+            self.ask_for("mask")
             raise untraceable(f"~ is traced on arrays of bools only. Use lk.{name}.")
-        return (
-            Scalar.derived(python, self)
-            if isinstance(self, Scalar) and self.is_weak
-            else _builtin(name)(self)
-        )
+        if isinstance(self, Scalar) and self.is_weak:
+            return Scalar.derived(python, self)
+        return builtin(name)(self)
 
     return method
 
 
 @dataclass(eq=False, repr=False)
 class Traced:
+    """An array or a number inside a fused function: it has a dtype and a shape, and no contents."""
+
     dtype: DType | Weak
     shape: Shape
     depth: int = field(default=0, init=False)  # the longest run of steps that leads here
@@ -109,8 +106,8 @@ class Traced:
     def kind(self) -> str:
         return dtypes.kind(np.dtype(self.dtype))
 
-    def astype(self, dtype: Any) -> "Traced":
-        return _builtin("astype")(self, dtype)
+    def astype(self, dtype: dtypes.DTypeLike) -> "Traced":
+        return builtin("astype")(self, dtype)
 
     def __getitem__(self, index: Any) -> "Traced":
         """New axes only: x[:, None], x[..., None]."""
@@ -119,15 +116,22 @@ class Traced:
         whole = all(isinstance(item, slice) and item == slice(None) for item in kept)
         if not whole or len(kept) > self.ndim:
             raise untraceable("Only None, : and ... can index a traced value. Take the view outside.")
-        marks = np.empty((0,) * self.ndim)[
-            items if any(item is ... for item in items) else (*items, ...)
-        ].shape
+        if not any(item is ... for item in items):
+            items = (*items, ...)
+        marks = np.empty((0,) * self.ndim)[items].shape  # 0 for each of its own dimensions
         return self.expanded([axis for axis, mark in enumerate(marks) if not mark], len(marks))
 
     def expanded(self, axes: Sequence[int], rank: int) -> "Traced":
         """With its own dimensions at `axes` of `rank`, and size 1 elsewhere."""
         sizes = dict(zip(axes, self.shape, strict=True))
         return Expanded(self.dtype, tuple(sizes.get(axis, 1) for axis in range(rank)), self, tuple(axes))
+
+    def ask_for(self, role: str) -> None:
+        """Note that a step has refused this value, and would take it if its arrays had `role`."""
+
+    def placements(self, axes: Shape) -> Iterator[tuple["Traced", Shape]]:
+        """What it is made of, each with the result's axes at which that lies when this lies at `axes`."""
+        return iter(())
 
     def __bool__(self) -> NoReturn:
         raise untraceable("A fused function cannot branch on a traced value. Use lk.where.")
@@ -140,17 +144,28 @@ class Traced:
     __array__ = __array_function__ = __float__ = __complex__ = __iter__ = _refuse
 
     def __index__(self) -> int:
+        self.ask_for("fill")
         self._refuse()
+
+
+class Domain(NamedTuple):
+    """The values of an index: 0 to `size` - 1."""
+
+    size: int
+    strict: bool  # whether any other value is an error
 
 
 @dataclass(eq=False, repr=False)
 class Argument(Traced):
-    """An array that was passed in."""
+    """An array that was passed in, or that an earlier stage wrote."""
 
     position: int
     layout: Layout
-    # Run on the real array before every launch.
-    validators: list[Callable[[Any], None]]
+    domains: list[Domain] = field(default_factory=list)  # from the steps that take it as an index
+    asked_role: str = ""
+
+    def ask_for(self, role: str) -> None:
+        self.asked_role = role
 
 
 @dataclass(eq=False, repr=False)
@@ -219,6 +234,38 @@ class Expanded(Traced):
     def __post_init__(self) -> None:
         self._follow(self.source)
 
+    def ask_for(self, role: str) -> None:
+        self.source.ask_for(role)
+
+    def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
+        yield self.source, tuple(axes[axis] for axis in self.axes)
+
+
+def without_new_axes(node: Traced) -> Traced:
+    return without_new_axes(node.source) if isinstance(node, Expanded) else node
+
+
+def stand_ins(operands: Sequence[Any]) -> list[Traced]:
+    """For a call's operands, each a Layout or a number."""
+    return [
+        Argument(x.dtype, x.shape, position, x) if isinstance(x, Layout) else Scalar.of(x, position)
+        for position, x in enumerate(operands)
+    ]
+
+
+def axes_of_arguments(root: Traced) -> dict[int, Shape]:
+    """Where each array's dimensions lie in the result, by position. One that lies two ways is left out."""
+    found: dict[int, set[Shape]] = {}
+    waiting, seen = [(root, tuple(range(root.ndim)))], set()
+    while waiting:
+        node, axes = waiting.pop()
+        if isinstance(node, Argument):
+            found.setdefault(node.position, set()).add(axes)
+        elif (id(node), axes) not in seen:
+            seen.add((id(node), axes))
+            waiting += node.placements(axes)
+    return {position: ways.pop() for position, ways in found.items() if len(ways) == 1}
+
 
 def positions(length: int) -> Traced:
     """Inside a fused function, the integers from 0 to `length` - 1. They cost no memory."""
@@ -241,7 +288,7 @@ def as_traced(value: Any) -> Traced:
         value = value[()]
     if isinstance(value, (*dtypes.WEAK_TYPES, np.generic)):
         return Scalar.of(as_number(value))
-    if is_array(adopt(value)):
+    if hasattr(value, "__dlpack__"):
         raise untraceable("A fused function cannot use an array from outside. Pass it as an argument.")
     raise untraceable(
         f"A fused function's operands are traced values and numbers, not {type(value).__name__}."

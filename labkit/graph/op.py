@@ -1,22 +1,25 @@
 """Op: a declaration that can be called. The first call of each kind plans; later ones only look up."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import labkit
 from labkit import dtypes
-from labkit.backends import adopt, backend_of, is_array, is_device_array
-from labkit.backends.base import Array, Launch
-from labkit.dtypes import DType
+from labkit.backends import backend_of, is_array, is_device_array
+from labkit.backends.base import Array
 from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
+from labkit.frameworks import adopt, require_writable
+from labkit.graph.builtins import builtin
+from labkit.graph.contract import Contract
 from labkit.graph.explain import Explanation
-from labkit.graph.formula import Applied, Formula
-from labkit.graph.nodes import Argument, Scalar, Traced, as_number, as_traced, untraceable
-from labkit.graph.program import COPY, Program
-from labkit.graph.signature import Signature
+from labkit.graph.nodes import Scalar, Traced, as_number, as_traced, stand_ins, untraceable
+from labkit.graph.program import Program
+from labkit.graph.stage import OwnKernel, cut_into_stages
 from labkit.layout import Layout, layout_of
+from labkit.scalars import Number
 
 _MOST_PROGRAMS = 4096
 _NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
@@ -32,32 +35,27 @@ class _Pinned(NamedTuple):
     positions: tuple[int, ...]
 
 
-@dataclass(eq=False, repr=False)
 class Op:
     """What `elementwise`, `fuse` and `declare` return, and what every built-in is."""
 
-    name: str
-    signature: Signature
-    body: Callable[..., Traced] | None  # None: only hand-written impls exist
-    reference: Callable[..., Any] | None  # None: the unfused chain
-    dtypes: tuple[DType, ...]
-    ulp: int | Mapping[DType, int] = 0
-    atol: float = 0
-    kernel: Callable[..., Launch | None] | None = None
-    out_dtype: DType | None = field(default=None, kw_only=True)  # of an op that has no body
-
-    def __post_init__(self) -> None:
+    def __init__(self, contract: Contract, kernel: OwnKernel | None = None, fused: bool = True) -> None:
+        self.contract, self._kernel, self._fused = contract, kernel, fused
+        self.name, self.dtypes, self.reference = contract.name, contract.dtypes, contract.reference
+        output = contract.outputs[0]
+        self.ulp, self.atol, self.budget = output.ulp, output.atol, output.budget
+        self._signature = contract.signature
+        self._plain_count = self._signature.plain_count
         self._programs: dict[tuple[Any, ...], Any] = {}
-        self._plain_count = self.signature.plain_count
-        self.__name__, self.__signature__ = self.name, self.signature.public()
+        self.__name__, self.__signature__ = self.name, self._signature.public()
 
-    def __call__(self, *args: Any, out: Array = None, **keywords: Any) -> Array:
+    def __call__(self, *args: Array | Number, out: Array = None, **keywords: object) -> Array:
         if keywords or len(args) != self._plain_count:
             args, settings, key = self._bind(args, keywords)
         else:
             settings, key = _NO_PARAMS, ()
         # The key gathers all that a plan depends on, and `values` each operand's address or number.
-        values = []
+        values: list[Any] = []
+        operand: Any
         for operand in args if out is None else (*args, out):
             kind = type(operand)
             if kind in _device_types:
@@ -76,56 +74,47 @@ class Op:
         program = self._programs.get(key)
         if program is None or type(program) is _Pinned:
             program = self._find(key, args, out, settings)
-        if out is None:
-            if not program.direct:
-                return program.run(args, values)
-            out = program.allocate()
-            address = program.address(out)
-        else:
+        if out is not None:
             address = values.pop()
             if clashes := program.clashes(values, address):
                 copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
                 return self._call_again(copied, out, settings)
-            if not program.direct:
-                return program.run(args, values, out, address)
-        program.direct(address, values)
+        if not program.launch:
+            return program.run(args, values, program.buffers(out))
+        if program.getters:
+            values = [get(values) for get in program.getters]
+        if out is None:
+            out = program.allocate()
+            address = program.address(out)
+        values.insert(0, address)
+        program.launch(values)
         return out
 
-    def prepare(self, *args: Any, out: Array = None, **keywords: Any) -> Callable[[], Array]:
+    def prepare(self, *args: Array | Number, out: Array = None, **keywords: object) -> Callable[[], Array]:
         """Bind the arguments once. Each call of the result launches again, on the current stream."""
         program, inputs, values, out = self._ready(args, out, keywords)
-        out, launch = program.bind(values, out, 0 if out is None else program.backend.address(out))
-        if launch is None:
+        if out is not None and program.clashes(values, program.address(out)):
             return lambda: self(*args, out=out, **keywords)
-
+        launch = program.prepare(inputs, values, program.buffers(out))
         launch.inputs = inputs  # type: ignore[attr-defined]  # their memory must outlive it
         return launch
 
-    def explain(self, *args: Any, out: Array = None, **keywords: Any) -> Explanation:
+    def explain(self, *args: Array | Number, out: Array = None, **keywords: object) -> Explanation:
         """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
-        return Explanation(self.name, self._ready(args, out, keywords)[0])
+        program, tuning = self._ready(args, out, keywords)[0], keywords.get("tuning")
+        return Explanation(self.name, program, tuning if isinstance(tuning, Tuning) else AUTOMATIC)
 
-    @property
-    def unfused(self) -> Any:
+    @cached_property
+    def unfused(self) -> "Op":
         """The same op with a launch, and an array, for each step."""
-        from labkit.graph.unfused import Unfused  # it is an Op itself
+        return Op(self.contract, fused=False)
 
-        return Unfused(**self._declaration())
-
-    def budget(self, dtype: DType) -> int:
-        """The ULP budget for an op that computes in `dtype`."""
-        return self.ulp.get(dtype, 0) if isinstance(self.ulp, Mapping) else self.ulp
-
-    def trace(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Traced:
-        """The graph for traced inputs. `params` need not hold those that have defaults."""
-        if self.body is None:
-            raise TypeError(
-                f"{self.name} is declared by its reference alone. Give check or sweep an impl of it."
-            )
-        if isinstance(self.body, Formula):
-            return self.body(*inputs, **params)
-        args, keywords = self.signature.arrange(inputs, params)
-        return self.body(*args, **keywords)
+    def steps(self, *args: Array | Number, **keywords: object) -> list[tuple[str, Array]]:
+        """The name and the result of each launch, in order: on `unfused`, of each step."""
+        program, inputs, values, _ = self._ready(args, None, keywords)
+        buffers = program.buffers()
+        program.run(inputs, values, buffers)
+        return [(stage.name, buffer) for stage, buffer in zip(program.stages, buffers, strict=True)]
 
     def _bind(
         self, args: Sequence[Any], keywords: dict[str, Any]
@@ -134,7 +123,7 @@ class Op:
         extra = {
             name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None
         }
-        inputs, params = self.signature.bind(args, keywords)
+        inputs, params = self._signature.bind(args, keywords)
         settings, key = params | extra, []
         for name, value in settings.items():
             if hasattr(value, "__dlpack__"):
@@ -152,7 +141,7 @@ class Op:
         return program, adopted, [program.backend.address(x) if is_array(x) else x for x in adopted], out
 
     def _call_again(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
-        args, keywords = self.signature.arrange(inputs, settings)
+        args, keywords = self._signature.arrange(inputs, settings)
         return self(*args, out=out, **keywords)
 
     def _call_with_others(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
@@ -161,12 +150,12 @@ class Op:
             return self._call_again(*self._adopt(inputs, out), settings)
         if out is not None or settings.keys() & {"backend", "tuning"}:
             raise untraceable("Steps take no out, backend or tuning. Give those to the fused op.")
-        return self.trace([as_traced(x) for x in inputs], settings)
+        roots = self.contract.trace([as_traced(x) for x in inputs], settings)
+        return roots[0] if len(roots) == 1 else roots
 
     def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
-        if type(out).__module__.startswith("jax"):
-            raise TypeError("A JAX array is immutable, so it cannot be `out`.")
-        named = zip(self.signature.input_names, inputs, strict=True)
+        require_writable(out)
+        named = zip(self._signature.input_names, inputs, strict=True)
         adopted = [_as_operand(f"{self.name}: {name}", value) for name, value in named]
         if out is not None and not is_array(adopt(out)):
             raise TypeError(f"{self.name}: out must be an array, not {type(out).__name__}.")
@@ -200,39 +189,31 @@ class Op:
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
         if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise ValueError("`out` is read-only. Pass a writable array.")
-        traced = [stand_in(x, _layout(x, backend) if is_array(x) else None, i) for i, x in enumerate(inputs)]
-        root = self.trace(traced, params)
-        root = root if isinstance(root, Applied) else COPY(root)
+        traced = stand_ins([_layout(x, backend) if is_array(x) else x for x in inputs])
+        stages, outputs = cut_into_stages(
+            self.contract.trace(traced, params),
+            traced,
+            self._signature.input_names,
+            None if out is None else _layout(out, backend),
+            tuning,
+            fused=self._fused,
+            kernel=self._kernel and partial(self._kernel, **self._signature.param_defaults | params),
+        )
         device = next((x.data.device_id for x in (*inputs, out) if is_device_array(x)), None)
-        out_layout = None if out is None else _layout(out, backend)
-        program = self._program(root, traced, self.signature.input_names, out_layout, backend, device, tuning)
-        if self.kernel and (program.out.dtype, program.out.shape) == (root.dtype, root.shape):
-            program.offer(self.kernel, self.signature.param_defaults | params)
-        return program, tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
+        pinned = tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
+        return Program(stages, outputs, traced, backend, device), pinned
 
-    def _program(self, *arguments: Any) -> Any:
-        return Program(*arguments)
-
-    def _declaration(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+    @property
+    def is_builtin(self) -> bool:
+        return getattr(labkit, self.name, None) is self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.name if is_builtin(self) else self._declaration())
+        return (
+            (builtin, (self.name,)) if self.is_builtin else (Op, (self.contract, self._kernel, self._fused))
+        )
 
     def __repr__(self) -> str:
         return f"<Op {self.name}{self.__signature__}>"
-
-
-def stand_in(value: Any, layout: Layout | None, position: int) -> Traced:
-    if layout is None:
-        return Scalar.of(value, position)
-    return Argument(layout.dtype, layout.shape, position, layout, [])
-
-
-def is_builtin(op: Op) -> bool:
-    from labkit.ops import BUILTINS
-
-    return BUILTINS.get(op.name) is op
 
 
 def _as_operand(label: str, given: Any) -> Any:
@@ -255,20 +236,12 @@ def _layout(array: Array, backend: Any) -> Layout:
     return layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, backend.address(array))
 
 
+def _copy(array: Array) -> Array:
+    return builtin("astype")(array, array.dtype)
+
+
 def _read_parameter(name: str, value: Any) -> Any:
     array = adopt(value)
     if array.size != 1:
         raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
     return array.dtype.type(array.item())  # strong, as the array is
-
-
-def _copy(array: Array) -> Array:
-    from labkit.ops import BUILTINS
-
-    return BUILTINS["astype"](array, array.dtype)
-
-
-def _restore(kind: type[Op], declaration: str | dict[str, Any]) -> Op:
-    from labkit.ops import BUILTINS
-
-    return BUILTINS[declaration] if isinstance(declaration, str) else kind(**declaration)

@@ -1,24 +1,15 @@
-"""A graph made ready for one kind of call: planned once, then launched with new addresses and scalars."""
+"""Stages made ready for one kind of call: planned once, then launched with new addresses and scalars."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
-from labkit import dtypes
-from labkit.backends.base import MOST_ARGUMENTS, Array, Backend, Launch, Launcher
-from labkit.engine.elementwise.plan import Plan, plan
-from labkit.engine.elementwise.source import ENTRY, kernel_source
-from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
-from labkit.graph.formula import Applied, Formula
-from labkit.graph.lowering import Getter, Lowering, fill_getter, stored_dtype
-from labkit.graph.nodes import Argument, Scalar, Traced
+from labkit.backends.base import Array, Backend
+from labkit.backends.launch import POINTER, Launcher
+from labkit.graph.nodes import Argument, Traced
 from labkit.graph.overlap import Overlap
-from labkit.graph.signature import Input
-from labkit.layout import Layout, broadcast, dense_strides, memory_order
-
-# Passes a value on, in the dtype that is asked for.
-COPY = Formula("astype", "x", (Input("x", "choice"),), dtypes.ALL)
+from labkit.graph.stage import Stage
 
 
 class Program:
@@ -26,123 +17,94 @@ class Program:
 
     def __init__(
         self,
-        root: Applied,
-        inputs: Sequence[Any],
-        names: Sequence[str],
-        out: Layout | None,
+        stages: list[Stage],
+        outputs: list[int],
+        inputs: Sequence[Traced],
         backend: Backend,
         device: int | None,
-        tuning: Tuning,
     ) -> None:
-        self.backend, self._device, self._inputs, self.tuning = backend, device, inputs, tuning
-        if out is not None:
-            _check_out(root, out)
-            root = root if out.dtype == root.dtype else COPY(root, dtype=out.dtype)
-        self.lowering = lowering = Lowering(root, root.shape if out is None else out.shape, names)
-        if len(lowering.getters) >= MOST_ARGUMENTS:
-            raise ValueError(
-                f"A kernel takes under {MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
-            )
-        shape, dtype = lowering.shape, stored_dtype(root)
-        order = memory_order(len(shape), lowering.ordering)
-        self.out = out or Layout(dtype, shape, dense_strides(shape, order))
-        strides = None if self.out.is_dense else self.out.byte_strides
-        self.allocate = backend.allocator(shape, dtype, strides, device)
-        operands = zip(lowering.positions, lowering.layouts, strict=True)
-        self._read = [(position, layout) for position, layout in operands if position is not None]
-        self.clashes = Overlap(self.out, self._read if out is not None and out.size else ()).clashes
-        self._validators = [
-            (x.position, each) for x in inputs if isinstance(x, Argument) for each in x.validators
+        self.stages, self._outputs = stages, outputs
+        self.backend, self._device = backend, device
+        self._input_count = len(inputs)
+        self._bounds = [
+            (x.position, domain.size)
+            for x in inputs
+            if isinstance(x, Argument)
+            for domain in x.domains
+            if domain.strict
         ]
-        self.address = backend.address
-        # The launch itself, once `run` has found that there is nothing else to do. It saves a frame.
-        self.direct: Callable[[int, Sequence[Any]], None] | None = None
-        self.own_kernel: Launch | None = None
-        self._set_getters(lowering.getters)
+        self._allocators = [
+            backend.allocator(out.shape, out.dtype, None if out.is_dense else out.byte_strides, device)
+            for out in (stage.out for stage in stages)
+        ]
+        last = stages[-1]
+        self._is_one_launch = len(stages) == 1 and last.launch is not None and not self._bounds
 
-    def _set_getters(self, getters: list[Getter]) -> None:
-        self._pointers = [True, *(isinstance(getter, itemgetter) for getter in getters)]
-        arrays = [x.position for x in self._inputs if isinstance(x, Argument)]
-        in_order = [i for i, _ in self._read] == arrays and len(getters) == len(arrays) == len(self._inputs)
-        self._getters = None if in_order else getters
-
-    def offer(self, kernel: Callable[..., Launch | None], params: dict[str, Any]) -> None:
-        """Let an op's own kernel take the place of the engine's, if it will have these layouts."""
-        layouts = [x.layout if isinstance(x, Argument) else None for x in self._inputs]
-        if self.out.size and self.tuning == AUTOMATIC and (launch := kernel(self.out, *layouts, **params)):
-            self.own_kernel = launch
-            self._set_getters(
-                [
-                    fill_getter(x, self.out.dtype) if isinstance(x, Scalar) else itemgetter(x.position)
-                    for x in self._inputs
-                ]
-            )
+        # What `Op.__call__` uses in place of `run`, once that has loaded a program of one launch.
+        self.launch: Launcher | None = None
+        self.allocate, self.address = self._allocators[-1], backend.address
+        passes_values_on = [position for position, _ in last.reads] == list(range(len(inputs)))
+        self.getters = None if passes_values_on and len(last.getters) == len(inputs) else last.getters
 
     @cached_property
-    def plan(self) -> Plan | None:
-        """None if there is nothing to launch, or if the op's own kernel runs."""
-        if self.own_kernel or not self.out.size:
-            return None
-        return plan(
-            self.out, self.lowering.layouts, [i is None for i in self.lowering.positions], self.tuning
-        )
+    def clashes(self) -> Callable[[Sequence[int], int], tuple[int, ...]]:
+        """The inputs that share memory with `out`, which only the last stage writes."""
+        last = self.stages[-1]
+        return Overlap(last.out, [read for read in last.reads if read[0] < self._input_count]).clashes
 
     @cached_property
-    def launch(self) -> Launch | None:
-        if not (chosen := self.plan):
-            return self.own_kernel
-        source = kernel_source(self.lowering.function(), chosen)
-        overlap = self.tuning.overlap is not False
-        return Launch(source, ENTRY, chosen.blocks, chosen.walk.threads, chosen.geometry(), overlap)
+    def _launchers(self) -> list[Launcher | None]:
+        return [
+            self.backend.launcher(stage.launch, _codes(stage), self._device) if stage.launch else None
+            for stage in self.stages
+        ]
 
-    @cached_property
-    def _launcher(self) -> Launcher | None:
-        return self.backend.launcher(self.launch, self._pointers, self._device) if self.launch else None
+    def buffers(self, out: Array = None) -> list[Array]:
+        """An array for each stage to write."""
+        earlier = [allocate() for allocate in self._allocators[:-1]]
+        return [*earlier, self.allocate() if out is None else out]
 
-    def run(self, arrays: Sequence[Any], values: Sequence[Any], out: Array = None, address: int = 0) -> Array:
-        for position, validate in self._validators:
-            validate(arrays[position])
-        if self._getters is not None:
-            values = [get(values) for get in self._getters]
-        launcher = self._launcher
-        if out is None:
-            out = self.allocate()
-            address = self.address(out)
-        if launcher:
-            launcher.launch(address, values)
-            if self._getters is None and not self._validators:
-                self.direct = launcher.launch
-        return out
+    def result(self, buffers: Sequence[Array]) -> Any:
+        outputs = tuple(buffers[stage] for stage in self._outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
 
-    def bind(
-        self, values: Sequence[Any], out: Array, address: int
-    ) -> tuple[Array, Callable[[], Array] | None]:
-        """The output, and a function that only launches; None if a call has more to do than that."""
-        if out is None:
-            out = self.allocate()
-            address = self.address(out)
-        elif self.clashes(values, address):
-            return out, None
-        if self._validators or not self._launcher:
-            return out, None
-        arguments = values if self._getters is None else [get(values) for get in self._getters]
-        return out, self._launcher.bind(out, address, *arguments)
+    def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
+        for position, size in self._bounds:
+            require_in_range(arrays[position], size)
+        launches = zip(self._launchers, self._arguments(values, buffers), strict=True)
+        for launcher, arguments in launches:
+            if launcher:
+                launcher(arguments)
+        if self._is_one_launch:
+            self.launch = self._launchers[0]
+        return self.result(buffers)
+
+    def prepare(
+        self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]
+    ) -> Callable[[], Any]:
+        stage = self.stages[0]
+        if self._is_one_launch and stage.launch:
+            (arguments,) = self._arguments(values, buffers)
+            return self.backend.prepared(stage.launch, _codes(stage), arguments, buffers[0], self._device)
+        return lambda: self.run(arrays, values, buffers)
+
+    def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[list[Any]]:
+        """Every stage's, before any launch, so that a scalar that is refused leaves nothing written."""
+        addresses = list(map(self.address, buffers))
+        known = [*values, *addresses]
+        return [
+            [address, *(get(known) for get in stage.getters)]
+            for stage, address in zip(self.stages, addresses, strict=True)
+        ]
 
 
-def _check_out(result: Traced, out: Layout) -> None:
-    if not dtypes.can_cast(dtypes.as_dtype(result.dtype), out.dtype):
-        raise TypeError(
-            f"The {result.dtype} result cannot go into a {out.dtype} `out` under same_kind casting. "
-            "Pass another `out`, or cast with astype."
-        )
-    try:
-        fits = broadcast(result.shape, out.shape) == out.shape
-    except ValueError:
-        fits = False
-    if not fits:
-        raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
-    if out.overlaps_itself():
-        raise ValueError(
-            f"`out` overlaps itself (shape {out.shape}, strides {out.byte_strides}), so results would "
-            "overwrite each other. Pass a dense array."
-        )
+def _codes(stage: Stage) -> list[str]:
+    return [POINTER, *(POINTER if isinstance(get, itemgetter) else "16s" for get in stage.getters)]
+
+
+def require_in_range(indices: Array, size: int) -> None:
+    if not indices.size:
+        return
+    for index in (int(indices.min()), int(indices.max())):
+        if not 0 <= index < size:
+            raise IndexError(f"The index {index} is out of range for depth {size}. See `out_of_range`.")

@@ -23,27 +23,33 @@ ARITHMETIC = ("value", "comparand", "exponent", "truth")
 PROMOTED = (*ARITHMETIC, "choice", "like")
 RESERVED = ("out", "backend", "tuning")
 
-_INPUT = re.compile(r"(\w+)(?:\[([^\]]*)\])?(?::(\w+))?(?:[\s,]+|$)")
+_INPUT = re.compile(r"(\w+)(?:\[([^\]]*)\])?(?::(\w+)(?:\(\s*(\w+)\s*\))?)?(?:[\s,]+|$)")
 
 
-class Input(NamedTuple):
+class Operand(NamedTuple):
     name: str
     role: str = "value"
     dims: tuple[str, ...] | None = None  # named dimensions, for an op that is not elementwise
+    domain: str | None = None  # the dimension or parameter that bounds an index
 
 
-def parse_inputs(text: str | Sequence[str]) -> tuple[Input, ...]:
-    """Read "x mask:mask value:fill", or "x[rows, columns] weight[columns]"."""
+def parse_inputs(text: str | Sequence[str]) -> tuple[Operand, ...]:
+    """Read "x mask:mask value:fill", or "x[rows, columns] at[n]:index(rows)"."""
     rest, inputs = (text if isinstance(text, str) else " ".join(text)).strip(), []
     while rest:
         if not (match := _INPUT.match(rest)):
             raise ValueError(f"Cannot read the inputs at {rest!r}. Write them like 'x mask:mask value:fill'.")
-        name, dims, role = match.groups()
+        name, dims, role, domain = match.groups()
         if role and role not in ROLES:
             raise unknown_name("role", role, ROLES)
         if not name.isidentifier() or keyword.iskeyword(name) or name in (*RESERVED, "T", "Stored"):
             raise ValueError(f"An input cannot be called {name!r}.")
-        inputs.append(Input(name, role or "value", None if dims is None else tuple(re.findall(r"\w+", dims))))
+        if domain and role != "index":
+            raise ValueError(
+                f"Only an index has a domain, as in 'ids[n]:index(rows)': got {match[0].strip()!r}."
+            )
+        named_dims = None if dims is None else tuple(re.findall(r"\w+", dims))
+        inputs.append(Operand(name, role or "value", named_dims, domain))
         rest = rest[match.end() :]
     if not inputs or len({each.name for each in inputs}) < len(inputs):
         raise ValueError(f"An op needs at least one input, and a different name for each: got {text!r}.")
@@ -52,7 +58,7 @@ def parse_inputs(text: str | Sequence[str]) -> tuple[Input, ...]:
 
 class Signature:
     def __init__(
-        self, op_name: str, parameters: Sequence[inspect.Parameter], inputs: tuple[Input, ...]
+        self, op_name: str, parameters: Sequence[inspect.Parameter], inputs: tuple[Operand, ...]
     ) -> None:
         names = [parameter.name for parameter in parameters]
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or p.name in RESERVED for p in parameters):
@@ -65,7 +71,7 @@ class Signature:
         self.positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.param_defaults = {name: self.defaults[name] for name in self.params if name in self.defaults}
-        self._names = frozenset(names)
+        self.names, self._names = tuple(names), frozenset(names)
 
     @property
     def plain_count(self) -> int:
@@ -86,11 +92,14 @@ class Signature:
                 raise TypeError(f"{self.op_name}{self.public()}: {error}.") from None
         return tuple(values[name] for name in self.input_names), {name: values[name] for name in self.params}
 
+    def supplied(self, params: Mapping[str, Any]) -> list[Operand]:
+        """The inputs that a call gives by position, when it names `params`."""
+        return [each for each in self.inputs if each.name not in params]
+
     def arrange(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments of a call, as a person would write it: by position as far as that goes."""
-        keywords = dict(
-            zip((name for name in self.input_names if name not in params), inputs, strict=False), **params
-        )
+        names = (name for name in self.input_names if name not in params)
+        keywords = dict(zip(names, inputs, strict=False), **params)
         args = []
         for name in self.positional:
             if name not in keywords:

@@ -1,6 +1,8 @@
 """Pickling for another process."""
 
 import io
+import pickle
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -12,6 +14,12 @@ def dumps(value: Any) -> bytes:
     buffer = io.BytesIO()
     _Pickler(buffer).dump(value)
     return buffer.getvalue()
+
+
+def call_saved(path: str) -> None:
+    """A child's main function: the call that was pickled into this file."""
+    function, arguments = pickle.loads(Path(path).read_bytes())
+    function(*arguments)
 
 
 def reduce_cupy_kernel(value: Any) -> tuple[Any, ...] | None:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 
 def python_command(entry: Callable[..., None], *arguments: str) -> list[str]:
@@ -17,7 +18,8 @@ def python_command(entry: Callable[..., None], *arguments: str) -> list[str]:
 
 
 def import_path() -> list[str]:
-    return [os.path.abspath(folder) for folder in sys.path]
+    """With labkit's own folder, which a relative entry loses when the directory changes."""
+    return [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])]
 
 
 def die_with_parent() -> None:

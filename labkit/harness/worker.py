@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from labkit.errors import LaunchError
+from labkit.harness import pickling
 from labkit.harness.processes import die_with_parent, python_command
 
 Result = TypeVar("Result")
@@ -40,7 +41,7 @@ class Worker:
         if not self.running:
             self._start()
         try:
-            self._connection.send((function, arguments))
+            self._connection.send_bytes(pickling.dumps((function, arguments)))
             if not self._connection.poll(timeout):
                 raise Fault("timeout", f"No result within the time limit of {timeout:g} s (--timeout).")
             result = self._connection.recv()

@@ -1,4 +1,4 @@
-"""Ops: the type, the ways to declare one, and the built-ins in a file for each family."""
+"""The built-in ops, in a file for each family."""
 
 from labkit.graph.op import Op
 from labkit.ops import arithmetic, comparisons, functions, one_hot, selection

@@ -11,7 +11,7 @@ from labkit.graph.declare import elementwise
 
 _HERE = Path(__file__).parent
 _declare = partial(elementwise, dtypes="all", header=read(_HERE / "arithmetic.cuh"))
-_NUMBERS = ALL[1:]  # NumPy does not subtract or negate bools
+_NUMBERS = [dtype for dtype in ALL if dtype != BOOL]  # NumPy does not subtract or negate bools
 
 
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,18 +1,21 @@
 """one_hot: a comparison of the indices with the output's own coordinate."""
 
 import operator
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from labkit.backends.base import Array, Launch
-from labkit.dtypes import C_TYPE, as_dtype
+from labkit.backends.launch import Launch
+from labkit.dtypes import as_dtype, c_type
 from labkit.engine.headers import divisor_words, pack_words, prelude, read
 from labkit.errors import unknown_name
+from labkit.graph.contract import DEPTHS
 from labkit.graph.declare import fuse
-from labkit.graph.nodes import Argument, Scalar, Traced, positions, untraceable
+from labkit.graph.nodes import Argument, Domain, Scalar, Traced, positions, untraceable, without_new_axes
+from labkit.graph.op import Op
+from labkit.graph.program import require_in_range
 from labkit.layout import VECTOR_BYTES, Layout, ceil_div
 from labkit.ops.selection import full_like, where
 
@@ -41,13 +44,13 @@ def _one_hot(
         raise ValueError(f"depth must be positive, not {depth}.")
     if out_of_range not in _OUT_OF_RANGE:
         raise unknown_name("out_of_range", out_of_range, _OUT_OF_RANGE)
-    if out_of_range == "raise":
-        if isinstance(indices, Scalar):
-            _require_in_range(np.asarray(operator.index(indices)), depth)
-        elif isinstance(indices, Argument):
-            indices.validators.append(partial(_require_in_range, depth=depth))
-        else:
-            raise untraceable("out_of_range='raise' reads the indices first, so they must be an argument.")
+    strict, source = out_of_range == "raise", without_new_axes(indices)
+    if isinstance(source, Argument):
+        source.domains.append(Domain(depth, strict))
+    elif strict and isinstance(source, Scalar):
+        require_in_range(np.asarray(operator.index(source)), depth)
+    elif strict:
+        raise untraceable("out_of_range='raise' reads the indices first, so they must be an argument.")
     if not hasattr(axis, "__index__"):
         raise TypeError(f"axis must be an integer, not {axis!r}.")
     rank = indices.ndim + 1
@@ -59,12 +62,6 @@ def _one_hot(
         hot = hot | (labels == column - depth)
     dtype = as_dtype(dtype)
     return where(hot, full_like(True, on_value, dtype), full_like(True, off_value, dtype))
-
-
-def _require_in_range(indices: Array, depth: int) -> None:
-    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not 0 <= index < depth:
-            raise IndexError(f"The index {index} is out of range for depth {depth}. See `out_of_range`.")
 
 
 def _reference(
@@ -89,10 +86,9 @@ def _by_rows(
     **_: Any,
 ) -> Launch | None:
     """The kernel of one_hot.cuh, for narrow outputs whose rows lie one after another."""
-    simple = (
-        on is None and off is None and out.is_dense and not out.phase and axis in (-1, len(out.shape) - 1)
-    )
-    if not (simple and indices and indices.is_dense and out.dtype.itemsize <= 4):
+    if on or off or not indices or axis not in (-1, len(out.shape) - 1):
+        return None
+    if not (indices.is_dense and out.is_dense) or out.phase or out.dtype.itemsize > 4:
         return None
     depth, lanes = out.shape[-1], VECTOR_BYTES // out.dtype.itemsize
     rows = max(2, ceil_div(lanes - 1, depth) + 1)
@@ -102,17 +98,17 @@ def _by_rows(
     constants = (
         f"kRows = {rows}, kSteps = {steps}, kThreads = {_THREADS}, kWrap = {int(out_of_range == 'wrap')}"
     )
-    types = f"using Element = uint{8 * out.dtype.itemsize}; using Label = {C_TYPE[indices.dtype]};"
+    types = f"using Element = uint{8 * out.dtype.itemsize}; using Label = {c_type(indices.dtype)};"
     settings = f"namespace lk {{ {types} constexpr int {constants}; }}"
     source = "\n".join([prelude(bits), settings, read(Path(__file__).with_suffix(".cuh"))])
     words = [*divisor_words(depth, bits), out.size, indices.size - 1]
     return Launch(source, "lk::labkit_one_hot", blocks, _THREADS, pack_words(words, bits), overlap=True)
 
 
-one_hot = fuse(
-    _one_hot,
-    name="one_hot",
-    inputs="indices:index on_value:fill off_value:fill",
-    reference=_reference,
-    kernel=_by_rows,
+_VARIED = [{"axis": 0}, {"axis": 1}, {"out_of_range": "wrap"}, {"on_value": 7, "off_value": 2}]
+_SAMPLES = replace(DEPTHS, varied=[*DEPTHS.varied, *_VARIED], dtype="dtype")
+_chain = fuse(
+    _one_hot, name="one_hot", inputs="indices:index on_value:fill off_value:fill", reference=_reference
 )
+one_hot = Op(replace(_chain.contract, samples=_SAMPLES, pointwise=True), kernel=_by_rows)
+one_hot.__doc__ = _one_hot.__doc__

@@ -4,21 +4,22 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
-from labkit.backends import adopt, backend_of
+from labkit.backends import backend_of
 from labkit.backends.cache import digest
 from labkit.backends.cuda.inspection import Inspection, inspect_kernel
-from labkit.backends.geometry import Geometry, parse_geometry
+from labkit.backends.geometry import Extent, Geometry, parse_geometry
 from labkit.backends.includes import Unit
+from labkit.dtypes import DTypeLike
 from labkit.errors import LaunchError, unknown_name
-from labkit.raw import source as sources
-from labkit.raw import templates
+from labkit.frameworks import adopt
+from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.on_host import HostLauncher
 from labkit.raw.options import split_arch
 
-Launcher = Callable[[Geometry, Sequence[Any]], None]
+_Instance = Callable[[Geometry, Sequence[Any]], None]
 
 
 class Kernel:
@@ -45,7 +46,7 @@ class Kernel:
         self._declaration = _choose(self._unit, name)
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
-        self._launchers: dict[tuple[Any, ...], Launcher] = {}
+        self._launchers: dict[tuple[Any, ...], _Instance] = {}
 
     @property
     def name(self) -> str:
@@ -57,7 +58,7 @@ class Kernel:
         texts = [sources.without_origin(text) for text in self._unit.texts]
         return digest(texts, self._unit.options, self.name, sorted(self._template.items()))
 
-    def specialize(self, /, **template_arguments: Any) -> Self:
+    def specialize(self, /, **template_arguments: int | DTypeLike) -> Self:
         """A copy with these template parameters set: integers, bools, dtypes, or C++ as text."""
         specialized = copy.copy(self)
         specialized._template = self._template | templates.spell_arguments(
@@ -66,7 +67,7 @@ class Kernel:
         return specialized
 
     def inspect(
-        self, *arguments: Any, arch: str | None = None, block: Any = 256, shared_bytes: int = 0
+        self, *arguments: object, arch: str | None = None, block: Extent = 256, shared_bytes: int = 0
     ) -> Inspection:
         """Registers, spills, access widths, PTX and SASS. No GPU is needed.
 
@@ -79,10 +80,12 @@ class Kernel:
         unit = sources.for_gpu(self._unit, entry)
         return inspect_kernel(unit, entry, arch=arch, block=block, shared_bytes=shared_bytes)
 
-    def __getitem__(self, geometry: Any) -> Callable[..., None]:
+    def __getitem__(
+        self, geometry: tuple[Extent, Extent] | tuple[Extent, Extent, int]
+    ) -> Callable[..., None]:
         return partial(self._launch, parse_geometry(geometry))
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
         raise TypeError(
             f"A kernel needs a grid and a block: {self._declaration.short_name}[grid, block](...)."
         )
@@ -109,7 +112,7 @@ class Kernel:
             )
         launcher(geometry, arguments)
 
-    def _build_launcher(self, arguments: Sequence[Any]) -> Launcher:
+    def _build_launcher(self, arguments: Sequence[Any]) -> _Instance:
         backend = backend_of(arguments)
         template = templates.resolve(self._declaration, self._template, arguments)
         if backend.name == "host":

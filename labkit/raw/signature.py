@@ -19,6 +19,7 @@ from labkit.raw.declarations import Declaration
 # The layout of `Signature` in include/signature.cuh.
 _MARKER = b"labkit signature v1\0"
 _COUNT, _RECORD = struct.Struct("=i"), struct.Struct("=cchii")
+_ELEMENTS: dict[tuple[str, int], DType] = {(dtype.kind, dtype.itemsize): dtype for dtype in dtypes.REAL}
 
 
 @dataclass(frozen=True)
@@ -153,13 +154,7 @@ class KernelSignature:
 def _parameter(
     label: str, access: bytes, kind: bytes, element_size: int, size: int, alignment: int
 ) -> KernelParameter:
-    element = (
-        None
-        if kind == b"?"
-        else dtypes.BFLOAT16
-        if kind == b"B"
-        else np.dtype(f"{kind.decode()}{element_size}")
-    )
+    element = _ELEMENTS.get((kind.decode(), element_size))
     is_pair = kind == b"f" and element_size > 2 and size == 2 * element_size
     as_complex = (np.dtype(f"c{size}"),) if is_pair else ()
     if access != b"v":

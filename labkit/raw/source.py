@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from labkit.backends import gpu_count
+from labkit import dtypes
 from labkit.backends.cuda import nvrtc
+from labkit.backends.cuda.devices import gpu_arch
 from labkit.backends.host import compiler
 from labkit.backends.includes import Unit, gather, line_directive, read_source
 from labkit.errors import BackendError, CompileError
 from labkit.raw import options as compiler_options
-
-DEFAULT_ARCH = "sm_90"
 
 _INCLUDE = Path(__file__).parent / "include"
 _STANDARD_HEADERS = (
@@ -51,10 +50,10 @@ def for_gpu(unit: Unit, entry: str) -> Unit:
     return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers(".")), options)
 
 
-def compile_for_gpu(unit: Unit, entry: str, arch: str) -> nvrtc.Cubin:
+def compile_for_gpu(unit: Unit, entry: str, arch: str | None) -> nvrtc.Cubin:
     """`arch` gives way to an architecture among the options."""
     asked = compiler_options.split_arch(unit.options)[0]
-    return nvrtc.compile_cubin(for_gpu(unit, entry), asked or arch, entry=entry)
+    return nvrtc.compile_cubin(for_gpu(unit, entry), asked or arch or nvrtc.DEFAULT_ARCH, entry=entry)
 
 
 def compile_for_host(unit: Unit, entry: str) -> Path:
@@ -73,25 +72,16 @@ def check(unit: Unit) -> str:
     """Compile the source without instantiating its templates, and return the warnings."""
     probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
     try:
-        return compile_for_gpu(probe, "labkit_probe", gpu_arch() or DEFAULT_ARCH).log
+        return compile_for_gpu(probe, "labkit_probe", gpu_arch()).log
     except BackendError:
         compile_for_host(probe, "labkit_probe")
         return ""
 
 
-def gpu_arch() -> str | None:
-    """The current GPU's architecture, if there is a GPU."""
-    if not gpu_count():
-        return None
-    import cupy
-
-    return f"sm_{cupy.cuda.Device().compute_capability}"
-
-
 def _explain(error: CompileError, unit: Unit, entry: str) -> str:
     """Ask the real CUDA compiler whether the source is at fault, or the host's imitation of CUDA."""
     try:
-        compile_for_gpu(unit, entry, DEFAULT_ARCH)
+        compile_for_gpu(unit, entry, None)
     except CompileError as verdict:
         return str(verdict)
     except BackendError:
@@ -107,8 +97,10 @@ def _is_path(text: str) -> bool:
 
 def _surround(text: str, entry: str) -> str:
     # A template may be instantiated with types that its source never mentions.
-    needed = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h"}
-    headers = ["prelude.cuh", "signature.cuh", *(header for name, header in needed.items() if name in entry)]
+    needed = [
+        info.cuda_header for info in dtypes.INFO.values() if info.cuda_header and info.cuda_type in entry
+    ]
+    headers = ["prelude.cuh", "signature.cuh", *needed]
     before = "".join(f"#include <{header}>\n" for header in headers)
     return f"{before}{text}\n\n{line_directive('<launch>')}LABKIT_DESCRIBE({entry})\n"
 

@@ -12,16 +12,6 @@ from labkit.dtypes import DType
 from labkit.errors import unknown_name
 from labkit.raw.declarations import Declaration, Declared
 
-CUDA_TYPE = {dtype: f"{dtype.name}_t" for dtype in dtypes.INTEGERS} | {
-    dtypes.BOOL: "bool",
-    dtypes.FLOAT16: "__half",
-    dtypes.BFLOAT16: "__nv_bfloat16",
-    dtypes.FLOAT32: "float",
-    dtypes.FLOAT64: "double",
-    dtypes.COMPLEX64: "float2",
-    dtypes.COMPLEX128: "double2",
-}
-
 
 def spell_arguments(kernel: Declaration, values: Mapping[str, Any]) -> dict[str, str]:
     """Template arguments given in Python, as C++."""
@@ -52,14 +42,18 @@ def instance_name(kernel: Declaration, resolved: Mapping[str, str]) -> str:
     return f"{kernel.name}<{', '.join(resolved.values())}>" if resolved else kernel.name
 
 
+def _cuda_type(dtype: Any) -> str:
+    return dtypes.INFO[dtypes.as_dtype(dtype)].cuda_type
+
+
 def _spell(parameter: Declared, value: Any) -> str:
     if isinstance(value, str):
         # Any other text is C++: a functor, an enumerator.
         with suppress(TypeError):
-            return CUDA_TYPE[dtypes.as_dtype(value)] if parameter.is_type else value
+            return _cuda_type(value) if parameter.is_type else value
         return value
     if parameter.is_type:
-        return CUDA_TYPE[dtypes.as_dtype(value)]
+        return _cuda_type(value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     try:
@@ -74,5 +68,5 @@ def _deduce(kernel: Declaration, parameter: Declared, arguments: Sequence[Any]) 
         for declared, argument in zip(kernel.parameters or (), arguments, strict=False):
             dtype: DType | None = getattr(argument, "dtype", None)
             if declared.type == pattern and dtype is not None:
-                return CUDA_TYPE[dtypes.as_dtype(dtype)]
+                return _cuda_type(dtype)
     return None

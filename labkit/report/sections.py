@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import PurePath
 
 from labkit.runs.rows import Row, case_id, case_label, device_label, grouped, is_timed, rows_by_case
+from labkit.runs.speedup import speedup
 from labkit.text.markdown import count
 
 
@@ -65,9 +66,7 @@ class Section:
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
         """`impl`'s row and its speed-up, for each case in which both were timed."""
         met = ((case[impl], case[baseline]) for case in self.cases if impl in case and baseline in case)
-        return [
-            (row, base["time_us"] / row["time_us"]) for row, base in met if is_timed(row) and is_timed(base)
-        ]
+        return [(row, speedup(base, row).ratio) for row, base in met if is_timed(row) and is_timed(base)]
 
 
 def split(rows: Sequence[Row]) -> list[Section]:

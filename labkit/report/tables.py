@@ -1,9 +1,9 @@
-"""The report's tables, in a form that both HTML and Markdown are made from."""
+"""The report's tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
-from typing import Any, NamedTuple
+from typing import Any
 
 from labkit.report.sections import Section, brief
 from labkit.runs.results import Run
@@ -18,37 +18,8 @@ from labkit.runs.rows import (
     is_failure,
     is_timed,
 )
-from labkit.runs.speedup import PAIRED_FLOOR
-from labkit.text import markdown
-
-
-class Cell(NamedTuple):
-    text: str
-    number: float | None = None  # what it sorts by
-    alarm: bool = False
-
-
-class Table:
-    """Columns that are empty throughout are dropped. A table with no rows is false."""
-
-    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Cell | str]]) -> None:
-        cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-        kept = [index for index in range(len(header)) if any(row[index].text for row in cells)]
-        self.header = [header[index] for index in kept]
-        self.rows = [[row[index] for index in kept] for row in cells]
-        self.numeric = {
-            header[index] for index in kept if any(row[index].number is not None for row in cells)
-        }
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def to_markdown(self, limit: int | None = None) -> str:
-        text = markdown.table(
-            self.header, ([cell.text for cell in row] for row in self.rows[:limit]), self.numeric
-        )
-        left_out = len(self) - len(self.rows[:limit])
-        return f"{text}\n\nAnd {left_out:,} more, in index.html." if left_out else text
+from labkit.runs.speedup import PAIRED_FLOOR, speedup
+from labkit.text.table import Cell, Table, figure, whole
 
 
 def ulp_text(distance: int) -> str:
@@ -66,10 +37,10 @@ def scores(section: Section) -> Table:
         others = Counter(row["status"] for row in rows if row["status"] != "ok")
         return [
             rows[0]["impl"],
-            _whole(sum(map(is_timed, rows))),
-            _figure(geometric_mean(row["pct_of_copy"] for row in rated) if rated else None),
-            _figure(max((row["pct_of_copy"] for row in rated), default=None)),
-            _figure(worst["pct_of_copy"] if worst else None),
+            whole(sum(map(is_timed, rows))),
+            figure(geometric_mean(row["pct_of_copy"] for row in rated) if rated else None),
+            figure(max((row["pct_of_copy"] for row in rated), default=None)),
+            figure(worst["pct_of_copy"] if worst else None),
             case_label(worst) if worst else "",
             _ulp(max((row["max_ulp"] for row in rows if row["max_ulp"] is not None), default=None)),
             Cell(
@@ -90,10 +61,8 @@ def speedups(section: Section) -> Table:
         for baseline in section.baselines:
             if gains := section.speedups(impl, baseline):
                 worst, lowest = min(gains, key=lambda pair: pair[1])
-                mean, lost = (
-                    geometric_mean(gain for _, gain in gains),
-                    sum(_is_loss(gain) for _, gain in gains),
-                )
+                mean = geometric_mean(gain for _, gain in gains)
+                lost = sum(_is_loss(gain) for _, gain in gains)
                 tally = Cell(f"{lost} of {len(gains)}", lost)
                 rows.append([impl, baseline, _ratio(mean), _ratio(lowest), case_label(worst), tally])
     if len(section.cases) == 1:
@@ -111,16 +80,16 @@ def losses(section: Section) -> Table:
             rivals = [case[name] for name in section.baselines if name in case and is_timed(case[name])]
             if rivals and impl in case and is_timed(case[impl]):
                 best = min(rivals, key=lambda row: row["time_us"])
-                found.append((best["time_us"] / case[impl]["time_us"], case[impl], best))
+                found.append((speedup(best, case[impl]).ratio, case[impl], best))
     return Table(
         ["Case", "Impl", "Time, µs", "Beaten by", "Its time, µs", "Slower by"],
         (
             [
                 case_label(row),
                 row["impl"],
-                _figure(row["time_us"]),
+                figure(row["time_us"]),
                 best["impl"] + (" (inexact)" if best["status"] == "inexact" else ""),
-                _figure(best["time_us"]),
+                figure(best["time_us"]),
                 Cell(f"{1 / gain - 1:.1%}", 1 / gain),
             ]
             for gain, row, best in sorted(found, key=lambda loss: loss[0])
@@ -131,7 +100,9 @@ def losses(section: Section) -> Table:
 
 def percent_by_case(section: Section) -> Table:
     def cell(row: Row | None) -> Cell:
-        return Cell("") if not row else _figure(row["pct_of_copy"]) if is_timed(row) else Cell(row["status"])
+        if not row:
+            return Cell("")
+        return figure(row["pct_of_copy"]) if is_timed(row) else Cell(row["status"])
 
     return Table(
         ["% of copy speed", *section.impls, "Case"],
@@ -161,7 +132,7 @@ def results(rows: Iterable[Row], described: bool = True) -> Table:
                 row["impl"],
                 Cell(row["status"], alarm=is_failure(row)),
                 _ulp(row["max_ulp"]),
-                *(_figure(row[column]) for column in numbers),
+                *(figure(row[column]) for column in numbers),
                 row["warning"],
             ][first:]
             for row in rows
@@ -199,7 +170,7 @@ def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
                 *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),
                 device_label({"backend": "", "device": "", **record}),
                 Cell("passed" if record["ok"] else "rejected", alarm=is_failed_check(record)),
-                *(_whole(record.get(name)) for name in ("passed", "failed", "left_out")),
+                *(whole(record.get(name)) for name in ("passed", "failed", "left_out")),
                 _ulp(record.get("max_ulp")),
             ]
             for record in sorted(records, key=lambda record: (not is_failed_check(record), not record["ok"]))
@@ -226,14 +197,6 @@ def provenance(run: Run) -> Table:
 
 def _is_loss(gain: float) -> bool:
     return 1 / gain - 1 > PAIRED_FLOOR
-
-
-def _figure(value: float | None) -> Cell:
-    return Cell(markdown.figure(value), value)
-
-
-def _whole(value: int | None) -> Cell:
-    return Cell("" if value is None else f"{value:,}", value)
 
 
 def _ratio(gain: float) -> Cell:

@@ -8,9 +8,7 @@ from labkit.errors import unknown_name
 from labkit.runs.comparison import Comparison, Pair
 from labkit.runs.results import Run
 from labkit.runs.rows import Row, device_label, is_timed, rows_by_case
-from labkit.runs.speedup import Speedup, paired_speedup
-
-__all__ = ["Comparison", "compare"]
+from labkit.runs.speedup import Speedup, speedup
 
 
 def compare(run: Run, before: str | Run, after: str | None = None, *, force: bool = False) -> Comparison:
@@ -47,8 +45,7 @@ def _compare_impls(run: Run, before: str, after: str) -> Comparison:
 def _interleaved(before: Row | None, after: Row | None) -> Pair:
     if not (before and after and is_timed(before) and is_timed(after)):
         return Pair(before, after, None)
-    speedup = paired_speedup(before["samples_us"], after["samples_us"])
-    return Pair(before, after, speedup or Speedup(before["time_us"] / after["time_us"]))
+    return Pair(before, after, speedup(before, after))
 
 
 def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from labkit.runs.rows import Row, case_label, device_label, is_timed
 from labkit.runs.speedup import CONFIDENCE, PAIRED_FLOOR, UNPAIRED_FLOOR, Speedup
 from labkit.text import markdown
-from labkit.text.markdown import count, escape, figure
+from labkit.text.markdown import count, escape
+from labkit.text.table import Cell, Table, figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,18 +78,13 @@ class Comparison:
         import pandas as pd
 
         numbers = ("before_us", "after_us", "speedup", "low", "high")
-        records = [
-            {
-                **{
-                    name: pair.rows[-1][name]
-                    for name in ("case", "name", "op", "impl", "shape", "dtype", "layout")
-                },
-                **dict(zip(numbers, (*_times(pair), *(pair.speedup or (None,) * 3)), strict=True)),
-                "verdict": pair.verdict,
-                "warning": "; ".join(dict.fromkeys(row["warning"] for row in pair.rows if row["warning"])),
-            }
-            for pair in self._pairs
-        ]
+        labels = ("case", "name", "op", "impl", "shape", "dtype", "layout")
+        records = []
+        for pair in self._pairs:
+            record = {name: pair.rows[-1][name] for name in labels}
+            record.update(zip(numbers, (*_times(pair), *(pair.speedup or (None,) * 3)), strict=True))
+            warnings = dict.fromkeys(row["warning"] for row in pair.rows if row["warning"])
+            records.append(record | {"verdict": pair.verdict, "warning": "; ".join(warnings)})
         return pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
 
     def slower_than(self, percent: float) -> bool:
@@ -121,8 +117,7 @@ class Comparison:
         return self.to_markdown()
 
     def _repr_html_(self) -> str:
-        # Jupyter's Markdown would set whatever lies between two dollar signs as a formula, escaped or not.
-        return f'<div class="mathjax_ignore tex2jax_ignore">{markdown.to_html(self.to_markdown())}</div>'
+        return markdown.to_cell_output(self.to_markdown())
 
     def _label(self, pair: Pair) -> str:
         row = pair.rows[-1]
@@ -164,22 +159,20 @@ class Comparison:
         return "; ".join(dict.fromkeys(filter(None, notes)))
 
     def _table(self) -> str:
-        # Columns are listed and not keyed by title, since an impl may be compared with itself.
-        def interval(speedup: Speedup | None) -> str:
-            return f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else ""
+        def cells(pair: Pair) -> list[Cell | str]:
+            ratio, low, high = pair.speedup or (None, None, None)
+            return [
+                self._label(pair),
+                *map(figure, _times(pair)),
+                Cell(f"{ratio:.3f}×" if ratio else "", ratio),
+                Cell(f"{low:.3f} to {high:.3f}" if low else "", low),
+                pair.verdict,
+                self._notes(pair),
+            ]
 
-        pairs = self._pairs
-        columns = [
-            ("Case", [self._label(pair) for pair in pairs]),
-            (f"{self._names[0]}, µs", [figure(_times(pair)[0]) for pair in pairs]),
-            (f"{self._names[1]}, µs", [figure(_times(pair)[1]) for pair in pairs]),
-            ("Speed-up", [f"{pair.speedup.ratio:.3f}×" if pair.speedup else "" for pair in pairs]),
-            (f"{CONFIDENCE:.0%} interval", [interval(pair.speedup) for pair in pairs]),
-            ("Verdict", [pair.verdict for pair in pairs]),
-            ("Notes", [self._notes(pair) for pair in pairs]),
-        ]
-        header, cells = zip(*(column for column in columns if any(column[1])), strict=True)
-        return markdown.table(header, zip(*cells, strict=True), [title for title, _ in columns[1:5]])
+        times = [f"{name}, µs" for name in self._names]
+        header = ["Case", *times, "Speed-up", f"{CONFIDENCE:.0%} interval", "Verdict", "Notes"]
+        return Table(header, map(cells, self._pairs)).to_markdown()
 
     def _hardware(self) -> str:
         facts = [" and ".join(dict.fromkeys(map(device_label, self._rows))) or "not recorded"]

@@ -8,15 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from labkit.runs.results_csv import read_rows, write_rows
 from labkit.runs.rows import MAX_ULP, Row, complete, identity
-
-if TYPE_CHECKING:
-    from labkit.runs.results import Run
 
 FORMAT_VERSION = 1
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
@@ -46,8 +43,8 @@ class Journal:
     def append_verdict(self, record: Mapping[str, Any]) -> None:
         self._append(verdicts=[dict(record)])
 
-    def finish(self, contents: "Run | Contents | None" = None) -> None:
-        """Replace the journal with results.csv and run.json: of all that it holds, or of the Run given."""
+    def finish(self, contents: Contents | None = None) -> None:
+        """Replace the journal with results.csv and run.json: of all that it holds, or of `contents`."""
         contents = read_folder(self.folder) if contents is None else contents
         meta = {name: value for name, value in contents.meta.items() if name != "unfinished"}
         _write(self.folder, Contents(contents.rows, meta, contents.verdicts), replace=True)

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from labkit.runs.folder import JOURNAL, RECORD, Contents, Journal, read_folder, read_results, write_folder
+from labkit.runs.folder import JOURNAL, RECORD, Contents, read_folder, read_results, write_folder
 from labkit.runs.rows import (
-    COLUMNS,
     KNOWN_COLUMNS,
     Row,
     case_id,
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from ipywidgets import Widget
     from matplotlib.figure import Figure
 
-__all__ = ["COLUMNS", "Journal", "Row", "Run", "load"]
 
 # Nullable integers, since a float would round a distance of 2**64 - 1.
 _PANDAS_DTYPES: dict[type | None, str] = {str: "str", bool: "bool", int: "Int64", float: "float64"}

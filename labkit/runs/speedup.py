@@ -6,6 +6,8 @@ from functools import cache
 from statistics import median
 from typing import NamedTuple
 
+from labkit.runs.rows import Row
+
 CONFIDENCE = 0.99
 # Two graphs of one kernel can differ by about 1% in every round, which no number of rounds averages away.
 PAIRED_FLOOR = 0.015
@@ -26,6 +28,12 @@ class Speedup(NamedTuple):
         if _change(self.ratio) > PAIRED_FLOOR and not self.low <= 1 <= self.high:
             return direction
         return "same" if max(_change(self.low), _change(self.high)) <= PAIRED_FLOOR else "unclear"
+
+
+def speedup(before: Row, after: Row) -> Speedup:
+    """Of two rows that were timed together. Every table and plot takes its figure from here."""
+    paired = paired_speedup(before["samples_us"], after["samples_us"])
+    return paired or Speedup(before["time_us"] / after["time_us"])
 
 
 def paired_speedup(before: Sequence[float], after: Sequence[float]) -> Speedup | None:

@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections.abc import Container, Iterable, Sequence
 
 # An underscore inside a word, as in masked_fill, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
@@ -11,12 +10,6 @@ _MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
 def escape(text: object) -> str:
     one_line = " ".join(str(text).split())
     return _MARKUP.sub(r"\\\g<0>", html.escape(one_line, quote=False))
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: Container[str] = ()) -> str:
-    rule = "|" + "".join("--:|" if name in right_aligned else "---|" for name in header)
-    top, *body = ("| " + " | ".join(map(escape, cells)) + " |" for cells in (header, *rows))
-    return "\n".join([top, rule, *body])
 
 
 def fenced(text: str) -> str:
@@ -39,11 +32,9 @@ def to_html(markdown: str) -> str:
     return str(mistune.create_markdown(renderer=Renderer(escape=False), plugins=["table"])(markdown))
 
 
-def figure(value: float | None) -> str:
-    """Three significant digits, or all of the whole ones."""
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+def to_cell_output(markdown: str) -> str:
+    """HTML for a notebook. Jupyter's Markdown would set what lies between two dollar signs as a formula."""
+    return f'<div class="mathjax_ignore tex2jax_ignore">{to_html(markdown)}</div>'
 
 
 def count(number: int, noun: str) -> str:

@@ -55,7 +55,8 @@ def test_no_compiler_is_explained(monkeypatch, tmp_path):
 
 
 def test_no_nvrtc_is_explained():
-    script = "import sys; sys.modules['cuda.bindings'] = None; from labkit.backends.cuda import nvrtc; nvrtc.version()"
+    script = "import sys; sys.modules['cuda.bindings'] = None; from labkit.backends.cuda import nvrtc; "
+    script += "nvrtc.version()"
     root = Path(compiler.__file__).parents[3]
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
     assert "BackendError: NVRTC, the CUDA compiler, did not load" in finished.stderr

@@ -3,12 +3,12 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import labkit as lk
 from labkit.batch import keys
-from labkit.bench import batching
 
 CELL = """
 import functools
@@ -46,9 +46,9 @@ META = {"backend": "cuda", "device": "H100", "driver": "13.0", "toolchain": "NVR
 
 
 @pytest.fixture
-def key_of(monkeypatch):
+def key_of(install_harness):
     def key_of(cell=CELL, meta=META):
-        monkeypatch.setattr(batching, "batch_runner", lambda jobs: keys.job_keys(jobs, [meta]))
+        install_harness(recorder=SimpleNamespace(sweep=lambda jobs, _: keys.job_keys(jobs, [meta])))
         namespace = {"__name__": "__main__"}
         exec(cell, namespace)
         return namespace["run"]
@@ -94,8 +94,8 @@ def test_comments_and_line_numbers_do_not_change_the_key(key_of):
 
 def test_another_process_finds_the_same_key(key_of, checkout_env):
     prologue = (
-        "from labkit.batch import keys; from labkit.bench import batching\n"
-        f"batching.batch_runner = lambda jobs: keys.job_keys(jobs, [{META}])"
+        "from labkit.batch import keys; from labkit.harness import ambient\n"
+        f"ambient.current().recorder.sweep = lambda jobs, _: keys.job_keys(jobs, [{META}])"
     )
     command = [sys.executable, "-c", f"{prologue}{CELL}print(run)"]
     printed = subprocess.check_output(command, env=checkout_env | {"PYTHONHASHSEED": "1"}, text=True)

@@ -12,17 +12,17 @@ import psutil
 import pytest
 
 import labkit as lk
+from labkit.batch.executor import BatchExecutor
 from labkit.batch.keys import digest
-from labkit.batch.sweeps import Settings, Sweeps
-from labkit.bench import batching
+from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.harness.worker import Fault, Worker
-from labkit.runs.results import Journal
+from labkit.runs.folder import Journal
 
 SHAPES, BAD_SIZE = "100, 200, 300", 200
 
 
 @pytest.fixture
-def batch(tmp_path, monkeypatch):
+def batch(tmp_path, install_harness):
     """Starts an attempt at the run in tmp_path, and returns its log."""
 
     def begin(timeout=120.0):
@@ -31,7 +31,7 @@ def batch(tmp_path, monkeypatch):
             "notebook", str(tmp_path), str(tmp_path / "manifest"), "labkit run", timeout, None
         )
         log = io.StringIO()
-        monkeypatch.setattr(batching, "batch_runner", Sweeps(settings, log).run)
+        install_harness(executor=BatchExecutor(timeout, None), recorder=BatchRecorder(settings, log))
         return log
 
     return begin
@@ -157,6 +157,24 @@ def test_an_impl_that_cannot_be_pickled_costs_only_its_own_rows(batch):
     first, second = sweep({"bad": bad, "good": good}, shapes=100).rows
     assert (first["status"], second["status"]) == ("error", "ok")
     assert "cannot be sent to a worker" in first["detail"]
+
+
+@pytest.mark.parametrize("size", [64, 1025], ids=["in the search", "in the check"])
+def test_a_candidate_that_hangs_is_the_only_one_lost(batch, tmp_path, size):
+    def build(hangs):
+        return lambda x: hang_holding_the_gil() if hangs and x.size == size else -x
+
+    batch(timeout=4)
+    tuned = lk.tune(lk.negative, build, grid={"hangs": [True, False]}, shapes=64, backend="host")
+    assert dict(zip(tuned.df.hangs, tuned.df.status, strict=True)) == {False: "ok", True: "timeout"}
+    saved = lk.load(tmp_path)
+    assert ([row["impl"] for row in saved.rows], saved.verdicts, saved.ok) == (["hangs=False"], [], True)
+
+
+def test_cases_that_differ_only_in_seed_are_each_saved(batch, tmp_path):
+    batch()
+    lk.sweep(lk.abs, np.abs, cases=[lk.Case("float32[8]", seed=seed) for seed in range(3)], backend="host")
+    assert len(lk.load(tmp_path).rows) == 3
 
 
 def test_one_worker_serves_every_sweep(batch):

@@ -1,9 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.bench import batching, timer
-from labkit.checks.verdict import observers
+from labkit.bench import timer
 
 NEGATE = lk.Kernel("""
 template <int ITEMS>
@@ -84,24 +85,19 @@ def test_tunes_the_engine_against_the_planners_choice(backend):
     assert tuned.run.ok
 
 
-def test_a_batch_run_sees_only_the_final_race(monkeypatch):
+def test_a_batch_run_sees_only_the_final_race(install_harness):
     rows, verdicts = [], []
 
-    def record(jobs):
+    def record(jobs, executor):
         rows.extend(row for job in jobs for row in job.run())
         return lk.Run(rows, {})
 
-    monkeypatch.setattr(batching, "batch_runner", record)
-    observers.append(verdicts.append)
-    try:
-        grid = {"flaw": ["wrong", "unbuildable", "none"]}
-        tuned = lk.tune(lk.negative, with_numpy, grid=grid, shapes=64, backend="host")
-    finally:
-        observers.remove(verdicts.append)
+    install_harness(recorder=SimpleNamespace(sweep=record, verdict=verdicts.append))
+    grid = {"flaw": ["wrong", "unbuildable", "none"]}
+    tuned = lk.tune(lk.negative, with_numpy, grid=grid, shapes=64, backend="host")
 
     assert [(row["impl"], row["status"]) for row in rows] == [("flaw=none", "ok")]
     assert not verdicts
-    assert batching.batch_runner is record
     assert "&lt;b&gt;too wide" in tuned._repr_html_()
 
 

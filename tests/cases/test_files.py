@@ -97,7 +97,7 @@ def test_a_table_as_people_keep_it(saved):
     text = "op,shape,layout,depth,on_value,Notes\none_hot,8,Dense,10.0,2.0,slow on an A100\n"
     (case,) = read_case_table(saved("cases.csv", text))
     assert repr(case) == repr(
-        {"op": "one_hot", "shape": "8", "layout": "dense", "depth": 10, "on_value": 2.0}
+        {"op": "one_hot", "shape": "8", "layout": "dense", "depth": 10.0, "on_value": 2.0}
     )
 
 

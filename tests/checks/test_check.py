@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.checks.impl import Unsupported
 from labkit.checks.sanitizer import read_log
+from labkit.errors import Unsupported
 from labkit.ops import BUILTINS
 from tests import numpy_rules as rules
 from tests.checks import impls
@@ -39,7 +39,7 @@ def test_each_reference_agrees_with_an_independent_one(name):
     def independent(*operands):
         return rules.expected(name, *operands)[0]
 
-    arity = len(BUILTINS[name].signature.inputs)
+    arity = len(BUILTINS[name].contract.signature.inputs)
     cases = [lk.Case("; ".join([f"{dtype}[4096]"] * arity), values="special") for dtype in rules.REAL[1:]]
     assert on_host(name, independent, cases=cases).require().passed == len(cases)
 
@@ -251,7 +251,7 @@ def test_a_verdict_shows_a_users_text_as_text():
 
     verdict = on_host(lk.add, impl, cases=LINE)
     assert "&lt;b&gt;bold" in verdict._repr_html_()
-    assert "<th>max ULP</th>" in verdict._repr_html_()
+    assert ">max ULP</th>" in verdict._repr_html_()
     assert "unguarded" in str(verdict)
     assert verdict.record().items() >= {"ok": False, "passed": 0, "failed": 1, "text": str(verdict)}.items()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.checks.impl import as_impl
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 
@@ -20,7 +21,7 @@ def tampered(backend, name, tamper):
     op, case = LARGE[name]
     trial = LargeTrial(Oracle(op, case), backend)
     trial.load()
-    return trial.attempt(lambda *args, out: tamper(args[0], op(*args, out=out)), guarded=True)
+    return trial.attempt(as_impl(lambda *args, out: tamper(args[0], op(*args, out=out))), guarded=True)
 
 
 @pytest.mark.parametrize("name", LARGE)
@@ -66,7 +67,7 @@ def test_results_beyond_float64_count_as_overflow_and_underflow(backend):
 
 
 def planted(op, expression):
-    inputs = op.signature.input_names
+    inputs = op.contract.signature.input_names
     return lk.elementwise("planted", expression, inputs=inputs, reference=op.reference)
 
 

@@ -1,8 +1,7 @@
 """Multiply-shift division, at the sizes that no array on the host can reach."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from labkit.engine.headers import divisor_words
 

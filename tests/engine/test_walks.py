@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import assume
-from hypothesis import strategies as st
+from hypothesis import assume, strategies as st
 
 import labkit as lk
+from labkit.graph.nodes import stand_ins
+from labkit.graph.stage import cut_into_stages
+from labkit.layout import layout_of
 from tests.numpy_rules import random_values
 from tests.strategies import for_examples, parts_of, shapes, views
 from tests.transfer import owner, upload_views
@@ -21,31 +23,43 @@ def numbers(shape, dtype="u2", skip=0):
 
 
 def subtract_exactly(backend, x, y, out, tuning):
-    """Compares all of out's buffer with NumPy's, and returns the plan in words."""
+    """Compares all of out's buffer with NumPy's, and returns the plan."""
     *moved, moved_out, memory = upload_views(backend, x, y, out, owner(out))
     lk.subtract(*moved, out=moved_out, tuning=tuning)
     np.subtract(x, y, out=out)
     lk.assert_close(backend.download(memory), owner(out))
-    return lk.subtract.explain(*moved, out=moved_out, tuning=tuning).summary()
+    layouts = [layout_of(a.dtype, a.shape, a.strides, backend.address(a)) for a in (*moved, moved_out)]
+    inputs = stand_ins(layouts[:2])
+    (stage,), _ = cut_into_stages(lk.subtract.contract.trace(inputs, {}), inputs, "xy", layouts[2], tuning)
+    return stage.plan
 
 
-# What the plan must say: the second operand of a dense one of this shape, and the choices that lead there.
+def traits(plan):
+    """Of the walk, and of how the second input is read."""
+    read = plan.accesses()[2]
+    flags = {"spans": read.spans, "gathered": read.short, "held": 1 in plan.held}
+    flags |= {"shared": 1 in plan.staged, "chunked": plan.chunked}
+    walk, rank = type(plan.walk).__name__.lower(), len(plan.space.extents)
+    return {walk, read.mode, f"rank {rank}", *(name for name, holds in flags.items() if holds)}
+
+
+# By the plan's traits: the second operand of a dense one of this shape, and the choices that lead there.
 PATHS = {
     "flat": ((5003,), numbers(5003), {}),
     "shifted": ((5003,), numbers(5003, skip=1), {}),
     "run": ((5003,), numbers(5003, "u4", skip=1), {}),
-    "shifted, spanning rows": ((5, 2051), numbers((5, 2060))[:, 1:2052], {"walk": "flat"}),
+    "shifted, spans": ((5, 2051), numbers((5, 2060))[:, 1:2052], {"walk": "flat"}),
     "strided": ((5003,), numbers(10006)[::-2], {}),
     "splat, held": ((5003,), numbers(()), {}),
-    "splat, spanning rows": ((70, 37), numbers((70, 1)), {"vector": 8, "walk": "flat"}),
-    "run, spanning rows": ((70, 37), numbers((70, 40))[:, :37], {"vector": 8, "walk": "flat"}),
+    "splat, spans": ((70, 37), numbers((70, 1)), {"vector": 8, "walk": "flat"}),
+    "run, spans": ((70, 37), numbers((70, 40))[:, :37], {"vector": 8, "walk": "flat"}),
     "gathered": ((700, 3), numbers((700, 4))[:, :3], {"vector": 8, "walk": "flat"}),
     "strips": ((301, 40), numbers(40), {"walk": "strips"}),
     "tiles": ((131, 77), numbers((77, 131)).T, {"walk": "tiles"}),
-    "through shared memory": ((136, 200), numbers((200, 136)).T, {"shared": True}),
-    "shared memory": ((137, 203), numbers((203, 137), skip=1).T, {"shared": True}),  # ragged and misaligned
+    "shared, chunked": ((136, 200), numbers((200, 136)).T, {"shared": True}),
+    "shared": ((137, 203), numbers((203, 137), skip=1).T, {"shared": True}),  # ragged and misaligned
     "vector, held": ((301, 64), numbers(64), {"walk": "strips", "turns": 3}),
-    "shape (3, 5, 64)": ((3, 5, 64), numbers((3, 5, 64)), {"merge": False}),
+    "rank 3": ((3, 5, 64), numbers((3, 5, 64)), {"merge": False}),
 }
 
 
@@ -55,8 +69,8 @@ def test_each_path(backend, path, bits):
     shape, y, choices = PATHS[path]
     x, out = numbers(shape, y.dtype), numbers((2, *shape), y.dtype)[0]
     plan = subtract_exactly(backend, x, y, out, lk.Tuning(index_bits=bits, **choices))
-    assert path in "\n".join(line for line in plan.splitlines() if not line.startswith("choices"))
-    assert f"index_bits={bits}" in plan
+    assert set(path.split(", ")) <= traits(plan)
+    assert plan.index_bits == bits
 
 
 def operands(draw, walk):
@@ -110,7 +124,7 @@ def test_random_tunings(backend, walk):
         except ValueError as error:
             assume("cannot be honoured" not in str(error))
             raise
-        assert ("shared memory" if walk == "shared" else f"walk:    {walk}") in plan
+        assert walk in traits(plan)
 
 
 def test_an_explained_tuning_gives_the_same_kernel_again():
@@ -153,4 +167,4 @@ def test_an_impossible_tuning_lists_the_choices(choices):
 @pytest.mark.parametrize("columns", [203, 1031, 1040])
 def test_transposed_bytes(backend, columns):
     x, y = numbers((37, columns), "u1"), numbers((columns, 37), "u1", skip=1).T
-    assert "shared memory" in subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning())
+    assert subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning()).staged == {1}

@@ -5,8 +5,7 @@ import operator
 
 import numpy as np
 import pytest
-from hypothesis import assume
-from hypothesis import strategies as st
+from hypothesis import assume, strategies as st
 
 import labkit as lk
 from labkit.ops import BUILTINS

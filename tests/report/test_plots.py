@@ -4,6 +4,7 @@ import pytest
 from matplotlib.text import Text
 from PIL import Image
 
+from labkit import Run, compare
 from labkit.report.charts import MAX_CASES
 from labkit.report.plots import KINDS, suitable_plots
 from labkit.report.sections import split
@@ -131,3 +132,13 @@ def test_what_cannot_be_plotted_says_why():
 def test_only_a_cpus_ceiling_is_left_out_when_it_would_flatten_the_bars(where, has_ceiling):
     (axes,) = run_of(row("naive", 2e4, **where), row("tuned", 1e4, **where)).plot("steps").axes
     assert bool(axes.lines) == (axes.get_xlim()[1] > 100) == has_ceiling
+
+
+def test_a_plot_a_table_and_a_comparison_give_one_speed_up():
+    samples = {"before": [10.0, 20.0, 30.0] * 3, "after": [5.0, 4.0, 15.0] * 3}  # the medians' ratio is 4
+    common = {"case": "add 8", "op": "add", "status": "ok", "backend": "cuda"}
+    rows = [common | {"impl": n, "time_us": sorted(s)[4], "samples_us": s} for n, s in samples.items()]
+    run = Run(rows, {})
+    (section,) = split(run.rows)
+    assert [gain for _, gain in section.speedups("after", "before")] == [2]
+    assert compare(run, "before", "after").df.speedup.tolist() == [2]

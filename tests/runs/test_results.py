@@ -5,7 +5,9 @@ import os
 import numpy as np
 import pytest
 
-from labkit.runs.results import COLUMNS, Journal, Run, load
+from labkit.runs.folder import Journal
+from labkit.runs.results import Run, load
+from labkit.runs.rows import COLUMNS
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, verdict
 
 

@@ -10,12 +10,14 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from labkit.backends import gpu_count
-from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, Launch, Launcher, once
+from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, once
 from labkit.backends.cuda import nvml, nvrtc
-from labkit.backends.cuda.kernel import cuda_launcher
+from labkit.backends.cuda.devices import gpu_arch, gpu_count
+from labkit.backends.cuda.kernel import CudaKernel
+from labkit.backends.launch import ArgumentBuffer, Launch, Launcher, ThreadArguments
 from labkit.dtypes import DType
 from labkit.errors import LaunchError
+from labkit.layout import Layout
 
 # No textures or device runtime, and no second cache behind labkit's. By the NVRTC that brought them.
 _QUICKER_COMPILE = {"--minimal": (12, 4), "--no-cache": (12, 9)}
@@ -24,21 +26,12 @@ _get_device = runtime.getDevice
 _blank_array = cupy.ndarray.__mro__[1].__new__
 
 
-@cache
-def _architecture(device: int) -> int:
-    return int(cupy.cuda.Device(device).compute_capability)
-
-
 @once
-def load_function(source: str, entry: str, device: int) -> Any:
+def load_kernel(source: str, entry: str, device: int) -> CudaKernel:
     release = tuple(map(int, nvrtc.version().split(".")))
     lean = tuple(option for option, since in _QUICKER_COMPILE.items() if release >= since)
-    cubin = nvrtc.compile_cubin(source, f"sm_{_architecture(device)}", NVRTC_OPTIONS + lean)
-    with cupy.cuda.Device(device):
-        runtime.setDevice(device)
-        module = cupy.cuda.Module()
-        module.load(cubin.image)
-        return module.get_function(entry.rpartition("::")[2])  # it keeps the module alive
+    cubin = nvrtc.compile_cubin(source, str(gpu_arch(device)), NVRTC_OPTIONS + lean)
+    return CudaKernel(cubin, entry.rpartition("::")[2], device)
 
 
 class CudaBackend(Backend):
@@ -49,12 +42,17 @@ class CudaBackend(Backend):
     def describe(self) -> dict[str, str]:
         return dict(_describe(_get_device()))
 
-    def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
-        device = _get_device() if device is None else device
-        function = load_function(launch.source, launch.entry, device).ptr
-        return cuda_launcher(
-            launch, pointers, function, device, launch.overlap and _architecture(device) >= 90
-        )
+    def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
+        kernel = load_kernel(launch.source, launch.entry, _get_device() if device is None else device)
+        return kernel.launcher(launch.geometry, ThreadArguments(codes, launch.constants), launch.overlap)
+
+    def prepared(
+        self, launch: Launch, codes: Sequence[str], values: Sequence[Any], result: Array, device: int | None
+    ) -> Callable[[], Array]:
+        kernel = load_kernel(launch.source, launch.entry, _get_device() if device is None else device)
+        buffer = ArgumentBuffer(codes, launch.constants)
+        buffer.pack(buffer.storage, 0, *values)
+        return kernel.prepared(launch.geometry, buffer, launch.overlap, result)
 
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
@@ -110,9 +108,8 @@ class CudaBackend(Backend):
         if not array.size:
             return np.empty(array.shape, array.dtype)
         # Bytes are copied as they lie: CuPy's own gather compiles a kernel for each dtype and rank.
-        spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-        low = sum(span for span in spans if span < 0)
-        length = sum(map(abs, spans)) + array.itemsize
+        low, high = Layout(array.dtype, array.shape, array.strides).reach()  # in bytes, as these strides are
+        length = high - low - 1 + array.itemsize
         if length > 8 * array.nbytes + (1 << 20):
             return np.asarray(array.get())
         raw = cupy.ndarray((length,), np.uint8, array.data + low).get()
@@ -136,5 +133,5 @@ def _describe(device: int) -> dict[str, str]:
         "backend": "cuda",
         "device": runtime.getDeviceProperties(device)["name"].decode(),
         "driver": f"{installed} ({release})" if installed else release,
-        "toolchain": f"NVRTC {nvrtc.version()}, sm_{_architecture(device)}",
+        "toolchain": f"NVRTC {nvrtc.version()}, {gpu_arch(device)}",
     }

@@ -7,15 +7,18 @@ from functools import cached_property
 from typing import Any
 
 from labkit.backends.cuda import nvrtc, sass
+from labkit.backends.cuda.devices import gpu_arch
 from labkit.backends.geometry import parse_geometry
 from labkit.backends.includes import Unit
 from labkit.errors import BackendError
-from labkit.raw.source import DEFAULT_ARCH, gpu_arch
 from labkit.text import listing
+from labkit.text.table import Table
 
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
+    """A compiled kernel's resources and machine code."""
+
     name: str
     arch: str
     registers: int
@@ -68,7 +71,7 @@ class Inspection:
         return figures
 
     def __repr__(self) -> str:
-        return listing.text_table([self._figures()])
+        return _table([self._figures()]).to_text()
 
     def _repr_html_(self) -> str:
         try:
@@ -76,11 +79,13 @@ class Inspection:
         except BackendError:
             listings = {"PTX": self.ptx}
         folded = "".join(listing.html_listing(title, text) for title, text in listings.items())
-        return listing.html_table([self._figures()]) + folded
+        return _html([self._figures()]) + folded
 
 
 @dataclass(frozen=True, repr=False)
 class Difference:
+    """Two inspections, side by side."""
+
     before: Inspection
     after: Inspection
     sass: str  # a unified diff; empty if the machine code is the same
@@ -89,13 +94,23 @@ class Difference:
         return [{"": "before"} | self.before._figures(), {"": "after"} | self.after._figures()]
 
     def __repr__(self) -> str:
-        return f"{listing.text_table(self._columns())}\n\n{self.sass or 'The SASS is identical.'}"
+        return f"{_table(self._columns()).to_text()}\n\n{self.sass or 'The SASS is identical.'}"
 
     def _repr_html_(self) -> str:
         change = (
             listing.html_diff("SASS difference", self.sass) if self.sass else "<p>The SASS is identical.</p>"
         )
-        return listing.html_table(self._columns()) + change
+        return _html(self._columns()) + change
+
+
+def _table(columns: list[dict[str, str]]) -> Table:
+    labels = dict.fromkeys(label for column in columns for label in column)
+    header, *rows = ([label, *(column.get(label, "none") for column in columns)] for label in labels)
+    return Table(header, rows)
+
+
+def _html(columns: list[dict[str, str]]) -> str:
+    return f'<div style="width:fit-content">{_table(columns).to_html()}</div>'
 
 
 def inspect_kernel(
@@ -109,17 +124,16 @@ def inspect_kernel(
 ) -> Inspection:
     """Compile `entry` for `arch`: by default the GPU's, else sm_90. The keywords are for the occupancy."""
     launch = parse_geometry((1, block, shared_bytes))
-    arch = arch or gpu_arch() or DEFAULT_ARCH
+    arch = arch or gpu_arch() or nvrtc.DEFAULT_ARCH
     cubin = nvrtc.compile_cubin(source, arch, (*options, "--ptxas-options=-v"), entry=entry)
     occupancy = None
     if arch.removesuffix("a") == gpu_arch() and launch.threads:
-        from labkit.raw.on_gpu import Function  # imports CuPy
+        from labkit.backends.cuda import kernel  # imports CuPy
 
-        occupancy = Function(cubin.image, cubin.symbol).occupancy(launch.threads, shared_bytes)
+        occupancy = kernel.CudaKernel(cubin, entry, kernel.runtime.getDevice()).occupancy(launch)
 
-    report = cubin.log.partition(f"Compiling entry function '{cubin.symbol}'")[2].partition(
-        "Compiling entry"
-    )[0]
+    from_entry = cubin.log.partition(f"Compiling entry function '{cubin.symbol}'")[2]
+    report = from_entry.partition("Compiling entry")[0]
     if "registers" not in report:
         raise BackendError(f"NVRTC {nvrtc.version()} did not report the resources of {entry}:\n{cubin.log}")
 

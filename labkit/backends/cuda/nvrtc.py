@@ -14,6 +14,7 @@ from labkit.backends.cache import digest, fetch
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError
 
+DEFAULT_ARCH = "sm_90"  # where there is no GPU
 _INSTALL = (
     "pip install 'cuda-bindings==13.0.*' 'cuda-toolkit[nvrtc,cudart]==13.0.*' (12.* for a CUDA 12 driver)"
 )

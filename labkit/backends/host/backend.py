@@ -1,5 +1,6 @@
 """The host back end: NumPy arrays, and the same kernel text compiled for the CPU."""
 
+import ctypes
 import platform
 from collections.abc import Callable, Sequence
 from math import prod
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from labkit.backends.base import Array, Backend, Launch, Launcher, once, packed
+from labkit.backends.base import Array, Backend, once
 from labkit.backends.host import compiler
+from labkit.backends.launch import Launch, Launcher, ThreadArguments
 from labkit.dtypes import DType
 
 _load = once(compiler.load_kernel)
@@ -29,19 +31,18 @@ class HostBackend(Backend):
             "toolchain": compiler.version(),
         }
 
-    def launcher(self, launch: Launch, pointers: Sequence[bool], device: int | None = None) -> Launcher:
-        kernel = _load(launch.source, launch.entry)
+    def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
+        kernel, geometry = _load(launch.source, launch.entry), launch.geometry
+        arguments = ThreadArguments(codes, launch.constants)
 
-        def bind(result: Any, *values: int | bytes) -> Callable[[], Any]:
-            arguments = packed(launch, pointers, values)
+        def run(values: Sequence[Any]) -> None:
+            buffer = arguments.buffer
+            buffer.pack(buffer.storage, 0, *values)
+            kernel.launch(
+                geometry.grid, geometry.block, geometry.shared_bytes, ctypes.addressof(buffer.table)
+            )
 
-            def call() -> Any:
-                kernel.launch((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, arguments.address)
-                return result
-
-            return call
-
-        return Launcher(lambda first, values: bind(None, first, *values)(), bind)
+        return run
 
     def allocator(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None

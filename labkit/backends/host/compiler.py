@@ -14,10 +14,9 @@ from functools import cache
 from pathlib import Path
 
 from labkit.backends.cache import digest, fetch_file
+from labkit.backends.geometry import Dim3
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError, LaunchError
-
-Dim3 = tuple[int, int, int]
 
 SHIM = Path(__file__).parent / "shim"
 

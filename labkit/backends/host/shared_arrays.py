@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from labkit.layout import ceil_div
+
 _GUARD_BYTES = 1 << 20
 _ALIGNMENT = 256  # of a GPU allocation; a copy keeps its address modulo this
 
@@ -40,7 +42,9 @@ class SharedArrays:
         for region in self.regions:
             region.first_page = self.size
             region.offset = self.size + _ALIGNMENT + region.address % _ALIGNMENT
-            region.end_page = -(-(region.offset + region.size + _ALIGNMENT) // mmap.PAGESIZE) * mmap.PAGESIZE
+            region.end_page = (
+                ceil_div(region.offset + region.size + _ALIGNMENT, mmap.PAGESIZE) * mmap.PAGESIZE
+            )
             self.size = region.end_page + _GUARD_BYTES
             for name in region.names:
                 self.offsets[name] = region.offset + arrays[name].ctypes.data - region.address

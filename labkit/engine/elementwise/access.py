@@ -6,10 +6,9 @@ from math import prod
 from operator import mul
 from typing import NamedTuple, TypeAlias
 
+from labkit.engine.elementwise import thresholds
 from labkit.engine.headers import divisor_words
 from labkit.layout import VECTOR_BYTES, Layout, Shape, ceil_div
-
-_SHIFTED_ROW_BYTES = 400
 
 Dims: TypeAlias = tuple[tuple[int, int], ...]  # (extent, stride), from the innermost
 
@@ -112,14 +111,9 @@ def access(operand: StridedOperand, lanes: int, start: int | None) -> Access:
     if inner and whole and (lanes == 1 or start is not None) and operand.aligned(start or 0, width):
         return Access("vector", 0, False)
     # A vector that spans rows is still read by lane, and holds up its warp: so shifting wants long rows.
-    long_rows = not spans or rows[0] * operand.itemsize >= _SHIFTED_ROW_BYTES
-    if (
-        inner == 1
-        and not short
-        and long_rows
-        and operand.itemsize < 4 <= width // 2
-        and operand.phase is not None
-    ):
+    long_rows = not spans or rows[0] * operand.itemsize >= thresholds.SHIFTED_ROW_BYTES
+    narrow = operand.phase is not None and operand.itemsize < 4 <= width // 2
+    if inner == 1 and narrow and long_rows and not short:
         return Access("shifted", 0, spans)
     return Access({0: "splat", 1: "run"}.get(inner, "strided"), short, spans)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from math import gcd
 
-from labkit.engine.elementwise import walks
+from labkit.engine.elementwise import thresholds, walks
 from labkit.engine.elementwise.access import Access, Space, access, iteration_space, map_words, origin
 from labkit.engine.elementwise.tuning import Tuning
 from labkit.engine.elementwise.walks import Flat, Tiles
@@ -12,7 +12,6 @@ from labkit.engine.headers import pack_words
 from labkit.layout import VECTOR_BYTES, Layout, ceil_div
 
 _THREADS = 256
-_BUSY_THREADS = 1 << 18  # enough to fill a large GPU
 _SHARED_BYTES = 48 << 10
 _MOST_BLOCKS = 2**31 - 1
 
@@ -32,7 +31,8 @@ class Plan:
 
     def accesses(self) -> list[Access]:
         """The output's, then each input's."""
-        start, anywhere = self.origin, self.staged if isinstance(self.walk, Tiles) and self.walk.halo else ()
+        start = self.origin
+        anywhere = self.staged if isinstance(self.walk, Tiles) and self.walk.halo else ()
         operands = enumerate((self.space.out, *self.space.inputs), start=-1)
         return [access(operand, self.walk.lanes, None if i in anywhere else start) for i, operand in operands]
 
@@ -110,9 +110,9 @@ def _flat(space: Space, tuning: Tuning) -> Plan:
     """Memory is busiest with about 32 bytes in flight a thread, in blocks that are small and soon done."""
     lanes = _lanes(space, tuning)
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
-    steps = tuning.unroll or (2 if loaded >= 12 else 4)
+    steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 4)
     # But a GPU starts fewer than two blocks a nanosecond, so each must move 8 KB.
-    small = steps <= 2 and steps * (loaded + lanes * space.out.itemsize) >= 64
+    small = steps <= 2 and steps * (loaded + lanes * space.out.itemsize) >= thresholds.SMALL_BLOCK_BYTES
     return Plan(space, Flat(lanes, steps, tuning.block or (_THREADS // 2 if small else _THREADS)))
 
 
@@ -120,8 +120,10 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
     """Strips pay where instructions run short: few bytes move for each element, and an input can be held."""
     if tuning.walk not in (None, "strips"):
         return None
-    forced, plain_lanes = bool(tuning.walk or tuning.turns), _lanes(space, tuning)
-    plain, threads = _streamed(space, plain_lanes), tuning.block or _THREADS // 2
+    forced = bool(tuning.walk or tuning.turns)
+    plain_lanes = _lanes(space, tuning)
+    plain = _streamed(space, plain_lanes)
+    threads = tuning.block or _THREADS // 2
     moved = sum(x.itemsize for x in (space.out, *space.inputs) if all(x.strides))  # bytes an element
 
     def still(dim: int) -> frozenset[int]:
@@ -162,7 +164,7 @@ def _long_strips(
     if lanes > 8 and not tuning.vector and scattered * lanes > min(64, 2 * steps):
         lanes //= 2
     wanted = 8 if lanes == 16 and scattered < 4 else 16
-    return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * _BUSY_THREADS)))
+    return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * thresholds.BUSY_THREADS)))
 
 
 def _tiled(space: Space, tuning: Tuning) -> Plan | None:
@@ -219,7 +221,7 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         widest = max(space.inputs[i].itemsize for i in staged)
         lanes = min(VECTOR_BYTES // widest, _lanes(space, tuning, staged))
         # Bytes are bound by requests to L2. Wide vectors save some, where rows are long enough for them.
-        lanes = tuning.vector or (lanes if cut.columns >= 1024 else min(lanes, 8))
+        lanes = tuning.vector or (lanes if cut.columns >= thresholds.WIDE_TILE_COLUMNS else min(lanes, 8))
         threads = _THREADS // 2 if widest == space.out.itemsize == 1 and lanes == 8 else _THREADS
         shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
         halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
@@ -227,7 +229,11 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
         walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)
-        if across > halo and tile_bytes <= _SHARED_BYTES and (tuning.shared or cut.depth >= 16):
+        if (
+            across > halo
+            and tile_bytes <= _SHARED_BYTES
+            and (tuning.shared or cut.depth >= thresholds.SHARED_DEPTH)
+        ):
             return Plan(space, walk, staged=staged)
     if tuning.shared:
         raise tuning.refuse("shared memory needs a transposed input, and a tile within 48 KB")
@@ -246,7 +252,8 @@ def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Pla
 def _tile_width(vectors: int, widths: Sequence[int], halo: int) -> int:
     """The first width that leaves about as few threads idle, at the ends of rows, as any."""
     threads = [ceil_div(vectors, width - halo) * width for width in widths]
-    return next(width for width, count in zip(widths, threads, strict=True) if count <= 1.12 * min(threads))
+    most = thresholds.TILE_THREADS * min(threads)
+    return next(width for width, count in zip(widths, threads, strict=True) if count <= most)
 
 
 def _tiles(space: Space, cut: walks.Cut, shape: Flat, across: int, warp: int, tuning: Tuning) -> Tiles:

@@ -5,7 +5,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from labkit.dtypes import C_TYPE
+from labkit.dtypes import c_type
 from labkit.engine.elementwise.access import Access
 from labkit.engine.elementwise.plan import Plan
 from labkit.engine.function import Function, Step
@@ -54,8 +54,8 @@ def _computation(function: Function) -> dict[str, str]:
         arguments = []
         for argument in step.arguments:
             text = f"v{argument.value}"
-            for c_type in argument.c_types:
-                text = f"convert<{c_type}>({text})"
+            for target in argument.c_types:
+                text = f"convert<{target}>({text})"
             arguments.append(text)
         body.append(f"const auto v{len(function.operands) + number} = step{number}({', '.join(arguments)});")
     body.append(f"return v{len(function.operands) + len(function.steps) - 1};")
@@ -68,7 +68,7 @@ def _computation(function: Function) -> dict[str, str]:
 
 
 def _step(number: int, step: Step) -> str:
-    result = C_TYPE[step.dtype]
+    result = c_type(step.dtype)
     parameters = ", ".join(f"const {argument.c_types[-1]} {argument.name}" for argument in step.arguments)
     label = step.label.encode("ascii", "replace").decode().replace("\\", "/").replace('"', "'")
     return (
@@ -85,7 +85,7 @@ def _step(number: int, step: Step) -> str:
 def _memory(function: Function, variant: _Variant) -> dict[str, str]:
     geometry, parameters, operands = [f"{variant.walk} walk;"], [], []
     arrays = iter(variant.arrays)
-    everything = [("out", C_TYPE[function.steps[-1].dtype]), *(x[:2] for x in function.operands)]
+    everything = [("out", c_type(function.steps[-1].dtype)), *(x[:2] for x in function.operands)]
     for i, (kind, element) in enumerate(everything):
         name = f"in{i - 1}" if i else "out"
         if kind == "scalar":

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
+from labkit.engine.elementwise import thresholds
 from labkit.engine.elementwise.access import Dims, Space, StridedOperand, map_words, merged
 from labkit.engine.headers import divisor_words
 from labkit.layout import VECTOR_BYTES, ceil_div
 
 _LINE_BYTES = 128
-_LEAST_PITCH = 16  # vectors
-_CACHED_BYTES = 16 << 20  # traffic after which a value that was read has probably left L2
 
 
 @dataclass(frozen=True)
@@ -136,11 +135,11 @@ def strips(space: Space, dim: int, shape: Flat, turns: int, start: int, forced: 
     # A block's threads should lie side by side in memory, but a long strip matters more.
     whole_blocks = lcm(least, threads)
     widest = whole_blocks // least if whole_blocks <= 8 * threads else ceil_div(threads, least)
-    widest = min(widest, max(count // (hop * steps * turns), ceil_div(_LEAST_PITCH, least)))
+    widest = min(widest, max(count // (hop * steps * turns), ceil_div(thresholds.LEAST_PITCH, least)))
     if not (length % lanes or start) or length >= 256 * lanes:
-        for multiple in range(widest, ceil_div(_LEAST_PITCH, least) - 1, -1):
+        for multiple in range(widest, ceil_div(thresholds.LEAST_PITCH, least) - 1, -1):
             walk, work = with_pitch(multiple)
-            if work <= 1.2:
+            if work <= thresholds.STRIP_WORK:
                 return walk
     return with_pitch(1)[0] if forced and length >= 2 * lanes else None
 
@@ -172,7 +171,7 @@ def cut(space: Space, operand: StridedOperand, least_columns: int) -> Cut | None
     for dim in (dim for dim in dims[1:] if strides[dim - 1] and not strides[dim]):
         passed = operand.itemsize * prod(space.extents[inner] for inner in dims[:dim] if strides[inner])
         written = space.inside(dim) * space.out.itemsize
-        if 32 * passed >= written and passed + 2 * written > _CACHED_BYTES:
+        if 32 * passed >= written and passed + 2 * written > thresholds.CACHED_BYTES:
             return Cut(space.inside(dim), tuple(dims[dim:]), space.extents[dim])
     return None
 

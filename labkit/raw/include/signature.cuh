@@ -11,7 +11,7 @@ namespace labkit {
 
 struct Parameter {
   char access;  // 'v' by value, 'r' pointer to const, 'w' pointer
-  char kind;    // NumPy's letter, 'B' for bfloat16, '?' for void or a struct
+  char kind;    // NumPy's letter, which for bfloat16 is 'V'; '?' for void or a struct
   short element_bytes;
   int bytes, alignment;  // of the value, or of what is pointed to
 };
@@ -51,8 +51,8 @@ LABKIT_ELEMENTS(float, float, 'f')
 LABKIT_ELEMENTS(double, double, 'f')
 LABKIT_ELEMENT(__half, 'f', 2)
 LABKIT_ELEMENT(__half2, 'f', 2)
-LABKIT_ELEMENT(__nv_bfloat16, 'B', 2)
-LABKIT_ELEMENT(__nv_bfloat162, 'B', 2)
+LABKIT_ELEMENT(__nv_bfloat16, 'V', 2)
+LABKIT_ELEMENT(__nv_bfloat162, 'V', 2)
 
 #undef LABKIT_ELEMENTS
 #undef LABKIT_ELEMENT

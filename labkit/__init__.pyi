@@ -1,0 +1,74 @@
+# The public names. __init__.py reads this file, and loads each at first use.
+
+from .backends import get_backend as get_backend
+from .backends.base import Backend as Backend
+from .backends.cuda.inspection import Difference as Difference, Inspection as Inspection
+from .backends.launch import Launch as Launch
+from .bench.sweep import sweep as sweep
+from .bench.tune import tune as tune
+from .bench.tuned import Tuned as Tuned
+from .cases.case import Case as Case
+from .cases.spelling import names as names, parse as parse
+from .cases.suites import suite as suite
+from .checks.check import check as check
+from .checks.exhaustive import Survey as Survey, check_exhaustive as check_exhaustive
+from .checks.impl import Impl as Impl, Peer as Peer, dense_only as dense_only
+from .checks.outcome import Failure as Failure
+from .checks.ulp import assert_close as assert_close, ulp_distance as ulp_distance
+from .checks.verdict import Verdict as Verdict
+from .engine.elementwise.tuning import Tuning as Tuning
+from .errors import (
+    BackendError as BackendError,
+    CompileError as CompileError,
+    LaunchError as LaunchError,
+    TraceError as TraceError,
+)
+from .graph.declare import declare as declare, elementwise as elementwise, fuse as fuse
+from .graph.explain import Explanation as Explanation
+from .graph.nodes import Traced as Traced, positions as positions
+from .graph.op import Op as Op
+from .layout import Layout as Layout
+from .magic import load_ipython_extension as load_ipython_extension
+from .ops.arithmetic import (
+    abs as abs,
+    add as add,
+    divide as divide,
+    multiply as multiply,
+    negative as negative,
+    power as power,
+    subtract as subtract,
+)
+from .ops.comparisons import (
+    equal as equal,
+    greater as greater,
+    greater_equal as greater_equal,
+    isfinite as isfinite,
+    isnan as isnan,
+    less as less,
+    less_equal as less_equal,
+    logical_and as logical_and,
+    logical_not as logical_not,
+    logical_or as logical_or,
+    not_equal as not_equal,
+)
+from .ops.functions import (
+    exp as exp,
+    log as log,
+    maximum as maximum,
+    minimum as minimum,
+    sqrt as sqrt,
+    tanh as tanh,
+)
+from .ops.one_hot import one_hot as one_hot
+from .ops.selection import (
+    astype as astype,
+    full_like as full_like,
+    masked_fill as masked_fill,
+    where as where,
+)
+from .raw.kernel import Kernel as Kernel
+from .runs.compare import compare as compare
+from .runs.comparison import Comparison as Comparison
+from .runs.results import Run as Run, load as load
+
+__version__: str

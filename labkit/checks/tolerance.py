@@ -1,0 +1,60 @@
+"""Which results are close enough."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.checks import ulp
+from labkit.graph.contract import CallOutput
+
+
+class Judgement(NamedTuple):
+    wrong: np.ndarray  # a bool for each element
+    distance: np.ndarray  # 0 where an allowance other than the budget lets the element pass
+    overflowed: int  # infinite against finite, and yet within the budget
+
+
+def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
+    """All are one-dimensional. `inputs` are the operands of each element, where that has a meaning."""
+    if got.dtype == dtypes.BOOL:  # an impl may store only 0 and 1: anything else is poison
+        wrong = got.view(np.uint8) != wanted
+        return Judgement(wrong, wrong.astype(np.uint64), 0)
+    if got.dtype.kind == "c" and output.ulp:
+        return _judge_by_modulus(output, got, wanted, inputs)
+    distance = ulp.distance(got, wanted)
+    wrong = (distance > output.ulp) | ulp.wrong_zero(got, wanted)
+    overflowed = ulp.wrong_infinity(got, wanted) & ~wrong
+    return _with_allowance(output, got, wanted, Judgement(wrong, distance, int(overflowed.sum())))
+
+
+def _judge_by_modulus(
+    output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]
+) -> Judgement:
+    """Complex products and quotients are promised for finite inputs, and relative to the modulus."""
+    largest = dtypes.finfo(dtypes.real_part(got.dtype)).max
+
+    def clipped(values: np.ndarray) -> np.ndarray:
+        return np.clip(np.ascontiguousarray(values).view(values.real.dtype), -largest, largest).view(
+            values.dtype
+        )
+
+    distance = ulp.distance(clipped(got), clipped(wanted))
+    promised = np.isfinite(wanted) | np.isfinite(got)
+    for operand in inputs:
+        if dtypes.kind(operand.dtype) in "fc":
+            promised &= np.isfinite(operand)
+    distance[~promised] = 0
+    overflowed = promised & (np.isfinite(wanted) != np.isfinite(got)) & (distance <= output.ulp)
+    return _with_allowance(
+        output, got, wanted, Judgement(distance > output.ulp, distance, int(overflowed.sum()))
+    )
+
+
+def _with_allowance(output: CallOutput, got: np.ndarray, wanted: np.ndarray, judged: Judgement) -> Judgement:
+    if output.atol and dtypes.kind(got.dtype) in "fc":
+        with np.errstate(invalid="ignore"):
+            allowed = judged.wrong & (np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= output.atol)
+        judged.wrong[allowed], judged.distance[allowed] = False, 0
+    return judged

@@ -1,0 +1,88 @@
+"""JAX: arrays that are immutable and never views, and a stream of its own."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import backend_of, is_array
+from labkit.backends.base import Array
+from labkit.errors import Unsupported
+from labkit.frameworks.base import Adapter
+
+
+class Jax(Adapter):
+    capturable = False
+    writable = False
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most of the GPU
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        views = [_View.of(x) if is_array(x) else x for x in args]
+        function = self.function
+
+        def with_views(*buffers: Any) -> Any:
+            given = iter(buffers)
+            return function(*(x.take(next(given)) if isinstance(x, _View) else x for x in views), **keywords)
+
+        buffers = [
+            view.buffer(x, jax) for view, x in zip(views, args, strict=True) if isinstance(view, _View)
+        ]
+        return partial(self._once(args, keywords, lambda: jax.jit(with_views)), *buffers)
+
+    @staticmethod
+    def wait(result: Any) -> None:
+        import jax
+
+        jax.block_until_ready(result)
+
+    @staticmethod
+    def adopt(array: Any) -> Array | None:
+        lacks_dlpack = array.dtype in dtypes.EXTENSIONS and array.device.platform == "cpu"
+        return np.asarray(array) if lacks_dlpack else None
+
+
+class _View(NamedTuple):
+    """JAX has no views. It gets the whole buffer, and slices it inside jit, where XLA fuses that away."""
+
+    lead: int
+    whole: tuple[int, ...]
+    slices: tuple[Any, ...]
+    axes: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(array: Array) -> "_View":
+        dims = [axis for axis in range(array.ndim) if array.shape[axis] > 1]
+        dims.sort(key=lambda axis: -abs(array.strides[axis]))
+        strides = [abs(array.strides[axis]) // array.itemsize for axis in dims]
+        if not array.size or 0 in strides or any(outer % inner for outer, inner in pairwise(strides)):
+            raise Unsupported("JAX cannot take this view by slicing")
+        steps = [outer // inner for outer, inner in pairwise([*strides, 1])]
+        index = [
+            slice(array.shape[axis] - 1, None, -1) if array.strides[axis] < 0 else slice(array.shape[axis])
+            for axis in dims
+        ]
+        runs_forwards = min(array.strides, default=0) >= 0
+        lead = backend_of([array]).address(array) % 16 // array.itemsize if runs_forwards else 0
+        whole = (array.shape[dims[0]], *steps) if dims else (1,)
+        return _View(lead, whole, (*index, slice(1)), (*np.argsort(dims).tolist(), len(dims)), array.shape)
+
+    def take(self, buffer: Any) -> Any:
+        return buffer[self.lead :].reshape(self.whole)[self.slices].transpose(self.axes).reshape(self.shape)
+
+    def buffer(self, array: Array, jax: Any) -> Any:
+        backend = backend_of([array])
+        buffer = backend.xp.zeros(self.lead + prod(self.whole), array.dtype)
+        self.take(buffer)[...] = array
+        backend.synchronize()
+        if backend.name == "cuda":
+            return jax.dlpack.from_dlpack(buffer)
+        return jax.device_put(buffer, jax.devices("cpu")[0])

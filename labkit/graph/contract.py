@@ -1,0 +1,141 @@
+"""What an op promises. Cases, checks and sweeps know an op by this alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, ClassVar, NamedTuple
+
+from labkit import dtypes
+from labkit.dtypes import DType
+from labkit.graph.nodes import Domain, Traced
+from labkit.graph.signature import Operand, Signature
+from labkit.layout import Layout, Shape
+
+Params = Mapping[str, Any]
+
+# What an op raises for operands that it does not take. A chain may index a shape that is too short.
+REFUSALS = (TypeError, ValueError, OverflowError, IndexError)
+RANKS = (2, 1, 3, 4, 5, 6)  # of small calls that find out what an op takes. A chain may count on one
+
+
+class Output(NamedTuple):
+    """One result of every call."""
+
+    dtype: DType | None = None  # None: it follows from the call
+    ulp: int | Mapping[DType, int] = 0  # by the dtype that the op computes in
+    atol: float = 0
+
+    def budget(self, dtype: DType) -> int:
+        return self.ulp.get(dtype, 0) if isinstance(self.ulp, Mapping) else self.ulp
+
+    def in_call(self, dtype: DType, shape: Shape | None, promoted: DType) -> "CallOutput":
+        return CallOutput(dtype, shape, self.budget(promoted) if dtypes.kind(dtype) in "fc" else 0, self.atol)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The values that cases give to an op's parameters, where the user gives none."""
+
+    usual: Params = field(default_factory=dict)  # in every case
+    varied: Sequence[Params] = ()  # each in a case of its own
+    huge: Params = field(default_factory=dict)  # with which a few rows pass 2^31 elements
+    dtype: str = ""  # the parameter that names the result's dtype
+    axis: str = ""  # the parameter that says where the shorter operand starts
+    fill: float = 3  # for a fill operand among floats
+
+    def __contains__(self, name: str) -> bool:
+        return name in (self.dtype, self.axis) or any(name in each for each in (self.usual, *self.varied))
+
+
+# For a depth of one_hot.
+DEPTHS = Samples({"depth": 10}, [{"depth": depth} for depth in (1, 2, 3, 17, 32, 1000)], {"depth": 32_768})
+
+
+class CallOutput(NamedTuple):
+    dtype: DType
+    shape: Shape | None  # None where only the reference's result tells it
+    ulp: int
+    atol: float
+
+
+class CallOperand(NamedTuple):
+    name: str
+    role: str
+    layout: Layout | None  # None for a number
+    axes: Shape | None = None  # where its dimensions lie in the result, if that has a meaning
+    domain: Domain | None = None
+    share_read: float = 1  # of its elements
+
+
+class Call(NamedTuple):
+    """What a contract says of one call."""
+
+    operands: tuple[CallOperand, ...]
+    outputs: tuple[CallOutput, ...]
+    promoted: DType  # in which the operands meet
+
+    @property
+    def arrays(self) -> list[CallOperand]:
+        return [x for x in self.operands if x.layout]
+
+    @property
+    def elements(self) -> int:
+        """Of the largest output whose shape is known."""
+        return max((prod(x.shape) for x in self.outputs if x.shape is not None), default=0)
+
+    @property
+    def nbytes(self) -> int:
+        """The least that a kernel must move: what it reads, once, and its outputs."""
+        read = (x.share_read * x.layout.size * x.layout.dtype.itemsize for x in self.operands if x.layout)
+        written = (prod(x.shape) * x.dtype.itemsize for x in self.outputs if x.shape is not None)
+        return round(sum(read)) + sum(written)
+
+    @property
+    def added_axes(self) -> list[int]:
+        """The axes of the first output along which no operand lies."""
+        covered = {axis for x in self.operands for axis in x.axes or ()}
+        return [axis for axis in range(len(self.outputs[0].shape or ())) if axis not in covered]
+
+
+@dataclass(frozen=True, eq=False)
+class Contract(ABC):
+    name: str
+    signature: Signature
+    outputs: tuple[Output, ...]
+    dtypes: tuple[DType, ...]
+    reference: Callable[..., Any] | None  # None: the op's own steps, one by one
+    samples: Samples
+    # A result's element depends only on the operands' elements there, and on its place along added axes.
+    pointwise: bool = field(default=False, kw_only=True)
+
+    has_kernel: ClassVar[bool] = True
+    broadcasts: ClassVar[bool] = True  # else its operands' shapes follow from their dimensions
+    converts_operands: ClassVar[bool] = False  # to the promoted dtype, before the reference sees them
+
+    def operands(self, params: Params) -> list[Operand]:
+        """Those that a case must supply when it names `params`."""
+        return [x for x in self.signature.supplied(params) if x.name not in self.signature.defaults]
+
+    @abstractmethod
+    def infer(self, operands: Sequence[Any], params: Params) -> Call:
+        """For a Layout or a number an operand. Raises one of REFUSALS if the op does not take them."""
+
+    @abstractmethod
+    def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:
+        """The graph of each output. `params` need not hold those that have defaults."""
+
+    def is_count(self, name: str) -> bool:
+        """Whether that parameter takes whole numbers, going by its default and its sample."""
+        usual = {**self.signature.param_defaults, **self.samples.usual}
+        return name == self.samples.axis or type(usual.get(name)) is int
+
+    def bind(self, operands: Sequence[Any], params: Params) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """All the inputs and all the parameters of a call, defaults included."""
+        return self.signature.bind(*self.signature.arrange(operands, params))
+
+    def apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
+        assert self.reference is not None
+        args, keywords = self.signature.arrange(inputs, params)
+        result = self.reference(*args, **keywords)
+        return (result,) if len(self.outputs) == 1 else tuple(result)
