@@ -11,7 +11,7 @@ from labkit.backends.launch import Launch
 from labkit.dtypes import as_dtype, c_type
 from labkit.engine.headers import divisor_words, pack_words, prelude, read
 from labkit.errors import unknown_name
-from labkit.graph.contract import DEPTHS
+from labkit.graph.contract import DEPTHS, Params
 from labkit.graph.declare import fuse
 from labkit.graph.nodes import Argument, Domain, Scalar, Traced, positions, untraceable, without_new_axes
 from labkit.graph.op import Op
@@ -105,7 +105,7 @@ def _by_rows(
     return Launch(source, "lk::labkit_one_hot", blocks, _THREADS, pack_words(words, bits), overlap=True)
 
 
-_VARIED = [{"axis": 0}, {"axis": 1}, {"out_of_range": "wrap"}, {"on_value": 7, "off_value": 2}]
+_VARIED: list[Params] = [{"axis": 0}, {"axis": 1}, {"out_of_range": "wrap"}, {"on_value": 7, "off_value": 2}]
 _SAMPLES = replace(DEPTHS, varied=[*DEPTHS.varied, *_VARIED], dtype="dtype")
 _chain = fuse(
     _one_hot, name="one_hot", inputs="indices:index on_value:fill off_value:fill", reference=_reference
