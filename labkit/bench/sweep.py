@@ -78,7 +78,7 @@ def list_jobs(
 ) -> list[Job]:
     libraries = _libraries(peers, impls, backend)
     contenders: dict[Op, dict[str, Impl]] = {}
-    jobs: dict[str, Job] = {}
+    by_key: dict[str, dict[str, tuple[Op, Case]]] = {}
     for op, case in chosen:
         if op not in contenders:
             if any(other.name == op.name for other in contenders):
@@ -91,18 +91,15 @@ def list_jobs(
         # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
         for impl in contenders[op].values():
             case = case if impl.baseline else impl.fitted(op.contract, case)
-        label = case.key
-        if label in jobs and _beyond_key(jobs[label].case) != _beyond_key(case):
-            label = f"{label} ({_beyond_key(case)})"
-        jobs.setdefault(label, Job(op, contenders[op], case, backend, settings, label))
-    if not jobs:
+        details = ", ".join(filter(None, [case.suite, case.name, f"seed {case.seed}"]))
+        by_key.setdefault(case.key, {}).setdefault(details, (op, case))
+    if not by_key:
         raise ValueError("The sweep has no cases.")
-    return list(jobs.values())
-
-
-def _beyond_key(case: Case) -> str:
-    """What may tell apart two cases of one key."""
-    return ", ".join(filter(None, [case.suite, case.name, f"seed {case.seed}"]))
+    return [
+        Job(op, contenders[op], case, backend, settings, f"{key} ({details})" if len(alike) > 1 else key)
+        for key, alike in by_key.items()
+        for details, (op, case) in alike.items()
+    ]
 
 
 def list_cases(

@@ -38,6 +38,7 @@ class EdgeCases:
     def __init__(self, maker: CaseMaker, seed: int) -> None:
         self._maker, self._seed = maker, seed
         self._contract, self._inputs, self._arrays = maker.contract, maker.operands, maker.arrays
+        self._samples = maker.contract.samples_for(maker.params)
         self._slots = [i for i, x in enumerate(self._inputs) if x.role != "fill"]
 
     def cases(self, chosen: Sequence[DType]) -> Iterator[Case]:
@@ -80,7 +81,7 @@ class EdgeCases:
         """Past what 32 bits can count."""
         if not self._contract.broadcasts:
             return
-        if params := self._contract.samples.huge:
+        if params := self._samples.huge:
             for rows in (65_537, 131_073):
                 case = self._case("huge", [(rows,)], chosen)
                 yield replace(case, params={**case.params, **params})
@@ -126,7 +127,7 @@ class EdgeCases:
             yield self._case(
                 "broadcast", [(5, 1, 33, 1) if i == small else (4, 1, 48) for i in range(count)], chosen
             )
-            if name := self._contract.samples.axis:
+            if name := self._samples.axis:
                 axis = self._maker.params.get(name, 0)
                 lead = (2,) * min(axis, 8) if isinstance(axis, int | np.integer) else ()
                 shapes = [(5, 6) if i == small else (*lead, 5, 6, 7, 7) for i in range(count)]
@@ -167,7 +168,7 @@ class EdgeCases:
 
     def _arguments(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """The op's other arguments, at the values that its contract suggests."""
-        samples = self._contract.samples
+        samples = self._samples
         base = replace(self._case("arguments", [(9, 31)], chosen), values="special")
         for varied in samples.varied:
             if varied.keys().isdisjoint(self._maker.params):

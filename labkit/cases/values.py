@@ -44,7 +44,7 @@ def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: 
     if kind == "c":
         return draw(rng, 2 * count, dtypes.real_part(dtype), operand, style).view(dtype)
     if operand.role == "index":
-        return _indices(rng, count, dtype, operand.domain or Domain(8, strict=False), style)
+        return _indices(rng, count, dtype, operand, style)
     if operand.role == "mask":
         return _wide_integers(rng, count, dtype) * rng.integers(0, 2, count).astype(dtype)
     if style == "plain":
@@ -132,11 +132,11 @@ def _wide_floats(rng: Generator, count: int, dtype: DType) -> np.ndarray:
     return _mix(rng, anything, moderate, moderate, halves, rng.choice(specials(dtype), count))
 
 
-def _indices(rng: Generator, count: int, dtype: DType, domain: Domain, style: str) -> np.ndarray:
+def _indices(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: str) -> np.ndarray:
+    domain = operand.domain or Domain(8, strict=False)
+    repeats = style != "plain" or not operand.gathers
     size = domain.size
-    inside = _spread_over(rng, count, min(size, np.iinfo(dtype).max + 1), repeats=style != "plain").astype(
-        dtype
-    )
+    inside = _spread_over(rng, count, min(size, np.iinfo(dtype).max + 1), repeats).astype(dtype)
     if style == "plain" or domain.strict:
         return inside
     # The last is in range only if its high half is dropped.

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, update_wrapper
 from typing import Any
 
 from labkit.backends.base import Array
@@ -134,12 +134,15 @@ class Peer(Impl):
         return Peer, (self.library, self.function)
 
 
-def dense_only(impl: Callable[..., Any]) -> Impl:
+class dense_only(Impl):
     """Marks an impl that takes only C-contiguous arrays of one shape and dtype, at any address.
 
     The other cases are left out, counted and shown. It wraps a function, or decorates one.
     """
-    return Impl(impl, as_impl(impl).name, dense=True)
+
+    def __init__(self, impl: Callable[..., Any]) -> None:
+        super().__init__(impl, as_impl(impl).name, dense=True)
+        update_wrapper(self, impl, updated=())
 
 
 def as_impl(function: Any) -> Impl:

@@ -45,11 +45,7 @@ class Samples:
     fill: float = 3  # for a fill operand among floats
 
     def __contains__(self, name: str) -> bool:
-        return name in (self.dtype, self.axis) or any(name in each for each in (self.usual, *self.varied))
-
-
-# For a depth of one_hot.
-DEPTHS = Samples({"depth": 10}, [{"depth": depth} for depth in (1, 2, 3, 17, 32, 1000)], {"depth": 32_768})
+        return name in (self.dtype, self.axis) or any(name in each for each in self.varied)
 
 
 class CallOutput(NamedTuple):
@@ -66,6 +62,7 @@ class CallOperand(NamedTuple):
     axes: Shape | None = None  # where its dimensions lie in the result, if that has a meaning
     domain: Domain | None = None
     share_read: float = 1  # of its elements
+    gathers: bool = False  # an index that picks what is read
 
 
 class Call(NamedTuple):
@@ -116,6 +113,9 @@ class Contract(ABC):
     def operands(self, params: Params) -> list[Operand]:
         """Those that a case must supply when it names `params`."""
         return [x for x in self.signature.supplied(params) if x.name not in self.signature.defaults]
+
+    def samples_for(self, params: Params) -> Samples:
+        return self.samples
 
     @abstractmethod
     def infer(self, operands: Sequence[Any], params: Params) -> Call:

@@ -10,7 +10,7 @@ from labkit import dtypes as table
 from labkit.backends.launch import Launch
 from labkit.dtypes import DType, DTypeLike, DTypesLike
 from labkit.errors import unknown_name
-from labkit.graph.contract import DEPTHS, Contract, Output, Samples
+from labkit.graph.contract import Contract, Output, Samples
 from labkit.graph.formula import Formula
 from labkit.graph.op import Op
 from labkit.graph.reference_contract import ReferenceContract
@@ -149,7 +149,7 @@ def _samples(signature: Signature) -> Samples:
     needs_depth = "depth" in signature.params and "depth" not in signature.defaults
     default = signature.defaults.get("dtype")
     takes_dtype = "dtype" in signature.params and (default is None or table.names_a_dtype(default))
-    return replace(DEPTHS if needs_depth else Samples(), dtype="dtype" if takes_dtype else "")
+    return Samples({"depth": 10} if needs_depth else {}, dtype="dtype" if takes_dtype else "")
 
 
 def _dtypes(chosen: Any) -> tuple[DType, ...]:

@@ -80,11 +80,9 @@ class Applied(Traced):
     def __post_init__(self) -> None:
         self._follow(*self.operands)
 
-    def ask_for(self, role: str) -> None:
-        if role == "fill" or self.kind != "b":
-            for operand, spec in zip(self.operands, self.formula.inputs, strict=True):
-                if spec.role in PROMOTED:
-                    operand.ask_for(role)
+    def passed_on(self) -> Sequence[Traced]:
+        pairs = zip(self.operands, self.formula.inputs, strict=True)
+        return [] if self.kind == "b" else [x for x, spec in pairs if spec.role in PROMOTED]
 
     def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
         for operand, spec in zip(self.operands, self.formula.inputs, strict=True):

@@ -128,6 +128,12 @@ class Traced:
 
     def ask_for(self, role: str) -> None:
         """Note that a step has refused this value, and would take it if its arrays had `role`."""
+        for argument in arguments_behind(self):
+            argument.asked_role = role
+
+    def passed_on(self) -> Sequence["Traced"]:
+        """Those of its operands whose dtype and values it takes on."""
+        return ()
 
     def placements(self, axes: Shape) -> Iterator[tuple["Traced", Shape]]:
         """What it is made of, each with the result's axes at which that lies when this lies at `axes`."""
@@ -163,9 +169,6 @@ class Argument(Traced):
     layout: Layout
     domains: list[Domain] = field(default_factory=list)  # from the steps that take it as an index
     asked_role: str = ""
-
-    def ask_for(self, role: str) -> None:
-        self.asked_role = role
 
 
 @dataclass(eq=False, repr=False)
@@ -234,8 +237,8 @@ class Expanded(Traced):
     def __post_init__(self) -> None:
         self._follow(self.source)
 
-    def ask_for(self, role: str) -> None:
-        self.source.ask_for(role)
+    def passed_on(self) -> Sequence[Traced]:
+        return (self.source,)
 
     def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
         yield self.source, tuple(axes[axis] for axis in self.axes)
@@ -243,6 +246,15 @@ class Expanded(Traced):
 
 def without_new_axes(node: Traced) -> Traced:
     return without_new_axes(node.source) if isinstance(node, Expanded) else node
+
+
+def arguments_behind(node: Traced) -> list[Argument]:
+    found, waiting = {id(node): node}, [node]
+    while waiting:
+        new = {id(x): x for x in waiting.pop().passed_on() if id(x) not in found}
+        found |= new
+        waiting += new.values()
+    return [x for x in found.values() if isinstance(x, Argument)]
 
 
 def stand_ins(operands: Sequence[Any]) -> list[Traced]:

@@ -38,11 +38,14 @@ class _Pinned(NamedTuple):
 class Op:
     """What `elementwise`, `fuse` and `declare` return, and what every built-in is."""
 
+    dtypes = property(lambda self: self.contract.dtypes)
+    reference = property(lambda self: self.contract.reference)
+    ulp = property(lambda self: self.contract.outputs[0].ulp)
+    atol = property(lambda self: self.contract.outputs[0].atol)
+
     def __init__(self, contract: Contract, kernel: OwnKernel | None = None, fused: bool = True) -> None:
         self.contract, self._kernel, self._fused = contract, kernel, fused
-        self.name, self.dtypes, self.reference = contract.name, contract.dtypes, contract.reference
-        output = contract.outputs[0]
-        self.ulp, self.atol, self.budget = output.ulp, output.atol, output.budget
+        self.name, self.budget = contract.name, contract.outputs[0].budget
         self._signature = contract.signature
         self._plain_count = self._signature.plain_count
         self._programs: dict[tuple[Any, ...], Any] = {}

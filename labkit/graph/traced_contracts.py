@@ -1,22 +1,29 @@
 """The contracts of ops that have a graph, which tells their results."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from traceback import extract_tb
 from typing import Any
 
 from labkit import dtypes
 from labkit.errors import TraceError
-from labkit.graph.contract import RANKS, REFUSALS, Call, CallOperand, Contract, Params
+from labkit.graph.contract import RANKS, REFUSALS, Call, CallOperand, Contract, Params, Samples
 from labkit.graph.formula import Applied, Formula, check_role, keep_wide
 from labkit.graph.nodes import Argument, Expanded, Traced, axes_of_arguments, name_line, stand_ins
 from labkit.graph.signature import Operand
 from labkit.layout import Layout, aligned, dense_strides
 
 _SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
+# While a chain is tried out: each op that it calls, with the parameters that it gives.
+_steps: ContextVar[list[tuple[Contract, Params]] | None] = ContextVar("steps", default=None)
 
 
 class _TracedContract(Contract):
+    def _note(self, params: Params) -> None:
+        if (steps := _steps.get()) is not None:
+            steps.append((self, params))
+
     def infer(self, operands: Sequence[Any], params: Params) -> Call:
         inputs, all_params = self.bind(operands, params)
         traced = stand_ins(inputs)
@@ -49,6 +56,7 @@ class FormulaContract(_TracedContract):
     converts_operands = True
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:
+        self._note(params)
         return (self.formula(*inputs, **params),)
 
     def apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
@@ -83,6 +91,30 @@ class ChainContract(_TracedContract):
             raise errors[-1]
         return operands
 
+    def samples_for(self, params: Params) -> Samples:
+        """A parameter that it hands on to a step is tried at that step's samples."""
+        given, operands = (
+            {**self.signature.param_defaults, **self.samples.usual, **params},
+            self.operands(params),
+        )
+        steps: list[tuple[Contract, Params]] = []
+        token = _steps.set(steps)
+        try:
+            for rank in RANKS:
+                self._try(operands, given, rank)
+        finally:
+            _steps.reset(token)
+        samples = self.samples
+        for step, passed in steps:
+            handed_on = {name for name in passed if name in given and passed[name] is given[name]}
+            varied = [x for x in step.samples.varied if x.keys() <= handed_on and x not in samples.varied]
+            samples = replace(samples, varied=[*samples.varied, *varied])
+            if step.samples.axis in handed_on:
+                samples = replace(samples, axis=step.samples.axis)
+            if step.samples.huge.keys() & handed_on:
+                samples = replace(samples, huge=step.samples.huge)
+        return samples
+
     def _try(
         self, operands: Sequence[Operand], params: Params, rank: int
     ) -> tuple[Exception | None, dict[str, str]]:
@@ -107,6 +139,7 @@ class ChainContract(_TracedContract):
         return None, {}
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:
+        self._note(params)
         for spec, operand in zip(self.signature.inputs, inputs, strict=True):
             check_role(self.name, spec, operand)
         args, keywords = self.signature.arrange(inputs, params)

@@ -11,9 +11,18 @@ from labkit.backends.launch import Launch
 from labkit.dtypes import as_dtype, c_type
 from labkit.engine.headers import divisor_words, pack_words, prelude, read
 from labkit.errors import unknown_name
-from labkit.graph.contract import DEPTHS, Params
+from labkit.graph.contract import Samples
 from labkit.graph.declare import fuse
-from labkit.graph.nodes import Argument, Domain, Scalar, Traced, positions, untraceable, without_new_axes
+from labkit.graph.nodes import (
+    Argument,
+    Domain,
+    Scalar,
+    Traced,
+    arguments_behind,
+    positions,
+    untraceable,
+    without_new_axes,
+)
 from labkit.graph.op import Op
 from labkit.graph.program import require_in_range
 from labkit.layout import VECTOR_BYTES, Layout, ceil_div
@@ -45,11 +54,11 @@ def _one_hot(
     if out_of_range not in _OUT_OF_RANGE:
         raise unknown_name("out_of_range", out_of_range, _OUT_OF_RANGE)
     strict, source = out_of_range == "raise", without_new_axes(indices)
-    if isinstance(source, Argument):
-        source.domains.append(Domain(depth, strict))
-    elif strict and isinstance(source, Scalar):
+    for argument in arguments_behind(indices):
+        argument.domains.append(Domain(depth, strict))
+    if strict and isinstance(source, Scalar):
         require_in_range(np.asarray(operator.index(source)), depth)
-    elif strict:
+    elif strict and not isinstance(source, Argument):
         raise untraceable("out_of_range='raise' reads the indices first, so they must be an argument.")
     if not hasattr(axis, "__index__"):
         raise TypeError(f"axis must be an integer, not {axis!r}.")
@@ -105,8 +114,18 @@ def _by_rows(
     return Launch(source, "lk::labkit_one_hot", blocks, _THREADS, pack_words(words, bits), overlap=True)
 
 
-_VARIED: list[Params] = [{"axis": 0}, {"axis": 1}, {"out_of_range": "wrap"}, {"on_value": 7, "off_value": 2}]
-_SAMPLES = replace(DEPTHS, varied=[*DEPTHS.varied, *_VARIED], dtype="dtype")
+_SAMPLES = Samples(
+    usual={"depth": 10},
+    varied=[
+        *({"depth": depth} for depth in (1, 2, 3, 17, 32, 1000)),
+        {"axis": 0},
+        {"axis": 1},
+        {"out_of_range": "wrap"},
+        {"on_value": 7, "off_value": 2},
+    ],
+    huge={"depth": 32_768},
+    dtype="dtype",
+)
 _chain = fuse(
     _one_hot, name="one_hot", inputs="indices:index on_value:fill off_value:fill", reference=_reference
 )

@@ -58,6 +58,70 @@ def test_an_array_counts_whole_unless_it_is_only_gathered_from(reference, read):
     assert (call.operands[1].domain, call.nbytes) == ((3000, True), 4 * read + 800)
 
 
+LEVELS = np.arange(16.0)
+TABLE = "t[rows, d] i[n]:index"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reference", "case", "domain", "read"),
+    [
+        (TABLE, lambda t, i: np.take(t, i, 0, mode="clip"), "[5000x64]; i64[512]", (5000, False), 512 * 64),
+        (TABLE, lambda t, i: t[i % len(t)], "[5000x64]; i64[512]", (5000, False), 512 * 64),
+        (
+            TABLE,
+            lambda t, i, heads=8: t[i].reshape(len(i), heads, -1),
+            "[5000x64]; i64[9]",
+            (5000, True),
+            9 * 64,
+        ),
+        (TABLE, lambda t, i: t.ravel()[i], "[200x300]; i64[512]", (60_000, True), 512),
+        (TABLE, lambda t, i: t[i] + t[i + 1], "[5000x64]; i64[9]", (4999, True), 9 * 64),
+        (TABLE, lambda t, i, block=64: t.sum() * LEVELS[i], "[50x6]; i64[9]", (16, True), 300),
+        (
+            TABLE,
+            lambda t, i, k=4, by=1000: t.sum() * (i[:, None] == np.arange(k)),
+            "[5x6]; i64[9]",
+            (4, False),
+            30,
+        ),
+        ("t[n, 4] i[n]:index", picked, "[900x4]; i64[900]", (4, True), 900),
+        ("t[r, c] i[n, 2]:index", lambda t, i: t[i[:, 0], i[:, 1]], "[2000x500]; i64[9x2]", (500, True), 18),
+        ("t[n] i[n]:index", gather, "[900]; i64[900]", (900, True), 900),
+        ("t i:index", gather, "[900x8]; i64[30]", (900, True), 240),
+    ],
+)
+def test_the_reference_shows_an_indexs_domain_and_what_is_read(inputs, reference, case, domain, read):
+    table, index = infer(
+        lk.declare("op", inputs=inputs, reference=reference).contract, lk.Case(f"f32{case}")
+    ).operands
+    assert (index.domain, round(table.share_read * table.layout.size)) == (domain, read)
+
+
+def test_a_scatters_indices_collide(host):
+    op = lk.declare(
+        "count", inputs="i[n]:index(bins)", reference=lambda i, bins=512: np.bincount(i, None, bins)
+    )
+
+    def racy(i):
+        counts = np.zeros(512, "int64")
+        counts[i] += 1
+        return counts
+
+    assert sweep(host, op, racy, shapes=512).rows[0]["status"] == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("chain", "wrong"),
+    [
+        (lambda i, *, depth=10: lk.one_hot(i, depth), lambda i, depth=10: lk.one_hot(i, 10)),
+        (lambda i, *, axis=-1: lk.one_hot(i, 10, axis=axis), lambda i, axis=-1: lk.one_hot(i, 10)),
+        (lambda x, y, *, axis=None: lk.add(x, y, axis=axis), lambda x, y, axis=None: x + y),
+    ],
+)
+def test_a_parameter_that_is_handed_on_to_a_built_in_is_varied(chain, wrong):
+    assert lk.check(lk.fuse(chain), wrong, dtypes="int64", backend="host").failures
+
+
 def test_a_parameter_may_bound_an_index():
     op = lk.declare(
         "count", inputs="ids[n]:index(bins)", reference=lambda ids, bins: np.eye(bins)[ids].sum(0)
@@ -66,7 +130,7 @@ def test_a_parameter_may_bound_an_index():
 
 
 def test_a_chains_index_is_drawn_over_the_depth_of_its_one_hot():
-    op = lk.fuse(lambda labels: lk.one_hot(labels, 700) * 0.5)
+    op = lk.fuse(lambda labels: lk.one_hot(labels - 1, 700) * 0.5)
     call = infer(op.contract, lk.Case("int64[9]"))
     assert (call.operands[0].role, call.operands[0].domain) == ("index", (700, False))
 
@@ -83,7 +147,9 @@ def test_a_bad_domain_is_refused(inputs, message):
 
 
 @pytest.mark.parametrize("kind", ["declared", "fused"])
-@pytest.mark.parametrize(("name", "default"), [("depth", 0.5), ("axis", 2.5), ("dtype", "fast")])
+@pytest.mark.parametrize(
+    ("name", "default"), [("depth", 0.5), ("depth", 3), ("axis", 2.5), ("dtype", "fast")]
+)
 def test_a_users_parameter_keeps_its_default_whatever_its_name(host, kind, name, default):
     seen = set()
     function = eval(f"lambda x, *, {name}={default!r}: seen.add({name}) or -x", {"seen": seen})
@@ -121,7 +187,7 @@ def test_cases_that_differ_only_in_seed_or_name_get_a_row_each(host, tmp_path):
         host, lk.abs, {"a": np.abs, "b": np.fabs}, cases=[lk.Case("f32[8]", **each) for each in details]
     )
     assert [row["name"] for row in run.rows[::2]] == ["", "", "again", "again"]
-    assert run.rows[0]["case"] == "abs float32[8]"
+    assert run.rows[-1]["case"] == "abs float32[8] (again, seed 1)"
     assert len(lk.compare(lk.load(run.save(tmp_path)), "a", "b").df) == 4
 
 
