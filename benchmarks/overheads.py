@@ -4,6 +4,7 @@ import os
 import tempfile
 from ctypes import addressof
 from functools import partial
+from importlib.util import find_spec
 from statistics import median
 from time import perf_counter
 
@@ -16,6 +17,12 @@ from labkit.cases.calls import as_op
 from labkit.checks.impl import as_impl
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
+
+ADD = """
+__global__ void add(const float* x, const float* y, float* out, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) out[i] = x[i] + y[i];
+}"""
 
 
 def host_times(calls, rounds=31, batch=300):
@@ -60,6 +67,26 @@ def print_host_times():
     for name, (ours, theirs) in pairs.items():
         times = host_times({"ours": ours, "theirs": theirs})
         print(f"| {name} | {times['ours']:.2f} | {times['theirs']:.2f} |")
+
+
+def print_host_times_on_tensors():
+    import torch
+
+    x, y, out = (torch.ones(1024, device="cuda") for _ in range(3))
+    kernel = lk.Kernel(ADD)
+    calls = {
+        "`add(x, y)`": lambda: lk.add(x, y),
+        "`add(x, y, out=out)`": lambda: lk.add(x, y, out=out),
+        "A prepared call": lk.add.prepare(x, y, out=out),
+        "A `Kernel`": lambda: kernel[4, 256](x, y, out, 1024),
+        "`torch.add(x, y)`": lambda: torch.add(x, y),
+    }
+    plain = host_times(calls)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        aside = host_times(calls)
+    print("\n| Host time on tensors | Default stream, µs | PyTorch on another stream, µs |\n|---|--:|--:|")
+    for name in calls:
+        print(f"| {name} | {plain[name]:.2f} | {aside[name]:.2f} |")
 
 
 def first_call(op, case):
@@ -124,3 +151,5 @@ if __name__ == "__main__":
         lk.negative(cupy.ones(4, "int8"))  # loads NVRTC
         print_first_calls()
         print_host_times()
+        if find_spec("torch"):
+            print_host_times_on_tensors()

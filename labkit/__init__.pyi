@@ -72,3 +72,5 @@ from .runs.comparison import Comparison as Comparison
 from .runs.results import Run as Run, load as load
 
 __version__: str
+from .checks.impl import impl as impl
+from .errors import Unsupported as Unsupported

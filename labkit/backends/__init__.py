@@ -43,21 +43,30 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_device_array(value)
 
 
+def device_of(values: Iterable[Any]) -> int | None:
+    """The GPU that holds the device arrays among `values`. None if there are none."""
+    array_type = getattr(sys.modules.get("cupy"), "ndarray", ())
+    arrays = [x for x in values if isinstance(x, array_type)]
+    # An empty array has no memory, and so may claim any device.
+    devices = {x.data.device_id for x in arrays if x.size} or {x.data.device_id for x in arrays[:1]}
+    if len(devices) > 1:
+        raise ValueError(f"The arrays are on different GPUs, {sorted(devices)}. Copy them to one.")
+    return devices.pop() if devices else None
+
+
 def backend_of(arrays: Iterable[Array], requested: str | None = None) -> Backend:
     """The back end that holds these arrays. Values that are no arrays are passed over."""
     asked = get_backend(requested) if requested else None
     arrays = [array for array in arrays if is_array(array)]
-    devices = {array.data.device_id for array in arrays if is_device_array(array)}
-    if devices and any(isinstance(array, np.ndarray) for array in arrays):
+    on_gpu = device_of(arrays) is not None
+    if on_gpu and any(isinstance(array, np.ndarray) for array in arrays):
         raise TypeError(
             "Host (NumPy) and device (CuPy) arrays are mixed, and labkit never copies between them. "
             "Move them to one side with cupy.asarray or cupy.asnumpy."
         )
-    if len(devices) > 1:
-        raise ValueError(f"The arrays are on different GPUs, {sorted(devices)}. Copy them to one.")
-    found = get_backend("cuda" if devices else "host")
+    found = get_backend("cuda" if on_gpu else "host")
     if asked and arrays and asked is not found:
-        move = "cupy.asnumpy" if devices else "cupy.asarray"
+        move = "cupy.asnumpy" if on_gpu else "cupy.asarray"
         raise TypeError(
             f"backend={requested!r} was asked for, but these are {found.name} arrays. Use {move}."
         )

@@ -23,6 +23,9 @@ from labkit.graph.contract import REFUSALS
 from labkit.graph.op import Op
 from labkit.runs.rows import TIMED, Row, complete
 
+# Writes alone reach about 1.1 times the copy speed, and L2 absorbs some. A CPU's caches hold whole cases.
+_MOST_OVER_COPY = {"cuda": 2, "host": 100}
+
 
 @dataclass
 class Job:
@@ -102,19 +105,52 @@ class _Measurement:
                 self.rows[name].update(status="unsupported", detail=reason)
             else:
                 self._check(name)
+                self.rows[name]["checked"] = f"{job.case.values} values"
+        if job.case.values == "plain":
+            self._check_signs()
         with timer.timing_stream(backend), np.errstate(all="ignore"):
             method, samplers = self._samplers()
             samples = timer.interleave(list(samplers.values()), job.settings["rounds"], job.case.seed)
             warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""
             for name, times in zip(samplers, samples, strict=True):
-                time = median(times)
-                low, high = np.percentile(times, [25, 75])
-                gbps = self.nbytes / time / 1e3
-                self.rows[name].update(time_us=time, spread_pct=100 * (high - low) / time, samples_us=times)
-                self.rows[name].update(gbps=gbps, copy_gbps=ceiling, pct_of_copy=100 * gbps / ceiling)
-                self.rows[name].update(
-                    method=method, warning=warning, host_us=self._host_time(name, method, time)
-                )
+                if method != "graph":  # a graph cannot change its mind, but a function may stop working
+                    self._check(name)
+                if name in self.running:
+                    self._record_times(name, times, method, ceiling, warning)
+
+    def _record_times(self, name: str, times: list[float], method: str, ceiling: float, warning: str) -> None:
+        row, time = self.rows[name], median(times)
+        gbps = self.nbytes / max(time, 1e-9) / 1e3
+        if gbps > _MOST_OVER_COPY[self.backend.name] * ceiling:
+            detail = (
+                f"{time:.3g} µs would be {gbps / ceiling:.1f} times the copy speed, which the memory "
+                "cannot reach. Its work may escape the timer or be skipped, "
+                f"or it needs less than the {self.nbytes:,} bytes counted."
+            )
+            row.update(status="error", detail=detail)
+            return
+        low, high = np.percentile(times, [25, 75])
+        row.update(time_us=time, spread_pct=100 * (high - low) / time, samples_us=times)
+        row.update(gbps=gbps, copy_gbps=ceiling, pct_of_copy=100 * gbps / ceiling)
+        row.update(method=method, warning=warning, host_us=self._host_time(name, method, time))
+        row["checked"] += "; graph replayed on fresh data" if method == "graph" else "; again on fresh data"
+
+    def _check_signs(self) -> None:
+        """Positive values cannot tell abs from a copy. Signed ones cancel, so only a gross error counts."""
+        tried = {name: impl for name, impl in self.running.items() if not impl.is_known_form}
+        if not tried:
+            return
+        try:
+            self.trial.load("signed")
+        except REFUSALS:  # the reference takes positive values only
+            return
+        for name, impl in tried.items():
+            outcome = self.trial.attempt(impl, impl.takes_out)
+            if outcome.failure and "rounding" not in outcome.failure.traits:
+                self._record(name, outcome)
+                self.rows[name]["detail"] = f"On signed values: {outcome.failure}"
+            if not outcome.left_out:
+                self.rows[name]["checked"] = "plain and signed values"
 
     def _set_up(self) -> bool:
         """False if the op itself does not take the case."""
@@ -146,15 +182,18 @@ class _Measurement:
 
     def _record(self, name: str, outcome: Outcome) -> None:
         row, failure = self.rows[name], outcome.failure
-        if outcome.left_out or (failure and row["peer"] and "form" in failure.traits):
+        is_known_form = self.job.impls[name].is_known_form
+        if outcome.left_out or (failure and is_known_form and "form" in failure.traits):
             row.update(status="unsupported", detail=outcome.left_out or str(failure))
             return
         if not failure or failure.index is not None:
             row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
         if failure:
             status = "error" if "raised" in failure.traits else "wrong"
-            if row["peer"] and failure.index is not None:
+            if row["peer"] and "rounding" in failure.traits:
                 status = "inexact"
+            if "MemoryError" in failure.traits or "OutOfMemoryError" in failure.traits:
+                status = "out_of_memory"
             row.update(status=status, detail=str(failure))
             self.trial.restore()
 
@@ -165,14 +204,15 @@ class _Measurement:
     def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
         """Each impl must be right again on fresh data: in its graph, if it has one."""
         method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
-        self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
         self.trial.load()
+        self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
         if method == "graph" and (graphs := self._graphs()) is not None:
             return method, graphs
         method = "stream" if method == "graph" else method
-        for name, impl in self.running.items():
-            if not impl.baseline:
-                self._check(name)
+        for position, (name, impl) in enumerate(self.running.items()):
+            if position and not impl.takes_out:  # or it may be handed the memory of another's result
+                self.trial.load()
+            self._check(name)
         rounds = {name: timer.schedule(self.calls[name], method, self.nbytes) for name in self.running}
         return method, {
             name: timer.clocked(self.backend, calls, self.copies) for name, calls in rounds.items()
@@ -182,30 +222,33 @@ class _Measurement:
         if not all(impl.adapter.capturable for impl in self.running.values()):
             return None
         graphs = {}
-        for name, impl in self.running.items():
+        for name in self.running:
+            calls = timer.schedule(self.calls[name], "graph", self.nbytes)
             try:
-                graphs[name] = graph = timer.Graphs(
-                    self.backend, timer.schedule(self.calls[name], "graph", self.nbytes), self.copies
-                )
+                graphs[name] = timer.Graphs(self.backend, calls, self.copies)
             except MemoryError:
                 raise
             except Exception:  # it synchronises, or copies to the host
                 self.backend.synchronize()
                 return None
-            if not impl.baseline and not self._replay_is_right(graph, impl.takes_out):
-                return None
-        return graphs
-
-    def _replay_is_right(self, graph: timer.Graphs, guarded: bool) -> bool:
-        """Work that went to another stream ran at once, was not captured, and would seem to be free."""
         self.backend.synchronize()
         self.trial.load()
-        if guarded:
+        return graphs if all(self._replay_is_right(name, graph) for name, graph in graphs.items()) else None
+
+    def _replay_is_right(self, name: str, graph: timer.Graphs) -> bool:
+        """Work that went to another stream ran at once, was not captured, and would seem to be free."""
+        impl = self.job.impls[name]
+        if impl.takes_out:
             self.trial.poison_outs()
         graph.replay()
         self.backend.synchronize()
-        result = self.trial.out() if guarded else graph.results[0]
-        return not self.trial.examine(result, guarded=False).failure  # the other copies lie in its guard
+        result = self.trial.out() if impl.takes_out else graph.results[0]
+        outcome = self.trial.examine(result, guarded=False)  # the other copies lie in its guard
+        if outcome.failure and not (impl.baseline and "rounding" in outcome.failure.traits):
+            self.trial.restore()
+            return False
+        self._record(name, outcome)
+        return True
 
     def _host_time(self, name: str, method: str, time: float) -> float:
         """With the result's allocation, wherever the impl can allocate."""

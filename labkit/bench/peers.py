@@ -1,13 +1,14 @@
 """The built-in ops as each peer's users would write them, in the fastest ordinary form."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from labkit.checks.impl import Peer
 from labkit.dtypes import EXTENSIONS, as_dtype, bits, cast
+from labkit.errors import Unsupported
 from labkit.frameworks import is_installed
 from labkit.graph.op import Op
 from labkit.layout import aligned
@@ -21,7 +22,22 @@ def peer_for(library: str, op: Op) -> Peer:
             f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
         )
     forms = _Torch if library.startswith("torch") else _Jax if library == "jax" else _NumPy
-    return Peer(library, forms(library).form(op))
+    return _KnownForm(library, forms(library).form(op))
+
+
+class _KnownForm(Peer):
+    """The call is the library's own, so if it raises, the library lacks the case."""
+
+    is_known_form = True
+
+    def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        try:
+            return super().result(args, keywords)
+        except (MemoryError, Unsupported):
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
+            raise Unsupported(f"{self.library} raises {cause}") from error
 
 
 class _NumPy:

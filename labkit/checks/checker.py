@@ -45,7 +45,11 @@ class Checker:
         else:
             outcomes = [self._labelled(oracle) for oracle in small]
         outcomes += [self._labelled(oracle) for oracle in oracles if is_large(oracle)]
-        return [outcome for outcome in outcomes if outcome]
+        ran = [outcome for outcome in outcomes if outcome]
+        if self.strict or any(each.passed and all(x.nbytes for x in each.case.arrays) for each in ran):
+            return ran
+        reason = "they are empty, and no other case passed"
+        return [replace(each, left_out=reason) if each.passed else each for each in ran]
 
     def _oracle(self, case: Case) -> Oracle | None:
         try:

@@ -4,15 +4,17 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper
-from typing import Any
+from typing import Any, ClassVar, Literal, overload
 
 from labkit.backends.base import Array
 from labkit.cases.case import Case
 from labkit.errors import Unsupported, unknown_name
-from labkit.frameworks import ADAPTERS, adapter_of, adopt, is_installed
+from labkit.frameworks import ADAPTERS, ARRAYS, adapter_of, adopt, is_installed, is_tensor
 from labkit.frameworks.base import Adapter
 from labkit.graph.contract import Call, Contract
 from labkit.graph.op import Op
+
+Arrays = Literal["torch", "jax"] | None
 
 _OPTIONAL_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 
@@ -26,6 +28,7 @@ class Impl:
     library: str | None = None  # whose arrays it takes. None: the back end's own
     dense: bool = False  # it takes only C-contiguous arrays of one shape and dtype
     baseline: bool = False  # another library's, timed for comparison
+    is_known_form: ClassVar[bool] = False  # labkit's own spelling of a built-in in that library
 
     def __post_init__(self) -> None:
         # Like functools.wraps, which would also copy another Impl's fields.
@@ -47,7 +50,13 @@ class Impl:
             parameters = []
         if _is_ufunc(self.function):
             parameters = [_OPTIONAL_OUT]
-        return inspect.Signature([p for p in parameters if not (self.baseline and p.name == "out")])
+        if self.baseline or not self._adapter_type.writable:
+            parameters = [p for p in parameters if p.name != "out"]
+        return inspect.Signature(parameters)
+
+    @property
+    def _adapter_type(self) -> type[Adapter]:
+        return (ADAPTERS if self.baseline else ARRAYS)[self.library] if self.library else Adapter
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -57,7 +66,7 @@ class Impl:
     def adapter(self) -> Adapter:
         if self.library and not is_installed(self.library):
             raise Unsupported(f"{self.library} is not installed")
-        return (ADAPTERS[self.library] if self.library else Adapter)(self.function)
+        return self._adapter_type(self.function)
 
     @property
     def takes_out(self) -> bool:
@@ -79,16 +88,12 @@ class Impl:
         return self.name if is_own_name else otherwise
 
     def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        """Call it on the back end's arrays. What it returns comes back as those too."""
-        try:
-            result = self.adapter.bind(args, keywords)()
-            adapter_of(result).wait(result)
-            return tuple(map(adopt, result)) if isinstance(result, tuple) else adopt(result)
-        except Exception as error:
-            if not self.baseline or isinstance(error, MemoryError | Unsupported):
-                raise
-            cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
-            raise Unsupported(f"{self.library} raises {cause}") from error
+        """Call it on the back end's arrays. Its result, or `out`, comes back as those."""
+        result = self.adapter.bind(args, keywords)()
+        if "out" in keywords:
+            return keywords["out"]
+        adapter_of(result).wait(result)
+        return as_own(result)
 
     def fitted(self, contract: Contract, case: Case) -> Case:
         """The same call, without the op's defaults that the impl lacks, and with those that it needs."""
@@ -118,8 +123,8 @@ class Impl:
 class Peer(Impl):
     """`function`, which takes the op's arguments as arrays of `library`, as a baseline.
 
-    It is checked like any impl, but keeps its time if it is outside the ULP budget.
-    "torch.compile", "jax" and "cupy.fuse" compile it, for each shape. JAX is switched to 64-bit types.
+    It is checked like any impl, but keeps its time where its error has the size of rounding or flushing.
+    "torch.compile", "jax" and "cupy.fuse" compile it, for each shape. For a kernel of your own, see `impl`.
     """
 
     def __init__(self, library: str, function: Callable[..., Any]) -> None:
@@ -131,7 +136,7 @@ class Peer(Impl):
         return self.result(args, keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peer, (self.library, self.function)
+        return type(self), (self.library, self.function)
 
 
 class dense_only(Impl):
@@ -141,16 +146,68 @@ class dense_only(Impl):
     """
 
     def __init__(self, impl: Callable[..., Any]) -> None:
-        super().__init__(impl, as_impl(impl).name, dense=True)
+        inner = _on_trial(impl)
+        super().__init__(impl, inner.name, inner.library, dense=True)
         update_wrapper(self, impl, updated=())
 
 
+@overload
+def impl(
+    function: Callable[..., Any], *, arrays: Arrays = None, dense: bool = False, name: str | None = None
+) -> Impl: ...
+@overload
+def impl(
+    *, arrays: Arrays = None, dense: bool = False, name: str | None = None
+) -> Callable[[Callable[..., Any]], Impl]: ...
+def impl(
+    function: Callable[..., Any] | None = None,
+    *,
+    arrays: Arrays = None,
+    dense: bool = False,
+    name: str | None = None,
+) -> Impl | Callable[[Callable[..., Any]], Impl]:
+    """Say how `check`, `sweep` and `tune` are to call a function. Also a decorator.
+
+    arrays: "torch" for tensors, as Triton and C++ extensions take, or "jax". By default the back end's.
+    dense:  it takes only C-contiguous arrays of one shape and dtype. Other cases are left out, and counted.
+    name:   in verdicts and rows. By default the function's.
+    """
+    if arrays is not None and arrays not in ARRAYS:
+        raise unknown_name("kind of arrays", arrays, ARRAYS)
+    if not isinstance(dense, bool) or not (name is None or (isinstance(name, str) and name)):
+        raise TypeError(f"dense is True or False, and name is text: got {dense!r} and {name!r}.")
+    if function is None:
+        return partial(impl, arrays=arrays, dense=dense, name=name)
+    inner = _on_trial(function)
+    made = Impl(function, name or inner.name, arrays or inner.library, dense or inner.dense)
+    if inner.needs_out and not made.takes_out:
+        raise TypeError(
+            f"{arrays} arrays cannot be written, so {made.name} must return its result, not take `out`."
+        )
+    return made
+
+
 def as_impl(function: Any) -> Impl:
-    if isinstance(function, Impl):
-        return function
+    return function if isinstance(function, Impl) else _on_trial(function)
+
+
+def _on_trial(function: Any) -> Impl:
+    """With what was said of the impl that it wraps, if it does. A Peer converts its own arrays."""
     if not callable(function):
         raise TypeError(f"An impl is a callable with the op's arguments, not {type(function).__name__}.")
+    inner = function
+    while not isinstance(inner, Impl) and (isinstance(inner, partial) or hasattr(inner, "__wrapped__")):
+        inner = inner.func if isinstance(inner, partial) else inner.__wrapped__
+    if isinstance(inner, Impl) and not inner.baseline:
+        return Impl(function, _name_of(function), inner.library, inner.dense)
     return Impl(function, _name_of(function))
+
+
+def as_own(result: Any) -> Any:
+    """An impl's result as the back end's arrays. Autograd is no concern of a check."""
+    if isinstance(result, tuple):
+        return tuple(map(as_own, result))
+    return adopt(result.detach().resolve_conj().resolve_neg() if is_tensor(result) else result)
 
 
 def own_impl(op: Op, remedy: str) -> Impl:
@@ -163,6 +220,8 @@ def own_impl(op: Op, remedy: str) -> Impl:
 def _name_of(function: Callable[..., Any]) -> str:
     if isinstance(function, Op) and function.is_builtin:
         return "labkit"
+    if isinstance(function, Impl):
+        return function.name
     if isinstance(function, partial):
         return _name_of(function.func)
     name = str(getattr(function, "__name__", type(function).__name__))

@@ -17,18 +17,22 @@ from labkit.graph.contract import CallOperand
 
 _COMBINATIONS = 1 << 16  # of the inputs' palettes
 _ON_DEVICE_FROM = 1 << 17  # elements; NumPy is quicker on fewer
+_MOST_COLOURS = 1 << 22
 _TABLE_ELEMENTS = 1 << 22
 
 
 class LargeTrial(Trial):
     """Every element is still checked: see palette.cuh."""
 
-    def load(self) -> None:
+    def load(self, style: str = "") -> None:
+        """`style` stands in for the case's kind of values, but for indices."""
         self._seeds = self.rng.integers(0, 2**62, len(self.arrays)).tolist()
-        self._palettes = [
-            values.draw(self.rng, self._colours(array, operand), array.spec.dtype, operand, self.case.values)
-            for array, operand in zip(self.arrays, self.call.arrays, strict=True)
-        ]
+        self._palettes = []
+        for array, operand in zip(self.arrays, self.call.arrays, strict=True):
+            own = style if style and operand.role != "index" else self.case.values
+            self._palettes.append(
+                values.draw(self.rng, self._colours(array, operand), array.spec.dtype, operand, own)
+            )
         self.restore()
         self._known: Sequence[Array] = []
         self._on_host = False
@@ -43,13 +47,11 @@ class LargeTrial(Trial):
 
     def _colours(self, array: GuardedArray, operand: CallOperand) -> int:
         """The size of an operand's palette."""
+        if not self._on_device:  # few values would round alike in a sum, and few rows would stay in the cache
+            return max(1, array.length if operand.role == "index" else min(array.length, _MOST_COLOURS))
         if self._looks_up:
             row = self.call.elements // max(prod(array.spec.shape), 1)
             return max(16, min(4096, _TABLE_ELEMENTS // max(row, 1)))
-        if (
-            operand.role == "index" and not self._on_device
-        ):  # a few rows, gathered again and again, would be cached
-            return max(array.length, 1)
         numbers = sum(x.dtype != dtypes.BOOL for x in self.case.arrays)
         return round(_COMBINATIONS ** (1 / max(1, numbers)))
 

@@ -25,9 +25,13 @@ class Oracle:
     def expected(self, arrays: Sequence[np.ndarray], backend: Backend) -> list[np.ndarray]:
         """Each output, for arrays on the host. A chain runs on `backend`, where its steps' budgets apply."""
         if self.contract.reference is None:
-            return [backend.download(x) for x in self.stepwise([backend.upload(x) for x in arrays])]
-        results = zip(self.reference(arrays, self.case.params), self.call.outputs, strict=True)
-        return [x if output.shape is None else np.broadcast_to(x, output.shape) for x, output in results]
+            results = self.stepwise([backend.upload(x) for x in arrays])
+            copies = [backend.download(x).copy() for x in results]
+            for result in results:  # or an impl that only allocates may be handed the answer
+                result.fill(0)
+            return copies
+        pairs = zip(self.reference(arrays, self.case.params), self.call.outputs, strict=True)
+        return [x if output.shape is None else np.broadcast_to(x, output.shape) for x, output in pairs]
 
     def stepwise(self, arrays: Sequence[Array]) -> Sequence[Array]:
         args, keywords = self.contract.signature.arrange(with_data(self.case, arrays), self.case.params)

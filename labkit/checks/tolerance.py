@@ -9,6 +9,9 @@ from labkit import dtypes
 from labkit.checks import ulp
 from labkit.graph.contract import CallOutput
 
+_FEW_ULP = 4
+_ROUNDING = {32: 2.0**-9, 64: 2.0**-20}  # a few roundings to TF32 or float16; to float32
+
 
 class Judgement(NamedTuple):
     wrong: np.ndarray  # a bool for each element
@@ -27,6 +30,26 @@ def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Seque
     wrong = (distance > output.ulp) | ulp.wrong_zero(got, wanted)
     overflowed = ulp.wrong_infinity(got, wanted) & ~wrong
     return _with_allowance(output, got, wanted, Judgement(wrong, distance, int(overflowed.sum())))
+
+
+@np.errstate(all="ignore")
+def is_rounding(got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray], judged: Judgement) -> bool:
+    """Whether every error has the size of rounding in a narrower type, or comes of flushing subnormals."""
+    excused = ~judged.wrong
+    for values in inputs:
+        excused |= ulp.is_subnormal(values)
+    if dtypes.kind(got.dtype) in "fc":
+        info = dtypes.finfo(dtypes.real_part(got.dtype))
+        size = np.abs(dtypes.widen(wanted))
+        # A sum that cancels keeps the error of its terms, which have the size of a usual result.
+        usual = np.median(size[np.isfinite(size)]) if np.isfinite(size).any() else 0
+        share = _ROUNDING.get(info.bits, _FEW_ULP * float(info.eps))
+        allowed = np.where(np.isfinite(size), share * np.maximum(size, usual), 0) + float(info.tiny) * (
+            size < info.tiny
+        )
+        excused |= np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= allowed
+        excused |= judged.distance <= _FEW_ULP
+    return bool(excused.all())
 
 
 def _judge_by_modulus(

@@ -14,17 +14,17 @@ from labkit.cases import values
 from labkit.cases.case import ArraySpec, with_data
 from labkit.checks import ulp
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
-from labkit.checks.impl import Impl
+from labkit.checks.impl import Impl, as_own
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed, wrong_values
-from labkit.checks.tolerance import judge
+from labkit.checks.tolerance import is_rounding, judge
 from labkit.errors import BackendError, Unsupported
-from labkit.frameworks import adopt
 from labkit.graph.contract import Call
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 POISONS = (0xA5, 0x5B)
 _TAIL = 1024
+_SURE_TO_FIT_BYTES = 1 << 28  # an impl that runs out of memory on less is at fault
 _CALLED_ONCE_ABOVE = 1 << 19
 
 
@@ -106,17 +106,20 @@ class Trial:
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
         if guarded:
             self.poison_outs()
+        self.backend.synchronize()  # the impl may work on any stream
         args, keywords = self.arguments(impl, guarded)
         try:
             with np.errstate(all="ignore"):
                 result = impl.result(args, keywords)
         except Unsupported as reason:
             return Outcome(self.case, left_out=str(reason))
-        except (BackendError, MemoryError):
+        except BackendError:
             raise
         except Exception as error:
+            if isinstance(error, MemoryError) and self.call.nbytes > _SURE_TO_FIT_BYTES:
+                raise
             self.backend.synchronize()  # raises if the fault has cost the whole context
-            kind = type(error).__name__
+            kind = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
             return failed(self.case, f"raised {kind}: {error}", "raised", kind)
         self.backend.synchronize()
         return self.examine(self.out() if guarded else result, guarded)
@@ -125,7 +128,7 @@ class Trial:
         outputs = self.call.outputs
         several = len(outputs) > 1 and isinstance(result, tuple)
         results = [
-            np.asarray(x) if isinstance(x, np.generic) else adopt(x)
+            np.asarray(x) if isinstance(x, np.generic) else as_own(x)
             for x in (result if several else [result])
         ]
         if len(results) != len(outputs):
@@ -145,9 +148,10 @@ class Trial:
             if stray := self._stray_write(out):
                 return failed(self.case, stray)
         outcomes = [self._compare(number, array, guarded) for number, array in enumerate(results)]
+        failures = [each.failure for each in outcomes if each.failure]
         return Outcome(
             self.case,
-            next((each.failure for each in outcomes if each.failure), None),
+            min(failures, key=lambda failure: "rounding" in failure.traits, default=None),
             max_ulp=max(each.max_ulp for each in outcomes),
             overflowed=sum(each.overflowed for each in outcomes),
         )
@@ -199,6 +203,7 @@ class Trial:
         tests = {
             "unwritten": guarded and (as_bytes(got[judged.wrong]) == self.poison).all(),
             "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
+            "rounding": is_rounding(got, wanted, list(inputs.values()), judged),
             "long": size > 4 * _TAIL,
         }
         failure.traits |= {trait for trait, holds in tests.items() if holds}

@@ -2,25 +2,30 @@
 
 import importlib.util
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from labkit.backends import get_backend, is_array
+from labkit.backends import get_backend, is_array, is_device_array
 from labkit.frameworks.base import Adapter
 from labkit.frameworks.cupy import CuPy, FusedCuPy, NumPy
-from labkit.frameworks.jax import Jax
+from labkit.frameworks.jax import Jax, JittedJax
 from labkit.frameworks.torch import CompiledTorch, Torch
 
+# For a baseline.
 ADAPTERS: dict[str, type[Adapter]] = {
     "numpy": NumPy,
     "cupy": CuPy,
     "cupy.fuse": FusedCuPy,
     "torch": Torch,
     "torch.compile": CompiledTorch,
-    "jax": Jax,
+    "jax": JittedJax,
 }
+# For an impl on trial, which is called as it is.
+ARRAYS: dict[str, type[Adapter]] = {"torch": Torch, "jax": Jax}
 _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array"}
+tensor_types: set[type] = set()
 _DLPACK_CPU = (1, 3)  # ordinary and pinned memory
 
 
@@ -36,7 +41,7 @@ def in_use() -> list[type[Adapter]]:
 def adapter_of(value: Any) -> type[Adapter]:
     for library, array_type in _ARRAY_TYPES.items():
         if isinstance(value, getattr(sys.modules.get(library), array_type, ())):
-            return ADAPTERS[library]
+            return ARRAYS[library]
     return Adapter
 
 
@@ -51,6 +56,21 @@ def adopt(value: Any) -> Any:
     return get_backend("cuda").xp.from_dlpack(value)  # orders it with the current stream
 
 
-def require_writable(out: Any) -> None:
-    if not (adapter := adapter_of(out)).writable:
-        raise TypeError(f"A {adapter.__name__.upper()} array is immutable, so it cannot be `out`.")
+def mark_written(array: Any) -> None:
+    adapter_of(array).mark_written(array)
+
+
+def keep_alive(given: Sequence[Any], adopted: Sequence[Any]) -> None:
+    """After a launch. A library whose stream is out of reach would reuse a freed input's memory at once."""
+    foreign = [y for x, y in zip(given, adopted, strict=True) if x is not y and is_device_array(y)]
+    if foreign:
+        from labkit.backends.cuda import streams  # imports CuPy
+
+        streams.keep_alive(foreign, foreign[0].data.device_id)
+
+
+def is_tensor(value: Any) -> bool:
+    """If so, its type joins `tensor_types`, which a call's fast path looks it up in."""
+    if adapter_of(value) is Torch:
+        tensor_types.add(type(value))
+    return type(value) in tensor_types

@@ -36,6 +36,10 @@ class Adapter:
         return None
 
     @staticmethod
+    def mark_written(array: Any) -> None:
+        """Told before labkit writes to one of the library's arrays. Raises if it must not."""
+
+    @staticmethod
     def on_stream(stream: int, device: int) -> AbstractContextManager[Any]:
         """Makes a CUDA stream the library's current one."""
         return nullcontext()

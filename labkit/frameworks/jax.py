@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -21,21 +21,18 @@ class Jax(Adapter):
     writable = False
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most of the GPU
-        import jax
+        """JAX would narrow a 64-bit array, so a call that has one runs with 64-bit types on."""
+        arrays = [x for x in (*args, *keywords.values()) if is_array(x)]
+        is_wide = any(dtypes.real_part(x.dtype).itemsize == 8 for x in arrays)
+        with _64_bits():
+            call = partial(
+                self.function, *map(_copied, args), **{name: _copied(x) for name, x in keywords.items()}
+            )
+        return partial(_call_in_64_bits, call) if is_wide else call
 
-        jax.config.update("jax_enable_x64", True)
-        views = [_View.of(x) if is_array(x) else x for x in args]
-        function = self.function
-
-        def with_views(*buffers: Any) -> Any:
-            given = iter(buffers)
-            return function(*(x.take(next(given)) if isinstance(x, _View) else x for x in views), **keywords)
-
-        buffers = [
-            view.buffer(x, jax) for view, x in zip(views, args, strict=True) if isinstance(view, _View)
-        ]
-        return partial(self._once(args, keywords, lambda: jax.jit(with_views)), *buffers)
+    @staticmethod
+    def mark_written(array: Any) -> None:
+        raise TypeError("A JAX array is immutable, so it cannot be written to.")
 
     @staticmethod
     def wait(result: Any) -> None:
@@ -47,6 +44,56 @@ class Jax(Adapter):
     def adopt(array: Any) -> Array | None:
         lacks_dlpack = array.dtype in dtypes.EXTENSIONS and array.device.platform == "cpu"
         return np.asarray(array) if lacks_dlpack else None
+
+
+class JittedJax(Jax):
+    """Compiles the function, with the slicing that stands for each view."""
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
+        views = [_View.of(x) if is_array(x) else x for x in args]
+        function = self.function
+
+        def with_views(*buffers: Any) -> Any:
+            given = iter(buffers)
+            return function(*(x.take(next(given)) if isinstance(x, _View) else x for x in views), **keywords)
+
+        with _64_bits():
+            buffers = [view.buffer(x) for view, x in zip(views, args, strict=True) if isinstance(view, _View)]
+        return partial(_call_in_64_bits, self._once(args, keywords, lambda: _jax().jit(with_views)), *buffers)
+
+
+@cache
+def _jax() -> Any:
+    """Started so that it does not take three quarters of the GPU, unless the user has said otherwise."""
+    from unittest.mock import patch  # slow to import
+
+    with patch.dict(os.environ, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}):
+        import jax
+
+        jax.devices()
+    return jax
+
+
+def _64_bits() -> Any:
+    """A context, which leaves the user's own setting as it is."""
+    return _jax().enable_x64(True)
+
+
+def _call_in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
+    with _64_bits():
+        return function(*args)
+
+
+def _copied(value: Any) -> Any:
+    return _to_jax(value.copy(order="C")) if is_array(value) else value
+
+
+def _to_jax(dense: Array) -> Any:
+    backend, jax = backend_of([dense]), _jax()
+    backend.synchronize()
+    if backend.name == "cuda":
+        return jax.dlpack.from_dlpack(dense)
+    return jax.device_put(dense, jax.devices("cpu")[0])
 
 
 class _View(NamedTuple):
@@ -78,11 +125,7 @@ class _View(NamedTuple):
     def take(self, buffer: Any) -> Any:
         return buffer[self.lead :].reshape(self.whole)[self.slices].transpose(self.axes).reshape(self.shape)
 
-    def buffer(self, array: Array, jax: Any) -> Any:
-        backend = backend_of([array])
-        buffer = backend.xp.zeros(self.lead + prod(self.whole), array.dtype)
+    def buffer(self, array: Array) -> Any:
+        buffer = backend_of([array]).xp.zeros(self.lead + prod(self.whole), array.dtype)
         self.take(buffer)[...] = array
-        backend.synchronize()
-        if backend.name == "cuda":
-            return jax.dlpack.from_dlpack(buffer)
-        return jax.device_put(buffer, jax.devices("cpu")[0])
+        return _to_jax(buffer)

@@ -3,33 +3,36 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, lru_cache, partial
+from operator import mul
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
-from labkit.backends import is_array, is_device_array
+from labkit.backends import get_backend, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.errors import Unsupported
 from labkit.frameworks.base import Adapter
+from labkit.layout import Shape
 
 
 class Torch(Adapter):
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        return partial(self.function, *map(_as_tensor, args), **keywords)
+        return _bound(self.function, args, keywords)
 
     @staticmethod
-    def adopt(array: Any) -> Array | None:
-        import torch
+    def adopt(array: Any) -> Array:
+        view = borrow(array, keep=True)
+        if array.is_cuda:
+            in_order(array.get_device(), lambda: None)
+        return view
 
-        if array.is_neg():  # DLPack would drop the sign
-            raise TypeError("A tensor's negation is still pending. Pass its `resolve_neg()`.")
-        if array.is_cuda or (dtype := dtypes.as_dtype(array.dtype)) not in dtypes.EXTENSIONS:
-            return None
-        bits = array.view(getattr(torch, f"int{8 * dtype.itemsize}"))  # NumPy's DLPack lacks this dtype
-        return np.from_dlpack(bits).view(dtype)
+    @staticmethod
+    def mark_written(array: Any) -> None:
+        """So that autograd refuses a backward pass that had saved the old values."""
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
     @staticmethod
     def on_stream(stream: int, device: int) -> AbstractContextManager[Any]:
@@ -47,7 +50,7 @@ class Torch(Adapter):
 
 class CompiledTorch(Torch):
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        return partial(self._once(args, keywords, self._compile), *map(_as_tensor, args), **keywords)
+        return _bound(self._once(args, keywords, self._compile), args, keywords)
 
     def _compile(self) -> Any:
         import torch
@@ -66,9 +69,84 @@ class CompiledTorch(Torch):
         return torch.compile(fresh, dynamic=False, fullgraph=True)
 
 
+def borrow(tensor: Any, keep: bool = False) -> Array:
+    """The back end's array over a tensor's memory, in no order with its stream. With `keep`, it owns that."""
+    if tensor.requires_grad:
+        raise BufferError("labkit would hide its work on this tensor from autograd. Pass its `detach()`.")
+    if tensor.is_neg() or tensor.is_conj():
+        raise TypeError(
+            "A tensor's negation or conjugation is still pending. Pass its `resolve_neg().resolve_conj()`."
+        )
+    if tensor.is_cuda:
+        facts = tensor.data_ptr(), tensor.get_device(), tensor.dtype, tensor.shape, tensor.stride()
+        return _device_view(*facts, tensor) if keep else _passing_view(*facts, None)
+    dtype = _dtype(tensor.dtype)
+    if dtype not in dtypes.EXTENSIONS:
+        return np.from_dlpack(tensor)
+    bits = tensor.view(
+        getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
+    )  # NumPy's DLPack lacks the dtype
+    return np.from_dlpack(bits).view(dtype)
+
+
+def _device_view(
+    address: int, device: int, torch_dtype: Any, shape: Shape, strides: Shape, owner: Any
+) -> Array:
+    """DLPack takes ten times as long, and fails under a capture or a per-thread default stream."""
+    cupy, dtype = get_backend("cuda").xp, _dtype(torch_dtype)
+    byte_strides = [stride * dtype.itemsize for stride in strides]
+    extent = sum(map(mul, shape, byte_strides)) + dtype.itemsize  # at least what it reaches
+    memory = cupy.cuda.UnownedMemory(address, extent if address else 0, owner, device)
+    return cupy.ndarray(
+        tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0), byte_strides if address else None
+    )
+
+
+_passing_view = lru_cache(maxsize=4096)(_device_view)  # PyTorch's pool hands out the same addresses again
+_dtype = cache(dtypes.as_dtype)
+_current_stream: Callable[[int], int] | None = None
+
+
+def current_stream(device: int) -> int:
+    """PyTorch's, or 0 while it has not used a GPU. Every call of an op asks, so it takes the quickest way."""
+    global _current_stream
+    if _current_stream is None:
+        is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+        if not (is_initialized and is_initialized()):
+            return 0
+        _current_stream = sys.modules["torch"]._C._cuda_getCurrentRawStream  # as Triton does
+    return _current_stream(device)
+
+
+def in_order(device: int, work: Callable[..., Any], *arguments: Any) -> Any:
+    """`work(*arguments)`, whose launches act as if they were on PyTorch's current stream too."""
+    return _streams().run_between(current_stream(device), device, _allocate, work, *arguments)
+
+
+@cache
+def _streams() -> Any:
+    from labkit.backends.cuda import streams  # imports CuPy
+
+    return streams
+
+
+def _allocate(nbytes: int) -> Any:
+    """Under a capture this comes from the graph's own pool, and so stays the graph's through its replays."""
+    torch = sys.modules["torch"]
+    return borrow(torch.empty(nbytes, dtype=torch.uint8, device="cuda"), keep=True).data
+
+
+def _bound(
+    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Callable[[], Any]:
+    return partial(function, *map(_as_tensor, args), **{name: _as_tensor(x) for name, x in keywords.items()})
+
+
 def _as_tensor(value: Any) -> Any:
     import torch
 
+    if type(value) is tuple:  # several outputs
+        return tuple(map(_as_tensor, value))
     if not is_array(value):
         return value.item() if isinstance(value, np.generic) else value
     if any(stride < 0 for stride in value.strides):

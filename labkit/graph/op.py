@@ -8,10 +8,11 @@ import numpy as np
 
 import labkit
 from labkit import dtypes
-from labkit.backends import backend_of, is_array, is_device_array
+from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
-from labkit.frameworks import adopt, require_writable
+from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
+from labkit.frameworks.torch import Torch, borrow, current_stream, in_order
 from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.explain import Explanation
@@ -59,8 +60,12 @@ class Op:
         # The key gathers all that a plan depends on, and `values` each operand's address or number.
         values: list[Any] = []
         operand: Any
+        has_tensors = False
         for operand in args if out is None else (*args, out):
             kind = type(operand)
+            if kind in tensor_types:
+                operand, has_tensors = borrow(operand), True
+                kind = type(operand)
             if kind in _device_types:
                 memory = operand.data
                 value = memory.ptr
@@ -77,13 +82,30 @@ class Op:
         program = self._programs.get(key)
         if program is None or type(program) is _Pinned:
             program = self._find(key, args, out, settings)
+        if has_tensors and type(out) in tensor_types:
+            Torch.mark_written(out)
+            out = borrow(out, keep=True)
+        device = program.device
+        # CuPy's arrays follow a side stream of PyTorch's too: they may be views, or be under capture.
+        if device is not None and (has_tensors or current_stream(device)):
+            return in_order(device, self._run, program, args, values, out, settings)
+        return self._run(program, args, values, out, settings)
+
+    def _run(
+        self,
+        program: Program,
+        args: Sequence[Any],
+        values: list[Any],
+        out: Array,
+        settings: Mapping[str, Any],
+    ) -> Array:
         if out is not None:
             address = values.pop()
             if clashes := program.clashes(values, address):
                 copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
                 return self._call_again(copied, out, settings)
         if not program.launch:
-            return program.run(args, values, program.buffers(out))
+            return program.run(list(map(adopt, args)), values, program.buffers(out))
         if program.getters:
             values = [get(values) for get in program.getters]
         if out is None:
@@ -95,12 +117,29 @@ class Op:
 
     def prepare(self, *args: Array | Number, out: Array = None, **keywords: object) -> Callable[[], Array]:
         """Bind the arguments once. Each call of the result launches again, on the current stream."""
-        program, inputs, values, out = self._ready(args, out, keywords)
-        if out is not None and program.clashes(values, program.address(out)):
+        program, inputs, values, own_out = self._ready(args, out, keywords)
+        if out is not None and program.clashes(values, program.address(own_out)):
             return lambda: self(*args, out=out, **keywords)
-        launch = program.prepare(inputs, values, program.buffers(out))
-        launch.inputs = inputs  # type: ignore[attr-defined]  # their memory must outlive it
-        return launch
+        launch, device = program.prepare(inputs, values, program.buffers(own_out)), program.device
+        given = self._bind(args, dict(keywords))[0]
+        writes_tensor = is_tensor(out)
+        has_tensors = writes_tensor or any(map(is_tensor, given))
+        has_others = any(
+            x is not y and is_device_array(y) and not is_tensor(x) for x, y in zip(given, inputs, strict=True)
+        )
+
+        def call() -> Array:
+            if writes_tensor:
+                Torch.mark_written(out)
+            if device is not None and (has_tensors or current_stream(device)):
+                result = in_order(device, launch)
+            else:
+                result = launch()
+            if has_others:  # this call itself, which holds the inputs, may be dropped at once
+                keep_alive(given, inputs)
+            return result
+
+        return call
 
     def explain(self, *args: Array | Number, out: Array = None, **keywords: object) -> Explanation:
         """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
@@ -116,7 +155,11 @@ class Op:
         """The name and the result of each launch, in order: on `unfused`, of each step."""
         program, inputs, values, _ = self._ready(args, None, keywords)
         buffers = program.buffers()
-        program.run(inputs, values, buffers)
+        if program.device is None:
+            program.run(inputs, values, buffers)
+        else:
+            in_order(program.device, program.run, inputs, values, buffers)
+            keep_alive(self._bind(args, keywords)[0], inputs)
         return [(stage.name, buffer) for stage, buffer in zip(program.stages, buffers, strict=True)]
 
     def _bind(
@@ -150,14 +193,21 @@ class Op:
     def _call_with_others(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
         """A call with traced values, another library's arrays, or something that is no operand at all."""
         if not any(isinstance(x, Traced) for x in (*inputs, out)):
-            return self._call_again(*self._adopt(inputs, out), settings)
+            # Tensors stay as they are: now that their types are known, the call follows their stream.
+            given = [*inputs, out]
+            own_inputs, own_out = self._adopt(inputs, out)
+            adopted = [x if is_tensor(x) else y for x, y in zip(given, [*own_inputs, own_out], strict=True)]
+            result = self._call_again(adopted[:-1], adopted[-1], settings)
+            keep_alive(given, adopted)
+            return result
         if out is not None or settings.keys() & {"backend", "tuning"}:
             raise untraceable("Steps take no out, backend or tuning. Give those to the fused op.")
         roots = self.contract.trace([as_traced(x) for x in inputs], settings)
         return roots[0] if len(roots) == 1 else roots
 
     def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
-        require_writable(out)
+        if not is_tensor(out):  # which is marked when it is written
+            mark_written(out)
         named = zip(self._signature.input_names, inputs, strict=True)
         adopted = [_as_operand(f"{self.name}: {name}", value) for name, value in named]
         if out is not None and not is_array(adopt(out)):
@@ -202,7 +252,7 @@ class Op:
             fused=self._fused,
             kernel=self._kernel and partial(self._kernel, **self._signature.param_defaults | params),
         )
-        device = next((x.data.device_id for x in (*inputs, out) if is_device_array(x)), None)
+        device = device_of([*inputs, out])
         pinned = tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
         return Program(stages, outputs, traced, backend, device), pinned
 

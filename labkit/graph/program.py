@@ -24,7 +24,7 @@ class Program:
         device: int | None,
     ) -> None:
         self.stages, self._outputs = stages, outputs
-        self.backend, self._device = backend, device
+        self.backend, self.device = backend, device
         self._input_count = len(inputs)
         self._bounds = [
             (x.position, domain.size)
@@ -55,7 +55,7 @@ class Program:
     @cached_property
     def _launchers(self) -> list[Launcher | None]:
         return [
-            self.backend.launcher(stage.launch, _codes(stage), self._device) if stage.launch else None
+            self.backend.launcher(stage.launch, _codes(stage), self.device) if stage.launch else None
             for stage in self.stages
         ]
 
@@ -85,7 +85,7 @@ class Program:
         stage = self.stages[0]
         if self._is_one_launch and stage.launch:
             (arguments,) = self._arguments(values, buffers)
-            return self.backend.prepared(stage.launch, _codes(stage), arguments, buffers[0], self._device)
+            return self.backend.prepared(stage.launch, _codes(stage), arguments, buffers[0], self.device)
         return lambda: self.run(arrays, values, buffers)
 
     def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[list[Any]]:

@@ -1,12 +1,21 @@
 """Pickling for another process."""
 
+import gc
 import io
+import linecache
 import pickle
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+_TRITON_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _CUPY_KERNELS = ("ufunc", "ElementwiseKernel", "ReductionKernel", "_SimpleReductionKernel", "Fusion")
 
 
@@ -41,6 +50,63 @@ def _is_cache(part: Any) -> bool:
     return isinstance(part, dict) and not all(isinstance(key, str) for key in part)
 
 
+def _reduce_triton(value: Any) -> tuple[Any, ...] | None:
+    """A Triton kernel holds locks and compiled code. It is made anew from its source."""
+    kind = type(value)
+    if kind.__name__ != "JITFunction" or not kind.__module__.startswith("triton."):
+        return None
+    function = value.fn
+    module = sys.modules.get(function.__module__)
+    if module and module.__name__ != "__main__" and getattr(module, function.__name__, None) is value:
+        return getattr, (module, function.__name__)
+    options = {name: getattr(value, name) for name in _TRITON_OPTIONS if hasattr(value, name)}
+    return _jit, (kind, function, linecache.getlines(function.__code__.co_filename), options)
+
+
+def _jit(kind: type, function: Any, lines: list[str], options: dict[str, Any]) -> Any:
+    file = function.__code__.co_filename
+    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return kind(function, **options)
+
+
+def extension_of(value: Any) -> ModuleType | None:
+    """The compiled module that `value` is or belongs to, if no import finds it, as with `load_inline`."""
+    if isinstance(value, BuiltinFunctionType) and (name := value.__module__):
+        modules = (
+            x for x in gc.get_objects() if type(x) is ModuleType and getattr(x, "__name__", "") == name
+        )
+        value = sys.modules.get(name) or next(
+            (x for x in modules if getattr(x, value.__name__, None) is value), None
+        )
+    if not isinstance(value, ModuleType) or not str(vars(value).get("__file__")).endswith(".so"):
+        return None
+    is_importable = "." in value.__name__ or PathFinder.find_spec(value.__name__)
+    return None if is_importable else value
+
+
+def _reduce_extension(value: Any) -> tuple[Any, ...] | None:
+    if not (module := extension_of(value)):
+        return None
+    if module is value:
+        return _load_extension, (module.__name__, module.__file__)
+    return getattr, (module, value.__name__)
+
+
+@cache
+def _load_extension(name: str, file: str) -> ModuleType:
+    if find_spec("torch"):
+        import_module("torch")  # whose libraries it may be linked against
+    spec = ModuleSpec(name, loader := ExtensionFileLoader(name, file), origin=file)
+    module = module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        return reduce_cupy_kernel(value) or super().reducer_override(value)
+        return (
+            reduce_cupy_kernel(value)
+            or _reduce_triton(value)
+            or _reduce_extension(value)
+            or super().reducer_override(value)
+        )

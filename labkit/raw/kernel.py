@@ -4,28 +4,36 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Protocol, Self
 
-from labkit.backends import backend_of
+from labkit.backends import backend_of, device_of
 from labkit.backends.cache import digest
 from labkit.backends.cuda.inspection import Inspection, inspect_kernel
 from labkit.backends.geometry import Extent, Geometry, parse_geometry
 from labkit.backends.includes import Unit
 from labkit.dtypes import DTypeLike
 from labkit.errors import LaunchError, unknown_name
-from labkit.frameworks import adopt
+from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
+from labkit.frameworks.torch import borrow, current_stream, in_order
 from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.on_host import HostLauncher
 from labkit.raw.options import split_arch
+from labkit.raw.signature import KernelSignature
 
-_Instance = Callable[[Geometry, Sequence[Any]], None]
+
+class _Instance(Protocol):
+    """A kernel with its template arguments, on one back end."""
+
+    def signature(self, device: Any) -> KernelSignature: ...
+
+    def __call__(self, device: Any, geometry: Geometry, arguments: Sequence[Any]) -> None: ...
 
 
 class Kernel:
     """A `__global__` function, from CUDA text or a file, launched as `kernel[grid, block](*arguments)`.
 
-    It runs where its arrays are: on their GPU and the current stream, or on the CPU for NumPy arrays.
+    It runs where its arrays are: on their GPU, in order with the current streams, or on the CPU.
     The source and its headers are read once, here, and compiled on first use.
 
     `name` picks one of several kernels. `options` are NVRTC's. `host_timeout` is the CPU time, in seconds,
@@ -98,19 +106,34 @@ class Kernel:
         parameters = ", ".join(parameter.name for parameter in self._declaration.parameters or ())
         return f"<Kernel {self.name}{f'<{template}>' if template else ''}({parameters})>"
 
-    def _launch(self, geometry: Geometry, /, *arguments: Any) -> None:
-        kinds = _kinds(arguments)
-        launcher = self._launchers.get(kinds)
-        if launcher is None:  # a first launch, or another library's arrays
-            arguments = tuple(map(adopt, arguments))
+    def _launch(self, geometry: Geometry, /, *given: Any) -> None:
+        has_tensors = not tensor_types.isdisjoint(map(type, given))
+        arguments: Sequence[Any] = (
+            [borrow(x) if type(x) in tensor_types else x for x in given] if has_tensors else given
+        )
+        launcher = self._launchers.get(_kinds(arguments))
+        if is_new := launcher is None:  # a first launch, or another library's arrays
+            has_tensors = any(list(map(is_tensor, given)))
+            arguments = list(map(adopt, given))
             kinds = _kinds(arguments)
-            launcher = self._launchers[kinds] = self._launchers.get(kinds) or self._build_launcher(arguments)
+            self._launchers[kinds] = self._launchers.get(kinds) or self._build_launcher(arguments)
+        launcher = launcher or self._launchers[kinds]
         if geometry.is_empty and not any(getattr(argument, "size", 1) == 0 for argument in arguments):
             raise LaunchError(
                 f"Invalid launch: grid {geometry.grid} and block {geometry.block} hold no thread, "
                 "yet no array is empty. Round the number of blocks up."
             )
-        launcher(geometry, arguments)
+        device = device_of(arguments)
+        if has_tensors or is_new:
+            for position in launcher.signature(device).written:
+                if position < len(given):
+                    mark_written(given[position])
+        if device is not None and (has_tensors or current_stream(device)):
+            in_order(device, launcher, device, geometry, arguments)
+        else:
+            launcher(device, geometry, arguments)
+        if is_new:
+            keep_alive(given, arguments)
 
     def _build_launcher(self, arguments: Sequence[Any]) -> _Instance:
         backend = backend_of(arguments)

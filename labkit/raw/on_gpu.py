@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-import cupy
-
 from labkit.backends.cuda.devices import gpu_arch
 from labkit.backends.cuda.kernel import CudaKernel
 from labkit.backends.geometry import Geometry
@@ -22,12 +20,10 @@ class GpuLauncher:
         self._loaded = cache(self._load)
         self._launchers = lru_cache(maxsize=256)(self._launcher)
 
-    def __call__(self, geometry: Geometry, arguments: Sequence[Any]) -> None:
-        # An empty array has no memory, and so may claim any device.
-        devices = {a.data.device_id for a in arguments if isinstance(a, cupy.ndarray) and a.size}
-        if len(devices) > 1:
-            raise ValueError(f"The arrays of one launch must share a GPU, but they are on {sorted(devices)}.")
-        device = devices.pop() if devices else cupy.cuda.runtime.getDevice()
+    def signature(self, device: int) -> KernelSignature:
+        return self._loaded(device)[1]
+
+    def __call__(self, device: int, geometry: Geometry, arguments: Sequence[Any]) -> None:
         signature, launch = self._launchers(device, geometry)
         values = signature.convert(arguments)
         if not geometry.is_empty:

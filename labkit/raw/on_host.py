@@ -21,7 +21,10 @@ class HostLauncher:
         self._signature = KernelSignature(self._library.read_bytes(), kernel)
         self._max_threads = _launch_bound(unit, kernel, template)
 
-    def __call__(self, geometry: Geometry, arguments: Sequence[Any]) -> None:
+    def signature(self, device: None) -> KernelSignature:
+        return self._signature
+
+    def __call__(self, device: None, geometry: Geometry, arguments: Sequence[Any]) -> None:
         values = self._signature.convert(arguments)
         if self._max_threads and geometry.threads > self._max_threads:
             raise too_many_threads(self._entry, geometry.threads, self._max_threads)

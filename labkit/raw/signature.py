@@ -141,6 +141,9 @@ class KernelSignature:
             _parameter(f"Argument {name} of {kernel.name}", *record)
             for name, record in zip(self.names, records, strict=True)
         ]
+        self.written = [
+            i for i, each in enumerate(self.parameters) if isinstance(each, Pointer) and each.writable
+        ]
         self._converters = [parameter.convert for parameter in self.parameters]
 
     def convert(self, arguments: Sequence[Any]) -> list[Any]:

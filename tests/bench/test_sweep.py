@@ -72,7 +72,7 @@ def test_a_peer_outside_the_budget_keeps_its_time(backend):
     rows = rows_of(run)
     assert (rows["reciprocal"]["status"], rows["reciprocal"]["max_ulp"]) == ("inexact", 1)
     assert rows["reciprocal"]["time_us"] > 0
-    assert [rows[name]["status"] for name in ("widens", "refuses")] == ["unsupported"] * 2
+    assert [rows[name]["status"] for name in ("widens", "refuses")] == ["wrong", "error"]
     assert run.ok
 
 

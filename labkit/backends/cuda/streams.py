@@ -1,0 +1,66 @@
+"""Order between CuPy's current stream and another library's. Importing it needs CuPy."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cupy
+from cupy.cuda import get_current_stream, runtime
+
+_keeper = ThreadPoolExecutor(1, "labkit-keep-alive")
+
+
+class _Events(threading.local):
+    def __init__(self) -> None:
+        self.by_device: dict[int, Any] = {}
+
+
+_events = _Events()
+
+
+def run_between(
+    stream: int, device: int, allocate: Callable[[int], Any], work: Callable[..., Any], *arguments: Any
+) -> Any:
+    """`work(*arguments)` on the current stream, after all that `stream` holds and before all that it gets.
+
+    If `stream` is being captured, the work goes into its graph, and takes its memory from `allocate`.
+    """
+    own = get_current_stream(device).ptr
+    if own == stream:
+        return work(*arguments)
+    if runtime.getDevice() != device:
+        with cupy.cuda.Device(device):
+            return run_between(stream, device, allocate, work, *arguments)
+    if _is_capturing(stream):
+        with cupy.cuda.ExternalStream(stream, device), cupy.cuda.using_allocator(allocate):
+            return work(*arguments)
+    if _is_capturing(own):  # a graph cannot wait for work outside it
+        return work(*arguments)
+    if device not in _events.by_device:
+        _events.by_device[device] = cupy.cuda.Event(disable_timing=True)
+    event = _events.by_device[device].ptr
+    runtime.eventRecord(event, stream)
+    runtime.streamWaitEvent(own, event)
+    result = work(*arguments)
+    runtime.eventRecord(event, own)
+    runtime.streamWaitEvent(stream, event)
+    return result
+
+
+def keep_alive(arrays: Any, device: int) -> None:
+    """Hold `arrays` until the work so far on the current stream is done, without waiting for that."""
+    with cupy.cuda.Device(device):
+        if not _is_capturing(get_current_stream().ptr):
+            done = cupy.cuda.Event(block=True, disable_timing=True)
+            done.record()
+            _keeper.submit(_wait, done, device, arrays)
+
+
+def _wait(done: Any, device: int, held: Any) -> None:
+    with cupy.cuda.Device(device):
+        done.synchronize()
+
+
+def _is_capturing(stream: int) -> bool:
+    return stream != 0 and runtime.streamIsCapturing(stream)
