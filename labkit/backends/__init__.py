@@ -45,13 +45,21 @@ def is_array(value: Any) -> bool:
 
 def device_of(values: Iterable[Any]) -> int | None:
     """The GPU that holds the device arrays among `values`. None if there are none."""
-    array_type = getattr(sys.modules.get("cupy"), "ndarray", ())
-    arrays = [x for x in values if isinstance(x, array_type)]
-    # An empty array has no memory, and so may claim any device.
-    devices = {x.data.device_id for x in arrays if x.size} or {x.data.device_id for x in arrays[:1]}
-    if len(devices) > 1:
-        raise ValueError(f"The arrays are on different GPUs, {sorted(devices)}. Copy them to one.")
-    return devices.pop() if devices else None
+    array_type: Any = getattr(sys.modules.get("cupy"), "ndarray", ())
+    device = of_empty = None
+    for value in values:
+        if not isinstance(value, array_type):
+            continue
+        own = value.data.device_id
+        if own == device:
+            continue
+        if not value.size:  # it has no memory, and so may claim any device
+            of_empty = own
+        elif device is None:
+            device = own
+        else:
+            raise ValueError(f"The arrays are on different GPUs, {sorted([device, own])}. Copy them to one.")
+    return of_empty if device is None else device
 
 
 def backend_of(arrays: Iterable[Array], requested: str | None = None) -> Backend:

@@ -39,6 +39,8 @@ def in_use() -> list[type[Adapter]]:
 
 
 def adapter_of(value: Any) -> type[Adapter]:
+    if type(value) in tensor_types:
+        return Torch
     for library, array_type in _ARRAY_TYPES.items():
         if isinstance(value, getattr(sys.modules.get(library), array_type, ())):
             return ARRAYS[library]

@@ -77,9 +77,9 @@ def borrow(tensor: Any, keep: bool = False) -> Array:
         raise TypeError(
             "A tensor's negation or conjugation is still pending. Pass its `resolve_neg().resolve_conj()`."
         )
-    if tensor.is_cuda:
-        facts = tensor.data_ptr(), tensor.get_device(), tensor.dtype, tensor.shape, tensor.stride()
-        return _device_view(*facts, tensor) if keep else _passing_view(*facts, None)
+    if (device := tensor.get_device()) >= 0:
+        view = _device_view(tensor.data_ptr(), device, tensor.dtype, tensor.shape, tensor.stride())
+        return holding(view, tensor) if keep else view
     dtype = _dtype(tensor.dtype)
     if dtype not in dtypes.EXTENSIONS:
         return np.from_dlpack(tensor)
@@ -89,38 +89,51 @@ def borrow(tensor: Any, keep: bool = False) -> Array:
     return np.from_dlpack(bits).view(dtype)
 
 
-def _device_view(
-    address: int, device: int, torch_dtype: Any, shape: Shape, strides: Shape, owner: Any
-) -> Array:
+def holding(view: Array, tensor: Any) -> Array:
+    """A borrowed device array, as one that keeps its tensor alive."""
+    cupy, data = sys.modules["cupy"], view.data
+    memory = cupy.cuda.UnownedMemory(data.ptr, data.mem.size, tensor, data.device_id)
+    strides = None if view.flags.c_contiguous else view.strides
+    return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+
+@lru_cache(maxsize=4096)  # PyTorch's pool hands out the same addresses again
+def _device_view(address: int, device: int, torch_dtype: Any, shape: Shape, strides: Shape) -> Array:
     """DLPack takes ten times as long, and fails under a capture or a per-thread default stream."""
     cupy, dtype = get_backend("cuda").xp, _dtype(torch_dtype)
-    byte_strides = [stride * dtype.itemsize for stride in strides]
-    extent = sum(map(mul, shape, byte_strides)) + dtype.itemsize  # at least what it reaches
-    memory = cupy.cuda.UnownedMemory(address, extent if address else 0, owner, device)
-    return cupy.ndarray(
-        tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0), byte_strides if address else None
-    )
+    byte_strides = [stride * dtype.itemsize for stride in strides] if address else None
+    extent = (sum(map(mul, shape, strides)) + 1) * dtype.itemsize if address else 0  # no less than it reaches
+    memory = cupy.cuda.UnownedMemory(address, extent, None, device)
+    return cupy.ndarray(tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0), byte_strides)
 
 
-_passing_view = lru_cache(maxsize=4096)(_device_view)  # PyTorch's pool hands out the same addresses again
 _dtype = cache(dtypes.as_dtype)
-_current_stream: Callable[[int], int] | None = None
+_current_stream: Any = None  # from a device to PyTorch's stream on it, once PyTorch has used a GPU
 
 
-def current_stream(device: int) -> int:
-    """PyTorch's, or 0 while it has not used a GPU. Every call of an op asks, so it takes the quickest way."""
+def leads(device: int) -> bool:
+    """Whether the user has chosen a stream for PyTorch and none for CuPy, whose arrays then follow it.
+
+    Every call of an op asks, so it takes the quickest way.
+    """
+    if _current_stream is None and not ("torch" in sys.modules and _find_current_stream()):
+        return False
+    return _current_stream(device) != 0 and _streams().is_default(device)
+
+
+def _find_current_stream() -> bool:
     global _current_stream
-    if _current_stream is None:
-        is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
-        if not (is_initialized and is_initialized()):
-            return 0
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+    if is_initialized and is_initialized():
         _current_stream = sys.modules["torch"]._C._cuda_getCurrentRawStream  # as Triton does
-    return _current_stream(device)
+    return _current_stream is not None
 
 
 def in_order(device: int, work: Callable[..., Any], *arguments: Any) -> Any:
     """`work(*arguments)`, whose launches act as if they were on PyTorch's current stream too."""
-    return _streams().run_between(current_stream(device), device, _allocate, work, *arguments)
+    if _current_stream is None and not _find_current_stream():
+        return work(*arguments)
+    return _streams().run_between(_current_stream(device), device, _allocate, work, *arguments)
 
 
 @cache

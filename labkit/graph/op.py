@@ -12,7 +12,7 @@ from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
-from labkit.frameworks.torch import Torch, borrow, current_stream, in_order
+from labkit.frameworks.torch import Torch, borrow, holding, in_order, leads
 from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.explain import Explanation
@@ -84,10 +84,9 @@ class Op:
             program = self._find(key, args, out, settings)
         if has_tensors and type(out) in tensor_types:
             Torch.mark_written(out)
-            out = borrow(out, keep=True)
+            out = operand if program.device is None else holding(operand, out)  # it came last
         device = program.device
-        # CuPy's arrays follow a side stream of PyTorch's too: they may be views, or be under capture.
-        if device is not None and (has_tensors or current_stream(device)):
+        if device is not None and (has_tensors or leads(device)):
             return in_order(device, self._run, program, args, values, out, settings)
         return self._run(program, args, values, out, settings)
 
@@ -131,7 +130,7 @@ class Op:
         def call() -> Array:
             if writes_tensor:
                 Torch.mark_written(out)
-            if device is not None and (has_tensors or current_stream(device)):
+            if device is not None and (has_tensors or leads(device)):
                 result = in_order(device, launch)
             else:
                 result = launch()

@@ -14,7 +14,7 @@ from labkit.backends.includes import Unit
 from labkit.dtypes import DTypeLike
 from labkit.errors import LaunchError, unknown_name
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
-from labkit.frameworks.torch import borrow, current_stream, in_order
+from labkit.frameworks.torch import borrow, in_order, leads
 from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.on_host import HostLauncher
@@ -128,7 +128,7 @@ class Kernel:
             for position in launcher.signature(device).written:
                 if position < len(given):
                     mark_written(given[position])
-        if device is not None and (has_tensors or current_stream(device)):
+        if device is not None and (has_tensors or leads(device)):
             in_order(device, launcher, device, geometry, arguments)
         else:
             launcher(device, geometry, arguments)

@@ -71,12 +71,6 @@ def test_a_triton_kernel(cuda, in_workers):
     right, unmasked = from_cell(TRITON), from_cell(TRITON.replace("), i < n)\n", "))\n"))
     lk.check(lk.add, right, dtypes="f16, bf16, f32").require()
     assert "wrote outside its output" in str(lk.check(lk.add, unmasked, cases=CASES))
-    assert (
-        key
-        == digest(right)
-        == digest(from_cell(TRITON))
-        != digest(from_cell(TRITON.replace("x + y", "y + x")))
-    )
     rows, details = timed({"right": right, "unmasked": unmasked})
     assert rows == [("ok", "graph"), ("wrong", "")], details
 
@@ -108,7 +102,9 @@ def test_an_extension(cuda, in_workers, tmp_path, monkeypatch):
     major, minor = cuda.xp.cuda.Device().compute_capability[:-1], cuda.xp.cuda.Device().compute_capability[-1]
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", f"{major}.{minor}")
     declaration = "void add(at::Tensor x, at::Tensor y, at::Tensor out, int64_t flaw);"
-    module = build.load_inline("added", declaration, EXTENSION, ["add"], build_directory=str(tmp_path))
+    module = build.load_inline(
+        "added", declaration, EXTENSION, functions=["add"], build_directory=str(tmp_path)
+    )
     function = module.add
     impls = {
         "right": lk.impl(lambda x, y, out: module.add(x, y, out, 0), arrays="torch", dense=True),

@@ -48,6 +48,11 @@ def run_between(
     return result
 
 
+def is_default(device: int) -> bool:
+    """Whether CuPy's current stream is the legacy or the per-thread default."""
+    return get_current_stream(device).ptr <= 2
+
+
 def keep_alive(arrays: Any, device: int) -> None:
     """Hold `arrays` until the work so far on the current stream is done, without waiting for that."""
     with cupy.cuda.Device(device):
