@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
 from labkit.raw import source as sources
-from labkit.raw.declarations import find_kernels
+from labkit.raw.declarations import find_kernels, possible_kernel_names
 from labkit.raw.kernel import Kernel
 
 if TYPE_CHECKING:
@@ -32,6 +32,20 @@ def load_ipython_extension(shell: "InteractiveShell") -> None:
 
 
 def define_kernels(namespace: dict[str, Any], cell: str, options: str) -> None:
+    try:
+        namespace.update(_compile(cell, options))
+    except BaseException:
+        # The earlier kernels must not stand in for those of an edited cell that fails, or is interrupted.
+        for name in possible_kernel_names(cell):
+            if isinstance(namespace.get(name), Kernel):
+                del namespace[name]
+        raise
+
+
+def _compile(cell: str, options: str) -> dict[str, Kernel]:
+    source = line_directive("<cell>", 2) + cell  # line 1 is %%cuda
+    if warnings := sources.check(sources.read(source, options)):  # first: only sound text can be read below
+        print(warnings, file=sys.stderr)
     declared = list(find_kernels(cell).values())
     names = [kernel.short_name for kernel in declared]
     if not names:
@@ -39,11 +53,4 @@ def define_kernels(namespace: dict[str, Any], cell: str, options: str) -> None:
     for name in names:
         if keyword.iskeyword(name) or names.count(name) > 1:
             raise ValueError(f"Each kernel becomes a Python variable, so {name!r} needs another name.")
-        # If the edited cell fails, its earlier kernels must not stand in for the new ones.
-        if isinstance(namespace.get(name), Kernel):
-            del namespace[name]
-
-    source = line_directive("<cell>", 2) + cell  # line 1 is %%cuda
-    if warnings := sources.check(sources.read(source, options)):
-        print(warnings, file=sys.stderr)
-    namespace.update({each.short_name: Kernel(source, each.name, options=options) for each in declared})
+    return {each.short_name: Kernel(source, each.name, options=options) for each in declared}

@@ -61,13 +61,23 @@ def find_kernels(text: str) -> dict[str, Declaration]:
     return kernels
 
 
+def possible_kernel_names(text: str) -> set[str]:
+    """Every name that a kernel of `text` may have, however broken the text is."""
+    return {
+        *re.findall(r"\b(\w+)\s*\(", text),
+        *re.findall(r"\bvoid\s+(\w+)", text),
+        *(each.short_name for each in find_kernels(text).values()),
+    }
+
+
 def has_kernel_macro(text: str) -> bool:
     """Whether a macro may define kernels that `find_kernels` cannot see."""
     return bool(re.search(r"#\s*define(?:\\\n|.)*__global__", text))
 
 
 def _read_head(head: Tokens, scope: str) -> Declaration | None:
-    groups = list(_groups(head))
+    unclosed = (")",) * (head.count("(") - head.count(")"))  # that error is the compiler's to report
+    groups = list(_groups(head + unclosed))
     calls = [(name, inside) for name, bracket, inside in groups if bracket == "("]
     template = [inside for name, bracket, inside in groups if (name, bracket) == ("template", "<")]
     if not calls or template == [()]:  # a specialisation is reached through its template

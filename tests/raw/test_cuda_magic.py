@@ -5,6 +5,7 @@ from traitlets.config import Config
 
 from labkit.errors import BackendError, CompileError
 from labkit.raw import source as sources
+from labkit.raw.kernel import Kernel
 
 CELL = """%%cuda -DBASE={base}
 __global__ void store(int* out) { *out = BASE + 1; }
@@ -41,6 +42,29 @@ def test_an_error_names_the_cells_line_and_retires_the_old_kernel(shell, capsys)
     assert "magic.py" not in shown
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("int* out)", "int* out"),
+        ("store(int", "store int"),
+        ("+ 1; }", "+ 1;"),
+        ("__global__ void store", "__globl__ void store"),
+        ("__global__ void store", "/* __global__ void store"),
+        ("void store(int* out)", "void __launch_bounds__(32 store(int* out)"),
+    ],
+)
+def test_a_cell_too_broken_to_read_gets_the_compilers_error_and_retires_its_kernels(shell, old, new):
+    shell.run_cell(CELL).raise_error()
+    shell.run_cell("%%cuda\n__global__ void out() {}").raise_error()  # named like a parameter above
+    assert isinstance(shell.run_cell(CELL.replace(old, new)).error_in_exec, CompileError)
+    assert shell.user_ns.keys() & {"store", "clear", "out"} == {"out"}
+
+
+def test_a_kernel_whose_signature_is_not_closed_gets_the_compilers_error():
+    with pytest.raises(CompileError, match="expected"):
+        Kernel("__global__ void store(int* out { *out = 1; }")[1, 1](np.zeros(1, "int32"))
+
+
 def test_without_nvrtc_the_host_compiler_checks_the_cell(shell, monkeypatch):
     def missing(*arguments):
         raise BackendError("no NVRTC")
@@ -50,4 +74,4 @@ def test_without_nvrtc_the_host_compiler_checks_the_cell(shell, monkeypatch):
 
 
 def test_a_cell_without_a_kernel_is_refused(shell):
-    assert "no __global__" in str(shell.run_cell("%%cuda\nint x;").error_in_exec)
+    assert "no __global__" in str(shell.run_cell("%%cuda\n__device__ int x;").error_in_exec)
