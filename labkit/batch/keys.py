@@ -3,28 +3,46 @@
 import copyreg
 import dis
 import hashlib
-import importlib.metadata
-import importlib.util
-import site
+import pickle
 import sys
-import sysconfig
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
+from pathlib import Path, PurePath
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import labkit
+from labkit.batch.origins import Unfollowable, extension_bytes, files_named, release
 from labkit.bench.measure import Job
 from labkit.harness.pickling import reduce_cupy_kernel
 from labkit.raw.kernel import Kernel
 
 _PACKAGE = Path(labkit.__file__).resolve().parent
 _PRESENTING_CODE = ("report", "text", "notebooks", "__pycache__")  # an edit to these changes no row
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _ENVIRONMENT = ("backend", "device", "driver", "toolchain", "versions")
+# Code that uses one of these names takes data or more code from somewhere that only running it would show.
+_LOADERS = {
+    *("open", "read_text", "read_bytes", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "read_csv"),
+    *("import_module", "__import__", "exec_module", "run_path", "modules", "exec", "eval", "globals"),
+    *("CDLL", "LoadLibrary", "load_library", "load_inline", "dlopen", "ops"),  # torch.ops holds extensions
+    *("environ", "getenv", "subprocess"),
+}
+_NAME_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+# Of a Triton kernel and its autotune and heuristics wrappers. The rest of their state is locks and caches.
+_TRITON_SETTINGS = (
+    *("src", "debug", "noinline", "do_not_specialize", "do_not_specialize_on_alignment", "values"),
+    *(
+        "configs",
+        "keys",
+        "reset_to_zero",
+        "restore_value",
+        "early_config_prune",
+        "perf_model",
+        "configs_top_k",
+    ),
+)
 
 
 def job_keys(jobs: Sequence[Job], provenances: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -50,8 +68,11 @@ def digest(value: Any) -> str:
     known: dict[int, tuple[Any, str]] = {}  # holds each value, so that no other can take its id
 
     def visit(value: Any) -> str:
-        if type(value) in (type(None), bool, int, float, complex, str) or value is ...:
+        if type(value) in (type(None), bool, int, float, complex) or value is ...:
             return repr(value)
+        if type(value) is str:
+            files = files_named(value)
+            return hashlib.sha256(repr([value, files]).encode()).hexdigest() if files else repr(value)
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()
         if id(value) not in known:
@@ -84,39 +105,85 @@ def _parts(value: Any) -> list[Any]:
         case FunctionType():
             return _function_parts(value)
         case ModuleType():
-            return [value.__name__, _release(value.__name__) or _members(value)]
+            return _module_parts(value)
         case type():
-            return [value.__qualname__, _release(value.__module__) or [value.__bases__, _members(value)]]
+            if library := release(value.__module__):
+                return [value.__qualname__, library]
+            compiled = extension_bytes(sys.modules.get(value.__module__))
+            return [value.__qualname__, compiled or [value.__bases__, _members(value)]]
+        case BuiltinFunctionType() if isinstance(value.__self__, ModuleType):
+            return [value.__name__, value.__self__]
+        case BuiltinFunctionType() if value.__module__:  # pybind11's belong to a capsule
+            return [value.__qualname__, sys.modules[value.__module__]]
+        case PurePath():
+            return [str(value)]
         case property():
             return [value.fget]
         case Kernel():
             return [value.fingerprint]  # its text names the cell's file, which differs in every process
-    if hasattr(value, "__wrapped__"):  # lru_cache, staticmethod, jax.jit
-        return [type(value), value.__wrapped__]
+    if any(kind.__module__.startswith("triton.") for kind in type(value).__mro__) and hasattr(value, "fn"):
+        return _triton_parts(value)
+    if hasattr(value, "__wrapped__") and release(type(value).__module__) not in ("", "labkit"):
+        return [type(value), value.__wrapped__]  # lru_cache, staticmethod, jax.jit
     reduce = copyreg.dispatch_table.get(type(value))
     recipe = reduce(value) if reduce else reduce_cupy_kernel(value) or value.__reduce_ex__(4)
-    if isinstance(recipe, str):
-        return [type(value), recipe]
+    if isinstance(recipe, str):  # only a name, so its module says what it is
+        module = pickle.whichmodule(value, recipe)  # type: ignore[attr-defined]
+        if module == "__main__":
+            raise Unfollowable(recipe)
+        return [type(value), recipe, release(module) or sys.modules[module]]
     return [list(part) if isinstance(part, Iterator) else part for part in recipe]
 
 
-def _function_parts(function: FunctionType) -> list[Any]:
+def _module_parts(module: ModuleType) -> list[Any]:
+    name = module.__name__
+    # An extension that was loaded by its path may bear any name, a library's too.
+    if sys.modules.get(name) is not module and (compiled := extension_bytes(module)):
+        return [name, compiled]
+    return [name, release(name) or extension_bytes(module) or _members(module)]
+
+
+def _triton_parts(kernel: Any) -> list[Any]:
+    settings = {name: getattr(kernel, name, None) for name in _TRITON_SETTINGS}
+    for hook in ("pre_hook", "post_hook"):
+        settings[hook] = getattr(kernel, hook) if getattr(kernel, f"user_defined_{hook}", False) else None
+    inner = kernel.fn
+    if isinstance(inner, FunctionType):  # tl.constexpr is an annotation, and tl.load opens no file
+        inner = [inner.__annotations__, _function_parts(inner, loaders=())]
+    return [type(kernel), inner, settings]
+
+
+def _function_parts(function: FunctionType, loaders: Collection[str] = _LOADERS) -> list[Any]:
     module = function.__globals__.get("__name__", "")
     state: list[Any] = [function.__defaults__, function.__kwdefaults__, function.__closure__, vars(function)]
-    if release := _release(module):
-        if release != "labkit" and hasattr(function, "__wrapped__"):
+    if library := release(module):
+        if library != "labkit" and hasattr(function, "__wrapped__"):
             # torch.compile's wrapper closes over the compiler: keep its plain settings only.
             cells = [part for cell in function.__closure__ or () for part in _parts(cell)]
             state = [function.__wrapped__, [part for part in cells if isinstance(part, str | int | float)]]
-        return [release, module, function.__code__, state]
+        return [library, module, function.__code__, state]
     named: dict[str, Any] = {}
-    for instruction in _instructions(function.__code__):
+    imported = []
+    instructions = [each for each in _instructions(function.__code__) if each.opname != "EXTENDED_ARG"]
+    for position, instruction in enumerate(instructions):
         name = instruction.argval
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
             named[name] = function.__globals__[name]
-        elif instruction.opname == "IMPORT_NAME":
-            named[f"import {name}"] = _release(name) or _source_file(name).read_bytes()
-    return [function.__code__, named, state]
+        if instruction.opname in _NAME_READS and name in loaders and not _is_own(named.get(name)):
+            raise Unfollowable(name)
+        if instruction.opname == "IMPORT_NAME":
+            level, names = (each.argval for each in instructions[position - 2 : position])
+            # The user's module is imported as the statement would, to reach all that it imports and loads.
+            library = "" if level else release(name)
+            imported.append(library or __import__(name, function.__globals__, None, names or (), level))
+    return [function.__code__, named, imported, state]
+
+
+def _is_own(value: Any) -> bool:
+    """Whether it is the user's function or module, which the key follows whatever it is called."""
+    if isinstance(value, ModuleType):
+        return not release(value.__name__)
+    return isinstance(value, FunctionType) and not release(value.__module__ or "")
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -131,37 +198,9 @@ def _members(namespace: type | ModuleType) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(namespace).items()
-        if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
+        if isinstance(value, FunctionType | staticmethod | classmethod)
+        or not name.startswith(("__", "_abc_"))
     }
-
-
-def _release(module: str) -> str:
-    """The name and version of the installed library that holds `module`, or "" for the user's own code."""
-    package = module.partition(".")[0]
-    if package == "labkit" or package in sys.stdlib_module_names:
-        return package
-    if package in ("", "__main__"):
-        return ""
-    with suppress(ImportError):
-        file = _source_file(package)
-        if "site-packages" in file.parts or any(map(file.is_relative_to, _LIBRARY_FOLDERS)):
-            return _installed_release(package)
-    return ""
-
-
-@cache
-def _installed_release(package: str) -> str:
-    with suppress(ImportError):
-        return f"{package} {importlib.metadata.version(package)}"
-    return f"{package} {getattr(sys.modules.get(package), '__version__', '')}"
-
-
-def _source_file(module: str) -> Path:
-    spec = sys.modules[module].__spec__ if module in sys.modules else importlib.util.find_spec(module)
-    location = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    if not location:
-        raise ImportError(module)
-    return Path(location)
 
 
 @cache

@@ -1,14 +1,16 @@
-import importlib
+import importlib.util
 import subprocess
 import sys
+import sysconfig
 import threading
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import labkit as lk
-from labkit.batch import keys
+from labkit.batch import keys, origins
 
 CELL = """
 import functools
@@ -114,24 +116,216 @@ def test_labkits_own_kernel_sources_are_in_the_key(key_of, monkeypatch, tmp_path
     assert len(found) == 2
 
 
-@pytest.mark.parametrize(
-    "cell",
-    ["import mine\ndef impl(x): return mine.scale(x)", "def impl(x):\n import mine\n return mine.scale(x)"],
-)
-def test_the_users_own_modules_are_in_the_key(monkeypatch, tmp_path, cell):
+def impl_digest(cell, **names):
+    namespace = {"__name__": "__main__", "lk": lk, **names}
+    exec(cell, namespace)
+    return keys.digest(namespace["impl"])
+
+
+@pytest.fixture
+def fresh_imports(monkeypatch, tmp_path):
+    """Calling it forgets the modules in tmp_path, as a new process would."""
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def forget():
+        importlib.invalidate_caches()
+        for name in [name for name in sys.modules if name.partition(".")[0] in ("mine", "pkg", "wave")]:
+            del sys.modules[name]
+
+    yield forget
+    forget()
+
+
+@pytest.mark.parametrize(
+    ("cell", "file"),
+    [
+        ("import mine\ndef impl(x): return mine.scale(x)", "mine.py"),
+        ("def impl(x):\n import mine\n return mine.scale(x)", "mine.py"),
+        ("def impl(x):\n from pkg import sub\n return sub.scale(x)", "pkg/sub.py"),
+        ("def impl(x):\n import pkg.sub as s\n return s.scale(x)", "pkg/sub.py"),
+        ("def impl(x):\n from pkg.eager import scale\n return scale(x)", "pkg/sub.py"),
+        ("from pkg.lazy import impl", "pkg/sub.py"),
+        ("import wave\ndef impl(x): return wave.scale(x)", "wave.py"),  # hides one of Python's
+    ],
+)
+def test_the_users_own_modules_are_in_the_key(fresh_imports, cell, file):
+    Path("pkg").mkdir()
+    Path("pkg/__init__.py").touch()
+    Path("pkg/eager.py").write_text("from .sub import scale")
+    Path("pkg/lazy.py").write_text("def impl(x):\n from . import sub\n return sub.scale(x)")
 
     def digest(factor):
-        Path("mine.py").write_text(f"def scale(x): return x * {factor}")
-        importlib.invalidate_caches()
-        namespace = {"__name__": "__main__"}
-        exec(cell, namespace)
-        try:
-            return keys.digest(namespace["impl"])
-        finally:
-            sys.modules.pop("mine", None)
+        Path(file).write_text(f"def scale(x): return x * {factor}")
+        fresh_imports()
+        return impl_digest(cell)
 
     assert digest(2) == digest(2) != digest(30)
+
+
+def test_the_users_own_package_is_in_the_key_when_installed_under_one_version(fresh_imports, monkeypatch):
+    record = Path("site-packages/mine-1.0.dist-info/RECORD")
+    record.parent.mkdir(parents=True)
+    record.with_name("METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    Path("site-packages/mine.py").touch()
+    monkeypatch.syspath_prepend(Path("site-packages").resolve())
+
+    def digest(file_hash):
+        record.write_text(f"mine.py,sha256={file_hash},0\n")
+        origins._installed_release.cache_clear()
+        return impl_digest("import mine\nimpl = lambda x: mine.scale(x)")
+
+    assert digest("a") == digest("a") != digest("b")
+    origins._installed_release.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        """impl = lk.elementwise("g", "f(x)", inputs="x", reference=abs, header='#include "DIR/top.cuh"')""",
+        """op = lk.elementwise("g", "f(x)", inputs="x", reference=abs, header='#include <DIR/top.cuh>')
+impl = lk.fuse(lambda x: op(x) + 1)""",
+        "impl = lambda x: lk.Kernel('top.cuh')[1, 1](x)",
+        "import pathlib; path = pathlib.Path('DIR/top.cuh'); impl = lambda x: lk.Kernel(path)[1, 1](x)",
+    ],
+)
+def test_included_headers_are_in_the_key(tmp_path, cell):
+    Path("top.cuh").write_text('#include "inner.cuh"')
+
+    def digest(factor):
+        Path("inner.cuh").write_text(f"template <class T> __device__ T f(T x) {{ return x * {factor}; }}")
+        return impl_digest(cell.replace("DIR", str(tmp_path)))
+
+    assert digest(2) == digest(2) != digest(3)
+
+
+def test_the_state_of_the_users_own_decorator_is_in_the_key():
+    cell = """
+import functools
+class Tiled:
+    def __init__(self, function):
+        self.tile = TILE
+        functools.update_wrapper(self, function)
+impl = Tiled(lambda x: x)
+"""
+    assert impl_digest(cell, TILE=1) == impl_digest(cell, TILE=1)
+    assert impl_digest(cell + "impl.tile = 2", TILE=1) != impl_digest(cell, TILE=1)
+
+
+EXTENSION = """
+#include <Python.h>
+static PyObject* get(PyObject*, PyObject*) { return PyLong_FromLong(1); }
+static PyMethodDef methods[] = {{"get", get, METH_NOARGS}, {}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "mine", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit_mine() {
+  PyObject* module = PyModule_Create(&definition);
+  // As pybind11 makes its functions.
+  PyObject* capsule = PyCapsule_New(methods, nullptr, nullptr);
+  PyModule_AddObject(module, "bound", PyCFunction_NewEx(methods, capsule, PyUnicode_FromString("mine")));
+  return module;
+}
+"""
+
+
+def test_a_compiled_extension_is_keyed_by_its_file(fresh_imports):
+    headers = sysconfig.get_path("include")
+    if not Path(headers, "Python.h").exists():
+        pytest.skip("needs Python's headers")
+    command = ["c++", "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", "mine.so"]
+    subprocess.run(command, input=EXTENSION, text=True, check=True)
+    spec = importlib.util.spec_from_file_location("mine", Path("mine.so").resolve())  # as load_inline does
+    module = importlib.util.module_from_spec(spec)
+
+    def digests():
+        return {keys.digest(value) for value in (module, module.get, module.bound)}
+
+    before = digests()
+    assert digests() == before
+    with Path("mine.so").open("ab") as file:
+        file.write(b"rebuilt")
+    assert digests().isdisjoint(before)
+
+
+class JITFunction:
+    __module__ = "triton.runtime.jit"
+
+    def __init__(self, fn, **settings):
+        vars(self).update(settings, fn=fn, _hash_lock=threading.RLock(), cache={id(self): "compiled"})
+
+
+class Autotuner(JITFunction):
+    __module__ = "triton.runtime.autotuner"
+
+
+TRITON_CELL = """
+SCALE = 2
+
+@jit
+def helper(x):
+    return x * SCALE
+
+@lambda fn: wrapper(fn, configs=[Config(kwargs={"BLOCK": 128}, num_warps=4)], keys=["n"])
+@lambda fn: wrapper(fn, values={"EVEN": lambda args: args["n"] % 2 == 0})
+@jit
+def kernel(x, n, BLOCK: "tl.constexpr"):
+    tl.store(x, helper(tl.load(x)) + 1)
+
+def impl(x):
+    kernel[(1,)](x, x.size)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("+ 1", "+ 2"),
+        ("x * S", "x / S"),
+        ("= 2", "= 3"),
+        ("128", "256"),
+        ("=4", "=8"),
+        ('["n"])', "[])"),
+        ("% 2", "% 4"),
+        (': "tl.constexpr"', ""),
+    ],
+)
+def test_a_triton_kernel_keeps_its_key_until_it_is_edited(old, new):
+    digest = partial(impl_digest, jit=JITFunction, wrapper=Autotuner, Config=SimpleNamespace)
+    assert TRITON_CELL.count(old) == 1
+    assert digest(TRITON_CELL) == digest(TRITON_CELL) != digest(TRITON_CELL.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "open('scale.txt').read()",
+        "np.load(x)",
+        "importlib.import_module('mine').scale(x)",
+        "ctypes.CDLL(x).scale()",
+        "torch.ops.mine.scale(x)",
+        "os.environ['BLOCK']",
+        "import not_installed",
+        "lk.Kernel(f'{x.dtype}.cu')",
+        "lk.Kernel('#include \"elsewhere.cuh\"')",
+        "lk.Kernel('#include <mine.cuh>', options='-Iheaders')",
+    ],
+)
+def test_what_cannot_be_followed_is_redone(body):
+    cell = f"def impl(x): {body}"
+    assert impl_digest(cell) != impl_digest(cell)
+
+
+def test_libraries_and_ordinary_cpp_can_be_followed():
+    cell = """
+from math import sqrt
+from numpy import add, dot, float16
+import numpy as np
+op = lk.elementwise("f", "x ? x : -INFINITY", inputs="x", reference=abs, header="#include <math.h>")
+def impl(x):
+    import os.path
+    from numpy import linalg
+    return op(x), sqrt, add, dot, float16, np, len, lk.dense_only
+"""
+    assert impl_digest(cell) == impl_digest(cell)
 
 
 def test_what_cannot_be_read_is_never_taken_for_unchanged():
