@@ -37,7 +37,7 @@ def _run(arguments: argparse.Namespace) -> bool:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job queue's way to say Ctrl-C
     try:
         return run_batch(
-            Request(arguments.notebooks, parameters),
+            Request(arguments.notebooks, parameters, arguments.strict),
             arguments.output,
             resume=arguments.resume,
             timeout=arguments.timeout,
@@ -53,9 +53,12 @@ def _compare(arguments: argparse.Namespace) -> bool:
     from labkit.runs.compare import compare
     from labkit.runs.results import load
 
-    comparison = compare(load(arguments.old), load(arguments.new), force=arguments.force)
+    old, new = load(arguments.old), load(arguments.new)
+    comparison = compare(old, new, force=arguments.force)
     print(comparison.to_markdown(command=arguments.command))
-    return arguments.fail_if_slower is None or not comparison.slower_than(arguments.fail_if_slower)
+    if arguments.fail_if_slower is None:
+        return old.ok and new.ok
+    return not comparison.slower_than(arguments.fail_if_slower)
 
 
 def _init(arguments: argparse.Namespace) -> bool:
@@ -103,6 +106,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-f", "--file", type=Path, action="append", default=[], help="parameters in YAML or JSON")
     add("-o", "--output", type=Path, metavar="FOLDER", help="default: a new one under reports/runs/")
     add("--resume", action="store_true", help="redo only what the run in -o, or the latest, lacks")
+    add(
+        "--strict",
+        action="store_true",
+        help="fail on any rejected check that expect_failure() has not marked",
+    )
     add("--timeout", type=_seconds, default=300.0, metavar="SECONDS", help="for each case (default: 300)")
     cluster = run.add_mutually_exclusive_group()
     cluster.add_argument(

@@ -21,6 +21,7 @@ class Request:
 
     notebooks: list[str] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
+    strict: bool = False
 
     @classmethod
     def read(cls, folder: Path) -> "Request":

@@ -1,6 +1,7 @@
 """A notebook's results under `labkit run`: skip the cases that are saved, and save each new one."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,11 @@ from labkit.harness.ambient import Executor, Jobs, Recorder
 from labkit.harness.progress import reporting_progress
 from labkit.runs.folder import Journal
 from labkit.runs.results import Run, load
-from labkit.runs.rows import FAULTS, Row, is_failure
+from labkit.runs.rows import TIMED, Row, is_failure
+
+_ENVIRONMENTAL = re.compile(
+    r"Errno|OSError|No space left|quota|out of memory|RESOURCE_EXHAUSTED", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -72,9 +77,16 @@ class BatchRecorder(Recorder):
     def _reusable(self, job: Job, key: str) -> list[Row]:
         """A case is redone as a whole, since its contenders are timed in interleaved rounds."""
         rows = self.saved.pop((self.count, key), [])
-        measured = {row["impl"] for row in rows if row["status"] not in FAULTS}
+        measured = {row["impl"] for row in rows if _is_settled(row)}
         return rows if measured == job.impls.keys() else []
 
     def _list(self, **entry: Any) -> None:
         with Path(self.settings.manifest).open("a") as manifest:
             manifest.write(json.dumps(entry, default=str) + "\n")
+
+
+def _is_settled(row: Row) -> bool:
+    """Whether the code alone decided the row. An error or a fault may be the machine's: a full disk, say."""
+    if row["status"] == "unsupported":  # which may be a library's word for its own exception
+        return not _ENVIRONMENTAL.search(row["detail"])
+    return row["status"] in (*TIMED, "wrong")

@@ -3,21 +3,26 @@
 import logging
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from labkit.backends import get_backend
+from labkit.backends.cuda.devices import gpu_count
 from labkit.batch import folders, pools
+from labkit.batch.device_worker import START_LIMIT_S
 from labkit.batch.execution import INTERRUPTED, Execution, execute, executed_path
 from labkit.batch.folders import Request
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
 from labkit.batch.recorder import Settings
-from labkit.report.page import write_report
+from labkit.errors import BackendError
+from labkit.harness.worker import Fault, Worker
+from labkit.report.page import remove_report, write_report
 from labkit.runs.folder import Contents, Journal
-from labkit.runs.results import Run, load
-from labkit.runs.rows import is_failed_check, is_failure
+from labkit.runs.results import Run, load, standing
+from labkit.runs.standing import Record, subject, with_marks
+from labkit.text.markdown import count
 
 FAILURES_SHOWN = 10
 
@@ -40,7 +45,7 @@ def run_batch(
     notebooks = find_notebooks(request.notebooks or earlier.notebooks)
     parameters = assign_parameters(notebooks, request.parameters, inherited=earlier.parameters)
     names = list(dict.fromkeys([*earlier.notebooks, *map(_recorded_name, notebooks)]))
-    request = Request(names, earlier.parameters | request.parameters)
+    request = Request(names, earlier.parameters | request.parameters, earlier.strict or request.strict)
     if not scheduler:
         _require_backend(request.parameters.get("backend"))
     if folder:
@@ -53,7 +58,7 @@ def run_batch(
         _resumable(folder),
     ):
         request.write(folder)
-        Journal(folder).append_meta({"command": command})
+        _begin(folder, notebooks, {"command": command, "strict": request.strict})
         executions: dict[str, Execution] = {}
         for notebook, values in zip(notebooks, parameters, strict=True):
             _say(f"Running {notebook.name} into {folder}")
@@ -88,7 +93,26 @@ def _earlier_request(folder: Path, request: Request) -> Request:
 
 def _require_backend(name: object) -> None:
     """Raises if there is no driver or no compiler for it."""
-    get_backend(str(name) if name in ("cuda", "host") else None).describe()
+    if name == "host" or not gpu_count():  # counting opens no GPU
+        get_backend("cuda" if name == "cuda" else "host").describe()
+        return
+    # A CUDA context in this process would shut the workers out of a GPU in exclusive mode.
+    worker = Worker()
+    try:
+        worker.call(lambda: get_backend("cuda").describe(), timeout=START_LIMIT_S)
+    except Fault as fault:
+        raise BackendError(f"A worker cannot open the cuda back end. {fault.detail}") from None
+    finally:
+        worker.stop()
+
+
+def _begin(folder: Path, notebooks: Sequence[Notebook], meta: Mapping[str, object]) -> None:
+    """From here on, whatever ends this process, nothing in the folder claims that the notebooks ran."""
+    journal = Journal(folder)
+    journal.append_meta(meta)
+    earlier = load(folder).meta.get("pending_notebooks", ())
+    journal.append_meta({"pending_notebooks": sorted({*earlier, *(each.name for each in notebooks)})})
+    remove_report(folder)
 
 
 def _recorded_name(notebook: Notebook) -> str:
@@ -124,34 +148,43 @@ def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
         for name, error in saved.meta.get("failed_notebooks", {}).items()
         if name not in executions
     }
+    pending = set(saved.meta["pending_notebooks"])
     for name, execution in executions.items():
         current = [row for row in saved.rows if row["notebook"] == name and execution.holds(row)]
         rows += sorted(current, key=execution.position)
-        verdicts += execution.verdicts
+        verdicts += map(dict, with_marks(execution.verdicts))
+        # A notebook may catch what stopped a sweep, and run on to its end.
+        asked = {(sweep, key) for sweep, keys in execution.keys.items() for key in keys}
+        if execution.error != INTERRUPTED and asked <= {(row["sweep"], row["key"]) for row in current}:
+            pending.discard(name)
         errors |= {name: execution.error} if execution.error else {}
     # A run on a GPU may also hold a sweep on the host. It is described by the GPU's.
     metas = [meta for execution in executions.values() for meta in execution.metas]
     meta = saved.meta | max(reversed(metas), key=lambda meta: meta["backend"] == "cuda", default={})
     meta.pop("unfinished", None)  # which the journal says of itself
-    return Run(rows, meta | {"failed_notebooks": errors}, verdicts)
+    return Run(rows, meta | {"failed_notebooks": errors, "pending_notebooks": sorted(pending)}, verdicts)
 
 
 def _summarise(run: Run, folder: Path) -> None:
-    failures = [f"notebook {name}: {error}" for name, error in run.meta["failed_notebooks"].items()]
-    failures += [
-        f"check of labkit's {verdict['op']}: {verdict['failed']} cases"
-        for verdict in run.verdicts
-        if is_failed_check(verdict)
-    ]
-    failures += [
-        f"{row['impl']} on {row['case']}: {row['status']}. {row['detail']}"
-        for row in run.rows
-        if is_failure(row)
+    found = standing(run)
+    failures = [
+        *(f"notebook {name}: {error}" for name, error in found.failed_notebooks.items()),
+        *(f"check of {subject(verdict)}: {_extent(verdict)}" for verdict in found.failed_checks),
+        *(f"{row['impl']} on {row['case']}: {row['status']}. {row['detail']}" for row in found.failed_rows),
+        *found.idle,
     ]
     for failure in failures[:FAILURES_SHOWN]:
         print(f"FAILED {failure.splitlines()[0]}")
-    verdict = f"Failures: {len(failures)}." if failures else "Passed."
-    print(f"{verdict} Rows: {len(run.rows)}. Checks: {len(run.verdicts)}. Report: {folder / 'index.html'}")
+    for verdict in [each for each in found.rejections if each not in found.failed_checks][:FAILURES_SHOWN]:
+        print(f"REJECTED {subject(verdict)}: {_extent(verdict)}. With --strict, that fails the run.")
+    if found.pending_notebooks:
+        print(f"UNFINISHED {', '.join(found.pending_notebooks)}")
+    headline = f"Failures: {len(failures)}" if failures else found.headline
+    print(f"{headline}. Rows: {len(run.rows)}. Checks: {len(run.verdicts)}. Report: {folder / 'index.html'}")
+
+
+def _extent(verdict: Record) -> str:
+    return count(verdict["failed"], "case") if verdict["failed"] else "nothing was checked"
 
 
 def _say(message: str) -> None:

@@ -68,8 +68,6 @@ def tune(
     if built := {each.label: each.impl for each in candidates if each.impl}:
         # A batch run fails on a wrong row, but a search expects some. So it is not recorded.
         search = race(built, 8, ambient.Recorder())
-        if not search.finished:
-            raise KeyboardInterrupt
         rows = grouped(search.rows, lambda row: row["impl"])
         for each in candidates:
             if each.impl:

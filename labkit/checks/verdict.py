@@ -12,6 +12,7 @@ from labkit.cases.case import Case
 from labkit.checks.hints import hints
 from labkit.checks.outcome import Failure, Outcome
 from labkit.checks.ulp import FARTHEST
+from labkit.harness import ambient
 from labkit.text.table import Cell, Table, whole
 
 _AS_CODE = ("", "replay", "smallest failure")  # the notes that HTML sets in a fixed width
@@ -30,6 +31,7 @@ class Verdict:
     atol: float
     call: str  # how the op and the impl are written in a call to `check`
     sanitized: int = field(default=0, kw_only=True)  # the cases that compute-sanitizer has found clean
+    _expected: bool = field(default=False, init=False, compare=False)
 
     @property
     def failures(self) -> list[Failure]:
@@ -82,9 +84,27 @@ class Verdict:
             raise AssertionError(str(self))
         return self
 
+    def expect_failure(self) -> "Verdict":
+        """For an impl that is wrong on purpose: raise AssertionError unless it ran and was found wrong.
+
+        Under `labkit run`, the report then counts the failure as intended.
+        """
+        __tracebackhide__ = True
+        if not self.failures:
+            raise AssertionError(f"A failure was expected, and there was none.\n{self}")
+        # A typo fails every case too, and shows nothing of the mistake. A kernel's own fault does.
+        if not self.passed and all(
+            "raised" in each.traits and "LaunchError" not in each.traits for each in self.failures
+        ):
+            raise AssertionError(f"A failure was expected, but the impl never gave a result.\n{self}")
+        if not self._expected:
+            self._expected = True
+            ambient.current().recorder.verdict(self.record())
+        return self
+
     def record(self) -> dict[str, Any]:
         names = ("op", "impl", "backend", "device", "ok", "passed", "max_ulp")
-        named = {name: getattr(self, name) for name in names}
+        named = {name: getattr(self, name) for name in names} | {"expected": self._expected}
         return named | {"failed": len(self.failures), "left_out": self.left_out.total(), "text": str(self)}
 
     def _headline(self) -> str:

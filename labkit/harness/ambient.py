@@ -2,7 +2,6 @@
 
 import subprocess
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,19 +51,33 @@ class Recorder:
         """Told of every check."""
 
     def sweep(self, jobs: Jobs, executor: Executor) -> Run:
-        """Have the jobs run. An interrupt returns the rows so far."""
-        meta, finished = executor.begin(jobs)[0], {}
-        with progress_bar(len(jobs)) as bar:
-            try:
-                for index, rows in executor.run(jobs):
-                    finished[index] = rows
+        """Have the jobs run. An interrupt is raised on, and says where the rows so far are."""
+        meta = executor.begin(jobs)[0]
+        finished: dict[int, list[Row]] = {}
+
+        def rows() -> list[Row]:
+            return [row for index in sorted(finished) for row in finished[index]]
+
+        try:
+            with progress_bar(len(jobs)) as bar:
+                for index, measured in executor.run(jobs):
+                    finished[index] = measured
                     bar.update()
-            except KeyboardInterrupt:
-                meta["interrupted"] = True
-                warnings.warn(
-                    f"Interrupted: this run holds {len(finished)} of {len(jobs)} cases.", stacklevel=4
-                )
-        return Run([row for index in sorted(finished) for row in finished[index]], meta)
+        except KeyboardInterrupt:
+            if not finished:
+                raise
+            # To return them would let Run All, or a script, go on as if the sweep were whole.
+            where = _set_aside(Run(rows(), meta | {"interrupted": True}))
+            raise KeyboardInterrupt(f"Stopped after {len(finished)} of {len(jobs)} cases. {where}") from None
+        return Run(rows(), meta)
+
+
+def _set_aside(run: Run) -> str:
+    try:
+        folder = run.save(tempfile.mkdtemp(prefix="labkit-interrupted-"))
+    except OSError as error:
+        return f"Their rows could not be saved: {error}"
+    return f"For their rows: lk.load({str(folder)!r})"
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,8 @@ def steps(section: Section) -> Plot | None:
     if len(cases) <= MAX_STEP_PANELS:
         panels = [(label(next(iter(case.values()))), Section(list(case.values()))) for case in cases]
     else:
-        panels = [(f"Geometric mean of {len(cases):,} cases; a dot for each", section)]
+        scope = section.scope if len(section.shared.cases) == len(cases) else section.shared_scope
+        panels = [(f"Geometric mean of {scope}; a dot for each", section)]
     across = min(2, len(panels))
     down = math.ceil(len(panels) / across)
 
@@ -170,7 +171,7 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
     previous = None
     for y, impl in enumerate(impls):
         rows = [case[impl] for case in section.cases if impl in case]
-        percents = [row["pct_of_copy"] for row in rows if is_timed(row) and row["pct_of_copy"]]
+        percents = section.shared.percents(impl)
         untimed = [row["status"] for row in rows if not is_timed(row)]
         notes = []
         if percents:
@@ -180,7 +181,7 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
                 axes.scatter(percents, [y] * len(percents), s=7, color=INK, alpha=0.5, linewidths=0, zorder=3)
             notes.append(f"{mean:.0f}%" if mean >= 10 else f"{mean:.2g}%")
             if impl in section.own:
-                if previous and (gains := section.speedups(impl, previous)):
+                if previous and (gains := section.shared.speedups(impl, previous)):
                     notes.append(f"{geometric_mean(gain for _, gain in gains):.2f}×")
                 previous = impl
         if untimed:

@@ -11,6 +11,8 @@ from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
 from labkit.runs.results import Run
 
+PAGES = ("summary.md", "index.html")
+
 
 class Picture(NamedTuple):
     path: str
@@ -56,9 +58,15 @@ def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -
     for picture in (part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)):
         (folder / picture.path).write_bytes(picture.png)
     context = overview(run) | {"run": run, "chapters": chapters}
-    for name in ("summary.md", "index.html"):
+    for name in PAGES:
         (folder / name).write_text(render(name, **context), encoding="utf-8", errors="backslashreplace")
     return folder / "index.html"
+
+
+def remove_report(folder: Path) -> None:
+    """Take away the pages, whose headline is about to be out of date."""
+    for name in PAGES:
+        (folder / name).unlink(missing_ok=True)
 
 
 def _measured(section: Section, names: _Names) -> Chapter:

@@ -2,6 +2,7 @@
 
 import base64
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,8 +11,9 @@ from markupsafe import Markup
 
 from labkit.report import tables
 from labkit.report.sections import distinct
-from labkit.runs.results import Run
-from labkit.runs.rows import case_id, device_label, is_failed_check, is_failure, is_timed
+from labkit.runs.results import Run, standing
+from labkit.runs.rows import case_id, device_label, grouped, under_test
+from labkit.runs.standing import Standing, subject
 from labkit.text import markdown
 
 PERCENT_NOTE = (
@@ -26,37 +28,48 @@ def render(template: str, **context: Any) -> str:
 
 def overview(run: Run) -> dict[str, Any]:
     """The outcome, the cautions and the failures."""
-    rejected = [verdict for verdict in run.verdicts if not verdict["ok"]]
-    failed_notebooks = run.meta.get("failed_notebooks", {})
-    facts = [f"{markdown.count(len(failed_notebooks), 'notebook')} stopped early"] if failed_notebooks else []
-    if run.verdicts:
-        checks = markdown.count(len(run.verdicts), "check")
-        facts.append(f"{len(run.verdicts) - len(rejected)} of {checks} passed")
+    found = standing(run)
+    stopped = found.failed_notebooks
+    facts = [f"{markdown.count(len(stopped), 'notebook')} stopped early"] if stopped else []
+    if found.pending_notebooks:
+        facts.append(f"not run to the end: {', '.join(found.pending_notebooks)}")
+    if found.rejections:
+        facts.append(f"rejected: {_first_few(map(subject, found.rejections))}")
+    if in_earnest := len(run.verdicts) - len(found.intended):
+        facts.append(f"{in_earnest - len(found.rejections)} of {markdown.count(in_earnest, 'check')} passed")
+    if found.intended:
+        facts.append(f"{markdown.count(len(found.intended), 'deliberate mistake')} caught")
     if run.rows:
         statuses = Counter(row["status"] for row in run.rows)
         tally = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
         cases = markdown.count(len(set(map(case_id, run.rows))), "case")
         facts.append(f"{cases}, {markdown.count(len(run.rows), 'row')}: {tally}")
+    own = grouped(under_test(run.rows), lambda row: row["impl"])
+    if unused := [impl for impl, rows in own.items() if all(row["status"] == "unsupported" for row in rows)]:
+        facts.append(f"never ran: {_first_few(unused)}")
     return {
-        "outcome": _outcome(run),
+        "outcome": found.headline,
+        "failed": found.failed,
         "facts": "; ".join(facts) or "No rows and no checks",
         "devices": ", ".join(distinct(map(device_label, _sources(run)))),
-        "cautions": _cautions(run),
-        "failed_rows": tables.problems(filter(is_failure, run.rows)),
+        "cautions": _cautions(run, found),
+        "failed_rows": tables.problems(found.failed_rows),
         "failure_texts": [
-            *(f"Notebook {name}: {error}" for name, error in failed_notebooks.items()),
-            *(verdict.get("text", "") for verdict in rejected if is_failed_check(verdict)),
+            *(f"Notebook {name}: {error}" for name, error in stopped.items()),
+            *(verdict.get("text", "") for verdict in found.failed_checks),
+            *found.idle,
         ],
-        "rejection_texts": [verdict.get("text", "") for verdict in rejected if not is_failed_check(verdict)],
+        "rejection_texts": [
+            verdict.get("text", "")
+            for verdict in (*found.rejections, *found.intended)
+            if verdict not in found.failed_checks
+        ],
     }
 
 
-def _outcome(run: Run) -> str:
-    if not run.ok:
-        return "Failed"
-    if not run.finished:
-        return "Unfinished"
-    return "Passed" if run.verdicts or any(map(is_timed, run.rows)) else "Nothing measured"
+def _first_few(names: Iterable[str], most: int = 5) -> str:
+    names = distinct(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _sources(run: Run) -> list[dict[str, Any]]:
@@ -64,25 +77,27 @@ def _sources(run: Run) -> list[dict[str, Any]]:
     return [{"backend": record.get("backend"), "device": record.get("device") or ""} for record in records]
 
 
-def _cautions(run: Run) -> list[str]:
+def _cautions(run: Run, found: Standing) -> list[str]:
     cautions = []
     backends = {source["backend"] for source in _sources(run)}
     if "host" in backends:
-        subject = 'Rows marked "host"' if "cuda" in backends else "These kernels"
+        which = 'Rows marked "host"' if "cuda" in backends else "These kernels"
         cautions.append(
-            f"{subject} ran on the host back end, on the CPU. That tests their results; "
+            f"{which} ran on the host back end, on the CPU. That tests their results; "
             "their times say nothing about a GPU."
         )
-    if any(not verdict["ok"] and not is_failed_check(verdict) for verdict in run.verdicts):
+    if len(found.rejections) > len(found.failed_checks):
         cautions.append(
-            "The checker rejected kernels written in a notebook; see Checks. That alone does not fail the "
-            "run, since a notebook may show a wrong kernel on purpose, as the tour and the studies do."
+            "The checker rejected kernels written in a notebook; see Checks. That fails the run only under "
+            "--strict. Mark a kernel that is wrong on purpose with verdict.expect_failure()."
         )
-    if not run.finished:
+    if not found.finished:
         cautions.append("This run was cut short, or is still going. It holds the rows finished so far.")
     if warnings := [row["warning"] for row in run.rows if row["warning"]]:
         rows = markdown.count(len(warnings), "row")
-        cautions.append(f"The GPU was throttled or busy during the timing of {rows}, such as: {warnings[0]}.")
+        cautions.append(
+            f"The times of {rows} may be off: {_first_few((each.rstrip('.') for each in warnings), 3)}."
+        )
     return cautions
 
 

@@ -28,6 +28,17 @@ class Section:
         return rows_by_case(self.rows)
 
     @cached_property
+    def shared(self) -> "Section":
+        """The cases with a time for every impl that has any. Means over other cases cannot be compared."""
+        impls = {row["impl"] for row in self.timed}
+        cases = [case for case in self.cases if all(impl in case and is_timed(case[impl]) for impl in impls)]
+        return Section([row for case in cases for row in case.values()])
+
+    @property
+    def shared_scope(self) -> str:
+        return f"the {count(len(self.shared.cases), 'shared case')} of {len(self.cases):,}"
+
+    @cached_property
     def own(self) -> list[str]:
         """The impls under test, in the order given."""
         return distinct(row["impl"] for row in self.rows if not row["peer"])
@@ -62,6 +73,10 @@ class Section:
     @property
     def is_suite(self) -> bool:
         return all(row["name"] for row in self.rows)
+
+    def percents(self, impl: str) -> list[float]:
+        """Of copy speed, for each case in which `impl` was timed."""
+        return [row["pct_of_copy"] for row in self.timed if row["impl"] == impl and row["pct_of_copy"]]
 
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
         """`impl`'s row and its speed-up, for each case in which both were timed."""

@@ -7,17 +7,7 @@ from typing import Any
 
 from labkit.report.sections import Section, brief
 from labkit.runs.results import Run
-from labkit.runs.rows import (
-    MAX_ULP,
-    TIMED,
-    Row,
-    case_label,
-    device_label,
-    grouped,
-    is_failed_check,
-    is_failure,
-    is_timed,
-)
+from labkit.runs.rows import MAX_ULP, TIMED, Row, case_label, device_label, grouped, is_failure, is_timed
 from labkit.runs.speedup import PAIRED_FLOOR, speedup
 from labkit.text.table import Cell, Table, figure, whole
 
@@ -27,18 +17,19 @@ def ulp_text(distance: int) -> str:
 
 
 def scores(section: Section) -> Table:
-    """For each impl, its geometric mean, its best and its worst case. Of one case, its figures."""
+    """For each impl, its mean on the shared cases, its best and its worst. Of one case, its figures."""
     if len(section.cases) == 1:
         return results(section.rows, described=False)
 
     def score(rows: list[Row]) -> list[Cell | str]:
         rated = [row for row in rows if is_timed(row) and row["pct_of_copy"]]
         worst = min(rated, key=lambda row: row["pct_of_copy"], default=None)
+        shared = section.shared.percents(rows[0]["impl"])
         others = Counter(row["status"] for row in rows if row["status"] != "ok")
         return [
             rows[0]["impl"],
             whole(sum(map(is_timed, rows))),
-            figure(geometric_mean(row["pct_of_copy"] for row in rated) if rated else None),
+            figure(geometric_mean(shared) if shared else None),
             figure(max((row["pct_of_copy"] for row in rated), default=None)),
             figure(worst["pct_of_copy"] if worst else None),
             case_label(worst) if worst else "",
@@ -48,7 +39,8 @@ def scores(section: Section) -> Table:
             ),
         ]
 
-    percents = ["% of copy, geometric mean", "Best", "Worst", "Worst case"]
+    scope = "" if len(section.shared.cases) == len(section.cases) else f" of {section.shared_scope}"
+    percents = [f"% of copy, geometric mean{scope}", "Best", "Worst", "Worst case"]
     header = ["Impl", "Cases timed", *percents, "Max ULP", "Not ok"]
     by_impl = grouped(section.rows, lambda row: row["impl"])
     return Table(header, (score(by_impl[impl]) for impl in section.impls))
@@ -163,17 +155,24 @@ def peer_problems(rows: Iterable[Row]) -> Table:
 
 
 def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
+    """Rejections come first."""
+
+    def word(record: Mapping[str, Any]) -> Cell:
+        if record["ok"] or record.get("expected"):
+            return Cell("passed" if record["ok"] else "wrong on purpose")
+        return Cell("nothing checked" if record.get("failed") == 0 else "rejected", alarm=True)
+
     return Table(
         ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Left out", "Max ULP"],
         (
             [
                 *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),
                 device_label({"backend": "", "device": "", **record}),
-                Cell("passed" if record["ok"] else "rejected", alarm=is_failed_check(record)),
+                word(record),
                 *(whole(record.get(name)) for name in ("passed", "failed", "left_out")),
                 _ulp(record.get("max_ulp")),
             ]
-            for record in sorted(records, key=lambda record: (not is_failed_check(record), not record["ok"]))
+            for record in sorted(records, key=lambda record: (bool(record.get("expected")), record["ok"]))
         ),
     )
 
@@ -184,7 +183,7 @@ def provenance(run: Run) -> Table:
             return ", ".join(f"{name} {spelled(inner)}" for name, inner in value.items())
         return "; ".join(map(spelled, value)) if isinstance(value, list) else str(value)
 
-    meta: dict[str, Any] = run.meta | {"failed_notebooks": None}  # they are under Failures
+    meta: dict[str, Any] = run.meta | {"failed_notebooks": None, "pending_notebooks": None}  # said at the top
     # A batch's record is that of its last sweep, and the others may have taken more or fewer rounds.
     rounds = sorted({len(row["samples_us"]) for row in run.rows} - {0})
     if rounds and isinstance(meta.get("timing"), Mapping):

@@ -1,14 +1,15 @@
 """Before against after: which rows face each other."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from labkit.errors import unknown_name
 from labkit.runs.comparison import Comparison, Pair
-from labkit.runs.results import Run
-from labkit.runs.rows import Row, device_label, is_timed, rows_by_case
-from labkit.runs.speedup import Speedup, speedup
+from labkit.runs.results import Run, standing
+from labkit.runs.rows import Row, device_label, is_timed, rows_by_case, under_test
+from labkit.runs.speedup import speedup, unpaired_speedup
+from labkit.runs.standing import subject
 
 
 def compare(run: Run, before: str | Run, after: str | None = None, *, force: bool = False) -> Comparison:
@@ -39,7 +40,8 @@ def _compare_impls(run: Run, before: str, after: str) -> Comparison:
     if not any(pair.before and pair.after for pair in pairs):
         raise ValueError(f"{before!r} and {after!r} never met on a case. Time them in one sweep.")
     _refuse_host_with_gpu([row for pair in pairs for row in pair.rows])
-    return Comparison(pairs, (before, after), [run.meta], _if_cut_short(run, "the run"))
+    faults = list(_faults(run, "the run", pairs, only=(before, after)))
+    return Comparison(pairs, (before, after), [run.meta], faults=faults)
 
 
 def _interleaved(before: Row | None, after: Row | None) -> Pair:
@@ -65,15 +67,15 @@ def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
     cautions = [f"forced comparison of {mismatch}." for mismatch in mismatches]
     if not all(row["copy_gbps"] for rows in timed for row in rows):
         cautions.append("some rows record no copy speed, and are compared unscaled.")
-    cautions += _if_cut_short(old, "the old run") + _if_cut_short(new, "the new run")
-    return Comparison(pairs, ("old", "new"), [old.meta, new.meta], cautions)
+    faults = [*_faults(old, "the old run", pairs), *_faults(new, "the new run", pairs)]
+    return Comparison(pairs, ("old", "new"), [old.meta, new.meta], cautions, faults)
 
 
 def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
     """The rows under test, by what they measure. Peers are left out: the change did not touch them."""
     seen: Counter[tuple[str, ...]] = Counter()
     keyed = {}
-    for row in [row for row in run.rows if not row["peer"]] or run.rows:
+    for row in under_test(run.rows):
         key = (row["notebook"] if by_notebook else "", row["case"], row["impl"])
         seen[key] += 1
         keyed[(*key, seen[key])] = row
@@ -83,8 +85,7 @@ def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
 def _scaled(before: Row | None, after: Row | None) -> Pair:
     if not (before and after and is_timed(before) and is_timed(after)):
         return Pair(before, after, None)
-    scale = before["copy_gbps"] / after["copy_gbps"] if before["copy_gbps"] and after["copy_gbps"] else 1
-    return Pair(before, after, Speedup(scale * before["time_us"] / after["time_us"]))
+    return Pair(before, after, unpaired_speedup(before, after))
 
 
 def _mismatches(before: Row, after: Row) -> Iterator[str]:
@@ -103,5 +104,21 @@ def _refuse_host_with_gpu(rows: list[Row]) -> None:
         )
 
 
-def _if_cut_short(run: Run, called: str) -> list[str]:
-    return [] if run.finished and not run.meta.get("failed_notebooks") else [f"{called} was cut short."]
+def _faults(run: Run, called: str, pairs: Sequence[Pair], only: Collection[str] = ()) -> Iterator[str]:
+    """What is amiss in the run that the pairs do not show. Of rows, those of `only` count, or else all."""
+    found = standing(run)
+    if not found.finished:
+        yield f"{called} was cut short"
+    for name in found.failed_notebooks:
+        yield f"notebook {name} of {called} stopped early"
+    impls = {row["impl"] for pair in pairs for row in pair.rows}
+    for verdict in found.rejections:
+        # Release 0.1 could not mark a kernel as wrong on purpose, so its records are given the benefit.
+        if "expected" in verdict or verdict in found.failed_checks or verdict.get("impl") in impls:
+            yield f"the check of {subject(verdict)} did not pass in {called}"
+    shown = {id(row) for pair in pairs for row in pair.rows}
+    for row in found.failed_rows:
+        if id(row) not in shown and (not only or row["impl"] in only):
+            yield f"{row['impl']} has the status {row['status']} in {called}"
+    if found.idle and not only:
+        yield f"a sweep of {called} timed nothing"

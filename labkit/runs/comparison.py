@@ -65,8 +65,10 @@ class Comparison:
         names: tuple[str, str],
         metas: Sequence[Mapping[str, Any]],
         cautions: Sequence[str] = (),
+        faults: Sequence[str] = (),
     ) -> None:
         self._pairs, self._names, self._metas, self._cautions = pairs, names, metas, cautions
+        self._faults = list(dict.fromkeys(faults))  # of the runs, beyond the pairs' own
         self._paired = len(metas) == 1
         self._compared = [(pair, pair.speedup) for pair in pairs if pair.speedup]
         self._rows = [row for pair in pairs for row in pair.rows]
@@ -88,23 +90,30 @@ class Comparison:
         return pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
 
     def slower_than(self, percent: float) -> bool:
-        """Whether a case's verdict is "slower" by more than `percent`, or an impl is wrong or missing."""
+        """Whether a case's verdict is "slower" by more than `percent`, or anything failed or is missing."""
         if not percent >= 0:
             raise ValueError(f"The allowed slowdown must be a percentage of 0 or more, not {percent!r}.")
         return (
             not self._compared
-            or any(pair.is_broken for pair in self._pairs)
+            or bool(self._objections())
             or any(s.verdict == "slower" and 100 * (1 / s.ratio - 1) > percent for _, s in self._compared)
         )
 
     def to_markdown(self, command: str | None = None) -> str:
         """The table for a pull request. `command` stands in for the one that the run recorded."""
         commands = [command] if command else dict.fromkeys(meta.get("command") for meta in self._metas)
+        facts = {
+            "Checked": self._checked(),
+            "Hardware": escape(self._hardware()),
+            "Method": escape(self._method()),
+        }
+        objections = "; ".join(self._objections())
         blocks = [
+            *([f"**Not a pass:** {escape(objections)}."] if objections else []),
             self._headline(),
             *(f"> {caution}" for caution in self._all_cautions()),
             self._table(),
-            f"- Hardware: {escape(self._hardware())}\n- Method: {escape(self._method())}",
+            "\n".join(f"- {name}: {text}" for name, text in facts.items()),
         ]
         if lines := "\n".join(filter(None, commands)):
             blocks.append(markdown.fenced(lines))
@@ -122,6 +131,11 @@ class Comparison:
     def _label(self, pair: Pair) -> str:
         row = pair.rows[-1]
         return f"{case_label(row)} ({row['impl']})" if self._names_impls else case_label(row)
+
+    def _objections(self) -> list[str]:
+        """Why the gate fails, whatever the speed."""
+        broken = Counter(pair.verdict for pair in self._pairs if pair.is_broken)
+        return [*(f"{verdict} in {count(n, 'case')}" for verdict, n in broken.items()), *self._faults]
 
     def _headline(self) -> str:
         before, after = map(escape, self._names)
@@ -145,7 +159,7 @@ class Comparison:
         if any(row["backend"] == "host" for row in self._rows):
             yield "**Host back end:** these are times on a CPU. They say nothing about a GPU."
         if warned := sum(any(row["warning"] for row in pair.rows) for pair in self._pairs):
-            yield f"**Warning:** the GPU was throttled or busy in {count(warned, 'case')}. See the notes."
+            yield f"**Warning:** the times of {count(warned, 'case')} may be off. The notes say why."
 
     def _notes(self, pair: Pair) -> str:
         notes = [row["warning"] for row in pair.rows]
@@ -174,6 +188,25 @@ class Comparison:
         header = ["Case", *times, "Speed-up", f"{CONFIDENCE:.0%} interval", "Verdict", "Notes"]
         return Table(header, map(cells, self._pairs)).to_markdown()
 
+    def _checked(self) -> str:
+        """What stands behind the times. As Markdown."""
+        sides: dict[str, dict[str, None]] = {}  # by what was checked
+        unguarded: dict[str, None] = {}
+        for pair in self._pairs:
+            for name, row in zip(self._names, (pair.before, pair.after), strict=True):
+                if row and is_timed(row):
+                    side = name if self._paired else f"{name} {row['impl']}"
+                    sides.setdefault(row["checked"] or "what was tried was not recorded", {})[side] = None
+                    if not row["guarded"]:
+                        unguarded[side] = None
+        tried = [text if len(sides) == 1 else f"{text} ({', '.join(who)})" for text, who in sides.items()]
+        said = (
+            f"each timed case, against the reference: {' / '.join(tried)}." if sides else "nothing was timed."
+        )
+        if unguarded:
+            said += f" Unguarded, so stray writes and unwritten elements may pass: {', '.join(unguarded)}."
+        return f"{escape(said)} Edge cases are left to `lk.check`."
+
     def _hardware(self) -> str:
         facts = [" and ".join(dict.fromkeys(map(device_label, self._rows))) or "not recorded"]
         for name in ("driver", "toolchain", "commit"):
@@ -188,7 +221,7 @@ class Comparison:
         timer = " or ".join(methods) or "timer not recorded"
         if not self._paired:
             return (
-                f"{timer}. Unpaired: two separate runs, each scaled by its own copy speed. "
+                f"{timer}. Unpaired: two separate runs, with allowance for each one's copy speed. "
                 f"A change under {UNPAIRED_FLOOR:.0%} is unclear."
             )
         rounds = sorted({len(row["samples_us"]) for row in self._rows if is_timed(row)} - {0})

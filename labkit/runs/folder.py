@@ -53,11 +53,11 @@ class Journal:
     def replay(self, saved: Contents) -> Contents:
         """`saved`, brought up to date with the journal."""
         rows = {identity(row): row for row in saved.rows}
-        meta, verdicts = dict(saved.meta), {_to_json(verdict): verdict for verdict in saved.verdicts}
+        meta, verdicts = dict(saved.meta), {_unmarked(verdict): verdict for verdict in saved.verdicts}
         for entry in self._entries():
             rows.update((identity(row), row) for row in entry.get("rows", ()))
             meta.update(entry.get("meta", {}))
-            verdicts.update((_to_json(verdict), verdict) for verdict in entry.get("verdicts", ()))
+            verdicts.update((_unmarked(verdict), verdict) for verdict in entry.get("verdicts", ()))
         return Contents(list(rows.values()), meta | {"unfinished": True}, list(verdicts.values()))
 
     def _append(self, **entry: Any) -> None:
@@ -75,6 +75,11 @@ class Journal:
                     continue
                 _require_known_format(self.path, entry)
                 yield entry
+
+
+def _unmarked(verdict: Mapping[str, Any]) -> str:
+    """What a verdict's record has in common with the one that `expect_failure` sends after it."""
+    return _to_json({name: value for name, value in verdict.items() if name != "expected"})
 
 
 def read_folder(folder: Path) -> Contents:

@@ -7,17 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from labkit.runs.folder import JOURNAL, RECORD, Contents, read_folder, read_results, write_folder
-from labkit.runs.rows import (
-    KNOWN_COLUMNS,
-    Row,
-    case_id,
-    column_names,
-    complete,
-    device_label,
-    is_failed_check,
-    is_failure,
-)
+from labkit.runs.folder import JOURNAL, RECORD, RESULTS, Contents, read_folder, read_results, write_folder
+from labkit.runs.rows import KNOWN_COLUMNS, Row, case_id, column_names, complete, device_label
+from labkit.runs.standing import Standing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,17 +45,13 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """Whether no row, check or notebook failed. A peer's wrong result or exception does not count."""
-        return not (
-            any(map(is_failure, self.rows))
-            or any(map(is_failed_check, self.verdicts))
-            or self.meta.get("failed_notebooks")
-        )
+        """Whether it finished, each sweep timed an impl under test, and no row, check or notebook failed."""
+        return standing(self).ok
 
     @property
     def finished(self) -> bool:
         """False if the run was interrupted or killed, or is still going."""
-        return not (self.meta.get("unfinished") or self.meta.get("interrupted"))
+        return standing(self).finished
 
     def save(self, folder: str | Path) -> Path:
         """Write results.csv and run.json. A folder that holds another run raises FileExistsError."""
@@ -97,7 +85,8 @@ class Run:
         devices = ", ".join(dict.fromkeys(map(device_label, self.rows))) or "no device"
         statuses = Counter(row["status"] for row in self.rows)
         counts = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "no rows"
-        return f"<Run of {len(set(map(case_id, self.rows)))} cases on {devices}: {counts}>"
+        kind = "Run" if self.finished else "Unfinished run"
+        return f"<{kind} of {len(set(map(case_id, self.rows)))} cases on {devices}: {counts}>"
 
     def _repr_html_(self) -> str:
         from labkit.report.display import run_html
@@ -105,12 +94,17 @@ class Run:
         return run_html(self)
 
 
+def standing(run: Run) -> Standing:
+    return Standing(run.rows, run.meta, run.verdicts)
+
+
 def load(path: str | Path) -> Run:
     """A saved run, from its folder (finished or not) or from a results.csv alone."""
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"No run at {path}: there is no such folder or file.")
-    if path.is_file() and path.name in (RECORD, JOURNAL):
+    is_outdated = path.name == RESULTS and path.with_name(JOURNAL).exists()  # by a resumed run
+    if path.is_file() and (path.name in (RECORD, JOURNAL) or is_outdated):
         path = path.parent
     return Run(*(read_folder(path) if path.is_dir() else read_results(path)))
 
@@ -120,4 +114,10 @@ def _joined_meta(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any
     meta = second | first
     differences = {name: value for name, value in second.items() if name != "added" and meta[name] != value}
     added = [*first.get("added", ()), *filter(None, [differences]), *second.get("added", ())]
+    # What is amiss in either run is amiss in their sum.
+    for name in ("unfinished", "interrupted", "strict", "pending_notebooks", "failed_notebooks"):
+        if second.get(name) and not first.get(name):
+            meta[name] = second[name]
+    if first.get("failed_notebooks") and second.get("failed_notebooks"):
+        meta["failed_notebooks"] = second["failed_notebooks"] | first["failed_notebooks"]
     return meta | {"added": added} if added else meta

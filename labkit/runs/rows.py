@@ -1,7 +1,7 @@
 """A row of results: one impl on one case."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 Row: TypeAlias = dict[str, Any]
@@ -26,6 +26,7 @@ COLUMNS: dict[str, type] = {
     "bytes": int,
     "status": str,
     "detail": str,
+    "checked": str,
     "guarded": bool,
     "max_ulp": int,
     "time_us": float,
@@ -99,9 +100,9 @@ def is_failure(row: Row) -> bool:
     return row["status"] in FAULTS or (row["status"] in ("wrong", "error") and not row["peer"])
 
 
-def is_failed_check(verdict: Mapping[str, Any]) -> bool:
-    """Notebooks show wrong kernels on purpose, so in a batch only labkit's own can fail the run."""
-    return not verdict["ok"] and (verdict.get("impl") == "labkit" or not verdict.get("notebook"))
+def under_test(rows: Sequence[Row]) -> Sequence[Row]:
+    """All but the peers' rows, unless there are no others."""
+    return [row for row in rows if not row["peer"]] or rows
 
 
 def device_label(row: Row) -> str:

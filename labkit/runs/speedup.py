@@ -13,6 +13,8 @@ CONFIDENCE = 0.99
 PAIRED_FLOOR = 0.015
 # Timings that were not interleaved also differ by clocks, temperature and the placement of their buffers.
 UNPAIRED_FLOOR = 0.05
+# From this percentage of copy speed, a case's time is taken to follow the speed of the memory.
+MEMORY_BOUND = 50
 
 
 class Speedup(NamedTuple):
@@ -34,6 +36,20 @@ def speedup(before: Row, after: Row) -> Speedup:
     """Of two rows that were timed together. Every table and plot takes its figure from here."""
     paired = paired_speedup(before["samples_us"], after["samples_us"])
     return paired or Speedup(before["time_us"] / after["time_us"])
+
+
+def unpaired_speedup(before: Row, after: Row) -> Speedup:
+    """Of rows from two runs. A gain must show both as measured and when scaled by each run's copy speed.
+
+    A loss is scaled only where memory sets the time: a tiny case takes a launch, whatever a copy takes.
+    """
+    measured = scaled = before["time_us"] / after["time_us"]
+    if before["copy_gbps"] and after["copy_gbps"]:
+        scaled *= before["copy_gbps"] / after["copy_gbps"]
+    if (gain := min(measured, scaled)) > 1:
+        return Speedup(gain)
+    follows_memory = all((row["pct_of_copy"] or 0) >= MEMORY_BOUND for row in (before, after))
+    return Speedup(min(1.0, scaled if follows_memory else measured))
 
 
 def paired_speedup(before: Sequence[float], after: Sequence[float]) -> Speedup | None:

@@ -57,17 +57,19 @@ def test_sigkill_loses_no_row_and_leaves_no_process(at_the_gate, start, capsys):
     after = lk.load("out")
     assert sizes(after) == [1, 2, 3, 4]
     assert after.rows[:4] == before.rows
-    assert not after.meta.get("unfinished")
+    assert after.finished
 
 
-def test_ctrl_c_loses_no_row_and_still_writes_the_report(at_the_gate):
-    command = at_the_gate("-p", "cases", "4")
-    os.killpg(command.pid, signal.SIGINT)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_a_stop_loses_no_row_and_still_writes_the_report(at_the_gate, notebook, number):
+    command = at_the_gate(notebook("later", "pass"), "-p", "cases", "4")
+    os.killpg(command.pid, number)
     output = command.finish()
     assert command.returncode == 130
     assert "labkit run --resume -o out" in output
     assert "Traceback" not in output
-    assert sizes(lk.load("out")) == [1, 2]
+    run = lk.load("out")
+    assert (sizes(run), run.finished, run.meta["pending_notebooks"]) == ([1, 2], False, ["gated", "later"])
     assert "Interrupted" in Path("out/index.html").read_text()
 
 

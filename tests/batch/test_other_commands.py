@@ -12,7 +12,7 @@ from labkit.cli import main
 CHECKOUT = Path(__file__).parents[2]
 
 
-def save_run(folder, time_us, device="H100"):
+def save_run(folder, time_us, device="H100", **meta):
     row = {
         "case": "add 64",
         "op": "add",
@@ -21,7 +21,7 @@ def save_run(folder, time_us, device="H100"):
         "device": device,
         "status": "ok",
     }
-    lk.Run([row | {"time_us": time_us, "copy_gbps": 3000.0, "method": "graph"}], {}).save(folder)
+    lk.Run([row | {"time_us": time_us, "copy_gbps": 3000.0, "method": "graph"}], meta).save(folder)
 
 
 def test_compare_sets_the_exit_status(capsys):
@@ -33,6 +33,13 @@ def test_compare_sets_the_exit_status(capsys):
     assert main(["compare", "old", "new", "--fail-if-slower", "30"]) == 0
     with pytest.raises(SystemExit):
         main(["compare", "old", "new", "--fail-if-slower", "nan"])
+
+
+def test_compare_fails_on_a_run_that_failed_also_without_a_limit():
+    save_run("old", 100.0)
+    save_run("new", 50.0, failed_notebooks={"mine": "Cell 3 raised"})
+    assert main(["compare", "old", "new"]) == 1
+    assert main(["compare", "old", "new", "--fail-if-slower", "5"]) == 1
 
 
 def test_compare_refuses_another_device_unless_forced(capsys):

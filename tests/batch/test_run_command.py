@@ -1,10 +1,13 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import labkit as lk
+from labkit.batch import runner
+from labkit.batch.execution import INTERRUPTED, Execution
 from labkit.cli import main
 
 OWN_KERNEL = '''
@@ -85,6 +88,7 @@ def test_a_run_of_the_users_own_notebooks(notebook, capsys):
     Path("given.yaml").write_text("tolerance: 1e-3\nflag: true\n")
     options = "-p flag false -p fill -1e4 -p sizes [1,2] -p label 007 -p shapes [8,16] -f given.yaml"
     assert main(["run", own, *options.split(), shows]) == 0
+    assert "1 check did not pass. Rows: 1." in capsys.readouterr().out
 
     (folder,) = Path("reports/runs").iterdir()
     written = {"index.html", "summary.md", "results.csv", "run.json", "own {kernel}.ipynb", "shows.ipynb"}
@@ -122,7 +126,70 @@ def test_each_way_for_a_notebook_to_fail_is_reported_and_the_rest_still_run(note
     for cause in ("called sys.exit", "kernel died", "ZeroDivisionError"):
         assert cause in printed
         assert cause in page
-    assert "FAILED check of labkit's twice" in printed
+    assert "FAILED check of labkit as twice" in printed
+
+
+def test_strict_fails_on_the_rejection_that_is_not_marked(notebook, capsys):
+    check = "lk.check('add', lambda x, y: x - y, cases=lk.Case('float32[8]; float32[8]'), backend='host')"
+    cells = "import labkit as lk", f"{check}.expect_failure().expect_failure()", f"if twice: {check}"
+    assert main(["run", notebook("study", *cells, parameters="twice = False"), "--strict", "-o", "out"]) == 0
+    assert "wrong on purpose" in Path("out/summary.md").read_text()
+    assert main(["run", "--resume", "-o", "out", "-p", "twice", "true"]) == 1  # and it stays strict
+    assert "FAILED check of impl as add: 1 case" in capsys.readouterr().out
+    assert [verdict["expected"] for verdict in lk.load("out").verdicts] == [True, False]
+
+
+def test_a_sweep_that_times_nothing_or_whose_end_is_caught_is_no_pass(notebook, capsys):
+    cells = """
+        import contextlib
+        import labkit as lk
+        from labkit.harness import ambient
+        lk.sweep("abs", lk.dense_only(abs), shapes=8, layouts="strided", backend="host")
+        ambient.current().executor.run = None
+        with contextlib.suppress(TypeError):
+            lk.sweep("abs", abs, shapes=8, backend="host")
+    """
+    assert main(["run", notebook("idle", cells), "-o", "out"]) == 1
+    printed = capsys.readouterr().out
+    assert "Nothing was timed in sweep 1 of idle: abs is unsupported (it takes dense arrays only)" in printed
+    assert "UNFINISHED idle" in printed
+
+
+def test_a_run_is_unfinished_until_each_of_its_notebooks_has_run(notebook, monkeypatch):
+    def ends(*endings):
+        left = list(endings)
+
+        def execute(*arguments):
+            assert not Path("out/index.html").exists()  # which a kill now would leave with its old headline
+            return Execution(left.pop(0))
+
+        monkeypatch.setattr(runner, "execute", execute)
+
+    first, second = notebook("first"), notebook("second")
+    ends(INTERRUPTED)
+    assert main(["run", first, second, "-o", "out"]) == 130
+    ends("")
+    assert main(["run", first, "--resume", "-o", "out"]) == 1
+    assert not lk.load("out").finished
+    ends("")
+    assert main(["run", second, "--resume", "-o", "out"]) == 0
+
+
+def test_a_worker_opens_the_gpu_for_the_command(monkeypatch, capsys):
+    monkeypatch.setattr(runner, "gpu_count", lambda: 1)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert main(["run", "sweep"]) == 2
+    assert "A worker cannot open the cuda back end" in capsys.readouterr().err
+
+
+def test_the_command_takes_no_cuda_context(cuda, notebook, checkout_env):
+    code = (
+        "import sys; from labkit.cli import main; from cuda.bindings import driver\n"
+        "assert main(sys.argv[1:]) == 0\n"
+        "sys.exit(driver.cuDevicePrimaryCtxGetState(driver.cuDeviceGet(0)[1])[2])"
+    )
+    path = notebook("small", "import labkit as lk; lk.sweep('add', shapes=64, peers=[])")
+    assert subprocess.run([sys.executable, "-c", code, "run", path], env=checkout_env).returncode == 0
 
 
 def test_joining_an_existing_cluster(notebook):

@@ -4,6 +4,7 @@ import ctypes
 import io
 import os
 import signal
+import tempfile
 import threading
 from pathlib import Path
 
@@ -168,7 +169,8 @@ def test_a_candidate_that_hangs_is_the_only_one_lost(batch, tmp_path, size):
     tuned = lk.tune(lk.negative, build, grid={"hangs": [True, False]}, shapes=64, backend="host")
     assert dict(zip(tuned.df.hangs, tuned.df.status, strict=True)) == {False: "ok", True: "timeout"}
     saved = lk.load(tmp_path)
-    assert ([row["impl"] for row in saved.rows], saved.verdicts, saved.ok) == (["hangs=False"], [], True)
+    assert ([row["impl"] for row in saved.rows], saved.verdicts) == (["hangs=False"], [])
+    assert tuned.run.ok
 
 
 def test_cases_that_differ_only_in_seed_are_each_saved(batch, tmp_path):
@@ -204,6 +206,22 @@ def test_resuming_redoes_what_is_missing_stale_or_lost_to_a_fault(batch):
     assert [row["status"] for row in edited.rows] == ["wrong"] * 3
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lk.Peer("numpy", f)], ids=["impl", "peer"])
+def test_resuming_redoes_what_a_full_disk_stopped(batch, wrap):
+    def needs_room(x, y):
+        if not os.path.exists("room"):
+            raise OSError(28, "No space left on device")
+        return x + y
+
+    batch()
+    (first,) = sweep({"impl": wrap(needs_room)}, shapes=100).rows
+    assert "No space left" in first["detail"]
+    Path("room").touch()
+    batch()
+    (second,) = sweep({"impl": wrap(needs_room)}, shapes=100).rows
+    assert (second["status"], second["key"]) == ("ok", first["key"])
+
+
 def test_a_time_limit_also_ends_what_the_worker_started():
     worker = Worker()
     worker.call(os.system, "sleep 600 & echo $! > child", timeout=120)
@@ -214,8 +232,10 @@ def test_a_time_limit_also_ends_what_the_worker_started():
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
 
 
-def test_outside_a_batch_an_interrupt_keeps_the_rows_so_far():
-    interrupted = failing_once(lambda: signal.raise_signal(signal.SIGINT))
-    with pytest.warns(UserWarning, match="1 of 3 cases"):
-        run = sweep({"impl": interrupted})
+def test_outside_a_batch_an_interrupt_stops_the_caller_and_keeps_the_rows_so_far(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt, match="1 of 3 cases") as stopped:
+        sweep({"impl": failing_once(lambda: signal.raise_signal(signal.SIGINT))})
+    run = eval(str(stopped.value).partition("rows: ")[2])
     assert [(row["elements"], row["status"]) for row in run.rows] == [(100, "ok")]
+    assert (run.finished, run.ok) == (False, False)

@@ -114,7 +114,7 @@ def test_a_notebooks_copy_of_a_plot_is_not_shown_twice(tmp_path):
 
 def test_a_study_is_told_in_one_place_and_says_nothing_twice(tmp_path):
     rows = [row("naive", 20.0, notebook="study"), row("tuned", notebook="study")]
-    later = row(status="unsupported", notebook="later", samples_us=[1.0] * 9)
+    later = row(notebook="later", samples_us=[1.0] * 9)
     cell = {"cell_type": "markdown", "metadata": {"tags": ["report"]}, "source": "So it is faster."}
     (notebook := tmp_path / "study.ipynb").write_text(json.dumps({"cells": [cell]}))
     for page in pages(run_of(*rows, later, timing={"rounds": 9}), tmp_path, [notebook]):
@@ -149,11 +149,19 @@ def test_a_users_text_stays_text(tmp_path):
         (run_of(verdicts=[verdict()], unfinished=True), ["Unfinished.", "cut short"]),
         (
             run_of(row(status="unsupported", warning="throttled: power")),
-            ["Nothing measured.", "throttled: power"],
+            ["Failed.", "never ran: labkit", "throttled: power"],
         ),
         (
             run_of(verdicts=[verdict(False, impl="naive", notebook="study")]),
-            ["0 of 1 check", "rejected kernels"],
+            ["1 check did not pass.", "rejected: naive as add; 0 of 1 check passed", "--strict"],
+        ),
+        (
+            run_of(verdicts=[verdict(), verdict(False, expected=True)]),
+            ["Passed.", "1 of 1 check passed; 1 deliberate mistake caught"],
+        ),
+        (
+            run_of(verdicts=[verdict()], pending_notebooks=["tour"]),
+            ["Unfinished.", "not run to the end: tour"],
         ),
         (Run([], {}), ["Nothing measured."]),
     ],

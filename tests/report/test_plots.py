@@ -8,6 +8,7 @@ from labkit import Run, compare
 from labkit.report.charts import MAX_CASES
 from labkit.report.plots import KINDS, suitable_plots
 from labkit.report.sections import split
+from labkit.report.tables import scores
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, size_sweep
 
 
@@ -82,6 +83,28 @@ def test_steps_show_each_gain_over_the_last_right_step():
         "100%   4.00×",
         "50%",
     ]
+
+
+def test_means_are_over_the_cases_that_the_impls_share():
+    # The second impl is twice as fast, and wrong on the cases where the first is slow.
+    right = [row(impl, t, case=f"a{n}") for n in range(3) for impl, t in (("naive", 40.0), ("tuned", 20.0))]
+    wrong = [
+        row(impl, 4000.0, case=f"b{n}", status=s)
+        for n in range(3)
+        for impl, s in (("naive", "ok"), ("tuned", "wrong"))
+    ]
+    run = run_of(*right, *wrong)
+    (axes,) = run.plot("steps").axes
+    assert [bar.get_width() for bar in axes.patches] == pytest.approx([25, 50])
+    assert [text.get_text() for text in axes.texts] == ["25%", "50%   2.00×   wrong in 3 of 6"]
+    assert "the 3 shared cases of 6" in axes.get_title("left")
+    table = scores(*split(run.rows)).to_markdown()
+    for text in (
+        "mean of the 3 shared cases of 6",
+        "| naive | 6 | 25.0 | 25.0 | 0.250 |",
+        "| tuned | 3 | 50.0 |",
+    ):
+        assert text in table
 
 
 def test_errors_stand_out_from_many_exact_results():

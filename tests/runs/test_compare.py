@@ -7,7 +7,7 @@ from bs4 import BeautifulSoup
 from labkit.runs.compare import compare
 from labkit.runs.speedup import paired_speedup
 from labkit.text.markdown import to_html
-from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of
+from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, verdict
 
 
 def before_and_after(*times_after):
@@ -111,6 +111,14 @@ def test_too_few_rounds_fall_back_to_the_unpaired_rule():
     assert "too few rounds" in compare(run, "a", "c").to_markdown()
 
 
+def test_a_warning_of_another_kind_is_not_called_throttling():
+    run = run_of(row("before"), row("after", warning="timed alone: together, the contenders failed."))
+    for text in (compare(run, "before", "after").to_markdown(), run._repr_html_()):
+        assert "may be off" in text
+        assert "timed alone" in text
+        assert "throttled" not in text
+
+
 def test_warnings_inexact_peers_and_the_host_are_marked():
     run = run_of(row(warning="busy: 2 other processes"), row("cupy", status="inexact", max_ulp=7))
     text = compare(run, "cupy", "labkit").to_markdown()
@@ -127,10 +135,10 @@ def test_a_users_text_stays_text(name):
 
 
 def test_saved_runs_are_scaled_by_their_own_copy_speed():
-    old = run_of(*(row(size=size) for size in (1, 2, 3)), row("cupy"))
-    times = {1: 20.8, 2: 22.0, 3: 10.0}
+    old = run_of(*(row(case=case) for case in "abc"), row("cupy"))
+    times = {"a": 12.5 * 1.04, "b": 12.5 * 1.1, "c": 5.0}
     new = run_of(
-        *(row(time_us=t, size=size, copy_gbps=500.0) for size, t in times.items()), row("cupy", 99.0)
+        *(row(time_us=t, case=case, copy_gbps=800.0) for case, t in times.items()), row("cupy", 99.0)
     )
     comparison = compare(old, new)
     assert comparison.df["speedup"].tolist() == pytest.approx([1 / 1.04, 1 / 1.1, 2])
@@ -138,6 +146,81 @@ def test_saved_runs_are_scaled_by_their_own_copy_speed():
     assert (comparison.slower_than(9), comparison.slower_than(11)) == (True, False)
     assert "(unpaired)" in comparison.to_markdown()
     assert "```\nlabkit compare a b\n```" in comparison.to_markdown(command="labkit compare a b")
+
+
+@pytest.mark.parametrize(
+    ("size", "times", "copy_gbps", "ratio"),
+    [
+        (1, (0.56, 0.59), 400.0, 0.56 / 0.59),  # a slower copy makes no gain,
+        (1, (0.5, 1.0), 400.0, 0.5),  # hides no loss of a tiny case,
+        (1, (0.5, 0.5), 2000.0, 1),  # and a faster one makes no loss of it
+        (1000, (10.0, 12.0), 400.0, 1),
+        (1000, (10.0, 8.0), 1250.0, 1),
+    ],
+)
+def test_copy_speed_alone_never_makes_a_case_faster(size, times, copy_gbps, ratio):
+    old, new = row(time_us=times[0], size=size), row(time_us=times[1], size=size, copy_gbps=copy_gbps)
+    assert compare(run_of(old), run_of(new)).df["speedup"].tolist() == pytest.approx([ratio])
+
+
+MINE = {"impl": "mine", "notebook": "study"}
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause"),
+    [
+        (run_of(verdicts=[verdict(False)]), "check of labkit as add did not pass"),
+        (run_of(verdicts=[verdict(False, **MINE, expected=False)]), "check of mine as add did not pass"),
+        (run_of(verdicts=[verdict(False, impl="after", notebook="study")]), "check of after as add"),
+        (run_of(failed_notebooks={"tour": "Cell 3 raised"}), "notebook tour of"),
+        (run_of(interrupted=True), "was cut short"),
+        (run_of(unfinished=True), "was cut short"),
+        (run_of(pending_notebooks=["tour"]), "was cut short"),
+    ],
+)
+def test_a_run_that_failed_or_was_cut_short_fails_the_gate(trouble, cause):
+    sound = before_and_after(5.0)
+    sound.meta |= {"failed_notebooks": {}, "pending_notebooks": []}
+    troubled = sound + trouble
+    for comparison in (
+        compare(troubled, "before", "after"),
+        compare(sound, troubled),
+        compare(troubled, sound),
+    ):
+        assert comparison.slower_than(1000)
+        first_line = comparison.to_markdown().splitlines()[0]
+        assert first_line.startswith("**Not a pass:**")
+        assert cause in first_line
+
+
+@pytest.mark.parametrize("mark", [{"expected": True}, {}], ids=["marked", "saved before there were marks"])
+def test_a_deliberate_mistake_passes_the_gate(mark):
+    run = before_and_after(5.0) + run_of(verdicts=[verdict(False, **MINE, **mark)])
+    assert not compare(run, "before", "after").slower_than(0)
+
+
+def test_a_failed_row_that_no_pair_shows_fails_the_gate_if_it_is_of_what_is_compared():
+    sound = before_and_after(5.0)
+    crashed = sound + run_of(row("cupy", status="crashed"))
+    assert compare(sound, crashed).slower_than(1000)
+    assert not compare(crashed, "before", "after").slower_than(0)
+    pasted_together = run_of(row("after", size=1, status="wrong"), *sound.rows)
+    assert compare(pasted_together, "before", "after").slower_than(1000)
+
+
+def test_the_table_says_what_was_checked():
+    def checked(before, after):
+        lines = compare(run_of(row("a", **before), row("b", **after)), "a", "b").to_markdown().splitlines()
+        return next(line for line in lines if line.startswith("- Checked: "))
+
+    full = {"checked": "plain and signed values; graph replayed", "guarded": True}
+    assert checked(full, full) == (
+        "- Checked: each timed case, against the reference: plain and signed values; graph replayed. "
+        "Edge cases are left to `lk.check`."
+    )
+    assert "replayed (a) / plain values (b). Unguarded" in checked(full, {"checked": "plain values"})
+    assert "may pass: b. Edge" in checked(full, full | {"guarded": False})
+    assert "not recorded" in checked({}, {})
 
 
 def test_a_case_that_the_new_run_lacks_is_no_pass():

@@ -209,8 +209,19 @@ def test_a_journal_replaces_rows_and_resumes_a_finished_folder(tmp_path):
     resumed = load(tmp_path)
     assert [row["time_us"] for row in resumed.rows] == [5.0, 10.0]
     assert (resumed.finished, resumed.meta["seed"], resumed.verdicts) == (False, 1, [verdict()])
+    assert not load(tmp_path / "results.csv").finished
     with pytest.raises(FileExistsError):
         run_of(row()).save(tmp_path)
+
+
+def test_a_journal_holds_a_marked_verdict_once(tmp_path):
+    for expected in (False, True):
+        Journal(tmp_path).append_verdict(verdict(False, expected=expected))
+    assert load(tmp_path).verdicts == [verdict(False, expected=True)]
+
+
+def test_a_run_that_release_0_1_saved_after_ctrl_c_is_not_finished():
+    assert not run_of(row(), failed_notebooks={"sweep": "Interrupted."}).finished
 
 
 def test_adding_runs_keeps_every_row_and_both_origins(tmp_path):
@@ -231,6 +242,16 @@ def test_adding_runs_keeps_every_row_and_both_origins(tmp_path):
         (run_of(verdicts=[verdict(False, notebook="study")]), False),
         (run_of(verdicts=[verdict(False, notebook="study", impl="naive")]), True),
         (run_of(row(), failed_notebooks={"tour": "Cell 3 raised"}), False),
+        (run_of(verdicts=[verdict(False, notebook="study", impl="naive")], strict=True), False),
+        (run_of(verdicts=[verdict(False, notebook="study", expected=True)], strict=True), True),
+        (run_of(verdicts=[verdict(False, notebook="study", impl="naive", passed=0, failed=0)]), False),
+        (run_of(row(), interrupted=True), False),
+        (run_of(row(status="unsupported")), False),
+        (run_of(row(status="unsupported"), row("cupy")), False),
+        (run_of(row(sweep=1), row(status="unsupported", sweep=2)), False),
+        (run_of(row("cupy", status="wrong")), False),
+        (run_of(), True),
+        (run_of(strict=True), False),
     ],
 )
 def test_ok(run, ok):

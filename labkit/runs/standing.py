@@ -1,0 +1,84 @@
+"""Whether a run passed. `Run.ok`, the exit status, the report's headline and the gate all ask here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from labkit.runs.rows import Row, case_id, grouped, is_failure, is_timed, under_test
+from labkit.text.markdown import count
+
+Record: TypeAlias = Mapping[str, Any]  # of a verdict
+
+
+class Standing:
+    def __init__(self, rows: Sequence[Row], meta: Mapping[str, Any], verdicts: Sequence[Record]) -> None:
+        self._rows, self._verdicts, self._strict = rows, verdicts, bool(meta.get("strict"))
+        self.failed_notebooks: Mapping[str, str] = meta.get("failed_notebooks") or {}
+        self.pending_notebooks: Sequence[str] = meta.get("pending_notebooks") or ()
+        self.finished = not (
+            meta.get("unfinished")
+            or meta.get("interrupted")
+            or self.pending_notebooks
+            or "Interrupted." in self.failed_notebooks.values()  # the only sign in a run of release 0.1
+        )
+        self.failed_rows = list(filter(is_failure, rows))
+        self.intended = [each for each in verdicts if not each["ok"] and each.get("expected")]
+        self.rejections = [each for each in verdicts if not each["ok"] and not each.get("expected")]
+        self.failed_checks = list(filter(self._fails_the_run, self.rejections))
+        self.idle = self._idle()
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failed_rows or self.failed_checks or self.failed_notebooks or self.idle)
+
+    @property
+    def ok(self) -> bool:
+        return self.finished and not self.failed
+
+    @property
+    def headline(self) -> str:
+        if self.failed:
+            return "Failed"
+        if not self.finished:
+            return "Unfinished"
+        if self.rejections:
+            return f"{count(len(self.rejections), 'check')} did not pass"
+        has_proof = any(each["ok"] for each in self._verdicts) or any(map(is_timed, self._rows))
+        return "Passed" if has_proof else "Nothing measured"
+
+    def _fails_the_run(self, rejection: Record) -> bool:
+        """A notebook may show a wrong kernel of its own without marking it, unless the run is strict."""
+        return self._strict or rejection.get("impl") == "labkit" or not rejection.get("notebook")
+
+    def _idle(self) -> list[str]:
+        """Work that was asked for and never ran, where no failure says why."""
+        found = []
+        for (notebook, number), rows in grouped(self._rows, lambda row: case_id(row)[:2]).items():
+            if not any(is_timed(row) or is_failure(row) for row in under_test(rows)):
+                first = under_test(rows)[0]
+                where = f"sweep {number} of {notebook}" if notebook else "the sweep"
+                cause = f" ({first['detail']})" if first["detail"] else ""
+                found.append(f"Nothing was timed in {where}: {first['impl']} is {first['status']}{cause}.")
+        tried = any(each["ok"] or each.get("failed") for each in self._verdicts)
+        if not (self._rows or tried or self.failed_notebooks) and self.finished:
+            if self._verdicts:
+                found.append("Nothing ran: every case of every check was left out.")
+            elif self._strict:
+                found.append("Nothing ran: no notebook called lk.check or lk.sweep.")
+        return found
+
+
+def subject(verdict: Record) -> str:
+    """Such as "draft as relu"."""
+    return f"{verdict.get('impl', 'an impl')} as {verdict.get('op', 'its op')}"
+
+
+def with_marks(records: Iterable[Record]) -> list[Record]:
+    """`expect_failure` sends a verdict's record a second time, marked. That one takes the first's place."""
+    merged: list[Record] = []
+    for record in records:
+        unmarked = {**record, "expected": False}
+        if record.get("expected") and unmarked in merged:
+            merged[merged.index(unmarked)] = record
+        else:
+            merged.append(record)
+    return merged
