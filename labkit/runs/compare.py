@@ -62,7 +62,7 @@ def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
     if mismatches and not force:
         raise ValueError(
             f"The two runs are not comparable: {'; '.join(mismatches)}. "
-            "Run both on one machine, or force the comparison (force=True, --force)."
+            "Run the same ops on one machine, or force the comparison (force=True, --force)."
         )
     cautions = [f"forced comparison of {mismatch}." for mismatch in mismatches]
     if not all(row["copy_gbps"] for rows in timed for row in rows):
@@ -93,6 +93,9 @@ def _mismatches(before: Row, after: Row) -> Iterator[str]:
         yield f"different devices ({device_label(before)}, then {device_label(after)})"
     if before["method"] != after["method"]:
         yield f"different timing methods ({before['method']}, then {after['method']})"
+    for column in ("elements", "out_dtype"):  # an op may have been defined anew under its old name
+        if before[column] and after[column] and before[column] != after[column]:
+            yield f"different results of {after['op']} ({column} {before[column]}, then {after[column]})"
 
 
 def _refuse_host_with_gpu(rows: list[Row]) -> None:

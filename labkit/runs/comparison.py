@@ -196,7 +196,7 @@ class Comparison:
             for name, row in zip(self._names, (pair.before, pair.after), strict=True):
                 if row and is_timed(row):
                     side = name if self._paired else f"{name} {row['impl']}"
-                    sides.setdefault(row["checked"] or "what was tried was not recorded", {})[side] = None
+                    sides.setdefault(row["checked"] or "the details were not recorded", {})[side] = None
                     if not row["guarded"]:
                         unguarded[side] = None
         tried = [text if len(sides) == 1 else f"{text} ({', '.join(who)})" for text, who in sides.items()]

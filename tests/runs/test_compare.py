@@ -231,7 +231,11 @@ def test_a_case_that_the_new_run_lacks_is_no_pass():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"device": "NVIDIA H200"}, "different devices"), ({"method": "stream"}, "different timing")],
+    [
+        ({"device": "NVIDIA H200"}, "different devices"),
+        ({"method": "stream"}, "different timing"),
+        ({"out_dtype": "float16"}, "different results"),
+    ],
 )
 def test_unlike_runs_are_refused_or_marked(change, cause):
     old, new = run_of(row()), run_of(row(**change))
