@@ -16,7 +16,7 @@ from typing import Any
 import labkit
 from labkit.batch.origins import Unfollowable, extension_bytes, files_named, release
 from labkit.bench.measure import Job
-from labkit.harness.pickling import reduce_cupy_kernel
+from labkit.harness.pickling import extension_of, reduce_cupy_kernel
 from labkit.raw.kernel import Kernel
 
 _PACKAGE = Path(labkit.__file__).resolve().parent
@@ -114,7 +114,7 @@ def _parts(value: Any) -> list[Any]:
         case BuiltinFunctionType() if isinstance(value.__self__, ModuleType):
             return [value.__name__, value.__self__]
         case BuiltinFunctionType() if value.__module__:  # pybind11's belong to a capsule
-            return [value.__qualname__, sys.modules[value.__module__]]
+            return [value.__qualname__, extension_of(value) or sys.modules[value.__module__]]
         case PurePath():
             return [str(value)]
         case property():

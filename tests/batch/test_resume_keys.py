@@ -216,12 +216,13 @@ EXTENSION = """
 #include <Python.h>
 static PyObject* get(PyObject*, PyObject*) { return PyLong_FromLong(1); }
 static PyMethodDef methods[] = {{"get", get, METH_NOARGS}, {}};
+static PyMethodDef bound = {"bound", get, METH_NOARGS};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "mine", nullptr, -1, methods};
 PyMODINIT_FUNC PyInit_mine() {
   PyObject* module = PyModule_Create(&definition);
   // As pybind11 makes its functions.
   PyObject* capsule = PyCapsule_New(methods, nullptr, nullptr);
-  PyModule_AddObject(module, "bound", PyCFunction_NewEx(methods, capsule, PyUnicode_FromString("mine")));
+  PyModule_AddObject(module, "bound", PyCFunction_NewEx(&bound, capsule, PyUnicode_FromString("mine")));
   return module;
 }
 """
@@ -231,9 +232,11 @@ def test_a_compiled_extension_is_keyed_by_its_file(fresh_imports):
     headers = sysconfig.get_path("include")
     if not Path(headers, "Python.h").exists():
         pytest.skip("needs Python's headers")
-    command = ["c++", "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", "mine.so"]
+    file = Path("build/mine.so").resolve()
+    file.parent.mkdir()
+    command = ["c++", "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", file]
     subprocess.run(command, input=EXTENSION, text=True, check=True)
-    spec = importlib.util.spec_from_file_location("mine", Path("mine.so").resolve())  # as load_inline does
+    spec = importlib.util.spec_from_file_location("mine", file)  # as load_inline does
     module = importlib.util.module_from_spec(spec)
 
     def digests():
@@ -241,8 +244,10 @@ def test_a_compiled_extension_is_keyed_by_its_file(fresh_imports):
 
     before = digests()
     assert digests() == before
-    with Path("mine.so").open("ab") as file:
-        file.write(b"rebuilt")
+    fresh_imports()  # a module loaded by its path need not be in sys.modules
+    assert digests() == before
+    with file.open("ab") as binary:
+        binary.write(b"rebuilt")
     assert digests().isdisjoint(before)
 
 
