@@ -32,7 +32,7 @@ class Torch(Adapter):
     @staticmethod
     def mark_written(array: Any) -> None:
         """So that autograd refuses a backward pass that had saved the old values."""
-        sys.modules["torch"].autograd.graph.increment_version(array)
+        sys.modules["torch.autograd.graph"].increment_version(array)
 
     @staticmethod
     def on_stream(stream: int, device: int) -> AbstractContextManager[Any]:

@@ -108,16 +108,16 @@ class Kernel:
 
     def _launch(self, geometry: Geometry, /, *given: Any) -> None:
         has_tensors = not tensor_types.isdisjoint(map(type, given))
-        arguments: Sequence[Any] = (
-            [borrow(x) if type(x) in tensor_types else x for x in given] if has_tensors else given
-        )
+        arguments: Sequence[Any] = given
+        if has_tensors:
+            arguments = [borrow(x) if type(x) in tensor_types else x for x in given]
         launcher = self._launchers.get(_kinds(arguments))
-        if is_new := launcher is None:  # a first launch, or another library's arrays
-            has_tensors = any(list(map(is_tensor, given)))
+        is_new = launcher is None  # a first launch, or another library's arrays
+        if launcher is None:
+            has_tensors = sum(map(is_tensor, given)) > 0
             arguments = list(map(adopt, given))
             kinds = _kinds(arguments)
-            self._launchers[kinds] = self._launchers.get(kinds) or self._build_launcher(arguments)
-        launcher = launcher or self._launchers[kinds]
+            launcher = self._launchers[kinds] = self._launchers.get(kinds) or self._build_launcher(arguments)
         if geometry.is_empty and not any(getattr(argument, "size", 1) == 0 for argument in arguments):
             raise LaunchError(
                 f"Invalid launch: grid {geometry.grid} and block {geometry.block} hold no thread, "

@@ -27,7 +27,7 @@ class GpuLauncher:
         signature, launch = self._launchers(device, geometry)
         values = signature.convert(arguments)
         if not geometry.is_empty:
-            launch([v if type(v) is bytes else 0 if v is None else v.data.ptr for v in values])
+            launch([value or 0 for value in values])
 
     def _launcher(self, device: int, geometry: Geometry) -> tuple[KernelSignature, Launcher]:
         kernel, signature, arguments = self._loaded(device)

@@ -43,7 +43,7 @@ class Pointer(KernelParameter):
     alignment: int
 
     def convert(self, value: Any) -> Any:
-        """The array itself, or None for a null pointer."""
+        """A device array's address, a host array itself, or None for a null pointer."""
         if value is None:
             return None
         on_host = isinstance(value, np.ndarray)
@@ -51,7 +51,7 @@ class Pointer(KernelParameter):
             raise self.wrong_type("an array", value)
         if value.dtype not in self.accepted and (self.accepted or value.dtype.hasobject):
             raise self.wrong_type(f"an array of {self.accepted[0] if self.accepted else 'numbers'}", value)
-        if not value.flags.c_contiguous:
+        if not (value.flags.c_contiguous if on_host else value._c_contiguous):  # CuPy's `flags` is slow
             raise ValueError(
                 f"{self.label} is not C-contiguous (shape {value.shape}, strides {value.strides}), and a "
                 "kernel sees only its address. Pass ascontiguousarray(...), or a flat view and the strides."
@@ -64,7 +64,7 @@ class Pointer(KernelParameter):
                 f"{self.label} is misaligned: its type needs a multiple of {self.alignment} bytes, "
                 f"and the array starts {address % self.alignment} bytes past one."
             )
-        return value
+        return value if on_host else address
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class KernelSignature:
         self._converters = [parameter.convert for parameter in self.parameters]
 
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
-        """An array or None for each pointer, and bytes for each value."""
+        """What `Pointer.convert` gives for each pointer, and bytes for each value."""
         if len(arguments) != len(self.parameters):
             declared = f"{self.kernel}({', '.join(self.names)})"
             raise TypeError(f"{declared} takes {len(self.names)} arguments, not {len(arguments)}.")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -33,7 +34,8 @@ def run_between(
         with cupy.cuda.Device(device):
             return run_between(stream, device, allocate, work, *arguments)
     if _is_capturing(stream):
-        with cupy.cuda.ExternalStream(stream, device), cupy.cuda.using_allocator(allocate):
+        captured = cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
+        with captured, cupy.cuda.using_allocator(allocate):
             return work(*arguments)
     if _is_capturing(own):  # a graph cannot wait for work outside it
         return work(*arguments)
