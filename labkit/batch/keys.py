@@ -33,15 +33,8 @@ _NAME_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_F
 # Of a Triton kernel and its autotune and heuristics wrappers. The rest of their state is locks and caches.
 _TRITON_SETTINGS = (
     *("src", "debug", "noinline", "do_not_specialize", "do_not_specialize_on_alignment", "values"),
-    *(
-        "configs",
-        "keys",
-        "reset_to_zero",
-        "restore_value",
-        "early_config_prune",
-        "perf_model",
-        "configs_top_k",
-    ),
+    *("configs", "keys", "reset_to_zero", "restore_value"),
+    *("early_config_prune", "perf_model", "configs_top_k"),
 )
 
 

@@ -84,7 +84,13 @@ def tune(
     # The least of many noisy times is biased low. A new race is not.
     winner = min(right, key=lambda each: each.time_us or 0)
     baseline: dict[str, Any] = {right[0].label: right[0].impl} if build else {"labkit": op}
-    return Tuned(candidates, winner, race(baseline | {winner.label: winner.impl}, 24, harness.recorder))
+    run = race(baseline | {winner.label: winner.impl}, 24, harness.recorder)
+    _score(again := replace(winner), [row for row in run.rows if row["impl"] == winner.label])
+    if not again.time_us:
+        raise ValueError(
+            f"{winner.label} won the search, but was {again.status} when timed afresh. {again.detail}"
+        )
+    return Tuned(candidates, winner, run)
 
 
 def _combinations(grid: Any) -> list[dict[str, Any]]:

@@ -85,6 +85,24 @@ def test_tunes_the_engine_against_the_planners_choice(backend):
     assert tuned.run.ok
 
 
+def test_a_winner_that_fails_afresh_is_not_handed_out(monkeypatch):
+    races = []
+
+    def interleave(samplers, rounds, seed):
+        races.append(rounds)
+        return [[1.0] * rounds for _ in samplers]
+
+    monkeypatch.setattr(timer, "interleave", interleave)
+    with pytest.raises(ValueError, match="won the search, but was wrong when timed afresh"):
+        lk.tune(
+            lk.negative,
+            lambda n: lambda x: x if len(races) > 1 else -x,
+            grid={"n": 1},
+            shapes=8,
+            backend="host",
+        )
+
+
 def test_a_batch_run_sees_only_the_final_race(install_harness):
     rows, verdicts = [], []
 
