@@ -6,7 +6,7 @@ import hashlib
 import pickle
 import sys
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
@@ -24,9 +24,9 @@ _PRESENTING_CODE = ("report", "text", "notebooks", "__pycache__")  # an edit to 
 _ENVIRONMENT = ("backend", "device", "driver", "toolchain", "versions")
 # Code that uses one of these names takes data or more code from somewhere that only running it would show.
 _LOADERS = {
-    *("open", "read_text", "read_bytes", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "read_csv"),
+    *("open", "load", "loadtxt", "genfromtxt", "fromfile", "memmap"),
     *("import_module", "__import__", "exec_module", "run_path", "modules", "exec", "eval", "globals"),
-    *("CDLL", "LoadLibrary", "load_library", "load_inline", "dlopen", "ops"),  # torch.ops holds extensions
+    *("CDLL", "LoadLibrary", "dlopen", "ops"),  # torch.ops holds extensions
     *("environ", "getenv", "subprocess"),
 }
 _NAME_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
@@ -142,11 +142,11 @@ def _triton_parts(kernel: Any) -> list[Any]:
         settings[hook] = getattr(kernel, hook) if getattr(kernel, f"user_defined_{hook}", False) else None
     inner = kernel.fn
     if isinstance(inner, FunctionType):  # tl.constexpr is an annotation, and tl.load opens no file
-        inner = [inner.__annotations__, _function_parts(inner, loaders=())]
+        inner = [inner.__annotations__, _function_parts(inner, may_load=False)]
     return [type(kernel), inner, settings]
 
 
-def _function_parts(function: FunctionType, loaders: Collection[str] = _LOADERS) -> list[Any]:
+def _function_parts(function: FunctionType, may_load: bool = True) -> list[Any]:
     module = function.__globals__.get("__name__", "")
     state: list[Any] = [function.__defaults__, function.__kwdefaults__, function.__closure__, vars(function)]
     if library := release(module):
@@ -162,7 +162,12 @@ def _function_parts(function: FunctionType, loaders: Collection[str] = _LOADERS)
         name = instruction.argval
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
             named[name] = function.__globals__[name]
-        if instruction.opname in _NAME_READS and name in loaders and not _is_own(named.get(name)):
+        if (
+            instruction.opname in _NAME_READS
+            and may_load
+            and _is_loader(name)
+            and not _is_own(named.get(name))
+        ):
             raise Unfollowable(name)
         if instruction.opname == "IMPORT_NAME":
             level, names = (each.argval for each in instructions[position - 2 : position])
@@ -170,6 +175,10 @@ def _function_parts(function: FunctionType, loaders: Collection[str] = _LOADERS)
             library = "" if level else release(name)
             imported.append(library or __import__(name, function.__globals__, None, names or (), level))
     return [function.__code__, named, imported, state]
+
+
+def _is_loader(name: str) -> bool:
+    return name in _LOADERS or name.startswith(("read_", "load_"))
 
 
 def _is_own(value: Any) -> bool:

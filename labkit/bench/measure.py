@@ -14,7 +14,7 @@ from labkit.backends.cuda import nvml
 from labkit.bench import timer
 from labkit.bench.provenance import begin_sweep
 from labkit.cases.case import ArraySpec, Case
-from labkit.checks.impl import Impl
+from labkit.checks.impl import Impl, as_own
 from labkit.checks.large import LargeTrial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
@@ -141,16 +141,24 @@ class _Measurement:
         if not tried:
             return
         try:
-            self.trial.load("signed")
+            self.trial.load(signs=True)
         except REFUSALS:  # the reference takes positive values only
             return
         for name, impl in tried.items():
             outcome = self.trial.attempt(impl, impl.takes_out)
-            if outcome.failure and "rounding" not in outcome.failure.traits:
+            if self._is_gross(impl, outcome):
                 self._record(name, outcome)
                 self.rows[name]["detail"] = f"On signed values: {outcome.failure}"
-            if not outcome.left_out:
+            if outcome.left_out:
+                self.trial.restore()
+            else:
                 self.rows[name]["checked"] = "plain and signed values"
+
+    def _is_gross(self, impl: Impl, outcome: Outcome) -> bool:
+        failure = outcome.failure
+        if not failure or (impl.baseline and "rounding" in failure.traits):
+            return False
+        return failure.index is None or "gross" in failure.traits
 
     def _set_up(self) -> bool:
         """False if the op itself does not take the case."""
@@ -185,6 +193,7 @@ class _Measurement:
         is_known_form = self.job.impls[name].is_known_form
         if outcome.left_out or (failure and is_known_form and "form" in failure.traits):
             row.update(status="unsupported", detail=outcome.left_out or str(failure))
+            self.trial.restore()
             return
         if not failure or failure.index is not None:
             row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
@@ -199,7 +208,7 @@ class _Measurement:
 
     def _calls(self, name: str, with_out: bool) -> list[timer.Call]:
         impl = self.job.impls[name]
-        return [impl.adapter.bind(*self.trial.arguments(impl, with_out, copy)) for copy in range(self.copies)]
+        return [self.trial.bound(impl, with_out, copy) for copy in range(self.copies)]
 
     def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
         """Each impl must be right again on fresh data: in its graph, if it has one."""
@@ -213,10 +222,18 @@ class _Measurement:
             if position and not impl.takes_out:  # or it may be handed the memory of another's result
                 self.trial.load()
             self._check(name)
+            if name in self.running and not impl.adapter.writable:
+                self._refuse_cached(name)
         rounds = {name: timer.schedule(self.calls[name], method, self.nbytes) for name in self.running}
         return method, {
             name: timer.clocked(self.backend, calls, self.copies) for name, calls in rounds.items()
         }
+
+    def _refuse_cached(self, name: str) -> None:
+        """Immutable arrays cannot be given fresh data, so a result that is remembered would stay right."""
+        call = self.calls[name][0]
+        if call() is call():
+            self.rows[name].update(status="wrong", detail="gave the same array twice, so it does no work")
 
     def _graphs(self) -> dict[str, timer.Graphs] | None:
         if not all(impl.adapter.capturable for impl in self.running.values()):
@@ -238,11 +255,14 @@ class _Measurement:
     def _replay_is_right(self, name: str, graph: timer.Graphs) -> bool:
         """Work that went to another stream ran at once, was not captured, and would seem to be free."""
         impl = self.job.impls[name]
+        result = self.trial.out() if impl.takes_out else as_own(graph.results[0])
         if impl.takes_out:
             self.trial.poison_outs()
+        else:  # a pool may have lent this memory to another contender's graph too
+            for array in result if isinstance(result, tuple) else [result]:
+                array.fill(0)
         graph.replay()
         self.backend.synchronize()
-        result = self.trial.out() if impl.takes_out else graph.results[0]
         outcome = self.trial.examine(result, guarded=False)  # the other copies lie in its guard
         if outcome.failure and not (impl.baseline and "rounding" in outcome.failure.traits):
             self.trial.restore()

@@ -1,7 +1,7 @@
 """The built-in ops as each peer's users would write them, in the fastest ordinary form."""
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,9 @@ class _KnownForm(Peer):
 
     is_known_form = True
 
-    def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def run(self, bind: Callable[[], Callable[[], Any]]) -> Any:
         try:
-            return super().result(args, keywords)
+            return super().run(bind)
         except (MemoryError, Unsupported):
             raise
         except Exception as error:

@@ -46,10 +46,11 @@ class Checker:
             outcomes = [self._labelled(oracle) for oracle in small]
         outcomes += [self._labelled(oracle) for oracle in oracles if is_large(oracle)]
         ran = [outcome for outcome in outcomes if outcome]
-        if self.strict or any(each.passed and all(x.nbytes for x in each.case.arrays) for each in ran):
-            return ran
-        reason = "they are empty, and no other case passed"
-        return [replace(each, left_out=reason) if each.passed else each for each in ran]
+        proven = {each.group for each in ran if each.passed and all(x.nbytes for x in each.case.arrays)}
+        for each in ran:
+            if each.passed and each.group not in proven and not self.strict:
+                each.left_out = "they are empty, and no other case of their dtype passed"
+        return ran
 
     def _oracle(self, case: Case) -> Oracle | None:
         try:

@@ -89,11 +89,14 @@ class Impl:
 
     def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Call it on the back end's arrays. Its result, or `out`, comes back as those."""
-        result = self.adapter.bind(args, keywords)()
-        if "out" in keywords:
-            return keywords["out"]
+        result = self.run(partial(self.adapter.bind, args, keywords))
+        return keywords["out"] if "out" in keywords else as_own(result)
+
+    def run(self, bind: Callable[[], Callable[[], Any]]) -> Any:
+        """Bind a call and make it."""
+        result = bind()()
         adapter_of(result).wait(result)
-        return as_own(result)
+        return result
 
     def fitted(self, contract: Contract, case: Case) -> Case:
         """The same call, without the op's defaults that the impl lacks, and with those that it needs."""

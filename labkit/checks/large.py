@@ -24,15 +24,16 @@ _TABLE_ELEMENTS = 1 << 22
 class LargeTrial(Trial):
     """Every element is still checked: see palette.cuh."""
 
-    def load(self, style: str = "") -> None:
-        """`style` stands in for the case's kind of values, but for indices."""
+    def load(self, signs: bool = False) -> None:
+        """With `signs`, half of the numbers are negated, but for exponents."""
         self._seeds = self.rng.integers(0, 2**62, len(self.arrays)).tolist()
         self._palettes = []
         for array, operand in zip(self.arrays, self.call.arrays, strict=True):
-            own = style if style and operand.role != "index" else self.case.values
-            self._palettes.append(
-                values.draw(self.rng, self._colours(array, operand), array.spec.dtype, operand, own)
-            )
+            dtype = array.spec.dtype
+            palette = values.draw(self.rng, self._colours(array, operand), dtype, operand, self.case.values)
+            if signs and operand.role not in ("index", "exponent") and dtypes.kind(dtype) in "ifc":
+                palette = np.where(self.rng.integers(0, 2, len(palette)), palette, -palette)
+            self._palettes.append(palette)
         self.restore()
         self._known: Sequence[Array] = []
         self._on_host = False

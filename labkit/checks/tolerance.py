@@ -1,6 +1,7 @@
 """Which results are close enough."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -33,23 +34,27 @@ def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Seque
 
 
 @np.errstate(all="ignore")
-def is_rounding(got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray], judged: Judgement) -> bool:
-    """Whether every error has the size of rounding in a narrower type, or comes of flushing subnormals."""
-    excused = ~judged.wrong
+def beyond_rounding(
+    got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray], judged: Judgement, is_elementwise: bool
+) -> np.ndarray:
+    """The wrong elements that neither rounding in a narrower type nor a flushed subnormal explains."""
+    beyond = judged.wrong.copy()
     for values in inputs:
-        excused |= ulp.is_subnormal(values)
-    if dtypes.kind(got.dtype) in "fc":
-        info = dtypes.finfo(dtypes.real_part(got.dtype))
-        size = np.abs(dtypes.widen(wanted))
-        # A sum that cancels keeps the error of its terms, which have the size of a usual result.
-        usual = np.median(size[np.isfinite(size)]) if np.isfinite(size).any() else 0
-        share = _ROUNDING.get(info.bits, _FEW_ULP * float(info.eps))
-        allowed = np.where(np.isfinite(size), share * np.maximum(size, usual), 0) + float(info.tiny) * (
-            size < info.tiny
-        )
-        excused |= np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= allowed
-        excused |= judged.distance <= _FEW_ULP
-    return bool(excused.all())
+        beyond &= ~ulp.is_subnormal(values)
+    if dtypes.kind(got.dtype) not in "fc":
+        return beyond
+    info = dtypes.finfo(dtypes.real_part(got.dtype))
+    size = np.abs(dtypes.widen(wanted))
+    # A sum that cancels keeps the error of its terms: as large as every operand, or as the larger results.
+    operands = [np.abs(dtypes.widen(x)) for x in inputs if dtypes.kind(x.dtype) in "fc"]
+    terms = reduce(np.minimum, operands) if operands else np.zeros(())
+    if not is_elementwise and np.isfinite(size).any():
+        median, high = np.percentile(size[np.isfinite(size)], [50, 95])
+        terms = np.minimum(high, 16 * median)
+    allowed = _ROUNDING.get(info.bits, _FEW_ULP * float(info.eps)) * np.maximum(terms, size)
+    allowed = np.where(np.isfinite(allowed), allowed, 0) + float(info.tiny) * (size < info.tiny)
+    is_near = np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= allowed
+    return beyond & ~is_near & (judged.distance > _FEW_ULP)
 
 
 def _judge_by_modulus(

@@ -1,8 +1,8 @@
 """One impl on one case, under guard."""
 
 import zlib
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -17,13 +17,14 @@ from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
 from labkit.checks.impl import Impl, as_own
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed, wrong_values
-from labkit.checks.tolerance import is_rounding, judge
+from labkit.checks.tolerance import beyond_rounding, judge
 from labkit.errors import BackendError, Unsupported
 from labkit.graph.contract import Call
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 POISONS = (0xA5, 0x5B)
 _TAIL = 1024
+_ILL_CONDITIONED = 0.01  # the share of results that may lie near a pole, where rounding explains any error
 _SURE_TO_FIT_BYTES = 1 << 28  # an impl that runs out of memory on less is at fault
 _CALLED_ONCE_ABOVE = 1 << 19
 
@@ -38,6 +39,7 @@ class Trial:
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
         self._wanted: list[np.ndarray] = []
+        self._bound: dict[tuple[Impl, bool, int], Callable[[], Any]] = {}
 
     @property
     def call(self) -> Call:
@@ -68,6 +70,13 @@ class Trial:
             operands, impl.fitted(self.contract, self.case).params
         )
         return args, keywords | {"out": self.out(copy)} if guarded else keywords
+
+    def bound(self, impl: Impl, guarded: bool, copy: int = 0) -> Callable[[], Any]:
+        """The same tensors at every call, as under the timer, so that a cache by identity shows."""
+        key = impl, guarded, copy
+        if key not in self._bound or not impl.adapter.writable:  # immutable arrays are copies of the old data
+            self._bound[key] = impl.adapter.bind(*self.arguments(impl, guarded, copy))
+        return self._bound[key]
 
     def load(self) -> None:
         """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
@@ -107,12 +116,11 @@ class Trial:
         if guarded:
             self.poison_outs()
         self.backend.synchronize()  # the impl may work on any stream
-        args, keywords = self.arguments(impl, guarded)
         try:
             with np.errstate(all="ignore"):
-                result = impl.result(args, keywords)
+                result = impl.run(partial(self.bound, impl, guarded))
         except Unsupported as reason:
-            return Outcome(self.case, left_out=str(reason))
+            return Outcome(self.case, left_out=str(reason) or "the impl raised Unsupported")
         except BackendError:
             raise
         except Exception as error:
@@ -135,7 +143,11 @@ class Trial:
             return failed(self.case, f"did not return a tuple of {len(outputs)} arrays")
         for array, output in zip(results, outputs, strict=True):
             if not is_array(array):
-                return failed(self.case, f"returned {type(array).__name__}, not an array, and takes no `out`")
+                return failed(
+                    self.case,
+                    f"returned {type(array).__name__}, not an array, and takes no `out`",
+                    "no result",
+                )
             if (array.dtype, array.shape) != (output.dtype, output.shape):
                 wanted = f"{output.dtype} of shape {output.shape}"
                 return failed(
@@ -200,10 +212,14 @@ class Trial:
             failure.what = f"{judged.wrong.sum():,} or more of {size:,} elements are wrong"
         failure.index = tuple(map(int, np.unravel_index(position, output.shape or ())))
         failure.output = number
+        beyond = beyond_rounding(got, wanted, list(inputs.values()), judged, self.oracle.is_elementwise)
+        is_exact = self.oracle.is_elementwise and not (output.ulp or output.atol)
+        stray = 0 if is_exact else _ILL_CONDITIONED
         tests = {
             "unwritten": guarded and (as_bytes(got[judged.wrong]) == self.poison).all(),
             "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
-            "rounding": is_rounding(got, wanted, list(inputs.values()), judged),
+            "rounding": not beyond.any(),
+            "gross": (judged.wrong if is_exact else beyond)[np.isfinite(wanted)].sum() > stray * got.size,
             "long": size > 4 * _TAIL,
         }
         failure.traits |= {trait for trait, holds in tests.items() if holds}

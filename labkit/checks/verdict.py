@@ -93,9 +93,11 @@ class Verdict:
         if not self.failures:
             raise AssertionError(f"A failure was expected, and there was none.\n{self}")
         # A typo fails every case too, and shows nothing of the mistake. A kernel's own fault does.
-        if not self.passed and all(
-            "raised" in each.traits and "LaunchError" not in each.traits for each in self.failures
-        ):
+        gave_nothing = (
+            each.traits & {"raised", "no result"} and "LaunchError" not in each.traits
+            for each in self.failures
+        )
+        if not self.passed and all(gave_nothing):
             raise AssertionError(f"A failure was expected, but the impl never gave a result.\n{self}")
         if not self._expected:
             self._expected = True

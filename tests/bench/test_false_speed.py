@@ -109,3 +109,45 @@ def test_work_on_the_default_stream_gets_its_real_time(cuda, kind):
     odd = lk.Peer("cupy", on_stream_0) if kind == "peer" else on_stream_0
     run = sweep(cuda, lk.add, {"odd": odd, "plain": lk.add}, shapes=2**24)
     assert [(row["status"], row["method"]) for row in run.rows] == [("ok", "stream")] * 2
+
+
+@pytest.mark.parametrize("arrays", ["torch", "jax"])
+def test_a_cache_by_identity_gets_no_time(backend, arrays):
+    pytest.importorskip(arrays)
+    seen = {}
+
+    def remembers(x, y):
+        return seen.setdefault(id(x), (x, x + y))[1]
+
+    assert statuses(sweep(backend, lk.add, lk.impl(remembers, arrays=arrays), shapes=64)) == [
+        ("wrong", False)
+    ]
+
+
+def test_a_peer_that_is_wrong_only_on_small_results_gets_no_time(host):
+    peer = lk.Peer("numpy", lambda x, y: np.where(abs(x * y) < 1e-3, -x * y, x * y))
+    assert statuses(sweep(host, lk.multiply, peer, shapes=4096, values="wide")) == [("wrong", False)]
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize(
+    ("reference", "impl"),
+    [
+        (lambda a, b: a * a + 2 * a * b + b * b, None),
+        (lambda a, b: a / (a + b + b), None),
+        (lambda a, b: np.sqrt(a) * b, lambda a, b: np.sqrt(np.abs(a)) * b),
+    ],
+    ids=["cancels", "has a pole", "has a domain"],
+)
+def test_signed_values_reject_no_right_impl(host, reference, impl, dtype):
+    op = lk.declare("op", inputs="a[n] b[n]", reference=reference, ulp=4)
+    assert statuses(sweep(host, op, impl or reference, shapes=2**16, dtypes=dtype)) == [("ok", True)]
+
+
+def test_what_one_impl_damages_is_not_blamed_on_the_next(host):
+    def vandal(x):
+        x[0] = 9
+        raise lk.Unsupported
+
+    run = sweep(host, lk.abs, {"vandal": vandal, "right": np.abs}, shapes=64)
+    assert statuses(run) == [("unsupported", False), ("ok", True)]

@@ -96,7 +96,7 @@ def test_a_winner_that_fails_afresh_is_not_handed_out(monkeypatch):
     with pytest.raises(ValueError, match="won the search, but was wrong when timed afresh"):
         lk.tune(
             lk.negative,
-            lambda n: lambda x: x if len(races) > 1 else -x,
+            lambda n: lambda x: x if 24 in races else -x,
             grid={"n": 1},
             shapes=8,
             backend="host",

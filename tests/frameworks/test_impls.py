@@ -74,6 +74,13 @@ def test_unsupported_leaves_cases_out_and_empty_ones_alone_are_no_pass():
     assert str(up_to(0)).startswith("NOTHING WAS CHECKED")
 
 
+def test_unsupported_with_no_reason_is_no_pass():
+    def declines(x):
+        raise lk.Unsupported
+
+    assert lk.check(lk.abs, declines, dtypes="f32", backend="host").passed == 0
+
+
 def test_what_is_said_of_an_impl_survives_wrapping(torch):
     @lk.impl(arrays="torch", dense=True, name="mine")
     def scaled(x, y, by=1):
