@@ -39,6 +39,8 @@ def beyond_rounding(
 ) -> np.ndarray:
     """The wrong elements that neither rounding in a narrower type nor a flushed subnormal explains."""
     beyond = judged.wrong.copy()
+    if got.size > 1 and beyond.all() and not got.any():  # zeros alone show no work, however small the results
+        return beyond
     for values in inputs:
         beyond &= ~ulp.is_subnormal(values)
     if dtypes.kind(got.dtype) not in "fc":

@@ -151,3 +151,10 @@ def test_what_one_impl_damages_is_not_blamed_on_the_next(host):
 
     run = sweep(host, lk.abs, {"vandal": vandal, "right": np.abs}, shapes=64)
     assert statuses(run) == [("unsupported", False), ("ok", True)]
+
+
+def test_zeros_are_garbage_even_where_every_result_is_subnormal(host):
+    op = lk.declare("tiny", inputs="x[n]", reference=lambda x: x * 2.0**-18)
+    assert statuses(sweep(host, op, lk.Peer("numpy", np.zeros_like), shapes=64, dtypes="f16")) == [
+        ("wrong", False)
+    ]
