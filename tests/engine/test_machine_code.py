@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.backends.base import NVRTC_OPTIONS
 from labkit.backends.cuda import nvrtc
 from tests.numpy_rules import BF16
 
@@ -45,6 +46,29 @@ def test_wide_accesses_no_spills_and_no_flush_to_zero(name, arch):
     # No float16 is subnormal as a float, so its power may flush.
     allowed = {"lg2.approx.ftz.f32", "ex2.approx.ftz.f32"} if name == "power" else set()
     assert set(re.findall(r"\S+\.ftz\S*", kernel.ptx)) <= allowed
+
+
+@pytest.mark.parametrize("capability", [75, 80, 89, 90, 100, 120])
+def test_a_sample_compiles_for_every_generation(capability):
+    """Between them, these reach all the code that depends on the architecture."""
+    if capability not in nvrtc.known_capabilities():
+        pytest.skip(f"NVRTC {nvrtc.version()} does not know sm_{capability}")
+    chain = lk.fuse(lambda x, y: lk.tanh(x * y) ** y)
+    calls = [CALLS["transposed"], CALLS["one_hot"], (lk.power, matrix("f4"), matrix("f2")[0])]
+    for op, *arguments in [*calls, (chain, matrix(BF16), matrix(BF16))]:
+        kernel = op.explain(*arguments).inspect(f"sm_{capability}")
+        assert f".target sm_{capability}" in kernel.ptx
+        assert ("griddepcontrol.wait" in kernel.ptx) == (capability >= 90)
+        assert kernel.spill_bytes == 0
+    by_hand = lk.Kernel("#include <mma.h>\n__global__ void twice(__half* x) { *x += *x; }")
+    assert by_hand.inspect(arch=f"sm_{capability}").registers > 0
+
+
+def test_a_future_nvrtc_needs_no_undocumented_name():
+    source = lk.power.explain(matrix("f4"), matrix("f4")).source.replace("__nvvm_", "__gone_")
+    source = source.replace("__CUDACC_VER_MAJOR__", "99")
+    ptx = nvrtc.compile_cubin(source, "sm_90", NVRTC_OPTIONS).ptx
+    assert {"ex2.approx.ftz.f32", "lg2.approx.ftz.f32"} <= set(ptx.split())
 
 
 def test_sizes_never_enter_the_source():
