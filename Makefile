@@ -3,21 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
 
-# The newest CUDA that the driver runs, such as 12.4. Empty where there is no driver.
-DRIVER := $(shell $(PYTHON) -c 'import ctypes; version = ctypes.c_int(); \
-	ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version)); \
-	version.value >= 12000 and print(f"{version.value // 1000}.{version.value % 1000 // 10}")' 2>/dev/null)
+# The CUDA release that suits the driver and the GPUs, such as 12.4. Empty where there is no driver.
+RELEASE := $(shell $(PYTHON) labkit/backends/cuda/installation.py 2>/dev/null)
 
-ifeq ($(DRIVER),)
+ifeq ($(RELEASE),)
   CUDA := nvrtc
-else ifeq ($(basename $(DRIVER)),12)
+else ifeq ($(basename $(RELEASE)),12)
   CUDA := cuda12
-  NO_NEWER_THAN_DRIVER := 'cuda-toolkit<=$(DRIVER).999'
+  NO_NEWER_THAN_DRIVER := 'cuda-toolkit<=$(RELEASE).999'
+  OTHER_CUPY := cupy-cuda13x
 else
   CUDA := cuda13
+  OTHER_CUPY := cupy-cuda12x
 endif
 
-INSTALLED := $(VENV)/.installed-$(CUDA)$(DRIVER)
+INSTALLED := $(VENV)/.installed-$(CUDA)$(RELEASE)
 EXTRAS_report := $(CUDA),dask
 EXTRAS_lab := $(EXTRAS_report),lab
 EXTRAS_dev := $(EXTRAS_lab),dev
@@ -39,7 +39,10 @@ lint: $(INSTALLED)-dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
+# Two CuPys overwrite each other's files, so what was installed for another machine goes first.
 $(INSTALLED)-%: pyproject.toml | $(VENV)/bin/pip
+	@rm -f $(filter-out $(INSTALLED)-%,$(wildcard $(VENV)/.installed-*))
+	$(if $(OTHER_CUPY),$(VENV)/bin/python -m pip uninstall --quiet --quiet --yes $(OTHER_CUPY))
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -e '.[$(EXTRAS_$*)]' $(NO_NEWER_THAN_DRIVER)
 	@touch $@
 

@@ -1,6 +1,5 @@
 """`labkit doctor`: what this machine has, and the fix for each gap."""
 
-import ctypes
 import importlib.metadata
 import importlib.util
 import platform
@@ -12,10 +11,9 @@ import labkit
 from labkit.backends import get_backend
 from labkit.backends.cache import folder as cache_folder
 from labkit.backends.cuda import nvrtc
+from labkit.backends.cuda.installation import Machine, Version, ask_driver, pip_command
 from labkit.backends.host import compiler
 from labkit.errors import BackendError
-
-Version = tuple[int, int]
 
 _OPTIONAL = (
     ("PyTorch", "torch", "pip install torch, to time it as a peer"),
@@ -41,37 +39,24 @@ class Finding:
 
 
 def examine() -> list[Finding]:
-    driver, gpus = ask_driver()
-    has_gpu = gpus > 0
-    cuda = 12 if driver and driver[0] == 12 else 13
-    toolkit = f"{driver[0]}.{driver[1]}" if driver and cuda == 12 else "13.0"
-    get_nvrtc = f"pip install 'cuda-bindings=={cuda}.*' 'cuda-toolkit[nvrtc,cudart]=={toolkit}.*'"
+    machine = ask_driver()
+    has_gpu, cuda = bool(machine.gpus), machine.release[0]
+    get_nvrtc = pip_command(machine.release)
     get_driver = "for the cuda back end, install NVIDIA's driver for CUDA 12 or 13, and check nvidia-smi"
     where = f"{Path(labkit.__file__).parent}, Python {platform.python_version()}"
     return [
         Finding("labkit", True, where),
-        _probe("driver", lambda: _driver(driver, gpus), get_driver, needed=has_gpu),
+        _probe("driver", lambda: _driver(machine), get_driver, needed=has_gpu),
         _probe("CuPy", _cupy, f"pip install cupy-cuda{cuda}x, and no other CuPy", needed=has_gpu),
-        _probe("NVRTC", lambda: _nvrtc(driver), get_nvrtc, needed=has_gpu),
+        _probe("NVRTC", lambda: _nvrtc(machine.driver), get_nvrtc, needed=has_gpu),
+        *(_target(gpu, machine) for gpu in sorted(set(machine.gpus))),
+        _probe("CUDA headers", _headers, get_nvrtc),
         _probe("nvdisasm", _nvdisasm, "pip install nvidia-cuda-nvdisasm, to read SASS"),
         _probe("C++ compiler", compiler.version, "install g++ or clang++, or set CXX", needed=not has_gpu),
         _probe("binary cache", _cache, "set LABKIT_CACHE_DIR to a folder that only you can write to"),
         _probe("test kernel", _launch, "mend the lines above", needed=True),
         *(_library(subject, module, fix.format(cuda=cuda)) for subject, module, fix in _OPTIONAL),
     ]
-
-
-def ask_driver() -> tuple[Version | None, int]:
-    """The newest CUDA that the driver runs, and its GPUs. Asked directly: CuPy may be missing."""
-    version, gpus = ctypes.c_int(), ctypes.c_int()
-    try:
-        library = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None, 0
-    library.cuDriverGetVersion(ctypes.byref(version))
-    if library.cuInit(0) == 0:
-        library.cuDeviceGetCount(ctypes.byref(gpus))
-    return (version.value // 1000, version.value % 1000 // 10) if version.value else None, gpus.value
 
 
 def _probe(subject: str, probe: Callable[[], str], fix: str, needed: bool = False) -> Finding:
@@ -82,11 +67,11 @@ def _probe(subject: str, probe: Callable[[], str], fix: str, needed: bool = Fals
         return Finding(subject, False, cause or type(error).__name__, fix, needed)
 
 
-def _driver(version: Version | None, gpus: int) -> str:
-    if version is None:
+def _driver(machine: Machine) -> str:
+    if machine.driver is None:
         raise BackendError("none, so kernels run on the host back end")
-    text = f"CUDA {version[0]}.{version[1]}, visible GPUs: {gpus}"
-    if version < (12, 0) or not gpus:
+    text = f"CUDA {machine.driver[0]}.{machine.driver[1]}, visible GPUs: {len(machine.gpus)}"
+    if machine.driver < (12, 0) or not machine.gpus:
         raise BackendError(text)
     return text
 
@@ -99,9 +84,34 @@ def _cupy() -> str:
 
 def _nvrtc(driver: Version | None) -> str:
     version = nvrtc.version()
-    if driver and tuple(map(int, version.split("."))) > driver:
+    if driver and nvrtc.release() > driver:
         raise BackendError(f"{version} is newer than the driver, which may refuse what it compiles")
     return version
+
+
+def _target(gpu: int, machine: Machine) -> Finding:
+    subject = f"GPU sm_{gpu}"
+    try:
+        arch = nvrtc.nearest_arch(gpu)
+    except BackendError as error:
+        cause, _, fix = str(error).partition(" Run: ")
+        return Finding(subject, False, cause, fix.removesuffix("."), needed=True)
+    if arch == f"sm_{gpu}":
+        return Finding(subject, True, "known to NVRTC")
+    how = (
+        f"the machine code of {arch}"
+        if arch.startswith("sm_")
+        else f"PTX for {arch}, which the driver compiles"
+    )
+    fix = pip_command(machine.driver) if machine.driver and machine.driver > nvrtc.release() else ""
+    return Finding(subject, False, f"newer than NVRTC {nvrtc.version()}, so it runs {how}", fix)
+
+
+def _headers() -> str:
+    """One from each package. The built-in ops need none."""
+    names = ("cuda_fp16.h", "mma.h", "cuda/std/cstdint")
+    nvrtc.compile_cubin("".join(f"#include <{name}>\n" for name in names), nvrtc.DEFAULT_ARCH)
+    return ", ".join(names)
 
 
 def _nvdisasm() -> str:

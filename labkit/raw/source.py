@@ -84,8 +84,8 @@ def _explain(error: CompileError, unit: Unit, entry: str) -> str:
         compile_for_gpu(unit, entry, None)
     except CompileError as verdict:
         return str(verdict)
-    except BackendError:
-        return f"{error}\nIf this is valid CUDA, it uses something that the host back end lacks."
+    except BackendError as gap:
+        return f"{error}\nIf this is valid CUDA, it uses something that the host back end lacks. {gap}"
     return (
         f"{error}\nThis is valid CUDA, but it uses something that the host back end lacks. Run it on a GPU."
     )

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from labkit.backends.cuda import nvrtc
+
 
 @cache
 def probe() -> tuple[int, str]:
@@ -22,9 +24,9 @@ def gpu_count() -> int:
 
 
 def gpu_arch(device: int | None = None) -> str | None:
-    """Such as "sm_90", by default of the current GPU. None if there is no GPU."""
+    """What to compile for a GPU, by default the current one, such as "sm_90". None if there is no GPU."""
     if not gpu_count():
         return None
     import cupy
 
-    return f"sm_{cupy.cuda.Device(device).compute_capability}"
+    return nvrtc.nearest_arch(int(cupy.cuda.Device(device).compute_capability))

@@ -60,6 +60,8 @@ class Inspection:
             "stack": f"{self.stack_bytes} B",
             "static shared memory": f"{self.shared_bytes} B",
         }
+        if self._cubin.is_virtual:
+            figures["machine code"] = f"as for sm_{self._cubin.capability}; the driver makes its own"
         if self.occupancy is not None:
             figures["occupancy"] = f"{self.occupancy:.0%} with {self._threads} threads a block"
         try:
@@ -113,6 +115,13 @@ def _html(columns: list[dict[str, str]]) -> str:
     return f'<div style="width:fit-content">{_table(columns).to_html()}</div>'
 
 
+def _is_for_this_gpu(arch: str) -> bool:
+    try:
+        return arch.removesuffix("a") == gpu_arch()
+    except BackendError:  # too old for this NVRTC, which still compiles for others
+        return False
+
+
 def inspect_kernel(
     source: str | Unit,
     entry: str,
@@ -127,7 +136,7 @@ def inspect_kernel(
     arch = arch or gpu_arch() or nvrtc.DEFAULT_ARCH
     cubin = nvrtc.compile_cubin(source, arch, (*options, "--ptxas-options=-v"), entry=entry)
     occupancy = None
-    if arch.removesuffix("a") == gpu_arch() and launch.threads:
+    if _is_for_this_gpu(arch) and launch.threads:
         from labkit.backends.cuda import kernel  # imports CuPy
 
         occupancy = kernel.CudaKernel(cubin, entry, kernel.runtime.getDevice()).occupancy(launch)

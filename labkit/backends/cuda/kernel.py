@@ -55,9 +55,9 @@ class CudaKernel:
 
     def __init__(self, cubin: Cubin, name: str, device: int) -> None:
         self._name, self._device = name, device
-        with cupy.cuda.Device(device) as gpu:
+        with cupy.cuda.Device(device):
             try:
-                self.handle: int = _module(cubin.image, device).get_function(cubin.symbol or name).ptr
+                self.handle: int = _module(cubin.loadable, device).get_function(cubin.symbol or name).ptr
             except driver.CUDADriverError as error:
                 raise BackendError(
                     f"The driver did not load the kernel: {error}. NVRTC must not be of a newer major "
@@ -65,7 +65,7 @@ class CudaKernel:
                 ) from error
             self._max_threads = self._attribute(driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
             self._shared_limit = self._attribute(driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-            self._can_overlap = int(gpu.compute_capability) >= 90
+            self._can_overlap = cubin.capability >= 90  # earlier code never waits, whatever GPU runs it
 
     def launcher(self, geometry: Geometry, arguments: ThreadArguments, overlap: bool = False) -> Launcher:
         configs = self._configure(geometry, overlap)

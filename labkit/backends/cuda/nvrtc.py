@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from labkit.backends.cache import digest, fetch
+from labkit.backends.cuda import headers, installation
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError
 
 DEFAULT_ARCH = "sm_90"  # where there is no GPU
-_INSTALL = (
-    "pip install 'cuda-bindings==13.0.*' 'cuda-toolkit[nvrtc,cudart]==13.0.*' (12.* for a CUDA 12 driver)"
-)
+_TEGRA = {53, 62, 72, 87, 88, 101, 110}  # their machine code runs on no other GPU
+_MISSING_HEADER = re.compile(r'source file "([^"]+)"')
 
 
 @dataclass(frozen=True)
@@ -26,31 +26,91 @@ class Cubin:
     log: str
     ptx: str
     symbol: str  # the entry's name inside the image; empty if no entry was named
+    arch: str
+
+    @property
+    def capability(self) -> int:
+        return _capability(self.arch)
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether the driver compiles the PTX. The image then serves only to be read."""
+        return self.arch.startswith("compute_")
+
+    @property
+    def loadable(self) -> bytes:
+        return self.ptx.encode() + b"\0" if self.is_virtual else self.image
 
 
 def compile_cubin(source: str | Unit, arch: str, options: tuple[str, ...] = (), *, entry: str = "") -> Cubin:
-    """Compile for `arch`, such as "sm_90". `entry` names a kernel to instantiate, such as "scale<float>"."""
-    if not re.fullmatch(r"sm_\d+[a-z]?", arch):
-        raise ValueError(f"An architecture is written like 'sm_90', not {arch!r}.")
+    """Compile for `arch`, such as "sm_90", or "compute_90" for PTX that runs on any later GPU.
+
+    `entry` names a kernel to instantiate, such as "scale<float>".
+    """
     unit = gather(source, options)
-    flags = [f"--gpu-architecture={arch}", *unit.options]
+    _require_target(arch, unit.options)
+    flags = [f"--gpu-architecture={arch.replace('compute_', 'sm_')}", *unit.options]
     if not any(flag.startswith(("-std", "--std")) for flag in flags):
         flags.append("--std=c++17")
     if any(re.search(r"#\s*include", text) for text in unit.texts):
-        flags += [f"-I{folder}" for folder in _toolkit_headers()]
-    if _library().nvrtcVersion()[1:] >= (12, 9):
+        flags += [f"-I{folder}" for folder in headers.include_folders(release()[0])]
+    if release() >= (12, 9):
         flags.append("--no-cache")  # NVRTC's own cache would initialise the driver, and skip the ptxas log
     key = digest(unit.text, unit.headers, flags, entry, _identity())
-    stored = fetch(f"{key}.cubin", lambda: _pack(_compile(unit, flags, entry)))
+    stored = fetch(f"{key}.cubin", lambda: _pack(_compile(unit, flags, entry, arch)))
     description, _, image = stored.partition(b"\n")
-    return Cubin(image, *json.loads(description))
+    log, ptx, symbol = json.loads(description)
+    return Cubin(image, log, ptx, symbol, arch)
+
+
+def nearest_arch(capability: int) -> str:
+    """What to compile for a GPU: its own machine code, else an earlier one of its major version, else PTX."""
+    known = known_capabilities()
+    if capability in known:
+        return f"sm_{capability}"
+    earlier = max((each for each in known if each < capability and each not in _TEGRA), default=0)
+    if not earlier:
+        raise BackendError(
+            f"NVRTC {version()} cannot compile for this GPU, sm_{capability}: its oldest is sm_{min(known)}. "
+            f"Run: {installation.advice_for_old_gpu()}."
+        )
+    runs = earlier // 10 == capability // 10 and capability not in _TEGRA
+    return f"sm_{earlier}" if runs else f"compute_{earlier}"
 
 
 @cache
-def version() -> str:
-    """Such as "13.0". Raises BackendError if there is no NVRTC."""
+def known_capabilities() -> tuple[int, ...]:
+    return tuple(_result(_library().nvrtcGetSupportedArchs()))
+
+
+@cache
+def release() -> installation.Version:
+    """Raises BackendError if there is no NVRTC."""
     _, major, minor = _library().nvrtcVersion()
-    return f"{major}.{minor}"
+    return major, minor
+
+
+def version() -> str:
+    """Such as "13.0"."""
+    return ".".join(map(str, release()))
+
+
+def _capability(arch: str) -> int:
+    if not (match := re.fullmatch(r"(?:sm|compute)_(\d+)[a-z]?", arch)):
+        raise ValueError(f"An architecture is written like 'sm_90', not {arch!r}.")
+    return int(match[1])
+
+
+def _require_target(arch: str, options: tuple[str, ...]) -> None:
+    if _capability(arch) not in known_capabilities():
+        known = ", ".join(f"sm_{each}" for each in known_capabilities())
+        raise CompileError(f"NVRTC {version()} does not know {arch}. It knows {known}.")
+    for option in options if arch.startswith("compute_") else ():
+        if option.startswith(("--maxrregcount", "--ptxas-options")) and option != "--ptxas-options=-v":
+            raise CompileError(
+                f"{option} would have no effect: for {arch}, the driver makes the machine code. "
+                "Use __launch_bounds__, or an NVRTC that knows this GPU (see `labkit doctor`)."
+            )
 
 
 @cache
@@ -61,34 +121,26 @@ def _library() -> Any:
         nvrtc.nvrtcVersion()  # the first call loads libnvrtc
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-        raise BackendError(f"NVRTC, the CUDA compiler, did not load ({cause}). Run: {_INSTALL}.") from error
+        install = installation.pip_command(installation.ask_driver().release)
+        raise BackendError(f"NVRTC, the CUDA compiler, did not load ({cause}). Run: {install}.") from error
     return nvrtc
 
 
 @cache
 def _identity() -> tuple[str, int]:
     """NVRTC does not report its patch level, so the size of its library stands in for that."""
-    release = version()
+    name = version()
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     path = load_nvidia_dynamic_lib("nvrtc").abs_path
-    return release, Path(path).stat().st_size if path else 0
-
-
-@cache
-def _toolkit_headers() -> tuple[str, ...]:
-    """Where cuda_fp16.h and its kin are, then CUB and libcu++ if they are installed."""
-    _library()
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    return tuple(folder for name in ("cudart", "cccl") if (folder := find_nvidia_header_directory(name)))
+    return name, Path(path).stat().st_size if path else 0
 
 
 def _pack(cubin: Cubin) -> bytes:
     return json.dumps([cubin.log, cubin.ptx, cubin.symbol]).encode() + b"\n" + cubin.image
 
 
-def _compile(unit: Unit, flags: list[str], entry: str) -> Cubin:
+def _compile(unit: Unit, flags: list[str], entry: str, arch: str) -> Cubin:
     nvrtc = _library()
     names = [name.encode() for name, _ in unit.headers]
     texts = [text.encode() for _, text in unit.headers]
@@ -108,14 +160,18 @@ def _compile(unit: Unit, flags: list[str], entry: str) -> Cubin:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         if status:
-            if 'source file "cuda' in log and not _toolkit_headers():
-                raise BackendError(f"The CUDA headers are not installed. Run: {_INSTALL}.\n{log}")
+            if (missing := _MISSING_HEADER.search(log)) and headers.lacks_package_of(
+                missing[1], release()[0]
+            ):
+                install = installation.pip_command(release())
+                raise BackendError(f"The CUDA header {missing[1]} is not installed. Run: {install}.\n{log}")
             raise CompileError(f"NVRTC {version()} could not compile the kernel:\n{log or status.name}")
         return Cubin(
             image=output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
             log=log,
             ptx=text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
             symbol=_result(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode() if entry else "",
+            arch=arch,
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
