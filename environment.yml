@@ -16,23 +16,25 @@ dependencies:
   - ipython >=8.20
   - ipywidgets >=8.1
   - jinja2 >=3.1
-  - jupyter_client >=8.0
+  - jupyter_client >=8.1
   - lazy_loader >=0.4
   - markupsafe >=2.1
-  - matplotlib-base >=3.8
+  - matplotlib-base >=3.8.4
   - mistune >=3.0
   - ml_dtypes >=0.5,<0.7
   - nbclient >=0.10
   - nbformat >=5.9
-  - numpy >=2.0
-  - pandas >=2.2
+  - numpy >=2.2.5
+  - pandas >=2.2.2
   - papermill >=2.6
-  - pillow >=9.1
+  - pillow >=9.2
   - pyyaml >=6.0
   - tqdm >=4.66
   # CUDA. NVRTC must be no newer than the driver: for a CUDA 12 driver, change this line to its version.
+  # A GPU before sm_75 needs 12.9 at most.
   - cuda-version =13.0
   - cuda-bindings
+  - cuda-crt
   - cuda-cudart-dev
   - cuda-nvdisasm
   - cuda-nvrtc

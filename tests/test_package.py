@@ -69,3 +69,10 @@ def test_the_dependencies_are_what_is_imported():
     installed = packages_distributions()
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert set(map(normal, declared)) == {normal(installed[name][0]) for name in libraries}
+
+
+def test_conda_has_the_same_bounds_as_pip():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    conda = re.sub(r" |-base", "", (ROOT / "environment.yml").read_text()).replace("_", "-").splitlines()
+    assert [each for each in declared if f"-{each.replace('_', '-')}" not in conda] == []
+    assert {"numpy>=2.2.5", "jupyter-client>=8.1"} <= set(declared)
