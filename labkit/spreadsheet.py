@@ -70,7 +70,7 @@ def read_sheet(path: str | Path, header_hints: Iterable[str]) -> Sheet:
 
 def to_cell(text: str) -> str:
     """`text` in a form that a spreadsheet will not run, and that `read_sheet` turns back."""
-    text = text[:MAX_CELL_LENGTH].replace("\0", "\ufffd")
+    text = re.sub("\r\n?", "\n", text[:MAX_CELL_LENGTH]).replace("\0", "\ufffd")  # csv quotes no lone \r
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -131,6 +131,8 @@ def _read_text(path: Path) -> str:
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text table. Save it from the spreadsheet as 'CSV UTF-8'.")
+    if re.match("[^\r\n]*\n", text):  # where \n ends the rows, a lone \r is in a cell. \0 holds its place
+        text = re.sub("\r(?!\n)", "\0", text)
     return re.sub("\r\n?", "\n", text)
 
 
@@ -146,7 +148,7 @@ def _records(
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = first_line
     for record in reader:
-        cells = [cell.strip() for cell in record]
+        cells = [cell.replace("\0", "\n").strip() for cell in record]
         if any(cells):
             yield line, cells
         line = first_line + reader.line_num

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from labkit.runs.results_csv import read_rows, write_rows
+from labkit.runs.results_csv import as_read, read_rows, write_rows
 from labkit.runs.rows import MAX_ULP, Row, complete, identity
 
 FORMAT_VERSION = 1
@@ -170,9 +170,9 @@ def _restore(rows: Sequence[Row], entries: Iterable[Row]) -> None:
     """Join by identity and not by position: the table may have been sorted or filtered since."""
     waiting: defaultdict[tuple[Any, ...], deque[Row]] = defaultdict(deque)
     for entry in entries:
-        waiting[(*identity(entry)[:-1], entry["impl"].strip())].append(entry)
+        waiting[tuple(map(as_read, identity(entry)))].append(entry)
     for row in rows:
-        if queue := waiting.get((*identity(row)[:-1], row["impl"].strip())):
+        if queue := waiting.get(tuple(map(as_read, identity(row)))):
             entry = queue.popleft()
             row["impl"], row["samples_us"] = entry["impl"], [float(sample) for sample in entry["samples_us"]]
             if math.isclose(int(entry.get("max_ulp", -1)), row.get("max_ulp") or 0, rel_tol=1e-2):

@@ -1,6 +1,7 @@
 """results.csv: the rows as a table."""
 
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -40,6 +41,11 @@ def read_rows(path: Path) -> list[Row]:
                 raise ValueError(f"{path}, line {line}, column {column}: {error}") from None
         rows.append(row)
     return rows
+
+
+def as_read(value: object) -> str:
+    """A cell's text, less what the table does not keep: the kind of line end, and spaces before one."""
+    return re.sub(r" *(\r\n?|\n)", "\n", str(value).strip())
 
 
 def _parse(column: str, cell: str, mark: str) -> Any:
