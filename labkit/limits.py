@@ -1,5 +1,11 @@
 """Limits on what a user may ask for. They lie far above real use, and turn a typo into a quick refusal."""
 
+from collections.abc import Iterable
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
 CASES = 100_000  # in one sweep, range or table
 RANK = 32
 SIZE = 2**48  # of one dimension
@@ -11,3 +17,11 @@ NESTING = 32  # of lists and mappings
 def require_within(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise ValueError(f"Too many {what}: {count:,}, where the limit is {limit:,}.")
+
+
+def listed(items: Iterable[Item], what: str) -> list[Item]:
+    """Takes no more than a sweep could hold: a range or a generator may be endless."""
+    taken = list(islice(items, CASES + 1))
+    if len(taken) > CASES:
+        raise ValueError(f"Too many {what}: the limit is {CASES:,}.")
+    return taken

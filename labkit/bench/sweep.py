@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import cached_property
+from itertools import accumulate, product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from labkit import dtypes as table, limits
 from labkit.backends import get_backend
 from labkit.bench.measure import Job
 from labkit.bench.peers import peer_for
-from labkit.cases.calls import CaseMaker, as_op, infer, param_grid
+from labkit.cases.calls import CaseMaker, as_op, infer, param_grid, takes
 from labkit.cases.case import Case
 from labkit.cases.files import read_case_table
 from labkit.cases.spelling import ShapesLike, parse_dtypes, parse_names, parse_shapes
@@ -107,15 +108,19 @@ def list_cases(
 ) -> list[tuple[Op, Case]]:
     """A sweep's cases. Raises now, and not halfway through, if an op does not take one."""
     ops = _ops(op)
-    shapes, layouts = (x.tolist() if isinstance(x, np.ndarray) else x for x in (shapes, layouts))
+    shapes, layouts = (
+        (x[: limits.CASES + 1] if x.ndim else x).tolist() if isinstance(x, np.ndarray) else x
+        for x in (shapes, layouts)
+    )
     grid = _Grid(ops, shapes or _DEFAULT_SHAPES[backend], dtypes, layouts, params)
-    if cases is None:
-        chosen = grid.cases()
-    elif isinstance(cases, str | PathLike):
-        chosen = [pair for row in read_case_table(Path(cases)) for pair in grid.changed(row).cases()]
+    if cases is None or isinstance(cases, str | PathLike):
+        grids = [grid] if cases is None else [grid.changed(row) for row in read_case_table(Path(cases))]
+        for count in accumulate(each.count() for each in grids):
+            limits.require_within(count, limits.CASES, "cases in a sweep")
+        chosen = [pair for each in grids for pair in each.cases()]
     else:
-        chosen = [(each, case) for case in cases for each in _ops_of(case, ops)]
-    limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
+        chosen = [(each, case) for case in limits.listed(cases, "cases") for each in _ops_of(case, ops)]
+        limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
     for each, case in chosen:
         infer(each.contract, case)
     return chosen
@@ -142,21 +147,30 @@ class _Grid:
             own["dtype"] = own.pop("out_dtype")
         return _Grid(ops, shapes, dtypes, layouts, own or self.params, from_table=bool(own))
 
+    def count(self) -> int:
+        shapes, layouts, by_op = self._lists
+        return len(shapes) * len(layouts) * sum(len(chosen) * len(grid) for _, chosen, grid in by_op)
+
     def cases(self) -> list[tuple[Op, Case]]:
+        shapes, layouts, by_op = self._lists
+        cases = []
+        for op, chosen, grid in by_op:
+            for params in grid:
+                first = None if self.from_table else (shapes[0], chosen[0], layouts[0])
+                maker = CaseMaker(op.contract, _with_counts(op, params, first))
+                for entry, layout, shape in product(chosen, layouts, shapes):
+                    cases.append((op, maker.make(shape, entry, layout)))
+        return cases
+
+    @cached_property
+    def _lists(self) -> tuple[list[Any], list[str], list[tuple[Op, list[Any], list[Any]]]]:
+        """The shapes, the layouts, and each op with its dtypes and params."""
         if not self.ops:
             raise ValueError("Name an op to sweep, or give cases that name theirs.")
         shapes, layouts = parse_shapes(self.shapes), parse_names(self.layouts or "dense")
         known = [name for op in self.ops for name in op.contract.signature.names]
-        lists = [(op, self._dtypes(op), param_grid(op.contract, self.params, known)) for op in self.ops]
-        count = len(shapes) * len(layouts) * sum(len(chosen) * len(grid) for _, chosen, grid in lists)
-        limits.require_within(count, limits.CASES, "cases in a sweep")
-        cases = []
-        for op, chosen, grid in lists:
-            for params in grid:
-                maker = CaseMaker(op.contract, _with_counts(op, params) if self.from_table else params)
-                for entry, layout, shape in product(chosen, layouts, shapes):
-                    cases.append((op, maker.make(shape, entry, layout)))
-        return cases
+        by_op = [(op, self._dtypes(op), param_grid(op.contract, self.params, known)) for op in self.ops]
+        return shapes, layouts, by_op
 
     def _dtypes(self, op: Op) -> list[tuple[DType, ...]]:
         taken = op.contract.dtypes
@@ -168,10 +182,19 @@ class _Grid:
         return [entry for entry in chosen if entry[0] in taken or not is_all]
 
 
-def _with_counts(op: Op, params: Mapping[str, Any]) -> dict[str, Any]:
-    """pandas writes 10.0 in a column that has gaps. For anything but a count, 10.0 and 10 do differ."""
+def _with_counts(op: Op, params: Mapping[str, Any], trial: tuple[Any, Any, str] | None) -> dict[str, Any]:
+    """pandas writes 10.0 in a column that has gaps. For anything but a count, 10.0 and 10 do differ.
+
+    Outside a table, 2.0 may be meant even where the default is 1. So it stays if the op takes it in a
+    `trial` case, of those shapes, dtypes and layout.
+    """
     whole = (name for name, value in params.items() if isinstance(value, float) and value.is_integer())
-    return {**params, **{name: int(params[name]) for name in whole if op.contract.is_count(name)}}
+    counts = {name: int(params[name]) for name in whole if op.contract.is_count(name)}
+    for name in list(counts):
+        maker = CaseMaker(op.contract, {**params, **counts, name: params[name]})
+        if trial and takes(op.contract, maker.make(*trial)):
+            del counts[name]
+    return {**params, **counts}
 
 
 def _ops(given: Any) -> list[Op]:

@@ -37,6 +37,22 @@ def infer(contract: Contract, case: Case) -> Call:
     )
 
 
+def takes(contract: Contract, case: Case) -> bool:
+    """`infer` cannot tell for an op that only has a reference, so that is tried on a few elements."""
+    try:
+        infer(contract, case)
+        if not contract.has_kernel:
+            small = [
+                np.ones([min(size, 2) for size in x.shape], x.dtype) if isinstance(x, ArraySpec) else x
+                for x in case.operands
+            ]
+            with np.errstate(all="ignore"):
+                contract.apply_reference(*contract.bind(small, case.params))
+    except Exception:  # a user's reference may raise anything
+        return False
+    return True
+
+
 def param_grid(contract: Contract, params: Any, of_others: Collection[str] = ()) -> list[dict[str, Any]]:
     """Every combination of the values in `params`. Names in `of_others`, for other ops, are skipped."""
     given = parse_value(params) or {}
@@ -56,11 +72,11 @@ def param_grid(contract: Contract, params: Any, of_others: Collection[str] = ())
 
 def _values_of(contract: Contract, name: str, given: Any) -> list[Any]:
     if isinstance(given, np.ndarray):
-        given = given.tolist()
+        given = (given[: limits.CASES + 1] if given.ndim else given).tolist()
     # A user's own parameter may itself be a tuple, as in axis=(0, 1).
     is_one_value = name in contract.samples or name in contract.signature.input_names
     several = isinstance(given, list | range | Iterator) or (isinstance(given, tuple) and is_one_value)
-    values = list(given) if several else [given]
+    values = limits.listed(given, f"values of {name}") if several else [given]
     if not values:
         raise ValueError(f"params lists no value for {name!r}.")
     return [x if x is None or name != contract.samples.dtype else dtypes.as_dtype(x).name for x in values]

@@ -49,7 +49,7 @@ def read_case_table(path: str | Path) -> list[dict[str, Any]]:
     plurals = {f"{name}s": name for name in CASE_COLUMNS}
     sheet = read_sheet(_within_size_limit(path), [*CASE_COLUMNS, *plurals])
     limits.require_within(len(sheet.rows), limits.CASES, f"cases in {path}")
-    cases = []
+    cases, count = [], 0
     for line, row in sheet.rows.items():
         cells = {
             plurals.get(name, re.sub(r"[\s-]+", "_", name.lower())): cell
@@ -60,6 +60,8 @@ def read_case_table(path: str | Path) -> list[dict[str, Any]]:
             if cells and "shape" not in cells and not {"shape", "shapes"}.isdisjoint(row):
                 raise ValueError("this row has no shape. Give it one, or delete it if it is no case.")
             cases.append({name: _read_cell(name, cell) for name, cell in cells.items()})
+            count += len(parse_shapes(cells["shape"])) if "shape" in cells else 0
+            limits.require_within(count, limits.CASES, "cases up to this row")
         except (ValueError, TypeError) as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
     if not any(cases):
@@ -73,7 +75,6 @@ def _read_cell(name: str, cell: str) -> Any:
             raise ValueError(
                 f"a spreadsheet has rounded the size {cell}. Format the column as text, and retype it."
             )
-        parse_shapes(cell)
     elif name == "dtype":
         parse_dtypes(cell)
     elif name not in CASE_COLUMNS:

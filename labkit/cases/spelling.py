@@ -1,7 +1,6 @@
 """Shapes, dtypes, names and values as people type them. docs/parameters.md lists the spellings."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -140,7 +139,7 @@ def _entries(item: Any) -> list[tuple[Shape, ...]]:
         isinstance(item, list | tuple)
         and any(isinstance(part, list | tuple) or "x" in _tidy(part) for part in item)
     )
-    return _product([_shapes(operand) for operand in (item if names_operands else [item])])
+    return _product(map(_shapes, item if names_operands else [item]))
 
 
 def _shapes(item: Any) -> list[Shape]:
@@ -190,13 +189,18 @@ def _tidy(word: Any) -> str:
     return str(word).strip().lower().replace("**", "^").replace("×", "x")
 
 
-def _product(choices: list[list[Any]]) -> list[tuple[Any, ...]]:
-    limits.require_within(math.prod(map(len, choices)), limits.CASES, "shapes")
-    return list(itertools.product(*choices))
+def _product(choices: Iterable[list[Any]]) -> list[tuple[Any, ...]]:
+    held, count = [], 1
+    for each in choices:
+        held.append(each)
+        count *= len(each)
+        limits.require_within(count, limits.CASES, "shapes")
+    return list(itertools.product(*held))
 
 
 def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, Mapping) else [value]
+    is_list = isinstance(value, Iterable) and not isinstance(value, Mapping)
+    return limits.listed(value, "entries") if is_list else [value]
 
 
 def _unwrap(items: list[Any]) -> list[Any]:
