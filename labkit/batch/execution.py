@@ -8,6 +8,7 @@ from typing import Any
 
 import papermill
 from nbclient.exceptions import DeadKernelError
+from papermill.translators import PythonTranslator, papermill_translators
 
 from labkit.batch.kernel import managed_kernel
 from labkit.batch.notebooks import Notebook
@@ -15,6 +16,17 @@ from labkit.batch.recorder import Settings
 from labkit.runs.rows import Row
 
 INTERRUPTED = "Interrupted."
+OUTPUT_LIMIT_S = 3600  # for a finished cell's outputs to be read. papermill allows 4 s, then raises
+
+
+class _TupleTranslator(PythonTranslator):
+    """papermill's own would hand a tuple to the notebook as a string."""
+
+    @classmethod
+    def translate(cls, val: Any) -> str:
+        if isinstance(val, tuple):
+            return f"({', '.join(map(cls.translate, val))}{',' * (len(val) == 1)})"
+        return super().translate(val)
 
 
 @dataclass
@@ -57,6 +69,7 @@ def executed_path(folder: str | Path, notebook: Notebook) -> Path:
 
 def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> str:
     """Why the notebook failed, or "" if it ran to its end."""
+    papermill_translators.register("python3", _TupleTranslator)
     try:
         with managed_kernel(settings, notebook.path.parent) as manager:
             executed = papermill.execute_notebook(
@@ -68,6 +81,8 @@ def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Setting
                 progress_bar=False,
                 kernel_manager_class=manager,
                 shutdown_kernel="immediate",
+                iopub_timeout=OUTPUT_LIMIT_S,
+                raise_on_iopub_timeout=False,
             )
     except papermill.PapermillExecutionError as error:
         return f"Cell {error.exec_count} raised {error.ename}: {error.evalue}"

@@ -18,6 +18,8 @@ from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.harness import ambient
 from labkit.harness.processes import python_command
 
+SOCKET_PATH_BYTES = 107  # Linux's limit
+
 
 @contextmanager
 def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[AsyncKernelManager]]:
@@ -28,14 +30,15 @@ def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[A
     """
     arguments = json.dumps(asdict(settings)), str(notebook_folder), "{connection_file}"
     spec = KernelSpec(argv=python_command(serve, *arguments), language="python", display_name="labkit")
-    scratch, managers, interrupts = Path(settings.manifest).parent, [], []
+    scratch, interrupts = Path(settings.manifest).parent, []
+    managers: list[AsyncKernelManager] = []
 
     class Manager(AsyncKernelManager):
         kernel_spec = spec
 
         def __init__(self, **options: Any) -> None:
             # Sockets in a private folder: no port for another user to reach, or another run to race for.
-            files = {"ip": str(scratch / "kernel"), "connection_file": str(scratch / "kernel.json")}
+            files = {"ip": str(sockets / "kernel"), "connection_file": str(scratch / "kernel.json")}
             super().__init__(transport="ipc", **files, **options)
             managers.append(self)
 
@@ -48,7 +51,8 @@ def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[A
 
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield Manager
+        with _short_path(scratch) as sockets:
+            yield Manager
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
@@ -56,9 +60,27 @@ def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[A
             raise KeyboardInterrupt from None
 
 
+@contextmanager
+def _short_path(folder: Path) -> Iterator[Path]:
+    """A name for `folder` that leaves room for a socket's, however long TMPDIR is."""
+    if len(os.fsencode(folder / "kernel-10")) <= SOCKET_PATH_BYTES:
+        yield folder
+        return
+    descriptor = os.open(folder, os.O_DIRECTORY)
+    try:
+        yield Path("/proc/self").resolve() / "fd" / str(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def serve(settings: str, notebook_folder: str, connection_file: str, *options: str) -> None:
     """The kernel process's main function."""
     from ipykernel.kernelapp import IPKernelApp
+
+    class App(IPKernelApp):
+        def init_iopub(self, context: Any) -> None:
+            context.sndhwm = 0  # or ZeroMQ drops the outputs that papermill is too slow for
+            super().init_iopub(context)
 
     log = os.fdopen(os.dup(2), "w", errors="backslashreplace")  # before ipykernel diverts it to the notebook
     given = Settings(**json.loads(settings))
@@ -66,4 +88,4 @@ def serve(settings: str, notebook_folder: str, connection_file: str, *options: s
     sys.path.append(notebook_folder)
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report
-    IPKernelApp.launch_instance(["-f", connection_file, *options])
+    App.launch_instance(["-f", connection_file, *options])

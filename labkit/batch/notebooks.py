@@ -135,11 +135,22 @@ def _value(notebook: Notebook, name: str, value: Any) -> Any:
     if check and value is not None and (default is None or _passes(check, default)):
         check(value)
     # Shapes stay text for their own reader: to it "[64, 128]" is one shape, and [64, 128] two.
-    stays_text = isinstance(default, str) or "shape" in name
+    is_tuple = isinstance(default, tuple) and str(value).lstrip().startswith("(")
+    stays_text = isinstance(default, str) or ("shape" in name and not is_tuple)
+    value = _like(default, value)
     value = value if stays_text else parse_value(value)
     if isinstance(default, bool) and value not in (True, False, None):  # any other text would count as true
         raise ValueError(f"{name} is a switch in {notebook.name}. Write true or false, not {value!r}.")
     return value
+
+
+def _like(default: Any, value: Any) -> Any:
+    """A file's 10.0 as 10, where the default holds integers alone. JSON has one kind of number."""
+    if isinstance(value, list):
+        return [_like(default, item) for item in value]
+    usual = default if isinstance(default, list | tuple) else [default]
+    is_count = {type(item) for item in usual} == {int}
+    return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
 
 
 def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:

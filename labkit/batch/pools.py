@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
+from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +18,8 @@ from labkit.batch.device_worker import DeviceWorker, JobResult, PickledJob, Task
 from labkit.errors import BackendError
 from labkit.harness.worker import Fault
 
-CONNECT_LIMIT_S = 30
+CONNECT_LIMIT_S = 30  # also for a lost worker to be replaced
+POLL_S = 5  # between looks at whether any worker is left
 LOOPBACK = "127.0.0.1"
 _worker_in_use = threading.Lock()  # a Dask worker may have several threads
 
@@ -40,38 +42,80 @@ class DaskPool:
         self.client = connect(scheduler)
 
     def call(self, backend: str, task: Task) -> Any:
-        return self.client.submit(_call, backend, task, pure=False).result()
+        with self._connected():
+            return self._result(self.client.submit(_call, backend, task, pure=False))
 
     def provenances(self, *request: Any) -> list[dict[str, Any]]:
-        futures = [
-            self.client.submit(_provenance, *request, workers=[worker], allow_other_workers=True, pure=False)
-            for worker in sorted(self.client.nthreads())
-        ]
-        return list(self.client.gather(futures or [self.client.submit(_provenance, *request, pure=False)]))
+        with self._connected():
+            places = [
+                {"workers": [name], "allow_other_workers": True} for name in sorted(self.client.nthreads())
+            ]
+            futures = [
+                self.client.submit(_provenance, *request, pure=False, **place) for place in places or [{}]
+            ]
+            return [self._result(future) for future in futures]
 
     def run(self, jobs: Iterable[tuple[int, PickledJob]]) -> Iterator[tuple[int, JobResult]]:
         distributed = _distributed()
-        waiting, finished, indices = iter(jobs), distributed.as_completed(loop=self.client.loop), {}
+        waiting, indices = iter(jobs), {}
+        finished: SimpleQueue[Any] = SimpleQueue()
 
         def submit(count: int) -> None:
             for index, job in islice(waiting, count):
                 future = self.client.submit(_run_on_cluster, job, pure=False)
                 indices[future] = index, job.impls
-                finished.add(future)
+                future.add_done_callback(finished.put)
 
+        with self._connected():
+            try:
+                submit(4 * max(1, len(self.client.nthreads())))  # a window, so that memory stays flat
+                while indices:
+                    try:
+                        future = finished.get(timeout=POLL_S)
+                    except Empty:
+                        self._require_worker()
+                        continue
+                    index, impls = indices.pop(future)
+                    try:
+                        outcome = self._result(future)
+                    except distributed.KilledWorker:
+                        fault = Fault("crashed", "Every Dask worker that took this case died.")
+                        outcome = JobResult(faults=dict.fromkeys(impls, fault))
+                    yield index, outcome
+                    submit(1)
+            finally:
+                if self.client.status == "running":
+                    self.client.cancel(list(indices))
+
+    def _result(self, future: Any) -> Any:
+        """Even a finished result may be lost with its worker, and then waits for another."""
+        while True:
+            try:
+                return future.result(timeout=POLL_S)
+            except TimeoutError:
+                if future.status == "error":  # the task's own
+                    raise
+                self._require_worker()
+
+    def _require_worker(self) -> None:
+        """Dask itself would wait for one for ever."""
         try:
-            submit(4 * max(1, len(self.client.nthreads())))  # a window, so that memory stays flat
-            for future in finished:
-                index, impls = indices.pop(future)
-                try:
-                    outcome = future.result()
-                except distributed.KilledWorker:
-                    fault = Fault("crashed", "Every Dask worker that took this case died.")
-                    outcome = JobResult(faults=dict.fromkeys(impls, fault))
-                yield index, outcome
-                submit(1)
-        finally:
-            self.client.cancel(list(indices))
+            self.client.wait_for_workers(1, timeout=CONNECT_LIMIT_S)
+        except TimeoutError:
+            raise BackendError(
+                f"Dask's last worker is gone, and none came within {CONNECT_LIMIT_S:g} s. "
+                "Start one, and go on with --resume."
+            ) from None
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """Without its scheduler, a client raises errors of several kinds that do not say so."""
+        try:
+            yield
+        except Exception as error:
+            if self.client.status == "running":
+                raise
+            raise BackendError("The Dask scheduler is gone. Start one, and go on with --resume.") from error
 
 
 def connect(scheduler: str) -> Any:
