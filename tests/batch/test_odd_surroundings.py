@@ -61,7 +61,7 @@ def test_outputs_that_outrun_papermill_all_arrive(notebook, monkeypatch):
 
 @pytest.mark.parametrize("lost", ["last worker", "scheduler"])
 def test_a_cluster_that_goes_away_stops_the_run(monkeypatch, lost):
-    distributed = pytest.importorskip("distributed")
+    dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
     monkeypatch.setattr(pools, "POLL_S", 0.05)
     monkeypatch.setattr(pools, "_run", lambda job: JobResult())
     quiet = {"dashboard_address": f"{pools.LOOPBACK}:0", "silence_logs": logging.CRITICAL}
@@ -79,3 +79,4 @@ def test_a_cluster_that_goes_away_stops_the_run(monkeypatch, lost):
             with pytest.raises(lk.BackendError, match=f"{lost} is gone"):
                 waits()
         pool.client.close()
+        monkeypatch.setitem(dask.config.get("distributed.comm.timeouts"), "connect", "1s")  # to close
