@@ -34,7 +34,7 @@ dependencies:
   # A GPU before sm_75 needs 12.9 at most.
   - cuda-version =13.0
   - cuda-bindings
-  - cuda-crt
+  - cuda-crt-dev_linux-64  # for mma.h. On ARM: cuda-crt-dev_linux-aarch64
   - cuda-cudart-dev
   - cuda-nvdisasm
   - cuda-nvrtc
