@@ -23,9 +23,6 @@ from labkit.graph.contract import REFUSALS
 from labkit.graph.op import Op
 from labkit.runs.rows import TIMED, Row, complete
 
-# Writes alone reach about 1.1 times the copy speed, and L2 absorbs some. A CPU's caches hold whole cases.
-_MOST_OVER_COPY = {"cuda": 2, "host": 100}
-
 
 @dataclass
 class Job:
@@ -121,7 +118,7 @@ class _Measurement:
     def _record_times(self, name: str, times: list[float], method: str, ceiling: float, warning: str) -> None:
         row, time = self.rows[name], median(times)
         gbps = self.nbytes / max(time, 1e-9) / 1e3
-        if gbps > _MOST_OVER_COPY[self.backend.name] * ceiling:
+        if gbps > timer.unreachable_gbps(self.backend, ceiling):
             detail = (
                 f"{time:.3g} µs would be {gbps / ceiling:.1f} times the copy speed, which the memory "
                 "cannot reach. Its work may escape the timer or be skipped, "

@@ -164,6 +164,15 @@ def interleave(samplers: Sequence[Sampler], rounds: int, seed: int) -> list[list
     return samples
 
 
+def unreachable_gbps(backend: Backend, ceiling: float) -> float:
+    """A speed that no real work has. A GPU's is from its specification: a busy one measures a low ceiling."""
+    if backend.name == "host":
+        return 100 * ceiling  # a CPU's caches hold whole cases
+    gpu = backend.xp.cuda.Device().attributes
+    peak = 2 * gpu.get("MemoryClockRate", 0) * gpu["GlobalMemoryBusWidth"] / 8 / 1e6
+    return 2 * max(peak, ceiling)  # L2 absorbs some of the writes
+
+
 @cache
 def copy_gbps(backend: str, device: int) -> float:
     """The ceiling of the sweep in progress."""

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, lru_cache, partial
-from operator import mul
 from types import FunctionType
 from typing import Any
 
@@ -15,7 +14,7 @@ from labkit.backends import get_backend, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.errors import Unsupported
 from labkit.frameworks.base import Adapter
-from labkit.layout import Shape
+from labkit.layout import Layout
 
 
 class Torch(Adapter):
@@ -24,7 +23,7 @@ class Torch(Adapter):
 
     @staticmethod
     def adopt(array: Any) -> Array:
-        view = borrow(array, keep=True)
+        view = borrow(array)
         if array.is_cuda:
             in_order(array.get_device(), lambda: None)
         return view
@@ -69,18 +68,23 @@ class CompiledTorch(Torch):
         return torch.compile(fresh, dynamic=False, fullgraph=True)
 
 
-def borrow(tensor: Any, keep: bool = False) -> Array:
-    """The back end's array over a tensor's memory, in no order with its stream. With `keep`, it owns that."""
+def describe(tensor: Any) -> tuple[Any, ...]:
+    """All that decides how a call takes a tensor, but for its address. Far quicker than a view of it."""
+    flags = tensor.requires_grad or tensor.is_neg() or tensor.is_conj()
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device(), flags
+
+
+def borrow(tensor: Any) -> Array:
+    """The back end's array over a tensor's memory, in no order with its stream."""
     if tensor.requires_grad:
         raise BufferError("labkit would hide its work on this tensor from autograd. Pass its `detach()`.")
     if tensor.is_neg() or tensor.is_conj():
         raise TypeError(
             "A tensor's negation or conjugation is still pending. Pass its `resolve_neg().resolve_conj()`."
         )
-    if (device := tensor.get_device()) >= 0:
-        view = _device_view(tensor.data_ptr(), device, tensor.dtype, tensor.shape, tensor.stride())
-        return holding(view, tensor) if keep else view
-    dtype = _dtype(tensor.dtype)
+    if tensor.is_cuda:
+        return device_view(tensor, tensor.data_ptr(), describe(tensor))
+    dtype = dtypes.as_dtype(tensor.dtype)
     if dtype not in dtypes.EXTENSIONS:
         return np.from_dlpack(tensor)
     bits = tensor.view(
@@ -89,25 +93,22 @@ def borrow(tensor: Any, keep: bool = False) -> Array:
     return np.from_dlpack(bits).view(dtype)
 
 
-def holding(view: Array, tensor: Any) -> Array:
-    """A borrowed device array, as one that keeps its tensor alive."""
-    cupy, data = sys.modules["cupy"], view.data
-    memory = cupy.cuda.UnownedMemory(data.ptr, data.mem.size, tensor, data.device_id)
-    strides = None if view.flags.c_contiguous else view.strides
-    return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
-
-
-@lru_cache(maxsize=4096)  # PyTorch's pool hands out the same addresses again
-def _device_view(address: int, device: int, torch_dtype: Any, shape: Shape, strides: Shape) -> Array:
+def device_view(tensor: Any, address: int, description: tuple[Any, ...]) -> Array:
     """DLPack takes ten times as long, and fails under a capture or a per-thread default stream."""
-    cupy, dtype = get_backend("cuda").xp, _dtype(torch_dtype)
-    byte_strides = [stride * dtype.itemsize for stride in strides] if address else None
-    extent = (sum(map(mul, shape, strides)) + 1) * dtype.itemsize if address else 0  # no less than it reaches
-    memory = cupy.cuda.UnownedMemory(address, extent, None, device)
-    return cupy.ndarray(tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0), byte_strides)
+    cuda, ndarray, shape, dtype, strides, extent, device = _view_recipe(description)
+    memory = cuda.UnownedMemory(address, extent, tensor, device)
+    return ndarray(shape, dtype, cuda.MemoryPointer(memory, 0), strides)
 
 
-_dtype = cache(dtypes.as_dtype)
+@lru_cache(maxsize=4096)
+def _view_recipe(description: tuple[Any, ...]) -> tuple[Any, ...]:
+    torch_dtype, shape, strides, device, _ = description
+    cupy, layout = get_backend("cuda").xp, Layout(dtypes.as_dtype(torch_dtype), tuple(shape), strides)
+    byte_strides = None if layout.is_dense or not layout.size else layout.byte_strides
+    extent = layout.reach()[1] * layout.dtype.itemsize if layout.size else 0
+    return cupy.cuda, cupy.ndarray, layout.shape, layout.dtype, byte_strides, extent, device
+
+
 _current_stream: Any = None  # from a device to PyTorch's stream on it, once PyTorch has used a GPU
 
 
@@ -146,7 +147,7 @@ def _streams() -> Any:
 def _allocate(nbytes: int) -> Any:
     """Under a capture this comes from the graph's own pool, and so stays the graph's through its replays."""
     torch = sys.modules["torch"]
-    return borrow(torch.empty(nbytes, dtype=torch.uint8, device="cuda"), keep=True).data
+    return borrow(torch.empty(nbytes, dtype=torch.uint8, device="cuda")).data
 
 
 def _bound(

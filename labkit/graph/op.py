@@ -12,7 +12,7 @@ from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
-from labkit.frameworks.torch import Torch, borrow, holding, in_order, leads
+from labkit.frameworks.torch import Torch, borrow, describe, device_view, in_order, leads
 from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.explain import Explanation
@@ -63,9 +63,6 @@ class Op:
         has_tensors = False
         for operand in args if out is None else (*args, out):
             kind = type(operand)
-            if kind in tensor_types:
-                operand, has_tensors = borrow(operand), True
-                kind = type(operand)
             if kind in _device_types:
                 memory = operand.data
                 value = memory.ptr
@@ -73,6 +70,9 @@ class Op:
             elif kind in _NUMBERS:
                 value = operand
                 key += (kind,)
+            elif kind in tensor_types:
+                value, description, has_tensors = operand.data_ptr(), describe(operand), True
+                key += description, value & 15
             elif kind is np.ndarray:
                 value, on_host = operand.ctypes.data, "writable" if operand.flags.writeable else "read-only"
                 key += operand.dtype, operand.shape, operand.strides, value & 15, on_host
@@ -82,13 +82,17 @@ class Op:
         program = self._programs.get(key)
         if program is None or type(program) is _Pinned:
             program = self._find(key, args, out, settings)
-        if has_tensors and type(out) in tensor_types:
-            Torch.mark_written(out)
-            out = operand if program.device is None else holding(operand, out)  # it came last
         device = program.device
+        if has_tensors and type(out) in tensor_types:  # it was the last to be described
+            Torch.mark_written(out)
+            out = borrow(out) if device is None else device_view(out, value, description)
         if device is not None and (has_tensors or leads(device)):
             return in_order(device, self._run, program, args, values, out, settings)
-        return self._run(program, args, values, out, settings)
+        if out is None or not program.launch or program.getters or program.clashes(values, values[-1]):
+            return self._run(program, args, values, out, settings)
+        values.insert(0, values.pop())  # `_run`'s shortest way, less a frame
+        program.launch(values)
+        return out
 
     def _run(
         self,

@@ -14,12 +14,14 @@ from labkit.backends.includes import Unit
 from labkit.dtypes import DTypeLike
 from labkit.errors import LaunchError, unknown_name
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
-from labkit.frameworks.torch import borrow, in_order, leads
+from labkit.frameworks.torch import Torch, describe, in_order, leads
 from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.on_host import HostLauncher
 from labkit.raw.options import split_arch
-from labkit.raw.signature import KernelSignature
+from labkit.raw.signature import Address, KernelSignature
+
+_MOST_KINDS = 4096
 
 
 class _Instance(Protocol):
@@ -55,6 +57,7 @@ class Kernel:
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
         self._launchers: dict[tuple[Any, ...], _Instance] = {}
+        self._on_tensors: dict[tuple[Any, ...], tuple[_Instance, int, list[int]]] = {}
 
     @property
     def name(self) -> str:
@@ -99,7 +102,7 @@ class Kernel:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_launchers": {}}
+        return self.__dict__ | {"_launchers": {}, "_on_tensors": {}}
 
     def __repr__(self) -> str:
         template = ", ".join(self._template.get(p.name, p.name) for p in self._declaration.template)
@@ -107,10 +110,34 @@ class Kernel:
         return f"<Kernel {self.name}{f'<{template}>' if template else ''}({parameters})>"
 
     def _launch(self, geometry: Geometry, /, *given: Any) -> None:
-        has_tensors = not tensor_types.isdisjoint(map(type, given))
-        arguments: Sequence[Any] = given
-        if has_tensors:
-            arguments = [borrow(x) if type(x) in tensor_types else x for x in given]
+        if tensor_types.isdisjoint(map(type, given)):
+            self._check_and_launch(geometry, given)
+            return
+        # Tensors like those of an earlier launch need no views and no checks, only their addresses.
+        kinds: list[Any] = []
+        values = list(given)
+        for position, value in enumerate(given):
+            if type(value) in tensor_types:
+                values[position] = address = Address(value.data_ptr())
+                kinds += describe(value), address & 255
+            else:
+                kinds.append(type(value))
+        known = self._on_tensors.get(key := tuple(kinds))
+        if known and not geometry.is_empty:
+            launcher, gpu, written = known
+            for position in written:
+                Torch.mark_written(given[position])
+            in_order(gpu, launcher, gpu, geometry, values)
+            return
+        launcher, device = self._check_and_launch(geometry, given)
+        if device is not None and not any(hasattr(x, "__dlpack__") for x in values):
+            if len(self._on_tensors) >= _MOST_KINDS:
+                self._on_tensors.clear()
+            written = [i for i in launcher.signature(device).written if given[i] is not None]
+            self._on_tensors[key] = launcher, device, written
+
+    def _check_and_launch(self, geometry: Geometry, given: Sequence[Any]) -> tuple[_Instance, int | None]:
+        arguments, has_tensors = given, False
         launcher = self._launchers.get(_kinds(arguments))
         is_new = launcher is None  # a first launch, or another library's arrays
         if launcher is None:
@@ -124,7 +151,7 @@ class Kernel:
                 "yet no array is empty. Round the number of blocks up."
             )
         device = device_of(arguments)
-        if has_tensors or is_new:
+        if is_new:
             for position in launcher.signature(device).written:
                 if position < len(given):
                     mark_written(given[position])
@@ -134,6 +161,7 @@ class Kernel:
             launcher(device, geometry, arguments)
         if is_new:
             keep_alive(given, arguments)
+        return launcher, device
 
     def _build_launcher(self, arguments: Sequence[Any]) -> _Instance:
         backend = backend_of(arguments)

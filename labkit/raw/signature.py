@@ -22,6 +22,10 @@ _COUNT, _RECORD = struct.Struct("=i"), struct.Struct("=cchii")
 _ELEMENTS: dict[tuple[str, int], DType] = {(dtype.kind, dtype.itemsize): dtype for dtype in dtypes.REAL}
 
 
+class Address(int):
+    """Of a device array whose like has passed its parameter's checks before."""
+
+
 @dataclass(frozen=True)
 class KernelParameter(ABC):
     label: str
@@ -44,8 +48,8 @@ class Pointer(KernelParameter):
 
     def convert(self, value: Any) -> Any:
         """A device array's address, a host array itself, or None for a null pointer."""
-        if value is None:
-            return None
+        if value is None or type(value) is Address:
+            return value
         on_host = isinstance(value, np.ndarray)
         if not on_host and not is_device_array(value):
             raise self.wrong_type("an array", value)

@@ -149,6 +149,20 @@ def test_views_of_tensors_and_empty_ones(backend, torch):
         lk.one_hot(x.long(), 3, out_of_range="raise")
 
 
+def test_a_kernel_checks_each_new_kind_of_tensor(backend, torch):
+    x = torch.ones(8, device=device_of(backend))
+    for wanted in (2, 3, 4):
+        WAYS["kernel"](x, x)
+        assert x.tolist() == [wanted] * 8
+    for bad, error in [
+        (x.double(), TypeError),
+        (x[::2], ValueError),
+        (x.clone().requires_grad_(), BufferError),
+    ]:
+        with pytest.raises(error):
+            WAYS["kernel"](bad, x)
+
+
 def test_a_kernel_may_read_a_jax_array_and_never_write_to_one(backend):
     jax = pytest.importorskip("jax")
     x = jax.device_put(jax.numpy.ones(4), jax.devices(device_of(backend))[0])

@@ -60,7 +60,7 @@ def test_runs_under_papermill(path, backend, jupyter_environment, tmp_path, monk
     if path.stem in (*STUDIES, "tour", "your_kernel"):
         table = shown(code_cells(executed, "report"), "text/markdown")[-1]
         assert "**Speed-up of " in table
-        assert not any(status in table for status in ("wrong", "error", "unsupported", "missing"))
+        assert not any(status in table for status in ("wrong", "error", "unsupported", "missing")), table
         assert "PASSED" in html
     if path.stem in STUDIES:
         assert "FAILED" in html
