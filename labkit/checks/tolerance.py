@@ -54,7 +54,8 @@ def beyond_rounding(
         median, high = np.percentile(size[np.isfinite(size)], [50, 95])
         terms = np.minimum(high, 16 * median)
     allowed = _ROUNDING.get(info.bits, _FEW_ULP * float(info.eps)) * np.maximum(terms, size)
-    allowed = np.where(np.isfinite(allowed), allowed, 0) + float(info.tiny) * (size < info.tiny)
+    # The least normal numbers are flushed too, where an approximation falls just short of them.
+    allowed = np.where(np.isfinite(allowed), allowed, 0) + float(info.tiny) * (size < 2 * info.tiny)
     is_near = np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= allowed
     return beyond & ~is_near & (judged.distance > _FEW_ULP)
 

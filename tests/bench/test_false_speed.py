@@ -37,6 +37,12 @@ def test_a_peer_keeps_no_time_for_garbage(backend, kind, dtype):
     assert comparison.slower_than(5)
 
 
+def test_a_peer_keeps_its_time_where_it_flushes_the_least_normal_number(host):
+    op = lk.declare("least", inputs="x[n]", reference=lambda x: np.where(x > 1, x, 2.0**-126))
+    peer = lk.Peer("numpy", lambda x: x * (x > 1))
+    assert statuses(sweep(host, op, peer, shapes=64)) == [("inexact", True)]
+
+
 def test_a_peer_keeps_its_time_where_it_only_flushes_subnormals(host):
     def flushing(x, y):
         x, y = (np.where(np.abs(each) < 2.0**-126, 0 * each, each) for each in (x, y))

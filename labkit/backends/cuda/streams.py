@@ -1,20 +1,23 @@
 """Order between CuPy's current stream and another library's. Importing it needs CuPy."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import cupy
 from cupy.cuda import get_current_stream, runtime
 
+_ONE_GPU = runtime.getDeviceCount() == 1
 _keeper = ThreadPoolExecutor(1, "labkit-keep-alive")
 
 
 class _Events(threading.local):
     def __init__(self) -> None:
-        self.by_device: dict[int, Any] = {}
+        self.by_device: dict[int, Any] = defaultdict(partial(cupy.cuda.Event, disable_timing=True))
 
 
 _events = _Events()
@@ -30,7 +33,7 @@ def run_between(
     own = get_current_stream(device).ptr
     if own == stream:
         return work(*arguments)
-    if runtime.getDevice() != device:
+    if not _ONE_GPU and runtime.getDevice() != device:
         with cupy.cuda.Device(device):
             return run_between(stream, device, allocate, work, *arguments)
     if _is_capturing(stream):
@@ -39,8 +42,6 @@ def run_between(
             return work(*arguments)
     if _is_capturing(own):  # a graph cannot wait for work outside it
         return work(*arguments)
-    if device not in _events.by_device:
-        _events.by_device[device] = cupy.cuda.Event(disable_timing=True)
     event = _events.by_device[device].ptr
     runtime.eventRecord(event, stream)
     runtime.streamWaitEvent(own, event)
