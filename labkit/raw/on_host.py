@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from labkit.backends.geometry import Geometry, too_many_threads
-from labkit.backends.host import sandbox
+from labkit.backends.host import order, sandbox
 from labkit.backends.includes import Unit
 from labkit.raw.declarations import Declaration
 from labkit.raw.options import flushes_subnormals
@@ -34,7 +34,11 @@ class HostLauncher:
             self._library = compile_for_host(self._unit, self._entry)
         flush = flushes_subnormals(self._unit.options)
         named = dict(zip(self._signature.names, values, strict=True))
-        sandbox.run(sandbox.SandboxLaunch(self._entry, self._library, geometry, named, flush, self._timeout))
+        sandbox.run(
+            sandbox.SandboxLaunch(
+                self._entry, self._library, geometry, named, flush, self._timeout, order.begin_launch()
+            )
+        )
 
 
 def _launch_bound(unit: Unit, kernel: Declaration, template: Mapping[str, str]) -> int | None:

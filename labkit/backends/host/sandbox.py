@@ -31,6 +31,7 @@ class SandboxLaunch:
     arguments: dict[str, np.ndarray | bytes | None]
     flush_subnormals: bool
     timeout: float
+    order: int  # a place in order.ORDERS
 
 
 class Sandbox:
@@ -72,6 +73,7 @@ class Sandbox:
             ],
             flush_subnormals=launch.flush_subnormals,
             timeout=launch.timeout,
+            order=launch.order,
         )
         self._show_printed()
         if "unloadable" in reply:
