@@ -29,7 +29,7 @@ _KERNEL_FLAGS = (
 _KERNEL_LIBRARIES = ("-nostdlib", "-lm", "-lgcc") if sys.platform == "linux" else ()
 _INSTALL = "Install g++ or clang++ (apt install g++, or conda install cxx-compiler), or set CXX to one."
 
-# The three spellings of shared memory that the shim's `#define __shared__ static` cannot serve.
+# The three spellings of shared memory that the shim's `#define __shared__` cannot serve.
 _ALIGNMENT = r"(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)"
 _DYNAMIC_SHARED = re.compile(
     rf"(?:{_ALIGNMENT}[ \t]*)?(?:extern(?P<before>[^;{{}}\n]*?)\b__shared__|__shared__[ \t]+extern)\b"
@@ -37,6 +37,8 @@ _DYNAMIC_SHARED = re.compile(
 )
 _STATIC_SHARED = re.compile(r"\bstatic\s+(?=(?:volatile\s+)?__shared__)|(?<=__shared__)[ \t]+static\b")
 _ALIGNED_SHARED = re.compile(rf"(__shared__)(\s+)({_ALIGNMENT})")
+
+_FORWARD = 0  # the first of order.ORDERS
 
 # The scheduler and each kernel's threadIdx and shared memory are globals: one launch at a time.
 _launching = threading.Lock()
@@ -52,7 +54,7 @@ class HostKernel:
     def launch(self, grid: Dim3, block: Dim3, shared_bytes: int, params: int) -> None:
         """Run to the end. `params` is the address of a void*[], as for cuLaunchKernel."""
         with _launching:
-            failure = self._run(self._kernel, *grid, *block, shared_bytes, ctypes.c_void_p(params))
+            failure = self._run(self._kernel, *grid, *block, shared_bytes, ctypes.c_void_p(params), _FORWARD)
         if failure:
             raise LaunchError(failure.decode())
 
@@ -73,7 +75,7 @@ def build_kernel(unit: Unit, entry: str) -> Path:
 def build_runtime() -> Path:
     """The library that holds the scheduler."""
     # A fortified longjmp refuses to jump between stacks.
-    return _build((SHIM / "scheduler.cpp").read_text(), {}, ("-O2", "-U_FORTIFY_SOURCE"))
+    return _build((SHIM / "scheduler.cpp").read_text(), {}, ("-O3", "-U_FORTIFY_SOURCE"))
 
 
 def version() -> str:

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 
 from labkit.errors import unknown_name
 
-# In the sequence of `Order` in shim/scheduler.h.
-ORDERS: tuple[str, ...] = ("first warp first", "last warp first", "shuffled")
+# In the sequence of `Order` in shim/order.h.
+ORDERS: tuple[str, ...] = (
+    "warps and blocks in ascending order",
+    "warps and blocks in reverse order",
+    "warps and blocks in shuffled order",
+)
 
 
 @dataclass

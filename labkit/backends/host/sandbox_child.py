@@ -35,7 +35,7 @@ class Server:
         params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         self._runtime.labkit_catch_faults(ctypes.c_double(request["timeout"]))
         self._runtime.labkit_flush_subnormals(request["flush_subnormals"])
-        failure = self._runtime.labkit_launch(kernel, *request["geometry"], params)
+        failure = self._runtime.labkit_launch(kernel, *request["geometry"], params, request["order"])
         self._libc.fflush(None)
         if failure is None:
             return {}

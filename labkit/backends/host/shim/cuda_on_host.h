@@ -15,8 +15,9 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// Blocks run one after another, so they can all use the same variable.
-#define __shared__ static __align__(16)
+// Blocks run one after another, so they can all use the same variable. shared_memory.h says why it is
+// thread_local. Without `used`, one that is never written would be folded to zero.
+#define __shared__ static thread_local __attribute__((used)) __align__(16)
 
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
@@ -26,8 +27,38 @@ constexpr int warpSize = 32;
 
 namespace labkit {
 
-static const Scheduler* scheduler;
-alignas(1024) static unsigned char dynamic_shared[max_dynamic_shared];
+static Scheduler* scheduler;
+static Lane* running;
+
+alignas(1024) static unsigned char dynamic_shared[max_dynamic_shared + shared_margin];
+
+// The linker puts initialised data before the __shared__ variables, and .tcommon after them.
+alignas(16) static thread_local unsigned char margin_before[shared_margin] = {1};
+#ifdef __ELF__
+asm(".pushsection .tcommon, \"awT\", %nobits; labkit_margin_after: .zero 8192; .popsection");
+static_assert(shared_margin == 8192);
+extern "C" __attribute__((visibility("hidden"))) __thread unsigned char labkit_margin_after[];
+#else
+static thread_local unsigned char labkit_margin_after[shared_margin];
+#endif
+
+static Margins static_margins() { return {margin_before, labkit_margin_after}; }
+
+// Lets the next lane run. Returns this one, when the scheduler has released it.
+LABKIT_HOT Lane* pass_on(Lane* lane) {
+#ifdef LABKIT_PORTABLE_FIBERS
+  return static_cast<Lane*>(scheduler->switch_fiber(lane, lane->next));
+#else
+  return static_cast<Lane*>(switch_fiber(lane, lane->next));
+#endif
+}
+
+LABKIT_HOT Lane* wait_for(unsigned mask) {
+  running->warp->masks[running->number] = mask;
+  Lane* lane = running = pass_on(running);
+  threadIdx = lane->index;
+  return lane;
+}
 
 template <class To, class From>
 inline To bit_cast(From from) {
@@ -49,23 +80,33 @@ struct CountTo : CountTo<N - 1, N - 1, I...> {};
 template <int... I>
 struct CountTo<0, I...> : Indices<I...> {};
 
-template <class... Parameter, int... I>
-inline void call(void (*kernel)(Parameter...), void** params, Indices<I...>) {
+template <auto kernel, class... Parameter, int... I>
+LABKIT_HOT void call(void** params, Indices<I...>) {
   kernel(*static_cast<Parameter*>(params[I])...);
 }
 
-template <class... Parameter>
-inline void call(void (*kernel)(Parameter...), void** params) {
-  call(kernel, params, CountTo<sizeof...(Parameter)>{});
+template <auto kernel, class... Parameter>
+LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
+  for (;;) {
+    running = lane;
+    threadIdx = lane->index = lane->warp->indices[lane->number];
+    call<kernel, Parameter...>(scheduler->params, CountTo<sizeof...(Parameter)>{});
+    running->warp->alive &= ~(1u << running->number);
+    lane = pass_on(running);
+  }
 }
 
 }  // namespace labkit
 
-#define LABKIT_EXPORT(...)                                                                        \
-  static void labkit_run_thread(void** params) { labkit::call(&__VA_ARGS__, params); }            \
-  extern "C" __attribute__((visibility("default"))) const labkit::Kernel labkit_kernel = {        \
-      labkit_run_thread, &threadIdx, &blockIdx, &blockDim, &gridDim, labkit::dynamic_shared,      \
-      &labkit::scheduler};
+#define LABKIT_EXPORT(...)                                                                    \
+  static void labkit_run_lane(labkit::Fiber* lane) {                                          \
+    labkit::run_threads<&__VA_ARGS__>(static_cast<labkit::Lane*>(lane), &__VA_ARGS__);        \
+  }                                                                                           \
+  extern "C" {                                                                                \
+  __attribute__((visibility("default"))) labkit::Kernel labkit_kernel = {                     \
+      labkit_run_lane, &threadIdx, &blockIdx, &blockDim, &gridDim, labkit::dynamic_shared,    \
+      labkit::static_margins, &labkit::scheduler};                                            \
+  }
 
 // A CPU would let a misaligned vector access pass; a GPU faults.
 inline void labkit_require_aligned(const void* pointer, unsigned bytes) {
@@ -73,7 +114,7 @@ inline void labkit_require_aligned(const void* pointer, unsigned bytes) {
     labkit::scheduler->fail("misaligned address: a %u-byte access at %p", bytes, pointer);
 }
 
-inline void __syncthreads() { labkit::scheduler->sync_block(false); }
+LABKIT_HOT void __syncthreads() { labkit::wait_for(labkit::at_barrier); }
 
 // Threads switch only at barriers, so every read-modify-write is atomic.
 template <class T>

@@ -1,7 +1,8 @@
 // Runs a grid on one CPU thread, block after block.
 //
-// A fiber calls the kernel for one thread after another. When a thread has to wait at a barrier it keeps that
-// fiber, and a fresh one carries on with the next thread. So a kernel without barriers is a plain loop.
+// Each lane is a fiber. In a round, the lanes of one warp that can run do so in turn, each until it waits or
+// returns; the last hands back to the scheduler, which releases those whose partners have all come. A warp has
+// round after round until it reaches a barrier, so it gets as far ahead of the others as a GPU could let it.
 #ifdef __APPLE__
 #define _XOPEN_SOURCE 700
 #define _DARWIN_C_SOURCE
@@ -14,51 +15,42 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/time.h>
-#include <ucontext.h>
+
+#include "order.h"
+#include "shared_memory.h"
+#include "stacks.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace labkit {
 namespace {
 
-constexpr unsigned max_threads = 1024, warp_size = 32;
-constexpr size_t stack_bytes = 640 << 10;  // a GPU thread may have 512 KiB of local memory
-constexpr size_t stack_guard_bytes = 64 << 10;
+constexpr unsigned max_threads = 1024, max_warps = max_threads / warp_size, all_lanes = ~0u;
+constexpr unsigned rounds_in_a_turn = 1 << 16;  // a warp that has had so many may be polling for another
 
-struct Fiber {
-  jmp_buf start;
-};
+// By order. All ones is a NaN, but max and min pass over a NaN, so the others are huge and of either sign.
+constexpr unsigned char poisons[] = {0xFF, 0x7F, 0xFE};
 
-struct Thread {
-  uint3 index;
-  jmp_buf resume;
-  unsigned mask, source_lane;
-  unsigned long long offered;
-  WarpResult received;
-};
-
-struct Warp {
-  unsigned alive, waiting;
+// The fibers that run a warp. When it ends they serve the next, so a kernel without barriers needs only one crew.
+struct Crew : Warp {
+  Lane lanes[warp_size];
+  char* stacks[warp_size];
+  unsigned runnable;
+  unsigned linked;  // the lanes that are chained from `first`
+  Fiber* first;
 };
 
 const Kernel* kernel;
-void** params;
-uint3 grid;
-unsigned block_threads, shared_bytes;
+Sequencer sequencer;
+unsigned block_threads;
+uint3 thread_indices[max_threads];
+unsigned char lane_sequence[warp_size];
 
-Thread threads[max_threads];
-Warp warps[max_threads / warp_size];
-unsigned current, started, alive;
-
-Fiber fibers[max_threads + 1];
-Fiber *idle_fibers[max_threads + 1], *running_fiber;
-unsigned fiber_count, idle_count;
-
-unsigned ready[max_threads], ready_head, ready_tail;  // a ring
-unsigned at_barrier[max_threads], barrier_count, barrier_votes;
-BarrierResult barrier_result;
+Crew crews[max_warps];
+Crew* idle_crews[max_warps];
+unsigned crew_count, idle_count;
+Fiber own_fiber;
 
 jmp_buf launcher;
 char failure[512];
@@ -71,160 +63,127 @@ void* fault_address;
   va_start(arguments, format);
   vsnprintf(cause, sizeof cause, format, arguments);
   va_end(arguments);
-  uint3 block = *kernel->block_index, thread = threads[current].index;
+  uint3 block = *kernel->block_index, thread = *kernel->thread_index;
   snprintf(failure, sizeof failure, "In block (%u, %u, %u), thread (%u, %u, %u): %s.", block.x, block.y, block.z,
            thread.x, thread.y, thread.z, cause);
   _longjmp(launcher, 1);
 }
 
-// Barriers. As on a GPU, threads that have returned are not waited for.
+Scheduler scheduler = {fail, switch_fiber};
 
-void make_ready(unsigned thread) { ready[ready_tail++ % max_threads] = thread; }
+unsigned low_bits(unsigned count) { return count < 32 ? (1u << count) - 1 : ~0u; }
 
-void release_block_if_complete() {
-  if (barrier_count < alive) return;
-  barrier_result = {int(barrier_votes), int(barrier_count)};
-  for (unsigned i = 0; i < barrier_count; ++i) make_ready(at_barrier[i]);
-  barrier_count = barrier_votes = 0;
-}
+// Warps. As on a GPU, threads that have returned are not waited for.
 
-template <class Visit>
-void for_each_lane(unsigned lanes, Visit visit) {
-  for (; lanes; lanes &= lanes - 1) visit(unsigned(__builtin_ctz(lanes)));
-}
-
-void release_warp_if_complete(unsigned warp, unsigned mask) {
-  unsigned lanes = mask & warps[warp].alive, ballot = 0;
-  if (lanes & ~warps[warp].waiting) return;
-  Thread* member = threads + warp * warp_size;
-  bool same_call = true;
-  for_each_lane(lanes, [&](unsigned lane) {
-    same_call &= member[lane].mask == mask;
-    ballot |= unsigned(member[lane].offered != 0) << lane;
-  });
-  if (!same_call) return;
-  for_each_lane(lanes, [&](unsigned lane) {
-    unsigned source = member[lane].source_lane;
-    // An absent lane's value is undefined. All ones is a NaN, which a check will see.
-    member[lane].received = {lanes >> source & 1 ? member[source].offered : ~0ull, ballot, lanes};
-    make_ready(warp * warp_size + lane);
-  });
-  warps[warp].waiting &= ~lanes;
-}
-
-void retire(unsigned thread) {
-  unsigned warp = thread / warp_size;
-  warps[warp].alive &= ~(1u << thread % warp_size);
-  --alive;
-  if (barrier_count) release_block_if_complete();
-  for_each_lane(warps[warp].waiting,
-                [&](unsigned lane) { release_warp_if_complete(warp, threads[warp * warp_size + lane].mask); });
-}
-
-// Fibers. ucontext gives each its stack; _setjmp switches, because swapcontext makes a system call.
-
-ucontext_t creator;
-[[noreturn]] void run_threads();
-
-void park_new_fiber() {
-  if (!_setjmp(running_fiber->start)) setcontext(&creator);
-  run_threads();
-}
-
-void create_fiber() {
-  void* memory = mmap(nullptr, stack_guard_bytes + stack_bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) fail("no memory is left for the thread's stack");
-  mprotect(memory, stack_guard_bytes, PROT_NONE);
-  ucontext_t context;
-  getcontext(&context);
-  context.uc_stack.ss_sp = static_cast<char*>(memory) + stack_guard_bytes;
-  // Staggered, or the tops of all stacks would share one cache set.
-  context.uc_stack.ss_size = stack_bytes - fiber_count % 64 * 320;
-  context.uc_link = nullptr;
-  makecontext(&context, park_new_fiber, 0);
-  running_fiber = &fibers[fiber_count++];
-  swapcontext(&creator, &context);
-}
-
-[[noreturn]] void switch_to_next() {
-  if (ready_head != ready_tail) {
-    current = ready[ready_head++ % max_threads];
-    *kernel->thread_index = threads[current].index;
-    _longjmp(threads[current].resume, 1);
+Crew* new_crew() {
+  Crew& crew = crews[crew_count++];
+  crew.linked = 0;
+  for (unsigned number = 0; number < warp_size; ++number) {
+    if (!crew.stacks[number]) crew.stacks[number] = new_stack(number);
+    if (!crew.stacks[number]) fail("no memory is left for the thread's stack");
+    crew.lanes[number].warp = &crew;
+    crew.lanes[number].number = number;
+    start_fiber(&crew.lanes[number], crew.stacks[number], kernel->run_lane);
   }
-  if (started == block_threads)
-    fail("deadlock: threads wait at a barrier or warp intrinsic that the others it names never reach");
-  if (idle_count)
-    running_fiber = idle_fibers[--idle_count];
-  else
-    create_fiber();
-  _longjmp(running_fiber->start, 1);
+  return &crew;
 }
 
-void wait() {
-  if (!_setjmp(threads[current].resume)) switch_to_next();
+Crew* begin_warp(unsigned warp) {
+  Crew* crew = idle_count ? idle_crews[--idle_count] : new_crew();
+  crew->indices = thread_indices + warp * warp_size;
+  crew->alive = crew->runnable = low_bits(block_threads - warp * warp_size);
+  return crew;
 }
 
-BarrierResult sync_block(bool vote) {
-  at_barrier[barrier_count++] = current;
-  barrier_votes += vote;
-  release_block_if_complete();
-  wait();
-  return barrier_result;
+void link_runnable(Crew& crew) {
+  Fiber** link = &crew.first;
+  for (unsigned number : lane_sequence) {
+    if (!(crew.runnable >> number & 1)) continue;
+    *link = &crew.lanes[number];
+    link = &crew.lanes[number].next;
+  }
+  *link = &own_fiber;
+  crew.linked = crew.runnable;
 }
 
-WarpResult sync_warp(unsigned mask, unsigned long long value, unsigned source_lane) {
-  unsigned warp = current / warp_size, lane = current % warp_size;
-  if (!(mask >> lane & 1)) fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", lane, mask);
-  Thread& thread = threads[current];
-  thread.mask = mask;
-  thread.offered = value;
-  thread.source_lane = source_lane % warp_size;
-  warps[warp].waiting |= 1u << lane;
-  release_warp_if_complete(warp, mask);
-  wait();
-  return thread.received;
+bool all_wait_with(const Warp& warp, unsigned lanes, unsigned mask) {
+  unsigned difference = 0;
+  if (lanes == all_lanes) {  // the usual case, in a form that the compiler vectorises
+    for (unsigned other : warp.masks) difference |= other ^ mask;
+  } else {
+    for (; lanes; lanes &= lanes - 1) difference |= warp.masks[__builtin_ctz(lanes)] ^ mask;
+  }
+  return !difference;
 }
 
-// The grid.
-
-bool advance(uint3& index, uint3 size) {
-  if (++index.x < size.x) return true;
-  index.x = 0;
-  if (++index.y < size.y) return true;
-  index.y = 0;
-  return ++index.z < size.z;
+// The lanes at a warp intrinsic that all whom it names have reached.
+unsigned lanes_to_release(const Warp& warp) {
+  unsigned released = 0;
+  for (unsigned left = warp.alive; left; left &= ~released) {
+    unsigned mask = warp.masks[__builtin_ctz(left)];
+    left &= left - 1;
+    if (mask != at_barrier && all_wait_with(warp, mask & warp.alive, mask)) released |= mask & warp.alive;
+  }
+  return released;
 }
 
-void begin_block() {
-  started = 0;
-  alive = block_threads;
-  for (unsigned first = 0; first < block_threads; first += warp_size)
-    warps[first / warp_size] = {block_threads - first < warp_size ? (1u << (block_threads - first)) - 1 : ~0u, 0};
-  if (shared_bytes) memset(kernel->dynamic_shared, 0xFF, shared_bytes);  // uninitialised, so NaN
-  ticks_in_block = 0;
-}
-
-void run_threads() {
-  Fiber* self = running_fiber;
-  for (;;) {
-    while (started < block_threads) {
-      unsigned thread = current = started++;
-      *kernel->thread_index = threads[thread].index;
-      kernel->run_thread(params);
-      retire(thread);
+// Whether the warp has ended or reached the barrier.
+bool take_turn(Crew& crew) {
+  for (unsigned round = 0; round < rounds_in_a_turn; ++round) {
+    if (crew.linked != crew.runnable) link_runnable(crew);
+    switch_fiber(&own_fiber, crew.first);
+    if (all_wait_with(crew, crew.alive, at_barrier)) {
+      crew.runnable = crew.alive;
+      return true;
     }
-    if (alive) {
-      idle_fibers[idle_count++] = self;
-      switch_to_next();
+    crew.runnable = lanes_to_release(crew);
+    if (!crew.runnable)
+      fail("deadlock: threads wait at a barrier or warp intrinsic that the others it names never reach");
+    memcpy(crew.delivered, crew.offered, sizeof crew.offered);
+    crew.alive_at_release = crew.alive;
+  }
+  return false;
+}
+
+// Blocks.
+
+void run_block() {
+  unsigned warp_count = (block_threads + warp_size - 1) / warp_size;
+  Crew* crew_of[max_warps];
+  unsigned char sequence[max_warps];
+  unsigned unstarted = low_bits(warp_count), alive = unstarted;
+  while (alive) {  // from one barrier to the next
+    sequencer.arrange(sequence, warp_count);
+    for (unsigned moving = alive, i = 0; moving; i = i + 1 < warp_count ? i + 1 : 0) {
+      unsigned warp = sequence[i], bit = 1u << warp;
+      if (!(moving & bit)) continue;
+      if (unstarted & bit) crew_of[warp] = begin_warp(warp);
+      unstarted &= ~bit;
+      if (take_turn(*crew_of[warp])) moving &= ~bit;
+      if (crew_of[warp]->alive) continue;
+      idle_crews[idle_count++] = crew_of[warp];
+      alive &= ~bit;
     }
-    if (!advance(*kernel->block_index, grid)) _longjmp(launcher, 1);
-    begin_block();
+    scheduler.counted_votes = scheduler.votes;
+    scheduler.votes = 0;
   }
 }
 
-const Scheduler scheduler = {sync_block, sync_warp, fail};
+uint3 index_of(uint64_t number, uint3 size) {
+  if (number < size.x) return {unsigned(number), 0, 0};  // spares most launches the divisions
+  uint64_t row = number / size.x;
+  return {unsigned(number % size.x), unsigned(row % size.y), unsigned(row / size.y)};
+}
+
+// Not inlined, so that no variable of its own lives across the caller's _setjmp.
+__attribute__((noinline)) void run_grid(uint3 grid, const SharedMemory& shared) {
+  sequencer.for_each(uint64_t(grid.x) * grid.y * grid.z, [&](uint64_t block) {
+    *kernel->block_index = index_of(block, grid);
+    shared.begin_block();
+    ticks_in_block = 0;
+    run_block();
+  });
+}
 
 // Faults, in a process that exists only to run kernels.
 
@@ -250,9 +209,9 @@ void on_signal(int number, siginfo_t* details, void*) {
 }  // namespace
 
 // Returns null, or what went wrong.
-EXPORT const char* labkit_launch(const Kernel* launched, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+EXPORT const char* labkit_launch(Kernel* launched, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned dynamic_bytes,
-                                 void** arguments) {
+                                 void** arguments, Order order) {
   if (!grid_x || !grid_y || !grid_z || grid_x >> 31 || grid_y >> 16 || grid_z >> 16)
     return "Invalid launch: a grid is 1 to 2147483647 blocks in x, and 1 to 65535 in y and z.";
   block_threads = block_x * block_y * block_z;
@@ -261,24 +220,25 @@ EXPORT const char* labkit_launch(const Kernel* launched, unsigned grid_x, unsign
   if (dynamic_bytes > max_dynamic_shared) return "Invalid launch: a block has at most 227 KiB of shared memory.";
 
   kernel = launched;
-  params = arguments;
-  shared_bytes = dynamic_bytes;
   *kernel->scheduler = &scheduler;
-  *kernel->grid_size = grid = {grid_x, grid_y, grid_z};
+  *kernel->grid_size = {grid_x, grid_y, grid_z};
   *kernel->block_size = {block_x, block_y, block_z};
-  *kernel->block_index = {};
-  uint3 index = {};
-  for (unsigned i = 0; i < block_threads; ++i, advance(index, *kernel->block_size)) threads[i].index = index;
+  for (unsigned i = 0; i < block_threads; ++i) thread_indices[i] = index_of(i, *kernel->block_size);
 
-  // A failed launch leaves threads in mid-flight: forget them.
-  for (idle_count = 0; idle_count < fiber_count; ++idle_count) idle_fibers[idle_count] = &fibers[idle_count];
-  ready_head = ready_tail = barrier_count = barrier_votes = current = 0;
+  sequencer = Sequencer(order);
+  sequencer.arrange(lane_sequence, warp_size);
+  SharedMemory shared(*launched, dynamic_bytes, poisons[int(order)]);
+  memset(&scheduler.poison, poisons[int(order)], sizeof scheduler.poison);
+  scheduler.params = arguments;
+  scheduler.votes = 0;
+  crew_count = idle_count = 0;  // their fibers are in the last launch's kernel
+
   failure[0] = 0;
-  begin_block();
+  ticks_in_block = 0;
   launching = true;
-  if (!_setjmp(launcher)) switch_to_next();
+  if (!_setjmp(launcher)) run_grid(*kernel->grid_size, shared);
   launching = false;
-  return failure[0] ? failure : nullptr;
+  return failure[0] ? failure : shared.stray_write();
 }
 
 // From now on a fault, or a block that takes this much CPU time, fails the launch. The process must then exit.

@@ -3,58 +3,82 @@
 
 namespace labkit {
 
-inline unsigned lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize; }
+LABKIT_HOT unsigned lane() { return running->number; }
+
+// What the lanes of a warp brought to one intrinsic. It holds until the caller next waits.
+struct Meeting {
+  const unsigned long long* values;
+  unsigned lanes;  // those that took part
+
+  template <class T>
+  LABKIT_HOT T from(unsigned source, T value) const {
+    unsigned long long bits = __builtin_expect(lanes >> source & 1, 1) ? values[source] : scheduler->poison;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+};
 
 template <class T>
-inline T read_lane(unsigned mask, T value, unsigned source) {
+LABKIT_HOT Meeting meet(unsigned mask, T value) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
+  if (mask != ~0u && !(mask >> lane() & 1))
+    scheduler->fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", lane(), mask);
   unsigned long long bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
-  bits = scheduler->sync_warp(mask, bits, source).value;
-  __builtin_memcpy(&value, &bits, sizeof value);
-  return value;
+  running->warp->offered[lane()] = bits;
+  const Warp* warp = wait_for(mask)->warp;
+  return {warp->delivered, mask & warp->alive_at_release};
 }
-
-inline WarpResult vote(unsigned mask, bool predicate) { return scheduler->sync_warp(mask, predicate, lane()); }
 
 template <class T, class Result, class Fold>
 inline Result fold_lanes(unsigned mask, T value, Result result, Fold fold) {
-  for (unsigned lanes = vote(mask, true).lanes; lanes; lanes &= lanes - 1) {
+  Meeting meeting = meet(mask, value);
+  for (unsigned lanes = meeting.lanes; lanes; lanes &= lanes - 1) {
     unsigned source = __builtin_ctz(lanes);
-    result = fold(result, read_lane(mask, value, source), source);
+    result = fold(result, meeting.from(source, value), source);
   }
   return result;
 }
 
 }  // namespace labkit
 
+// Each finds its source lane after the meeting, so that less has to be kept across the switch.
+
 template <class T>
-inline T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
-  return labkit::read_lane(mask, value, (labkit::lane() & -width) | (source & (width - 1)));
+LABKIT_HOT T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
+  labkit::Meeting meeting = labkit::meet(mask, value);
+  return meeting.from(((labkit::lane() & -width) | (source & (width - 1))) % warpSize, value);
 }
 
 template <class T>
-inline T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
+LABKIT_HOT T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
+  labkit::Meeting meeting = labkit::meet(mask, value);
   unsigned lane = labkit::lane();
   delta %= warpSize;
-  return labkit::read_lane(mask, value, lane % width >= delta ? lane - delta : lane);
+  return meeting.from(lane % width >= delta ? lane - delta : lane, value);
 }
 
 template <class T>
-inline T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
+LABKIT_HOT T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
+  labkit::Meeting meeting = labkit::meet(mask, value);
   unsigned lane = labkit::lane();
   delta %= warpSize;
-  return labkit::read_lane(mask, value, lane % width + delta < width ? lane + delta : lane);
+  return meeting.from((lane % width + delta < width ? lane + delta : lane) % warpSize, value);
 }
 
 template <class T>
-inline T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize) {
+LABKIT_HOT T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize) {
+  labkit::Meeting meeting = labkit::meet(mask, value);
   unsigned lane = labkit::lane(), source = (lane ^ flip) % warpSize;
-  return labkit::read_lane(mask, value, source <= (lane | (width - 1)) ? source : lane);
+  return meeting.from(source <= (lane | (width - 1)) ? source : lane, value);
 }
 
-inline void __syncwarp(unsigned mask = ~0u) { labkit::vote(mask, false); }
-inline unsigned __ballot_sync(unsigned mask, int predicate) { return labkit::vote(mask, predicate).ballot; }
+LABKIT_HOT void __syncwarp(unsigned mask = ~0u) { labkit::meet(mask, 0); }
+
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+  return labkit::fold_lanes(mask, unsigned(predicate != 0), 0u,
+                            [](unsigned ballot, unsigned vote, unsigned lane) { return ballot | vote << lane; });
+}
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 inline int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, !predicate) == 0; }
 
@@ -78,6 +102,10 @@ LABKIT_REDUCE(or, 0, a | b)
 LABKIT_REDUCE(xor, 0, a ^ b)
 #undef LABKIT_REDUCE
 
-inline int __syncthreads_count(int predicate) { return labkit::scheduler->sync_block(predicate).votes; }
+inline int __syncthreads_count(int predicate) {
+  labkit::scheduler->votes += predicate != 0;
+  __syncthreads();
+  return labkit::scheduler->counted_votes;
+}
 inline int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) != 0; }
 inline int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
