@@ -20,7 +20,7 @@ _STANDARD_HEADERS = (
     *(f"c{name}" for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")),
     *("type_traits", "cuda.h", "cuda_runtime.h", "device_launch_parameters.h"),
 )
-_HOST_FLAGS = ("-fsanitize=alignment", "-fno-finite-loops")
+_HOST_FLAGS = ("-fsanitize=alignment", "-fno-finite-loops", "-DLABKIT_INLINE_EVERY_CALL")
 _INLINE_PTX = re.compile(
     r'\b(?:asm|__asm__|__asm)(?:[ \t]+(?:volatile|__volatile__))?(?=\s*\((?!\s*""\s*[:)]))'
 )

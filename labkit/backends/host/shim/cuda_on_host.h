@@ -53,8 +53,7 @@ LABKIT_HOT Lane* pass_on(Lane* lane) {
 #endif
 }
 
-LABKIT_HOT Lane* wait_for(unsigned mask) {
-  running->warp->masks[running->number] = mask;
+LABKIT_HOT Lane* wait() {
   Lane* lane = running = pass_on(running);
   threadIdx = lane->index;
   return lane;
@@ -80,17 +79,17 @@ struct CountTo : CountTo<N - 1, N - 1, I...> {};
 template <int... I>
 struct CountTo<0, I...> : Indices<I...> {};
 
-template <auto kernel, class... Parameter, int... I>
+template <class Function, Function kernel, class... Parameter, int... I>
 LABKIT_HOT void call(void** params, Indices<I...>) {
   kernel(*static_cast<Parameter*>(params[I])...);
 }
 
-template <auto kernel, class... Parameter>
+template <class Function, Function kernel, class... Parameter>
 LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
   for (;;) {
     running = lane;
     threadIdx = lane->index = lane->warp->indices[lane->number];
-    call<kernel, Parameter...>(scheduler->params, CountTo<sizeof...(Parameter)>{});
+    call<Function, kernel, Parameter...>(scheduler->params, CountTo<sizeof...(Parameter)>{});
     running->warp->alive &= ~(1u << running->number);
     lane = pass_on(running);
   }
@@ -98,9 +97,18 @@ LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
 
 }  // namespace labkit
 
+// A CPU mispredicts each return from a function within which the lanes took turns, so inlining every call halves
+// the time of a kernel that shuffles. The engine's kernels do not, and would only take longer to compile.
+#ifdef LABKIT_INLINE_EVERY_CALL
+#define LABKIT_FLATTEN __attribute__((flatten))
+#else
+#define LABKIT_FLATTEN
+#endif
+
 #define LABKIT_EXPORT(...)                                                                    \
-  static void labkit_run_lane(labkit::Fiber* lane) {                                          \
-    labkit::run_threads<&__VA_ARGS__>(static_cast<labkit::Lane*>(lane), &__VA_ARGS__);        \
+  LABKIT_FLATTEN static void labkit_run_lane(labkit::Fiber* fiber) {                          \
+    auto lane = static_cast<labkit::Lane*>(fiber);                                            \
+    labkit::run_threads<decltype(&__VA_ARGS__), &__VA_ARGS__>(lane, &__VA_ARGS__);            \
   }                                                                                           \
   extern "C" {                                                                                \
   __attribute__((visibility("default"))) labkit::Kernel labkit_kernel = {                     \
@@ -114,7 +122,10 @@ inline void labkit_require_aligned(const void* pointer, unsigned bytes) {
     labkit::scheduler->fail("misaligned address: a %u-byte access at %p", bytes, pointer);
 }
 
-LABKIT_HOT void __syncthreads() { labkit::wait_for(labkit::at_barrier); }
+LABKIT_HOT void __syncthreads() {
+  labkit::running->warp->masks[labkit::running->number] = labkit::at_barrier;
+  labkit::wait();
+}
 
 // Threads switch only at barriers, so every read-modify-write is atomic.
 template <class T>

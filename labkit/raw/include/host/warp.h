@@ -25,8 +25,11 @@ LABKIT_HOT Meeting meet(unsigned mask, T value) {
     scheduler->fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", lane(), mask);
   unsigned long long bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
-  running->warp->offered[lane()] = bits;
-  const Warp* warp = wait_for(mask)->warp;
+  Warp* warp = running->warp;
+  unsigned number = lane();
+  warp->offered[number] = bits;
+  warp->masks[number] = mask;
+  warp = wait()->warp;  // cheaper than keeping it across the switch
   return {warp->delivered, mask & warp->alive_at_release};
 }
 
