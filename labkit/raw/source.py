@@ -47,7 +47,7 @@ def without_origin(text: str) -> str:
 def for_gpu(unit: Unit, entry: str) -> Unit:
     """All that NVRTC needs, but for the architecture."""
     options = compiler_options.split_arch(unit.options)[1]
-    return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers(".")), options)
+    return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers("gpu")), options)
 
 
 def compile_for_gpu(unit: Unit, entry: str, arch: str | None) -> nvrtc.Cubin:
@@ -62,7 +62,7 @@ def compile_for_host(unit: Unit, entry: str) -> Path:
     flags = (*_HOST_FLAGS, "-I.", *compiler_options.for_host(unit.options))
     try:
         return compiler.build_kernel(
-            Unit(_surround(text, entry), (*headers, *_own_headers(".", "host")), flags), entry
+            Unit(_surround(text, entry), (*headers, *_own_headers("host")), flags), entry
         )
     except CompileError as error:
         raise CompileError(_explain(error, unit, entry)) from None
@@ -106,7 +106,10 @@ def _surround(text: str, entry: str) -> str:
 
 
 @cache
-def _own_headers(*folders: str) -> tuple[tuple[str, str], ...]:
-    paths = [path for folder in folders for path in sorted((_INCLUDE / folder).glob("*.*h"))]
+def _own_headers(target: str) -> tuple[tuple[str, str], ...]:
+    """The headers of both back ends and those in the folder `target`, by the names that include them."""
+    folder = _INCLUDE / target
+    paths = {path.name: path for path in _INCLUDE.glob("*.cuh")}
+    paths |= {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
     stand_ins = [(name, "#include <standard.cuh>\n") for name in _STANDARD_HEADERS]
-    return (*((path.name, path.read_text()) for path in paths), *stand_ins)
+    return (*((name, read_source(paths[name])) for name in sorted(paths)), *stand_ins)

@@ -162,6 +162,7 @@ def _build(
         with tempfile.TemporaryDirectory(prefix="labkit-") as temporary:
             folder, main = Path(temporary), "source.cpp"
             for name, text in {main: source, **headers}.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text, encoding="utf-8")
             if "clang" in release and "-fsanitize=alignment" in flags:
                 run_compiler(

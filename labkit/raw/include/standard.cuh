@@ -1,6 +1,9 @@
 // Stands in for <stdint.h>, <cmath>, <cfloat> and their kin, on both back ends.
 #pragma once
 
+// After CUB, libcu++ has defined these already, to the same values.
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 47
 #define CHAR_BIT 8
 #define INT8_MIN (-128)
 #define INT8_MAX 127
@@ -21,6 +24,7 @@
 #define LLONG_MAX INT64_MAX
 #define ULLONG_MAX UINT64_MAX
 #define SIZE_MAX UINT64_MAX
+#pragma nv_diagnostic pop
 
 #define FLT_MIN 0x1p-126f
 #define FLT_MAX 0x1.fffffep127f

@@ -5,6 +5,11 @@ namespace labkit {
 
 LABKIT_HOT unsigned lane() { return running->number; }
 
+inline unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+
+// The lanes of the caller's tile, whose width is a power of two.
+LABKIT_HOT unsigned tile_mask(unsigned width) { return ~0u >> (warpSize - width) << (lane() % warpSize & -width); }
+
 // What the lanes of a warp brought to one intrinsic. It holds until the caller next waits.
 struct Meeting {
   const unsigned long long* values;
