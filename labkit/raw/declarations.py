@@ -3,14 +3,22 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 _NOT_CODE = re.compile(
     r"//(?:\\\n|[^\n])*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'|^[ \t]*#(?:\\\n|[^\n])*",
     re.DOTALL | re.MULTILINE,
 )
-_TOKEN = re.compile(r"\w+|::|<<|<=|>=|==|\.\.\.|\S")
+_TOKEN = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\w+|::|<<|[<>=!]=|&&|\|\||->|\.\.\.|\S")
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"}
 _BUILT_IN_TYPES = {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double"}
+_VALUE_TYPES = _BUILT_IN_TYPES | {"auto", "size_t", "int32_t", "int64_t", "uint32_t", "uint64_t"}
+_OPERATORS = {
+    "decltype",
+    "alignas",
+    "__align__",
+    "__attribute__",
+}  # their brackets are no part of a declarator
 _CLOSING = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 Tokens = tuple[str, ...]
@@ -27,6 +35,10 @@ class Declared:
     @property
     def is_type(self) -> bool:
         return self.type in (("typename",), ("class",))
+
+    @property
+    def is_pack(self) -> bool:
+        return self.type[-1:] == ("...",)
 
 
 @dataclass(frozen=True)
@@ -96,13 +108,34 @@ def _read_head(head: Tokens, scope: str) -> Declaration | None:
 
 
 def _read_parameter(tokens: Tokens) -> Declared:
-    equals = tokens.index("=") if "=" in tokens else len(tokens)
-    words = [token for token in tokens[:equals] if token not in _QUALIFIERS]
-    if "[" in words:  # T x[] is T* x
-        bracket = words.index("[")
-        words = [*words[: bracket - 1], "*", words[bracket - 1]]
-    named = len(words) > 1 and words[-1].isidentifier() and words[-1] not in _BUILT_IN_TYPES
-    return Declared(words.pop() if named else "", tuple(words), tokens[equals + 1 :])
+    equals = next(iter(_outermost(tokens, "=")), len(tokens))
+    words = tuple(token for token in tokens[:equals] if token not in _QUALIFIERS)
+    default = tokens[equals + 1 :]
+    place = _place_of_name(words)
+    if place is None:
+        return Declared("", words, default)
+    before, after = words[:place], words[place + 1 :]
+    if after[:1] == ("[",):  # T x[] is T* x
+        after = ("*",)
+    return Declared(words[place], before + after, default)
+
+
+def _place_of_name(words: Tokens) -> int | None:
+    """Where the name stands in `int n`, `T x[4]`, `float f(float)` or `float (*f)(float)`, if anywhere."""
+    brackets = [place for place in _outermost(words, "(", "[") if words[place - 1] not in _OPERATORS]
+    end = brackets[0] if brackets else len(words)
+    if len(brackets) > 1 and words[end] == "(":
+        end = words.index(")", end)
+    if end < 2:
+        return None
+    word = words[end - 1]
+    is_keyword = word in _BUILT_IN_TYPES or word in ("class", "typename")
+    return end - 1 if word.isidentifier() and not is_keyword and words[end - 2] != "::" else None
+
+
+def _outermost(tokens: Tokens, *wanted: str) -> list[int]:
+    """The places of these tokens outside all brackets."""
+    return [place for place, depth in enumerate(_depths(tokens)) if depth == 0 and tokens[place] in wanted]
 
 
 def _groups(tokens: Tokens) -> Iterator[tuple[str, str, Tokens]]:
@@ -116,9 +149,7 @@ def _groups(tokens: Tokens) -> Iterator[tuple[str, str, Tokens]]:
 
 
 def _split(tokens: Tokens) -> list[Tokens]:
-    commas = [
-        position for position, depth in enumerate(_depths(tokens)) if (tokens[position], depth) == (",", 0)
-    ]
+    commas = _outermost(tokens, ",")
     parts = zip([-1, *commas], [*commas, len(tokens)], strict=True)
     return [tokens[after + 1 : before] for after, before in parts if before > after + 1]
 
@@ -126,9 +157,13 @@ def _split(tokens: Tokens) -> list[Tokens]:
 def _depths(tokens: Tokens) -> Iterator[int]:
     """How many brackets enclose each token. Within round brackets, < and > need not pair up."""
     awaited: list[str] = []
-    for token in tokens:
+    values: set[str] = set()  # the names of template parameters that are not types
+    for previous, token in pairwise(("", *tokens)):
         if awaited and token == awaited[-1]:
             awaited.pop()
         yield len(awaited)
-        if token in _CLOSING and not (token == "<" and ")" in awaited):
+        if previous in _VALUE_TYPES:
+            values.add(token)
+        is_comparison = token == "<" and (")" in awaited or previous in values or not previous.isidentifier())
+        if token in _CLOSING and not is_comparison:
             awaited.append(_CLOSING[token])

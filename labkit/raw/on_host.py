@@ -44,7 +44,9 @@ class HostLauncher:
 def _launch_bound(unit: Unit, kernel: Declaration, template: Mapping[str, str]) -> int | None:
     """The limit in __launch_bounds__, if it is a number or a name that is plainly given one."""
     bound = " ".join(kernel.max_threads)
-    bound = template.get(bound, bound)
+    for parameter in reversed(kernel.template):  # a default may name an earlier parameter
+        if parameter.name and parameter.name == bound:
+            bound = template.get(bound) or " ".join(parameter.default)
     if bound.isidentifier():
         definition = rf"(?:#\s*define\s+{bound}[ \t]+|(?:-D|\b){bound}[ \t]*=(?!=))([^;\n]*)"
         definitions = re.findall(definition, "\n".join((*unit.texts, *unit.options)))

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.errors import unknown_name
-from labkit.raw.declarations import Declaration, Declared
+from labkit.raw.declarations import Declaration, Declared, Tokens
 
 
 def spell_arguments(kernel: Declaration, values: Mapping[str, Any]) -> dict[str, str]:
@@ -23,23 +24,52 @@ def spell_arguments(kernel: Declaration, values: Mapping[str, Any]) -> dict[str,
 
 
 def resolve(kernel: Declaration, given: Mapping[str, str], arguments: Sequence[Any]) -> dict[str, str]:
-    """Every template argument: as given, else deduced from the launch's arguments, else the default."""
+    """The template arguments: as given, else deduced from the launch's arguments, else the default.
+
+    The last ones are left to the compiler, from the first default that is more than a literal. It alone
+    knows the kernel's namespace, and which overload an enable_if leaves.
+    """
+    chosen = [given.get(each.name) or _deduce(kernel, each, arguments) for each in kernel.template]
     resolved: dict[str, str] = {}
     for position, parameter in enumerate(kernel.template):
-        value = given.get(parameter.name) or _deduce(kernel, parameter, arguments)
-        value = value or " ".join(resolved.get(token, token) for token in parameter.default)
-        if not value:
-            example = "'float32'" if parameter.is_type else "4"
+        if not (chosen[position] or parameter.default or parameter.is_pack):
             raise TypeError(
                 f"The template parameter {parameter.name} of {kernel.name} has no value. "
-                f"Give it one, as in {kernel.short_name}.specialize({parameter.name}={example})."
+                f"Give it one, as in {kernel.short_name}.specialize({parameter.name}={_example(parameter)})."
             )
-        resolved[parameter.name or f"#{position}"] = value
+        rest_is_optional = all(each.default or each.is_pack for each in kernel.template[position:])
+        if rest_is_optional and not any(chosen[position:]) and not _is_literal(parameter.default):
+            break
+        resolved[parameter.name or f"#{position}"] = chosen[position] or _default(parameter, resolved)
     return resolved
 
 
 def instance_name(kernel: Declaration, resolved: Mapping[str, str]) -> str:
-    return f"{kernel.name}<{', '.join(resolved.values())}>" if resolved else kernel.name
+    return f"{kernel.name}<{', '.join(resolved.values())}>" if kernel.template else kernel.name
+
+
+def _is_literal(tokens: Tokens) -> bool:
+    return len(tokens) == 1 and (tokens[0].isdecimal() or tokens[0] in ("true", "false"))
+
+
+def _default(parameter: Declared, earlier: Mapping[str, str]) -> str:
+    words = [
+        token if previous == "::" else earlier.get(token, token)
+        for previous, token in pairwise(("", *parameter.default))
+    ]
+    return " ".join(words).replace("> >", ">>")  # a shift is read as two brackets
+
+
+def _takes_a_name(parameter: Declared) -> bool:
+    """Whether it stands for a function, an object or a template."""
+    is_function = "(" in parameter.type and parameter.type[-1] == ")" and parameter.type[0] != "decltype"
+    return is_function or parameter.type[0] == "template" or parameter.type[-1] in ("*", "&")
+
+
+def _example(parameter: Declared) -> str:
+    if parameter.is_type:
+        return "'float32'"
+    return "'its_name'" if _takes_a_name(parameter) else "4"
 
 
 def _cuda_type(dtype: Any) -> str:
@@ -54,6 +84,8 @@ def _spell(parameter: Declared, value: Any) -> str:
         return value
     if parameter.is_type:
         return _cuda_type(value)
+    if _takes_a_name(parameter):
+        raise TypeError(f"The template parameter {parameter.name} takes a C++ name as text, not {value!r}.")
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     try:

@@ -1,6 +1,8 @@
 // Stands in for <stdint.h>, <cmath>, <cfloat> and their kin, on both back ends.
 #pragma once
 
+#include <traits.cuh>
+
 // After CUB, libcu++ has defined these already, to the same values.
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 47
@@ -40,27 +42,5 @@ using ::intptr_t, ::uintptr_t, ::size_t, ::ptrdiff_t;
 using ::abs, ::fabs, ::fmin, ::fmax, ::fma, ::fmod, ::sqrt, ::hypot, ::pow, ::exp, ::exp2, ::expm1;
 using ::log, ::log2, ::log1p, ::sin, ::cos, ::tan, ::tanh, ::erf, ::floor, ::ceil, ::trunc, ::round, ::rint;
 using ::copysign, ::isnan, ::isinf, ::isfinite, ::signbit;
-
-template <class A, class B>
-struct is_same {
-  static constexpr bool value = false;
-};
-template <class A>
-struct is_same<A, A> {
-  static constexpr bool value = true;
-};
-template <class A, class B>
-constexpr bool is_same_v = is_same<A, B>::value;
-
-template <bool Condition, class Then, class Else>
-struct conditional {
-  using type = Then;
-};
-template <class Then, class Else>
-struct conditional<false, Then, Else> {
-  using type = Else;
-};
-template <bool Condition, class Then, class Else>
-using conditional_t = typename conditional<Condition, Then, Else>::type;
 
 }  // namespace std

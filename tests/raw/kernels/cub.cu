@@ -1,5 +1,6 @@
 #include <cfloat>
 #include <cub/cub.cuh>
+#include <cuda/functional>
 
 struct Moments {  // wider than one shuffle, and not a whole number of them
   int count, sum, squares;
@@ -44,7 +45,7 @@ __device__ void reduce_warps(const float* x, float* out, int valid) {
   __shared__ cub::WarpReduce<float, 8>::TempStorage eights[8];
   int t = threadIdx.x;
   float sum = cub::WarpReduce<float>(warps[t / 32]).Sum(x[t], valid);
-  float top = cub::WarpReduce<float, 8>(eights[t / 8]).Reduce(x[t], cub::Max());
+  float top = cub::WarpReduce<float, 8>(eights[t / 8]).Reduce(x[t], cuda::maximum<>());
   if (t % 32 == 0) out[t / 32] = sum;
   if (t % 8 == 0) out[2 + t / 8] = top;
 }
