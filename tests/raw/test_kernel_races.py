@@ -125,3 +125,7 @@ def test_the_fibers_of_other_processors_work(host, monkeypatch):
         assert all(in_each_order(lambda: sums_are_right(host, Kernel(SOURCE, "two_sums"), True)))
     finally:
         sandbox._close()
+
+
+def test_these_kernels_are_real_cuda():
+    assert Kernel(SOURCE, "sum").specialize(WITHOUT=0).inspect().registers > 0

@@ -75,8 +75,8 @@ __global__ void read_then_write(float* out) {
 }
 
 __global__ void write_shared(int* out, bool is_static, int at) {
-  extern __shared__ int dynamic[];
-  volatile int* cells = is_static ? in_a_template<int>() : dynamic;
+  extern __shared__ int words[];
+  volatile int* cells = is_static ? in_a_template<int>() : words;
   cells[at] = 1;
   *out = cells[at];
 }
