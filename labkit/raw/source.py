@@ -15,11 +15,10 @@ from labkit.errors import BackendError, CompileError
 from labkit.raw import options as compiler_options
 
 _INCLUDE = Path(__file__).parent / "include"
-_STANDARD_HEADERS = (
-    *(f"{name}.h" for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")),
-    *(f"c{name}" for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")),
-    *("type_traits", "cuda.h", "cuda_runtime.h", "device_launch_parameters.h"),
-)
+_C_LIBRARY = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")
+_C_HEADERS = (*(f"{name}.h" for name in _C_LIBRARY), "cuda.h", "cuda_runtime.h", "device_launch_parameters.h")
+# These are replaced in the user's text. Headers of the same names would hide libcu++'s own, in early CUDA 12.
+_CPP_INCLUDE = re.compile(rf'(#[ \t]*include[ \t]*)[<"](?:type_traits|c(?:{"|".join(_C_LIBRARY)}))[>"]')
 _HOST_FLAGS = ("-fsanitize=alignment", "-fno-finite-loops", "-DLABKIT_INLINE_EVERY_CALL")
 _INLINE_PTX = re.compile(
     r'\b(?:asm|__asm__|__asm)(?:[ \t]+(?:volatile|__volatile__))?(?=\s*\((?!\s*""\s*[:)]))'
@@ -47,6 +46,7 @@ def without_origin(text: str) -> str:
 def for_gpu(unit: Unit, entry: str) -> Unit:
     """All that NVRTC needs, but for the architecture."""
     options = compiler_options.split_arch(unit.options)[1]
+    unit = _replace(unit, _CPP_INCLUDE, r"\1<standard.cuh>")
     return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers("gpu")), options)
 
 
@@ -57,12 +57,12 @@ def compile_for_gpu(unit: Unit, entry: str, arch: str | None) -> nvrtc.Cubin:
 
 
 def compile_for_host(unit: Unit, entry: str) -> Path:
-    text, *texts = (_INLINE_PTX.sub("LABKIT_INLINE_PTX", text) for text in unit.texts)
-    headers = [(name, text) for (name, _), text in zip(unit.headers, texts, strict=True)]
+    adapted = _replace(unit, _CPP_INCLUDE, r"\1<standard.cuh>")
+    adapted = _replace(adapted, _INLINE_PTX, "LABKIT_INLINE_PTX")
     flags = (*_HOST_FLAGS, "-I.", *compiler_options.for_host(unit.options))
     try:
         return compiler.build_kernel(
-            Unit(_surround(text, entry), (*headers, *_own_headers("host")), flags), entry
+            Unit(_surround(adapted.text, entry), (*adapted.headers, *_own_headers("host")), flags), entry
         )
     except CompileError as error:
         raise CompileError(_explain(error, unit, entry)) from None
@@ -91,6 +91,11 @@ def _explain(error: CompileError, unit: Unit, entry: str) -> str:
     )
 
 
+def _replace(unit: Unit, pattern: re.Pattern[str], replacement: str) -> Unit:
+    headers = tuple((name, pattern.sub(replacement, text)) for name, text in unit.headers)
+    return Unit(pattern.sub(replacement, unit.text), headers, unit.options)
+
+
 def _is_path(text: str) -> bool:
     return bool(text.strip()) and not re.search(r"[\n;{#]|__global__", text)
 
@@ -111,5 +116,5 @@ def _own_headers(target: str) -> tuple[tuple[str, str], ...]:
     folder = _INCLUDE / target
     paths = {path.name: path for path in _INCLUDE.glob("*.cuh")}
     paths |= {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    stand_ins = [(name, "#include <standard.cuh>\n") for name in _STANDARD_HEADERS]
+    stand_ins = [(name, "#include <standard.cuh>\n") for name in _C_HEADERS]
     return (*((name, read_source(paths[name])) for name in sorted(paths)), *stand_ins)
