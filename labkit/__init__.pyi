@@ -10,6 +10,7 @@ from .bench.tuned import Tuned as Tuned
 from .cases.case import Case as Case
 from .cases.spelling import names as names, parse as parse
 from .cases.suites import suite as suite
+from .checks.bounds.elementwise import rounded as rounded
 from .checks.check import check as check
 from .checks.exhaustive import Survey as Survey, check_exhaustive as check_exhaustive
 from .checks.impl import Impl as Impl, Peer as Peer, dense_only as dense_only

@@ -14,14 +14,19 @@ from labkit.backends.cuda import nvml
 from labkit.bench import timer
 from labkit.bench.provenance import begin_sweep
 from labkit.cases.case import ArraySpec, Case
-from labkit.checks.impl import Impl, as_own
-from labkit.checks.large import LargeTrial
+from labkit.checks.impl import Impl
+from labkit.checks.large import large_trial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
+from labkit.checks.repeated import RepeatedTrial
 from labkit.errors import BackendError, LaunchError
+from labkit.frameworks import as_own
 from labkit.graph.contract import REFUSALS
 from labkit.graph.op import Op
 from labkit.runs.rows import TIMED, Row, complete
+
+# By a case's values: what they are varied into.
+_VARIED = {"plain": "signed", "own": "shifted"}
 
 
 @dataclass
@@ -76,7 +81,7 @@ class Job:
             status = "out_of_memory" if isinstance(error, MemoryError) else "error"
             for row in filter(lambda row: row["status"] in TIMED, rows.values()):
                 row.update(status=status, detail=f"The case was not timed. {type(error).__name__}: {error}")
-                row.update(time_us=None, gbps=None, pct_of_copy=None, samples_us=None)
+                row.update(time_us=None, gbps=None, pct_of_copy=None, tflops=None, samples_us=None)
         if any(int(row["bytes"] or 0) > 1 << 26 for row in rows.values()):
             _release(backend)
         return [complete(row) for row in rows.values()]
@@ -85,6 +90,7 @@ class Job:
 class _Measurement:
     def __init__(self, job: Job, backend: Backend, rows: dict[str, Row]) -> None:
         self.job, self.backend, self.rows = job, backend, rows
+        self._weak: set[str] = set()
 
     @property
     def running(self) -> dict[str, Impl]:
@@ -103,8 +109,8 @@ class _Measurement:
             else:
                 self._check(name)
                 self.rows[name]["checked"] = f"{job.case.values} values"
-        if job.case.values == "plain":
-            self._check_signs()
+        if job.case.values in _VARIED:
+            self._check_varied()
         with timer.timing_stream(backend), np.errstate(all="ignore"):
             method, samplers = self._samplers()
             samples = timer.interleave(list(samplers.values()), job.settings["rounds"], job.case.seed)
@@ -129,27 +135,37 @@ class _Measurement:
         low, high = np.percentile(times, [25, 75])
         row.update(time_us=time, spread_pct=100 * (high - low) / time, samples_us=times)
         row.update(gbps=gbps, copy_gbps=ceiling, pct_of_copy=100 * gbps / ceiling)
+        if (flops := self.trial.call.flops) is not None:
+            row["tflops"] = flops / max(time, 1e-9) / 1e6
         row.update(method=method, warning=warning, host_us=self._host_time(name, method, time))
         row["checked"] += "; graph replayed on fresh data" if method == "graph" else "; again on fresh data"
+        if self.job.case.data:
+            row["checked"] = row["checked"].replace("fresh", "the same")
+        if name in self._weak:
+            row["checked"] += "; nearly all results are zero, not finite or not judged"
 
-    def _check_signs(self) -> None:
-        """Positive values cannot tell abs from a copy. Signed ones cancel, so only a gross error counts."""
+    def _check_varied(self) -> None:
+        """Positive values cannot tell abs from a copy, nor a user's own a kernel from a cache.
+
+        Signed ones cancel, so only a gross error counts.
+        """
+        values = self.job.case.values
         tried = {name: impl for name, impl in self.running.items() if not impl.is_known_form}
         if not tried:
             return
         try:
-            self.trial.load(signs=True)
+            self.trial.load(varied=True)
         except REFUSALS:  # the reference takes positive values only
             return
         for name, impl in tried.items():
             outcome = self.trial.attempt(impl, impl.takes_out)
             if self._is_gross(impl, outcome):
                 self._record(name, outcome)
-                self.rows[name]["detail"] = f"On signed values: {outcome.failure}"
+                self.rows[name]["detail"] = f"On {_VARIED[values]} values: {outcome.failure}"
             if outcome.left_out:
                 self.trial.restore()
             else:
-                self.rows[name]["checked"] = "plain and signed values"
+                self.rows[name]["checked"] = f"{values} and {_VARIED[values]} values"
 
     def _is_gross(self, impl: Impl, outcome: Outcome) -> bool:
         failure = outcome.failure
@@ -166,7 +182,7 @@ class _Measurement:
             self.copies = timer.copies_for(
                 self.backend, oracle.call.nbytes, sum(x.nbytes for x in case.arrays)
             )
-            self.trial = trial = LargeTrial(oracle, self.backend, copies=self.copies)
+            self.trial = trial = large_trial(oracle, self.backend, copies=self.copies)
             trial.load()
         except REFUSALS as error:
             for row in self.rows.values():
@@ -192,6 +208,8 @@ class _Measurement:
             row.update(status="unsupported", detail=outcome.left_out or str(failure))
             self.trial.restore()
             return
+        if outcome.is_weak:
+            self._weak.add(name)
         if not failure or failure.index is not None:
             row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
         if failure:
@@ -212,6 +230,7 @@ class _Measurement:
         method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
         self.trial.load()
         self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
+        self.turns = self._finite_turns(method)
         if method == "graph" and (graphs := self._graphs()) is not None:
             return method, graphs
         method = "stream" if method == "graph" else method
@@ -221,10 +240,31 @@ class _Measurement:
             self._check(name)
             if name in self.running and not impl.adapter.writable:
                 self._refuse_cached(name)
-        rounds = {name: timer.schedule(self.calls[name], method, self.nbytes) for name in self.running}
         return method, {
-            name: timer.clocked(self.backend, calls, self.copies) for name, calls in rounds.items()
+            name: timer.clocked(self.backend, self._round(name, method), self.copies, self.trial.reset)
+            for name in self.running
         }
+
+    def _round(self, name: str, method: str) -> list[timer.Call]:
+        return timer.schedule(self.calls[name], method, self.nbytes, self.turns)
+
+    def _finite_turns(self, method: str) -> int:
+        """How often a round may pass through the buffers before what the op overwrites overflows."""
+        trial, calls = self.trial, next(iter(self.calls.values()), [])
+        if not (calls and trial.call.overwritten and isinstance(trial, RepeatedTrial)):
+            return timer.MOST_CALLS
+        turns = len(timer.schedule(calls, "stream" if method == "graph" else method, self.nbytes)) // len(
+            calls
+        )
+        while turns > 1:
+            trial.reset()
+            for _ in range(turns + 1):  # the stream method makes one more call
+                calls[0]()
+            self.backend.synchronize()
+            if trial.overwritten_are_finite():
+                break
+            turns //= 2
+        return turns
 
     def _refuse_cached(self, name: str) -> None:
         """Immutable arrays cannot be given fresh data, so a result that is remembered would stay right."""
@@ -235,11 +275,15 @@ class _Measurement:
     def _graphs(self) -> dict[str, timer.Graphs] | None:
         if not all(impl.adapter.capturable for impl in self.running.values()):
             return None
-        graphs = {}
+        graphs, proofs = {}, {}
         for name in self.running:
-            calls = timer.schedule(self.calls[name], "graph", self.nbytes)
             try:
-                graphs[name] = timer.Graphs(self.backend, calls, self.copies)
+                graphs[name] = timer.Graphs(
+                    self.backend, self._round(name, "graph"), self.copies, self.trial.reset
+                )
+                proofs[name] = graphs[name]
+                if self.trial.call.overwritten:  # only one turn leaves the reference's result
+                    proofs[name] = timer.Graphs(self.backend, self.calls[name], self.copies)
             except MemoryError:
                 raise
             except Exception:  # it synchronises, or copies to the host
@@ -247,7 +291,7 @@ class _Measurement:
                 return None
         self.backend.synchronize()
         self.trial.load()
-        return graphs if all(self._replay_is_right(name, graph) for name, graph in graphs.items()) else None
+        return graphs if all(self._replay_is_right(name, graph) for name, graph in proofs.items()) else None
 
     def _replay_is_right(self, name: str, graph: timer.Graphs) -> bool:
         """Work that went to another stream ran at once, was not captured, and would seem to be free."""
@@ -255,9 +299,10 @@ class _Measurement:
         result = self.trial.out() if impl.takes_out else as_own(graph.results[0])
         if impl.takes_out:
             self.trial.poison_outs()
-        else:  # a pool may have lent this memory to another contender's graph too
-            for array in result if isinstance(result, tuple) else [result]:
-                array.fill(0)
+        elif self.trial.call.returned:  # a pool may have lent this memory to another contender's graph too
+            for array in result if isinstance(result, tuple | list) else [result]:
+                as_own(array).fill(0)
+        self.trial.reset()
         graph.replay()
         self.backend.synchronize()
         outcome = self.trial.examine(result, guarded=False)  # the other copies lie in its guard

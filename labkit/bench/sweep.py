@@ -237,6 +237,8 @@ def _contenders(op: Op, impls: Any, libraries: Sequence[str]) -> dict[str, Impl]
     ):
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
     contenders = {name: as_impl(function) for name, function in named.items()}
+    for contender in contenders.values():
+        contender.require_fits(op.contract)
     contenders |= {name: peer_for(name, op) for name in libraries if name not in named}
     if not contenders:
         raise ValueError("There is nothing to time: impls is empty.")

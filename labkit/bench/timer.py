@@ -26,7 +26,7 @@ Call = Callable[[], Any]
 Sampler = Callable[[], float]
 
 ROTATION = 4  # the buffers of a case span this many times L2, so that no call finds its operands there
-_MOST_CALLS = 256
+MOST_CALLS = 256
 _MOST_ALLOCATED = 4 << 30
 _BYTES_A_ROUND = {"graph": 4 << 30, "stream": 16 << 30, "wall": 4 << 20}
 # Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
@@ -42,15 +42,15 @@ def cache_bytes(backend: Backend) -> int:
 
 def copies_for(backend: Backend, nbytes: int, allocated: int) -> int:
     """Sets of buffers to rotate through. Tiny cases stop short, and rely on the flush before each round."""
-    most = _MOST_CALLS if backend.name == "cuda" else 4
+    most = MOST_CALLS if backend.name == "cuda" else 4
     most = min(most, ceil_div(_MOST_ALLOCATED, max(allocated, 1)))  # a gather moves little of its table
     return min(most, ceil_div(ROTATION * cache_bytes(backend), max(nbytes, 1)))
 
 
-def schedule(calls: Sequence[Call], method: str, nbytes: int) -> list[Call]:
+def schedule(calls: Sequence[Call], method: str, nbytes: int, most_turns: int = MOST_CALLS) -> list[Call]:
     """One round: whole turns through the sets of buffers, long enough to hide the cost of starting."""
-    wanted = min(_MOST_CALLS if method != "wall" else 16, ceil_div(_BYTES_A_ROUND[method], max(nbytes, 1)))
-    return list(calls) * max(1, round(wanted / len(calls)))
+    wanted = min(MOST_CALLS if method != "wall" else 16, ceil_div(_BYTES_A_ROUND[method], max(nbytes, 1)))
+    return list(calls) * max(1, min(most_turns, round(wanted / len(calls))))
 
 
 def _run(calls: Sequence[Call], keep: int) -> deque[Any]:
@@ -58,8 +58,12 @@ def _run(calls: Sequence[Call], keep: int) -> deque[Any]:
     return deque((call() for call in calls), maxlen=keep)
 
 
-def clocked(backend: Backend, calls: Sequence[Call], keep: int) -> Sampler:
+def clocked(backend: Backend, calls: Sequence[Call], keep: int, reset: Call | None = None) -> Sampler:
+    """`reset` puts back what the calls overwrite, before the clock starts."""
+
     def seconds(some: Sequence[Call]) -> float:
+        if reset:
+            reset()
         backend.synchronize()
         start = perf_counter()
         last = _run(some, keep)[-1]
@@ -114,8 +118,9 @@ def timing_stream(backend: Backend) -> Iterator[None]:
 class Graphs:
     """A contender's calls, captured on the current stream. Raises if they cannot be."""
 
-    def __init__(self, backend: Backend, calls: Sequence[Call], keep: int) -> None:
+    def __init__(self, backend: Backend, calls: Sequence[Call], keep: int, reset: Call | None = None) -> None:
         self._cuda = cuda = backend.xp.cuda
+        self._reset = reset
         self._stream, self._count = cuda.get_current_stream(), len(calls)
         self._flush = backend.buffer(2 * cache_bytes(backend))
         self._backend = backend
@@ -143,6 +148,8 @@ class Graphs:
 
     def __call__(self) -> float:
         start, stop = self._cuda.Event(), self._cuda.Event()
+        if self._reset:
+            self._reset()
         # This also keeps the device busy while the graph is queued, so that the launch is not timed.
         self._backend.fill(self._flush, 0)
         start.record(self._stream)

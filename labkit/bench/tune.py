@@ -73,9 +73,9 @@ def tune(
             if each.impl:
                 _score(each, rows[each.label])
     if build:  # a Tuning suits only some layouts, so the cases of the race are all that it can be held to
-        edge_cases, asked = generate(op, dtypes, params, seed)
         for each in candidates:
             if each.time_us:
+                edge_cases, asked = generate(op, as_impl(each.impl), dtypes, params, seed)
                 _check(each, partial(_try_case, op, each.impl, where, asked), edge_cases, where)
 
     if not (right := [each for each in candidates if each.time_us]):

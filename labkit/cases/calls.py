@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes, limits
-from labkit.cases.case import ArraySpec, Case
+from labkit.cases.case import IN_PLACE, ArraySpec, Case
 from labkit.cases.layouts import arrange
 from labkit.cases.spelling import parse_value
 from labkit.dtypes import BOOL, FLOAT32, INT64, DType
 from labkit.errors import unknown_name
 from labkit.graph.contract import Call, Contract, Params
+from labkit.graph.dimensions import names_of, shape_of, sizes_of
 from labkit.graph.op import Op
 from labkit.graph.signature import PROMOTED, Operand
 from labkit.layout import Shape
@@ -32,9 +33,31 @@ def as_op(op: Op | str) -> Op:
 
 def infer(contract: Contract, case: Case) -> Call:
     """Raises if the op does not take the case."""
-    return contract.infer(
-        [x.as_layout() if isinstance(x, ArraySpec) else x for x in case.operands], case.params
-    )
+    operands = [x.as_layout() if isinstance(x, ArraySpec) else x for x in case.operands]
+    call = contract.infer(operands, case.params)
+    return _in_place(call, case.out) if case.out.startswith(IN_PLACE) else call
+
+
+def _in_place(call: Call, out: str) -> Call:
+    names, outputs = [x.name for x in call.arrays], list(call.outputs)
+    chosen = out.removeprefix(IN_PLACE).split(",")
+    if len(chosen) > len(call.returned):
+        raise ValueError(f"out={out!r} names more inputs than the op has outputs.")
+    for number, name in enumerate(chosen):
+        if name and name not in names:
+            raise unknown_name("input array", name, names)
+        if name:
+            output, position = outputs[number], names.index(name)
+            layout = call.arrays[position].layout
+            is_free = all(x.written_to != position for x in outputs)
+            if not (
+                layout and is_free and output.dtype == layout.dtype and output.shape in (None, layout.shape)
+            ):
+                raise ValueError(
+                    f"out={out!r}: {name} must have its output's dtype and shape, and no other use."
+                )
+            outputs[number] = output._replace(shape=layout.shape, written_to=position)
+    return call._replace(outputs=tuple(outputs))
 
 
 def takes(contract: Contract, case: Case) -> bool:
@@ -119,6 +142,8 @@ class CaseMaker:
         return samples.usual
 
     def _dtype_for(self, operand: Operand, dtype: DType) -> DType:
+        if operand.dtype is not None:
+            return operand.dtype
         if operand.role == "mask":
             return BOOL
         if operand.role == "index" and (self._has_numbers or dtype.kind not in "iu"):
@@ -128,17 +153,12 @@ class CaseMaker:
     def _shapes_for(self, shape: Shape) -> list[Shape]:
         """The first operand has `shape`; the others' named dimensions follow from it."""
         name, first = self.contract.name, self.arrays[0]
-        if first.dims is not None and len(first.dims) != len(shape):
+        try:
+            sizes = {} if first.dims is None else sizes_of([(first.name, first.dims, shape)])
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if unknown := [dim for dim in names_of(x.dims for x in self.arrays) if dim not in sizes]:
             raise ValueError(
-                f"{name}: {first.name} has the dimensions {', '.join(first.dims)}, but the shape is {shape}."
+                f"{name}: the size of {unknown[0]!r} is open. Give each operand's shape, as in '64x32; 32x8'."
             )
-        sizes = dict(zip(first.dims or (), shape, strict=False))
-
-        def size(dim: str) -> int:
-            if dim not in sizes and not dim.isdecimal():
-                raise ValueError(
-                    f"{name}: the size of {dim!r} is open. Give each operand's shape, as in '64x32; 32x8'."
-                )
-            return sizes[dim] if dim in sizes else int(dim)
-
-        return [shape if x.dims is None else tuple(map(size, x.dims)) for x in self.arrays]
+        return [shape if x.dims is None else shape_of(x.dims, sizes) for x in self.arrays]

@@ -9,12 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit import dtypes
+from labkit.backends import is_array
+from labkit.cases.hard_rows import FAMILIES, hard_rows
 from labkit.cases.layouts import place
+from labkit.cases.own_data import OwnData, copy_of, layout_name
 from labkit.dtypes import DType
 from labkit.errors import unknown_name
+from labkit.frameworks import as_own
 from labkit.layout import VECTOR_BYTES, Layout, Shape
 
 VALUES = ("plain", "signed", "wide", "special")
+IN_PLACE = "in:"  # starts an `out` that names, for each output, the input that it overwrites
 _ARRAY = re.compile(r"(\w+)\[([\dx]*)\]\s*(\S*)")
 _TYPED_SCALAR = re.compile(r"(\w+)\((.*)\)")
 
@@ -49,6 +54,19 @@ class Case:
     seed: int = 0
     name: str = ""
     suite: str = ""
+    data: OwnData | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def of(cls, *operands: object, **params: object) -> "Case":
+        """A case of your own arrays or tensors, with their values, strides and alignment. They are copied."""
+        given = [as_own(x) for x in operands]
+        for x in given:
+            if not is_array(x) and not isinstance(x, int | float | complex | np.generic):
+                raise TypeError(f"Case.of takes arrays, tensors and numbers, not {type(x).__name__}.")
+        specs = [
+            ArraySpec(dtypes.as_dtype(x.dtype), x.shape, layout_name(x)) if is_array(x) else x for x in given
+        ]
+        return cls(specs, params, values="own", data=copy_of(list(filter(is_array, given))))
 
     def __post_init__(self) -> None:
         given = self.operands
@@ -60,8 +78,10 @@ class Case:
         if dtypes.names_a_dtype(params.get("dtype")):  # so that one call has one key
             params["dtype"] = dtypes.as_dtype(params["dtype"]).name
         object.__setattr__(self, "params", params)
-        if self.values not in VALUES:
-            raise unknown_name("kind of values", self.values, VALUES)
+        if self.data and self.values != "own":
+            raise ValueError(f"A case that is made of your own arrays cannot have {self.values} values.")
+        if not (self.data or self.values in (*VALUES, "whole range") or hard_rows(str(self.values))):
+            raise unknown_name("kind of values", self.values, [*VALUES, "whole range", *FAMILIES])
         for array in self.arrays:
             place(array.shape, array.layout)
 
@@ -84,9 +104,15 @@ class Case:
         """Names the case, the same in every run."""
         out = "" if self.out == "dense" else f"out={self.out}"
         values = "" if self.values == "plain" else f"({self.values} values)"
+        if self.data:
+            values = f"(own values {self.data.digest})"
+        elif hard_rows(self.values):
+            values = f"({self.values})"
         return " ".join(filter(None, [self.op, self.text, self.params_text, out, values]))
 
     def __repr__(self) -> str:
+        if self.data:
+            return f"<Case {self.key}>"
         default = Case(())
         changed = [f.name for f in fields(self)[1:] if getattr(self, f.name) != getattr(default, f.name)]
         return (

@@ -1,10 +1,9 @@
-"""The cases that `check` runs, made from an op's contract alone. A case's `name` says what it probes."""
+"""The cases that `check` runs for an op that broadcasts. A case's `name` says what it probes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,11 @@ from labkit.cases.case import ArraySpec, Case
 from labkit.dtypes import INT32, INT64, UINT8, DType
 from labkit.graph.contract import RANKS, REFUSALS, Call
 from labkit.graph.signature import PROMOTED
-from labkit.layout import Shape
+from labkit.layout import VECTOR_BYTES, Shape
 
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)  # of vectors, warps and blocks
-_SIZES = sorted({width + step for width in _WIDTHS for step in (-1, 0, 1)})
-_LARGE = 2**20 + 37
+AWKWARD_SIZES = sorted({width + step for width in _WIDTHS for step in (-1, 0, 1)})
+LARGE = 2**20 + 37
 _SHAPES = ((0,), (2, 0, 3), (), (1, 1), (7, 33), (3, 5, 7), (2, 3, 4, 5), (2, 3, 2, 3, 5), (3, 2, 3, 2, 2, 5))
 # The shape of the result, and of the operand that is broadcast to it.
 _BROADCASTS = (
@@ -43,21 +42,18 @@ class EdgeCases:
 
     def cases(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """The cases for one dtype, or for one dtype an operand."""
-        if not self._contract.broadcasts:
-            yield from self._by_dimension(chosen)
-            return
         call = next(self._small_calls(chosen, size=1), None) if self._contract.pointwise else None
         growth = call.elements if call else 1  # the elements that are written for each one that is read
-        for shape in (*_SHAPES, *((size,) for size in _SIZES if size * growth <= _LARGE)):
+        for shape in (*_SHAPES, *((size,) for size in AWKWARD_SIZES if size * growth <= LARGE)):
             yield self._case("dense", [shape], chosen)
-        yield self._case("large", [(_LARGE // growth + 1,)], chosen)
+        yield self._case("large", [(LARGE // growth + 1,)], chosen)
         if not self._contract.pointwise:  # a chain may need rows and columns, and as many of each
             yield from (self._case(name, [(n, n)], chosen) for name, n in (("dense", 67), ("large", 1025)))
         yield replace(self._case("dense", [(max(64, 8192 // growth),)], chosen), values="special")
         yield from self._views(self._case("", [(1031,)], chosen), self._case("", [(37, 70)], chosen))
         tiles, images = (self._case("not dense", [shape], chosen) for shape in ((128, 144), (2, 3, 9, 11)))
-        yield self._varied(tiles, self._slots[-1], layout="transposed")
-        yield self._varied(images, self._slots[0], layout="permuted:0,2,3,1")
+        yield with_operand(tiles, self._slots[-1], layout="transposed")
+        yield with_operand(images, self._slots[0], layout="permuted:0,2,3,1")
         yield from self._broadcasts(chosen)
         yield from self._new_axes(chosen)
         yield from self._scalars(chosen)
@@ -66,7 +62,7 @@ class EdgeCases:
     def mixed(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """Each dtype with the next, and with a far one."""
         slots = [i for i, x in enumerate(self._inputs) if x.role in PROMOTED]
-        if len(slots) < 2 or not self._contract.broadcasts:
+        if len(slots) < 2:
             return
         steps = (1, len(chosen) // 3, -4)
         pairs = (
@@ -75,12 +71,10 @@ class EdgeCases:
         for first, second in dict.fromkeys(pairs):
             if first != second:
                 case = replace(self._case("mixed dtypes", [(8192,)], [first]), values="special")
-                yield self._varied(case, slots[-1], dtype=second)
+                yield with_operand(case, slots[-1], dtype=second)
 
     def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """Past what 32 bits can count."""
-        if not self._contract.broadcasts:
-            return
         if params := self._samples.huge:
             for rows in (65_537, 131_073):
                 case = self._case("huge", [(rows,)], chosen)
@@ -89,11 +83,15 @@ class EdgeCases:
         for size in (2**31 - 2, 2**31 + 5, 2**32 + 5):
             yield self._case("huge", [(size,)], chosen)
         few = self._case("huge", [(3,)], chosen)
-        yield self._varied(few, self._slots[0], layout=f"strided:{2**30 // few.arrays[0].dtype.itemsize}")
+        yield with_operand(few, self._slots[0], layout=f"strided:{2**30 // few.arrays[0].dtype.itemsize}")
         matrix = self._case("huge", [(65_537, 32_771)], chosen)
-        yield self._varied(matrix, self._slots[-1], layout="transposed")
+        yield with_operand(matrix, self._slots[-1], layout="transposed")
         if len(self._slots) > 1:
-            yield self._varied(matrix, self._slots[-1], shape=(32_771,))
+            yield with_operand(matrix, self._slots[-1], shape=(32_771,))
+
+    def in_place(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        """Those that are also run with `out` as an input."""
+        yield from (self._case("", [shape], chosen) for shape in ((7, 33), (1031,), (16_385,)))
 
     def _case(self, name: str, shapes: Sequence[Shape], chosen: Sequence[DType]) -> Case:
         return self._maker.make(shapes, chosen, values="wide", seed=self._seed, name=name)
@@ -104,20 +102,16 @@ class EdgeCases:
             with suppress(*REFUSALS):
                 yield infer(self._contract, self._case("", [(size,) * rank], chosen))
 
-    def _varied(self, case: Case, slot: int, operand: Any = None, **changes: Any) -> Case:
-        operands = list(case.operands)
-        operands[slot] = operands[slot]._replace(**changes) if changes else operand
-        return replace(case, operands=operands)
-
     def _views(self, line: Case, matrix: Case) -> Iterator[Case]:
         for slot in self._slots:
-            yield self._varied(replace(line, name="misaligned"), slot, layout="offset")
             for layout in ("strided", "reversed"):
-                yield self._varied(replace(line, name="not dense"), slot, layout=layout)
+                yield with_operand(replace(line, name="not dense"), slot, layout=layout)
             for layout in ("transposed", "cropped"):
-                yield self._varied(replace(matrix, name="not dense"), slot, layout=layout)
-        yield replace(line, name="misaligned", out="offset")
+                yield with_operand(replace(matrix, name="not dense"), slot, layout=layout)
+        yield from misaligned(line, self._slots)
+        yield from several_views(replace(matrix, name="not dense"), self._slots)
         yield replace(line, name="not dense", out="strided")
+        yield replace(matrix, name="not dense", out="transposed")
 
     def _broadcasts(self, chosen: Sequence[DType]) -> Iterator[Case]:
         count = len(self._arrays)
@@ -155,16 +149,16 @@ class EdgeCases:
         for slot, operand in enumerate(self._inputs):
             if operand.role == "fill":
                 yield from (
-                    self._varied(replace(base, name="fill value"), slot, n) for n in values.scalars(dtype)
+                    with_operand(replace(base, name="fill value"), slot, n) for n in values.scalars(dtype)
                 )
-                yield self._varied(base, slot, ArraySpec(dtype, ()))
+                yield with_operand(base, slot, ArraySpec(dtype, ()))
             elif slot in promoted and len(promoted) > 1:
-                yield from (self._varied(base, slot, number) for number in values.scalars(dtype))
+                yield from (with_operand(base, slot, number) for number in values.scalars(dtype))
                 if operand.role == "comparand" and dtype.kind in "iu":
-                    yield self._varied(base, slot, 1 << 8 * dtype.itemsize)
+                    yield with_operand(base, slot, 1 << 8 * dtype.itemsize)
             elif operand.role in ("mask", "index") and len(chosen) == 1:
                 for other in (INT32, INT64, UINT8):
-                    yield self._varied(replace(base, name="mixed dtypes", values="wide"), slot, dtype=other)
+                    yield with_operand(replace(base, name="mixed dtypes", values="wide"), slot, dtype=other)
 
     def _arguments(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """The op's other arguments, at the values that its contract suggests."""
@@ -179,21 +173,33 @@ class EdgeCases:
             for dtype in dtypes.ALL:
                 yield replace(base, operands=operands, params={**base.params, samples.dtype: dtype.name})
 
-    def _by_dimension(self, chosen: Sequence[DType]) -> Iterator[Case]:
-        """Each named dimension takes the awkward sizes in turn."""
-        dims = [x.dims or self._arrays[0].dims or ("rows", "columns") for x in self._arrays]
-        names = list(dict.fromkeys(dim for own in dims for dim in own if not dim.isdecimal()))
 
-        def case(name: str, sizes: Mapping[str, int]) -> Case:
-            shapes = [tuple(int(dim) if dim.isdecimal() else sizes[dim] for dim in own) for own in dims]
-            return replace(self._case(name, shapes, chosen), values="signed")
+def with_operand(case: Case, slot: int, operand: Any = None, **changes: Any) -> Case:
+    """With that operand changed, or replaced."""
+    operands = list(case.operands)
+    operands[slot] = operands[slot]._replace(**changes) if changes else operand
+    return replace(case, operands=operands)
 
-        for name in names:
-            for size in (0, *(size for size in _SIZES if size <= 4097)):
-                yield case("dense", dict.fromkeys(names, 3) | {name: size})
-        rank = max(1, *map(len, dims))
-        side = int(_LARGE ** (1 / rank)) + 1
-        if prod([side] * len(names)) <= 64 * _LARGE:  # else the reference may take minutes
-            yield case("large", dict.fromkeys(names, side))
-        small = case("", {name: 37 + 2 * i for i, name in enumerate(names)})
-        yield from self._views(small, small)
+
+def misaligned(case: Case, slots: Sequence[int]) -> Iterator[Case]:
+    """Each array, `out`, and all of them together, at every address between two vectors."""
+    case = replace(case, name="misaligned")
+    narrowest = min(x.dtype.itemsize for x in case.arrays)
+    for skip in range(1, max(2, VECTOR_BYTES // narrowest)):
+        layout, together = "offset" if skip == 1 else f"offset:{skip}", case
+        for slot in slots:
+            if skip == 1 or skip * case.operands[slot].dtype.itemsize < VECTOR_BYTES:
+                yield with_operand(case, slot, layout=layout)
+            together = with_operand(together, slot, layout=layout)
+        yield replace(case, out=layout)
+        yield replace(together, out=layout)
+
+
+def several_views(case: Case, slots: Sequence[int]) -> Iterator[Case]:
+    """All the arrays in one layout, which a kernel may take for dense, and then each in another."""
+    layouts = ("transposed", "cropped", "strided")
+    for first, step in ((0, 0), (1, 0), (0, 1)) if len(slots) > 1 else ():
+        viewed = case
+        for i, slot in enumerate(slots):
+            viewed = with_operand(viewed, slot, layout=layouts[(first + step * i) % len(layouts)])
+        yield viewed

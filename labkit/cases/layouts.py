@@ -1,10 +1,12 @@
 """Layouts by name: where one operand lies in its buffer, and what a sweep's `layouts` do to a call."""
 
+import re
 from math import isqrt, prod
 from typing import NamedTuple
 
+from labkit.dtypes import UINT8
 from labkit.errors import unknown_name
-from labkit.layout import Shape, dense_strides
+from labkit.layout import Layout, Shape, dense_strides
 
 _VIEWS = ("dense", "offset", "strided", "reversed", "transposed", "cropped")
 LAYOUTS = (*_VIEWS, "row", "column", "outer", "scalar")
@@ -22,6 +24,8 @@ class Placement(NamedTuple):
 def place(shape: Shape, layout: str) -> Placement:
     """dense, offset[:n], strided[:n], reversed, transposed, permuted:axes (outermost first), cropped[:n]."""
     name, _, text = layout.partition(":")
+    if name == "view":
+        return _any_view(shape, text)
     if name not in (*_VIEWS, "permuted"):
         raise unknown_name("layout", name, (*_VIEWS, "permuted"))
     if text and not all(part.isdecimal() for part in text.split(",")):
@@ -49,6 +53,21 @@ def place(shape: Shape, layout: str) -> Placement:
             raise ValueError(f"The layout {layout!r} must list each axis of the shape {shape} once.")
         order = numbers
     return Placement(size, 0, dense_strides(shape, order[::-1]))
+
+
+def _any_view(shape: Shape, text: str) -> Placement:
+    """`text` has the offset, and then each stride."""
+    if not re.fullmatch(rf"\d+(,-?\d+){{{len(shape)}}}", text):
+        raise ValueError(
+            f"The layout view:{text} must give an offset, then a stride for each axis of {shape}."
+        )
+    offset, *strides = map(int, text.split(","))
+    low, high = Layout(UINT8, shape, tuple(strides)).reach()
+    if offset + low < 0:
+        raise ValueError(
+            f"The layout view:{text} starts before its buffer: the offset must be {-low} or more."
+        )
+    return Placement(offset + high if prod(shape) else 0, offset, tuple(strides))
 
 
 def arrange(layout: str, shapes: list[Shape]) -> list[tuple[Shape, str]]:

@@ -4,6 +4,7 @@ plain:   positive and near 1, as benchmarks have it.
 signed:  finite, of both signs, with outliers past where exp overflows: for sums, which one NaN would blank.
 wide:    any magnitude, with ties, zeros, subnormals, infinities, NaN and integer extremes.
 special: every combination of the operands' special values, as far as they fit, then wide ones.
+whole range: wide integers, and normally distributed floats.
 """
 
 from collections.abc import Sequence
@@ -21,8 +22,7 @@ from labkit.scalars import Number
 Generator = np.random.Generator
 
 
-def draw_arrays(rng: Generator, case: Case, operands: Sequence[CallOperand]) -> list[np.ndarray]:
-    """A dense array for each of the case's."""
+def draw_all(rng: Generator, case: Case, operands: Sequence[CallOperand]) -> list[np.ndarray]:
     arrays, repeats = [], 1
     for spec, operand in zip(case.arrays, operands, strict=True):
         count = prod(spec.shape)
@@ -54,7 +54,17 @@ def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: 
     if style == "signed":
         spread = rng.standard_normal(count) * rng.choice([1, 1, 1, 40], count)
         return dtypes.cast(spread if kind == "f" else np.rint(8 * spread), dtype)
+    if style == "normal" or (style == "whole range" and kind == "f"):
+        spread = rng.standard_normal(count)
+        return dtypes.cast(spread if kind == "f" else np.rint(40 * spread), dtype)
     return _wide_floats(rng, count, dtype) if kind == "f" else _wide_integers(rng, count, dtype)
+
+
+def with_signs(rng: Generator, values: np.ndarray, operand: CallOperand) -> np.ndarray:
+    """Half of the numbers negated, but for exponents."""
+    if operand.role in ("index", "exponent") or dtypes.kind(values.dtype) not in "ifc":
+        return values
+    return np.where(rng.integers(0, 2, values.shape), values, -values)
 
 
 @cache
@@ -137,7 +147,7 @@ def _indices(rng: Generator, count: int, dtype: DType, operand: CallOperand, sty
     repeats = style != "plain" or not operand.gathers
     size = domain.size
     inside = _spread_over(rng, count, min(size, np.iinfo(dtype).max + 1), repeats).astype(dtype)
-    if style == "plain" or domain.strict:
+    if style in ("plain", "normal", "whole range") or domain.strict:
         return inside
     # The last is in range only if its high half is dropped.
     edges = rng.choice(np.array([-1, -size, -size - 1, size, size - 1, 2**32 + 1]), count).astype(dtype)

@@ -9,9 +9,12 @@ import numpy as np
 from labkit import dtypes as table, limits
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
+from labkit.cases.by_dimension import DimensionCases
 from labkit.cases.calls import CaseMaker, as_op, param_grid
 from labkit.cases.case import Case
+from labkit.cases.drawing import untried
 from labkit.cases.edge_cases import EdgeCases
+from labkit.cases.in_place import in_place_cases
 from labkit.cases.spelling import parse_dtypes
 from labkit.checks.checker import Checker, is_large
 from labkit.checks.impl import Impl, as_impl, own_impl
@@ -48,11 +51,12 @@ def check(
     """
     op = as_op(op)
     subject = subject_of(op, impl)
+    subject.require_fits(op.contract)
     where = get_backend(backend or ("cuda" if huge or sanitize else None))
     if where.name != "cuda" and (huge or sanitize):
         raise BackendError("huge=True and sanitize=True need the cuda back end.")
     if cases is None:
-        chosen, asked = generate(op, dtypes, params, seed, huge)
+        chosen, asked = generate(op, subject, dtypes, params, seed, huge)
     elif dtypes or params or huge:
         raise TypeError(
             "Each of `cases` has its own dtypes, params and size. Leave out dtypes, params and huge."
@@ -86,10 +90,15 @@ def verdict_fields(
         "backend": backend.name,
         "device": backend.describe()["device"],
         "outcomes": outcomes,
-        "guarded": subject.takes_out,
-        "atol": max(output.atol for output in op.contract.outputs),
+        "guarded": subject.takes_out or all(output.mutated for output in op.contract.outputs),
+        "atol": max(_largest(output.atol) for output in op.contract.outputs),
+        "untried": [untried(x) for x in op.contract.signature.inputs if x.values],
         "call": as_impl(op).spelling("op") + ("" if impl is None else f", {subject.spelling('impl')}"),
     }
+
+
+def _largest(atol: float | Mapping[DType, float]) -> float:
+    return max(atol.values(), default=0) if isinstance(atol, Mapping) else atol
 
 
 def _as_cases(cases: Any) -> list[Case]:
@@ -99,15 +108,22 @@ def _as_cases(cases: Any) -> list[Case]:
     return chosen
 
 
-def generate(op: Op, dtypes: Any, params: Any, seed: int, huge: bool = False) -> tuple[list[Case], set[str]]:
+def generate(
+    op: Op, impl: Impl, dtypes: Any, params: Any, seed: int, huge: bool = False
+) -> tuple[list[Case], set[str]]:
     """The cases that `check` runs, and the names of the arguments that the user has asked for."""
     grid = param_grid(op.contract, params)
     cases: list[Case] = []
     for each in grid:
         maker = CaseMaker(op.contract, each)
-        edge_cases, entries = EdgeCases(maker, seed), _dtype_entries(op, maker, dtypes)
+        edge_cases = (
+            EdgeCases(maker, seed) if op.contract.broadcasts else DimensionCases(maker, seed, impl.multiples)
+        )
+        entries = _dtype_entries(op, maker, dtypes)
         made = [case for entry in entries for case in edge_cases.cases(entry)]
         made += edge_cases.mixed([entry[0] for entry in entries if len(entry) == 1])
+        if impl.in_place:
+            made += in_place_cases(op.contract, [list(edge_cases.in_place(entry)) for entry in entries])
         if huge:
             made += [case for entry in entries for case in edge_cases.huge(entry)]
         distinct: dict[str, Case] = {}
@@ -135,9 +151,11 @@ def _refusal(op: Op, maker: CaseMaker, chosen: Sequence[DType]) -> Exception | N
     """The op's error for these dtypes, if it does not take them."""
     contract = op.contract
     if not contract.broadcasts:
-        if chosen[0] in contract.dtypes:
+        free = [dtype for dtype, x in zip(chosen, maker.arrays, strict=False) if x.dtype is None]
+        dtype = chosen[0] if len(chosen) == 1 or not free else free[0]
+        if dtype in contract.dtypes:
             return None
-        return TypeError(f"{op.name} does not take {chosen[0]}, only {table.names(contract.dtypes)}.")
+        return TypeError(f"{op.name} does not take {dtype}, only {table.names(contract.dtypes)}.")
     errors = []
     for rank in RANKS:
         try:

@@ -7,21 +7,26 @@ from dataclasses import dataclass, field, replace
 from math import prod
 
 from labkit.backends.base import Backend
-from labkit.cases.case import Case
+from labkit.cases.case import ArraySpec, Case
 from labkit.cases.layouts import place
+from labkit.checks.cost import is_too_costly
 from labkit.checks.guarded import GUARD_BYTES
 from labkit.checks.impl import Impl
-from labkit.checks.large import LargeTrial
+from labkit.checks.large import large_trial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed
+from labkit.checks.repetition import find_repetition
 from labkit.checks.trial import Trial
 from labkit.dtypes import DType
-from labkit.errors import LaunchError
-from labkit.graph.contract import REFUSALS
+from labkit.errors import BackendError, LaunchError, TraceError
+from labkit.graph.contract import AUTO, REFUSALS
 from labkit.graph.op import Op
-from labkit.graph.signature import PROMOTED
+from labkit.graph.signature import PROMOTED, Operand
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
+_MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
+# By name: cases that go past what a reference may have been written for.
+_MAY_BE_REFUSED = ("long", "hard rows", "axis", "tiles", "huge")
 
 
 @dataclass
@@ -36,7 +41,8 @@ class Checker:
     _uncompiled: set[tuple[DType, ...]] = field(default_factory=set)  # failed compiles are not cached
 
     def run_all(self, cases: Sequence[Case]) -> list[Outcome]:
-        oracles = list(filter(None, map(self._oracle, cases)))
+        made = list(map(self._oracle, cases))
+        oracles = [each for each in made if isinstance(each, Oracle)]
         small = [oracle for oracle in oracles if not is_large(oracle)]
         if self.impl.is_thread_safe:  # compiling is most of a first check
             workers = min(8, os.cpu_count() or 1)
@@ -45,20 +51,29 @@ class Checker:
         else:
             outcomes = [self._labelled(oracle) for oracle in small]
         outcomes += [self._labelled(oracle) for oracle in oracles if is_large(oracle)]
-        ran = [outcome for outcome in outcomes if outcome]
+        ran = [each for each in (*outcomes, *made) if isinstance(each, Outcome)]
         proven = {each.group for each in ran if each.passed and all(x.nbytes for x in each.case.arrays)}
         for each in ran:
             if each.passed and each.group not in proven and not self.strict:
                 each.left_out = "they are empty, and no other case of their dtype passed"
         return ran
 
-    def _oracle(self, case: Case) -> Oracle | None:
+    def _oracle(self, case: Case) -> Oracle | Outcome | None:
         try:
             return Oracle(self.op, case)
-        except REFUSALS:
-            if self.strict:
+        except REFUSALS as error:
+            is_empty = any(0 in x.shape for x in case.arrays)
+            if self.strict or not (self.op.contract.has_kernel or is_empty or case.name in _MAY_BE_REFUSED):
                 raise
+            return self._refused(case, "the op", error)
+
+    def _refused(self, case: Case, who: str, error: Exception) -> Outcome | None:
+        """An op with a kernel is offered all manner of calls. A declared one's are made to fit it."""
+        if self.op.contract.has_kernel:
             return None
+        reason = str(error).partition("\n")[0] if case.name == "dense" else f"the {case.name} cases"
+        group = _group(case, self.op.contract.operands(case.params))
+        return Outcome(case, left_out=f"{who} raises {type(error).__name__}: {reason}", group=group)
 
     def _labelled(self, oracle: Oracle) -> Outcome | None:
         outcome = self._run(oracle)
@@ -73,6 +88,8 @@ class Checker:
             return Outcome(case, left_out=reason)
         if not (self.strict or is_large(oracle)) and call.elements > _MOST_ON_HOST:  # as of an outer product
             return Outcome(case, left_out="their results are too large")
+        if not self.strict and _is_out_of_reach(oracle):
+            return Outcome(case, left_out="they are too large for the reference")
         kernel = (*(x.dtype for x in call.outputs), *(x.dtype for x in case.arrays))
         if kernel in self._uncompiled:
             return Outcome(case, left_out="the kernel did not compile for their dtypes")
@@ -91,16 +108,32 @@ class Checker:
         case = oracle.case
         if large := is_large(oracle) or oracle.call.elements > _MOST_ON_HOST:
             self.backend.release()
-        trial = (LargeTrial if large else Trial)(oracle, self.backend, self.guard)
+        trial = (large_trial if large else Trial)(oracle, self.backend, self.guard)
         try:
             trial.load()
-        except (ValueError, OverflowError):
+        except (MemoryError, BackendError, LaunchError, TraceError):
+            raise
+        except Exception as error:
             # A scalar that does not fit, or a reduction over nothing. Any other error is the reference's bug.
             has_scalar = len(case.arrays) < len(case.operands) or oracle.contract.reference is None
-            if self.strict or not (has_scalar or any(0 in x.shape for x in case.arrays)):
+            is_usual = has_scalar or any(0 in x.shape for x in case.arrays)
+            is_far_out = not oracle.contract.has_kernel and case.name in _MAY_BE_REFUSED
+            if self.strict or not (
+                is_far_out or (is_usual and isinstance(error, ValueError | OverflowError))
+            ):
                 raise
-            return None
+            return self._refused(case, "the reference", error)
         return trial.run(self.impl)
+
+
+def _is_out_of_reach(oracle: Oracle) -> bool:
+    case = oracle.case
+    if oracle.contract.has_kernel:
+        return False
+    size = sum(prod(x.shape) for x in case.arrays)
+    if case.name == "huge":
+        return size > _MOST_UNREPEATED and not find_repetition(oracle)
+    return case.name == "long" and (size > _MOST_ON_HOST or is_too_costly(oracle))
 
 
 def is_large(oracle: Oracle) -> bool:
@@ -110,10 +143,20 @@ def is_large(oracle: Oracle) -> bool:
 
 
 def labelled(outcome: Outcome, oracle: Oracle) -> Outcome:
-    """With its budget, and the row that it counts in: the dtype of its numbers, masks and indices aside."""
-    pairs = list(zip(oracle.case.arrays, oracle.call.arrays, strict=True))
-    numbers = [x for x, operand in pairs if operand.role in PROMOTED] or oracle.case.arrays
-    names = {x.dtype.name for x in numbers}
+    """With its budget, and the row of the verdict that it counts in."""
+    call = oracle.call
+    operands = [x.declared._replace(role=x.role) for x in call.operands]
+    budget = AUTO if any(x.auto for x in call.outputs) else max(x.ulp for x in call.outputs)
+    return replace(outcome, group=_group(oracle.case, operands), budget=budget)
+
+
+def _group(case: Case, operands: Sequence[Operand]) -> str:
+    """The dtype of its numbers, but for masks, indices and those that have a dtype of their own."""
+    pairs = [
+        (x, operand) for x, operand in zip(case.operands, operands, strict=False) if isinstance(x, ArraySpec)
+    ]
+    numbers = [(x, operand) for x, operand in pairs if operand.role in PROMOTED] or pairs
+    free = [(x, operand) for x, operand in numbers if operand.dtype is None] or numbers
+    names = {x.dtype.name for x, _ in free}
     names = names - {"bool"} or names or {"scalars"}
-    group = "mixed" if len(names) > 1 or oracle.case.name == "mixed dtypes" else names.pop()
-    return replace(outcome, group=group, budget=max(output.ulp for output in oracle.call.outputs))
+    return "mixed" if len(names) > 1 or case.name == "mixed dtypes" else names.pop()

@@ -18,11 +18,11 @@ def find_tuples(
 ) -> tuple[np.ndarray, list[np.ndarray]] | None:
     """A flat index for each distinct tuple, and each array's values there. None if they are too many."""
     width = 1 + 2 * len(arrays)
-    words = [prod(shape), len(shape), len(arrays), 4 * _CAPACITY, _CAPACITY, *_padded(shape)]
+    words = [prod(shape), len(shape), len(arrays), 4 * _CAPACITY, _CAPACITY, *padded(shape)]
     for array in arrays:
         axes = tuple(range(len(shape) - array.ndim, len(shape)))
         strides = Layout(array.dtype, array.shape, array.strides).placed(axes, shape).strides
-        words += [backend.address(array), array.itemsize, *_padded(strides)]
+        words += [backend.address(array), array.itemsize, *padded(strides)]
     words += [0] * (2 + _MOST_DIMS) * (MOST_ARRAYS - len(arrays))
     table, records, found = (backend.buffer(8 * count) for count in (4 * _CAPACITY, width * _CAPACITY, 1))
     backend.fill(table, 0)
@@ -41,5 +41,5 @@ def find_tuples(
     return flat[order], [field.ravel() for field in fields]
 
 
-def _padded(values: Shape) -> list[int]:
+def padded(values: Shape) -> list[int]:
     return [*values, *[0] * (_MOST_DIMS - len(values))]

@@ -113,6 +113,8 @@ def check_exhaustive(
     if not isinstance(every, int) or not 1 <= every <= _PATTERNS:
         raise ValueError(f"every must be a whole number from 1 to {_PATTERNS}, not {every!r}.")
     oracle = Oracle(op, Case([ArraySpec(dtype, (_PATTERNS,))] * arity, name="exhaustive"))
+    if oracle.call.outputs[0].auto:
+        raise TypeError(f'check_exhaustive counts ULPs, so {op.name} needs a number for ulp, not "auto".')
     subject = subject_of(op, impl)
     outcome, cells = (
         _unary(oracle, subject, where) if arity == 1 else _Pairs(oracle, subject, where, every).run()
@@ -151,7 +153,7 @@ def _judge_row(
     oracle: Oracle, inputs: list[np.ndarray], got: np.ndarray
 ) -> tuple[Outcome, np.ndarray, Judgement]:
     """65,536 results against NumPy."""
-    wanted = np.broadcast_to(oracle.elementwise(inputs), got.shape)
+    wanted = oracle.elementwise(inputs).wanted(0, got.shape)
     judged = judge(oracle.call.outputs[0], got, wanted, inputs)
     outcome = Outcome(oracle.case, max_ulp=int(judged.distance.max()), overflowed=judged.overflowed)
     if judged.wrong.any():

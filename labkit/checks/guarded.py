@@ -18,10 +18,11 @@ _THREADS = 256
 
 
 def palette_launch(entry: str, count: int, words: list[int]) -> Launch:
-    """A kernel of palette.cuh over `count` elements."""
+    """A kernel of palette.cuh or repeated.cuh over `count` elements."""
     blocks = max(1, min(ceil_div(count, 4 * _THREADS), 1 << 16))
     constants = np.array([word % 2**64 for word in words], np.uint64).tobytes()
-    return Launch(read(Path(__file__).with_name("palette.cuh")), entry, blocks, _THREADS, constants)
+    source = "".join(read(Path(__file__).with_name(name)) for name in ("palette.cuh", "repeated.cuh"))
+    return Launch(source, entry, blocks, _THREADS, constants)
 
 
 class GuardedArray:
@@ -32,11 +33,11 @@ class GuardedArray:
         size = spec.dtype.itemsize
         self.length, offset, strides = place(spec.shape, spec.layout)
         self._start, self._strides = guard + offset * size, tuple(stride * size for stride in strides)
-        self._pitch = ceil_div(self.length * size, _ALIGNMENT) * _ALIGNMENT
-        self.nbytes = 2 * guard + (copies - 1) * self._pitch + self.length * size
+        self.pitch = ceil_div(self.length * size, _ALIGNMENT) * _ALIGNMENT
+        self.nbytes = 2 * guard + (copies - 1) * self.pitch + self.length * size
         self.buffer = backend.buffer(self.nbytes)
         self.arrays = [
-            backend.view(self.buffer, self._start + copy * self._pitch, spec.dtype, spec.shape, self._strides)
+            backend.view(self.buffer, self._start + copy * self.pitch, spec.dtype, spec.shape, self._strides)
             for copy in range(copies)
         ]
 
@@ -71,7 +72,13 @@ class GuardedArray:
 
     def guards_hold(self, poison: int) -> bool:
         """Whether all before and after the first array is still poison."""
-        end = self._guard + self.length * self.spec.dtype.itemsize
+        return self._bands_hold(self._guard + self.length * self.spec.dtype.itemsize, poison)
+
+    def ends_hold(self, poison: int) -> bool:
+        """The same, before the first array and after the last."""
+        return self._bands_hold(self.nbytes - self._guard, poison)
+
+    def _bands_hold(self, end: int, poison: int) -> bool:
         bands = (self.buffer[: self._guard], self.buffer[end : end + self._guard])
         return all((self.backend.download(band) == poison).all() for band in bands)
 
@@ -82,7 +89,7 @@ class GuardedArray:
         """
         differs = self.backend.upload(np.zeros(1, np.uint32))
         size = palette.itemsize
-        words = [self.length, len(self.arrays), self._pitch, size, len(palette), seed, only_compare]
+        words = [self.length, len(self.arrays), self.pitch, size, len(palette), seed, only_compare]
         launch = palette_launch("labkit_scatter", self.length * len(self.arrays), words)
         self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
         return not self.backend.download(differs)[0]

@@ -2,10 +2,19 @@
 
 from collections.abc import Sequence
 
+from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Failure, Outcome
 
 _STALE = "it gave the result of the call before: something is cached by address or shape"
 _TAIL = "only the tail is wrong, past the last whole vector or block"
+_RACE = (
+    "the result depends on the order of warps or blocks: a race. "
+    "Is a barrier missing, or is shared memory read before it is written?"
+)
+_ROUNDS_AGAIN = (
+    "the errors have the size of another rounding to 16 bits, or to TF32: is an accumulator or an "
+    "intermediate that narrow? If an intermediate is meant to be, mark it in the reference with lk.rounded"
+)
 _IF_MEANT = "If that is meant, say so with lk.dense_only"
 _NOT_DENSE_ONLY = {"not dense", "broadcast", "scalar", "mixed dtypes"}
 
@@ -25,7 +34,11 @@ _BY_CASES = {
     "only when an operand is broadcast": {"broadcast"},
     "only with mixed dtypes": {"mixed dtypes"},
     "only with some scalars: are they converted once, and to the right type?": {"scalar", "fill value"},
+    "only when `out` is an input: is something read after it was written?": {"in place"},
+    "only with some values of the axis: is it ignored?": {"axis"},
+    "only on dimensions of 32,000 or more: is a count, an index or the grid too small?": {"long"},
     "only on the case of over a million elements": {"large"},
+    "only when several dimensions are past a tile together": {"tiles", "large"},
     "only past 2^31 elements or bytes: an index is too narrow": {"huge"},
     f"only when operands differ in shape, strides or type. {_IF_MEANT}": _NOT_DENSE_ONLY,
 }
@@ -35,7 +48,9 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
     failures = [outcome.failure for outcome in outcomes if outcome.failure]
     if not failures:
         return []
-    found = [_about_values(failures), _about_place(failures)]
+    if any("race" in failure.traits for failure in failures):
+        return [_RACE]
+    found = [_about_values(failures), _about_tolerance(failures), _about_place(failures)]
     if any(outcome.passed for outcome in outcomes):
         found.append(_about_cases(failures, outcomes))
     return [hint for hint in found if hint]
@@ -47,6 +62,20 @@ def _about_values(failures: Sequence[Failure]) -> str:
         return _STALE
     shared = set.intersection(*(failure.traits for failure in failures))
     return next((hint for trait, hint in _BY_TRAIT.items() if trait in shared), "")
+
+
+def _about_tolerance(failures: Sequence[Failure]) -> str:
+    if passes := sum("auto passes" in failure.traits for failure in failures):
+        which = (
+            "every failed case"
+            if passes == len(failures)
+            else f"{passes} of the {len(failures)} failed cases"
+        )
+        return f'ulp="auto" would pass {which}: right arithmetic may lose that much'
+    # Hard rows magnify any error, so the others tell its size.
+    usual = [failure for failure in failures if not hard_rows(failure.case.values)]
+    rounds = sum({"auto", "rounding"} <= failure.traits for failure in usual)
+    return _ROUNDS_AGAIN if rounds > len(usual) / 2 else ""
 
 
 def _about_place(failures: Sequence[Failure]) -> str:
@@ -63,4 +92,8 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     if lowest > 2 and not any(each.passed and rank(each) >= lowest for each in outcomes):
         return f"only with {lowest} or more dimensions"
     names = {failure.case.name for failure in failures}
-    return next((hint for hint, kinds in _BY_CASES.items() if names <= kinds), "")
+    if hint := next((hint for hint, kinds in _BY_CASES.items() if names <= kinds), ""):
+        return hint
+    rows = [hard_rows(failure.case.values) for failure in failures]
+    families = dict.fromkeys(each.family for each in rows if each)
+    return f"only on these kinds of rows: {', '.join(families)}" if all(rows) else ""

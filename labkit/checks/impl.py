@@ -2,16 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, update_wrapper
+from numbers import Integral
 from typing import Any, ClassVar, Literal, overload
 
 from labkit.backends.base import Array
-from labkit.cases.case import Case
+from labkit.cases.case import IN_PLACE, Case
 from labkit.errors import Unsupported, unknown_name
-from labkit.frameworks import ADAPTERS, ARRAYS, adapter_of, adopt, is_installed, is_tensor
+from labkit.frameworks import ADAPTERS, ARRAYS, adapter_of, as_own, is_installed
 from labkit.frameworks.base import Adapter
 from labkit.graph.contract import Call, Contract
+from labkit.graph.dimensions import LEADING, names_of
 from labkit.graph.op import Op
 
 Arrays = Literal["torch", "jax"] | None
@@ -28,6 +30,8 @@ class Impl:
     library: str | None = None  # whose arrays it takes. None: the back end's own
     dense: bool = False  # it takes only C-contiguous arrays of one shape and dtype
     baseline: bool = False  # another library's, timed for comparison
+    multiples: Mapping[str, int] = field(default_factory=dict)  # of which these dimensions must be
+    in_place: bool = False  # `out` may be an input
     is_known_form: ClassVar[bool] = False  # labkit's own spelling of a built-in in that library
 
     def __post_init__(self) -> None:
@@ -38,7 +42,8 @@ class Impl:
         return self.function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Impl, (self.function, self.name, self.library, self.dense, self.baseline)
+        settings = self.library, self.dense, self.baseline, self.multiples, self.in_place
+        return Impl, (self.function, self.name, *settings)
 
     def __repr__(self) -> str:
         return f"<Impl {self.name}>"
@@ -117,7 +122,17 @@ class Impl:
                 return f"it takes no `{name}`"
         if case.out != "dense" and not self.takes_out:
             return "it takes no `out`"
+        for name, multiple in self.multiples.items():
+            if name not in call.sizes or call.sizes[name][0] % multiple:
+                return f"it takes only multiples of {multiple} for {name}"
         return "it takes dense arrays only" if self.dense and not _is_dense(contract, case, call) else ""
+
+    def require_fits(self, contract: Contract) -> None:
+        """Raises if what is said of it has no meaning for this op."""
+        known = [name for name in names_of(x.dims for x in contract.signature.inputs) if name != LEADING]
+        for name in self.multiples:
+            if name not in known:
+                raise unknown_name(f"dimension of {contract.name}, in {self.name}'s multiples:", name, known)
 
     def _accepts(self, name: str) -> bool:
         return any(p.name == name or p.kind == p.VAR_KEYWORD for p in self._parameters.values())
@@ -150,43 +165,74 @@ class dense_only(Impl):
 
     def __init__(self, impl: Callable[..., Any]) -> None:
         inner = _on_trial(impl)
-        super().__init__(impl, inner.name, inner.library, dense=True)
+        super().__init__(impl, inner.name, inner.library, True, False, inner.multiples, inner.in_place)
         update_wrapper(self, impl, updated=())
 
 
 @overload
 def impl(
-    function: Callable[..., Any], *, arrays: Arrays = None, dense: bool = False, name: str | None = None
+    function: Callable[..., Any],
+    *,
+    arrays: Arrays = None,
+    dense: bool = False,
+    multiples: Mapping[str, int] | None = None,
+    in_place: bool = False,
+    name: str | None = None,
 ) -> Impl: ...
 @overload
 def impl(
-    *, arrays: Arrays = None, dense: bool = False, name: str | None = None
+    *,
+    arrays: Arrays = None,
+    dense: bool = False,
+    multiples: Mapping[str, int] | None = None,
+    in_place: bool = False,
+    name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Impl]: ...
 def impl(
     function: Callable[..., Any] | None = None,
     *,
     arrays: Arrays = None,
     dense: bool = False,
+    multiples: Mapping[str, int] | None = None,
+    in_place: bool = False,
     name: str | None = None,
 ) -> Impl | Callable[[Callable[..., Any]], Impl]:
     """Say how `check`, `sweep` and `tune` are to call a function. Also a decorator.
 
-    arrays: "torch" for tensors, as Triton and C++ extensions take, or "jax". By default the back end's.
-    dense:  it takes only C-contiguous arrays of one shape and dtype. Other cases are left out, and counted.
-    name:   in verdicts and rows. By default the function's.
+    arrays:    "torch" for tensors, as Triton and C++ extensions take, or "jax". By default the back end's.
+    dense:     it takes only C-contiguous arrays of one shape and dtype. Other cases are left out.
+    multiples: it takes these dimensions only in multiples, as in {"m": 128}. Cases are made to fit.
+    in_place:  `out` may be an input, which `check` then tries.
+    name:      in verdicts and rows. By default the function's.
     """
     if arrays is not None and arrays not in ARRAYS:
         raise unknown_name("kind of arrays", arrays, ARRAYS)
     if not isinstance(dense, bool) or not (name is None or (isinstance(name, str) and name)):
         raise TypeError(f"dense is True or False, and name is text: got {dense!r} and {name!r}.")
+    if not isinstance(in_place, bool):
+        raise TypeError(f"in_place is True or False, not {in_place!r}. An op names what it `mutates`.")
+    multiples = {} if multiples is None else multiples
+    if not isinstance(multiples, Mapping) or not all(
+        isinstance(n, Integral) and n > 0 for n in multiples.values()
+    ):
+        raise TypeError(f"multiples maps dimensions to whole numbers, as in {{'m': 128}}, not {multiples!r}.")
     if function is None:
-        return partial(impl, arrays=arrays, dense=dense, name=name)
+        return partial(impl, arrays=arrays, dense=dense, multiples=multiples, in_place=in_place, name=name)
     inner = _on_trial(function)
-    made = Impl(function, name or inner.name, arrays or inner.library, dense or inner.dense)
+    made = Impl(
+        function,
+        name or inner.name,
+        arrays or inner.library,
+        dense or inner.dense,
+        multiples={**inner.multiples, **{dim: int(n) for dim, n in multiples.items()}},
+        in_place=in_place or inner.in_place,
+    )
     if inner.needs_out and not made.takes_out:
         raise TypeError(
             f"{arrays} arrays cannot be written, so {made.name} must return its result, not take `out`."
         )
+    if made.in_place and not made.takes_out:
+        raise TypeError(f"in_place says that `out` may be an input, but {made.name} takes no `out`.")
     return made
 
 
@@ -202,15 +248,9 @@ def _on_trial(function: Any) -> Impl:
     while not isinstance(inner, Impl) and (isinstance(inner, partial) or hasattr(inner, "__wrapped__")):
         inner = inner.func if isinstance(inner, partial) else inner.__wrapped__
     if isinstance(inner, Impl) and not inner.baseline:
-        return Impl(function, _name_of(function), inner.library, inner.dense)
+        settings = inner.library, inner.dense, False, inner.multiples, inner.in_place
+        return Impl(function, _name_of(function), *settings)
     return Impl(function, _name_of(function))
-
-
-def as_own(result: Any) -> Any:
-    """An impl's result as the back end's arrays. Autograd is no concern of a check."""
-    if isinstance(result, tuple):
-        return tuple(map(as_own, result))
-    return adopt(result.detach().resolve_conj().resolve_neg() if is_tensor(result) else result)
 
 
 def own_impl(op: Op, remedy: str) -> Impl:
@@ -242,7 +282,7 @@ def _is_dense(contract: Contract, case: Case, call: Call) -> bool:
     return (
         all((x.layout is None) == (x.role == "fill") for x in call.operands)
         and all(x.as_layout().is_dense for x in case.arrays)
-        and case.out.startswith(("dense", "offset"))
+        and case.out.startswith(("dense", "offset", IN_PLACE))
         and (not contract.broadcasts or len({x.shape for x in case.arrays}) == 1)
         and case.name != "mixed dtypes"
     )

@@ -7,11 +7,15 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.backends import is_device_array
-from labkit.backends.base import Array
+from labkit.backends.base import Array, Backend
 from labkit.cases import values
+from labkit.cases.case import VALUES
 from labkit.checks import distinct
-from labkit.checks.guarded import GuardedArray
+from labkit.checks.expected import Expected
+from labkit.checks.guarded import GUARD_BYTES, GuardedArray
+from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
+from labkit.checks.repeated import RepeatedTrial
 from labkit.checks.trial import Trial
 from labkit.graph.contract import CallOperand
 
@@ -24,16 +28,13 @@ _TABLE_ELEMENTS = 1 << 22
 class LargeTrial(Trial):
     """Every element is still checked: see palette.cuh."""
 
-    def load(self, signs: bool = False) -> None:
-        """With `signs`, half of the numbers are negated, but for exponents."""
+    def load(self, varied: bool = False) -> None:
         self._seeds = self.rng.integers(0, 2**62, len(self.arrays)).tolist()
         self._palettes = []
         for array, operand in zip(self.arrays, self.call.arrays, strict=True):
             dtype = array.spec.dtype
             palette = values.draw(self.rng, self._colours(array, operand), dtype, operand, self.case.values)
-            if signs and operand.role not in ("index", "exponent") and dtypes.kind(dtype) in "ifc":
-                palette = np.where(self.rng.integers(0, 2, len(palette)), palette, -palette)
-            self._palettes.append(palette)
+            self._palettes.append(values.with_signs(self.rng, palette, operand) if varied else palette)
         self.restore()
         self._known: Sequence[Array] = []
         self._on_host = False
@@ -57,7 +58,6 @@ class LargeTrial(Trial):
         return round(_COMBINATIONS ** (1 / max(1, numbers)))
 
     def restore(self) -> None:
-        """The same data again."""
         for array, palette, seed in zip(self.arrays, self._palettes, self._seeds, strict=True):
             array.scatter(palette, seed)
 
@@ -77,7 +77,7 @@ class LargeTrial(Trial):
 
     def _download(self) -> None:
         self._host = [np.array(self.backend.download(array.arrays[0])) for array in self.arrays]
-        self._wanted = self.oracle.expected(self._host, self.backend)
+        self.expected = self.oracle.expected(self._host, self.backend)
         self._on_host = True
 
     def _looked_up(self) -> Array:
@@ -85,7 +85,8 @@ class LargeTrial(Trial):
         (array,), (palette,), (seed,) = self.arrays, self._palettes, self._seeds
         added, shape = self.call.added_axes, array.spec.shape
         last = list(range(-len(added), 0))
-        (table,) = self.oracle.reference([palette.reshape(-1, *[1] * (len(shape) - 1))], self.case.params)
+        column = palette.reshape(-1, *[1] * (len(shape) - 1))
+        (table,) = self.oracle.reference([column], self.case.params).values
         table = np.ascontiguousarray(np.moveaxis(table, added, last))
         colours = GuardedArray(self.backend, array.spec._replace(dtype=dtypes.INT32))
         colours.scatter(np.arange(len(palette), dtype=np.int32), seed)
@@ -116,6 +117,14 @@ class LargeTrial(Trial):
             return None
         flat, (got, *beside) = found
         if self._known:
-            return self._judged(number, got, beside[0], [], flat, guarded)
-        wanted = np.broadcast_to(self.oracle.elementwise(beside), got.shape)
-        return self._judged(number, got, wanted, beside, flat, guarded)
+            outputs = self.call.outputs
+            return self._judged(number, got, Expected(outputs, beside * len(outputs)), [], flat, guarded)
+        return self._judged(number, got, self.oracle.elementwise(beside), beside, flat, guarded)
+
+
+def large_trial(oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copies: int = 1) -> Trial:
+    """A palette suits an op with a kernel, on values that are drawn one by one."""
+    call = oracle.call
+    is_traced = any(output.auto for output in call.outputs) and not oracle.is_elementwise
+    suits = oracle.contract.has_kernel and oracle.case.values in VALUES and not call.overwritten
+    return (LargeTrial if suits and not is_traced else RepeatedTrial)(oracle, backend, guard, copies)

@@ -1,6 +1,7 @@
 """What an op should give."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from labkit import dtypes, scalars
 from labkit.backends.base import Array, Backend
 from labkit.cases.calls import infer
 from labkit.cases.case import Case, with_data
+from labkit.cases.hard_rows import hard_rows
+from labkit.checks.bounds.bounded import Arithmetic, Bounded, cannot_follow
+from labkit.checks.expected import Expected
 from labkit.dtypes import COMPLEX128, FLOAT64
 from labkit.graph.op import Op
 
@@ -22,23 +26,30 @@ class Oracle:
         self.call = infer(op.contract, case)
         self.is_elementwise = self.contract.pointwise and not self.call.added_axes
 
-    def expected(self, arrays: Sequence[np.ndarray], backend: Backend) -> list[np.ndarray]:
-        """Each output, for arrays on the host. A chain runs on `backend`, where its steps' budgets apply."""
+    def expected(self, arrays: Sequence[np.ndarray], backend: Backend) -> Expected:
+        """For arrays on the host. A chain runs on `backend`, where its steps' budgets apply."""
+        outputs = self.call.outputs
         if self.contract.reference is None:
             results = self.stepwise([backend.upload(x) for x in arrays])
             copies = [backend.download(x).copy() for x in results]
             for result in results:  # or an impl that only allocates may be handed the answer
                 result.fill(0)
-            return copies
-        pairs = zip(self.reference(arrays, self.case.params), self.call.outputs, strict=True)
-        return [x if output.shape is None else np.broadcast_to(x, output.shape) for x, output in pairs]
+            return Expected(outputs, copies)
+        expected = self.reference(arrays, self.case.params)
+        for x, output in zip(expected.wide, outputs, strict=True):
+            if not self.contract.broadcasts and output.shape not in (None, x.shape):
+                raise TypeError(
+                    f"{self.contract.name}: for {self.case.text}, the reference gives {output.name} "
+                    f"the shape {x.shape}, but its dimensions make it {output.shape}."
+                )
+        return expected
 
     def stepwise(self, arrays: Sequence[Array]) -> Sequence[Array]:
         args, keywords = self.contract.signature.arrange(with_data(self.case, arrays), self.case.params)
         result = self.op.unfused(*args, **keywords)
         return result if isinstance(result, tuple) else [result]
 
-    def elementwise(self, values: Sequence[np.ndarray]) -> np.ndarray:
+    def elementwise(self, values: Sequence[np.ndarray]) -> Expected:
         """For elements that lie side by side already, so that nothing is left to align."""
         arrays = [
             x[:1] if spec.role == "fill" else x for x, spec in zip(values, self.call.arrays, strict=True)
@@ -46,7 +57,7 @@ class Oracle:
         params = {
             name: value for name, value in self.case.params.items() if name != self.contract.samples.axis
         }
-        return self.reference(arrays, params)[0]
+        return self.reference(arrays, params)
 
     def spread(self, arrays: Sequence[Array]) -> list[Array]:
         """The arrays in shapes that broadcast to the first output's. None, where that has no meaning."""
@@ -68,23 +79,57 @@ class Oracle:
             named[spec.name] = np.broadcast_to(value, arrays[0].shape)
         return named
 
-    def reference(self, arrays: Sequence[np.ndarray], params: Mapping[str, Any]) -> list[np.ndarray]:
-        """The op's reference, computed wider and rounded once."""
-        inputs, params = self.contract.bind(with_data(self.case, arrays), params)
-        roles = [spec.role for spec in self.contract.signature.inputs]
-        exact = all(np.asarray(x).dtype.kind in "biuO" for x in inputs)
+    def reference(self, arrays: Sequence[np.ndarray], params: Mapping[str, Any]) -> Expected:
+        outputs, wide = self.call.outputs, self.unrounded(arrays, params)
+        is_auto = any(output.auto for output in outputs)
+        derive = (
+            partial(self._bounded, arrays, params, wide) if is_auto or not self.contract.has_kernel else None
+        )
+        expected = Expected(outputs, wide, derive, is_hard=bool(hard_rows(self.case.values)))
+        if is_auto and expected.derive:
+            expected.derive(False)  # raises now, if the reference cannot be followed
+        return expected
 
-        def compute(extended: bool) -> tuple[Any, ...]:
-            wide = [self._widen(x, role, exact, extended) for x, role in zip(inputs, roles, strict=True)]
+    def unrounded(self, arrays: Sequence[np.ndarray], params: Mapping[str, Any]) -> list[np.ndarray]:
+        """The op's reference, computed wider."""
+
+        def compute(extended: bool) -> list[np.ndarray]:
             with np.errstate(all="ignore"):
-                return self.contract.apply_reference(wide, params)
+                results = self.contract.apply_reference(*self._arguments(arrays, params, extended))
+            return [np.asarray(x) for x in results]
 
         # Rounding a long double to a double is a second rounding, so exact ops stay in float64.
         try:
-            results = compute(extended=any(output.ulp for output in self.call.outputs))
+            return compute(extended=any(output.ulp for output in self.call.outputs))
         except TypeError:  # SciPy and linalg take no long double
-            results = compute(extended=False)
-        return [dtypes.cast(x, output.dtype) for x, output in zip(results, self.call.outputs, strict=True)]
+            return compute(extended=False)
+
+    @np.errstate(all="ignore")
+    def _bounded(
+        self, arrays: Sequence[np.ndarray], params: Mapping[str, Any], wide: Sequence[np.ndarray], loops: bool
+    ) -> list[Bounded]:
+        arithmetic = Arithmetic(self.call.promoted, loops)
+        inputs, params = self._arguments(arrays, params, extended=False)
+        traced = [arithmetic.exact(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        try:
+            results = [arithmetic.wrap(x) for x in self.contract.apply_reference(traced, params)]
+        except ValueError as error:  # NumPy hides why an element could not be assigned
+            raise error.__cause__ or error from None
+        for result, plain in zip(results, wide, strict=True):
+            apart = np.abs(np.subtract(result.value, plain, dtype=FLOAT64))
+            if (apart > result.slack).any():
+                cannot_follow("a step whose result depends on the type of its arrays")
+        return results
+
+    def _arguments(
+        self, arrays: Sequence[np.ndarray], params: Mapping[str, Any], extended: bool
+    ) -> tuple[list[Any], dict[str, Any]]:
+        if not self.contract.has_kernel:  # its reference may write to them
+            arrays = [x.copy() for x in arrays]
+        inputs, params = self.contract.bind(with_data(self.case, arrays), params)
+        exact = all(np.asarray(x).dtype.kind in "biuO" for x in inputs)
+        pairs = zip(inputs, self.contract.signature.inputs, strict=True)
+        return [self._widen(x, spec.role, exact, extended) for x, spec in pairs], params
 
     def _widen(self, value: Any, role: str, exact: bool, extended: bool) -> Any:
         if role in ("mask", "truth"):

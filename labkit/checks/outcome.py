@@ -1,6 +1,6 @@
 """How one case went, and what the wrong elements have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ class Failure:
     ulp: int | None = None
     traits: set[str] = field(default_factory=set)  # hints.py puts them into words
     output: int = 0  # which of the op's outputs `index` is in
+    bound: float | None = None  # on that element, under ulp="auto"
 
     def __str__(self) -> str:
         if self.index is None:
@@ -32,7 +33,10 @@ class Failure:
         values = [f"{name} = {ulp.show(value)}" for name, value in self.inputs.items()]
         values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
         gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp, self.got.dtype)})"
-        return f"{self.what}; at {self.index}: {', '.join(values)}{gap}"
+        if self.bound is not None and np.isfinite(self.got) and np.isfinite(self.wanted):
+            gap = f"{gap[:-1]}; the bound before rounding is {self.bound:.2g})"
+        advice = '; ulp="auto" would pass it' if "auto passes" in self.traits else ""
+        return f"{self.what}; at {self.index}: {', '.join(values)}{gap}{advice}"
 
 
 @dataclass
@@ -42,12 +46,36 @@ class Outcome:
     left_out: str = ""  # the reason
     max_ulp: int = 0
     overflowed: int = 0
-    budget: int = 0
+    used: float = 0
+    unjudged: int = 0
+    is_weak: bool = False
+    excused: int = 0
+    budget: int | str = 0
     group: str = ""  # the row of the verdict's table that it counts in
 
     @property
     def passed(self) -> bool:
         return not (self.failure or self.left_out)
+
+
+def merged(outcomes: Sequence[Outcome]) -> Outcome:
+    """Of one case's outputs, or its calls. The failure is the first that rounding does not explain."""
+
+    def mildness(failure: Failure) -> tuple[bool, bool]:
+        return "auto passes" in failure.traits, "rounding" in failure.traits
+
+    failure = min((each.failure for each in outcomes if each.failure), key=mildness, default=None)
+    return Outcome(
+        outcomes[0].case,
+        failure,
+        "" if failure else next((each.left_out for each in outcomes if each.left_out), ""),
+        max_ulp=max(each.max_ulp for each in outcomes),
+        overflowed=sum(each.overflowed for each in outcomes),
+        used=max(each.used for each in outcomes),
+        unjudged=sum(each.unjudged for each in outcomes),
+        is_weak=any(each.is_weak for each in outcomes),
+        excused=sum(each.excused for each in outcomes),
+    )
 
 
 def failed(case: Case, what: str, *traits: str) -> Outcome:
@@ -70,6 +98,7 @@ def wrong_values(
         wanted[first],
         None if got.dtype == dtypes.BOOL else int(judged.distance[first]),
         _traits(got[wrong], wanted[wrong], [values[wrong] for values in inputs.values()]),
+        bound=None if judged.bound is None else float(judged.bound[first]),
     )
 
 

@@ -8,16 +8,24 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.checks import ulp
+from labkit.checks.bounds.bounded import Bounded
 from labkit.graph.contract import CallOutput
 
 _FEW_ULP = 4
+_TELLING_SHARE = 0.02
 _ROUNDING = {32: 2.0**-9, 64: 2.0**-20}  # a few roundings to TF32 or float16; to float32
 
 
 class Judgement(NamedTuple):
     wrong: np.ndarray  # a bool for each element
-    distance: np.ndarray  # 0 where an allowance other than the budget lets the element pass
+    distance: np.ndarray  # in ULPs; 0 where the element is not judged
     overflowed: int  # infinite against finite, and yet within the budget
+    used: float = 0  # the largest share of the bound, or of `atol` where the budget is exceeded
+    unjudged: int = 0
+    is_weak: bool = False  # hardly any element could have shown a fault
+    excused: int = 0  # past the budget, and within the bound
+    auto_passes: bool = False
+    bound: np.ndarray | None = None
 
 
 def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
@@ -31,6 +39,46 @@ def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Seque
     wrong = (distance > output.ulp) | ulp.wrong_zero(got, wanted)
     overflowed = ulp.wrong_infinity(got, wanted) & ~wrong
     return _with_allowance(output, got, wanted, Judgement(wrong, distance, int(overflowed.sum())))
+
+
+@np.errstate(all="ignore")
+def judge_by_bound(output: CallOutput, got: np.ndarray, wanted: np.ndarray, bounded: Bounded) -> Judgement:
+    """An element passes if it is the rounding of some number within the bound. No whole ULP is granted."""
+    value, unjudged = bounded.value, np.isinf(bounded.bound)
+    bound = np.where(np.isfinite(value), np.maximum(bounded.bound, output.atol), 0)
+    distance = np.where(unjudged, 0, ulp.distance(got, wanted))
+    differs = np.flatnonzero(distance)
+    if got.dtype in dtypes.FLOATS:
+        excess = _excess(got[differs], value[differs])
+        is_vague = ~np.isfinite(value[differs]) & (bounded.bound[differs] > 0)
+        excess[is_vague & ~np.isfinite(got[differs])] = 0
+        share = np.where(excess == 0, 0, excess / bound[differs])
+        telling = np.isfinite(wanted) & (wanted != 0) & (bound < np.abs(value))
+    else:  # a cast cuts towards zero, so a value near a whole number may give either neighbour
+        unjudged |= np.isnan(value)
+        ends = (dtypes.cast(value[differs] + by, got.dtype) for by in (-bound[differs], bound[differs]))
+        reach = np.maximum(*(ulp.distance(end, wanted[differs]) for end in ends)) * (bound[differs] > 0)
+        share = np.where(unjudged[differs], 0, distance[differs] / np.maximum(reach, output.atol))
+        telling = ~unjudged
+    wrong = np.zeros(got.shape, bool)
+    wrong[differs] = ~(share <= 1)
+    if got.dtype == dtypes.BOOL:
+        wrong |= got.view(np.uint8) > 1
+    used = float(np.where(np.isnan(share), np.inf, share).max(initial=0))
+    is_weak = bool(telling.sum() < _TELLING_SHARE * got.size)
+    return Judgement(wrong, distance, 0, used, int(unjudged.sum()), is_weak, bound=bound)
+
+
+def _excess(got: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """From `value` to the nearest number that rounds to `got`. NaN if there is none."""
+    info, wide = dtypes.finfo(got.dtype), got.astype(dtypes.FLOAT64)
+    if got.dtype == dtypes.FLOAT64:
+        return np.abs(wide - value)
+    past_largest = 2.0 ** int(info.maxexp)  # rounding treats infinity as the next number
+    toward = np.where(value > wide, np.inf, -np.inf).astype(got.dtype)
+    pair = np.clip([wide, np.nextafter(got, toward).astype(dtypes.FLOAT64)], -past_largest, past_largest)
+    excess = np.maximum(np.sign(value - wide) * (value - pair.mean(0)), 0)
+    return np.where(np.isfinite(value), excess, np.nan)
 
 
 @np.errstate(all="ignore")
@@ -84,8 +132,12 @@ def _judge_by_modulus(
 
 
 def _with_allowance(output: CallOutput, got: np.ndarray, wanted: np.ndarray, judged: Judgement) -> Judgement:
-    if output.atol and dtypes.kind(got.dtype) in "fc":
+    beyond = np.flatnonzero(judged.wrong)
+    if not output.atol or not beyond.size:
+        return judged
+    error = judged.distance[beyond].astype(float)
+    if dtypes.kind(got.dtype) in "fc":
         with np.errstate(invalid="ignore"):
-            allowed = judged.wrong & (np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= output.atol)
-        judged.wrong[allowed], judged.distance[allowed] = False, 0
-    return judged
+            error = np.abs(dtypes.widen(got[beyond]) - dtypes.widen(wanted[beyond]))
+    judged.wrong[beyond] = ~(error <= output.atol)
+    return judged._replace(used=float(np.where(np.isnan(error), np.inf, error).max() / output.atol))

@@ -10,23 +10,30 @@ import numpy as np
 
 from labkit.backends import is_array
 from labkit.backends.base import Array, Backend
-from labkit.cases import values
-from labkit.cases.case import ArraySpec, with_data
+from labkit.backends.host import order
+from labkit.cases.case import IN_PLACE, ArraySpec, with_data
+from labkit.cases.drawing import draw_arrays
 from labkit.checks import ulp
+from labkit.checks.expected import Expected
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
-from labkit.checks.impl import Impl, as_own
+from labkit.checks.impl import Impl
 from labkit.checks.oracle import Oracle
-from labkit.checks.outcome import Outcome, failed, wrong_values
-from labkit.checks.tolerance import beyond_rounding, judge
+from labkit.checks.outcome import Outcome, failed, merged, wrong_values
+from labkit.checks.tolerance import beyond_rounding
 from labkit.errors import BackendError, Unsupported
+from labkit.frameworks import as_own
 from labkit.graph.contract import Call
+from labkit.layout import Shape
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 POISONS = (0xA5, 0x5B)
+INPUT_POISON = 0x99  # another, or a copy that ran past the end would leave the guard band as it was
 _TAIL = 1024
 _ILL_CONDITIONED = 0.01  # the share of results that may lie near a pole, where rounding explains any error
 _SURE_TO_FIT_BYTES = 1 << 28  # an impl that runs out of memory on less is at fault
 _CALLED_ONCE_ABOVE = 1 << 19
+_CALLED_ONCE = ("long", "hard rows")  # by name: their paths are those of other cases
+_ALL_ORDERS_UP_TO = 1 << 13
 
 
 class Trial:
@@ -38,26 +45,34 @@ class Trial:
         self.arrays = [GuardedArray(backend, spec, copies, guard) for spec in self.case.arrays]
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
-        self._wanted: list[np.ndarray] = []
+        self._shapes: list[Shape] = []
         self._bound: dict[tuple[Impl, bool, int], Callable[[], Any]] = {}
 
     @property
     def call(self) -> Call:
         """The oracle's, with the shapes that only the reference tells, once it has run."""
         call = self.oracle.call
-        if not self._wanted:
+        if not self._shapes or self.contract.broadcasts:
             return call
-        pairs = zip(call.outputs, self._wanted, strict=True)
-        return call._replace(outputs=tuple(output._replace(shape=x.shape) for output, x in pairs))
+        pairs = zip(call.outputs, self._shapes, strict=True)
+        return call._replace(outputs=tuple(output._replace(shape=shape) for output, shape in pairs))
 
     @cached_property
     def outs(self) -> list[GuardedArray]:
-        specs = (ArraySpec(x.dtype, x.shape or (), self.case.out) for x in self.call.outputs)
+        """Those that are not inputs."""
+        layout = "dense" if self.case.out.startswith(IN_PLACE) else self.case.out
+        specs = (
+            ArraySpec(x.dtype, x.shape or (), layout) for x in self.call.returned if x.written_to is None
+        )
         return [GuardedArray(self.backend, spec, self._copies, self._guard) for spec in specs]
 
     def out(self, copy: int = 0) -> Any:
         """What an impl gets as `out`."""
-        arrays = tuple(each.arrays[copy] for each in self.outs)
+        own = iter(self.outs)
+        guarded = (
+            next(own) if x.written_to is None else self.arrays[x.written_to] for x in self.call.returned
+        )
+        arrays = tuple(each.arrays[copy] for each in guarded)
         return arrays[0] if len(arrays) == 1 else arrays
 
     def poison_outs(self) -> None:
@@ -69,7 +84,7 @@ class Trial:
         args, keywords = self.contract.signature.arrange(
             operands, impl.fitted(self.contract, self.case).params
         )
-        return args, keywords | {"out": self.out(copy)} if guarded else keywords
+        return args, keywords | {"out": self.out(copy)} if guarded and self.call.returned else keywords
 
     def bound(self, impl: Impl, guarded: bool, copy: int = 0) -> Callable[[], Any]:
         """The same tensors at every call, as under the timer, so that a cache by identity shows."""
@@ -78,41 +93,73 @@ class Trial:
             self._bound[key] = impl.adapter.bind(*self.arguments(impl, guarded, copy))
         return self._bound[key]
 
-    def load(self) -> None:
+    def load(self, varied: bool = False) -> None:
         """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
-        self._host = values.draw_arrays(self.rng, self.case, self.call.arrays)
-        # Not the output's poison, or a copy that ran past the end would leave the guard band as it was.
-        self._images = [array.image(self.poison ^ 0x3C) for array in self.arrays]
+        self._host = draw_arrays(self.rng, self.case, self.call.arrays, varied)
+        self._images = [array.image(INPUT_POISON) for array in self.arrays]
         for array, image, host in zip(self.arrays, self._images, self._host, strict=True):
             array.elements(image)[...] = host
+        self.restore()
+        self.expected = self.oracle.expected(self._host, self.backend)
+        self._shapes = [x.shape for x in self.expected.values]
+
+    def restore(self) -> None:
+        """The same data again."""
+        for array, image in zip(self.arrays, self._images, strict=True):
             array.write(image)
-        self._wanted = self.oracle.expected(self._host, self.backend)
+
+    def reset(self) -> None:
+        """The same, in the inputs that a call overwrites."""
+        if self.call.overwritten:
+            self.restore()
 
     def run(self, impl: Impl) -> Outcome:
-        """After `load`: call twice, with fresh data between, and once more if the impl can allocate."""
-        guarded = impl.takes_out
-        outcomes = [self.attempt(impl, guarded)]
-        if outcomes[-1].passed and self.call.elements <= _CALLED_ONCE_ABOVE:
-            outcomes.append(self._attempt_with_fresh_data(impl, guarded))
-            if outcomes[-1].passed and guarded and not impl.needs_out and self.case.out == "dense":
-                outcomes.append(self.attempt(impl, False))
-        last = outcomes[-1]
-        last.max_ulp = max(each.max_ulp for each in outcomes)
-        last.overflowed = sum(each.overflowed for each in outcomes[:2])
-        return last
+        """After `load`: call twice, with fresh data between, and once more if the impl can allocate.
 
-    def _attempt_with_fresh_data(self, impl: Impl, guarded: bool) -> Outcome:
-        before, self.poison = self._wanted, POISONS[1]
-        self.load()
-        outcome = self.attempt(impl, guarded)
+        On the host, the calls run a user's kernel in different orders of warps and blocks.
+        """
+        guarded, size = impl.takes_out, max(self.call.elements, *(x.length for x in self.arrays), 0)
+        ascending, reverse, shuffled = order.ORDERS
+        with order.use(ascending) as usage:
+            outcomes = [self._attempt_in_order(impl, ascending)]
+        if not outcomes[-1].passed or size > _CALLED_ONCE_ABOVE or self.case.name in _CALLED_ONCE:
+            return outcomes[0]
+        outcomes.append(self._attempt_with_fresh_data(impl, reverse))
+        again = []
+        if outcomes[-1].passed and usage.launches and size <= _ALL_ORDERS_UP_TO:
+            again.append(self._attempt_in_order(impl, shuffled))
+        if all(each.passed for each in outcomes + again) and guarded and not impl.needs_out:
+            again += [self.attempt(impl, False)] if self.case.out == "dense" else []
+        for each in again:  # their data have been counted
+            each.overflowed = each.unjudged = each.excused = 0
+        return merged(outcomes + again)
+
+    def _attempt_in_order(self, impl: Impl, chosen: str) -> Outcome:
+        """Values that are wrong in one order and right in another show a race."""
+        with order.use(chosen) as usage:
+            outcome = self.attempt(impl, impl.takes_out)
         failure = outcome.failure
-        if failure and failure.index is not None:
-            earlier = before[failure.output][failure.index]
-            if not ulp.ulp_distance(failure.got, earlier):
+        if usage.launches and failure and failure.index is not None and self.case.name != "long":
+            with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
+                if self.attempt(impl, impl.takes_out).passed:
+                    failure.what += f", with {chosen}"
+                    failure.traits.add("race")
+        return outcome
+
+    def _attempt_with_fresh_data(self, impl: Impl, chosen: str) -> Outcome:
+        before, self.poison = self.expected if self._shapes else None, POISONS[1]
+        self.load(varied=bool(self.case.data))
+        outcome = self._attempt_in_order(impl, chosen)
+        failure = outcome.failure
+        if before and failure and failure.index is not None:
+            shape = self.call.outputs[failure.output].shape or ()
+            earlier = before.values[failure.output]
+            if earlier.shape == shape and not ulp.ulp_distance(failure.got, earlier[failure.index]):
                 failure.traits.add("stale")
         return outcome
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
+        self.reset()
         if guarded:
             self.poison_outs()
         self.backend.synchronize()  # the impl may work on any stream
@@ -133,11 +180,11 @@ class Trial:
         return self.examine(self.out() if guarded else result, guarded)
 
     def examine(self, result: Any, guarded: bool) -> Outcome:
-        outputs = self.call.outputs
-        several = len(outputs) > 1 and isinstance(result, tuple)
+        outputs = self.call.returned
+        several = len(outputs) > 1 and isinstance(result, tuple | list)
         results = [
             np.asarray(x) if isinstance(x, np.generic) else as_own(x)
-            for x in (result if several else [result])
+            for x in (result if several else [result] if outputs else [])
         ]
         if len(results) != len(outputs):
             return failed(self.case, f"did not return a tuple of {len(outputs)} arrays")
@@ -154,23 +201,25 @@ class Trial:
                     self.case, f"returned {array.dtype} of shape {array.shape}, not {wanted}", "form"
                 )
         for operand, intact in zip(self.call.arrays, self._inputs_intact(), strict=True):
+            if not intact and operand.name in (x.name for x in self.call.outputs if not x.returned):
+                return failed(self.case, f"wrote outside `{operand.name}`, which it mutates")
             if not intact:
                 return failed(self.case, f"changed its input `{operand.name}`, or the memory around it")
         for out in self.outs if guarded else ():
             if stray := self._stray_write(out):
                 return failed(self.case, stray)
-        outcomes = [self._compare(number, array, guarded) for number, array in enumerate(results)]
-        failures = [each.failure for each in outcomes if each.failure]
-        return Outcome(
-            self.case,
-            min(failures, key=lambda failure: "rounding" in failure.traits, default=None),
-            max_ulp=max(each.max_ulp for each in outcomes),
-            overflowed=sum(each.overflowed for each in outcomes),
-        )
+        mutated = (x.written_to for x in self.call.outputs if not x.returned)
+        results += [self.arrays[position].arrays[0] for position in mutated if position is not None]
+        return merged([self._compare(number, array, guarded) for number, array in enumerate(results)])
 
     def _inputs_intact(self) -> list[bool]:
-        pairs = zip(self.arrays, self._images, strict=True)
-        return [np.array_equal(array.read(), image) for array, image in pairs]
+        intact = []
+        for position, (array, image) in enumerate(zip(self.arrays, self._images, strict=True)):
+            now = array.read()
+            if position in self.call.overwritten:
+                array.elements(now)[...] = array.elements(image)
+            intact.append(np.array_equal(now, image))
+        return intact
 
     def _stray_write(self, out: GuardedArray) -> str:
         """What was written outside the output, if anything."""
@@ -183,15 +232,13 @@ class Trial:
         """`number` counts the outputs."""
         inputs = self.oracle.spread(self._host) if number == 0 else []
         spread = [np.broadcast_to(x, result.shape).ravel() for x in inputs]
-        return self._judged(
-            number, ulp.on_host(result).ravel(), self._wanted[number].ravel(), spread, None, guarded
-        )
+        return self._judged(number, ulp.on_host(result), self.expected, spread, None, guarded)
 
     def _judged(
         self,
         number: int,
-        got: np.ndarray,
-        wanted: np.ndarray,
+        result: np.ndarray,
+        expected: Expected,
         arrays: Sequence[np.ndarray],
         flat: np.ndarray | None,
         guarded: bool,
@@ -199,28 +246,42 @@ class Trial:
         """`flat` is where these elements lie in the result, if they stand for others like them."""
         inputs = self.oracle.named_inputs(arrays) if arrays else {}
         output = self.call.outputs[number]
-        judged = judge(output, got, wanted, list(inputs.values()))
+        judged = expected.judge(number, result, list(inputs.values()))
         outcome = Outcome(
-            self.case, max_ulp=int(judged.distance.max(initial=0)), overflowed=judged.overflowed
+            self.case,
+            max_ulp=int(judged.distance.max(initial=0)),
+            overflowed=judged.overflowed,
+            used=judged.used,
+            unjudged=judged.unjudged,
+            is_weak=judged.is_weak,
+            excused=judged.excused,
         )
         if not judged.wrong.any():
+            if judged.unjudged == result.size > 0:
+                outcome.left_out = f"no element of {output.name or 'the result'} could be judged"
             return outcome
+        got, wanted = result.ravel(), expected.wanted(number, result.shape)
         outcome.failure = failure = wrong_values(self.case, got, wanted, inputs, judged)
         position, size = int(judged.wrong.argmax()), prod(output.shape or ())
         if flat is not None:
             position = int(flat[position])
             failure.what = f"{judged.wrong.sum():,} or more of {size:,} elements are wrong"
+        if len(self.call.outputs) > 1 or not output.returned:
+            failure.what = f"in {output.name}, {failure.what}"
         failure.index = tuple(map(int, np.unravel_index(position, output.shape or ())))
         failure.output = number
         beyond = beyond_rounding(got, wanted, list(inputs.values()), judged, self.oracle.is_elementwise)
         is_exact = self.oracle.is_elementwise and not (output.ulp or output.atol)
         stray = 0 if is_exact else _ILL_CONDITIONED
+        far_off = (judged.wrong if is_exact else beyond)[np.isfinite(wanted)].sum() > stray * got.size
         tests = {
             "unwritten": guarded and (as_bytes(got[judged.wrong]) == self.poison).all(),
             "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
             "rounding": not beyond.any(),
-            "gross": (judged.wrong if is_exact else beyond)[np.isfinite(wanted)].sum() > stray * got.size,
+            "gross": output.auto or far_off,  # a derived bound allows for what cancels
             "long": size > 4 * _TAIL,
+            "auto": output.auto,
+            "auto passes": judged.auto_passes,
         }
         failure.traits |= {trait for trait, holds in tests.items() if holds}
         return outcome

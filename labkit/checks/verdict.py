@@ -1,7 +1,7 @@
 """What `check` found, as text and as a table."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from math import prod
@@ -12,6 +12,7 @@ from labkit.cases.case import Case
 from labkit.checks.hints import hints
 from labkit.checks.outcome import Failure, Outcome
 from labkit.checks.ulp import FARTHEST
+from labkit.graph.contract import AUTO
 from labkit.harness import ambient
 from labkit.text.table import Cell, Table, whole
 
@@ -31,6 +32,7 @@ class Verdict:
     atol: float
     call: str  # how the op and the impl are written in a call to `check`
     sanitized: int = field(default=0, kw_only=True)  # the cases that compute-sanitizer has found clean
+    untried: Sequence[str] = field(default=(), kw_only=True)  # what the op's constraints kept out
     _expected: bool = field(default=False, init=False, compare=False)
 
     @property
@@ -57,9 +59,20 @@ class Verdict:
         return max((outcome.max_ulp for outcome in self.outcomes), default=0)
 
     @property
-    def budgets(self) -> dict[str, int]:
-        """The ULP allowed, by the name of the dtype."""
-        return {name: max(each.budget for each in outcomes) for name, outcomes in self._groups().items()}
+    def used(self) -> float:
+        """The largest share of the derived bound, or of `atol`, that an element needed."""
+        return max((outcome.used for outcome in self.outcomes), default=0)
+
+    @property
+    def unjudged(self) -> int:
+        """Results for which a right kernel may give anything."""
+        return sum(outcome.unjudged for outcome in self.outcomes)
+
+    @property
+    def budgets(self) -> dict[str, Any]:
+        """The ULP allowed, or "auto", by the name of the dtype."""
+        budgets = {name: [each.budget for each in outcomes] for name, outcomes in self._groups().items()}
+        return {name: AUTO if AUTO in each else max(each) for name, each in budgets.items()}
 
     @property
     def hints(self) -> list[str]:
@@ -72,7 +85,8 @@ class Verdict:
             return ""
         smallest = self.failures[0]
         where = "sanitize=True" if "sanitizer" in smallest.traits else f"backend={self.backend!r}"
-        return f"lk.check({self.call}, cases=[lk.{replace(smallest.case, name='')!r}], {where})"
+        case = "verdict.failures[0].case" if smallest.case.data else f"lk.{replace(smallest.case, name='')!r}"
+        return f"lk.check({self.call}, cases=[{case}], {where})"
 
     def __bool__(self) -> bool:
         return self.ok
@@ -126,8 +140,13 @@ class Verdict:
             part = replace(self, outcomes=outcomes)
             counts = [part.passed, len(part.failures), part.left_out.total()]
             worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else str(part.max_ulp)
-            rows.append([name, *map(whole, counts), Cell(worst, part.max_ulp), whole(part.budgets[name])])
-        return Table(["dtype", "passed", "failed", "left out", "max ULP", "budget"], rows)
+            budget = AUTO if part.budgets[name] == AUTO else whole(part.budgets[name])
+            used = Cell(f"{part.used:.0%}" if part.used < 10 else f"{part.used:.3g}×", part.used)
+            rows.append([name, *map(whole, counts), Cell(worst, part.max_ulp), budget, used])
+        header = ["dtype", "passed", "failed", "left out", "max ULP", "budget"]
+        if AUTO in self.budgets.values() or self.atol:
+            header.append("bound used" if AUTO in self.budgets.values() else "allowance used")
+        return Table(header, (row[: len(header)] for row in rows))
 
     def _notes(self) -> list[tuple[str, str]]:
         notes = []
@@ -136,8 +155,7 @@ class Verdict:
             notes += [*(("hint", hint) for hint in self.hints), ("replay", self.replay)]
         for reason, count in self.left_out.items():
             notes.append(("left out", f"{count} case{'s' * (count > 1)}, as {reason}"))
-        if self.atol:
-            notes.append(("allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"))
+        notes += [*self._notes_on_tolerance(), *(("untried", text) for text in self.untried)]
         if count := sum(outcome.overflowed for outcome in self.outcomes):
             notes.append(
                 ("overflow", f"{count} results lie across the largest finite value, within the budget")
@@ -149,6 +167,21 @@ class Verdict:
                 ("unguarded", "the impl takes no `out`, so stray writes and unwritten elements may pass")
             )
         return notes
+
+    def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
+        if self.atol:
+            yield "allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"
+        if count := sum(outcome.excused for outcome in self.outcomes):
+            yield (
+                "hard rows",
+                f'{count:,} results exceed the budget there, and pass within the bound of ulp="auto"',
+            )
+        if self.unjudged:
+            cause = "a step of the reference overflows, or a branch or a pole lies within the bound"
+            yield "not judged", f"{self.unjudged:,} results, where {cause}"
+        if weak := [outcome.case for outcome in self.outcomes if outcome.is_weak and outcome.passed]:
+            cause = "nearly all results are zero, not finite, smaller than their bound or not judged"
+            yield "proves little", f"{len(weak)} of the passed cases, such as {weak[-1].key}: {cause}"
 
     def __repr__(self) -> str:
         notes = [f"{label}: {text}" if label else f"  {text}" for label, text in self._notes()]

@@ -58,6 +58,13 @@ def adopt(value: Any) -> Any:
     return get_backend("cuda").xp.from_dlpack(value)  # orders it with the current stream
 
 
+def as_own(value: Any) -> Any:
+    """`adopt`, for values that are only looked at: autograd is then no concern."""
+    if isinstance(value, tuple):
+        return tuple(map(as_own, value))
+    return adopt(value.detach().resolve_conj().resolve_neg() if is_tensor(value) else value)
+
+
 def mark_written(array: Any) -> None:
     adapter_of(array).mark_written(array)
 

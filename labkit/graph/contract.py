@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 from labkit import dtypes
 from labkit.dtypes import DType
+from labkit.graph.dimensions import Dims, Sizes
 from labkit.graph.nodes import Domain, Traced
 from labkit.graph.signature import Operand, Signature
 from labkit.layout import Layout, Shape
@@ -16,6 +18,7 @@ Params = Mapping[str, Any]
 
 # What an op raises for operands that it does not take. A chain may index a shape that is too short.
 REFUSALS = (TypeError, ValueError, OverflowError, IndexError)
+AUTO = "auto"  # as a budget: a bound for each element, derived from the reference
 RANKS = (2, 1, 3, 4, 5, 6)  # of small calls that find out what an op takes. A chain may count on one
 
 
@@ -23,14 +26,23 @@ class Output(NamedTuple):
     """One result of every call."""
 
     dtype: DType | None = None  # None: it follows from the call
-    ulp: int | Mapping[DType, int] = 0  # by the dtype that the op computes in
-    atol: float = 0
+    ulp: Any = 0  # a count or AUTO, or a dict of those by the dtype that the op computes in
+    atol: Any = 0  # a number, or such a dict
+    name: str = ""
+    dims: Dims | None = None
+    mutated: bool = False  # it is the new value of the input of that name
 
-    def budget(self, dtype: DType) -> int:
-        return self.ulp.get(dtype, 0) if isinstance(self.ulp, Mapping) else self.ulp
+    def budget(self, dtype: DType) -> Any:
+        return _for_dtype(self.ulp, dtype)
 
     def in_call(self, dtype: DType, shape: Shape | None, promoted: DType) -> "CallOutput":
-        return CallOutput(dtype, shape, self.budget(promoted) if dtypes.kind(dtype) in "fc" else 0, self.atol)
+        budget, atol = self.budget(promoted), _for_dtype(self.atol, promoted)
+        ulp = budget if budget != AUTO and dtypes.kind(dtype) in "fc" else 0
+        return CallOutput(dtype, shape, ulp, atol, budget == AUTO, self.name, returned=not self.mutated)
+
+
+def _for_dtype(tolerance: Any, dtype: DType) -> Any:
+    return tolerance.get(dtype, 0) if isinstance(tolerance, Mapping) else tolerance
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class Samples:
     huge: Params = field(default_factory=dict)  # with which a few rows pass 2^31 elements
     dtype: str = ""  # the parameter that names the result's dtype
     axis: str = ""  # the parameter that says where the shorter operand starts
+    along: str = ""  # the parameter that says along which axis the op works
     fill: float = 3  # for a fill operand among floats
 
     def __contains__(self, name: str) -> bool:
@@ -53,6 +66,10 @@ class CallOutput(NamedTuple):
     shape: Shape | None  # None where only the reference's result tells it
     ulp: int
     atol: float
+    auto: bool = False
+    name: str = ""
+    returned: bool = True  # else it is the new value of a mutated input
+    written_to: int | None = None  # which of the input arrays it replaces
 
 
 class CallOperand(NamedTuple):
@@ -63,6 +80,7 @@ class CallOperand(NamedTuple):
     domain: Domain | None = None
     share_read: float = 1  # of its elements
     gathers: bool = False  # an index that picks what is read
+    declared: Operand = Operand("")
 
 
 class Call(NamedTuple):
@@ -71,10 +89,22 @@ class Call(NamedTuple):
     operands: tuple[CallOperand, ...]
     outputs: tuple[CallOutput, ...]
     promoted: DType  # in which the operands meet
+    sizes: Sizes = MappingProxyType({})  # of the named dimensions
+    flops: int | None = None
+    declared_bytes: int | None = None
 
     @property
     def arrays(self) -> list[CallOperand]:
         return [x for x in self.operands if x.layout]
+
+    @property
+    def returned(self) -> list[CallOutput]:
+        return [x for x in self.outputs if x.returned]
+
+    @property
+    def overwritten(self) -> list[int]:
+        """Which of the input arrays the call writes to."""
+        return [x.written_to for x in self.outputs if x.written_to is not None]
 
     @property
     def elements(self) -> int:
@@ -84,6 +114,8 @@ class Call(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The least that a kernel must move: what it reads, once, and its outputs."""
+        if self.declared_bytes is not None:
+            return self.declared_bytes
         read = (x.share_read * x.layout.size * x.layout.dtype.itemsize for x in self.operands if x.layout)
         written = (prod(x.shape) * x.dtype.itemsize for x in self.outputs if x.shape is not None)
         return round(sum(read)) + sum(written)

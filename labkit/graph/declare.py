@@ -3,30 +3,23 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 from labkit import dtypes as table
 from labkit.backends.launch import Launch
 from labkit.dtypes import DType, DTypeLike, DTypesLike
 from labkit.errors import unknown_name
-from labkit.graph.contract import Contract, Output, Samples
+from labkit.graph.budgets import Allowance, Budget, dtypes_in, with_tolerances
+from labkit.graph.contract import AUTO, Contract, Output, Samples
+from labkit.graph.dimensions import names_of
 from labkit.graph.formula import Formula
 from labkit.graph.op import Op
-from labkit.graph.reference_contract import ReferenceContract
-from labkit.graph.signature import ARITHMETIC, Signature, parse_inputs
+from labkit.graph.reference_contract import ReferenceContract, Work
+from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
 from labkit.graph.traced_contracts import ChainContract, FormulaContract
 
 _Parameter = inspect.Parameter
-_GROUPS = {
-    "all": table.ALL,
-    "real": table.REAL,
-    "floats": table.FLOATS,
-    "integers": table.INTEGERS,
-    "complex": table.COMPLEX,
-}
-
-Budget = int | Mapping[Any, int]
+_CONSTRAINTS = ("positive", "finite")
 
 
 def elementwise(
@@ -38,7 +31,7 @@ def elementwise(
     out_dtype: DTypeLike | Callable[[DType], DTypeLike] | None = None,
     dtypes: DTypesLike = "real",
     ulp: Budget = 0,
-    atol: float = 0,
+    atol: Allowance = 0,
     promote: Callable[[DType], DTypeLike] | None = None,
     header: str = "",
 ) -> Op:
@@ -48,7 +41,7 @@ def elementwise(
     reference: the same in NumPy. It receives floats widened, and integers as they are.
     out_dtype: a dtype, a function of the promoted dtype, or "given" for an argument called `dtype`.
     dtypes:    those that it computes in: a list, or "all", "real", "floats", "integers", "complex".
-    ulp, atol: the error that `check` allows. `ulp` may be a dict by dtype.
+    ulp, atol: the error that `check` allows. `ulp` may be "auto", and both a dict by dtype.
     promote:   a function from the inputs' promoted dtype to the one to compute in.
     header:    C++ that the expression needs.
     """
@@ -69,9 +62,9 @@ def elementwise(
     if len(operands) == 2 and all(each.role in ARITHMETIC for each in operands):
         parameters.append(_Parameter("axis", _Parameter.KEYWORD_ONLY, default=None))
         samples = replace(samples, axis="axis")
-    formula = Formula(name, expression, operands, _dtypes(dtypes), promote, rule, header)
-    signature, outputs = Signature(name, parameters, operands), (_output(None, ulp, atol),)
-    op = _op(
+    formula = Formula(name, expression, operands, dtypes_in(dtypes), promote, rule, header)
+    signature, outputs = Signature(name, parameters, operands), with_tolerances([Output()], ulp, atol)
+    op = _traced_op(
         FormulaContract(name, signature, outputs, formula.dtypes, reference, samples, formula, pointwise=True)
     )
     op.__doc__ = f"{name}: `{expression}` for each element."
@@ -86,7 +79,7 @@ def fuse(
     inputs: str | Sequence[str] | None = None,
     reference: Callable[..., Any] | None = None,
     ulp: Budget = 0,
-    atol: float = 0,
+    atol: Allowance = 0,
     kernel: Callable[..., Launch | None] | None = None,
 ) -> Op:
     """Make one op, and one pass over memory, of a function made of ops and operators.
@@ -101,8 +94,10 @@ def fuse(
     parameters = list(inspect.signature(function).parameters.values())
     operands = parse_inputs(inputs or [p.name for p in parameters if p.kind != p.KEYWORD_ONLY])
     signature = Signature(name, parameters, operands)
-    outputs, samples = (_output(None, ulp, atol),), _samples(signature)
-    op = _op(ChainContract(name, signature, outputs, table.ALL, reference, samples, function, wide), kernel)
+    outputs, samples = with_tolerances([Output()], ulp, atol), _samples(signature)
+    op = _traced_op(
+        ChainContract(name, signature, outputs, table.ALL, reference, samples, function, wide), kernel
+    )
     op.__doc__ = function.__doc__
     return op
 
@@ -112,35 +107,112 @@ def declare(
     *,
     inputs: str | Sequence[str],
     reference: Callable[..., Any],
+    outputs: str | Sequence[str] | None = None,
+    mutates: str | Sequence[str] = (),
     out_dtype: DTypeLike | None = None,
     dtypes: DTypesLike = "floats",
     ulp: Budget = 0,
-    atol: float = 0,
+    atol: Allowance = 0,
+    values: Mapping[str, str | Callable[..., Any]] | None = None,
+    flops: Work | None = None,
+    bytes: Work | None = None,
 ) -> Op:
-    """Declare an op that is not elementwise, to check and sweep hand-written impls of it.
+    """Declare any op by its operands and a NumPy reference, to check and sweep impls of it.
 
-    `inputs` may name dimensions: "x[rows, columns] ids[n]:index(rows)". The reference's other arguments
-    are the op's parameters, and its result gives the shape.
+    inputs:    each with its dimensions, and a role or a dtype: "x[..., 2*d] ids[n]:index(d) w[d]:float32".
+    reference: returns the outputs, then the mutated inputs. Its other arguments are the op's parameters.
+    outputs:   written like the inputs. "" is an op that only mutates. By default one, of any shape.
+    mutates:   the names of the inputs that the op writes to.
+    ulp:       the error allowed. "auto" derives a bound for each element from the reference.
+               It and `atol` may be a dict by output, by dtype, or by both.
+    values:    for each constrained input, "positive", "finite", or a function of (rng, shape).
+    flops:     a function of the dimensions, by name, for TFLOP/s. `bytes` replaces the derived count.
     """
     _require_reference(name, reference)
-    operands = parse_inputs(inputs)
+    operands = _constrained(parse_inputs(inputs), {} if values is None else values)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
     if inspect.isfunction(reference):
         parameters += list(inspect.signature(reference).parameters.values())[len(operands) :]
-    signature, outputs = Signature(name, parameters, operands), (_output(out_dtype, ulp, atol),)
-    return _op(ReferenceContract(name, signature, outputs, _dtypes(dtypes), reference, _samples(signature)))
+    signature = Signature(name, parameters, operands)
+    results = with_tolerances(_results(signature, outputs, mutates, out_dtype), ulp, atol)
+    sizes = [*names_of(each.dims for each in operands), *signature.params]
+    used = [each.domain for each in operands if each.domain and not each.domain.isdecimal()]
+    for size in (*used, *names_of(each.dims for each in results)):
+        if size not in sizes:
+            raise unknown_name(f"dimension or parameter of {name}", size, sizes)
+    for work in (flops, bytes):
+        _require_work(name, work, [*sizes, "itemsize"])
+    samples = _with_axis(_samples(signature), signature)
+    return Op(
+        ReferenceContract(name, signature, results, dtypes_in(dtypes), reference, samples, flops, bytes)
+    )
 
 
-def _op(contract: Contract, kernel: Callable[..., Launch | None] | None = None) -> Op:
-    inputs = contract.signature.inputs
-    bounds = [*(dim for each in inputs for dim in each.dims or ()), *contract.signature.params]
-    for each in inputs:
-        if each.domain and contract.has_kernel:
+def _constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"values maps inputs to constraints, as in {{'x': 'finite'}}, not {values!r}.")
+    roles = {each.name: each.role for each in operands if each.role != "fill"}
+    for name, constraint in values.items():
+        if name not in roles:
+            raise unknown_name("input array", name, roles)
+        if not callable(constraint) and constraint not in _CONSTRAINTS:
+            raise unknown_name("constraint", constraint, [*_CONSTRAINTS, "a function of (rng, shape)"])
+        if not callable(constraint) and roles[name] not in PROMOTED:
+            raise ValueError(f"{name} has the role {roles[name]}, so only a function can constrain it.")
+    return tuple(each._replace(values=values.get(each.name)) for each in operands)
+
+
+def _results(signature: Signature, outputs: Any, mutates: Any, out_dtype: DTypeLike | None) -> list[Output]:
+    """The outputs, then the mutated inputs."""
+    dtype = None if out_dtype is None else table.as_dtype(out_dtype)
+    mutated = mutates.replace(",", " ").split() if isinstance(mutates, str) else list(mutates or ())
+    if outputs is None:
+        if mutated:
+            raise ValueError("An op that mutates must name its outputs. If it has none, write outputs=''.")
+        return [Output(dtype)]
+    results = []
+    for each in parse_operands(outputs):
+        if each.role != "value":
+            raise ValueError(f"An output has a dtype after its colon, not a role: got {each.role!r}.")
+        results.append(Output(dtype if each.dtype is None else each.dtype, name=each.name, dims=each.dims))
+    inputs = {each.name: each for each in signature.inputs if each.role != "fill"}
+    for name in mutated:
+        if name not in inputs:
+            raise unknown_name("input array", name, inputs)
+        results.append(Output(name=name, dims=inputs[name].dims, mutated=True))
+    if not results or len({each.name for each in results}) < len(results):
+        raise ValueError("An op needs an output or a mutated input, and a different name for each.")
+    return results
+
+
+def _require_work(name: str, work: Any, known: Sequence[str]) -> None:
+    if work is None:
+        return
+    if not callable(work):
+        raise TypeError(f"{name}: flops and bytes are functions of the dimensions, not {work!r}.")
+    for each in inspect.signature(work).parameters.values():
+        if each.name not in known and each.default is each.empty and each.kind != each.VAR_KEYWORD:
+            raise unknown_name(f"dimension or parameter of {name}", each.name, known)
+
+
+def _with_axis(samples: Samples, signature: Signature) -> Samples:
+    """An axis is known by its name, as long as its default is one."""
+    for name in ("axis", "dim"):
+        default = signature.defaults.get(name, -1)
+        if name in signature.params and (default is None or type(default) is int):
+            usual: dict[str, int] = {} if name in signature.defaults else {name: -1}
+            return replace(samples, usual={**samples.usual, **usual}, along=name)
+    return samples
+
+
+def _traced_op(contract: Contract, kernel: Callable[..., Launch | None] | None = None) -> Op:
+    for each in contract.signature.inputs:
+        if each.domain:
             raise ValueError(f"{contract.name}: only lk.declare takes a domain. Write '{each.name}:index'.")
-        if each.domain and each.domain not in bounds:
-            raise unknown_name(
-                f"dimension or parameter of {contract.name}", each.domain, dict.fromkeys(bounds)
-            )
+        if each.dtype is not None:
+            raise ValueError(f"{contract.name}: only lk.declare takes a dtype for an operand.")
+    if contract.reference is None and AUTO in map(contract.outputs[0].budget, table.ALL):
+        raise ValueError(f'{contract.name}: ulp="auto" is derived from a reference. Give it one.')
     return Op(contract, kernel)
 
 
@@ -152,32 +224,8 @@ def _samples(signature: Signature) -> Samples:
     return Samples({"depth": 10} if needs_depth else {}, dtype="dtype" if takes_dtype else "")
 
 
-def _dtypes(chosen: Any) -> tuple[DType, ...]:
-    """A dtype, a group's name, or several of either in a list or a string."""
-    if isinstance(chosen, str):
-        chosen = chosen.replace(",", " ").split()
-    found: set[DType] = set()
-    for item in chosen if isinstance(chosen, list | tuple | set) else [chosen]:
-        found.update(_GROUPS.get(item) or [table.as_dtype(item)])
-    if not found:
-        raise ValueError("An op needs at least one dtype.")
-    return tuple(dtype for dtype in table.ALL if dtype in found)
-
-
 def _require_reference(name: str, reference: Any) -> None:
     if not callable(reference):
         raise TypeError(
             f"{name}: reference must be a function of NumPy arrays, not {type(reference).__name__}."
         )
-
-
-def _output(dtype: DTypeLike | None, ulp: Budget, atol: float) -> Output:
-    budgets = list(ulp.values()) if isinstance(ulp, Mapping) else [ulp]
-    if any(not isinstance(n, Integral) or n < 0 for n in budgets) or not 0 <= atol < float("inf"):
-        raise ValueError(
-            f"ulp takes whole numbers and atol a finite one, none negative: got {ulp} and {atol}."
-        )
-    result = None if dtype is None else table.as_dtype(dtype)
-    if isinstance(ulp, Mapping):
-        return Output(result, {each: int(n) for key, n in ulp.items() for each in _dtypes(key)}, float(atol))
-    return Output(result, int(ulp), float(atol))

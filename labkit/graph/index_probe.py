@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes
+from labkit.graph.dimensions import split
 from labkit.graph.nodes import Domain
 from labkit.graph.signature import Operand
 from labkit.layout import Layout
@@ -123,6 +124,7 @@ def _equal(first: Results, second: Results) -> bool:
 
 def _dims_of(operand: Operand, layout: Layout) -> tuple[str, ...]:
     """Dimensions with no name are told apart by their sizes."""
-    if operand.dims is not None and len(operand.dims) == len(layout.shape):
-        return operand.dims
-    return tuple(f"size {size}" for size in layout.shape)
+    if operand.dims is None or (parts := split(operand.dims, layout.shape)) is None:
+        return tuple(f"size {size}" for size in layout.shape)
+    pairs = zip(operand.dims, parts, strict=True)
+    return tuple(f"{dim}{axis or ''}" for dim, part in pairs for axis in range(len(part)))

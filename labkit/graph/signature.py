@@ -3,10 +3,13 @@
 import inspect
 import keyword
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from labkit import dtypes
+from labkit.dtypes import DType
 from labkit.errors import unknown_name
+from labkit.graph.dimensions import Dims, parse_dims
 
 ROLES = {
     "value": "a number, promoted with the others",
@@ -23,37 +26,66 @@ ARITHMETIC = ("value", "comparand", "exponent", "truth")
 PROMOTED = (*ARITHMETIC, "choice", "like")
 RESERVED = ("out", "backend", "tuning")
 
-_INPUT = re.compile(r"(\w+)(?:\[([^\]]*)\])?(?::(\w+)(?:\(\s*(\w+)\s*\))?)?(?:[\s,]+|$)")
+_OPERAND = re.compile(r"(\w+)(?:\[([^\]]*)\])?((?::\s*\w+(?:\([^)]*\))?)*)(?:[\s,]+|$)")
+_SUFFIX = re.compile(r":\s*(\w+)(?:\(([^)]*)\))?")
+_DOMAIN = re.compile(r"\s*(\w+)\s*(?:,\s*ignore\s*=\s*(-?\d+)\s*)?")
 
 
 class Operand(NamedTuple):
     name: str
     role: str = "value"
-    dims: tuple[str, ...] | None = None  # named dimensions, for an op that is not elementwise
-    domain: str | None = None  # the dimension or parameter that bounds an index
+    dims: Dims | None = None  # for an op that is not elementwise
+    domain: str | None = None  # the dimension, parameter or number that bounds an index
+    ignore: int | None = None  # one more value that an index may have
+    dtype: DType | None = None  # None: it is the case's
+    values: str | Callable[..., Any] | None = None  # "positive", "finite", or a function of (rng, shape)
+
+
+def parse_operands(text: str | Sequence[str]) -> tuple[Operand, ...]:
+    """Read "x mask:mask value:fill", or "x[rows, 2*d] scale[d]:float32 at[n]:index(rows, ignore=-1)"."""
+    rest, operands = (text if isinstance(text, str) else " ".join(text)).strip(), []
+    while rest:
+        if not (match := _OPERAND.match(rest)):
+            raise ValueError(
+                f"Cannot read the operands at {rest!r}. Write them like 'x mask:mask value:fill', "
+                "or 'x[rows, d] scale[d]:float32'."
+            )
+        name, dims, suffixes = match.groups()
+        operand = Operand(name, dims=None if dims is None else parse_dims(dims))
+        for word, domain in _SUFFIX.findall(suffixes):
+            operand = _with_suffix(operand, word, domain, match[0].strip())
+        operands.append(operand)
+        rest = rest[match.end() :]
+    return tuple(operands)
+
+
+def _with_suffix(operand: Operand, word: str, domain: str, whole: str) -> Operand:
+    if domain and word != "index":
+        raise ValueError(f"Only an index has a domain, as in 'ids[n]:index(rows)': got {whole!r}.")
+    if operand.role != "value" if word in ROLES else operand.dtype is not None:
+        raise ValueError(f"An operand has one role and one dtype at most: got {whole!r}.")
+    if word not in ROLES:
+        if word not in ("float", "int") and not dtypes.names_a_dtype(word):
+            raise unknown_name("role or dtype", word, [*ROLES, *(dtype.name for dtype in dtypes.ALL)])
+        return operand._replace(dtype=dtypes.as_dtype(word))
+    if not domain:
+        return operand._replace(role=word)
+    if not (match := _DOMAIN.fullmatch(domain)):
+        raise ValueError(f"Cannot read the domain in {whole!r}. Write index(n), or index(n, ignore=-100).")
+    return operand._replace(role=word, domain=match[1], ignore=int(match[2]) if match[2] else None)
 
 
 def parse_inputs(text: str | Sequence[str]) -> tuple[Operand, ...]:
-    """Read "x mask:mask value:fill", or "x[rows, columns] at[n]:index(rows)"."""
-    rest, inputs = (text if isinstance(text, str) else " ".join(text)).strip(), []
-    while rest:
-        if not (match := _INPUT.match(rest)):
-            raise ValueError(f"Cannot read the inputs at {rest!r}. Write them like 'x mask:mask value:fill'.")
-        name, dims, role, domain = match.groups()
-        if role and role not in ROLES:
-            raise unknown_name("role", role, ROLES)
+    inputs = parse_operands(text)
+    for each in inputs:
+        name = each.name
         if not name.isidentifier() or keyword.iskeyword(name) or name in (*RESERVED, "T", "Stored"):
             raise ValueError(f"An input cannot be called {name!r}.")
-        if domain and role != "index":
-            raise ValueError(
-                f"Only an index has a domain, as in 'ids[n]:index(rows)': got {match[0].strip()!r}."
-            )
-        named_dims = None if dims is None else tuple(re.findall(r"\w+", dims))
-        inputs.append(Operand(name, role or "value", named_dims, domain))
-        rest = rest[match.end() :]
+        if each.role == "index" and each.dtype is not None and each.dtype not in dtypes.INTEGERS:
+            raise ValueError(f"{name} is an index, so it cannot be {each.dtype}.")
     if not inputs or len({each.name for each in inputs}) < len(inputs):
         raise ValueError(f"An op needs at least one input, and a different name for each: got {text!r}.")
-    return tuple(inputs)
+    return inputs
 
 
 class Signature:

@@ -108,6 +108,9 @@ def percent_by_case(section: Section) -> Table:
 
 def results(rows: Iterable[Row], described: bool = True) -> Table:
     numbers = {"time_us": "Time, µs", "spread_pct": "Spread, %", "gbps": "GB/s", "pct_of_copy": "% of copy"}
+    rows = list(rows)
+    if any(row["tflops"] for row in rows):
+        numbers["tflops"] = "TFLOP/s"
     numbers["host_us"] = "Host, µs"
     header = ["Name", "Op", "Shape", "Dtype", "Layout", "Params", "Impl", "Status", "Max ULP"]
     first = 0 if described else header.index("Impl")
@@ -120,7 +123,7 @@ def results(rows: Iterable[Row], described: bool = True) -> Table:
                 Cell(brief(row["shape"]), row["elements"]),
                 brief(row["dtype"]),
                 brief(row["layout"]),
-                f"{row['params']} {'wide values' if row['values'] == 'wide' else ''}".strip(),
+                _settings(row),
                 row["impl"],
                 Cell(row["status"], alarm=is_failure(row)),
                 _ulp(row["max_ulp"]),
@@ -130,6 +133,11 @@ def results(rows: Iterable[Row], described: bool = True) -> Table:
             for row in rows
         ),
     )
+
+
+def _settings(row: Row) -> str:
+    values = "" if row["values"] in ("", "plain") else f"{row['values']} values"
+    return f"{row['params']} {values}".strip()
 
 
 def problems(rows: Iterable[Row]) -> Table:

@@ -84,7 +84,9 @@ class Comparison:
         records = []
         for pair in self._pairs:
             record = {name: pair.rows[-1][name] for name in labels}
-            record.update(zip(numbers, (*_times(pair), *(pair.speedup or (None,) * 3)), strict=True))
+            record.update(
+                zip(numbers, (*_figures(pair, "time_us"), *(pair.speedup or (None,) * 3)), strict=True)
+            )
             warnings = dict.fromkeys(row["warning"] for row in pair.rows if row["warning"])
             records.append(record | {"verdict": pair.verdict, "warning": "; ".join(warnings)})
         return pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
@@ -173,18 +175,22 @@ class Comparison:
         return "; ".join(dict.fromkeys(filter(None, notes)))
 
     def _table(self) -> str:
+        has_flops = any(row["tflops"] for row in self._rows)
+
         def cells(pair: Pair) -> list[Cell | str]:
             ratio, low, high = pair.speedup or (None, None, None)
             return [
                 self._label(pair),
-                *map(figure, _times(pair)),
+                *map(figure, _figures(pair, "time_us")),
+                *(map(figure, _figures(pair, "tflops")) if has_flops else ()),
                 Cell(f"{ratio:.3f}×" if ratio else "", ratio),
                 Cell(f"{low:.3f} to {high:.3f}" if low else "", low),
                 pair.verdict,
                 self._notes(pair),
             ]
 
-        times = [f"{name}, µs" for name in self._names]
+        units = ("µs", "TFLOP/s") if has_flops else ("µs",)
+        times = [f"{name}, {unit}" for unit in units for name in self._names]
         header = ["Case", *times, "Speed-up", f"{CONFIDENCE:.0%} interval", "Verdict", "Notes"]
         return Table(header, map(cells, self._pairs)).to_markdown()
 
@@ -231,5 +237,5 @@ class Comparison:
         )
 
 
-def _times(pair: Pair) -> list[float | None]:
-    return [row["time_us"] if row and is_timed(row) else None for row in (pair.before, pair.after)]
+def _figures(pair: Pair, column: str) -> list[float | None]:
+    return [row[column] if row and is_timed(row) else None for row in (pair.before, pair.after)]

@@ -35,6 +35,7 @@ COLUMNS: dict[str, type] = {
     "gbps": float,
     "copy_gbps": float,
     "pct_of_copy": float,
+    "tflops": float,
     "method": str,
     "warning": str,
 }

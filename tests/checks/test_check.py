@@ -70,9 +70,7 @@ def test_the_cases_cover_what_the_manual_promises():
     assert max(x.size for x, _ in pairs) > 10**6
     assert {np.ndim(x) for x, _, _ in seen} == set(range(7))
     assert {(x.ctypes.data % 16, y.ctypes.data % 16) for x, y in pairs if x.strides == y.strides == (2,)} == {
-        (0, 0),
-        (2, 0),
-        (0, 2),
+        pair for skip in range(0, 16, 2) for pair in ((skip, 0), (0, skip), (skip, skip))
     }
     for operand in (0, 1):
         assert {(4,), (-2,), (2, 74)} <= {pair[operand].strides for pair in pairs}

@@ -1,0 +1,115 @@
+"""The ops that people write, declared, with PyTorch's and Liger's kernels for them."""
+
+import numpy as np
+
+import labkit as lk
+
+EPS = 1e-5
+DTYPES = "float16, bfloat16, float32"
+
+
+def _declare(name, inputs, outputs, reference, **more):
+    return lk.declare(name, inputs=inputs, outputs=outputs, reference=reference, ulp="auto", **more)
+
+
+def _log_softmax(x):
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def _rms_norm(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + EPS) * weight
+
+
+def _rms_norm_backward(dy, x, weight):
+    rstd = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + EPS)
+    normed, scaled = x * rstd, dy * weight
+    return (scaled - normed * (scaled * normed).mean(-1, keepdims=True)) * rstd, (dy * normed).sum(0)
+
+
+def _layer_norm(x, weight, bias):
+    mean, rstd = x.mean(-1), 1 / np.sqrt(x.var(-1) + EPS)
+    return (x - mean[:, None]) * rstd[:, None] * weight + bias
+
+
+def _layer_norm_backward(dy, x, weight):
+    rstd = 1 / np.sqrt(x.var(-1, keepdims=True) + EPS)
+    normed, scaled = (x - x.mean(-1, keepdims=True)) * rstd, dy * weight
+    dx = scaled - scaled.mean(-1, keepdims=True) - normed * (scaled * normed).mean(-1, keepdims=True)
+    return dx * rstd, (dy * normed).sum(0), dy.sum(0)
+
+
+def _cross_entropy(logits, target):
+    picked = _log_softmax(logits)[np.arange(len(logits)), np.maximum(target, 0)]
+    return np.where(target == -100, 0, -picked)
+
+
+def _silu_and_mul(gate, up):
+    return lk.rounded(gate / (1 + np.exp(-gate))) * up
+
+
+OPS = {
+    op.name: op
+    for op in (
+        _declare("sum", "x[rows, d]", "total[rows]", lambda x: x.sum(-1)),
+        _declare("softmax", "x[rows, d]", "y[rows, d]", _softmax),
+        _declare("log_softmax", "x[rows, d]", "y[rows, d]", _log_softmax),
+        _declare("rms_norm", "x[rows, d] weight[d]", "y[rows, d]", _rms_norm),
+        _declare(
+            "rms_norm_backward", "dy[rows, d] x[rows, d] weight[d]", "dx[rows, d] dw[d]", _rms_norm_backward
+        ),
+        _declare("layer_norm", "x[rows, d] weight[d] bias[d]", "y[rows, d]", _layer_norm),
+        _declare(
+            "layer_norm_backward",
+            "dy[rows, d] x[rows, d] weight[d]",
+            "dx[rows, d] dw[d] db[d]",
+            _layer_norm_backward,
+        ),
+        _declare(
+            "cross_entropy",
+            "logits[rows, classes] target[rows]:index(classes, ignore=-100)",
+            "loss[rows]",
+            _cross_entropy,
+        ),
+        _declare("silu_and_mul", "gate[rows, d] up[rows, d]", "y[rows, d]", _silu_and_mul),
+        _declare("matmul", "a[m, k] b[k, n]", "c[m, n]", np.matmul, flops=lambda m, n, k: 2 * m * n * k),
+    )
+}
+
+
+def _backward(forward, biased):
+    def backward(dy, x, weight):
+        leaves = [x, weight, weight.new_zeros(weight.shape)][: 2 + biased]
+        leaves = [each.detach().requires_grad_() for each in leaves]
+        forward(*leaves).backward(dy.clone())  # Liger writes to it
+        return tuple(each.grad for each in leaves)
+
+    return backward
+
+
+def pytorch():
+    from torch import matmul
+    from torch.nn import functional
+
+    def rms_norm(x, weight):
+        return functional.rms_norm(x, weight.shape, weight, EPS)
+
+    def layer_norm(x, weight, bias):
+        return functional.layer_norm(x, weight.shape, weight, bias, EPS)
+
+    return {
+        "sum": lambda x: x.sum(-1),
+        "softmax": lambda x: x.softmax(-1),
+        "log_softmax": lambda x: x.log_softmax(-1),
+        "rms_norm": rms_norm,
+        "rms_norm_backward": _backward(rms_norm, biased=False),
+        "layer_norm": layer_norm,
+        "layer_norm_backward": _backward(layer_norm, biased=True),
+        "cross_entropy": lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
+        "matmul": lambda a, b: matmul(a, b),
+    }

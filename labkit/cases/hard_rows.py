@@ -1,0 +1,148 @@
+"""Rows that break sums, norms and softmax. A case names them as "masked", "masked along d" or "... in x"."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.dtypes import FLOAT16, FLOAT64, DType
+from labkit.layout import Shape
+
+Generator = np.random.Generator
+
+
+def _by_row(shape: Shape, *choices: float) -> np.ndarray:
+    """The choices in turn, one for each row."""
+    return np.resize(choices, shape[0])[:, None]
+
+
+def _level(rng: Generator, shape: Shape) -> np.ndarray:
+    return rng.uniform(1, 2, (shape[0], 1))
+
+
+def _step(dtype: DType) -> float:
+    """Where the deviation is this share of the mean, E[x²] - E[x]² has no digit left."""
+    return max(float(dtypes.finfo(dtype).eps), 2.0**-26 if dtype == FLOAT64 else 2.0**-12)
+
+
+def _zero(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return rng.standard_normal(shape) * _by_row(shape, 0, 0, 1) + 0.0
+
+
+def _constant(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return _level(rng, shape) * _by_row(shape, 1, -3, 50) * np.ones(shape)
+
+
+def _near_one(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return rng.uniform(0.75, 1.25, shape)
+
+
+def _nearly_constant(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    bumps = rng.random(shape) < 1 / 256
+    bumps[np.arange(shape[0]), rng.integers(0, shape[1], shape[0])] = True
+    step = _step(dtype)
+    return (np.floor(_level(rng, shape) / step) + bumps) * step * _by_row(shape, 64, 512)
+
+
+def _tiny(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """The first is of the size of the root of a usual epsilon."""
+    return rng.standard_normal(shape) * _by_row(
+        shape, 2.0**-9, 2.0**-14, 2.0 ** (-18 if dtype == FLOAT16 else -40)
+    )
+
+
+def _large(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """Squares overflow float16, but not float32."""
+    return rng.uniform(-1, 1, shape) * _by_row(shape, 600, 60_000, 6000 if dtype == FLOAT16 else 2.0**40)
+
+
+def _far_below_zero(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return rng.standard_normal(shape) + _by_row(shape, -200, -1000, -30_000)
+
+
+def _offset(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return (_level(rng, shape) + _step(dtype) * rng.standard_normal(shape)) * _by_row(shape, 64, 128, 512)
+
+
+def _cancelling(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    half = 8 * rng.standard_normal((shape[0], shape[1] // 2))
+    rest = rng.standard_normal((shape[0], shape[1] % 2)) / 64
+    return rng.permuted(np.concatenate([half, -half, rest], 1), axis=1)
+
+
+def _tied(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return rng.integers(-2, 3, shape).astype(FLOAT64)
+
+
+def _spike_first(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    rows = rng.standard_normal(shape)
+    rows[:, :1] = _level(rng, shape) * _by_row(shape, 8, 100, -100)
+    return rows
+
+
+def _spike_last(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return _spike_first(rng, shape, dtype)[:, ::-1]
+
+
+def _masked(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """All but the last, all but the first, half of them, or the first two thirds. No row is all masked."""
+    column, last = np.arange(shape[1]), shape[1] - 1
+    scattered = (rng.random(shape[1]) < 0.5) & (column != last // 2)
+    masks = np.stack([column < last, column > 0, scattered, column < 2 * last / 3])
+    return np.where(np.resize(masks, shape), -np.inf, rng.standard_normal(shape))
+
+
+def _nan(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """In the middle, in no place, first, or last."""
+    column = _by_row(shape, shape[1] // 2, -1, 0, shape[1] - 1)
+    return np.where(np.arange(shape[1]) == column, np.nan, rng.standard_normal(shape))
+
+
+class Family(NamedTuple):
+    draw: Callable[[Generator, Shape, DType], np.ndarray]  # a matrix of rows
+    broken_constraints: tuple[str, ...] = ()
+    suits_integers: bool = False
+
+
+FAMILIES = {
+    "zero": Family(_zero, ("positive",), suits_integers=True),
+    "constant": Family(_constant, suits_integers=True),
+    "near one": Family(_near_one),
+    "nearly constant": Family(_nearly_constant),
+    "tiny": Family(_tiny),
+    "large": Family(_large),
+    "far below zero": Family(_far_below_zero, ("positive",), suits_integers=True),
+    "offset": Family(_offset),
+    "cancelling": Family(_cancelling, ("positive",)),
+    "tied": Family(_tied, suits_integers=True),
+    "spike first": Family(_spike_first, suits_integers=True),
+    "spike last": Family(_spike_last, suits_integers=True),
+    "masked": Family(_masked, ("positive", "finite")),
+    "NaN": Family(_nan, ("positive", "finite")),
+}
+_SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (\w+))?")
+
+
+class HardRows(NamedTuple):
+    family: str
+    dim: str | None = None  # by default each array's last
+    operand: str | None = None  # by default those of the highest rank
+
+    def __str__(self) -> str:
+        along = f" along {self.dim}" if self.dim else ""
+        within = f" in {self.operand}" if self.operand else ""
+        return f"{self.family}{along}{within}"
+
+    def draw(self, rng: Generator, shape: Shape, axis: int, dtype: DType) -> np.ndarray:
+        others = (*shape[:axis], *shape[axis + 1 :])
+        like = dtype if dtype in dtypes.FLOATS else dtypes.FLOAT32
+        rows = FAMILIES[self.family].draw(rng, (int(np.prod(others)), shape[axis]), like)
+        return dtypes.cast(np.moveaxis(rows.reshape(*others, shape[axis]), -1, axis), dtype)
+
+
+def hard_rows(values: str) -> HardRows | None:
+    """What a case's `values` say, if they name such rows."""
+    match = _SPELLING.fullmatch(values)
+    return match and HardRows(*match.groups())

@@ -1,0 +1,244 @@
+"""Bounded: an array that NumPy's functions accept, and that knows how far a right kernel may be from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from labkit import dtypes
+from labkit.dtypes import FLOAT32, FLOAT64, DType
+from labkit.errors import TraceError
+
+Rule = Callable[..., Any]
+
+# By NumPy function, or by the name of a ufunc's method. Each takes the arithmetic, then NumPy's arguments.
+RULES: dict[Any, Rule] = {}
+# The bound of an infinity or a NaN for which a kernel may give either: inf - inf depends on the algebra.
+NOT_FINITE = 1.0
+
+_METHODS = (
+    *("sum", "mean", "var", "std", "prod", "cumsum", "cumprod", "dot", "trace", "any", "all"),
+    *("max", "min", "argmax", "argmin", "argsort", "argpartition", "clip", "round", "nonzero"),
+    *("ravel", "squeeze", "swapaxes", "repeat", "take", "diagonal"),
+)
+
+
+def rule(*keys: Any) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(keys, function))
+        return function
+
+    return register
+
+
+def cannot_follow(
+    call: str, remedy: str = "Write it with other functions, or give `ulp` a number."
+) -> NoReturn:
+    raise TraceError(f'ulp="auto" cannot follow {call} in the reference. {remedy}')
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What a right kernel computes in."""
+
+    operands: DType
+    loops: bool = False  # whether to measure what a plain loop loses on each sum, which is slow
+
+    @cached_property
+    def dtype(self) -> DType:
+        return FLOAT64 if self.operands == FLOAT64 else FLOAT32
+
+    @cached_property
+    def eps(self) -> float:
+        """2 ULP, which CUDA documents for exp, rsqrt and division. In float64 the reference errs as much."""
+        return 2.0**-50 if self.dtype == FLOAT64 else 2.0**-22
+
+    @cached_property
+    def tiny(self) -> float:
+        """Approximate instructions flush below this, and overflow above its reciprocal."""
+        return float(np.finfo(self.dtype).tiny)
+
+    def loss(self, value: np.ndarray) -> np.ndarray:
+        """Of one step that gives `value`."""
+        size = np.abs(value)
+        return self.eps * size + np.minimum(size, self.tiny)
+
+    def exact(self, value: Any) -> "Bounded":
+        value = _as_number_array(value)
+        return Bounded(self, value, np.zeros_like(value, FLOAT64))
+
+    def wrap(self, value: Any) -> "Bounded":
+        """What depends on no operand is a constant, which a kernel holds rounded."""
+        if isinstance(value, Bounded):
+            return value
+        if isinstance(value, list | tuple) and any(isinstance(x, Bounded | list | tuple) for x in value):
+            return RULES[np.stack](self, [self.wrap(x) for x in value])
+        value = _as_number_array(value)
+        if value.dtype != FLOAT64:
+            return self.exact(value)
+        held = np.where(np.abs(value) < 1 / self.tiny, value, 0)
+        return Bounded(self, value, np.where(held.astype(self.dtype) == held, 0, self.loss(held)), True)
+
+    def step(self, value: Any, inherited: Any, operands: Sequence["Bounded"] = ()) -> "Bounded":
+        """A computed float. `operands` are given where they line up with it, element by element."""
+        value = _as_number_array(value)
+        bound = self.loss(value) + inherited
+        in_range = np.abs(value) + bound < 1 / self.tiny
+        if not in_range.all():
+            bound = np.where(in_range, bound, np.inf)
+        if operands and not (in_range.all() and all(np.isfinite(x.value).all() for x in operands)):
+            bound = _beside_infinities(value, bound, operands)
+        return Bounded(self, value, bound, True)
+
+
+def _beside_infinities(value: np.ndarray, bound: np.ndarray, operands: Sequence["Bounded"]) -> np.ndarray:
+    """An infinity or a NaN is certain if an operand was one, or lies exactly on a pole. Overflow is not."""
+
+    def any_operand(test: Callable[["Bounded"], Any]) -> Any:
+        return np.any(np.broadcast_arrays(*map(test, operands)), axis=0)
+
+    given_nan = any_operand(lambda x: np.isnan(x.value))
+    special = any_operand(lambda x: ~np.isfinite(x.value))
+    vague = any_operand(lambda x: ~np.isfinite(x.value) & (x.bound > 0))
+    unknown = any_operand(lambda x: np.isinf(x.bound))
+    either_sign = any_operand(lambda x: (x.bound > 0) & (x.bound >= np.abs(x.value)))
+    on_pole = (np.isnan(value) | any_operand(lambda x: x.value == 0)) & ~either_sign
+    loose = vague | (np.isnan(value) & ~given_nan)
+    not_finite = np.where((special | on_pole) & ~unknown, loose * NOT_FINITE, np.inf)
+    return np.where(np.isfinite(value), np.where(vague, np.inf, bound), not_finite)
+
+
+def _as_number_array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if dtypes.kind(array.dtype) not in "biuf":
+        cannot_follow(f"{array.dtype} values")
+    return array.astype(FLOAT64, copy=False) if dtypes.kind(array.dtype) == "f" else array
+
+
+class Bounded(NDArrayOperatorsMixin):
+    """A right kernel's value lies within `bound` of `value`. It is 0 for an input, and inf if unknown."""
+
+    shape = property(lambda self: self.value.shape)
+    ndim = property(lambda self: self.value.ndim)
+    size = property(lambda self: self.value.size)
+    dtype = property(lambda self: self.value.dtype)
+    T = property(lambda self: np.transpose(self))
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+
+    def __init__(self, arithmetic: Arithmetic, value: Any, bound: Any, has_slack: bool = False) -> None:
+        self.arithmetic, self.has_slack = arithmetic, has_slack
+        self.value, self.bound = _as_number_array(value), np.asarray(bound, FLOAT64)
+        is_alike = self.value.flags.c_contiguous == self.bound.flags.c_contiguous
+        if (
+            self.bound.shape != self.value.shape or not is_alike
+        ):  # a reshape must be a view of both or neither
+            self.bound = np.empty_like(self.value, FLOAT64)
+            self.bound[...] = bound
+
+    @property
+    def is_float(self) -> bool:
+        return self.value.dtype == FLOAT64
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.bound.any()
+
+    @property
+    def slack(self) -> np.ndarray:
+        """The bound with which it enters arithmetic. A kernel may scale an input first, as in x*k - max*k."""
+        if self.has_slack:
+            return self.bound
+        if self.is_float:
+            loss = self.arithmetic.loss(self.value)
+            return np.maximum(self.bound, np.where(np.isfinite(loss), loss, 0))
+        size = np.abs(self.value.astype(FLOAT64))
+        return self.bound + self.arithmetic.eps * size * (size * self.arithmetic.eps > 4)
+
+    def moved(self, move: Callable[[np.ndarray], Any]) -> "Bounded":
+        """With its elements picked or rearranged."""
+        return Bounded(self.arithmetic, move(self.value), move(self.bound), self.has_slack)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if method not in RULES:
+            cannot_follow(f"np.{ufunc.__name__}.{method}")
+        return RULES[method](self.arithmetic, ufunc, *inputs, **keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+        if function not in RULES:
+            cannot_follow(name)
+        try:
+            return RULES[function](self.arithmetic, *args, **keywords)
+        except TraceError:
+            raise
+        except TypeError as error:
+            cannot_follow(f"these arguments of {name} ({error})")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        """Exact integers may leave, to index a table. Anything else would lose its bound."""
+        if self.is_float or not self.is_exact:
+            cannot_follow(
+                "np.asarray, np.array or an assignment into a plain array",
+                "Use the operands as they are, np.stack, and np.zeros_like(x, shape=...) for a new array.",
+            )
+        return np.array(self.value, dtype, copy=copy)
+
+    def item(self) -> Any:
+        if self.is_float or not self.is_exact:
+            cannot_follow("a conversion to a Python number", "Keep the value as an array.")
+        return self.value.item()
+
+    def __bool__(self) -> bool:
+        if not self.is_exact:
+            cannot_follow("an `if` on a computed value", "Use np.where.")
+        return bool(self.value)
+
+    def __index__(self) -> int:
+        if self.ndim or self.value.dtype.kind not in "iu":
+            raise TypeError("Only one integer can be an index.")
+        return int(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        if self.is_float:
+            cannot_follow("float(), or an assignment into a plain array", "Use np.zeros_like(x, shape=...).")
+        return float(self.item())
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator["Bounded"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return RULES["getitem"](self.arithmetic, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        RULES["setitem"](self.arithmetic, self, key, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return lambda *args, **keywords: getattr(np, name)(self, *args, **keywords)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"An array has no attribute {name!r}.")
+        cannot_follow(f"an array's .{name}")
+
+    def reshape(self, *shape: Any, **keywords: Any) -> "Bounded":
+        return self.moved(lambda x: x.reshape(*shape, **keywords))
+
+    def transpose(self, *axes: Any) -> "Bounded":
+        return self.moved(lambda x: x.transpose(*axes))
+
+    def flatten(self) -> "Bounded":
+        return self.moved(np.ndarray.flatten)
+
+    def copy(self, order: Any = "C") -> "Bounded":
+        return self.moved(lambda x: x.copy(order))
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return RULES[np.astype](self.arithmetic, self, dtype)

@@ -1,0 +1,74 @@
+// A large array that repeats a few distinct rows. Each run of `distinct` rows holds them all, turned by a random
+// amount, and a last short run holds the first ones. A thread takes one element of those rows, wherever it repeats.
+// It follows palette.cuh.
+
+struct Repeated {
+  u64 count, rows, distinct, inner, seed;
+  u64 size, is_signed, infinity;  // the bits of a float's infinity, or 0 for an integer
+  u64 copies, pitch, only_compare;
+  u64 rank, first_row_axis, end_row_axis;
+  u64 shape[kMostDims], strides[kMostDims];
+};
+
+__device__ inline u64 offset_over(const Repeated& r, u64 index, int first_axis, int end_axis) {
+  u64 offset = 0;
+  for (int axis = end_axis - 1; axis > first_axis; --axis) {
+    offset += index % r.shape[axis] * r.strides[axis];
+    index /= r.shape[axis];
+  }
+  return end_axis > first_axis ? offset + index * r.strides[first_axis] : 0;
+}
+
+// Calls `visit(offset in bytes, flat index)` for each place that holds this element of the distinct rows.
+template <typename Visit>
+__device__ inline void for_each_repeat(const Repeated& r, u64 element, Visit visit) {
+  const u64 column = element % r.inner, which = element / r.inner % r.distinct;
+  const u64 outer = element / r.inner / r.distinct;
+  const u64 base = offset_over(r, outer, 0, r.first_row_axis) + offset_over(r, column, r.end_row_axis, r.rank);
+  for (u64 start = 0; start + which < r.rows; start += r.distinct) {
+    const bool is_whole = start + r.distinct <= r.rows;
+    const u64 turned = which + (is_whole ? (scramble(start + r.seed) >> 32) * r.distinct >> 32 : 0);
+    const u64 row = start + (turned < r.distinct ? turned : turned - r.distinct);
+    visit(base + offset_over(r, row, r.first_row_axis, r.end_row_axis), (outer * r.rows + row) * r.inner + column);
+  }
+}
+
+extern "C" __global__ void labkit_repeat(char* data, const char* distinct_rows, unsigned* differs, const Repeated r) {
+  FOR_EACH(i, r.count * r.copies) {
+    const u64 element = i % r.count;
+    for (u64 piece = 0; piece < r.size; piece += 8) {
+      const u64 bits = get(distinct_rows + element * r.size + piece, r.size);
+      char* copy = data + i / r.count * r.pitch + piece;
+      for_each_repeat(r, element, [&](u64 offset, u64) {
+        if (!r.only_compare) put(copy + offset, r.size, bits);
+        else if (get(copy + offset, r.size) != bits) *differs = 1;
+      });
+    }
+  }
+}
+
+// Rises with the number. -0 is below 0, and NaN above all.
+__device__ inline u64 rank_of(const Repeated& r, u64 bits) {
+  const u64 sign = 1ull << (8 * r.size - 1), magnitude = bits & (sign - 1);
+  if (!r.infinity) return r.is_signed ? bits ^ sign : bits;
+  if (magnitude > r.infinity) return ~0ull;
+  return bits & sign ? sign - 1 - magnitude : sign + magnitude;
+}
+
+// The least and the greatest of each element's repeats, with their flat indices. If those two are right, all are.
+extern "C" __global__ void labkit_extremes(const char* data, char* values, u64* places, const Repeated r) {
+  FOR_EACH(element, r.count) {
+    u64 low = 0, high = 0, low_place = 0, high_place = 0;
+    bool is_first = true;
+    for_each_repeat(r, element, [&](u64 offset, u64 place) {
+      const u64 bits = get(data + offset, r.size);
+      if (is_first || rank_of(r, bits) < rank_of(r, low)) low = bits, low_place = place;
+      if (is_first || rank_of(r, bits) > rank_of(r, high)) high = bits, high_place = place;
+      is_first = false;
+    });
+    put(values + element * r.size, r.size, low);
+    put(values + (r.count + element) * r.size, r.size, high);
+    places[element] = low_place;
+    places[r.count + element] = high_place;
+  }
+}

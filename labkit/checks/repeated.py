@@ -1,0 +1,142 @@
+"""A trial for a declared op's large or timed cases. If rows can repeat, NumPy sees only distinct ones."""
+
+from collections.abc import Sequence
+from math import prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import is_device_array
+from labkit.backends.base import Array, Backend
+from labkit.backends.launch import Launch
+from labkit.cases.drawing import draw_arrays
+from labkit.checks import distinct
+from labkit.checks.bounds.bounded import Bounded
+from labkit.checks.bounds.sums import unordered_loss
+from labkit.checks.expected import Expected
+from labkit.checks.guarded import GUARD_BYTES, GuardedArray, palette_launch
+from labkit.checks.oracle import Oracle
+from labkit.checks.outcome import Outcome, merged
+from labkit.checks.repetition import Repetition, Span, find_repetition, take_rows
+from labkit.checks.trial import INPUT_POISON, Trial
+
+
+class RepeatedTrial(Trial):
+    """Every element is still judged: see repeated.cuh."""
+
+    def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copies: int = 1) -> None:
+        super().__init__(oracle, backend, guard, copies)
+        self.repetition = find_repetition(oracle)
+        self._differs = backend.buffer(4)
+
+    def load(self, varied: bool = False) -> None:
+        repetition = self.repetition
+        oracle = repetition.sample if repetition else self.oracle
+        self._seed = int(self.rng.integers(2**62))
+        # Indices are drawn over the domains of the real case.
+        self._host = draw_arrays(self.rng, oracle.case, self.oracle.call.arrays, varied)
+        self._distinct_rows = [self.backend.upload(x) for x in self._host]
+        self.restore()
+        self.expected = oracle.expected(self._host, self.backend)
+        self._shapes = [x.shape for x in self.expected.values]
+        if repetition:
+            self.expected, self._shapes = self._with_sums(repetition), list(repetition.shapes)
+
+    def restore(self) -> None:
+        for position, array in enumerate(self.arrays):
+            array.poison(INPUT_POISON)
+            self._repeat(position)
+
+    def reset(self) -> None:
+        for position in self.call.overwritten:
+            self._repeat(position)
+
+    def overwritten_are_finite(self) -> bool:
+        """In the first set of buffers."""
+        written = [(i, x.written_to) for i, x in enumerate(self.call.outputs) if x.written_to is not None]
+        for number, position in written:
+            for values, _ in self._representatives(number, self.arrays[position].arrays[0]):
+                if not np.isfinite(values[np.isfinite(self.expected.values[number])]).all():
+                    return False
+        return True
+
+    def _with_sums(self, repetition: Repetition) -> Expected:
+        """An output that sums the rows has each whole run of them, and then the short one."""
+        sample, once = repetition.sample, self.expected
+        if all(repetition.outputs):
+            return once
+        turns, rest = divmod(repetition.rows, repetition.distinct)
+        rank = max(len(span) for span in repetition.inputs if span)
+        short = take_rows(self._host, repetition.inputs, np.arange(rest).reshape(*[1] * (rank - 1), rest))
+        extra = sample.unrounded(short, self.case.params) if rest else [np.zeros((), int)] * len(once.wide)
+        parts = zip(once.wide, extra, repetition.outputs, strict=True)
+        wide = [x if span else np.asarray(turns * x + more.astype(x.dtype)) for x, more, span in parts]
+
+        def derive(loops: bool) -> list[Bounded]:
+            assert once.derive
+            bounds = list(once.derive(loops))
+            for number, (x, span) in enumerate(zip(bounds, repetition.outputs, strict=True)):
+                if not span:
+                    value, runs = wide[number], turns + bool(rest)
+                    lean = unordered_loss(x.arithmetic, value, 0, repetition.rows) if x.is_float else 0
+                    bounds[number] = Bounded(x.arithmetic, value, x.bound * runs * sqrt(runs) + lean)
+            return bounds
+
+        return Expected(once.outputs, wide, once.derive and derive, once.is_hard)
+
+    def _launch(self, entry: str, array: Array, span: Span, words: Sequence[int] = (1, 0, 0)) -> Launch:
+        """`words` are the copies, their pitch, and whether only to compare."""
+        rows, few = (self.repetition.rows, self.repetition.distinct) if self.repetition and span else (1, 1)
+        span, dtype = span or range(0), array.dtype
+        count, inner = array.size // rows * few, prod(array.shape[span.stop :])
+        is_float = dtype in dtypes.FLOATS
+        infinity = int(dtypes.bits(np.array(np.inf, dtype))) if is_float else 0
+        header = [count, rows, few, inner, self._seed, dtype.itemsize, dtype.kind == "i", infinity, *words]
+        axes = [
+            array.ndim,
+            span.start,
+            span.stop,
+            *distinct.padded(array.shape),
+            *distinct.padded(array.strides),
+        ]
+        return palette_launch(entry, 4 * count * words[0], [*header, *axes])
+
+    def _repeat(self, position: int, only_compare: bool = False) -> None:
+        guarded = self.arrays[position]
+        array, span = guarded.arrays[0], self.repetition.inputs[position] if self.repetition else None
+        if array.size:
+            words = [len(guarded.arrays), guarded.pitch, only_compare]
+            launch = self._launch("labkit_repeat", array, span, words)
+            self.backend.run(launch, array, self._distinct_rows[position], self._differs)
+
+    def _inputs_intact(self) -> list[bool]:
+        intact = []
+        for position, array in enumerate(self.arrays):
+            self.backend.fill(self._differs, 0)
+            if position not in self.call.overwritten:
+                self._repeat(position, only_compare=True)
+            intact.append(not self.backend.download(self._differs).any() and array.ends_hold(INPUT_POISON))
+        return intact
+
+    def _stray_write(self, out: GuardedArray) -> str:
+        return "" if out.guards_hold(self.poison) else "wrote outside its output"
+
+    def _representatives(self, number: int, result: Array) -> list[tuple[np.ndarray, Any]]:
+        """Arrays of the expected shape that stand for all of the result, with their flat indices there."""
+        backend, shape = self.backend, self.expected.values[number].shape
+        if is_device_array(result) != (backend.name == "cuda"):
+            result = backend.upload(result if isinstance(result, np.ndarray) else result.get())
+        span = self.repetition.outputs[number] if self.repetition else None
+        if not span or not result.size:
+            return [(backend.download(result), None)]
+        values, places = backend.buffer(2 * prod(shape) * result.itemsize), backend.buffer(16 * prod(shape))
+        backend.run(self._launch("labkit_extremes", result, span), result, values, places)
+        extremes = backend.download(values).view(result.dtype).reshape(2, *shape)
+        return list(zip(extremes, backend.download(places).view(np.int64).reshape(2, -1), strict=True))
+
+    def _compare(self, number: int, result: Array, guarded: bool) -> Outcome:
+        if not self.repetition:
+            return super()._compare(number, result, guarded)
+        found = self._representatives(number, result)
+        return merged([self._judged(number, got, self.expected, [], flat, guarded) for got, flat in found])

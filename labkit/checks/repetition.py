@@ -1,0 +1,179 @@
+"""Whether a large case can be made of a few distinct rows, so that the reference need only run on those.
+
+That holds along a dimension if each output's rows depend on the same rows of the inputs alone, or if the
+output is their sum. Nothing declares that, so the reference is tried.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.cases.case import ArraySpec, Case, with_data
+from labkit.cases.drawing import dims_in_cases, draw_arrays
+from labkit.checks.oracle import Oracle
+from labkit.graph.dimensions import LEADING, Dim, Dims, Sizes, names_of, shape_of, sizes_of, split
+from labkit.layout import Shape
+
+_WORTH_IT_FROM = 1 << 21  # elements
+_DISTINCT_ELEMENTS, _LEAST_DISTINCT_ROWS = 1 << 19, 8
+_CACHED_ANYWAY_BYTES = 1 << 20
+_PROBE_DISTINCT, _PROBE_ROWS, _PROBE_SIZE = 3, 1 << 16, 4
+
+Span = range | None  # the axes of an array that count its rows. None: it has none
+
+
+class Repetition(NamedTuple):
+    rows: int
+    distinct: int
+    sample: Oracle  # of the case that has only the distinct rows
+    inputs: Sequence[Span]
+    outputs: Sequence[Span]  # None for one that is summed over the rows
+    shapes: Sequence[Shape]  # of the outputs
+
+
+def find_repetition(oracle: Oracle) -> Repetition | None:
+    case = oracle.case
+    if oracle.contract.broadcasts or case.data or _elements(case) < _WORTH_IT_FROM:
+        return None
+    dims = dims_in_cases([x.declared for x in oracle.call.arrays])
+    try:
+        sizes = sizes_of(("", own, x.shape) for own, x in zip(dims, case.arrays, strict=True))
+    except ValueError:  # an array is broadcast
+        return None
+    candidates = [_Dimension(oracle, dims, sizes, name) for name in names_of(dims)]
+    for candidate in sorted(filter(_Dimension.may_repeat, candidates), key=_Dimension.cost):
+        if found := candidate.repetition():
+            return found
+    return None
+
+
+def take_rows(arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndarray) -> list[np.ndarray]:
+    """From arrays whose rows all lie along the last axis of their span. `rows` has the new span's shape."""
+    taken = []
+    for array, span in zip(arrays, spans, strict=True):
+        if span is not None:
+            array = array.reshape(*array.shape[: span.start], *array.shape[span.stop - 1 :])
+            array = array.take(rows, span.start)
+        taken.append(array)
+    return taken
+
+
+def _elements(case: Case) -> int:
+    return sum(prod(x.shape) for x in case.arrays)
+
+
+class _Dimension:
+    def __init__(self, oracle: Oracle, dims: Sequence[Dims], sizes: Sizes, name: str) -> None:
+        self._oracle, self._dims, self._sizes, self._name = oracle, dims, sizes, name
+        self._arrays, self._rank = oracle.case.arrays, len(sizes[name])
+        self._rows = prod(sizes[name])
+        self._spans = [self._span(own, x.shape) for own, x in zip(dims, self._arrays, strict=True)]
+        held = sum(prod(x.shape) for x, span in zip(self._arrays, self._spans, strict=True) if span)
+        self._distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_ELEMENTS * self._rows // max(held, 1))
+        operands = zip(oracle.call.arrays, self._spans, strict=True)
+        self._repeats_indices = any(x.role == "index" and span for x, span in operands)
+
+    def _span(self, dims: Dims, shape: Shape) -> Span:
+        if Dim(self._name) not in dims:
+            return None
+        start = sum(map(len, (split(dims, shape) or [])[: dims.index(Dim(self._name))]))
+        return range(start, start + self._rank)
+
+    def may_repeat(self) -> bool:
+        each = zip(self._oracle.call.arrays, self._arrays, self._dims, self._spans, strict=True)
+        for operand, spec, dims, span in each:
+            if [dim for dim in dims if dim.name == self._name] not in ([], [Dim(self._name)]):
+                return False
+            if span and span.stop == len(spec.shape) and callable(operand.declared.values):
+                return False  # it may have to be sorted, or to add up to 1
+            if self._repeats_indices and not span and spec.nbytes > _CACHED_ANYWAY_BYTES:
+                return False  # few distinct indices would keep a table in the cache
+        used = [x.dtype for x in self._arrays] + [x.dtype for x in self._oracle.call.outputs]
+        is_real = all(dtype.kind != "c" for dtype in used)
+        return is_real and self._rows >= 2 * self._distinct
+
+    def cost(self) -> int:
+        return _elements(self._case({self._name: self._line(self._distinct)}))
+
+    def repetition(self) -> Repetition | None:
+        try:
+            spans, shapes = self._agreed(list(self._probes()))
+            sample = Oracle(self._oracle.op, self._case({self._name: self._line(self._distinct)}))
+        except Exception:  # a reference that does not take the probe may raise anything
+            return None
+        if self._repeats_indices and not all(spans):  # a scatter's collisions would change
+            return None
+        return Repetition(self._rows, self._distinct, sample, self._spans, spans, shapes)
+
+    def _line(self, rows: int) -> Shape:
+        return *(1,) * (self._rank - 1), rows
+
+    def _case(self, changed: Mapping[str, Shape]) -> Case:
+        case, sizes = self._oracle.case, {**self._sizes, **changed}
+        specs = [
+            ArraySpec(x.dtype, shape_of(own, sizes)) for x, own in zip(self._arrays, self._dims, strict=True)
+        ]
+        return replace(case, operands=with_data(case, specs), out="dense")
+
+    def _probes(self) -> Iterator[tuple[list[Span], list[Shape]]]:
+        """Many short rows, to see if their positions matter; then a few of the real length."""
+        short = {
+            name: tuple(min(n, _PROBE_SIZE) for n in size) if name != LEADING else (1,) * len(size)
+            for name, size in self._sizes.items()
+        }
+        many = self._sizes[self._name] if self._rows <= _PROBE_ROWS else self._line(_PROBE_ROWS)
+        try:
+            yield self._probe(short, many)
+        except _NotByRows:
+            raise
+        except Exception:  # the reference counts on the real sizes
+            yield self._probe({}, self._line(self._distinct + 2))
+        yield self._probe({}, (*(1,) * (self._rank - 2), *((2, 4) if self._rank > 1 else (8,))))
+
+    def _agreed(self, probes: list[tuple[list[Span], list[Shape]]]) -> tuple[list[Span], list[Shape]]:
+        if probes[0][0] != probes[-1][0]:
+            raise _NotByRows
+        return probes[-1]
+
+    def _probe(self, sizes: Mapping[str, Shape], leading: Shape) -> tuple[list[Span], list[Shape]]:
+        """Each output's span, and its shape with the real rows."""
+        case = replace(self._case({**sizes, self._name: self._line(_PROBE_DISTINCT)}), values="plain")
+        oracle, rng = Oracle(self._oracle.op, case), np.random.default_rng(0)
+        arrays = draw_arrays(rng, case, oracle.call.arrays)
+        rows = rng.permutation(np.arange(prod(leading)) % _PROBE_DISTINCT)
+        turns, rest = divmod(len(rows), _PROBE_DISTINCT)
+
+        def results(picked: np.ndarray) -> list[np.ndarray]:
+            return oracle.unrounded(take_rows(arrays, self._spans, picked), case.params)
+
+        few, many = (
+            results(np.arange(_PROBE_DISTINCT).reshape(self._line(-1))),
+            results(rows.reshape(leading)),
+        )
+        spans: list[Span] = []
+        shapes: list[Shape] = []
+        for number, (small, large) in enumerate(zip(few, many, strict=True)):
+            if small.shape == large.shape:
+                span, shape = None, large.shape
+                predicted = turns * small + (
+                    results(np.arange(rest).reshape(self._line(-1)))[number] if rest else 0
+                )
+            else:
+                stop = 1 + max(i for i in range(small.ndim) if small.shape[i] != large.shape[i])
+                span = range(stop - self._rank, stop)
+                shape = (*large.shape[: span.start], *self._sizes[self._name], *large.shape[stop:])
+                (predicted,) = take_rows([small], [span], rows.reshape(leading))
+            if predicted.shape != large.shape or not np.allclose(
+                predicted, large, 1e-9, 1e-12 * np.abs(large).max()
+            ):
+                raise _NotByRows
+            spans.append(span)
+            shapes.append(shape)
+        return spans, shapes
+
+
+class _NotByRows(Exception):
+    """The probe has run, and its results do not follow from the distinct rows'."""
