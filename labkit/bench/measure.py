@@ -162,15 +162,17 @@ class _Measurement:
             if self._is_gross(impl, outcome):
                 self._record(name, outcome)
                 self.rows[name]["detail"] = f"On {_VARIED[values]} values: {outcome.failure}"
-            if outcome.left_out:
+            if not outcome.passed:
                 self.trial.restore()
-            else:
+            if not outcome.left_out and not self.job.case.data:
                 self.rows[name]["checked"] = f"{values} and {_VARIED[values]} values"
 
     def _is_gross(self, impl: Impl, outcome: Outcome) -> bool:
         failure = outcome.failure
         if not failure or (impl.baseline and "rounding" in failure.traits):
             return False
+        if self.job.case.data:  # shifting may break what the impl counts on, so only a cache is looked for
+            return "stale" in failure.traits
         return failure.index is None or "gross" in failure.traits
 
     def _set_up(self) -> bool:

@@ -38,8 +38,7 @@ class RepeatedTrial(Trial):
         self._host = draw_arrays(self.rng, oracle.case, self.oracle.call.arrays, varied)
         self._distinct_rows = [self.backend.upload(x) for x in self._host]
         self.restore()
-        self.expected = oracle.expected(self._host, self.backend)
-        self._shapes = [x.shape for x in self.expected.values]
+        self._expect(oracle.expected(self._host, self.backend))
         if repetition:
             self.expected, self._shapes = self._with_sums(repetition), list(repetition.shapes)
 

@@ -46,6 +46,7 @@ class Trial:
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
         self._shapes: list[Shape] = []
+        self._earlier: Expected | None = None  # of the data before
         self._bound: dict[tuple[Impl, bool, int], Callable[[], Any]] = {}
 
     @property
@@ -100,8 +101,13 @@ class Trial:
         for array, image, host in zip(self.arrays, self._images, self._host, strict=True):
             array.elements(image)[...] = host
         self.restore()
-        self.expected = self.oracle.expected(self._host, self.backend)
-        self._shapes = [x.shape for x in self.expected.values]
+        self._expect(self.oracle.expected(self._host, self.backend))
+
+    def _expect(self, expected: Expected) -> None:
+        shapes = [x.shape for x in expected.values]
+        self._earlier = self.expected if shapes == self._shapes else None
+        self.expected: Expected = expected
+        self._shapes = shapes
 
     def restore(self) -> None:
         """The same data again."""
@@ -124,7 +130,9 @@ class Trial:
             outcomes = [self._attempt_in_order(impl, ascending)]
         if not outcomes[-1].passed or size > _CALLED_ONCE_ABOVE or self.case.name in _CALLED_ONCE:
             return outcomes[0]
-        outcomes.append(self._attempt_with_fresh_data(impl, reverse))
+        self.poison = POISONS[1]
+        self.load()
+        outcomes.append(self._attempt_in_order(impl, reverse))
         again = []
         if outcomes[-1].passed and usage.launches and size <= _ALL_ORDERS_UP_TO:
             again.append(self._attempt_in_order(impl, shuffled))
@@ -144,18 +152,6 @@ class Trial:
                 if self.attempt(impl, impl.takes_out).passed:
                     failure.what += f", with {chosen}"
                     failure.traits.add("race")
-        return outcome
-
-    def _attempt_with_fresh_data(self, impl: Impl, chosen: str) -> Outcome:
-        before, self.poison = self.expected if self._shapes else None, POISONS[1]
-        self.load(varied=bool(self.case.data))
-        outcome = self._attempt_in_order(impl, chosen)
-        failure = outcome.failure
-        if before and failure and failure.index is not None:
-            shape = self.call.outputs[failure.output].shape or ()
-            earlier = before.values[failure.output]
-            if earlier.shape == shape and not ulp.ulp_distance(failure.got, earlier[failure.index]):
-                failure.traits.add("stale")
         return outcome
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
@@ -279,6 +275,9 @@ class Trial:
             "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
             "rounding": not beyond.any(),
             "gross": output.auto or far_off,  # a derived bound allows for what cancels
+            "stale": flat is None
+            and self._earlier
+            and not self._earlier.judge(number, result, []).wrong.any(),
             "long": size > 4 * _TAIL,
             "auto": output.auto,
             "auto passes": judged.auto_passes,

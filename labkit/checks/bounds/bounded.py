@@ -64,7 +64,10 @@ class Arithmetic:
     def loss(self, value: np.ndarray) -> np.ndarray:
         """Of one step that gives `value`."""
         size = np.abs(value)
-        return self.eps * size + np.minimum(size, self.tiny)
+        flushed = np.minimum(size, self.tiny)
+        size *= self.eps
+        size += flushed
+        return size
 
     def exact(self, value: Any) -> "Bounded":
         value = _as_number_array(value)
@@ -86,10 +89,11 @@ class Arithmetic:
         """A computed float. `operands` are given where they line up with it, element by element."""
         value = _as_number_array(value)
         bound = self.loss(value) + inherited
-        in_range = np.abs(value) + bound < 1 / self.tiny
-        if not in_range.all():
-            bound = np.where(in_range, bound, np.inf)
-        if operands and not (in_range.all() and all(np.isfinite(x.value).all() for x in operands)):
+        largest = max(-value.min(initial=0), value.max(initial=0)) + bound.max(initial=0)
+        in_range = largest < 1 / self.tiny  # false for NaN
+        if not in_range:
+            bound = np.where(np.abs(value) + bound < 1 / self.tiny, bound, np.inf)
+        if operands and not (in_range and all(np.isfinite(x.value).all() for x in operands)):
             bound = _beside_infinities(value, bound, operands)
         return Bounded(self, value, bound, True)
 

@@ -1,0 +1,130 @@
+"""Large cases of declared ops: every element is judged, and what is overwritten is timed as it should be."""
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit.checks.oracle import Oracle
+from labkit.checks.repetition import find_repetition
+
+
+def declare(inputs, reference, **more):
+    return lk.declare("op", inputs=inputs, reference=reference, ulp="auto", **more)
+
+
+def sweep(backend, op, impls, **more):
+    return lk.sweep(op, impls, backend=backend.name, rounds=2, **more).rows
+
+
+def centred(x):
+    return x - x.mean(-1, keepdims=True), x.max(-1), x.sum(0)
+
+
+CENTRED = declare("x[rows, d]", centred, outputs="y[rows, d] top[rows] total[d]")
+ROWS = "x[rows, d]"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reference", "case", "rows"),
+    [
+        (ROWS, lambda x: x / x.sum(1)[:, None], "f32[4099x3000]", 4099),
+        (ROWS, lambda x: x / x.sum(0), "f32[4099x3000]", 3000),
+        ("x[..., d]", lambda x: x.cumsum(-1), "f32[8x500x3000]", 4000),
+        (ROWS, lambda x: np.tril(x), "f32[4099x3000]", None),
+        (ROWS, lambda x: x.cumsum(1) * (np.arange(len(x)) < 4000)[:, None], "f32[4099x3000]", None),
+        (ROWS, lambda x: x.cumsum(1) / len(x), "f32[4099x3000]", None),
+        ("t[v, d] i[n]:index(v)", lambda t, i: t[i].max(1), "f32[50000x64]; i64[4000000]", None),
+    ],
+)
+def test_rows_repeat_only_where_the_reference_allows(inputs, reference, case, rows):
+    found = find_repetition(Oracle(declare(inputs, reference), lk.Case(case)))
+    assert (found and found.rows) == rows
+
+
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+def test_one_wrong_element_is_found_and_located(backend, layout):
+    def spoilt(output, index, by):
+        def impl(x):
+            results = centred(x)
+            results[output][index] += by
+            return results
+
+        return impl
+
+    impls = {
+        "right": centred,
+        "above": spoilt(0, (1234, 77), 0.01),
+        "below": spoilt(0, (2050, 1100), -0.01),
+        "NaN": spoilt(1, 700, np.nan),
+        "sum": spoilt(2, 5, 2),
+        "neighbour": lambda x: centred(backend.xp.roll(x, 1, 0)),
+    }
+    right, *wrong = sweep(backend, CENTRED, impls, shapes="2051x1101", layouts=layout)
+    assert right["status"] == "ok", right["detail"]
+    places = ("at (1234, 77)", "at (2050, 1100)", "at (700,)", "in total", "in y")
+    for row, place in zip(wrong, places, strict=True):
+        assert (row["status"], place in row["detail"]) == ("wrong", True), row["detail"]
+
+
+def test_a_change_to_a_repeated_input_is_found(backend):
+    def vandal(x):
+        results = centred(x)
+        x[2000, 3] = 9
+        return results
+
+    assert "changed its input" in sweep(backend, CENTRED, vandal, shapes="2051x1101")[0]["detail"]
+
+
+@pytest.mark.parametrize("shape", ["64x100", "2051x1101"])
+def test_an_op_that_mutates_is_timed_in_place_on_finite_values(backend, shape):
+    op = declare(ROWS, lambda x: x * 16, outputs="", mutates="x")
+    seen = {}
+
+    def scale(x):
+        seen[backend.address(x)] = x
+        lk.multiply(x, 16, out=x)
+
+    right, idle = sweep(backend, op, {"scale": scale, "idle": lambda x: None}, shapes=shape, dtypes="f16")
+    assert (right["status"], idle["status"]) == ("ok", "wrong")
+    assert right["method"] == ("graph" if backend.name == "cuda" else "wall")
+    assert right["bytes"] == 4 * right["elements"]
+    assert all(np.isfinite(backend.download(x)).all() for x in seen.values())
+
+
+def test_own_data_keep_their_values_strides_and_alignment(backend):
+    whole = backend.upload(np.arange(60, dtype="f4").reshape(6, 10))
+    x, weight = whole[1:, 7:2:-1], whole[0, 1:6]
+    case, seen = lk.Case.of(x, weight, scale=3), []
+    original = backend.download(x).copy()
+    whole.fill(0)
+
+    def impl(x, weight, scale):
+        seen.append((backend.download(x).copy(), x.strides, backend.address(weight) % 16, scale))
+        return x * weight * scale
+
+    op = declare("x[n, d] weight[d]", lambda x, weight, scale: x * weight * scale)
+    lk.check(op, impl, cases=[case], backend=backend.name).require()
+    assert np.array_equal(seen[0][0], original)
+    assert seen[0][1:] == ((40, -4), 4, 3)
+
+
+def test_own_data_are_timed_but_a_cache_of_their_result_is_not(backend):
+    case, cache = lk.Case.of(np.arange(64, dtype="f4")), []
+
+    def cached(x, *, out):
+        cache.append(cache[0] if cache else -x)
+        out[...] = cache[0]
+
+    rows = sweep(backend, lk.negative, {"labkit": lk.negative, "cached": cached}, cases=[case])
+    assert [(row["status"], row["values"]) for row in rows] == [("ok", "own"), ("wrong", "own")]
+    assert case != lk.Case.of(np.ones(64, "f4"))
+    with pytest.raises(ValueError, match="cannot have wide values"):
+        sweep(backend, lk.negative, None, cases=[case], values="wide")
+
+
+def test_own_tensors(host):
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(-1, 1, 12, dtype=torch.bfloat16, requires_grad=True).reshape(3, 4).T
+    case = lk.Case.of(x, torch.ones(3, dtype=torch.bfloat16).expand(4, 3))
+    assert case.text == "bfloat16[4x3] view:0,1,4; bfloat16[4x3] view:0,0,1"
+    assert lk.check(lk.add, lk.impl(lambda x, y: x + y, arrays="torch"), cases=[case], backend="host")
