@@ -1,11 +1,12 @@
 """The ops that people write, declared, with PyTorch's and Liger's kernels for them."""
 
+from functools import partial
+
 import numpy as np
 
 import labkit as lk
 
 EPS = 1e-5
-DTYPES = "float16, bfloat16, float32"
 
 
 def _declare(name, inputs, outputs, reference, **more):
@@ -24,6 +25,10 @@ def _softmax(x):
 
 def _rms_norm(x, weight):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + EPS) * weight
+
+
+def _llama_rms_norm(x, weight):
+    return lk.rounded(x / np.sqrt((x * x).mean(-1, keepdims=True) + EPS)) * weight
 
 
 def _rms_norm_backward(dy, x, weight):
@@ -60,6 +65,7 @@ OPS = {
         _declare("softmax", "x[rows, d]", "y[rows, d]", _softmax),
         _declare("log_softmax", "x[rows, d]", "y[rows, d]", _log_softmax),
         _declare("rms_norm", "x[rows, d] weight[d]", "y[rows, d]", _rms_norm),
+        _declare("llama_rms_norm", "x[rows, d] weight[d]", "y[rows, d]", _llama_rms_norm),
         _declare(
             "rms_norm_backward", "dy[rows, d] x[rows, d] weight[d]", "dx[rows, d] dw[d]", _rms_norm_backward
         ),
@@ -93,7 +99,7 @@ def _backward(forward, biased):
 
 
 def pytorch():
-    from torch import matmul
+    from torch import backends
     from torch.nn import functional
 
     def rms_norm(x, weight):
@@ -101,6 +107,11 @@ def pytorch():
 
     def layer_norm(x, weight, bias):
         return functional.layer_norm(x, weight.shape, weight, bias, EPS)
+
+    def matmul(a, b, reduced):
+        backends.cuda.matmul.allow_fp16_reduced_precision_reduction = reduced
+        backends.cuda.matmul.allow_bf16_reduced_precision_reduction = reduced
+        return a @ b
 
     return {
         "sum": lambda x: x.sum(-1),
@@ -111,5 +122,41 @@ def pytorch():
         "layer_norm": layer_norm,
         "layer_norm_backward": _backward(layer_norm, biased=True),
         "cross_entropy": lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
-        "matmul": lambda a, b: matmul(a, b),
+        "matmul": partial(matmul, reduced=False),
+        "matmul, default reduction": partial(matmul, reduced=True),
     }
+
+
+def liger():
+    from liger_kernel import ops
+
+    def rms_norm(x, weight, mode="gemma"):
+        return ops.LigerRMSNormFunction.apply(x, weight, EPS, 0.0, mode)
+
+    def layer_norm(x, weight, bias):
+        return ops.LigerLayerNormFunction.apply(x, weight, bias, EPS)
+
+    def cross_entropy(logits, target):
+        return ops.LigerCrossEntropyFunction.apply(logits.clone(), target, None, -100, 0.0, 0.0, "none")[0]
+
+    by_rows = {
+        "softmax": lambda x: ops.LigerSoftmaxFunction.apply(x),
+        "rms_norm": rms_norm,
+        "rms_norm, llama casting": partial(rms_norm, mode="llama"),
+        "llama_rms_norm": partial(rms_norm, mode="llama"),
+        "rms_norm_backward": _backward(rms_norm, biased=False),
+        "layer_norm": layer_norm,
+        "layer_norm_backward": _backward(layer_norm, biased=True),
+        "silu_and_mul": lambda gate, up: ops.LigerSiLUMulFunction.apply(gate, up),
+    }
+    limited = {name: _within(function, 65_536) for name, function in by_rows.items()}
+    return limited | {"cross_entropy": _within(cross_entropy, np.inf)}
+
+
+def _within(function, longest):
+    def limited(x, *others):
+        if not x.numel() or x.shape[-1] > longest:
+            raise lk.Unsupported("Liger takes no empty array, and in most kernels no row past 65,536")
+        return function(x, *others)
+
+    return limited

@@ -1,7 +1,7 @@
 """A trial for a declared op's large or timed cases. If rows can repeat, NumPy sees only distinct ones."""
 
 from collections.abc import Sequence
-from math import prod, sqrt
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class RepeatedTrial(Trial):
                 if not span:
                     value, runs = wide[number], turns + bool(rest)
                     lean = unordered_loss(x.arithmetic, value, 0, repetition.rows) if x.is_float else 0
-                    bounds[number] = Bounded(x.arithmetic, value, x.bound * runs * sqrt(runs) + lean)
+                    bounds[number] = Bounded(x.arithmetic, value, x.bound * runs + lean)
             return bounds
 
         return Expected(once.outputs, wide, once.derive and derive, once.is_hard)

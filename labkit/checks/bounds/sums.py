@@ -132,7 +132,7 @@ def _norm(
 ) -> Any:
     is_vector = x.ndim == 1 or isinstance(axis, int)
     if ord in (None, "fro") or (ord == 2 and is_vector):
-        return np.sqrt(along(np.square(x), axis, keepdims, _sum_rows))
+        return np.sqrt(along(x * x, axis, keepdims, _sum_rows))
     if ord not in (1, np.inf) or not is_vector:
         cannot_follow(f"np.linalg.norm with ord={ord}")
     return (np.sum if ord == 1 else np.max)(abs(x), axis, keepdims=keepdims)
