@@ -1,0 +1,1 @@
+"""Broken kernels of declared ops, each with its mended twin."""
