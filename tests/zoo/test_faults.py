@@ -1,0 +1,50 @@
+"""Each broken kernel is rejected for its own reason, and its mended twin passes.
+
+The whole check is slow on the host, so there each gets a few of its cases. benchmarks/zoo.py runs them all.
+"""
+
+import pytest
+
+import labkit as lk
+from tests.zoo.faults import FAULTS, TWINS
+from tests.zoo.launchers import LAUNCHERS, MENDED
+
+
+def faults_on(backend):
+    return pytest.mark.parametrize("fault", [each for each in FAULTS if each.runs_on(backend)], ids=str)
+
+
+@faults_on("host")
+def test_the_telling_cases_reject_a_fault_and_pass_its_twin(host, fault):
+    launcher, cases = fault.launcher, fault.telling_cases()
+    broken = lk.check(launcher.op, launcher.impl(fault.switch), cases=cases, backend=host.name)
+    assert fault.misses(broken) == []
+    mended = lk.check(launcher.op, launcher.impl(), cases=cases, backend=host.name)
+    assert mended.passed == len(cases), mended
+
+
+@faults_on("cuda")
+def test_the_whole_check_rejects_a_fault(cuda, fault):
+    verdict = fault.check(cuda.name)
+    assert fault.misses(verdict) == [], verdict
+
+
+@pytest.mark.parametrize("twin", TWINS, ids=str)
+def test_the_whole_check_passes_a_twin(cuda, twin):
+    verdict = twin.check(cuda.name)
+    assert verdict, verdict
+    assert sum(each.passed for each in verdict.outcomes if each.case.name == "huge") == 2 * twin.huge
+
+
+def test_every_switch_is_in_the_table():
+    switches = [(name, each) for name, launcher in LAUNCHERS.items() for each in launcher.switches[1:]]
+    assert sorted((fault.launcher.name, fault.switch) for fault in FAULTS) == sorted(switches)
+    assert {launcher.switches[0] for launcher in LAUNCHERS.values()} == {MENDED}
+
+
+@pytest.mark.parametrize("twin", [each for each in TWINS if not each.huge], ids=str)
+def test_nvrtc_compiles_a_kernel(twin):
+    kernel = twin.launcher.kernel
+    if twin.launcher.name != "silu_and_mul":  # it is not a template
+        kernel = kernel.specialize(T=twin.dtype)
+    assert kernel.inspect(arch="sm_80").registers > 0
