@@ -78,7 +78,7 @@ def main():
     print(f"{len(faults)} faults and {len(twins)} twins, on {backend.describe()['device']}")
     # A forked process cannot use its parent's CUDA context.
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        misses = report(faults, twins, options.seeds, (pool.map if options.jobs > 1 else map)(run, jobs))
+        misses = report(faults, twins, options.seeds, pool.map(run, jobs))
     if others := [str(each) for each in named if each not in faults]:
         print(f"\nNot for this back end: {', '.join(others)}")
     print("", *misses or ["No misses."], sep="\n")
