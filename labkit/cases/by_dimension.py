@@ -55,7 +55,9 @@ class DimensionCases:
                 if len(names) > 1:
                     sizes[names[-1]] = 32_771
                 others = prod(shape_of(dims, self._fitted(sizes | {names[0]: 1})))
-                yield self._case("huge", sizes | {names[0]: count // max(others, 1) + 2}, chosen)
+                yield self._case(
+                    "huge", sizes | {names[0]: count // max(others, 1) + 2}, chosen, "whole range"
+                )
 
     def in_place(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """Those that are also run with `out` as an input. In the first, no two dimensions are alike."""
@@ -152,5 +154,5 @@ class DimensionCases:
         cases += [self._case("axis", {name: 1031}, chosen) for name in self._names]
         for case in cases:
             rank = max(len(x.shape) for x in case.arrays)
-            for axis in range(rank):
+            for axis in range(-rank, rank):
                 yield replace(case, params={**case.params, parameter: axis})

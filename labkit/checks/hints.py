@@ -50,7 +50,7 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
         return []
     if any("race" in failure.traits for failure in failures):
         return [_RACE]
-    found = [_about_values(failures), _about_tolerance(failures), _about_place(failures)]
+    found = [_about_values(failures), _about_tolerance(failures, outcomes), _about_place(failures)]
     if any(outcome.passed for outcome in outcomes):
         found.append(_about_cases(failures, outcomes))
     return [hint for hint in found if hint]
@@ -64,7 +64,7 @@ def _about_values(failures: Sequence[Failure]) -> str:
     return next((hint for trait, hint in _BY_TRAIT.items() if trait in shared), "")
 
 
-def _about_tolerance(failures: Sequence[Failure]) -> str:
+def _about_tolerance(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:
     if passes := sum("auto passes" in failure.traits for failure in failures):
         which = (
             "every failed case"
@@ -72,10 +72,12 @@ def _about_tolerance(failures: Sequence[Failure]) -> str:
             else f"{passes} of the {len(failures)} failed cases"
         )
         return f'ulp="auto" would pass {which}: right arithmetic may lose that much'
-    # Hard rows magnify any error, so the others tell its size.
-    usual = [failure for failure in failures if not hard_rows(failure.case.values)]
-    rounds = sum({"auto", "rounding"} <= failure.traits for failure in usual)
-    return _ROUNDS_AGAIN if rounds > len(usual) / 2 else ""
+    # One more rounding spoils a good part of all cases, and only hard rows magnify it.
+    rounds = sum({"auto", "rounding"} <= failure.traits for failure in failures)
+    ran = sum(not outcome.left_out for outcome in outcomes)
+    is_small = all("rounding" in each.traits or hard_rows(each.case.values) for each in failures)
+    is_written = not any("unwritten" in each.traits for each in failures)
+    return _ROUNDS_AGAIN if rounds > ran / 3 and is_small and is_written else ""
 
 
 def _about_place(failures: Sequence[Failure]) -> str:

@@ -33,7 +33,7 @@ class Failure:
         values = [f"{name} = {ulp.show(value)}" for name, value in self.inputs.items()]
         values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
         gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp, self.got.dtype)})"
-        if self.bound is not None and np.isfinite(self.got) and np.isfinite(self.wanted):
+        if self.bound and np.isfinite(self.got) and np.isfinite(self.wanted):
             gap = f"{gap[:-1]}; the bound before rounding is {self.bound:.2g})"
         advice = '; ulp="auto" would pass it' if "auto passes" in self.traits else ""
         return f"{self.what}; at {self.index}: {', '.join(values)}{gap}{advice}"

@@ -18,7 +18,7 @@ from labkit.checks.expected import Expected
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
 from labkit.checks.impl import Impl
 from labkit.checks.oracle import Oracle
-from labkit.checks.outcome import Outcome, failed, merged, wrong_values
+from labkit.checks.outcome import Failure, Outcome, failed, merged, wrong_values
 from labkit.checks.tolerance import beyond_rounding
 from labkit.errors import BackendError, Unsupported
 from labkit.frameworks import as_own
@@ -26,7 +26,8 @@ from labkit.graph.contract import Call
 from labkit.layout import Shape
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
-POISONS = (0xA5, 0x5B)
+# The first is a large number in every dtype, so that an accumulator that was not zeroed shows.
+POISONS = (0x5B, 0xA5)
 INPUT_POISON = 0x99  # another, or a copy that ran past the end would leave the guard band as it was
 _TAIL = 1024
 _ILL_CONDITIONED = 0.01  # the share of results that may lie near a pole, where rounding explains any error
@@ -138,20 +139,23 @@ class Trial:
             again.append(self._attempt_in_order(impl, shuffled))
         if all(each.passed for each in outcomes + again) and guarded and not impl.needs_out:
             again += [self.attempt(impl, False)] if self.case.out == "dense" else []
-        for each in again:  # their data have been counted
-            each.overflowed = each.unjudged = each.excused = 0
+        for each in outcomes[1:] + again:  # an element counts once
+            each.unjudged = each.excused = 0
+        for each in again:
+            each.overflowed = 0
         return merged(outcomes + again)
 
     def _attempt_in_order(self, impl: Impl, chosen: str) -> Outcome:
-        """Values that are wrong in one order and right in another show a race."""
+        """Wrong values that change with the order show a race."""
         with order.use(chosen) as usage:
             outcome = self.attempt(impl, impl.takes_out)
         failure = outcome.failure
         if usage.launches and failure and failure.index is not None and self.case.name != "long":
             with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
-                if self.attempt(impl, impl.takes_out).passed:
-                    failure.what += f", with {chosen}"
-                    failure.traits.add("race")
+                other = self.attempt(impl, impl.takes_out)
+            if other.passed or (other.failure and _differ(failure, other.failure)):
+                failure.what += f", with {chosen}"
+                failure.traits.add("race")
         return outcome
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
@@ -284,3 +288,10 @@ class Trial:
         }
         failure.traits |= {trait for trait, holds in tests.items() if holds}
         return outcome
+
+
+def _differ(first: Failure, second: Failure) -> bool:
+    """By more than another order of atomic additions would explain."""
+    if (first.output, first.index) != (second.output, second.index):
+        return False
+    return not np.isclose(complex(first.got), complex(second.got), rtol=0.1, atol=1e-3, equal_nan=True)

@@ -178,7 +178,7 @@ class Verdict:
             )
         if self.unjudged:
             cause = "a step of the reference overflows, or a branch or a pole lies within the bound"
-            yield "not judged", f"{self.unjudged:,} results, where {cause}"
+            yield "not judged", f"{self.unjudged:,} result{'s' * (self.unjudged > 1)}, where {cause}"
         if weak := [outcome.case for outcome in self.outcomes if outcome.is_weak and outcome.passed]:
             cause = "nearly all results are zero, not finite, smaller than their bound or not judged"
             yield "proves little", f"{len(weak)} of the passed cases, such as {weak[-1].key}: {cause}"

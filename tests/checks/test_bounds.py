@@ -162,7 +162,7 @@ def test_ties_among_inputs_are_judged_and_those_among_computed_values_are_not():
     case = lk.Case.of(np.array([[1, 3, 3], [5, 1, 2]], "f4"))
     assert check(declare(lambda x: x.argmax(1), out_dtype="int64"), last, case).failures[0].wanted == 1
     verdict = check(declare(lambda x: np.exp(x).argmax(1), out_dtype="int64"), last, case)
-    assert (verdict.ok, verdict.unjudged) == (True, 2)  # one element, in each of two calls
+    assert (verdict.ok, verdict.unjudged) == (True, 1)
 
 
 def test_overflow_is_counted_and_a_case_with_nothing_judged_is_no_pass():
@@ -170,8 +170,14 @@ def test_overflow_is_counted_and_a_case_with_nothing_judged_is_no_pass():
     partly, wholly = (lk.Case.of(np.array([row], "f4")) for row in ([1e30, 2], [1e30, 1e25]))
     verdict = check(op, lambda x: np.sqrt(x * x), partly)
     assert verdict.ok
-    assert "not judged: 2 results" in str(verdict)
+    assert "not judged: 1 result" in str(verdict)
     assert str(check(op, np.zeros_like, wholly)).startswith("NOTHING WAS CHECKED")
+
+
+def test_a_sigmoid_is_judged_where_its_exp_overflows():
+    op, case = declare(lambda x: x / (1 + np.exp(-x))), lk.Case.of(np.array([[-100, -1000, 1]], "f4"))
+    assert check(op, op.reference, case).require().unjudged == 0
+    assert not check(op, lambda x: x * np.exp(-x) / (np.exp(-x) + np.exp(-2 * x)), case)
 
 
 def test_results_that_are_nearly_all_zero_are_said_to_prove_little():

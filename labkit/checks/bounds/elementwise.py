@@ -77,7 +77,19 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     if value.dtype.kind != "f" or ufunc in _STAIRS:
         return _stairs(ufunc, value, operands)
     inherited = _inherited(ufunc, value, [x.value.astype(FLOAT64, copy=False) for x in operands], operands)
-    return arithmetic.step(value, inherited, operands)
+    result = arithmetic.step(value, inherited, operands)
+    return _over_overflow(result, *operands) if ufunc is np.divide else result
+
+
+def _over_overflow(quotient: Bounded, a: Bounded, b: Bounded) -> Bounded:
+    """A sigmoid divides by an exp that overflows, and is near 0 all the same."""
+    tiny = quotient.arithmetic.tiny
+    if np.isfinite(b.bound).all():
+        return quotient
+    reach = np.abs(a.value) + a.bound
+    vanishes = np.isinf(b.bound) & (np.abs(b.value) * tiny >= 1) & (reach * tiny < 1)
+    bound = np.where(vanishes, 2 * reach * tiny, quotient.bound)
+    return Bounded(quotient.arithmetic, quotient.value, bound, True)
 
 
 def _inherited(ufunc: np.ufunc, value: Any, values: Sequence[np.ndarray], operands: Sequence[Bounded]) -> Any:
