@@ -18,7 +18,6 @@ from labkit.checks.impl import Impl
 from labkit.checks.large import large_trial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
-from labkit.checks.repeated import RepeatedTrial
 from labkit.errors import BackendError, LaunchError
 from labkit.frameworks import as_own
 from labkit.graph.contract import REFUSALS
@@ -182,7 +181,10 @@ class _Measurement:
             oracle = Oracle(op, case)
             # Where only the reference tells the result's shape, this counts the inputs alone.
             self.copies = timer.copies_for(
-                self.backend, oracle.call.nbytes, sum(x.nbytes for x in case.arrays)
+                self.backend,
+                oracle.call.nbytes,
+                sum(x.nbytes for x in case.arrays),
+                bool(oracle.call.overwritten),
             )
             self.trial = trial = large_trial(oracle, self.backend, copies=self.copies)
             trial.load()
@@ -191,6 +193,7 @@ class _Measurement:
                 row.update(status="error", detail=f"The case cannot be made. {type(error).__name__}: {error}")
             return False
         call = trial.call
+        self.reset = trial.reset if call.overwritten else None
         self.nbytes, out_dtype = call.nbytes, "; ".join(output.dtype.name for output in call.outputs)
         for row in self.rows.values():
             row.update(out_dtype=out_dtype, elements=call.elements, bytes=self.nbytes)
@@ -218,7 +221,7 @@ class _Measurement:
             status = "error" if "raised" in failure.traits else "wrong"
             if row["peer"] and "rounding" in failure.traits:
                 status = "inexact"
-            if "MemoryError" in failure.traits or "OutOfMemoryError" in failure.traits:
+            if "MemoryError" in failure.traits:
                 status = "out_of_memory"
             row.update(status=status, detail=str(failure))
             self.trial.restore()
@@ -232,7 +235,6 @@ class _Measurement:
         method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
         self.trial.load()
         self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
-        self.turns = self._finite_turns(method)
         if method == "graph" and (graphs := self._graphs()) is not None:
             return method, graphs
         method = "stream" if method == "graph" else method
@@ -243,30 +245,13 @@ class _Measurement:
             if name in self.running and not impl.adapter.writable:
                 self._refuse_cached(name)
         return method, {
-            name: timer.clocked(self.backend, self._round(name, method), self.copies, self.trial.reset)
+            name: timer.clocked(self.backend, self._round(self.calls[name], method), self.copies, self.reset)
             for name in self.running
         }
 
-    def _round(self, name: str, method: str) -> list[timer.Call]:
-        return timer.schedule(self.calls[name], method, self.nbytes, self.turns)
-
-    def _finite_turns(self, method: str) -> int:
-        """How often a round may pass through the buffers before what the op overwrites overflows."""
-        trial, calls = self.trial, next(iter(self.calls.values()), [])
-        if not (calls and trial.call.overwritten and isinstance(trial, RepeatedTrial)):
-            return timer.MOST_CALLS
-        turns = len(timer.schedule(calls, "stream" if method == "graph" else method, self.nbytes)) // len(
-            calls
-        )
-        while turns > 1:
-            trial.reset()
-            for _ in range(turns + 1):  # the stream method makes one more call
-                calls[0]()
-            self.backend.synchronize()
-            if trial.overwritten_are_finite():
-                break
-            turns //= 2
-        return turns
+    def _round(self, calls: list[timer.Call], method: str) -> list[timer.Call]:
+        """An op that overwrites its inputs is never timed on its own results, which may be quicker."""
+        return calls if self.reset else timer.schedule(calls, method, self.nbytes)
 
     def _refuse_cached(self, name: str) -> None:
         """Immutable arrays cannot be given fresh data, so a result that is remembered would stay right."""
@@ -277,15 +262,11 @@ class _Measurement:
     def _graphs(self) -> dict[str, timer.Graphs] | None:
         if not all(impl.adapter.capturable for impl in self.running.values()):
             return None
-        graphs, proofs = {}, {}
+        graphs = {}
         for name in self.running:
+            calls = self._round(self.calls[name], "graph")
             try:
-                graphs[name] = timer.Graphs(
-                    self.backend, self._round(name, "graph"), self.copies, self.trial.reset
-                )
-                proofs[name] = graphs[name]
-                if self.trial.call.overwritten:  # only one turn leaves the reference's result
-                    proofs[name] = timer.Graphs(self.backend, self.calls[name], self.copies)
+                graphs[name] = timer.Graphs(self.backend, calls, self.copies, self.reset)
             except MemoryError:
                 raise
             except Exception:  # it synchronises, or copies to the host
@@ -293,7 +274,7 @@ class _Measurement:
                 return None
         self.backend.synchronize()
         self.trial.load()
-        return graphs if all(self._replay_is_right(name, graph) for name, graph in proofs.items()) else None
+        return graphs if all(self._replay_is_right(name, graph) for name, graph in graphs.items()) else None
 
     def _replay_is_right(self, name: str, graph: timer.Graphs) -> bool:
         """Work that went to another stream ran at once, was not captured, and would seem to be free."""
@@ -320,7 +301,7 @@ class _Measurement:
             return time
         impl = self.job.impls[name]
         calls = self._calls(name, False) if impl.takes_out and not impl.needs_out else self.calls[name]
-        return timer.host_time(self.backend, timer.schedule(calls, "graph", self.nbytes))
+        return timer.host_time(self.backend, self._round(calls, "graph"), self.reset)
 
 
 def _device_id(backend: Backend) -> int:

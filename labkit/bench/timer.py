@@ -26,8 +26,9 @@ Call = Callable[[], Any]
 Sampler = Callable[[], float]
 
 ROTATION = 4  # the buffers of a case span this many times L2, so that no call finds its operands there
-MOST_CALLS = 256
+_MOST_CALLS = 256
 _MOST_ALLOCATED = 4 << 30
+_ONE_TURN_BYTES = 1 << 30  # where a round can use each set only once, so that starting it still costs little
 _BYTES_A_ROUND = {"graph": 4 << 30, "stream": 16 << 30, "wall": 4 << 20}
 # Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
 _GRAPHS = 4
@@ -40,17 +41,18 @@ def cache_bytes(backend: Backend) -> int:
     return int(backend.xp.cuda.Device().attributes["L2CacheSize"])
 
 
-def copies_for(backend: Backend, nbytes: int, allocated: int) -> int:
+def copies_for(backend: Backend, nbytes: int, allocated: int, overwrites: bool = False) -> int:
     """Sets of buffers to rotate through. Tiny cases stop short, and rely on the flush before each round."""
-    most = MOST_CALLS if backend.name == "cuda" else 4
+    most = _MOST_CALLS if backend.name == "cuda" else 4
     most = min(most, ceil_div(_MOST_ALLOCATED, max(allocated, 1)))  # a gather moves little of its table
-    return min(most, ceil_div(ROTATION * cache_bytes(backend), max(nbytes, 1)))
+    span = _ONE_TURN_BYTES if overwrites else ROTATION * cache_bytes(backend)
+    return min(most, ceil_div(span, max(nbytes, 1)))
 
 
-def schedule(calls: Sequence[Call], method: str, nbytes: int, most_turns: int = MOST_CALLS) -> list[Call]:
+def schedule(calls: Sequence[Call], method: str, nbytes: int) -> list[Call]:
     """One round: whole turns through the sets of buffers, long enough to hide the cost of starting."""
-    wanted = min(MOST_CALLS if method != "wall" else 16, ceil_div(_BYTES_A_ROUND[method], max(nbytes, 1)))
-    return list(calls) * max(1, min(most_turns, round(wanted / len(calls))))
+    wanted = min(_MOST_CALLS if method != "wall" else 16, ceil_div(_BYTES_A_ROUND[method], max(nbytes, 1)))
+    return list(calls) * max(1, round(wanted / len(calls)))
 
 
 def _run(calls: Sequence[Call], keep: int) -> deque[Any]:
@@ -76,16 +78,21 @@ def clocked(backend: Backend, calls: Sequence[Call], keep: int, reset: Call | No
             return seconds(calls) / len(calls) * 1e6
         # Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off.
         alone = min(seconds(calls[-2:-1] or calls), seconds(calls[-1:]))
-        together = seconds([*calls, calls[0]])
-        return max(together - alone, together / 2) / len(calls) * 1e6
+        timed = calls if reset else [*calls, calls[0]]
+        together = seconds(timed)
+        if len(timed) == 1:
+            return together * 1e6
+        return max(together - alone, together / 2) / (len(timed) - 1) * 1e6
 
     return sample
 
 
-def host_time(backend: Backend, calls: Sequence[Call]) -> float:
+def host_time(backend: Backend, calls: Sequence[Call], reset: Call | None = None) -> float:
     """µs that a call takes to return, with the device's queue never full."""
     batch, times = calls[:64], []
     for _ in range(5 if len(batch) > 16 else 3):
+        if reset:
+            reset()
         backend.synchronize()
         start = perf_counter()
         for call in batch:

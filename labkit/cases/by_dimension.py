@@ -23,6 +23,9 @@ _PAST_A_TILE = 131
 _LONG = {65_539: "near one", 131_075: "spike last"}
 _VOCABULARIES = {32_000: "spike first", 50_257: "near one", 128_256: "spike last"}
 _ROW_LENGTHS = (2, 67, 1032)  # a thread's, a warp's and a block's work; the last takes whole vectors
+# Where kernels change their method, as rows outgrow registers and then shared memory.
+_INNER_LENGTHS = (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)
+_LONG_ROW = 8200
 _MOST_WORK = 1 << 26  # the product of all the sizes, past which a reference may take minutes
 
 
@@ -49,8 +52,9 @@ class DimensionCases:
 
     def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """Each array in turn has more elements than 32 bits can count, with a sign and without."""
-        for dims, count in product(self._dims, (2**31, 2**32)):
-            if names := names_of([dims]):
+        results = [x.dims for x in self._maker.contract.outputs if x.dims is not None]
+        for dims, count in product(dict.fromkeys([*self._dims, *results]), (2**31, 2**32)):
+            if (names := names_of([dims])) and set(names) <= set(self._names):
                 sizes = dict.fromkeys(names, 5)
                 if len(names) > 1:
                     sizes[names[-1]] = 32_771
@@ -110,6 +114,15 @@ class DimensionCases:
             is_inner = name in self._inner
             for size, family in (_LONG | _VOCABULARIES if is_inner else _LONG).items():
                 yield self._case("long", {name: size}, chosen, HardRows(family, name))
+            if is_inner:
+                yield self._case(
+                    "long", self._five_rows(name) | {name: 65_544}, chosen, HardRows("assorted", name)
+                )
+                for size in _INNER_LENGTHS:
+                    yield self._case("hard rows", {name: size}, chosen, HardRows("spike last", name))
+
+    def _five_rows(self, along: str) -> dict[str, int]:
+        return {other: 5 for other in self._names[:2] if other != along}
 
     def _hard_rows(self, chosen: Sequence[DType]) -> Iterator[Case]:
         arrays = self._case("", {}, chosen).arrays
@@ -120,15 +133,16 @@ class DimensionCases:
             ]
             rank = max((len(spec.shape) for _, spec in holders), default=0)
             holders = [(x, spec) for x, spec in holders if len(spec.shape) == rank]
-            rows = {other: 5 for other in self._names[:2] if other != name}
-            for family in FAMILIES:
+            rows = self._five_rows(name)
+            lengths = (*_ROW_LENGTHS, _LONG_ROW) if name in self._inner else _ROW_LENGTHS
+            for family in (each for each in FAMILIES if each != "assorted"):
                 takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
-                for length in _ROW_LENGTHS if takers else ():
+                for length in lengths if takers else ():
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
                 for operand in takers if len(holders) > 1 and name in self._inner else ():
                     yield self._case("hard rows", rows | {name: 67}, chosen, HardRows(family, name, operand))
             if any(dtypes.kind(spec.dtype) in "iu" for _, spec in holders):
-                for length in _ROW_LENGTHS:
+                for length in lengths:
                     yield self._case("hard rows", rows | {name: length}, chosen, "whole range")
 
     def _layouts(self, chosen: Sequence[DType]) -> Iterator[Case]:

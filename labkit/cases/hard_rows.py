@@ -100,6 +100,12 @@ def _nan(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return np.where(np.arange(shape[1]) == column, np.nan, rng.standard_normal(shape))
 
 
+def _assorted(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """A row of each of the most telling kinds, for lengths at which a case for each would be slow."""
+    kinds = (_masked, _far_below_zero, _nearly_constant, _zero, _large)
+    return np.resize(np.concatenate([kind(rng, (1, shape[1]), dtype) for kind in kinds]), shape)
+
+
 class Family(NamedTuple):
     draw: Callable[[Generator, Shape, DType], np.ndarray]  # a matrix of rows
     broken_constraints: tuple[str, ...] = ()
@@ -121,6 +127,7 @@ FAMILIES = {
     "spike last": Family(_spike_last, suits_integers=True),
     "masked": Family(_masked, ("positive", "finite")),
     "NaN": Family(_nan, ("positive", "finite")),
+    "assorted": Family(_assorted, ("positive",)),
 }
 _SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (\w+))?")
 

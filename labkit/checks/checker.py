@@ -1,6 +1,7 @@
 """Many cases in turn: which are left out, which trial each gets, and what a fault does to the rest."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -20,11 +21,13 @@ from labkit.checks.trial import Trial
 from labkit.dtypes import DType
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.graph.contract import AUTO, REFUSALS
+from labkit.graph.dimensions import names_of
 from labkit.graph.op import Op
 from labkit.graph.signature import PROMOTED, Operand
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
+_SURE_TO_BE_CHEAP = 4097  # along one dimension
 # By name: cases that go past what a reference may have been written for.
 _MAY_BE_REFUSED = ("long", "hard rows", "axis", "tiles", "huge")
 
@@ -71,7 +74,8 @@ class Checker:
         """An op with a kernel is offered all manner of calls. A declared one's are made to fit it."""
         if self.op.contract.has_kernel:
             return None
-        reason = str(error).partition("\n")[0] if case.name == "dense" else f"the {case.name} cases"
+        # Cases that differ only in their sizes get one reason.
+        reason = re.sub(r"\b\d+\b", "n", str(error).partition("\n")[0])
         group = _group(case, self.op.contract.operands(case.params))
         return Outcome(case, left_out=f"{who} raises {type(error).__name__}: {reason}", group=group)
 
@@ -117,7 +121,9 @@ class Checker:
             # A scalar that does not fit, or a reduction over nothing. Any other error is the reference's bug.
             has_scalar = len(case.arrays) < len(case.operands) or oracle.contract.reference is None
             is_usual = has_scalar or any(0 in x.shape for x in case.arrays)
-            is_far_out = not oracle.contract.has_kernel and case.name in _MAY_BE_REFUSED
+            is_far_out = not oracle.contract.has_kernel and (
+                case.name in _MAY_BE_REFUSED or _is_short(oracle)
+            )
             if self.strict or not (
                 is_far_out or (is_usual and isinstance(error, ValueError | OverflowError))
             ):
@@ -132,14 +138,25 @@ def _is_out_of_reach(oracle: Oracle) -> bool:
         return False
     size = sum(prod(x.shape) for x in case.arrays)
     if case.name == "huge":
-        return size > _MOST_UNREPEATED and not find_repetition(oracle)
-    return case.name == "long" and (size > _MOST_ON_HOST or is_too_costly(oracle))
+        return size + oracle.call.elements > _MOST_UNREPEATED and not find_repetition(oracle)
+    is_long = case.name in ("long", "hard rows") and any(
+        n > _SURE_TO_BE_CHEAP for x in case.arrays for n in x.shape
+    )
+    return is_long and (size > _MOST_ON_HOST or is_too_costly(oracle))
+
+
+def _is_short(oracle: Oracle) -> bool:
+    """Whether a dimension is shorter than a parameter that sizes an output, as k does in a top-k."""
+    params = {**oracle.contract.signature.param_defaults, **oracle.case.params}
+    counts = [params[name] for name in names_of(x.dims for x in oracle.contract.outputs) if name in params]
+    return any(size < count for count in counts for x in oracle.case.arrays for size in x.shape)
 
 
 def is_large(oracle: Oracle) -> bool:
     """Whether the case is examined where it lives, and not by NumPy alone."""
     lengths = [max(place(x.shape, x.layout).length, prod(x.shape)) for x in oracle.case.arrays]
-    return max([*lengths, oracle.call.elements if oracle.contract.pointwise else 0]) > _MOST_ON_HOST
+    counts_results = oracle.contract.pointwise or oracle.case.name == "huge"
+    return max([*lengths, oracle.call.elements if counts_results else 0]) > _MOST_ON_HOST
 
 
 def labelled(outcome: Outcome, oracle: Oracle) -> Outcome:

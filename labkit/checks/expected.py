@@ -39,11 +39,12 @@ class Expected:
         judged = judge(output, got.ravel(), self.wanted(number, got.shape), inputs)
         if not judged.wrong.any() or not self.derive:
             return judged
+        gives_way = self.is_hard and (output.ulp or output.atol)
         try:
             bounded = self._by_bound(number, got)
         except Exception:  # only "auto" asks a reference to be traceable
-            return judged
-        if self.is_hard and (output.ulp or output.atol):
+            return _only_gross(judged, got.ravel(), self.wanted(number, got.shape)) if gives_way else judged
+        if gives_way:
             excused = int((judged.wrong & ~bounded.wrong).sum())
             distance = np.where(judged.wrong, bounded.distance, judged.distance)
             return judged._replace(wrong=judged.wrong & bounded.wrong, distance=distance, excused=excused)
@@ -60,3 +61,13 @@ class Expected:
             if not judged.wrong.any():
                 break
         return judged
+
+
+@np.errstate(all="ignore")
+def _only_gross(judged: Judgement, got: np.ndarray, wanted: np.ndarray) -> Judgement:
+    """With no bound, only an error of the results' own size is surely a fault. Any other is no pass."""
+    got, wanted = got.astype(complex), wanted.astype(complex)
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+    wrong = judged.wrong & ~(np.abs(got - wanted) <= scale / 10)
+    reason = "they exceed the budget on hard rows, and no bound can be derived from this reference"
+    return judged._replace(wrong=wrong, left_out=reason)

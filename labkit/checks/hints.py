@@ -16,6 +16,7 @@ _ROUNDS_AGAIN = (
     "intermediate that narrow? If an intermediate is meant to be, mark it in the reference with lk.rounded"
 )
 _IF_MEANT = "If that is meant, say so with lk.dense_only"
+_ORDINARY_SIZE = 4097
 _NOT_DENSE_ONLY = {"not dense", "broadcast", "scalar", "mixed dtypes"}
 
 # By what every wrong element has in common. The first that applies is given.
@@ -36,7 +37,6 @@ _BY_CASES = {
     "only with some scalars: are they converted once, and to the right type?": {"scalar", "fill value"},
     "only when `out` is an input: is something read after it was written?": {"in place"},
     "only with some values of the axis: is it ignored?": {"axis"},
-    "only on dimensions of 32,000 or more: is a count, an index or the grid too small?": {"long"},
     "only on the case of over a million elements": {"large"},
     "only when several dimensions are past a tile together": {"tiles", "large"},
     "only past 2^31 elements or bytes: an index is too narrow": {"huge"},
@@ -96,6 +96,9 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     names = {failure.case.name for failure in failures}
     if hint := next((hint for hint, kinds in _BY_CASES.items() if names <= kinds), ""):
         return hint
+    shortest = min(max((n for x in each.case.arrays for n in x.shape), default=0) for each in failures)
+    if shortest > _ORDINARY_SIZE:
+        return f"only when a dimension is {shortest:,} or more: is the path for long ones right?"
     rows = [hard_rows(failure.case.values) for failure in failures]
     families = dict.fromkeys(each.family for each in rows if each)
     return f"only on these kinds of rows: {', '.join(families)}" if all(rows) else ""

@@ -117,8 +117,12 @@ class Oracle:
             raise error.__cause__ or error from None
         for result, plain in zip(results, wide, strict=True):
             apart = np.abs(np.subtract(result.value, plain, dtype=FLOAT64))
-            if (apart > result.slack).any():
-                cannot_follow("a step whose result depends on the type of its arrays")
+            is_lost = np.isnan(result.value) & np.isfinite(plain) & np.isfinite(result.bound)
+            if (apart > result.slack).any() or is_lost.any():
+                cannot_follow(
+                    "a write into a plain array, or a step that depends on the type of its arrays",
+                    "Make a new array with np.zeros_like(x, shape=...).",
+                )
         return results
 
     def _arguments(

@@ -1,6 +1,7 @@
-// A large array that repeats a few distinct rows. Each run of `distinct` rows holds them all, turned by a random
-// amount, and a last short run holds the first ones. A thread takes one element of those rows, wherever it repeats.
-// It follows palette.cuh.
+// A large array that repeats a few distinct rows, in runs of `distinct` rows that are each turned by a random amount.
+// A run holds them all, or the first half twice. The second kind grows more frequent along the array, so that no two
+// parts of it add up alike, and makes up half of the runs, rounded down. A last short run holds the first rows.
+// A thread takes one element of the distinct rows, wherever it repeats. This file follows palette.cuh.
 
 struct Repeated {
   u64 count, rows, distinct, inner, seed;
@@ -25,12 +26,23 @@ __device__ inline void for_each_repeat(const Repeated& r, u64 element, Visit vis
   const u64 column = element % r.inner, which = element / r.inner % r.distinct;
   const u64 outer = element / r.inner / r.distinct;
   const u64 base = offset_over(r, outer, 0, r.first_row_axis) + offset_over(r, column, r.end_row_axis, r.rank);
-  for (u64 start = 0; start + which < r.rows; start += r.distinct) {
-    const bool is_whole = start + r.distinct <= r.rows;
-    const u64 turned = which + (is_whole ? (scramble(start + r.seed) >> 32) * r.distinct >> 32 : 0);
-    const u64 row = start + (turned < r.distinct ? turned : turned - r.distinct);
+  const auto visit_row = [&](u64 row) {
     visit(base + offset_over(r, row, r.first_row_axis, r.end_row_axis), (outer * r.rows + row) * r.inner + column);
+  };
+  const u64 runs = r.rows / r.distinct, half = r.distinct / 2;
+  u64 due = 0;  // run / runs of a halved run falls due at each, as in Bresenham's line
+  for (u64 run = 0; run < runs; ++run) {
+    due += 2 * run + 1;
+    const bool is_halved = due >= 2 * runs;
+    if (is_halved) due -= 2 * runs;
+    const u64 turn = (scramble(run + r.seed) >> 32) * r.distinct >> 32;
+    const int times = !is_halved ? 1 : which < half ? 2 : 0;
+    for (int time = 0; time < times; ++time) {
+      const u64 place = which + time * half + turn;
+      visit_row(run * r.distinct + (place < r.distinct ? place : place - r.distinct));
+    }
   }
+  if (runs * r.distinct + which < r.rows) visit_row(runs * r.distinct + which);
 }
 
 extern "C" __global__ void labkit_repeat(char* data, const char* distinct_rows, unsigned* differs, const Repeated r) {

@@ -21,6 +21,8 @@ from labkit.checks.outcome import Outcome, merged
 from labkit.checks.repetition import Repetition, Span, find_repetition, take_rows
 from labkit.checks.trial import INPUT_POISON, Trial
 
+_LONGEST_RUN = 1 << 16  # of additions in one accumulator, in a kernel that is worth timing
+
 
 class RepeatedTrial(Trial):
     """Every element is still judged: see repeated.cuh."""
@@ -51,35 +53,38 @@ class RepeatedTrial(Trial):
         for position in self.call.overwritten:
             self._repeat(position)
 
-    def overwritten_are_finite(self) -> bool:
-        """In the first set of buffers."""
-        written = [(i, x.written_to) for i, x in enumerate(self.call.outputs) if x.written_to is not None]
-        for number, position in written:
-            for values, _ in self._representatives(number, self.arrays[position].arrays[0]):
-                if not np.isfinite(values[np.isfinite(self.expected.values[number])]).all():
-                    return False
-        return True
-
     def _with_sums(self, repetition: Repetition) -> Expected:
-        """An output that sums the rows has each whole run of them, and then the short one."""
-        sample, once = repetition.sample, self.expected
+        """An output that sums the rows has each run of them: whole, halved or short."""
+        once = self.expected
         if all(repetition.outputs):
             return once
-        turns, rest = divmod(repetition.rows, repetition.distinct)
-        rank = max(len(span) for span in repetition.inputs if span)
-        short = take_rows(self._host, repetition.inputs, np.arange(rest).reshape(*[1] * (rank - 1), rest))
-        extra = sample.unrounded(short, self.case.params) if rest else [np.zeros((), int)] * len(once.wide)
-        parts = zip(once.wide, extra, repetition.outputs, strict=True)
-        wide = [x if span else np.asarray(turns * x + more.astype(x.dtype)) for x, more, span in parts]
+        runs, rest = divmod(repetition.rows, repetition.distinct)
+        halved, rank = runs // 2, max(len(span) for span in repetition.inputs if span)
+        wide = [
+            x if span else x * (runs - halved) for x, span in zip(once.wide, repetition.outputs, strict=True)
+        ]
+        for count, times in ((repetition.distinct // 2, 2 * halved), (rest, 1)):
+            if count:
+                first = take_rows(
+                    self._host, repetition.inputs, np.arange(count).reshape(*[1] * (rank - 1), -1)
+                )
+                parts = zip(
+                    wide,
+                    repetition.sample.unrounded(first, self.case.params),
+                    repetition.outputs,
+                    strict=True,
+                )
+                wide = [x if span else np.asarray(x + times * more) for x, more, span in parts]
 
         def derive(loops: bool) -> list[Bounded]:
             assert once.derive
             bounds = list(once.derive(loops))
             for number, (x, span) in enumerate(zip(bounds, repetition.outputs, strict=True)):
                 if not span:
-                    value, runs = wide[number], turns + bool(rest)
-                    lean = unordered_loss(x.arithmetic, value, 0, repetition.rows) if x.is_float else 0
-                    bounds[number] = Bounded(x.arithmetic, value, x.bound * runs + lean)
+                    # Repeated terms round alike.
+                    lean = unordered_loss(x.arithmetic, wide[number], 0, min(repetition.rows, _LONGEST_RUN))
+                    bound = x.bound * (runs + halved + 1) + lean * x.is_float
+                    bounds[number] = Bounded(x.arithmetic, wide[number], bound)
             return bounds
 
         return Expected(once.outputs, wide, once.derive and derive, once.is_hard)

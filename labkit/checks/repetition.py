@@ -19,6 +19,8 @@ from labkit.layout import Shape
 
 _WORTH_IT_FROM = 1 << 21  # elements
 _DISTINCT_ELEMENTS, _LEAST_DISTINCT_ROWS = 1 << 19, 8
+_MOST_SUMMED_ROWS = 1024  # distinct ones. With more, their two halves would add up too nearly alike
+_AFFORDABLE_ELEMENTS = 1 << 25
 _CACHED_ANYWAY_BYTES = 1 << 20
 _PROBE_DISTINCT, _PROBE_ROWS, _PROBE_SIZE = 3, 1 << 16, 4
 
@@ -36,7 +38,7 @@ class Repetition(NamedTuple):
 
 def find_repetition(oracle: Oracle) -> Repetition | None:
     case = oracle.case
-    if oracle.contract.broadcasts or case.data or _elements(case) < _WORTH_IT_FROM:
+    if oracle.contract.broadcasts or case.data or max(_elements(case), oracle.call.elements) < _WORTH_IT_FROM:
         return None
     dims = dims_in_cases([x.declared for x in oracle.call.arrays])
     try:
@@ -44,10 +46,15 @@ def find_repetition(oracle: Oracle) -> Repetition | None:
     except ValueError:  # an array is broadcast
         return None
     candidates = [_Dimension(oracle, dims, sizes, name) for name in names_of(dims)]
+    with_sums = None  # whose bound is looser
     for candidate in sorted(filter(_Dimension.may_repeat, candidates), key=_Dimension.cost):
-        if found := candidate.repetition():
+        if with_sums and candidate.cost() > _AFFORDABLE_ELEMENTS:
+            break
+        found = candidate.repetition()
+        if found and all(found.outputs):
             return found
-    return None
+        with_sums = with_sums or found
+    return with_sums
 
 
 def take_rows(arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndarray) -> list[np.ndarray]:
@@ -72,7 +79,9 @@ class _Dimension:
         self._rows = prod(sizes[name])
         self._spans = [self._span(own, x.shape) for own, x in zip(dims, self._arrays, strict=True)]
         held = sum(prod(x.shape) for x, span in zip(self._arrays, self._spans, strict=True) if span)
-        self._distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_ELEMENTS * self._rows // max(held, 1))
+        results = zip(oracle.contract.outputs, oracle.call.outputs, strict=True)
+        held = max([held, *(prod(x.shape or ()) for own, x in results if Dim(name) in (own.dims or ()))])
+        self._distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_ELEMENTS * self._rows // max(held, 1) // 2 * 2)
         operands = zip(oracle.call.arrays, self._spans, strict=True)
         self._repeats_indices = any(x.role == "index" and span for x, span in operands)
 
@@ -101,12 +110,13 @@ class _Dimension:
     def repetition(self) -> Repetition | None:
         try:
             spans, shapes = self._agreed(list(self._probes()))
-            sample = Oracle(self._oracle.op, self._case({self._name: self._line(self._distinct)}))
+            distinct = self._distinct if all(spans) else min(self._distinct, _MOST_SUMMED_ROWS)
+            sample = Oracle(self._oracle.op, self._case({self._name: self._line(distinct)}))
         except Exception:  # a reference that does not take the probe may raise anything
             return None
         if self._repeats_indices and not all(spans):  # a scatter's collisions would change
             return None
-        return Repetition(self._rows, self._distinct, sample, self._spans, spans, shapes)
+        return Repetition(self._rows, distinct, sample, self._spans, spans, shapes)
 
     def _line(self, rows: int) -> Shape:
         return *(1,) * (self._rank - 1), rows
@@ -144,35 +154,36 @@ class _Dimension:
         oracle, rng = Oracle(self._oracle.op, case), np.random.default_rng(0)
         arrays = draw_arrays(rng, case, oracle.call.arrays)
         rows = rng.permutation(np.arange(prod(leading)) % _PROBE_DISTINCT)
-        turns, rest = divmod(len(rows), _PROBE_DISTINCT)
 
         def results(picked: np.ndarray) -> list[np.ndarray]:
             return oracle.unrounded(take_rows(arrays, self._spans, picked), case.params)
 
-        few, many = (
-            results(np.arange(_PROBE_DISTINCT).reshape(self._line(-1))),
-            results(rows.reshape(leading)),
-        )
+        # Each row alone, so that one whose result depends on the others shows.
+        alone = [results(np.full(self._line(1), row)) for row in range(_PROBE_DISTINCT)]
         spans: list[Span] = []
         shapes: list[Shape] = []
-        for number, (small, large) in enumerate(zip(few, many, strict=True)):
-            if small.shape == large.shape:
-                span, shape = None, large.shape
-                predicted = turns * small + (
-                    results(np.arange(rest).reshape(self._line(-1)))[number] if rest else 0
-                )
+        for together, *singles in zip(results(rows.reshape(leading)), *alone, strict=True):
+            if singles[0].shape == together.shape:
+                span, shape = None, together.shape
+                predicted = sum(int(times) * x for times, x in zip(np.bincount(rows), singles, strict=True))
             else:
-                stop = 1 + max(i for i in range(small.ndim) if small.shape[i] != large.shape[i])
-                span = range(stop - self._rank, stop)
-                shape = (*large.shape[: span.start], *self._sizes[self._name], *large.shape[stop:])
-                (predicted,) = take_rows([small], [span], rows.reshape(leading))
-            if predicted.shape != large.shape or not np.allclose(
-                predicted, large, 1e-9, 1e-12 * np.abs(large).max()
-            ):
+                last = max(i for i, size in enumerate(together.shape) if size != singles[0].shape[i])
+                span = range(last + 1 - self._rank, last + 1)
+                shape = (
+                    *together.shape[: span.start],
+                    *self._sizes[self._name],
+                    *together.shape[span.stop :],
+                )
+                (predicted,) = take_rows([np.concatenate(singles, last)], [span], rows.reshape(leading))
+            if not _agree(np.asarray(predicted), together):
                 raise _NotByRows
             spans.append(span)
             shapes.append(shape)
         return spans, shapes
+
+
+def _agree(predicted: np.ndarray, found: np.ndarray) -> bool:
+    return predicted.shape == found.shape and np.allclose(predicted, found, 1e-9, 1e-12 * np.abs(found).max())
 
 
 class _NotByRows(Exception):

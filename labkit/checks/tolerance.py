@@ -26,6 +26,7 @@ class Judgement(NamedTuple):
     excused: int = 0  # past the budget, and within the bound
     auto_passes: bool = False
     bound: np.ndarray | None = None
+    left_out: str = ""  # why it is no pass, though nothing is wrong
 
 
 def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:

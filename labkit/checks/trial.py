@@ -171,10 +171,13 @@ class Trial:
         except BackendError:
             raise
         except Exception as error:
-            if isinstance(error, MemoryError) and self.call.nbytes > _SURE_TO_FIT_BYTES:
-                raise
+            is_memory = (
+                isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+            )  # PyTorch's
+            if is_memory and self.call.nbytes > _SURE_TO_FIT_BYTES:
+                raise MemoryError(str(error)) from error
             self.backend.synchronize()  # raises if the fault has cost the whole context
-            kind = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
+            kind = "MemoryError" if is_memory else type(error).__name__
             return failed(self.case, f"raised {kind}: {error}", "raised", kind)
         self.backend.synchronize()
         return self.examine(self.out() if guarded else result, guarded)
@@ -257,6 +260,7 @@ class Trial:
             excused=judged.excused,
         )
         if not judged.wrong.any():
+            outcome.left_out = judged.left_out
             if judged.unjudged == result.size > 0:
                 outcome.left_out = f"no element of {output.name or 'the result'} could be judged"
             return outcome

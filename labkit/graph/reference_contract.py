@@ -63,7 +63,14 @@ class ReferenceContract(Contract):
         args, keywords = self.signature.arrange([x.copy() if n in mutated else x for n, x in pairs], params)
         # NumPy warns of the mean of an empty row.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            result = self.reference(*args, **keywords)
+            try:
+                result = self.reference(*args, **keywords)
+            except IndexError as error:
+                for each in (x for x in self.signature.inputs if x.ignore is not None):
+                    error.add_note(
+                        f"{each.name} also holds {each.ignore}, which the reference must pass over."
+                    )
+                raise
         names = [x.name for x in self.outputs]
         if isinstance(result, tuple) and not names[0]:
             raise TypeError(

@@ -1,5 +1,7 @@
 """ulp="auto": right float32 arithmetic passes, a little more error does not, and no bound is lost."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,8 @@ REFERENCES = {
     "concatenate": lambda x: np.concatenate([-x[:, 3:], np.roll(x, 1, 1) / 3], axis=-1),
     "causal": lambda x: np.tril(x / 3) + np.pad(x[:, 1:], ((0, 0), (1, 0))),
     "astype": lambda x: (x.astype(np.float32) / 3).astype(x.dtype),
+    "erf": lambda x: np.frompyfunc(math.erf, 1, 1)(x / 64).astype(x.dtype),
+    "select": lambda x: np.select([x < 0, x < 1], [x / 3, x * x], x / 7) + np.nansum(x, 1, keepdims=True),
     "halves": halves,
     "accumulated": accumulated,
     "scattered": scattered,
@@ -92,6 +96,13 @@ def into_plain(x):
     return y
 
 
+def into_plain_rows(x):
+    y = np.zeros(x.shape)
+    for row in y:
+        row += x.sum(0)
+    return y
+
+
 def element_into_plain(x):
     y = np.zeros(x.shape)
     y[0, 0] = x[0, 0]
@@ -110,6 +121,7 @@ def element_into_plain(x):
         (lambda x: np.sum(x, 1, initial=3), "np.sum"),
         (lambda x: x * (2 if isinstance(x, np.ndarray) else 3), "type of its arrays"),
         (into_plain, "np.zeros_like"),
+        (into_plain_rows, "np.zeros_like"),
         (element_into_plain, "np.zeros_like"),
     ],
 )
@@ -246,6 +258,21 @@ def test_on_hard_rows_a_budget_gives_way_to_the_bound_but_exactness_does_not():
     assert verdict.ok
     assert "exceed the budget" in str(verdict)
     assert not check(declare(lambda x: x.sum(-1), ulp=0), lambda x: x.sum(-1), case)
+
+
+def test_with_no_bound_a_small_error_on_hard_rows_is_neither_a_pass_nor_a_failure():
+    op, case = declare(lambda x: np.asarray(x).sum(-1), ulp=4), lk.Case("f32[8x1000]", values="cancelling")
+    assert "no bound can be derived" in next(iter(check(op, lambda x: x.sum(-1), case).left_out))
+    assert check(op, lambda x: x[:, 1:].sum(-1), case).failures
+
+
+def test_a_kernel_may_skip_what_an_exact_zero_weights():
+    def causal(x):
+        return np.tril(np.ones((3, 3))) @ x + 0 * x[::-1]
+
+    case = lk.Case.of(np.array([[1, 1], [2, 2], [np.nan, 3]], "f4"))
+    assert check(declare(causal), lambda x: x.cumsum(0), case)
+    assert not check(declare(causal), np.copy, case)
 
 
 def test_an_elementwise_op_takes_auto(backend):

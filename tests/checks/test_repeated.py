@@ -30,6 +30,8 @@ ROWS = "x[rows, d]"
         (ROWS, lambda x: x / x.sum(1)[:, None], "f32[4099x3000]", 4099),
         (ROWS, lambda x: x / x.sum(0), "f32[4099x3000]", 3000),
         ("x[..., d]", lambda x: x.cumsum(-1), "f32[8x500x3000]", 4000),
+        (ROWS, lambda x: x / x.max(), "f32[4099x3000]", None),
+        (ROWS, lambda x: x.sum(0), "f32[4099x3000]", 3000),
         (ROWS, lambda x: np.tril(x), "f32[4099x3000]", None),
         (ROWS, lambda x: x.cumsum(1) * (np.arange(len(x)) < 4000)[:, None], "f32[4099x3000]", None),
         (ROWS, lambda x: x.cumsum(1) / len(x), "f32[4099x3000]", None),
@@ -66,6 +68,17 @@ def test_one_wrong_element_is_found_and_located(backend, layout):
         assert (row["status"], place in row["detail"]) == ("wrong", True), row["detail"]
 
 
+def test_a_reduction_must_read_every_part_of_a_large_array(backend):
+    total = declare("x[n]", lambda x: x.sum(), outputs="total[]")
+    impls = {
+        "right": lambda x: x.sum(keepdims=True).reshape(()),
+        "drops a 64th": lambda x: x[len(x) // 64 :].sum(keepdims=True).reshape(()),
+        "reads a half twice": lambda x: (2 * x[: len(x) // 2].sum(keepdims=True)).reshape(()),
+    }
+    rows = sweep(backend, total, impls, shapes=2**22 + 5)
+    assert [row["status"] for row in rows] == ["ok", "wrong", "wrong"]
+
+
 def test_a_change_to_a_repeated_input_is_found(backend):
     def vandal(x):
         results = centred(x)
@@ -88,7 +101,7 @@ def test_an_op_that_mutates_is_timed_in_place_on_finite_values(backend, shape):
     assert (right["status"], idle["status"]) == ("ok", "wrong")
     assert right["method"] == ("graph" if backend.name == "cuda" else "wall")
     assert right["bytes"] == 4 * right["elements"]
-    assert all(np.isfinite(backend.download(x)).all() for x in seen.values())
+    assert all(np.abs(backend.download(x)).max() <= 16 * 2.25 for x in seen.values())  # never scaled twice
 
 
 def test_own_data_keep_their_values_strides_and_alignment(backend):

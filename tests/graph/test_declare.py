@@ -219,8 +219,22 @@ def test_nothing_is_skipped_in_silence():
         return np.abs(x[:, None] - x).max(1)
 
     verdict = lk.check(declare("x[n]", nearest, ulp=1), nearest, dtypes="f64", backend="host").require()
-    assert verdict.left_out["they are too large for the reference"] == 5
+    assert verdict.left_out["they are too large for the reference"] > 10
     assert any("zero-size array" in reason for reason in verdict.left_out)
+
+
+def test_rows_that_are_shorter_than_k_are_left_out_of_a_top_k():
+    def top(x, k=2):
+        return np.sort(x, -1)[:, -k:]
+
+    op = declare(reference=top, outputs="top[rows, k]")
+    verdict = lk.check(op, top, dtypes="f32", backend="host").require()
+    assert any("its dimensions make it" in reason for reason in verdict.left_out)
+
+
+def test_a_huge_product_has_a_huge_result_too():
+    op = declare("a[m, k] b[k, n]", np.matmul, outputs="c[m, n]")
+    assert max(infer(op.contract, case).elements for case in cases_of(op, huge=True)) > 2**32
 
 
 def test_work_is_counted_as_declared():

@@ -5,7 +5,7 @@ import numpy as np
 from tests.zoo import launchers as kernels
 from tests.zoo.reasons import Fault
 
-LONG = "only on dimensions of 32,000 or more"
+LONG = "or more: is the path for long ones right?"
 ROUNDING = "the size of another rounding to 16 bits"
 RACE = "a race"
 UNWRITTEN = "never written"
@@ -239,13 +239,13 @@ FAULTS = [
     *faults_of(
         kernels.axis_sum,
         "bfloat16",
-        AXIS_IGNORED=where(lambda c: c.axis == 0, lambda c: c.axis != 0, hint="the axis: is it ignored?"),
-        HALF_ACCUMULATOR=where(
-            lambda c: c.name in ("tiles", "large"), lambda c: c.family == "tied", hint=ROUNDING
+        AXIS_IGNORED=where(
+            lambda c: c.axis in (0, -2), lambda c: c.axis not in (0, -2), hint="the axis: is it ignored?"
         ),
+        HALF_ACCUMULATOR=where(lambda c: c.name in ("tiles", "large"), lambda c: c.family == "tied"),
         SHUFFLES_FROM_8=where(
             lambda c: c.d > 16 and c.family == "near one",
-            lambda c: c.d <= 16 and c.axis != 0,
+            lambda c: c.d <= 16 and c.axis not in (0, -2),
             shows=gave_too_little,
         ),
     ),
@@ -334,10 +334,10 @@ FAULTS = [
         kernels.whole_tile_matmul,
         "float16",
         ODD_TILE_DROPPED=where(lambda c: c.k % 16 and not c.family, lambda c: c.k % 16 == 0),
-        # The first poison is -0.022 as a float16.
+        # The first poison is 235.4 as a float16.
         ADDS_TO_OUT=where(
             lambda c: c.values == "tiny along k",
-            shows=lambda failure: abs(failure.got - failure.wanted + 0.022) < 0.001,
+            shows=lambda failure: abs(failure.got - failure.wanted - 235.4) < 0.2,
         ),
         NARROW_BETWEEN_TILES=where(lambda c: c.k > 8 and not c.family, lambda c: c.k == 8, hint=ROUNDING),
     ),

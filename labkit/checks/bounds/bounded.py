@@ -185,8 +185,8 @@ class Bounded(NDArrayOperatorsMixin):
         """Exact integers may leave, to index a table. Anything else would lose its bound."""
         if self.is_float or not self.is_exact:
             cannot_follow(
-                "np.asarray, np.array or an assignment into a plain array",
-                "Use the operands as they are, np.stack, and np.zeros_like(x, shape=...) for a new array.",
+                "np.asarray, np.array, np.vectorize or an assignment into a plain array",
+                "Use the operands as they are, np.stack, np.frompyfunc, or np.zeros_like(x, shape=...).",
             )
         return np.array(self.value, dtype, copy=copy)
 

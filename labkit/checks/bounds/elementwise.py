@@ -1,7 +1,7 @@
 """Bounds through ufuncs, comparisons, branches and conversions."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,10 +48,10 @@ def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, out: Any = (), 
         return result
     result = result if mask is True else where(arithmetic, mask, result, out[0])
     if not isinstance(out[0], Bounded) and out[0].dtype.kind == "f":
-        # `total += x` binds its name to the result. Under another name, the plain array has no bound.
+        # `total += x` binds its name to the result. Under another name the plain array must not seem right.
         if out[0] is not inputs[0]:
             cannot_follow(f"np.{ufunc.__name__} into a plain array", "Make it with np.zeros_like(x).")
-        out[0][...] = result.value
+        out[0][...] = np.nan
         return result
     out[0][...] = result
     return out[0]
@@ -67,7 +67,7 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     operands = [arithmetic.wrap(x) for x in inputs]
     # A Python number stays one, so that integers keep their width.
     weak = [given if type(given) is int else x.value for given, x in zip(inputs, operands, strict=True)]
-    value = np.asarray(ufunc(*weak))
+    value = _as_floats(ufunc, *weak)
     if ufunc in _SIGN_CHANGES:
         return Bounded(arithmetic, value, operands[0].bound.copy(), operands[0].has_slack)
     if ufunc in _COMPARISONS:
@@ -78,7 +78,20 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
         return _stairs(ufunc, value, operands)
     inherited = _inherited(ufunc, value, [x.value.astype(FLOAT64, copy=False) for x in operands], operands)
     result = arithmetic.step(value, inherited, operands)
+    if ufunc is np.multiply and np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
+        skipped = np.isnan(value) & (is_zero(operands[0]) | is_zero(operands[1]))
+        return Bounded(arithmetic, value, np.where(skipped, np.inf, result.bound), True)
     return _over_overflow(result, *operands) if ufunc is np.divide else result
+
+
+def is_zero(x: Bounded) -> Any:
+    return (x.value == 0) & (x.bound == 0)
+
+
+def _as_floats(ufunc: np.ufunc, *values: Any) -> np.ndarray:
+    """np.frompyfunc, which is how a reference gets math.erf, gives objects."""
+    result = np.asarray(ufunc(*values))
+    return result.astype(FLOAT64) if result.dtype == object else result
 
 
 def _over_overflow(quotient: Bounded, a: Bounded, b: Bounded) -> Bounded:
@@ -107,7 +120,7 @@ def _inherited(ufunc: np.ufunc, value: Any, values: Sequence[np.ndarray], operan
         return np.maximum(np.sqrt(a + a_slack) - value, value - np.sqrt(np.maximum(a - a_slack, 0)))
     if ufunc in (np.sin, np.cos):
         return np.minimum(a_slack, 2)
-    spread = _spread(ufunc, value, values, slacks)
+    spread = _spread(partial(_as_floats, ufunc), value, values, slacks)
     if ufunc is np.reciprocal or ufunc in _POWERS:
         has_pole = (a_slack >= np.abs(a)) & (ufunc is np.reciprocal or b < 0)
         return np.where(has_pole, np.inf, spread)
@@ -176,6 +189,16 @@ def where(arithmetic: Arithmetic, condition: Any, *branches: Any) -> Any:
         gap, reach = _apart(a.value, b.value), a.bound + b.bound
         bound = np.where(condition.bound > 0, np.where(gap <= 2 * reach, gap + reach, np.inf), bound)
     return Bounded(arithmetic, np.where(condition.value, *weak), bound)
+
+
+@rule(np.select)
+def _select(
+    arithmetic: Arithmetic, condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
+) -> Any:
+    result = default
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        result = where(arithmetic, condition, choice, result)
+    return result
 
 
 @rule(np.clip)

@@ -13,8 +13,8 @@ from labkit.checks.bounds.elementwise import monotone
 def _picking(
     function: Callable[..., Any], arithmetic: Arithmetic, x: Bounded, *args: Any, **keywords: Any
 ) -> Bounded:
-    if "out" in keywords:
-        cannot_follow(f"np.{function.__name__} with out=")
+    for name in keywords.keys() & {"out", "where"}:
+        cannot_follow(f"np.{function.__name__} with {name}=")
     return monotone(lambda v: function(v, *args, **keywords), [x])
 
 

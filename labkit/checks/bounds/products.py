@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from labkit.checks.bounds.bounded import Arithmetic, Bounded, cannot_follow, rule
+from labkit.checks.bounds.elementwise import is_zero
 from labkit.checks.bounds.sums import finite_sizes, summed, unordered_loss
 
 
@@ -29,6 +31,11 @@ def _contracted(
             slack = np.where(unknown, 0, slack)
         inherited = inherited + function(*reaches, slack, *sizes[i + 1 :])
         reaches.append(sizes[i] + slack)
+    if np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
+        for i, j in permutations(range(len(operands)), 2):
+            factors = list(ones)
+            factors[i], factors[j] = 1.0 * is_zero(operands[i]), 1.0 * ~np.isfinite(operands[j].value)
+            inherited = inherited + np.where(function(*factors), np.inf, 0)
     if not is_float:
         return Bounded(arithmetic, value, inherited)
     size, count = function(*sizes), function(*ones) if count is None else count

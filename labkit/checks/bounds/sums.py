@@ -11,6 +11,7 @@ from labkit.checks.bounds.bounded import NOT_FINITE, Arithmetic, Bounded, cannot
 from labkit.checks.bounds.elementwise import astype
 from labkit.dtypes import FLOAT64
 
+_LONGEST_LOOP = 1 << 18  # of additions in one accumulator. A longer one loses too much to be called right
 _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: np.sum,
     np.multiply: np.prod,
@@ -49,7 +50,9 @@ def _sum_rows(x: Bounded) -> Bounded:
         return Bounded(arithmetic, value, x.bound.sum(-1))
     size = finite_sizes(x.value).sum(-1)
     loss = arithmetic.eps * sqrt(x.shape[-1]) * size
-    if arithmetic.loops and x.shape[-1]:  # equal terms round alike, so their errors do not cancel
+    if (
+        arithmetic.loops and 0 < x.shape[-1] <= _LONGEST_LOOP
+    ):  # equal terms round alike, so their errors do not cancel
         terms = x.value.astype(arithmetic.dtype)
         exact = terms.sum(-1, dtype=FLOAT64)
         for ordered in (terms, terms[..., ::-1]):
@@ -59,7 +62,7 @@ def _sum_rows(x: Bounded) -> Bounded:
 
 def _mean_rows(x: Bounded) -> Bounded:
     mean: Bounded = _sum_rows(x) / x.shape[-1]
-    if not x.arithmetic.loops or not x.size:
+    if not x.arithmetic.loops or not x.size or x.shape[-1] > _LONGEST_LOOP:
         return mean
     # In Welford's running mean, late updates fall below half a ULP.
     terms = np.moveaxis(x.value.astype(x.arithmetic.dtype), -1, 0)
@@ -87,6 +90,11 @@ def _sum(
     if dtype is None:
         return along(x, axis, keepdims, _sum_rows)
     return astype(arithmetic, along(astype(arithmetic, x, dtype), axis, keepdims, _sum_rows), dtype)
+
+
+@rule(np.nansum)
+def _nansum(arithmetic: Arithmetic, x: Bounded, *args: Any, **keywords: Any) -> Any:
+    return _sum(arithmetic, x, *args, where=~np.isnan(x), **keywords)
 
 
 @rule(np.count_nonzero)
@@ -234,7 +242,8 @@ def _bincount(arithmetic: Arithmetic, x: Any, weights: Any = None, minlength: in
 
 def unordered_loss(arithmetic: Arithmetic, value: Any, size: Any, count: Any) -> Any:
     """For sums whose terms are not at hand. Errors that all lean one way, as a tensor core's do, add up."""
-    return arithmetic.eps * np.maximum(np.sqrt(count) * size, count / 16 * finite_sizes(np.asarray(value)))
+    lean = np.minimum(count, _LONGEST_LOOP) / 16 * finite_sizes(np.asarray(value))
+    return arithmetic.eps * np.maximum(np.sqrt(count) * size, lean)
 
 
 def _plain(value: Any) -> Any:
