@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Failure, Outcome
+from labkit.checks.ulp import FARTHEST
 
 _STALE = "it gave the result of the call before: something is cached by address or shape"
 _TAIL = "only the tail is wrong, past the last whole vector or block"
@@ -50,7 +51,7 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
         return []
     if any("race" in failure.traits for failure in failures):
         return [_RACE]
-    found = [_about_values(failures), _about_tolerance(failures, outcomes), _about_place(failures)]
+    found = [_about_values(failures), _about_tolerance(failures), _about_place(failures)]
     if any(outcome.passed for outcome in outcomes):
         found.append(_about_cases(failures, outcomes))
     return [hint for hint in found if hint]
@@ -64,7 +65,7 @@ def _about_values(failures: Sequence[Failure]) -> str:
     return next((hint for trait, hint in _BY_TRAIT.items() if trait in shared), "")
 
 
-def _about_tolerance(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:
+def _about_tolerance(failures: Sequence[Failure]) -> str:
     if passes := sum("auto passes" in failure.traits for failure in failures):
         which = (
             "every failed case"
@@ -72,12 +73,11 @@ def _about_tolerance(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -
             else f"{passes} of the {len(failures)} failed cases"
         )
         return f'ulp="auto" would pass {which}: right arithmetic may lose that much'
-    # One more rounding spoils a good part of all cases, and only hard rows magnify it.
-    rounds = sum({"auto", "rounding"} <= failure.traits for failure in failures)
-    ran = sum(not outcome.left_out for outcome in outcomes)
-    is_small = all("rounding" in each.traits or hard_rows(each.case.values) for each in failures)
-    is_written = not any("unwritten" in each.traits for each in failures)
-    return _ROUNDS_AGAIN if rounds > ran / 3 and is_small and is_written else ""
+    # One more rounding shows on ordinary values too. Hard rows magnify it, but never to a NaN.
+    usual = [each for each in failures if not hard_rows(each.case.values)]
+    rounds = sum({"auto", "rounding"} <= each.traits for each in usual)
+    is_broken = any("unwritten" in each.traits or each.ulp == FARTHEST for each in failures)
+    return _ROUNDS_AGAIN if rounds > 0.75 * len(usual) and not is_broken else ""
 
 
 def _about_place(failures: Sequence[Failure]) -> str:
@@ -100,5 +100,6 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     if shortest > _ORDINARY_SIZE:
         return f"only when a dimension is {shortest:,} or more: is the path for long ones right?"
     rows = [hard_rows(failure.case.values) for failure in failures]
-    families = dict.fromkeys(each.family for each in rows if each)
+    families = list(dict.fromkeys(each.family for each in rows if each))
+    families = [name for name in families if name != "assorted"] or families
     return f"only on these kinds of rows: {', '.join(families)}" if all(rows) else ""

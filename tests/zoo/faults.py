@@ -21,7 +21,7 @@ def rows_that_are(family, least=1):
 
 
 def all_but(*families):
-    return lambda c: c.family not in families
+    return lambda c: c.family not in (*families, "assorted")
 
 
 def ordinary(c):
@@ -172,7 +172,9 @@ FAULTS = [
         kernels.cross_entropy,
         "float32",
         TARGET_IN_8_BITS=where(lambda c: c.classes > 256 and not c.family, lambda c: c.classes <= 256),
-        TARGET_IN_16_BITS=where(lambda c: c.classes > 65_536, lambda c: c.classes <= 65_536, hint=LONG),
+        TARGET_IN_16_BITS=where(
+            lambda c: c.classes in (65_539, 131_075), lambda c: c.classes <= 65_536, hint=LONG
+        ),
         NO_IGNORE_INDEX=where(ordinary, lambda c: c.rows <= 2, shows=lambda failure: failure.wanted == 0),
         IGNORED_UNWRITTEN=where(
             ordinary, lambda c: c.rows <= 2, shows=lambda failure: failure.wanted == 0, hint=UNWRITTEN

@@ -3,9 +3,12 @@
 The whole check is slow on the host, so there each gets a few of its cases. benchmarks/zoo.py runs them all.
 """
 
+from dataclasses import replace
+
 import pytest
 
 import labkit as lk
+from labkit.checks.check import generate
 from tests.zoo.faults import FAULTS, TWINS
 from tests.zoo.launchers import LAUNCHERS, MENDED
 
@@ -48,3 +51,12 @@ def test_nvrtc_compiles_a_kernel(twin):
     if twin.launcher.name != "silu_and_mul":  # it is not a template
         kernel = kernel.specialize(T=twin.dtype)
     assert kernel.inspect(arch="sm_80").registers > 0
+
+
+@pytest.mark.parametrize("twin", [each for each in TWINS if not each.huge], ids=str)
+def test_a_twin_is_swept(backend, twin):
+    op, impl = twin.launcher.op, twin.launcher.impl()
+    cases = generate(op, impl, twin.dtype, None, 0)[0]
+    case = replace(next(each for each in cases if each.name == "tiles"), values="plain")
+    (row,) = lk.sweep(op, impl, cases=[case], backend=backend.name, rounds=1).rows
+    assert row["status"] == "ok", row["detail"]
