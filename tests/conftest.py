@@ -1,5 +1,7 @@
 """Fixtures for the two back ends. `--require-gpu` turns a missing GPU from a skip into a failure."""
 
+import fcntl
+
 import pytest
 
 from labkit import BackendError
@@ -31,6 +33,14 @@ def cuda(request):
 @pytest.fixture(scope="session")
 def host(request):
     return _open("host", request)
+
+
+@pytest.fixture
+def much_memory(tmp_path_factory):
+    """Tests with huge cases take turns, or together they would leave the others no GPU memory."""
+    with (tmp_path_factory.getbasetemp().parent / "huge.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

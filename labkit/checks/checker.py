@@ -53,7 +53,10 @@ class Checker:
                 outcomes = list(pool.map(self._labelled, small))
         else:
             outcomes = [self._labelled(oracle) for oracle in small]
-        outcomes += [self._labelled(oracle) for oracle in oracles if is_large(oracle)]
+        if large := [oracle for oracle in oracles if is_large(oracle)]:
+            outcomes += map(self._labelled, large)
+            if not self._context_lost:  # or the pool would keep tens of gigabytes from other processes
+                self.backend.release()
         ran = [each for each in (*outcomes, *made) if isinstance(each, Outcome)]
         proven = {each.group for each in ran if each.passed and all(x.nbytes for x in each.case.arrays)}
         for each in ran:

@@ -29,7 +29,7 @@ def test_the_sanitizer_passes_each_of_the_engines_walks(cuda):
     assert "memcheck and racecheck are clean on 6 cases" in str(verdict)
 
 
-def test_huge_cases_find_a_32_bit_index(cuda):
+def test_huge_cases_find_a_32_bit_index(cuda, much_memory):
     try:
         assert not lk.check(lk.abs, dtypes="int8", huge=True).require().left_out
         verdict = lk.check(lk.abs, dense("abs_with_32_bit_index"), dtypes="int8", huge=True)

@@ -141,3 +141,11 @@ def test_own_tensors(host):
     case = lk.Case.of(x, torch.ones(3, dtype=torch.bfloat16).expand(4, 3))
     assert case.text == "bfloat16[4x3] view:0,1,4; bfloat16[4x3] view:0,0,1"
     assert lk.check(lk.add, lk.impl(lambda x, y: x + y, arrays="torch"), cases=[case], backend="host")
+
+
+def test_a_check_gives_back_the_memory_of_its_large_cases(host, monkeypatch):
+    events = []
+    monkeypatch.setattr(host, "release", lambda: events.append("release"))
+    op, case = declare(ROWS, lambda x: -x), lk.Case("f32[4100x2050]")
+    assert lk.check(op, lambda x: events.append("call") or -x, cases=[case], backend="host")
+    assert events[-2:] == ["call", "release"]

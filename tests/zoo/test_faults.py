@@ -27,13 +27,17 @@ def test_the_telling_cases_reject_a_fault_and_pass_its_twin(host, fault):
 
 
 @faults_on("cuda")
-def test_the_whole_check_rejects_a_fault(cuda, fault):
+def test_the_whole_check_rejects_a_fault(cuda, fault, request):
+    if fault.huge:
+        request.getfixturevalue("much_memory")
     verdict = fault.check(cuda.name)
     assert fault.misses(verdict) == [], verdict
 
 
 @pytest.mark.parametrize("twin", TWINS, ids=str)
-def test_the_whole_check_passes_a_twin(cuda, twin):
+def test_the_whole_check_passes_a_twin(cuda, twin, request):
+    if twin.huge:
+        request.getfixturevalue("much_memory")
     verdict = twin.check(cuda.name)
     assert verdict, verdict
     assert sum(each.passed for each in verdict.outcomes if each.case.name == "huge") == 2 * twin.huge
