@@ -294,6 +294,7 @@ class Trial:
         return outcome
 
 
+@np.errstate(invalid="ignore")
 def _differ(first: Failure, second: Failure) -> bool:
     """By more than another order of atomic additions would explain."""
     if (first.output, first.index) != (second.output, second.index):

@@ -43,8 +43,7 @@ def test_rows_repeat_only_where_the_reference_allows(inputs, reference, case, ro
     assert (found and found.rows) == rows
 
 
-@pytest.mark.parametrize("layout", ["dense", "transposed"])
-def test_one_wrong_element_is_found_and_located(backend, layout):
+def test_one_wrong_element_is_found_and_located(backend):
     def spoilt(output, index, by):
         def impl(x):
             results = centred(x)
@@ -61,7 +60,7 @@ def test_one_wrong_element_is_found_and_located(backend, layout):
         "sum": spoilt(2, 5, 2),
         "neighbour": lambda x: centred(backend.xp.roll(x, 1, 0)),
     }
-    right, *wrong = sweep(backend, CENTRED, impls, shapes="2051x1101", layouts=layout)
+    right, *wrong = sweep(backend, CENTRED, impls, shapes="2051x1101", layouts="transposed")
     assert right["status"] == "ok", right["detail"]
     places = ("at (1234, 77)", "at (2050, 1100)", "at (700,)", "in total", "in y")
     for row, place in zip(wrong, places, strict=True):

@@ -9,6 +9,7 @@ import pytest
 import labkit as lk
 from labkit.cases.calls import infer
 from labkit.checks.check import generate
+from labkit.checks.checker import Checker
 
 
 def declare(inputs="x[rows, d]", reference=lambda x: x, **more):
@@ -218,9 +219,12 @@ def test_nothing_is_skipped_in_silence():
     def nearest(x):
         return np.abs(x[:, None] - x).max(1)
 
-    verdict = lk.check(declare("x[n]", nearest, ulp=1), nearest, dtypes="f64", backend="host").require()
-    assert verdict.left_out["they are too large for the reference"] > 10
-    assert any("zero-size array" in reason for reason in verdict.left_out)
+    op = declare("x[n]", nearest)
+    cases = [case for case in cases_of(op) if case.arrays[0].shape[0] in (0, 3, 65_539)]
+    outcomes = Checker(op, lk.impl(nearest), lk.get_backend("host"), ()).run_all(cases)
+    reasons = {each.case.arrays[0].shape[0]: each.left_out for each in outcomes}
+    assert "zero-size array" in reasons[0]
+    assert (reasons[3], reasons[65_539]) == ("", "they are too large for the reference")
 
 
 def test_rows_that_are_shorter_than_k_are_left_out_of_a_top_k():
