@@ -150,7 +150,7 @@ class Trial:
         with order.use(chosen) as usage:
             outcome = self.attempt(impl, impl.takes_out)
         failure = outcome.failure
-        if usage.launches and failure and failure.index is not None and self.case.name != "long":
+        if usage.launches and failure and failure.index is not None and self.case.name not in _CALLED_ONCE:
             with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
                 other = self.attempt(impl, impl.takes_out)
             if other.passed or (other.failure and _differ(failure, other.failure)):
@@ -299,4 +299,6 @@ def _differ(first: Failure, second: Failure) -> bool:
     """By more than another order of atomic additions would explain."""
     if (first.output, first.index) != (second.output, second.index):
         return False
-    return not np.isclose(complex(first.got), complex(second.got), rtol=0.1, atol=1e-3, equal_nan=True)
+    return not np.isclose(
+        np.complex128(first.got), np.complex128(second.got), rtol=0.1, atol=1e-3, equal_nan=True
+    )
