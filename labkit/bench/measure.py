@@ -137,9 +137,8 @@ class _Measurement:
         if (flops := self.trial.call.flops) is not None:
             row["tflops"] = flops / max(time, 1e-9) / 1e6
         row.update(method=method, warning=warning, host_us=self._host_time(name, method, time))
-        row["checked"] += "; graph replayed on fresh data" if method == "graph" else "; again on fresh data"
-        if self.job.case.data:
-            row["checked"] = row["checked"].replace("fresh", "the same")
+        data = "the same data" if self.job.case.data else "fresh data"
+        row["checked"] += f"; graph replayed on {data}" if method == "graph" else f"; again on {data}"
         if name in self._weak:
             row["checked"] += "; nearly all results are zero, not finite or not judged"
 

@@ -151,9 +151,8 @@ class DimensionCases:
             yield with_operand(replace(odd, name="misaligned"), slot, layout="offset")
             for layout in ("strided", "reversed", "transposed", "cropped"):
                 yield with_operand(odd, slot, layout=layout)
-            yield with_operand(
-                whole, slot, layout="cropped"
-            )  # a row takes whole vectors, and its pitch does not
+            # A row takes whole vectors, and its pitch does not.
+            yield with_operand(whole, slot, layout="cropped")
         yield from misaligned(whole, self._slots)
         yield from several_views(odd, self._slots)
         yield replace(odd, name="misaligned", out="offset")

@@ -127,7 +127,7 @@ def _with_ignored(rng: Generator, indices: np.ndarray, ignore: int) -> np.ndarra
 
 
 def _shifted(array: np.ndarray, operand: CallOperand) -> np.ndarray:
-    """Other data that the op is sure to take: the same floats, in other places."""
+    """The same floats, in other places."""
     if dtypes.kind(array.dtype) not in "fc" or callable(operand.declared.values):
         return array
     return np.roll(array, 1, tuple(range(array.ndim))) if array.ndim else array

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -34,10 +33,11 @@ def _outs(contract: Contract, case: Case) -> Iterator[str]:
         call = infer(contract, case)
         inputs = [(x.name, spec) for x, spec in zip(call.arrays, case.arrays, strict=True)]
         free = [each for position, each in enumerate(inputs) if position not in call.overwritten]
-        for (number, output), (name, spec) in product(enumerate(call.returned), free):
+        for number, output in enumerate(call.returned):
             shape = _shapes(contract, case)[number] if output.shape is None else output.shape
-            if (output.dtype, shape) == (spec.dtype, spec.shape):
-                yield f"{IN_PLACE}{',' * number}{name}"
+            for name, spec in free:
+                if (output.dtype, shape) == (spec.dtype, spec.shape):
+                    yield f"{IN_PLACE}{',' * number}{name}"
 
 
 def _shapes(contract: Contract, case: Case) -> list[Shape]:

@@ -68,8 +68,8 @@ class Checker:
         try:
             return Oracle(self.op, case)
         except REFUSALS as error:
-            is_empty = any(0 in x.shape for x in case.arrays)
-            if self.strict or not (self.op.contract.has_kernel or is_empty or case.name in _MAY_BE_REFUSED):
+            may_be_refused = self.op.contract.has_kernel or _is_empty(case) or case.name in _MAY_BE_REFUSED
+            if self.strict or not may_be_refused:
                 raise
             return self._refused(case, "the op", error)
 
@@ -121,18 +121,24 @@ class Checker:
         except (MemoryError, BackendError, LaunchError, TraceError):
             raise
         except Exception as error:
-            # A scalar that does not fit, or a reduction over nothing. Any other error is the reference's bug.
-            has_scalar = len(case.arrays) < len(case.operands) or oracle.contract.reference is None
-            is_usual = has_scalar or any(0 in x.shape for x in case.arrays)
-            is_far_out = not oracle.contract.has_kernel and (
-                case.name in _MAY_BE_REFUSED or _is_short(oracle)
-            )
-            if self.strict or not (
-                is_far_out or (is_usual and isinstance(error, ValueError | OverflowError))
-            ):
+            if self.strict or not _is_refusal(oracle, error):
                 raise
             return self._refused(case, "the reference", error)
         return trial.run(self.impl)
+
+
+def _is_empty(case: Case) -> bool:
+    return any(0 in x.shape for x in case.arrays)
+
+
+def _is_refusal(oracle: Oracle, error: Exception) -> bool:
+    """Whether the reference may raise this for the case. Any other error is its bug."""
+    case, contract = oracle.case, oracle.contract
+    if not contract.has_kernel and (case.name in _MAY_BE_REFUSED or _is_short(oracle)):
+        return True
+    # A scalar that does not fit, or a reduction over nothing.
+    has_scalar = len(case.arrays) < len(case.operands) or contract.reference is None
+    return (has_scalar or _is_empty(case)) and isinstance(error, ValueError | OverflowError)
 
 
 def _is_out_of_reach(oracle: Oracle) -> bool:

@@ -11,7 +11,7 @@ from labkit.backends import is_device_array
 from labkit.backends.base import Array, Backend
 from labkit.backends.launch import Launch
 from labkit.cases.drawing import draw_arrays
-from labkit.checks import distinct
+from labkit.checks import distinct, ulp
 from labkit.checks.bounds.bounded import Bounded
 from labkit.checks.bounds.sums import unordered_loss
 from labkit.checks.expected import Expected
@@ -130,7 +130,7 @@ class RepeatedTrial(Trial):
         """Arrays of the expected shape that stand for all of the result, with their flat indices there."""
         backend, shape = self.backend, self.expected.values[number].shape
         if is_device_array(result) != (backend.name == "cuda"):
-            result = backend.upload(result if isinstance(result, np.ndarray) else result.get())
+            result = backend.upload(ulp.on_host(result))
         span = self.repetition.outputs[number] if self.repetition else None
         if not span or not result.size:
             return [(backend.download(result), None)]

@@ -171,9 +171,8 @@ class Trial:
         except BackendError:
             raise
         except Exception as error:
-            is_memory = (
-                isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-            )  # PyTorch's
+            # PyTorch's is no MemoryError.
+            is_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
             if is_memory and self.call.nbytes > _SURE_TO_FIT_BYTES:
                 raise MemoryError(str(error)) from error
             self.backend.synchronize()  # raises if the fault has cost the whole context
