@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.checks.bounds.sums import _running_mean
 
 KINDS = ("signed", "plain", "near one", "offset", "tied", "constant", "spike last")
 
@@ -286,3 +287,12 @@ def test_an_elementwise_op_takes_auto(backend):
     assert [row["status"] for row in run.rows] == ["ok", "wrong"]
     with pytest.raises(TypeError, match="counts ULPs"):
         lk.check_exhaustive(op, backend=backend.name)
+
+
+@pytest.mark.parametrize("length", [1, 2, 67, 20_000])
+def test_the_running_mean_loses_what_welfords_loop_does(length):
+    terms = (1000 + np.random.default_rng(0).normal(size=(6, length))).astype("float32")
+    running = np.zeros(6, "float32")
+    for count, term in enumerate(terms.T, 1):
+        running += (term - running) / count
+    lk.assert_close(_running_mean(terms), running, ulp=1)

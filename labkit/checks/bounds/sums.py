@@ -64,15 +64,32 @@ def _mean_rows(x: Bounded) -> Bounded:
     mean: Bounded = _sum_rows(x) / x.shape[-1]
     if not x.arithmetic.loops or not x.size or x.shape[-1] > _LONGEST_LOOP:
         return mean
-    # In Welford's running mean, late updates fall below half a ULP.
-    terms = np.moveaxis(x.value.astype(x.arithmetic.dtype), -1, 0)
-    running = np.zeros((2, *terms.shape[1:]), terms.dtype)
-    for count, term in enumerate(np.stack([terms, terms[::-1]], 1), 1):
-        running += (term - running) / count
-    loss = 2 * np.abs(running - terms.mean(0, dtype=FLOAT64)).max(0)
+    terms = x.value.astype(x.arithmetic.dtype)
+    running = _running_mean(np.stack([terms, terms[..., ::-1]]))
+    loss = 2 * np.abs(running - terms.mean(-1, dtype=FLOAT64)).max(0)
     return Bounded(
         x.arithmetic, mean.value, np.fmax(mean.bound, np.where(np.isfinite(mean.value), loss, 0)), True
     )
+
+
+def _running_mean(terms: np.ndarray) -> np.ndarray:
+    """Welford's, whose late updates fall below half a ULP.
+
+    A step at a time is slow in Python. So a stretch of steps starts from the exact means, off by the error so
+    far, and each pass over it takes its updates from the pass before.
+    """
+    counts = np.arange(1, terms.shape[-1] + 1, dtype=terms.dtype)
+    exact = terms.cumsum(-1, FLOAT64) / counts
+    running, start = terms[..., :1], 1
+    while start < len(counts):
+        steps = slice(start, start + 1 + start // 4)
+        guess = exact[..., start - 1 : steps.stop]
+        means = (guess + (running - guess[..., :1])).astype(terms.dtype)
+        for _ in range(3):
+            updates = (terms[..., steps] - means[..., :-1]) / counts[steps]
+            means = np.concatenate([running, updates], -1).cumsum(-1)
+        running, start = means[..., -1:], steps.stop
+    return running[..., 0]
 
 
 @rule(np.sum)
