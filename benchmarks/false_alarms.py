@@ -39,7 +39,7 @@ def times():
         print(f"{label}: {perf_counter() - start:.1f} s", flush=True)
         return result
 
-    for name in ("softmax", "softmax", "cross_entropy", "layer_norm_backward"):  # the first one also compiles
+    for name in ("softmax", "cross_entropy", "layer_norm_backward") * 2:  # the first also loads and compiles
         op, impl = row_ops.OPS[name], impl_of("pytorch", name)
         timed(f"check of {name}", lambda op=op, impl=impl: lk.check(op, impl, dtypes="float16"))
         run = timed(

@@ -1,12 +1,16 @@
 """Fixtures for the two back ends. `--require-gpu` turns a missing GPU from a skip into a failure."""
 
 import fcntl
+import os
 
 import pytest
 
 from labkit import BackendError
 from labkit.backends import get_backend
 from labkit.harness import ambient
+
+# Or the first test to use JAX takes three quarters of the GPU from all the others.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
 def pytest_addoption(parser):

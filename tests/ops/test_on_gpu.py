@@ -216,8 +216,7 @@ def test_pytorch_tensors_come_in_uncopied_and_in_order(cp):
         assert lk.add(late, 1).get().tolist() == [42] * 1000
 
 
-def test_jax_arrays_come_in_but_are_never_written(cp, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jax_arrays_come_in_but_are_never_written(cp):
     x = pytest.importorskip("jax.numpy").arange(4, dtype="float32")
     result = lk.multiply(x, cp.full(4, 2, "f4"))
     assert type(result) is cp.ndarray
