@@ -17,7 +17,7 @@ from .checks.impl import Impl as Impl, Peer as Peer, dense_only as dense_only
 from .checks.outcome import Failure as Failure
 from .checks.ulp import assert_close as assert_close, ulp_distance as ulp_distance
 from .checks.verdict import Verdict as Verdict
-from .engine.elementwise.tuning import Tuning as Tuning
+from .engine.tuning import Tuning as Tuning
 from .errors import (
     BackendError as BackendError,
     CompileError as CompileError,
@@ -53,14 +53,35 @@ from .ops.comparisons import (
     not_equal as not_equal,
 )
 from .ops.functions import (
+    erf as erf,
     exp as exp,
     log as log,
+    log1p as log1p,
     maximum as maximum,
     minimum as minimum,
+    rsqrt as rsqrt,
+    sigmoid as sigmoid,
     sqrt as sqrt,
     tanh as tanh,
 )
 from .ops.one_hot import one_hot as one_hot
+from .ops.reductions import (
+    all as all,
+    any as any,
+    argmax as argmax,
+    argmin as argmin,
+    max as max,
+    mean as mean,
+    min as min,
+    sum as sum,
+)
+from .ops.rows import (
+    cross_entropy as cross_entropy,
+    layer_norm as layer_norm,
+    log_softmax as log_softmax,
+    rms_norm as rms_norm,
+    softmax as softmax,
+)
 from .ops.selection import (
     astype as astype,
     full_like as full_like,

@@ -50,7 +50,8 @@ class Layout(NamedTuple):
         """Broadcast to `shape`, with its own dimensions at `axes`."""
         strides = [0] * len(shape)
         for axis, n, stride in zip(axes, self.shape, self.strides, strict=True):
-            strides[axis] = stride if n > 1 else 0
+            if n > 1:
+                strides[axis] = stride
         return Layout(self.dtype, shape, tuple(strides), self.phase)
 
     def overlaps_itself(self) -> bool:

@@ -1,5 +1,7 @@
 """What each op must give, from NumPy itself and the documented departures. It shares no code with labkit."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -18,16 +20,23 @@ WITH_BFLOAT16 = {
     "complex64": np.dtype("complex64"),
     "complex128": np.dtype("complex128"),
 }
+REDUCTIONS = ["sum", "mean", "max", "min", "argmax", "argmin", "any", "all"]
+ROW_OPS = ["softmax", "log_softmax", "rms_norm", "layer_norm", "cross_entropy"]
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 BINARY = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", *COMPARISONS]
 BINARY += ["logical_and", "logical_or"]
-UNARY = ["abs", "negative", "sqrt", "exp", "log", "tanh", "logical_not", "isnan", "isfinite"]
-REAL_ONLY = {"power", "maximum", "minimum", "sqrt", "exp", "log", "tanh", *COMPARISONS[2:]}
+REAL_FUNCTIONS = ["sqrt", "exp", "log", "tanh", "rsqrt", "log1p", "sigmoid", "erf"]
+UNARY = ["abs", "negative", *REAL_FUNCTIONS, "logical_not", "isnan", "isfinite"]
+REAL_ONLY = {"power", "maximum", "minimum", *REAL_FUNCTIONS, *COMPARISONS[2:]}
 BUDGETS = {
     "power": {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 2},
     "exp": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 1},
     "log": {"float16": 1, "bfloat16": 1, "float32": 1, "float64": 1},
     "tanh": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 2},
+    "rsqrt": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 1},
+    "log1p": {"float16": 1, "bfloat16": 1, "float32": 1, "float64": 1},
+    "sigmoid": {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 4},
+    "erf": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 3},
     "abs": {"complex64": 3, "complex128": 3},
     "multiply": {"complex64": 4, "complex128": 4},
     "divide": {"complex64": 4, "complex128": 4},
@@ -80,10 +89,21 @@ def _integer_power(x, y):
     return np.where(y < 0, truncated, np.power(x, np.maximum(y, 0))).astype(x.dtype)
 
 
+def _like_sqrt(function):
+    return lambda x: np.asarray(function(np.asarray(x, np.longdouble))).astype(np.sqrt(x).dtype)
+
+
+_NOT_IN_NUMPY = {
+    "rsqrt": _like_sqrt(lambda x: np.reciprocal(np.sqrt(x))),
+    "sigmoid": _like_sqrt(lambda x: np.exp(-np.logaddexp(0, -x))),
+    "erf": _like_sqrt(np.vectorize(math.erf, [float])),
+}
+
+
 @np.errstate(all="ignore")
 def expected(name, *operands):
     """The result of a unary or binary op, and its budget in ULP."""
-    function, dtype = getattr(np, name), promoted(*operands)
+    function, dtype = _NOT_IN_NUMPY.get(name) or getattr(np, name), promoted(*operands)
     if dtype == BF16:
         operands = [cast(x, BF16) for x in operands]
     operands = [plain(x) for x in operands]

@@ -1,5 +1,6 @@
 """Hypothesis strategies for shapes and views."""
 
+import os
 from math import prod
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings, strategies as st
 from tests.numpy_rules import random_values
 
 GPU_FACTOR = 5  # there the tests run in many processes
+MORE = int(os.environ.get("LABKIT_TEST_EXAMPLES", "1"))  # times as many, for a longer search
 
 
 def for_examples(backend, count):
@@ -15,7 +17,7 @@ def for_examples(backend, count):
 
     def decorate(function):
         @settings(
-            max_examples=count * (GPU_FACTOR if backend.name == "cuda" else 1),
+            max_examples=count * MORE * (GPU_FACTOR if backend.name == "cuda" else 1),
             derandomize=True,
             database=None,
             deadline=None,
@@ -69,3 +71,13 @@ def views(draw, shape, dtype, writable=False):
     buffer = random_values(draw(st.integers(0, 2**16)), skip + length + 1, dtype)
     size = dtype.itemsize
     return np.ndarray(shape, dtype, buffer.view(np.uint8), first * size, [s * size for s in strides])
+
+
+@st.composite
+def axes_of(draw, rank, several=True):
+    """An `axis` argument."""
+    kind = draw(st.sampled_from(["one", "one", "all", *["several"] * several]))
+    if kind == "all" or not rank:
+        return None
+    axes = draw(st.permutations(range(-rank, 0)))
+    return axes[0] if kind == "one" else tuple(axis + rank for axis in axes[: draw(st.integers(0, rank))])

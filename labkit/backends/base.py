@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from labkit.dtypes import DType
 Array: TypeAlias = Any  # a NumPy or a CuPy array
 
 # No contraction, so that a fused chain rounds exactly as its separate steps do.
-NVRTC_OPTIONS = ("--fmad=false", "--device-int128")
+# Generic lambdas need the last.
+NVRTC_OPTIONS = ("--fmad=false", "--device-int128", "--device-as-default-execution-space")
 
 
 def once(load: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,6 +30,14 @@ def once(load: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
+class Capacity(NamedTuple):
+    """What a planner needs to know of a device."""
+
+    multiprocessors: int
+    shared_bytes: int  # the most for a block
+    cluster: int  # the most blocks in one; 1 where there are none
+
+
 class Backend(ABC):
     """Where kernels run. `name` is "cuda" or "host", and `xp` is CuPy or NumPy."""
 
@@ -39,6 +48,10 @@ class Backend(ABC):
     @abstractmethod
     def describe(self) -> dict[str, str]:
         """The back end, device, driver and toolchain."""
+
+    def capacity(self, device: int | None = None) -> Capacity:
+        """By default that of a small GPU, so that small arrays take the paths that large ones would."""
+        return Capacity(multiprocessors=1, shared_bytes=64 << 10, cluster=1)
 
     @abstractmethod
     def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:

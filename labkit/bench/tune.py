@@ -20,7 +20,7 @@ from labkit.checks.checker import Checker
 from labkit.checks.impl import as_impl
 from labkit.checks.outcome import Outcome
 from labkit.dtypes import DTypesLike
-from labkit.engine.elementwise.tuning import Tuning
+from labkit.engine.tuning import Tuning
 from labkit.errors import unknown_name
 from labkit.graph.op import Op
 from labkit.harness import ambient

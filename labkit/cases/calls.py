@@ -18,7 +18,7 @@ from labkit.graph.dimensions import names_of, shape_of, sizes_of
 from labkit.graph.op import Op
 from labkit.graph.signature import PROMOTED, Operand
 from labkit.layout import Shape
-from labkit.ops import BUILTINS
+from labkit.ops import NAMED
 
 
 def as_op(op: Op | str) -> Op:
@@ -26,9 +26,9 @@ def as_op(op: Op | str) -> Op:
         return op
     if not isinstance(op, str):
         raise TypeError(f"Expected an op, such as lk.add, or a built-in's name, not {type(op).__name__}.")
-    if op.strip().lower() not in BUILTINS:
-        raise unknown_name("op", op, BUILTINS)
-    return BUILTINS[op.strip().lower()]
+    if op.strip().lower() not in NAMED:
+        raise unknown_name("op", op, NAMED)
+    return NAMED[op.strip().lower()]
 
 
 def infer(contract: Contract, case: Case) -> Call:

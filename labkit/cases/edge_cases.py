@@ -54,8 +54,7 @@ class EdgeCases:
         tiles, images = (self._case("not dense", [shape], chosen) for shape in ((128, 144), (2, 3, 9, 11)))
         yield with_operand(tiles, self._slots[-1], layout="transposed")
         yield with_operand(images, self._slots[0], layout="permuted:0,2,3,1")
-        yield from self._broadcasts(chosen)
-        yield from self._new_axes(chosen)
+        yield from self.broadcasts(chosen)
         yield from self._scalars(chosen)
         yield from self._arguments(chosen)
 
@@ -113,7 +112,7 @@ class EdgeCases:
         yield replace(line, name="not dense", out="strided")
         yield replace(matrix, name="not dense", out="transposed")
 
-    def _broadcasts(self, chosen: Sequence[DType]) -> Iterator[Case]:
+    def broadcasts(self, chosen: Sequence[DType]) -> Iterator[Case]:
         count = len(self._arrays)
         for small in range(count) if count > 1 else ():
             for full, part in _BROADCASTS:
@@ -127,6 +126,7 @@ class EdgeCases:
                 shapes = [(5, 6) if i == small else (*lead, 5, 6, 7, 7) for i in range(count)]
                 case = self._case("broadcast", shapes, chosen)
                 yield replace(case, params={**case.params, name: axis})
+        yield from self._new_axes(chosen)
 
     def _new_axes(self, chosen: Sequence[DType]) -> Iterator[Case]:
         """A chain that gives an operand new axes, as in x + y[:, None], wants that one of a lower rank."""
@@ -134,7 +134,7 @@ class EdgeCases:
             return
         for call in islice(self._small_calls(chosen, size=3), 2):
             rank = len(call.outputs[0].shape or ())
-            placed = [x.axes or () for x in call.arrays]
+            placed = [x.axes or () for x in call.arrays if not call.reduces]
             moved = [axes != tuple(range(rank - len(axes), rank)) for axes in placed]
             for inner in ((7, 33), (67, 128), (130, 3)) if any(moved) else ():
                 full = (*range(2, rank), *inner)

@@ -12,15 +12,15 @@ from labkit.dtypes import BOOL, DType
 from labkit.layout import Shape
 from labkit.ops import BUILTINS
 
-_DRAWS = 12
+DRAWS = 12
 _BYTES = (400 << 20, 800 << 20)
 _WIDTHS = ("i8", "u8", "f16", "bf16", "i16", "f32", "i32", "f64", "i64", "c64", "c128")
 _HEAD_SIZES = (40, 64, 80, 128)
-_FREE = -1  # the size that is chosen last, to bring the case to its bytes
+FREE = -1  # the size that is chosen last, to bring the case to its bytes
 
 
 def random_cases(seed: int) -> list[Case]:
-    draw = _Draw(seed)
+    draw = _ElementwiseDraw(seed)
     families: list[Callable[[], Case]] = [
         draw.dense,
         draw.mixed,
@@ -32,21 +32,18 @@ def random_cases(seed: int) -> list[Case]:
     return [
         replace(draw.sized(family()), name=f"{family.__name__}.{n}")
         for family in families
-        for n in range(_DRAWS)
+        for n in range(DRAWS)
     ]
 
 
-class _Draw(Random):
+class Draw(Random):
     def size(self, low: int, high: int) -> int:
         return round(exp(self.uniform(log(low), log(high))))
-
-    def dtype(self, real: bool = False) -> DType:
-        return dtypes.as_dtype(self.choice(_WIDTHS[:-2] if real else _WIDTHS))
 
     def sized(self, case: Case) -> Case:
         def with_size(n: int) -> Case:
             operands = [
-                x._replace(shape=tuple(n if size == _FREE else size for size in x.shape))
+                x._replace(shape=tuple(n if size == FREE else size for size in x.shape))
                 if isinstance(x, ArraySpec)
                 else x
                 for x in case.operands
@@ -58,6 +55,11 @@ class _Draw(Random):
 
         return with_size(max(2, self.randint(*_BYTES) // (nbytes(3) - nbytes(2))))
 
+
+class _ElementwiseDraw(Draw):
+    def dtype(self, real: bool = False) -> DType:
+        return dtypes.as_dtype(self.choice(_WIDTHS[:-2] if real else _WIDTHS))
+
     def binary(self, shapes: Sequence[Shape], layouts: Sequence[str] = ("dense", "dense")) -> Case:
         dtype = self.dtype()
         ops = ["add", "subtract", "multiply", "equal", "masked_fill"]
@@ -68,14 +70,14 @@ class _Draw(Random):
 
     def shape(self, rank: int, inner: int) -> Shape:
         middle = round((2e5 / inner) ** (1 / max(rank - 2, 1)))
-        return _FREE, *(self.size(2, max(3, 2 * middle)) for _ in range(rank - 2)), inner
+        return FREE, *(self.size(2, max(3, 2 * middle)) for _ in range(rank - 2)), inner
 
     def dense(self) -> Case:
         return self.binary([self.shape(self.randint(2, 6), self.size(3, 999) | 1)] * 2)
 
     def mixed(self) -> Case:
         first, second = map(dtypes.as_dtype, self.sample(_WIDTHS, 2))
-        x, y = ArraySpec(first, (_FREE,)), ArraySpec(second, (_FREE,))
+        x, y = ArraySpec(first, (FREE,)), ArraySpec(second, (FREE,))
         op = self.choice(["add", "multiply", "not_equal", "where", "astype"])
         if op == "astype":
             return Case([x], {"dtype": second}, op)
@@ -92,9 +94,9 @@ class _Draw(Random):
     def transposed(self) -> Case:
         step = self.choice([1, 1, 16])
         shape = self.choice(
-            [(_FREE, self.size(2000, 20000)), (_FREE, self.size(50, 1500), self.size(50, 1500))]
+            [(FREE, self.size(2000, 20000)), (FREE, self.size(50, 1500), self.size(50, 1500))]
         )
-        shape = tuple(n if n == _FREE else n // step * step for n in shape)
+        shape = tuple(n if n == FREE else n // step * step for n in shape)
         return self.binary([shape] * 2, ["dense", "transposed"])
 
     def permuted(self) -> Case:
@@ -104,9 +106,9 @@ class _Draw(Random):
             self.shuffle(order)
         shape, axes = self.choice(
             [
-                ((_FREE, 3, side, side), [0, 2, 3, 1]),  # NHWC memory, seen as NCHW
-                ((_FREE, side, side, 3), [0, 3, 1, 2]),  # and the reverse
-                ((_FREE, heads, self.size(64, 2048), self.choice(_HEAD_SIZES)), [0, 2, 1, 3]),  # swapped
+                ((FREE, 3, side, side), [0, 2, 3, 1]),  # NHWC memory, seen as NCHW
+                ((FREE, side, side, 3), [0, 3, 1, 2]),  # and the reverse
+                ((FREE, heads, self.size(64, 2048), self.choice(_HEAD_SIZES)), [0, 2, 1, 3]),  # swapped
                 (self.shape(rank, self.size(8, 200)), order),
             ]
         )
@@ -119,12 +121,12 @@ class _Draw(Random):
 
     def offset(self) -> Case:
         layouts = [f"offset:{self.randint(1, 15)}" for _ in range(2)]
-        return self.binary([(_FREE,)] * 2, [layouts[0], self.choice([layouts[1], "dense"])])
+        return self.binary([(FREE,)] * 2, [layouts[0], self.choice([layouts[1], "dense"])])
 
     def outer(self) -> Case:
         dtype, rows, columns = self.dtype(real=True), self.size(200, 4000), self.size(100, 40000)
         shapes: list[Shape] = self.choice(
-            [[(_FREE, 1), (1, columns)], [(_FREE, rows, 1), (_FREE, 1, min(columns, 4001))]]
+            [[(FREE, 1), (1, columns)], [(FREE, rows, 1), (FREE, 1, min(columns, 4001))]]
         )
         self.shuffle(shapes)
         return Case(
@@ -135,5 +137,5 @@ class _Draw(Random):
         params = {
             "depth": self.choice([2, self.size(3, 30), self.size(3, 1000), self.size(1000, 130_000), 130_000])
         }
-        indices = ArraySpec(self.choice([dtypes.INT32, dtypes.INT64]), (_FREE,))
+        indices = ArraySpec(self.choice([dtypes.INT32, dtypes.INT64]), (FREE,))
         return Case([indices], params | {"dtype": self.dtype(real=True)}, "one_hot")

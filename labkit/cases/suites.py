@@ -1,4 +1,4 @@
-"""Named sets of cases: the scoreboard, shapes from real models, and a seeded random suite."""
+"""Named sets of cases: the scoreboard, shapes from real models, reductions, and seeded random ones."""
 
 import csv
 from dataclasses import replace
@@ -7,22 +7,23 @@ from pathlib import Path
 
 from labkit.cases.calls import as_op, infer
 from labkit.cases.case import ArraySpec, Case
+from labkit.cases.random_reductions import random_reductions
 from labkit.cases.random_suite import random_cases
 from labkit.cases.spelling import parse_value
 from labkit.errors import unknown_name
 
-_NAMES = ("scoreboard", "models", "random")
+_NAMES = ("scoreboard", "models", "random", "reductions", "random_reductions")
 
 
 def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]:
-    """The cases of "scoreboard", "models" or "random", for `sweep(cases=...)`.
+    """The cases of "scoreboard", "models", "random", "reductions" or "random_reductions", for `sweep`.
 
-    `seed` draws the random suite. `largest` shrinks each case to about that many elements, for the host.
+    `seed` draws a random suite. `largest` shrinks each case to about that many elements, for the host.
     """
     if name not in _NAMES:
         raise unknown_name("suite", name, _NAMES)
-    if name == "random":
-        cases = random_cases(seed)
+    if name.startswith("random"):
+        cases = random_cases(seed) if name == "random" else random_reductions(seed)
     else:
         with Path(__file__).with_name("suites.csv").open(newline="") as lines:
             rows = [row for row in csv.DictReader(lines) if row["suite"] == name]
@@ -37,11 +38,12 @@ def _shrunk(case: Case, largest: int) -> Case:
     """Every size above a cap becomes the cap, so that operands still broadcast."""
     cap = max(n for x in case.arrays for n in (2, *x.shape))
     call = infer(as_op(case.op).contract, case)
-    shape = call.outputs[0].shape or ()
-    added = min(prod(shape[axis] for axis in call.added_axes), largest)
+    shape = case.arrays[0].shape if call.reduces else call.outputs[0].shape or ()
+    new_axes = [] if call.reduces else call.added_axes
+    added = min(prod(shape[axis] for axis in new_axes), largest)
 
     def elements() -> int:
-        return added * prod(min(size, cap) for axis, size in enumerate(shape) if axis not in call.added_axes)
+        return added * prod(min(size, cap) for axis, size in enumerate(shape) if axis not in new_axes)
 
     while cap > 2 and elements() > largest:
         cap = cap * 3 // 4

@@ -15,6 +15,7 @@ from labkit.cases.case import Case
 from labkit.cases.drawing import untried
 from labkit.cases.edge_cases import EdgeCases
 from labkit.cases.in_place import in_place_cases
+from labkit.cases.reductions import ReductionCases
 from labkit.cases.spelling import parse_dtypes
 from labkit.checks.checker import Checker, is_large
 from labkit.checks.impl import Impl, as_impl, own_impl
@@ -116,9 +117,7 @@ def generate(
     cases: list[Case] = []
     for each in grid:
         maker = CaseMaker(op.contract, each)
-        edge_cases = (
-            EdgeCases(maker, seed) if op.contract.broadcasts else DimensionCases(maker, seed, impl.multiples)
-        )
+        edge_cases = _case_source(maker, seed, impl)
         entries = _dtype_entries(op, maker, dtypes)
         made = [case for entry in entries for case in edge_cases.cases(entry)]
         made += edge_cases.mixed([entry[0] for entry in entries if len(entry) == 1])
@@ -131,6 +130,14 @@ def generate(
             distinct.setdefault(case.key, case)
         cases += distinct.values()
     return cases, {name for each in grid for name in each}
+
+
+def _case_source(maker: CaseMaker, seed: int, impl: Impl) -> EdgeCases | DimensionCases:
+    if maker.contract.reduces(maker.params):
+        return ReductionCases(maker, seed, impl.multiples)
+    return (
+        EdgeCases(maker, seed) if maker.contract.broadcasts else DimensionCases(maker, seed, impl.multiples)
+    )
 
 
 def _dtype_entries(op: Op, maker: CaseMaker, dtypes: Any) -> list[tuple[DType, ...]]:

@@ -75,7 +75,9 @@ class Checker:
 
     def _refused(self, case: Case, who: str, error: Exception) -> Outcome | None:
         """An op with a kernel is offered all manner of calls. A declared one's are made to fit it."""
-        if self.op.contract.has_kernel:
+        if self.op.contract.has_kernel and (
+            case.name == "broadcast" or not self.op.contract.reduces(case.params)
+        ):
             return None
         # Cases that differ only in their sizes get one reason.
         reason = re.sub(r"\b\d+\b", "n", str(error).partition("\n")[0])
@@ -93,6 +95,12 @@ class Checker:
             return Outcome(case, left_out="a fault had cost the CUDA context")
         if reason := self.impl.reason_to_leave_out(oracle.contract, case, call, self.asked):
             return Outcome(case, left_out=reason)
+        if (
+            call.reduces
+            and any(x.dtype.kind == "c" for x in case.arrays)
+            and any(x.auto for x in call.outputs)
+        ):
+            return Outcome(case, left_out="no bound can be derived for complex values")
         if not (self.strict or is_large(oracle)) and call.elements > _MOST_ON_HOST:  # as of an outer product
             return Outcome(case, left_out="their results are too large")
         if not self.strict and _is_out_of_reach(oracle):
@@ -137,13 +145,13 @@ def _is_refusal(oracle: Oracle, error: Exception) -> bool:
     if not contract.has_kernel and (case.name in _MAY_BE_REFUSED or _is_short(oracle)):
         return True
     # A scalar that does not fit, or a reduction over nothing.
-    has_scalar = len(case.arrays) < len(case.operands) or contract.reference is None
+    has_scalar = len(case.arrays) < len(case.operands) or oracle.compares_unfused
     return (has_scalar or _is_empty(case)) and isinstance(error, ValueError | OverflowError)
 
 
 def _is_out_of_reach(oracle: Oracle) -> bool:
     case = oracle.case
-    if oracle.contract.has_kernel:
+    if not oracle.is_by_rows:
         return False
     size = sum(prod(x.shape) for x in case.arrays)
     if case.name == "huge":

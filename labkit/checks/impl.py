@@ -283,6 +283,6 @@ def _is_dense(contract: Contract, case: Case, call: Call) -> bool:
         all((x.layout is None) == (x.role == "fill") for x in call.operands)
         and all(x.as_layout().is_dense for x in case.arrays)
         and case.out.startswith(("dense", "offset", IN_PLACE))
-        and (not contract.broadcasts or len({x.shape for x in case.arrays}) == 1)
+        and (not contract.broadcasts or bool(call.sizes) or len({x.shape for x in case.arrays}) == 1)
         and case.name != "mixed dtypes"
     )

@@ -72,7 +72,7 @@ class LargeTrial(Trial):
 
     @property
     def _on_device(self) -> bool:
-        known = self.oracle.is_elementwise or self._looks_up or self.contract.reference is None
+        known = self.oracle.is_elementwise or self._looks_up or self.oracle.compares_unfused
         return known and len(self.arrays) < distinct.MOST_ARRAYS and self.call.elements >= _ON_DEVICE_FROM
 
     def _download(self) -> None:
@@ -126,5 +126,5 @@ def large_trial(oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copi
     """A palette suits an op with a kernel, on values that are drawn one by one."""
     call = oracle.call
     is_traced = any(output.auto for output in call.outputs) and not oracle.is_elementwise
-    suits = oracle.contract.has_kernel and oracle.case.values in VALUES and not call.overwritten
+    suits = not oracle.is_by_rows and oracle.case.values in VALUES and not call.overwritten
     return (LargeTrial if suits and not is_traced else RepeatedTrial)(oracle, backend, guard, copies)

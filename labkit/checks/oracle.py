@@ -12,6 +12,7 @@ from labkit.cases.calls import infer
 from labkit.cases.case import Case, with_data
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.bounds.bounded import Arithmetic, Bounded, cannot_follow
+from labkit.checks.bounds.elementwise import as_stored
 from labkit.checks.expected import Expected
 from labkit.dtypes import COMPLEX128, FLOAT64
 from labkit.graph.op import Op
@@ -25,11 +26,14 @@ class Oracle:
         self.contract = op.contract
         self.call = infer(op.contract, case)
         self.is_elementwise = self.contract.pointwise and not self.call.added_axes
+        self.compares_unfused = self.contract.reference is None and not self.call.by_steps
+        # Whether rows matter, so that its cases are made and judged as a declared op's are.
+        self.is_by_rows = self.call.reduces or not self.contract.has_kernel
 
     def expected(self, arrays: Sequence[np.ndarray], backend: Backend) -> Expected:
         """For arrays on the host. A chain runs on `backend`, where its steps' budgets apply."""
         outputs = self.call.outputs
-        if self.contract.reference is None:
+        if self.compares_unfused:
             results = self.stepwise([backend.upload(x) for x in arrays])
             copies = [backend.download(x).copy() for x in results]
             for result in results:  # or an impl that only allocates may be handed the answer
@@ -37,7 +41,7 @@ class Oracle:
             return Expected(outputs, copies)
         expected = self.reference(arrays, self.case.params)
         for x, output in zip(expected.wide, outputs, strict=True):
-            if not self.contract.broadcasts and output.shape not in (None, x.shape):
+            if self.is_by_rows and output.shape not in (None, x.shape):
                 raise TypeError(
                     f"{self.contract.name}: for {self.case.text}, the reference gives {output.name} "
                     f"the shape {x.shape}, but its dimensions make it {output.shape}."
@@ -82,9 +86,10 @@ class Oracle:
     def reference(self, arrays: Sequence[np.ndarray], params: Mapping[str, Any]) -> Expected:
         outputs, wide = self.call.outputs, self.unrounded(arrays, params)
         is_auto = any(output.auto for output in outputs)
-        derive = (
-            partial(self._bounded, arrays, params, wide) if is_auto or not self.contract.has_kernel else None
-        )
+        if len(wide) != len(outputs):
+            name, count = self.contract.name, len(outputs)
+            raise TypeError(f"{name} has {count} results, but its reference gives {len(wide)}.")
+        derive = partial(self._bounded, arrays, params, wide) if is_auto or self.is_by_rows else None
         expected = Expected(outputs, wide, derive, is_hard=bool(hard_rows(self.case.values)))
         if is_auto and expected.derive:
             expected.derive(False)  # raises now, if the reference cannot be followed
@@ -95,7 +100,7 @@ class Oracle:
 
         def compute(extended: bool) -> list[np.ndarray]:
             with np.errstate(all="ignore"):
-                results = self.contract.apply_reference(*self._arguments(arrays, params, extended))
+                results = self._apply(*self._arguments(arrays, params, extended))
             return [np.asarray(x) for x in results]
 
         # Rounding a long double to a double is a second rounding, so exact ops stay in float64.
@@ -103,6 +108,11 @@ class Oracle:
             return compute(extended=any(output.ulp for output in self.call.outputs))
         except TypeError:  # SciPy and linalg take no long double
             return compute(extended=False)
+
+    def _apply(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[Any, ...]:
+        if self.call.by_steps:
+            return self.call.by_steps(inputs, params, as_stored)
+        return self.contract.apply_reference(inputs, params)
 
     @np.errstate(all="ignore")
     def _bounded(
@@ -112,7 +122,7 @@ class Oracle:
         inputs, params = self._arguments(arrays, params, extended=False)
         traced = [arithmetic.exact(x) if isinstance(x, np.ndarray) else x for x in inputs]
         try:
-            results = [arithmetic.wrap(x) for x in self.contract.apply_reference(traced, params)]
+            results = [arithmetic.wrap(x) for x in self._apply(traced, params)]
         except ValueError as error:  # NumPy hides why an element could not be assigned
             raise error.__cause__ or error from None
         for result, plain in zip(results, wide, strict=True):

@@ -5,6 +5,7 @@ output is their sum. Nothing declares that, so the reference is tried.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -38,14 +39,13 @@ class Repetition(NamedTuple):
 
 def find_repetition(oracle: Oracle) -> Repetition | None:
     case = oracle.case
-    if oracle.contract.broadcasts or case.data or max(_elements(case), oracle.call.elements) < _WORTH_IT_FROM:
+    if not oracle.is_by_rows or case.data or max(_elements(case), oracle.call.elements) < _WORTH_IT_FROM:
         return None
-    dims = dims_in_cases([x.declared for x in oracle.call.arrays])
-    try:
-        sizes = sizes_of(("", own, x.shape) for own, x in zip(dims, case.arrays, strict=True))
-    except ValueError:  # an array is broadcast
-        return None
-    candidates = [_Dimension(oracle, dims, sizes, name) for name in names_of(dims)]
+    declared, candidates = dims_in_cases([x.declared for x in oracle.call.arrays]), []
+    for dims in (declared, *([_axis_by_axis(declared, case)] if oracle.call.reduces else [])):
+        with suppress(ValueError):  # an array is broadcast
+            sizes = sizes_of(("", own, x.shape) for own, x in zip(dims, case.arrays, strict=True))
+            candidates += [_Dimension(oracle, dims, sizes, name) for name in names_of(dims)]
     with_sums = None  # whose bound is looser
     for candidate in sorted(filter(_Dimension.may_repeat, candidates), key=_Dimension.cost):
         if with_sums and candidate.cost() > _AFFORDABLE_ELEMENTS:
@@ -55,6 +55,18 @@ def find_repetition(oracle: Oracle) -> Repetition | None:
             return found
         with_sums = with_sums or found
     return with_sums
+
+
+def _axis_by_axis(all_dims: Sequence[Dims], case: Case) -> list[Dims]:
+    """A name for each leading axis, as any of them may be reduced, and none for one that is broadcast."""
+    named = []
+    for dims, array in zip(all_dims, case.arrays, strict=True):
+        if dims[:1] == (Dim(LEADING),):
+            count = len(array.shape) - len(dims) + 1
+            dims = (*(Dim(f"{LEADING}{count - i}") for i in range(count)), *dims[1:])
+        pairs = zip(dims, array.shape, strict=False)
+        named.append(tuple(Dim("", offset=1) if size == 1 else dim for dim, size in pairs))
+    return named
 
 
 def take_rows(arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndarray) -> list[np.ndarray]:
@@ -79,7 +91,7 @@ class _Dimension:
         self._rows = prod(sizes[name])
         self._spans = [self._span(own, x.shape) for own, x in zip(dims, self._arrays, strict=True)]
         held = sum(prod(x.shape) for x, span in zip(self._arrays, self._spans, strict=True) if span)
-        results = zip(oracle.contract.outputs, oracle.call.outputs, strict=True)
+        results = zip(oracle.contract.outputs, oracle.call.outputs, strict=False)
         held = max([held, *(prod(x.shape or ()) for own, x in results if Dim(name) in (own.dims or ()))])
         self._distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_ELEMENTS * self._rows // max(held, 1) // 2 * 2)
         operands = zip(oracle.call.arrays, self._spans, strict=True)

@@ -5,7 +5,7 @@ namespace lk {
 
 template <class T, int N> struct Pack {
   T lane[N];
-  LK_INLINE T operator[](int i) const { return lane[i]; }
+  LK_INLINE T operator[](int i) const { return lane[N == 1 ? 0 : i]; }  // one lane is broadcast
 };
 
 // Whole registers, so that a pack moves in the widest instructions whatever its lanes are.

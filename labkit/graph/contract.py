@@ -1,5 +1,6 @@
 """What an op promises. Cases, checks and sweeps know an op by this alone."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from labkit.graph.signature import Operand, Signature
 from labkit.layout import Layout, Shape
 
 Params = Mapping[str, Any]
+# Given a step's value, its dtype, its `ulp` and `atol`, and whether it rounds.
+Rounding = Callable[[Any, DType, int, float, bool], Any]
 
 # What an op raises for operands that it does not take. A chain may index a shape that is too short.
 REFUSALS = (TypeError, ValueError, OverflowError, IndexError)
@@ -92,6 +95,9 @@ class Call(NamedTuple):
     sizes: Sizes = MappingProxyType({})  # of the named dimensions
     flops: int | None = None
     declared_bytes: int | None = None
+    reduces: bool = False  # labkit's own kernel does
+    # For a chain with no reference: its steps', given the inputs, the parameters and a Rounding.
+    by_steps: Callable[[Sequence[Any], Params, Rounding], tuple[Any, ...]] | None = None
 
     @property
     def arrays(self) -> list[CallOperand]:
@@ -133,7 +139,7 @@ class Contract(ABC):
     signature: Signature
     outputs: tuple[Output, ...]
     dtypes: tuple[DType, ...]
-    reference: Callable[..., Any] | None  # None: the op's own steps, one by one
+    reference: Callable[..., Any] | None  # None: the op's own steps one by one, or their references
     samples: Samples
     # A result's element depends only on the operands' elements there, and on its place along added axes.
     pointwise: bool = field(default=False, kw_only=True)
@@ -145,6 +151,9 @@ class Contract(ABC):
     def operands(self, params: Params) -> list[Operand]:
         """Those that a case must supply when it names `params`."""
         return [x for x in self.signature.supplied(params) if x.name not in self.signature.defaults]
+
+    def reduces(self, params: Params) -> bool:
+        return False
 
     def samples_for(self, params: Params) -> Samples:
         return self.samples
@@ -169,5 +178,6 @@ class Contract(ABC):
     def apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
         assert self.reference is not None
         args, keywords = self.signature.arrange(inputs, params)
-        result = self.reference(*args, **keywords)
-        return (result,) if len(self.outputs) == 1 else tuple(result)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of an empty row's mean
+            result = self.reference(*args, **keywords)
+        return result if isinstance(result, tuple) else (result,)

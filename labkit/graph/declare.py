@@ -10,13 +10,14 @@ from labkit.backends.launch import Launch
 from labkit.dtypes import DType, DTypeLike, DTypesLike
 from labkit.errors import unknown_name
 from labkit.graph.budgets import Allowance, Budget, dtypes_in, with_tolerances
-from labkit.graph.contract import AUTO, Contract, Output, Samples
+from labkit.graph.chain_contract import ChainContract
+from labkit.graph.contract import Contract, Output, Samples
 from labkit.graph.dimensions import names_of
 from labkit.graph.formula import Formula
 from labkit.graph.op import Op
 from labkit.graph.reference_contract import ReferenceContract, Work
 from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
-from labkit.graph.traced_contracts import ChainContract, FormulaContract
+from labkit.graph.traced_contracts import FormulaContract
 
 _Parameter = inspect.Parameter
 _CONSTRAINTS = ("positive", "finite")
@@ -62,8 +63,12 @@ def elementwise(
     if len(operands) == 2 and all(each.role in ARITHMETIC for each in operands):
         parameters.append(_Parameter("axis", _Parameter.KEYWORD_ONLY, default=None))
         samples = replace(samples, axis="axis")
-    formula = Formula(name, expression, operands, dtypes_in(dtypes), promote, rule, header)
     signature, outputs = Signature(name, parameters, operands), with_tolerances([Output()], ulp, atol)
+    formula = Formula(
+        name, expression, operands, dtypes_in(dtypes), reference, outputs[0], promote, rule, header
+    )
+    if bounded := next((each.name for each in operands if each.domain), None):
+        raise ValueError(f"{name}: only lk.declare and lk.fuse take a domain. Write '{bounded}:index'.")
     op = _traced_op(
         FormulaContract(name, signature, outputs, formula.dtypes, reference, samples, formula, pointwise=True)
     )
@@ -82,11 +87,12 @@ def fuse(
     atol: Allowance = 0,
     kernel: Callable[..., Launch | None] | None = None,
 ) -> Op:
-    """Make one op, and one pass over memory, of a function made of ops and operators.
+    """Make one op of a function made of ops and operators. It may reduce, and return a tuple.
 
     wide:      keep 16-bit float intermediates in float32. Otherwise each step rounds, as it would alone.
     inputs:    which arguments are operands, with their roles. By default, all but the keyword-only ones.
-    reference: a NumPy function for `check`, with `ulp` and `atol`. By default, the unfused chain.
+    reference: a NumPy function for `check`, with `ulp` and `atol`. By default, the unfused chain,
+               or its steps' references if it reduces.
     kernel:    given the layouts of `out` and of the inputs (None for a scalar), then the other arguments,
                returns a Launch of a hand-written kernel, or None to leave the call to the engine.
     """
@@ -94,7 +100,10 @@ def fuse(
     parameters = list(inspect.signature(function).parameters.values())
     operands = parse_inputs(inputs or [p.name for p in parameters if p.kind != p.KEYWORD_ONLY])
     signature = Signature(name, parameters, operands)
-    outputs, samples = with_tolerances([Output()], ulp, atol), _samples(signature)
+    outputs, samples = with_tolerances([Output()], ulp, atol), _with_axis(_samples(signature), signature)
+    for each in operands:
+        if each.domain and each.domain not in (known := names_of(x.dims for x in operands)):
+            raise unknown_name(f"dimension of {name}, as the domain of {each.name}:", each.domain, known)
     op = _traced_op(
         ChainContract(name, signature, outputs, table.ALL, reference, samples, function, wide), kernel
     )
@@ -207,12 +216,8 @@ def _with_axis(samples: Samples, signature: Signature) -> Samples:
 
 def _traced_op(contract: Contract, kernel: Callable[..., Launch | None] | None = None) -> Op:
     for each in contract.signature.inputs:
-        if each.domain:
-            raise ValueError(f"{contract.name}: only lk.declare takes a domain. Write '{each.name}:index'.")
         if each.dtype is not None:
             raise ValueError(f"{contract.name}: only lk.declare takes a dtype for an operand.")
-    if contract.reference is None and AUTO in map(contract.outputs[0].budget, table.ALL):
-        raise ValueError(f'{contract.name}: ulp="auto" is derived from a reference. Give it one.')
     return Op(contract, kernel)
 
 

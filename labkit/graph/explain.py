@@ -1,12 +1,14 @@
 """What `op.explain` returns."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from labkit.backends.base import NVRTC_OPTIONS
 from labkit.backends.cuda.inspection import Inspection, inspect_kernel
 from labkit.backends.launch import Launch
-from labkit.engine.elementwise.tuning import Tuning
 from labkit.engine.elementwise.walks import Strips, Tiles
+from labkit.engine.reduction.plan import RowPlan
+from labkit.engine.tuning import Tuning
 from labkit.graph.program import Program
 from labkit.graph.stage import Stage
 
@@ -57,28 +59,45 @@ class Explanation:
     def _choices(self, stage: Stage) -> Tuning:
         if not (stage.plan and stage.launch):
             return Tuning()
-        walk = stage.plan.walk
+        plan = stage.plan
+        if isinstance(plan, RowPlan):
+            return Tuning(
+                vector=plan.lanes,
+                unroll=plan.steps,
+                merge=self._merge,
+                index_bits=plan.index_bits,
+                walk=plan.walk,
+                overlap=stage.launch.overlap,
+                hold=plan.hold,
+                team=plan.team,
+                cluster=plan.cluster,
+                splits=plan.splits,
+            )
+        walk = plan.walk
         choices = Tuning(
             vector=walk.lanes,
             block=walk.threads,
             unroll=walk.steps,
             merge=self._merge,
-            index_bits=stage.plan.index_bits,
+            index_bits=plan.index_bits,
             walk=type(walk).__name__.lower(),
             overlap=stage.launch.overlap,
         )
         if isinstance(walk, Tiles):
-            return replace(choices, tile=walk.across, warp=walk.warp_across, shared=bool(stage.plan.staged))
+            return replace(choices, tile=walk.across, warp=walk.warp_across, shared=bool(plan.staged))
         return replace(choices, turns=walk.turns) if isinstance(walk, Strips) else choices
 
     def _describe(self, name: str, stage: Stage) -> str:
-        title = f"{name} -> {stage.out.dtype}{list(stage.out.shape)} on {self._backend}"
+        results = ", ".join(f"{out.dtype}{list(out.shape)}" for out in stage.outs)
+        title = f"{name} -> {results} on {self._backend}"
         launch, plan = stage.launch, stage.plan
         if not launch:
             return f"{title}\nThe result is empty: no launch."
         lines = [title, f"grid:    {launch.blocks} blocks of {launch.threads} threads"]
         if not plan:
             return "\n".join([*lines, f"kernel:  the op's own, {launch.entry}"])
+        if isinstance(plan, RowPlan):
+            return "\n".join([*lines, f"choices: {self._choices(stage)}", *_rows(stage, plan)])
         lines += [f"walk:    {plan.walk}", f"choices: {self._choices(stage)}"]
         rows = zip(("out", *stage.labels), (plan.space.out, *plan.space.inputs), plan.accesses(), strict=True)
         for i, (label, operand, access) in enumerate(rows, start=-1):
@@ -88,3 +107,17 @@ class Explanation:
             extents, strides = zip(*reversed(operand.dims), strict=True)
             lines.append(f"{label + ':':<8} {how}; merged to shape {extents}, strides {strides}")
         return "\n".join(lines)
+
+
+def _rows(stage: Stage, plan: RowPlan) -> Iterator[str]:
+    space, threads = plan.space, plan.team * plan.parts
+    yield f"rows:    {space.rows} of {space.length}; {plan.rows_a_block} a block, {threads} threads a row"
+    for i, label in enumerate((*["out"] * len(stage.outs), *stage.labels)):
+        how = plan.access(i) if space.operands[i].varies else "one value a row"
+        if i in plan.staged:
+            how += ", through a tile in shared memory"
+        if i in plan.held:
+            how += ", held in registers" if plan.hold == "registers" else ", held in shared memory"
+        elif space.operands[i].use == "reread" and i not in plan.staged:
+            how += ", read in each pass"
+        yield f"{label + ':':<8} {how}"

@@ -8,7 +8,8 @@ from typing import Any
 
 from labkit import dtypes
 from labkit.dtypes import DType
-from labkit.graph.nodes import Traced
+from labkit.graph.contract import Output
+from labkit.graph.nodes import Expanded, Traced
 from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand
 from labkit.layout import Shape, aligned_axes, broadcast
 
@@ -22,6 +23,8 @@ class Formula:
     expression: str
     inputs: tuple[Operand, ...]
     dtypes: tuple[DType, ...]
+    reference: Callable[..., Any]
+    tolerance: Output
     promote: Callable[[DType], Any] | None = None
     out_dtype: Callable[[DType], Any] | DType | None = None
     header: str = ""
@@ -40,7 +43,7 @@ class Formula:
         shape = broadcast(
             *(x.shape for x, spec in zip(operands, self.inputs, strict=True) if spec.role != "fill")
         )
-        return Applied(result, shape, self, operands, promoted, keep_wide.get(), not keep_wide.get())
+        return Applied(result, shape, operands, not keep_wide.get(), self, promoted, keep_wide.get())
 
     def _promoted(self, operands: Sequence[Traced], given: DType | None) -> DType:
         pairs = list(zip(operands, self.inputs, strict=True))
@@ -69,16 +72,47 @@ class Formula:
 
 
 @dataclass(eq=False, repr=False)
-class Applied(Traced):
+class Computed(Traced):
+    """A step."""
+
     dtype: DType
-    formula: Formula
     operands: tuple[Traced, ...]
-    promoted: DType
-    wide: bool  # 16-bit floats are computed as if they were float32
     rounds: bool  # the result is stored in `dtype`, even if that is a 16-bit float
 
     def __post_init__(self) -> None:
         self._follow(*self.operands)
+
+
+def steps_in_order(roots: Sequence[Traced]) -> list[Computed]:
+    """Each after its operands."""
+    ordered: dict[int, Computed] = {}
+
+    def visit(node: Traced) -> None:
+        if isinstance(node, Expanded):
+            visit(node.source)
+        elif isinstance(node, Computed) and id(node) not in ordered:
+            for operand in node.operands:
+                visit(operand)
+            ordered[id(node)] = node
+
+    for root in roots:
+        visit(root)
+    return list(ordered.values())
+
+
+def widened(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtype in dtypes.NARROW_FLOATS else dtype
+
+
+def stored_dtype(node: Computed) -> DType:
+    return node.dtype if node.rounds else widened(node.dtype)
+
+
+@dataclass(eq=False, repr=False)
+class Applied(Computed):
+    formula: Formula
+    promoted: DType
+    wide: bool  # 16-bit floats are computed as if they were float32
 
     def passed_on(self) -> Sequence[Traced]:
         pairs = zip(self.operands, self.formula.inputs, strict=True)
@@ -87,6 +121,10 @@ class Applied(Traced):
     def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
         for operand, spec in zip(self.operands, self.formula.inputs, strict=True):
             yield operand, () if spec.role == "fill" else axes[len(axes) - operand.ndim :]
+
+
+# Passes a value on, in the dtype that is asked for.
+COPY = Formula("astype", "x", (Operand("x", "choice"),), dtypes.ALL, lambda x: x, Output())
 
 
 def check_role(op_name: str, spec: Operand, operand: Traced) -> None:

@@ -8,22 +8,17 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes, scalars
-from labkit.dtypes import BOOL, FLOAT32, DType, c_type
+from labkit.dtypes import BOOL, DType, c_type
 from labkit.engine import function as engine
-from labkit.graph.formula import Applied
+from labkit.graph.formula import Applied, Computed, stored_dtype, widened
+from labkit.graph.frame import Stored, resolved
 from labkit.graph.nodes import Argument, Expanded, Scalar, Traced, without_new_axes
-from labkit.layout import Layout, Shape
+from labkit.layout import Layout, Shape, dense_strides
+
+_MOST_ARGUMENTS = 128
 
 # From a call's values (an address for an array, the number for a scalar) to one launch argument.
 Getter = Callable[[Sequence[Any]], Any]
-
-
-def widened(dtype: DType) -> DType:
-    return FLOAT32 if dtype in dtypes.NARROW_FLOATS else dtype
-
-
-def stored_dtype(node: Applied) -> DType:
-    return node.dtype if node.rounds else widened(node.dtype)
 
 
 def fill_getter(scalar: Scalar, dtype: DType) -> Getter:
@@ -49,10 +44,10 @@ def _getter(scalar: Scalar, dtype: DType, convert: Callable[[Any, DType], Any]) 
 
 
 class Lowering:
-    """Walks the graph under `root`, broadcast to `shape`."""
+    """Walks graphs that are broadcast to `shape`, as far as what earlier stages have stored."""
 
-    def __init__(self, root: Applied, shape: Shape, names: Sequence[str]) -> None:
-        self.shape, self._names = shape, names
+    def __init__(self, shape: Shape, names: Sequence[str], stored: Stored) -> None:
+        self.shape, self._names, self._stored = shape, names, stored
         self.layouts: list[Layout] = []  # of arrays and coordinates, broadcast to the shape
         self.positions: list[int | None] = []  # which argument each of those is; None for a coordinate
         self.getters: list[Getter] = []
@@ -60,26 +55,44 @@ class Lowering:
         self._operands: list[engine.KernelInput] = []
         self._steps: list[engine.Step] = []
         self._seen: dict[tuple[int, Shape], int] = {}
-        self._visit(root, tuple(range(len(shape) - root.ndim, len(shape))))
+
+    @property
+    def reads(self) -> list[tuple[int, Layout]]:
+        operands = zip(self.positions, self.layouts, strict=True)
+        return [(position, layout) for position, layout in operands if position is not None]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(x.label for x in self._operands if x.kind != "scalar")
+
+    def number(self, value: int) -> int:
+        """What `visit` gave, as the function counts it."""
+        return value if value >= 0 else len(self._operands) + ~value
 
     def function(self) -> engine.Function:
-        def number(value: int) -> int:
-            return value if value >= 0 else len(self._operands) + ~value
-
+        if len(self.getters) >= _MOST_ARGUMENTS:
+            raise ValueError(
+                f"A kernel takes under {_MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
+            )
         steps = (
-            step._replace(arguments=tuple(a._replace(value=number(a.value)) for a in step.arguments))
+            step._replace(arguments=tuple(a._replace(value=self.number(a.value)) for a in step.arguments))
             for step in self._steps
         )
         return engine.Function(tuple(self._operands), tuple(steps))
 
-    def _visit(self, node: Traced, axes: Shape) -> int:
+    def visit(self, node: Traced, axes: Shape) -> int:
         """The operand that holds `node`, or the complement of its step. Its dimensions lie at `axes`."""
+        node = resolved(node, self._stored)
         if isinstance(node, Expanded):
-            return self._visit(node.source, tuple(axes[axis] for axis in node.axes))
+            return self.visit(node.source, tuple(axes[axis] for axis in node.axes))
         if (id(node), axes) not in self._seen:
-            value = self._step(node, axes) if isinstance(node, Applied) else self._array(node, axes)
+            value = self._computed(node, axes) if isinstance(node, Computed) else self._array(node, axes)
             self._seen[id(node), axes] = value
         return self._seen[id(node), axes]
+
+    def _add_step(self, step: engine.Step) -> int:
+        self._steps.append(step)
+        return ~(len(self._steps) - 1)
 
     def _add(self, kind: str, element: str, label: str) -> int:
         self._operands.append(engine.KernelInput(kind, element, label))
@@ -93,7 +106,7 @@ class Lowering:
     def _array(self, node: Traced, axes: Shape) -> int:
         dtype = np.dtype(node.dtype)
         if not isinstance(node, Argument):
-            self.layouts.append(self._placed(Layout(dtype, node.shape, (1,)), axes))
+            self.layouts.append(self._placed(Layout(dtype, node.shape, dense_strides(node.shape)), axes))
             self.positions.append(None)
             return self._add("coordinate", c_type(dtype), "positions")
         self.layouts.append(self._placed(node.layout, axes))
@@ -102,7 +115,8 @@ class Lowering:
         self.getters.append(itemgetter(node.position))
         return self._add("array", c_type(dtype), self._names[node.position])
 
-    def _step(self, node: Applied, axes: Shape) -> int:
+    def _computed(self, node: Computed, axes: Shape) -> int:
+        assert isinstance(node, Applied)
         formula = node.formula
         stored = widened(node.promoted) if node.wide else node.promoted
         exact_bits = _exact_integer_bits(node)
@@ -114,17 +128,17 @@ class Lowering:
         for (name, role, *_), (operand, own_axes) in zip(formula.inputs, node.placements(axes), strict=True):
             source = without_new_axes(operand)
             if role == "like":
-                if isinstance(operand, Argument):
-                    self.ordering.append(self._placed(operand.layout, own_axes))
+                if isinstance(array := resolved(operand, self._stored), Argument):
+                    self.ordering.append(self._placed(array.layout, own_axes))
                 continue
             if isinstance(source, Scalar):
                 element, getter = _scalar(source, role, node, stored, exact_bits)
                 self.getters.append(getter)
                 value = self._add("scalar", element, name)
             else:
-                value = self._visit(operand, own_axes)
+                value = self.visit(operand, own_axes)
             arguments.append(engine.StepArgument(name, value, _conversions(role, operand, node, c_compute)))
-        self._steps.append(
+        return self._add_step(
             engine.Step(
                 formula.name,
                 formula.expression,
@@ -135,7 +149,6 @@ class Lowering:
                 formula.header,
             )
         )
-        return ~(len(self._steps) - 1)
 
 
 def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from labkit import dtypes
 from labkit.dtypes import DType, Weak
 from labkit.errors import TraceError
 from labkit.graph.builtins import builtin
+from labkit.graph.signature import Operand
 from labkit.layout import Layout, Shape
 from labkit.scalars import Number
 
@@ -169,6 +170,7 @@ class Argument(Traced):
     layout: Layout
     domains: list[Domain] = field(default_factory=list)  # from the steps that take it as an index
     asked_role: str = ""
+    declared: Operand | None = None  # by the first op that takes it and names its dimensions
 
 
 @dataclass(eq=False, repr=False)
@@ -226,7 +228,7 @@ class Scalar(Traced):
 
 @dataclass(eq=False, repr=False)
 class Positions(Traced):
-    """0, 1, 2, ... along one axis, with no memory behind it."""
+    """0, 1, 2, ... in C order, with no memory behind it."""
 
 
 @dataclass(eq=False, repr=False)

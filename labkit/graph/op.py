@@ -10,15 +10,16 @@ import labkit
 from labkit import dtypes
 from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
-from labkit.engine.elementwise.tuning import AUTOMATIC, Tuning
+from labkit.engine.tuning import AUTOMATIC, Tuning
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
 from labkit.frameworks.torch import Torch, borrow, describe, device_view, in_order, leads
 from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
+from labkit.graph.cutting import Cutter
 from labkit.graph.explain import Explanation
 from labkit.graph.nodes import Scalar, Traced, as_number, as_traced, stand_ins, untraceable
 from labkit.graph.program import Program
-from labkit.graph.stage import OwnKernel, cut_into_stages
+from labkit.graph.stage import OwnKernel, own_stage
 from labkit.layout import Layout, layout_of
 from labkit.scalars import Number
 
@@ -61,7 +62,7 @@ class Op:
         values: list[Any] = []
         operand: Any
         has_tensors = False
-        for operand in args if out is None else (*args, out):
+        for operand in args if out is None else (*args, *out) if type(out) is tuple else (*args, out):
             kind = type(operand)
             if kind in _device_types:
                 memory = operand.data
@@ -83,6 +84,8 @@ class Op:
         if program is None or type(program) is _Pinned:
             program = self._find(key, args, out, settings)
         device = program.device
+        if type(out) is tuple:
+            return self._call_with_outs(program, args, values, out, settings)
         if has_tensors and type(out) in tensor_types:  # it was the last to be described
             Torch.mark_written(out)
             out = borrow(out) if device is None else device_view(out, value, description)
@@ -93,6 +96,17 @@ class Op:
         values.insert(0, values.pop())  # `_run`'s shortest way, less a frame
         program.launch(values)
         return out
+
+    def _call_with_outs(
+        self, program: Program, args: Sequence[Any], values: list[Any], out: Any, settings: Mapping[str, Any]
+    ) -> Array:
+        if clashes := program.clashes_of_several(values, values[len(args) :]):
+            return self._call_again(_with_copies(args, clashes), out, settings)
+        for each in filter(is_tensor, out):
+            Torch.mark_written(each)
+        inputs, buffers = list(map(adopt, args)), program.buffers(tuple(map(adopt, out)))
+        run = partial(program.run, inputs, values[: len(args)], buffers)
+        return run() if program.device is None else in_order(program.device, run)
 
     def _run(
         self,
@@ -105,10 +119,9 @@ class Op:
         if out is not None:
             address = values.pop()
             if clashes := program.clashes(values, address):
-                copied = [_copy(x) if i in clashes else x for i, x in enumerate(args)]
-                return self._call_again(copied, out, settings)
+                return self._call_again(_with_copies(args, clashes), out, settings)
         if not program.launch:
-            return program.run(list(map(adopt, args)), values, program.buffers(out))
+            return program.run(args, values, program.buffers(out))
         if program.getters:
             values = [get(values) for get in program.getters]
         if out is None:
@@ -121,19 +134,19 @@ class Op:
     def prepare(self, *args: Array | Number, out: Array = None, **keywords: object) -> Callable[[], Array]:
         """Bind the arguments once. Each call of the result launches again, on the current stream."""
         program, inputs, values, own_out = self._ready(args, out, keywords)
-        if out is not None and program.clashes(values, program.address(own_out)):
+        if out is not None and program.clashes_of_several(values, list(map(program.address, _each(own_out)))):
             return lambda: self(*args, out=out, **keywords)
         launch, device = program.prepare(inputs, values, program.buffers(own_out)), program.device
         given = self._bind(args, dict(keywords))[0]
-        writes_tensor = is_tensor(out)
-        has_tensors = writes_tensor or any(map(is_tensor, given))
+        written_tensors = list(filter(is_tensor, _each(out)))
+        has_tensors = written_tensors or any(map(is_tensor, given))
         has_others = any(
             x is not y and is_device_array(y) and not is_tensor(x) for x, y in zip(given, inputs, strict=True)
         )
 
         def call() -> Array:
-            if writes_tensor:
-                Torch.mark_written(out)
+            for tensor in written_tensors:
+                Torch.mark_written(tensor)
             if device is not None and (has_tensors or leads(device)):
                 result = in_order(device, launch)
             else:
@@ -163,7 +176,8 @@ class Op:
         else:
             in_order(program.device, program.run, inputs, values, buffers)
             keep_alive(self._bind(args, keywords)[0], inputs)
-        return [(stage.name, buffer) for stage, buffer in zip(program.stages, buffers, strict=True)]
+        names = (stage.name for stage in program.stages for _ in stage.outs)
+        return list(zip(names, buffers, strict=True))
 
     def _bind(
         self, args: Sequence[Any], keywords: dict[str, Any]
@@ -195,12 +209,14 @@ class Op:
 
     def _call_with_others(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
         """A call with traced values, another library's arrays, or something that is no operand at all."""
-        if not any(isinstance(x, Traced) for x in (*inputs, out)):
+        if not any(isinstance(x, Traced) for x in (*inputs, *_each(out))):
             # Tensors stay as they are: now that their types are known, the call follows their stream.
-            given = [*inputs, out]
+            given, count = [*inputs, *_each(out)], len(inputs)
             own_inputs, own_out = self._adopt(inputs, out)
-            adopted = [x if is_tensor(x) else y for x, y in zip(given, [*own_inputs, own_out], strict=True)]
-            result = self._call_again(adopted[:-1], adopted[-1], settings)
+            pairs = zip(given, [*own_inputs, *_each(own_out)], strict=True)
+            adopted = [x if is_tensor(x) else y for x, y in pairs]
+            outs = tuple(adopted[count:]) if isinstance(out, tuple) else adopted[count]
+            result = self._call_again(adopted[:count], outs, settings)
             keep_alive(given, adopted)
             return result
         if out is not None or settings.keys() & {"backend", "tuning"}:
@@ -209,13 +225,20 @@ class Op:
         return roots[0] if len(roots) == 1 else roots
 
     def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
-        if not is_tensor(out):  # which is marked when it is written
-            mark_written(out)
         named = zip(self._signature.input_names, inputs, strict=True)
         adopted = [_as_operand(f"{self.name}: {name}", value) for name, value in named]
-        if out is not None and not is_array(adopt(out)):
+        if isinstance(out, tuple):
+            return adopted, tuple(map(self._adopt_out, out))
+        return adopted, out if out is None else self._adopt_out(out)
+
+    def _adopt_out(self, out: Array) -> Array:
+        if not is_tensor(out):  # which is marked when it is written
+            mark_written(out)
+        if not is_array(adopt(out)):
             raise TypeError(f"{self.name}: out must be an array, not {type(out).__name__}.")
-        return adopted, out if out is None else _as_operand(f"{self.name}: out", out)
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError("`out` is read-only. Pass a writable array.")
+        return _as_operand(f"{self.name}: out", out)
 
     def _find(
         self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]
@@ -239,23 +262,25 @@ class Op:
     ) -> tuple[Program, tuple[int, ...]]:
         """The program, and the positions of the scalars whose values it depends on."""
         params = dict(settings)
-        backend = backend_of([*inputs, out], params.pop("backend", None))
+        arrays = [*inputs, *_each(out)]
+        backend, device = backend_of(arrays, params.pop("backend", None)), device_of(arrays)
         tuning = params.pop("tuning", AUTOMATIC)
         if not isinstance(tuning, Tuning):
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
-            raise ValueError("`out` is read-only. Pass a writable array.")
         traced = stand_ins([_layout(x, backend) if is_array(x) else x for x in inputs])
-        stages, outputs = cut_into_stages(
-            self.contract.trace(traced, params),
-            traced,
-            self._signature.input_names,
-            None if out is None else _layout(out, backend),
-            tuning,
-            fused=self._fused,
-            kernel=self._kernel and partial(self._kernel, **self._signature.param_defaults | params),
-        )
-        device = device_of([*inputs, out])
+        roots = self.contract.trace(traced, params)
+        outs = None if out is None else [_layout(each, backend) for each in _each(out)]
+        if outs is not None and len(outs) != len(roots):
+            given = f"{len(outs)} arrays" if isinstance(out, tuple) else "one array"
+            raise TypeError(f"`out` is {given}, but {self.name} has {len(roots)} results. Pass one for each.")
+        cutter = Cutter(self._signature.input_names, backend.capacity(device), tuning)
+        stages, outputs = cutter.stages, cutter.cut(roots, outs, self._fused)
+        if self._kernel and tuning == AUTOMATIC:
+            if len(roots) > 1:
+                raise TypeError(f"{self.name} has {len(roots)} results, but a `kernel` writes only one.")
+            kernel = partial(self._kernel, **self._signature.param_defaults | params)
+            if own := own_stage(kernel, roots[0], traced, stages):
+                stages, outputs = [own], [0]
         pinned = tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
         return Program(stages, outputs, traced, backend, device), pinned
 
@@ -292,8 +317,12 @@ def _layout(array: Array, backend: Any) -> Layout:
     return layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, backend.address(array))
 
 
-def _copy(array: Array) -> Array:
-    return builtin("astype")(array, array.dtype)
+def _each(out: Any) -> tuple[Any, ...]:
+    return out if isinstance(out, tuple) else (out,)
+
+
+def _with_copies(inputs: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return [builtin("astype")(x, x.dtype) if i in positions else x for i, x in enumerate(inputs)]
 
 
 def _read_parameter(name: str, value: Any) -> Any:

@@ -2,24 +2,27 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from labkit.layout import Layout
 
+Read: TypeAlias = tuple[int, Layout]  # an array, with its position among the arguments
+
 _MOST_WORK: Any = 10_000  # for NumPy's exact test, which is exponential at worst
 
 
 class Overlap:
-    def __init__(self, out: Layout, inputs: Sequence[tuple[int, Layout]]) -> None:
-        """`inputs` are the arrays that are read, broadcast to `out`, each with its argument's position."""
+    def __init__(self, out: Layout, together: Sequence[Read], later: Sequence[Read] = ()) -> None:
+        """Arrays are read `together` with the writing, broadcast to what is walked, or `later`."""
         self._out = out
         low, high = _byte_reach(out)
         self._inputs = []
-        for position, layout in inputs:
+        for number, (position, layout) in enumerate([*together, *later] if out.size else ()):
             first, last = _byte_reach(layout)
-            in_step = layout.dtype.itemsize == out.dtype.itemsize and layout.strides == out.strides
+            is_alike = (layout.dtype.itemsize, layout.shape) == (out.dtype.itemsize, out.shape)
+            in_step = number < len(together) and is_alike and layout.strides == out.strides
             self._inputs.append((position, low - last, high - first, in_step, layout))
 
     def clashes(self, addresses: Sequence[int], out: int) -> tuple[int, ...]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
 from labkit.backends.base import Array, Backend
 from labkit.backends.launch import POINTER, Launcher
+from labkit.frameworks import adopt
+from labkit.graph.lowering import Getter
 from labkit.graph.nodes import Argument, Traced
 from labkit.graph.overlap import Overlap
 from labkit.graph.stage import Stage
@@ -33,12 +36,13 @@ class Program:
             for domain in x.domains
             if domain.strict
         ]
+        self._layouts = [out for stage in stages for out in stage.outs]
         self._allocators = [
             backend.allocator(out.shape, out.dtype, None if out.is_dense else out.byte_strides, device)
-            for out in (stage.out for stage in stages)
+            for out in self._layouts
         ]
         last = stages[-1]
-        self._is_one_launch = len(stages) == 1 and last.launch is not None and not self._bounds
+        self._is_one_launch = len(self._layouts) == 1 and last.launch is not None and not self._bounds
 
         # What `Op.__call__` uses in place of `run`, once that has loaded a program of one launch.
         self.launch: Launcher | None = None
@@ -48,9 +52,32 @@ class Program:
 
     @cached_property
     def clashes(self) -> Callable[[Sequence[int], int], tuple[int, ...]]:
-        """The inputs that share memory with `out`, which only the last stage writes."""
-        last = self.stages[-1]
-        return Overlap(last.out, [read for read in last.reads if read[0] < self._input_count]).clashes
+        """The inputs that must be copied before the only result is written at that address."""
+        return self._overlap(self._outputs[0]).clashes
+
+    def clashes_of_several(self, values: Sequence[int], addresses: Sequence[int]) -> tuple[int, ...]:
+        """The same for several results, which must not share memory with each other."""
+        for number, (earlier, address) in enumerate(zip(self._earlier_results, addresses, strict=True)):
+            if shared := earlier.clashes(addresses, address):
+                raise ValueError(f"out[{shared[0]}] and out[{number}] share memory. Give each its own.")
+        pairs = zip(self._overlaps, addresses, strict=True)
+        return tuple(position for overlap, address in pairs for position in overlap.clashes(values, address))
+
+    @cached_property
+    def _overlaps(self) -> list[Overlap]:
+        return list(map(self._overlap, self._outputs))
+
+    @cached_property
+    def _earlier_results(self) -> list[Overlap]:
+        layouts = [self._layouts[buffer] for buffer in self._outputs]
+        return [Overlap(out, [], list(enumerate(layouts[:i]))) for i, out in enumerate(layouts)]
+
+    def _overlap(self, buffer: int) -> Overlap:
+        """With the inputs that the stage which writes it reads, and those that later ones do."""
+        writers = [(i, out) for i, stage in enumerate(self.stages) for out in stage.writes or stage.outs]
+        number, out = writers[buffer]
+        own, *later = ([x for x in stage.reads if x[0] < self._input_count] for stage in self.stages[number:])
+        return Overlap(out, own, [read for reads in later for read in reads])
 
     @cached_property
     def _launchers(self) -> list[Launcher | None]:
@@ -60,17 +87,19 @@ class Program:
         ]
 
     def buffers(self, out: Array = None) -> list[Array]:
-        """An array for each stage to write."""
-        earlier = [allocate() for allocate in self._allocators[:-1]]
-        return [*earlier, self.allocate() if out is None else out]
+        """The arrays that the stages write, in order. `out` is a tuple if there are several results."""
+        if out is None:
+            return [allocate() for allocate in self._allocators]
+        given = dict(zip(self._outputs, out if isinstance(out, tuple) else (out,), strict=True))
+        return [given[i] if i in given else allocate() for i, allocate in enumerate(self._allocators)]
 
     def result(self, buffers: Sequence[Array]) -> Any:
-        outputs = tuple(buffers[stage] for stage in self._outputs)
+        outputs = tuple(buffers[buffer] for buffer in self._outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
         for position, size in self._bounds:
-            require_in_range(arrays[position], size)
+            require_in_range(adopt(arrays[position]), size)
         launches = zip(self._launchers, self._arguments(values, buffers), strict=True)
         for launcher, arguments in launches:
             if launcher:
@@ -90,16 +119,19 @@ class Program:
 
     def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[list[Any]]:
         """Every stage's, before any launch, so that a scalar that is refused leaves nothing written."""
-        addresses = list(map(self.address, buffers))
-        known = [*values, *addresses]
-        return [
-            [address, *(get(known) for get in stage.getters)]
-            for stage, address in zip(self.stages, addresses, strict=True)
-        ]
+        known = [*values, *map(self.address, buffers)]
+        return [[get(known) for get in getters] for getters in self._all_getters]
+
+    @cached_property
+    def _all_getters(self) -> list[list[Getter]]:
+        positions = count(self._input_count)
+        return [[*(itemgetter(next(positions)) for _ in stage.outs), *stage.getters] for stage in self.stages]
 
 
 def _codes(stage: Stage) -> list[str]:
-    return [POINTER, *(POINTER if isinstance(get, itemgetter) else "16s" for get in stage.getters)]
+    return [POINTER] * len(stage.outs) + [
+        POINTER if isinstance(get, itemgetter) else "16s" for get in stage.getters
+    ]
 
 
 def require_in_range(indices: Array, size: int) -> None:

@@ -1,5 +1,6 @@
 """Real functions."""
 
+import math
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def _as_float(dtype: DType) -> DType:
 def _is_above(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """NumPy's own maximum picks either zero, by the processor."""
     return (x > y) | ((x == y) & np.signbit(y))
+
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    """NumPy has none."""
+    return np.frompyfunc(math.erf, 1, 1)(x[None]).astype(x.dtype)[0]
 
 
 _declare = partial(elementwise, header=read(Path(__file__).with_suffix(".cuh")))
@@ -43,4 +49,20 @@ tanh = _function(
     "hyperbolic_tangent<Stored>(x)",
     reference=np.tanh,
     ulp={"float16 bfloat16": 1, "float32 float64": 2},
+)
+rsqrt = _function(
+    "rsqrt", "rsqrt(x)", reference=lambda x: 1 / np.sqrt(x), ulp={"float16 bfloat16 float64": 1, "float32": 2}
+)
+log1p = _function("log1p", "log1p(x)", reference=np.log1p, ulp=1)
+sigmoid = _function(
+    "sigmoid",
+    "logistic(x)",
+    reference=lambda x: 1 / (1 + np.exp(-x)),
+    ulp={"float16 bfloat16": 1, "float32 float64": 4},
+)
+erf = _function(
+    "erf",
+    "erf(x)",
+    reference=_erf,
+    ulp={"float16 bfloat16": 1, "float32": 2, "float64": 3},  # the reference has no more digits than a double
 )

@@ -19,7 +19,9 @@ LINE = [lk.Case("float32[300]; float32[300]", values="wide")]
 @pytest.mark.parametrize("name", BUILTINS)
 def test_every_built_in_passes_on_a_gpu(cuda, name):
     other = rules.REAL[1 + list(BUILTINS).index(name) % (len(rules.REAL) - 1)]
-    assert not lk.check(name, dtypes=["float16", other.name]).require().left_out
+    verdict = lk.check(name, dtypes=["float16", "float32" if name in rules.ROW_OPS else other.name]).require()
+    assert all("no elements" in reason or "could be judged" in reason for reason in verdict.left_out)
+    assert not verdict.left_out or name in rules.REDUCTIONS + rules.ROW_OPS
 
 
 def test_a_built_in_passes_with_nothing_left_out(backend):

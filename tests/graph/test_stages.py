@@ -1,16 +1,10 @@
 """Programs of several stages and several outputs, and an op's own kernel."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import labkit as lk
 from tests.transfer import upload_views
-
-
-def with_outputs(op, count):
-    return lk.Op(replace(op.contract, outputs=op.contract.outputs * count))
 
 
 def total_and_more(x, y):
@@ -20,7 +14,7 @@ def total_and_more(x, y):
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_each_output_gets_its_own_array(backend, fused):
-    op = with_outputs(lk.fuse(total_and_more), 4)
+    op = lk.fuse(total_and_more)
     op = op if fused else op.unfused
     x, y = upload_views(backend, np.array([1, 2]), np.array([[10], [20]]))
     for results in (op(x, y), op(x, y), op.prepare(x, y)()):
@@ -38,7 +32,7 @@ def test_each_output_gets_its_own_array(backend, fused):
 
 @pytest.mark.parametrize("size", [300, 200_000])
 def test_every_output_is_judged(backend, size):
-    op = with_outputs(lk.fuse(lambda x: (-x, x > 1)), 2)
+    op = lk.fuse(lambda x: (-x, x > 1))
 
     def right(x, *, out):
         lk.negative(x, out=out[0])

@@ -14,7 +14,7 @@ from tests.transfer import owner, run, upload_views
 
 def test_every_op_has_a_test_here():
     others = {"where", "masked_fill", "full_like", "astype", "one_hot"}
-    assert set(BUILTINS) == {*rules.UNARY, *rules.BINARY, *others}
+    assert set(BUILTINS) == {*rules.UNARY, *rules.BINARY, *others, *rules.REDUCTIONS, *rules.ROW_OPS}
 
 
 def operands(draw, name):

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, once
+from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, Capacity, once
 from labkit.backends.cuda import nvml, nvrtc
 from labkit.backends.cuda.devices import gpu_arch, gpu_count
 from labkit.backends.cuda.kernel import CudaKernel
@@ -41,6 +41,9 @@ class CudaBackend(Backend):
 
     def describe(self) -> dict[str, str]:
         return dict(_describe(_get_device()))
+
+    def capacity(self, device: int | None = None) -> Capacity:
+        return _capacity(_get_device() if device is None else device)
 
     def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
         kernel = load_kernel(launch.source, launch.entry, _get_device() if device is None else device)
@@ -122,6 +125,14 @@ class CudaBackend(Backend):
             raise LaunchError(
                 f"A kernel faulted ({error}). This process can no longer use the GPU: restart it."
             ) from error
+
+
+@cache
+def _capacity(device: int) -> Capacity:
+    attributes = cupy.cuda.Device(device).attributes
+    has_clusters = gpu_arch(device) == "sm_90"  # those of later GPUs have not been tried
+    shared_bytes = attributes["MaxSharedMemoryPerBlockOptin"]
+    return Capacity(attributes["MultiProcessorCount"], shared_bytes, 8 if has_clusters else 1)
 
 
 @cache

@@ -27,11 +27,33 @@ def rounded(value: Value) -> Value:
     return _maybe_rounded(value, value.arithmetic.operands)  # type: ignore[return-value]
 
 
+def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> Any:
+    """A step of a chain, as the next one gets it. Floats stay in float64."""
+    if not isinstance(value, Bounded):
+        if dtype not in dtypes.FLOATS:
+            return dtypes.cast(value, dtype)
+        return (dtypes.cast(value, dtype) if rounds else value).astype(FLOAT64)
+    if dtype not in dtypes.FLOATS:
+        return value.astype(dtype)
+    x = value.astype(FLOAT64)
+    if ulp or atol:  # a budget counts from the reference's rounded result
+        with np.errstate(all="ignore"):
+            allowed = np.maximum((2 * ulp + 1) * _half_ulp(np.abs(x.value) + x.bound, dtype), atol)
+        return Bounded(
+            x.arithmetic, x.value, np.where(np.isfinite(x.value), x.bound + allowed, x.bound), True
+        )
+    return x.astype(dtype) if rounds else x
+
+
+def _half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
+    info = dtypes.finfo(dtype)
+    half_ulp = np.ldexp(float(info.eps) / 4, np.frexp(np.maximum(size, float(info.tiny)))[1])
+    return np.where(size > float(info.max), np.inf, half_ulp)
+
+
 def _maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
-    info, value = dtypes.finfo(dtype), x.value.astype(FLOAT64)
-    reach = np.abs(value) + x.bound
-    half_ulp = np.ldexp(float(info.eps) / 4, np.frexp(np.maximum(reach, float(info.tiny)))[1])
-    bound = np.where(reach > float(info.max), np.inf, x.bound + half_ulp)
+    value = x.value.astype(FLOAT64)
+    bound = x.bound + _half_ulp(np.abs(value) + x.bound, dtype)
     unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
     return Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
 

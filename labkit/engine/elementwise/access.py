@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 from operator import mul
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from labkit.engine.elementwise import thresholds
-from labkit.engine.headers import divisor_words
-from labkit.layout import VECTOR_BYTES, Layout, Shape, ceil_div
-
-Dims: TypeAlias = tuple[tuple[int, int], ...]  # (extent, stride), from the innermost
+from labkit.engine.maps import Dims, merged
+from labkit.layout import VECTOR_BYTES, Layout, Shape
 
 
 class StridedOperand(NamedTuple):
@@ -79,18 +77,6 @@ def iteration_space(out: Layout, inputs: Sequence[Layout], coordinates: Sequence
     return Space(extents, operands[0], tuple(operands[1:]))
 
 
-def merged(dims: Sequence[tuple]) -> tuple:
-    """Join neighbours that every stride runs straight through. A dimension is (extent, *strides)."""
-    result = [dims[0]]
-    for extent, *strides in dims[1:]:
-        inner, *inner_strides = result[-1]
-        if strides == [inner * stride for stride in inner_strides]:
-            result[-1] = (inner * extent, *inner_strides)
-        else:
-            result.append((extent, *strides))
-    return tuple(result)
-
-
 def origin(out: StridedOperand, lanes: int) -> int:
     """Where vectors start: a dense output that is misaligned gives up its first few elements."""
     if len(out.dims) > 1 or out.dims[0][1] != 1:
@@ -116,12 +102,3 @@ def access(operand: StridedOperand, lanes: int, start: int | None) -> Access:
     if inner == 1 and narrow and long_rows and not short:
         return Access("shifted", 0, spans)
     return Access({0: "splat", 1: "run"}.get(inner, "strided"), short, spans)
-
-
-def map_words(base: int, advance: int, dims: Dims, bits: int) -> list[int]:
-    """A Map of walks.cuh."""
-    words, inside, covered = [base, advance], 1, 0
-    for extent, stride in dims:
-        words += [*divisor_words(inside, bits), ceil_div(1 << 16, inside), stride - covered]
-        inside, covered = inside * extent, extent * stride
-    return words

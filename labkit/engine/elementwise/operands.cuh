@@ -3,55 +3,6 @@
 
 namespace lk {
 
-enum Access {
-  vector,   // one aligned load
-  splat,    // stride 0: one value a row
-  shifted,  // stride 1, narrow and not aligned: aligned words, shifted into place
-  run,      // stride 1 but not aligned: a load a lane, at constant offsets
-  strided,  // any other stride: a load a lane
-};
-
-template <class T> using Lanes = Pack<T, kLanes>;
-
-// What one step's load leaves in registers.
-template <class T> struct Packed {
-  Words<sizeof(Lanes<T>)> words;
-  LK_INLINE Lanes<T> unpack() const { return bit_cast<Lanes<T>>(words); }
-};
-
-// L1 takes as long over a load of bytes as over one of words. Nothing past the last lane is read.
-template <class T> struct Shifted {
-  static constexpr int kWords = sizeof(Lanes<T>) / 4, kPerWord = 4 / sizeof(T);
-  uint32 word[kWords], skew;  // skew: how many lanes of the first word lie before the vector
-  T rest[kPerWord];           // and so how many lie in the word after the last
-
-  LK_INLINE static Shifted from(const T* address) {
-    Shifted loaded{{}, uint32(uint64(address) / sizeof(T) % kPerWord)};
-    const T* aligned = address - loaded.skew;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) loaded.word[i] = words_at<4>(aligned + i * kPerWord).word[0];
-#pragma unroll
-    for (int i = 0; i < kPerWord - 1; ++i)
-      if (i < loaded.skew) loaded.rest[i] = aligned[kLanes + i];
-    return loaded;
-  }
-
-  LK_INLINE Lanes<T> unpack() const {
-    uint32 words[kWords];
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) {
-      const uint64 next = i + 1 < kWords ? word[(i + 1) % kWords] : bit_cast<uint32>(rest);
-      words[i] = uint32((next << 32 | word[i]) >> skew * 8 * sizeof(T));
-    }
-    return bit_cast<Lanes<T>>(words);
-  }
-};
-
-template <class T> struct Loose {
-  Lanes<T> values;
-  LK_INLINE Lanes<T> unpack() const { return values; }
-};
-
 // A small integer in a whole register. The compiler would narrow it again, and then extend it in every lane.
 template <class T> LK_INLINE auto in_register(T value) {
   if constexpr (same<T, int8> || same<T, uint8> || same<T, int16> || same<T, uint16>) {
@@ -90,13 +41,6 @@ template <class T> struct EveryStep {
   LK_INLINE Lanes<T> lanes(int) const { return values; }
 };
 template <class T> EveryStep(Lanes<T>) -> EveryStep<T>;
-
-// Stands in for a pointer where the operand is a coordinate: each element is its own offset.
-template <class T> struct Counting {
-  int64 first;
-  LK_INLINE T operator[](int64 offset) const { return T(first + offset); }
-  LK_INLINE Counting operator+(int64 offset) const { return {first + offset}; }
-};
 
 // Short: how many inner levels roll over more often than once a vector.
 // Spans: whether the level after those can roll over inside a vector, which it does once at most.

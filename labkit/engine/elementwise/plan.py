@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from labkit.engine.elementwise import thresholds, walks
-from labkit.engine.elementwise.access import Access, Space, access, iteration_space, map_words, origin
-from labkit.engine.elementwise.tuning import Tuning
+from labkit.engine.elementwise.access import Access, Space, access, iteration_space, origin
 from labkit.engine.elementwise.walks import Flat, Tiles
 from labkit.engine.headers import pack_words
+from labkit.engine.maps import map_words
+from labkit.engine.tuning import Tuning
 from labkit.layout import VECTOR_BYTES, Layout, ceil_div
 
 _THREADS = 256

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from labkit.dtypes import c_type
 from labkit.engine.elementwise.access import Access
 from labkit.engine.elementwise.plan import Plan
-from labkit.engine.function import Function, Step
+from labkit.engine.function import Function
 from labkit.engine.headers import prelude, read
 
 ENTRY = "lk::labkit_elementwise"
@@ -40,7 +40,7 @@ def _source(function: Function, variant: _Variant) -> str:
     parts = [
         prelude(index_bits),
         f"namespace lk {{ constexpr int kLanes = {lanes}, kSteps = {steps}, kThreads = {threads}; }}",
-        read(_HERE.parent / "complex.cuh"),
+        *(read(_HERE.parent / name) for name in ("complex.cuh", "loads.cuh")),
         *(read(_HERE / name) for name in ("walks.cuh", "operands.cuh", "shared.cuh", "elementwise.cuh")),
         *dict.fromkeys(step.header for step in function.steps if step.header),
         Template(read(_HERE / "entry.cuh")).substitute(_computation(function) | _memory(function, variant)),
@@ -51,35 +51,15 @@ def _source(function: Function, variant: _Variant) -> str:
 def _computation(function: Function) -> dict[str, str]:
     body = []
     for number, step in enumerate(function.steps):
-        arguments = []
-        for argument in step.arguments:
-            text = f"v{argument.value}"
-            for target in argument.c_types:
-                text = f"convert<{target}>({text})"
-            arguments.append(text)
-        body.append(f"const auto v{len(function.operands) + number} = step{number}({', '.join(arguments)});")
+        arguments = ", ".join(argument.converted(f"v{argument.value}") for argument in step.arguments)
+        body.append(f"const auto v{len(function.operands) + number} = step{number}({arguments});")
     body.append(f"return v{len(function.operands) + len(function.steps) - 1};")
     return {
-        "steps": "\n\n".join(_step(number, step) for number, step in enumerate(function.steps)),
+        "steps": "\n\n".join(step.definition(number) for number, step in enumerate(function.steps)),
         "types": ", ".join(f"class V{i}" for i in range(len(function.operands))),
         "elements": ", ".join(f"V{i} v{i}" for i in range(len(function.operands))),
         "body": "\n    ".join(body),
     }
-
-
-def _step(number: int, step: Step) -> str:
-    result = c_type(step.dtype)
-    parameters = ", ".join(f"const {argument.c_types[-1]} {argument.name}" for argument in step.arguments)
-    label = step.label.encode("ascii", "replace").decode().replace("\\", "/").replace('"', "'")
-    return (
-        f"LK_INLINE {result} step{number}({parameters}) {{\n"
-        f"  using T [[maybe_unused]] = {step.compute};\n"
-        f"  using Stored [[maybe_unused]] = {step.stored};\n"
-        f"  return convert<{result}>((\n"
-        f'#line 1 "{" ".join(label.split())}"\n'
-        f"    {step.expression}\n"
-        f"  ));\n}}"
-    )
 
 
 def _memory(function: Function, variant: _Variant) -> dict[str, str]:

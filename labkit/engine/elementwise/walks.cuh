@@ -3,28 +3,6 @@
 
 namespace lk {
 
-// A flat position to an offset: base + the sum over the levels of (flat / extent) * step.
-// A level's extent is the product of the dimensions inside it, and its step is the jump made when they roll over.
-// No division waits for another, and no remainder is needed.
-template <int Rank> struct Map {
-  struct Level {
-    Divisor extent;
-    Index reciprocal;  // 2^16 / extent, rounded up: divides a number no larger than two vectors
-    Index step;
-  };
-  Index base;
-  Index advance;  // from one step of a strip to the next
-  Level level[Rank];
-
-  template <int First> LK_INLINE Index jumps(Index flat) const {
-    Index sum = 0;
-#pragma unroll
-    for (int k = First; k < Rank; ++k) sum += level[k].extent.quotient(flat) * level[k].step;
-    return sum;
-  }
-  LK_INLINE Index operator()(Index flat) const { return base + flat * level[0].step + jumps<1>(flat); }
-};
-
 // The output, cut into equal segments that no vector crosses; usually there is one.
 // What is left at their two ends goes to the first blocks of the grid, an element a thread.
 struct Segments {

@@ -5,8 +5,9 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from labkit.engine.elementwise import thresholds
-from labkit.engine.elementwise.access import Dims, Space, StridedOperand, map_words, merged
+from labkit.engine.elementwise.access import Space, StridedOperand
 from labkit.engine.headers import divisor_words
+from labkit.engine.maps import Dims, map_words, merged
 from labkit.layout import VECTOR_BYTES, ceil_div
 
 _LINE_BYTES = 128

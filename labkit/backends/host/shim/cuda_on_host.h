@@ -59,6 +59,36 @@ LABKIT_HOT Lane* wait() {
   return lane;
 }
 
+LABKIT_HOT unsigned lane() { return running->number; }
+
+// What the lanes of a warp brought to one intrinsic. It holds until the caller next waits.
+struct Meeting {
+  const unsigned long long* values;
+  unsigned lanes;  // those that took part
+
+  template <class T>
+  LABKIT_HOT T from(unsigned source, T value) const {
+    unsigned long long bits = __builtin_expect(lanes >> source & 1, 1) ? values[source] : scheduler->poison;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+};
+
+template <class T>
+LABKIT_HOT Meeting meet(unsigned mask, T value) {
+  static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
+  if (mask != ~0u && !(mask >> lane() & 1))
+    scheduler->fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", lane(), mask);
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  Warp* warp = running->warp;
+  unsigned number = lane();
+  warp->offered[number] = bits;
+  warp->masks[number] = mask;
+  warp = wait()->warp;  // cheaper than keeping it across the switch
+  return {warp->delivered, mask & warp->alive_at_release};
+}
+
 template <class To, class From>
 inline To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -125,6 +155,13 @@ inline void labkit_require_aligned(const void* pointer, unsigned bytes) {
 LABKIT_HOT void __syncthreads() {
   labkit::running->warp->masks[labkit::running->number] = labkit::at_barrier;
   labkit::wait();
+}
+
+template <class T>
+LABKIT_HOT T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize) {
+  labkit::Meeting meeting = labkit::meet(mask, value);
+  unsigned lane = labkit::lane(), source = (lane ^ flip) % warpSize;
+  return meeting.from(source <= (lane | (width - 1)) ? source : lane, value);
 }
 
 // Threads switch only at barriers, so every read-modify-write is atomic.

@@ -3,40 +3,10 @@
 
 namespace labkit {
 
-LABKIT_HOT unsigned lane() { return running->number; }
-
 inline unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 
 // The lanes of the caller's tile, whose width is a power of two.
 LABKIT_HOT unsigned tile_mask(unsigned width) { return ~0u >> (warpSize - width) << (lane() % warpSize & -width); }
-
-// What the lanes of a warp brought to one intrinsic. It holds until the caller next waits.
-struct Meeting {
-  const unsigned long long* values;
-  unsigned lanes;  // those that took part
-
-  template <class T>
-  LABKIT_HOT T from(unsigned source, T value) const {
-    unsigned long long bits = __builtin_expect(lanes >> source & 1, 1) ? values[source] : scheduler->poison;
-    __builtin_memcpy(&value, &bits, sizeof value);
-    return value;
-  }
-};
-
-template <class T>
-LABKIT_HOT Meeting meet(unsigned mask, T value) {
-  static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
-  if (mask != ~0u && !(mask >> lane() & 1))
-    scheduler->fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", lane(), mask);
-  unsigned long long bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof value);
-  Warp* warp = running->warp;
-  unsigned number = lane();
-  warp->offered[number] = bits;
-  warp->masks[number] = mask;
-  warp = wait()->warp;  // cheaper than keeping it across the switch
-  return {warp->delivered, mask & warp->alive_at_release};
-}
 
 template <class T, class Result, class Fold>
 inline Result fold_lanes(unsigned mask, T value, Result result, Fold fold) {
@@ -72,13 +42,6 @@ LABKIT_HOT T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width 
   unsigned lane = labkit::lane();
   delta %= warpSize;
   return meeting.from((lane % width + delta < width ? lane + delta : lane) % warpSize, value);
-}
-
-template <class T>
-LABKIT_HOT T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize) {
-  labkit::Meeting meeting = labkit::meet(mask, value);
-  unsigned lane = labkit::lane(), source = (lane ^ flip) % warpSize;
-  return meeting.from(source <= (lane | (width - 1)) ? source : lane, value);
 }
 
 LABKIT_HOT void __syncwarp(unsigned mask = ~0u) { labkit::meet(mask, 0); }

@@ -1,17 +1,23 @@
 """Overrides for the planner's choices."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+_ELEMENTWISE_WALKS, _REDUCTION_WALKS = ("flat", "strips", "tiles"), ("rows", "short", "columns")
+_ELEMENTWISE_FIELDS, _REDUCTION_FIELDS = ("tile", "warp", "shared"), ("hold", "team", "cluster", "splits")
 _CHOICES: dict[str, Any] = {
     "vector": (1, 2, 4, 8, 16),
     "block": (32, 64, 128, 256, 512, 1024),
     "unroll": range(1, 17),
     "turns": range(1, 1025),
     "index_bits": (32, 64),
-    "walk": ("flat", "strips", "tiles"),
+    "walk": (*_ELEMENTWISE_WALKS, *_REDUCTION_WALKS),
     "tile": (1, 2, 4, 8, 16, 32, 64, 128, 256),
     "warp": (1, 2, 4, 8, 16, 32),
+    "hold": ("registers", "shared", "none"),
+    "team": range(1, 1025),
+    "cluster": (1, 2, 4, 8),
+    "splits": range(1, 65_537),
 }
 
 
@@ -24,12 +30,16 @@ class Tuning:
     unroll: int | None = None  # vectors a thread
     merge: bool | None = None  # whether neighbouring dimensions are merged
     index_bits: int | None = None
-    walk: str | None = None  # "flat", "strips" (along one dimension) or "tiles" (for a permuted one)
-    turns: int | None = None  # in strips, the most times that a thread takes `unroll` more vectors
+    walk: str | None = None  # "flat", "strips" or "tiles"; in a reduction "rows", "short" or "columns"
+    turns: int | None = None  # the times that a thread takes `unroll` more vectors of a strip, or a short row
     tile: int | None = None  # vectors across a tile
     warp: int | None = None  # vectors across a warp's part of the tile
     shared: bool | None = None  # whether a transposed operand goes through shared memory
     overlap: bool | None = None  # programmatic dependent launch
+    hold: str | None = None  # where a row waits between passes: "registers", "shared" or "none"
+    team: int | None = None  # threads of a block that share a row
+    cluster: int | None = None  # blocks that share a row, and meet in shared memory
+    splits: int | None = None  # parts of a row, whose results a second launch merges
 
     def __post_init__(self) -> None:
         for name, value in self._chosen().items():
@@ -43,6 +53,16 @@ class Tuning:
 
     def __repr__(self) -> str:
         return f"Tuning({', '.join(f'{name}={value!r}' for name, value in self._chosen().items())})"
+
+    def for_elementwise(self) -> "Tuning":
+        return self._without(_REDUCTION_FIELDS, _REDUCTION_WALKS)
+
+    def for_reduction(self) -> "Tuning":
+        return self._without(_ELEMENTWISE_FIELDS, _ELEMENTWISE_WALKS)
+
+    def _without(self, names: tuple[str, ...], walks: tuple[str, ...]) -> "Tuning":
+        cleared: dict[str, Any] = dict.fromkeys(names)
+        return replace(self, walk=None if self.walk in walks else self.walk, **cleared)
 
     def refuse(self, reason: str) -> ValueError:
         return ValueError(f"{self} cannot be honoured: {reason}.")

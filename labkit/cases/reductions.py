@@ -1,0 +1,80 @@
+"""The cases that `check` runs for an op with a kernel that reduces: a declared op's, along each axis."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from labkit.cases.by_dimension import DimensionCases
+from labkit.cases.calls import CaseMaker, infer
+from labkit.cases.case import Case
+from labkit.cases.edge_cases import EdgeCases, with_operand
+from labkit.dtypes import DType
+from labkit.graph.contract import RANKS, REFUSALS
+from labkit.graph.dimensions import LEADING
+
+# Along any of their axes: side by side in vectors and not, narrow and wide, few and many.
+_SOLIDS = ((3, 21, 520), (3, 197, 64), (2, 1031, 3), (150, 5, 7), (300, 9, 49), (2, 3, 4099))
+
+
+class ReductionCases(DimensionCases):
+    def __init__(self, maker: CaseMaker, seed: int, multiples: Mapping[str, int]) -> None:
+        super().__init__(maker, seed, multiples)
+        self._leading_rank = 1
+
+    def cases(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        self._leading_rank = self._least_rank(chosen) - 1
+        yield from self._along_each(super().cases, chosen)
+        yield from (
+            replace(each, values="signed") for each in EdgeCases(self._maker, self._seed).broadcasts(chosen)
+        )
+        for side in (33, 67):  # a chain may need as many rows as columns
+            yield self._case("dense", {LEADING: (*[2] * (self._leading_rank - 1), side), "d": side}, chosen)
+        for *leading, d in _SOLIDS if LEADING in self._names else ():
+            case = self._case("axis", {LEADING: (*[2] * (self._leading_rank - 2), *leading), "d": d}, chosen)
+            for params in self._arguments():
+                yield replace(case, params={**case.params, **params})
+            yield with_operand(case, self._slots[0], layout="cropped")
+
+    def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        self._leading_rank = self._least_rank(chosen) - 1
+        return self._along_each(super().huge, chosen)
+
+    def _along_each(
+        self, make: Callable[[Sequence[DType]], Iterator[Case]], chosen: Sequence[DType]
+    ) -> Iterator[Case]:
+        """At the op's default, and along the first and the last axis, which take different paths."""
+        name = self._free_axis()
+        others = [
+            axis for axis in (-1, 0) if name and axis != self._maker.contract.signature.defaults.get(name)
+        ]
+        for case in make(chosen):
+            yield case
+            if name not in case.params:
+                yield from (replace(case, params={**case.params, name: axis}) for axis in others)
+
+    def _free_axis(self) -> str:
+        name = self._maker.contract.samples.along
+        return "" if name in self._maker.params else name
+
+    def _arguments(self) -> Iterator[Mapping[str, Any]]:
+        yield {}
+        if name := self._free_axis():
+            yield from ({name: axis} for axis in range(3))
+        samples = self._maker.contract.samples_for(self._maker.params)
+        yield from (each for each in samples.varied if each.keys().isdisjoint(self._maker.params))
+
+    def _least_rank(self, chosen: Sequence[DType]) -> int:
+        for rank in (rank for rank in RANKS if rank >= 2):
+            with suppress(*REFUSALS):
+                infer(self._maker.contract, self._maker.make([(3,) * rank], chosen))
+                return rank
+        return 2
+
+    def _fitted(self, sizes: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """Where the op needs more leading axes than one, each has the chosen size in some cases."""
+        fitted = super()._fitted(sizes)
+        if len(leading := fitted.get(LEADING, ())) == 1:
+            before = leading[0] % self._leading_rank
+            fitted[LEADING] = (*[2] * before, *leading, *[2] * (self._leading_rank - 1 - before))
+        return fitted

@@ -1,0 +1,83 @@
+// Where an operand's elements lie, and the ways to load a vector of kLanes of them.
+
+namespace lk {
+
+// A flat position to an offset: base + the sum over the levels of (flat / extent) * step.
+// A level's extent is the product of the dimensions inside it, and its step is the jump made when they roll over.
+// No division waits for another, and no remainder is needed.
+template <int Rank> struct Map {
+  struct Level {
+    Divisor extent;
+    Index reciprocal;  // 2^16 / extent, rounded up: divides a number no larger than two vectors
+    Index step;
+  };
+  Index base;
+  Index advance;  // from one step of a strip to the next
+  Level level[Rank];
+
+  template <int First> LK_INLINE Index jumps(Index flat) const {
+    Index sum = 0;
+#pragma unroll
+    for (int k = First; k < Rank; ++k) sum += level[k].extent.quotient(flat) * level[k].step;
+    return sum;
+  }
+  LK_INLINE Index operator()(Index flat) const { return base + flat * level[0].step + jumps<1>(flat); }
+};
+
+enum Access {
+  vector,   // one aligned load
+  splat,    // stride 0: one value a row
+  shifted,  // stride 1, narrow and not aligned: aligned words, shifted into place
+  run,      // stride 1 but not aligned: a load a lane, at constant offsets
+  strided,  // any other stride: a load a lane
+};
+
+template <class T> using Lanes = Pack<T, kLanes>;
+
+// What one step's load leaves in registers.
+template <class T> struct Packed {
+  Words<sizeof(Lanes<T>)> words;
+  LK_INLINE Lanes<T> unpack() const { return bit_cast<Lanes<T>>(words); }
+};
+
+// L1 takes as long over a load of bytes as over one of words. Nothing past the last lane is read.
+template <class T> struct Shifted {
+  static constexpr int kWords = sizeof(Lanes<T>) / 4, kPerWord = 4 / sizeof(T);
+  uint32 word[kWords], skew;  // skew: how many lanes of the first word lie before the vector
+  T rest[kPerWord];           // and so how many lie in the word after the last
+
+  LK_INLINE static Shifted from(const T* address) {
+    Shifted loaded{{}, uint32(uint64(address) / sizeof(T) % kPerWord)};
+    const T* aligned = address - loaded.skew;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) loaded.word[i] = words_at<4>(aligned + i * kPerWord).word[0];
+#pragma unroll
+    for (int i = 0; i < kPerWord - 1; ++i)
+      if (i < loaded.skew) loaded.rest[i] = aligned[kLanes + i];
+    return loaded;
+  }
+
+  LK_INLINE Lanes<T> unpack() const {
+    uint32 words[kWords];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      const uint64 next = i + 1 < kWords ? word[(i + 1) % kWords] : bit_cast<uint32>(rest);
+      words[i] = uint32((next << 32 | word[i]) >> skew * 8 * sizeof(T));
+    }
+    return bit_cast<Lanes<T>>(words);
+  }
+};
+
+template <class T, int N = kLanes> struct Loose {
+  Pack<T, N> values;
+  LK_INLINE Pack<T, N> unpack() const { return values; }
+};
+
+// Stands in for a pointer where the operand is a coordinate: each element is its own offset.
+template <class T> struct Counting {
+  int64 first;
+  LK_INLINE T operator[](int64 offset) const { return T(first + offset); }
+  LK_INLINE Counting operator+(int64 offset) const { return {first + offset}; }
+};
+
+}  // namespace lk

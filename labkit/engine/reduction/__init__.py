@@ -1,0 +1,1 @@
+"""The reduction kernel: passes over rows, with totals between them."""

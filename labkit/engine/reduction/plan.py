@@ -1,0 +1,139 @@
+"""A plan of a reduction: how its rows are dealt out, and the launch arguments that say so. Pure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from math import gcd, prod
+
+from labkit.engine.headers import divisor_words, pack_words
+from labkit.engine.maps import Dims, map_words
+from labkit.engine.reduction.space import RowSpace
+from labkit.layout import VECTOR_BYTES, ceil_div
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class RowPlan:
+    space: RowSpace
+    walk: str  # "rows", "short" or "columns"
+    lanes: int
+    total_bytes: int  # of the largest of one row's totals
+    team: int = 1
+    slots: int = 1  # teams in a block
+    steps: int = 1  # vectors that a thread loads together
+    hold: str = "none"
+    tile_rows: int = 0  # in the short walk; in the others a block takes a row for each slot
+    cluster: int = 1
+    splits: int = 1
+    index_bits: int = 32
+
+    @property
+    def threads(self) -> int:
+        return self.team * self.slots
+
+    @property
+    def rows_a_thread(self) -> int:
+        return self.lanes if self.walk == "columns" else 1
+
+    @property
+    def rows_a_block(self) -> int:
+        return self.tile_rows or self.slots * self.rows_a_thread
+
+    @property
+    def parts(self) -> int:
+        return self.cluster * self.splits
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.space.rows, self.rows_a_block) * self.parts
+
+    @property
+    def vectors(self) -> int:
+        """The most in a row."""
+        return self.space.length * self.rows_a_thread // self.lanes
+
+    @property
+    def vectors_a_thread(self) -> int:
+        return ceil_div(self.vectors, self.team * self.parts)
+
+    @cached_property
+    def leader(self) -> int | None:
+        """The operand whose alignment each row's vectors follow, if they cannot start with the row."""
+        space, lanes = self.space, self.lanes
+        if self.walk != "rows" or not space.large or len(space.reduced) > 1 or space.length < 2 * lanes:
+            return None
+        first = space.large[0]
+        helps = space.access(first, lanes, False) != "vector" == space.access(first, lanes, False, first)
+        return first if helps else None
+
+    @cached_property
+    def head(self) -> tuple[int, Dims]:
+        """A Map's base and dimensions: modulo the lanes, the elements before a row's first vector."""
+        if self.leader is None:
+            return 0, ((1, 0),)
+        own, dims = self.space.operands[self.leader], self.space.maps(self.leader)[0]
+        return -(own.layout.phase // own.itemsize), tuple((extent, -stride) for extent, stride in dims)
+
+    @property
+    def edges(self) -> int:
+        """The single elements that a thread takes, of those that no whole vector holds."""
+        base, dims = self.head
+        every = gcd(self.lanes, *(stride for _, stride in dims))
+        heads = range(base % every, self.lanes, every) if self.walk != "columns" else ()
+        most = max((head + (self.space.length - head) % self.lanes for head in heads), default=0)
+        return ceil_div(most, self.team * self.parts)
+
+    @cached_property
+    def staged(self) -> dict[int, int]:
+        """The operands that pass through a tile in shared memory, with their slabs."""
+        slabs = {i: self.space.slab(i) for i in self.space.large} if self.walk == "short" else {}
+        return {i: slab for i, slab in slabs.items() if slab}
+
+    @property
+    def rows_a_slab(self) -> int:
+        return prod(dim[0] for dim in self.space.kept[:-1])
+
+    @cached_property
+    def held(self) -> list[int]:
+        """The operands that are loaded once, for all the passes."""
+        reread = [i for i, x in enumerate(self.space.operands) if x.use == "reread"]
+        if self.hold == "shared":
+            return [i for i in reread if i in self.space.large]
+        return reread if self.hold == "registers" else []
+
+    def access(self, operand: int) -> str:
+        mode = self.space.access(operand, self.lanes, self.walk == "columns", self.leader)
+        return "run" if mode == "shifted" and operand in self.staged else mode
+
+    @cached_property
+    def shared_offsets(self) -> list[int]:
+        """Where each operand's shared memory starts, then where it all ends. Teams merge at the start."""
+        merging = self.threads * self.rows_a_thread if self.walk == "columns" else WARP
+        sizes = [merging * self.total_bytes]
+        for i, operand in enumerate(self.space.operands):
+            if i in self.staged:
+                slabs = self.tile_rows // self.rows_a_slab
+                sizes.append(slabs * self.staged[i] * operand.itemsize + VECTOR_BYTES)
+            elif self.hold == "shared" and i in self.held:
+                sizes.append(self.vectors_a_thread * self.threads * self.lanes * operand.itemsize)
+            else:
+                sizes.append(0)
+        return list(accumulate(ceil_div(size, VECTOR_BYTES) * VECTOR_BYTES for size in sizes))
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.shared_offsets[-1]
+
+    def geometry(self) -> bytes:
+        """The kernel's last argument: every size and stride."""
+        space, bits = self.space, self.index_bits
+        words = [space.rows, space.length, self.rows_a_block]
+        for divisor in (self.team, self.slots, self.parts):
+            words += divisor_words(divisor, bits)
+        words += map_words(self.head[0], 0, self.head[1], bits)
+        for i, operand in enumerate(space.operands):
+            kept, reduced = space.maps(i)
+            words += [*map_words(0, operand.split_stride, kept, bits), *map_words(0, 0, reduced, bits)]
+            words.append(self.shared_offsets[i])
+        return pack_words(words, bits)

@@ -1,0 +1,206 @@
+// A team of threads takes a row, and makes passes over it. In the `columns` walk a vector's lanes are kLanes
+// neighbouring rows, so a thread has that many of every total. In the others they lie along one row.
+
+namespace lk {
+
+constexpr int kRows = kWalk == columns ? kLanes : 1;
+
+template <class Reducer> struct alignas(sizeof(Reducer) * kRows % 16 ? alignof(Reducer) : 16) Totals {
+  Reducer row[kRows];
+
+  LK_INLINE void merge(const Totals& other) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) row[i].merge(other.row[i]);
+  }
+  template <class T> LK_INLINE Pack<T, kRows> result() const {
+    return each<kRows>([&](int i) { return convert<T>(row[i].result()); });
+  }
+};
+
+// One vector or edge, as a pass sees it.
+template <int N> struct Step {
+  static constexpr int kWidth = N;
+  Index position;
+  bool live;
+
+  // Each of `terms` gives a lane's value.
+  template <class Reducer, class... Terms> LK_INLINE void add(Totals<Reducer>& totals, Terms... terms) const {
+#pragma unroll
+    for (int k = 0; k < kRows; ++k) {
+      Reducer next = totals.row[k];
+      next.add(each<N / kRows>([&](int i) { return terms(k + i); })...);
+      if (live) totals.row[k] = next;
+    }
+  }
+
+  template <class Out, class Values> LK_INLINE void store(const Out& out, const Values& values) const {
+    if (live) out.write(position, each<N>([&](int i) { return values[i]; }));
+  }
+};
+
+template <int Rank> struct Walk {
+  Index rows, length;
+  Index rows_a_block;
+  Divisor team, slots;  // a block has `slots` teams
+  Divisor parts;        // the blocks that share a row: those of a cluster, times the splits
+  Map<Rank> head;       // modulo kLanes, a row's elements before its first aligned vector
+
+  LK_INLINE Tile tile() const {
+    const Index first = parts.quotient(blockIdx.x) * rows_a_block;
+    return {first, min(rows_a_block, rows - first), length};
+  }
+};
+
+struct Thread {
+  uint32 team, slots, slot;
+  Index row, split;
+  bool has_row;  // if not, it follows the tile's first row and writes nothing, since its team's barriers need it
+  bool is_first;  // of its team in this block
+  Index member, members;  // over all the blocks that share the row
+  Index length, head, vectors;
+
+  template <class Walk> LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn_start)
+      : team(walk.team.value), slots(walk.slots.value), length(walk.length) {
+    slot = kWalk == columns ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
+    const Index own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
+    const Index part = kWalk == short_rows ? 0 : walk.parts.remainder(blockIdx.x), local = turn_start + slot * kRows;
+    has_row = local < tile.count;
+    is_first = own == 0;
+    row = tile.first + (has_row ? local : 0);
+    split = part / LK_CLUSTER;
+    member = part * team + own;
+    members = kWalk == short_rows ? team : walk.parts.value * team;
+    head = kEdges && kWalk == rows ? walk.head(row) % kLanes : 0;
+    vectors = (length - head) / (kLanes / kRows);
+  }
+
+  // From this thread's vector `first` on.
+  LK_INLINE Route<false> route(uint32 first) const {
+    Route<false> route;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Index vector = member + (first + step) * members;
+      route.live[step] = vector < vectors;
+      route.position[step] = head + (route.live[step] ? vector : 0) * (kLanes / kRows);
+      route.number[step] = route.live[step] ? first + step : first;
+    }
+    return route;
+  }
+
+  LK_INLINE Route<true> edges() const {
+    Route<true> route{};
+#pragma unroll
+    for (int step = 0; step < kEdges; ++step) {
+      const Index edge = member + step * members, position = edge < head ? edge : edge + vectors * kLanes;
+      route.live[step] = position < length;
+      route.position[step] = route.live[step] ? position : 0;
+    }
+    return route;
+  }
+
+  LK_INLINE bool has_vector(uint32 number) const { return member + number * members < vectors; }
+
+  template <class Array> LK_INLINE auto line(const Array& array) const { return array.line(row, split); }
+
+  // An operand that is the same all along the row.
+  template <class Array> LK_INLINE auto row_value(const Array& array) const {
+    return line(array).template load<kRows>(0).unpack();
+  }
+
+  template <class Array> LK_INLINE auto in_registers(const Array& array) const {
+    const auto own = line(array);
+    InRegisters<decltype(own)> held;
+    held.vectors = own.fetch(route(0));
+    if constexpr (kEdges) held.edges = own.fetch(edges());
+    return held;
+  }
+
+  // `finish_copies` must follow.
+  template <class Array> LK_INLINE auto in_shared(const Array& array) const {
+    const auto own = line(array);
+    using Vector = Lanes<typename decltype(own)::Element>;
+    InShared<decltype(own)> held{lk::in_shared<Vector>(array.maps.shared) + threadIdx.x};
+    if constexpr (kEdges) held.edges = own.fetch(edges());
+    for (uint32 first = 0; has_vector(first); first += kSteps) {
+      const Route<false> next = route(first);
+      if constexpr (own.kIsAligned && sizeof(Vector) >= 4) {
+#pragma unroll
+        for (int step = 0; step < kSteps; ++step)
+          if (next.live[step]) start_copy<sizeof(Vector)>(held.vector(first + step), own.at(next.position[step]));
+      } else {
+        const auto fetched = own.fetch(next);
+#pragma unroll
+        for (int step = 0; step < kSteps; ++step)
+          if (next.live[step]) store(held.vector(first + step)->lane, fetched.lanes(step));
+      }
+    }
+    return held;
+  }
+
+  // A row in registers is computed without branches, so that a later pass can reuse an earlier one's values.
+  template <class Body, bool Edges, class... Fetched>
+  LK_INLINE void visit(Body body, const Route<Edges>& route, const Fetched&... fetched) const {
+#pragma unroll
+    for (int step = 0; step < route.kCount; ++step) {
+      const bool live = route.live[step] && has_row;
+      if (kInRegisters || live) body(Step<Route<Edges>::kWidth>{route.position[step], !kInRegisters || live}, fetched.lanes(step)...);
+    }
+  }
+
+  template <class Body, class... In> LK_INLINE void visit_vectors(Body body, const In&... in) const {
+    uint32 first = 0;
+#pragma unroll 1
+    do {
+      if (!kInRegisters && !has_vector(first)) return;
+      const Route<false> next = route(first);
+      visit(body, next, in.fetch(next)...);
+      first += kSteps;
+    } while (!kInRegisters);
+  }
+
+  template <class Body, class... In> LK_INLINE void pass(Body body, const In&... in) const {
+    if constexpr (kEdges) {
+      const Route<true> ends = edges();
+      const auto with_edges_in_flight = [&](const auto&... fetched) {
+        visit_vectors(body, in...);
+        visit(body, ends, fetched...);
+      };
+      with_edges_in_flight(in.fetch(ends)...);
+    } else {
+      visit_vectors(body, in...);
+    }
+  }
+
+  template <class Total> LK_INLINE void merge(Total& total) const {
+    if constexpr (kWalk == columns) {
+      if (team > 1) merge_down_columns(total, team, slots, slot);
+    } else if (kWalk == rows && team > 32) {
+      merge_in_block(total);
+    } else {
+      merge_in_warp(total, team);
+    }
+    merge_in_cluster(total, slot, is_first);
+  }
+
+  template <class Array, class Values> LK_INLINE void store_row(const Array& out, const Values& values) const {
+    if (has_row && is_first && blockIdx.x % LK_CLUSTER == 0) line(out).write(0, values);
+  }
+};
+
+template <class Walk, class Row, class... Staged>
+LK_INLINE void for_each_row(const Walk& walk, const Tile& tile, Row row, const Staged&... staged) {
+  follow_previous_kernel();
+  if constexpr (kWalk == short_rows) {
+    ((Staged::kIsWritten ? void() : staged.copy()), ...);
+    finish_copies();
+    __syncthreads();
+#pragma unroll 1
+    for (Index start = 0; start < tile.count; start += walk.slots.value) row(Thread(walk, tile, start));
+    if constexpr ((Staged::kIsWritten || ...)) __syncthreads();
+    ((Staged::kIsWritten ? staged.copy() : void()), ...);
+  } else {
+    row(Thread(walk, tile, 0));
+  }
+}
+
+}  // namespace lk

@@ -1,0 +1,168 @@
+"""A function of rows and a plan in, the kernel's text out. Pure. Sizes never enter the text."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from string import Template
+from typing import NamedTuple
+
+from labkit.dtypes import c_type
+from labkit.engine.function import StepArgument
+from labkit.engine.headers import prelude, read
+from labkit.engine.reduction.passes import RowFunction
+from labkit.engine.reduction.plan import RowPlan
+
+ENTRY = "lk::labkit_reduction"
+_HERE = Path(__file__).parent
+_WALKS = {"rows": "rows", "short": "short_rows", "columns": "columns"}
+
+
+class _ArrayForm(NamedTuple):
+    ranks: tuple[int, ...]
+    access: str
+    is_staged: bool
+    hold: str
+
+
+class _RowVariant(NamedTuple):
+    """All that the text takes from a plan."""
+
+    index_bits: int
+    constants: str
+    head_rank: int
+    arrays: tuple[_ArrayForm, ...]  # the results, then the operands that are not scalars
+
+
+def kernel_source(function: RowFunction, plan: RowPlan) -> str:
+    arrays = tuple(
+        _ArrayForm(
+            tuple(map(len, plan.space.maps(i))),
+            plan.access(i),
+            i in plan.staged,
+            plan.hold if i in plan.held else "",
+        )
+        for i in range(len(plan.space.operands))
+    )
+    most_threads = next(n for n in (256, 512, 1024) if plan.threads <= n)
+    constants = (
+        f"#define LK_CLUSTER {plan.cluster}\n"
+        "namespace lk {\n"
+        f"enum {{ {', '.join(_WALKS.values())} }} constexpr kWalk = {_WALKS[plan.walk]};\n"
+        f"constexpr int kLanes = {plan.lanes}, kSteps = {plan.steps}, kEdges = {plan.edges};\n"
+        f"constexpr int kMostThreads = {most_threads};\n"
+        f"constexpr bool kInRegisters = {str(plan.hold == 'registers').lower()};\n"
+        "}"
+    )
+    return _source(function, _RowVariant(plan.index_bits, constants, len(plan.head[1]), arrays))
+
+
+@lru_cache(maxsize=4096)
+def _source(function: RowFunction, variant: _RowVariant) -> str:
+    parts = [
+        prelude(variant.index_bits),
+        variant.constants,
+        *(read(_HERE.parent / name) for name in ("complex.cuh", "loads.cuh")),
+        *(read(_HERE / name) for name in ("reducers.cuh", "teams.cuh", "operands.cuh", "reduction.cuh")),
+        *dict.fromkeys(step.header for step in function.function.steps if step.header),
+        Template(read(_HERE / "entry.cuh")).substitute(_Writer(function, variant).fields()),
+    ]
+    return "\n".join(parts)
+
+
+class _Writer:
+    """Operand 3 is the parameter `in3`, the `array3`, this thread's `line3`, and the value `v3`."""
+
+    def __init__(self, function: RowFunction, variant: _RowVariant) -> None:
+        self._function, self._variant = function, variant
+        self._operands = function.function.operands
+        forms = iter(variant.arrays[len(function.results) :])
+        self._forms = {i: next(forms) for i, x in enumerate(self._operands) if x.kind != "scalar"}
+
+    def fields(self) -> dict[str, str]:
+        function = self._function
+        steps = (function.step(x).definition(x) for x in function.steps if not function.step(x).reduces)
+        return {"steps": "\n\n".join(steps), "body": "\n    ".join(self._body()), **self._memory()}
+
+    def _memory(self) -> dict[str, str]:
+        function = self._function
+        geometry, parameters, arrays, staged = [f"Walk<{self._variant.head_rank}> walk;"], [], [], []
+
+        def declare(name: str, element: str, data: str, value: str, form: _ArrayForm) -> None:
+            maps = f"Maps<{form.ranks[0]}, {form.ranks[1]}>"
+            kind, tile = ("Staged", ", tile") if form.is_staged else ("Array", "")
+            geometry.append(f"{maps} {name};")
+            arguments = f"{value}, geometry.{name}{tile}"
+            arrays.append(f"const {kind}<{element}, {data}, {form.access}, {maps}> {name}{{{arguments}}};")
+            if form.is_staged:
+                staged.append(f", {name}")
+
+        for i, (result, form) in enumerate(zip(function.results, self._variant.arrays, strict=False)):
+            element = c_type(function.step(result.value).dtype)
+            parameters.append(f"{element}* out{i}")
+            declare(f"result{i}", element, f"{element}*", f"out{i}", form)
+        for i, (kind, element, _) in enumerate(self._operands):
+            if kind == "scalar":
+                parameters.append(f"const {element} v{i}")
+            elif kind == "coordinate":
+                declare(f"array{i}", element, f"Counting<{element}>", "{}", self._forms[i])
+            else:
+                parameters.append(f"const {element}* in{i}")
+                declare(f"array{i}", element, f"const {element}*", f"in{i}", self._forms[i])
+        return {
+            "geometry": "\n  ".join(geometry),
+            "parameters": ", ".join(parameters),
+            "arrays": "\n  ".join(arrays),
+            "staged": "".join(staged),
+        }
+
+    def _body(self) -> Iterator[str]:
+        function = self._function
+        for i, form in self._forms.items():
+            if function.varies[i]:
+                yield f"const auto line{i} = thread.{f'in_{form.hold}' if form.hold else 'line'}(array{i});"
+            else:
+                yield f"const auto v{i} = thread.row_value(array{i});"
+        for i, result in enumerate(function.results):
+            if result.varies:
+                yield f"const auto written{i} = thread.line(result{i});"
+        if any(form.hold == "shared" for form in self._forms.values()):
+            yield "finish_copies();"
+        for number in range(function.passes + 1):
+            for value in function.steps:
+                is_row_step = not function.varies[value] and not function.step(value).reduces
+                if is_row_step and function.ready[value] == number:
+                    yield self._step(value, "kRows")
+            if number < function.passes:
+                yield from self._pass(number)
+        for i, result in enumerate(function.results):
+            if not result.varies:
+                yield f"thread.store_row(result{i}, v{result.value});"
+
+    def _pass(self, number: int) -> Iterator[str]:
+        function = self._function
+        reductions, needed = function.reductions(number), function.needed(number)
+        loaded = [value for value in needed if value not in function.steps]
+        for value in reductions:
+            yield f"Totals<{function.step(value).expression}> total{value};"
+        yield f"thread.pass([&](auto step{''.join(f', auto v{value}' for value in loaded)}) {{"
+        yield "  constexpr int N [[maybe_unused]] = step.kWidth;"
+        for value in needed[len(loaded) :]:
+            yield f"  {self._step(value, 'N')}"
+        for value in reductions:
+            terms = (f"[&](int i) {{ return {self._lane(x)}; }}" for x in function.step(value).arguments)
+            yield f"  step.add(total{value}, {', '.join(terms)});"
+        for i, result in enumerate(function.results):
+            if result.varies and number == function.passes - 1:
+                yield f"  step.store(written{i}, v{result.value});"
+        yield f"}}{''.join(f', line{value}' for value in loaded)});"
+        for value in reductions:
+            yield f"thread.merge(total{value});"
+            yield f"const auto v{value} = total{value}.result<{c_type(function.step(value).dtype)}>();"
+
+    def _step(self, value: int, width: str) -> str:
+        arguments = ", ".join(map(self._lane, self._function.step(value).arguments))
+        return f"const auto v{value} = each<{width}>([&](int i) {{ return step{value}({arguments}); }});"
+
+    def _lane(self, argument: StepArgument) -> str:
+        is_pack = argument.value in self._function.steps or argument.value in self._forms
+        return argument.converted(f"v{argument.value}{'[i]' if is_pack else ''}")

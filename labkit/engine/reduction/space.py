@@ -1,0 +1,133 @@
+"""The rows of a reduction, and how each operand lies in them. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from labkit.engine.maps import Dims, merged
+from labkit.layout import VECTOR_BYTES, Layout, Shape, memory_order
+
+
+class RowOperand(NamedTuple):
+    layout: Layout  # broadcast to the whole space
+    varies: bool  # along a row
+    use: str  # "read", "reread" (by several passes), "written", or "coordinate", which has no memory
+    split_stride: int = 0
+
+    @property
+    def itemsize(self) -> int:
+        return self.layout.dtype.itemsize
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it is as large as the space, so that no cache saves its traffic."""
+        pairs = zip(self.layout.shape, self.layout.strides, strict=True)
+        return self.varies and self.use != "coordinate" and all(stride or n <= 1 for n, stride in pairs)
+
+
+@dataclass(frozen=True)
+class RowSpace:
+    """A row is the elements along `axes`. The other axes, which are kept, count the rows."""
+
+    shape: Shape
+    axes: Shape
+    operands: Sequence[RowOperand]  # the results first
+    merge: bool = True
+
+    @property
+    def length(self) -> int:
+        return prod(self.shape[axis] for axis in self.axes)
+
+    @property
+    def rows(self) -> int:
+        return prod(n for axis, n in enumerate(self.shape) if axis not in self.axes)
+
+    @cached_property
+    def large(self) -> list[int]:
+        """The operands whose traffic counts. The first decides where vectors start."""
+        in_memory = [i for i, x in enumerate(self.operands) if x.varies and x.use != "coordinate"]
+        chosen = [i for i in in_memory if self.operands[i].is_streamed] or in_memory
+        return sorted(chosen, key=lambda i: (self.operands[i].use != "written", -self.operands[i].itemsize))
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The axes that are longer than 1, from the innermost."""
+        order = memory_order(len(self.shape), [self.operands[i].layout for i in self.large])
+        return [axis for axis in order if self.shape[axis] > 1]
+
+    @cached_property
+    def reduced(self) -> tuple[Shape, ...]:
+        """The dimensions of a row, from the innermost. Each is its extent, then every operand's stride."""
+        return self._dims([axis for axis in self.order if axis in self.axes])
+
+    @cached_property
+    def kept(self) -> tuple[Shape, ...]:
+        return self._dims([axis for axis in self.order if axis not in self.axes])
+
+    def _dims(self, axes: Sequence[int]) -> tuple[Shape, ...]:
+        dims = [(self.shape[axis], *(x.layout.strides[axis] for x in self.operands)) for axis in axes]
+        dims = dims or [(1, *[0] * len(self.operands))]
+        return merged(dims) if self.merge else tuple(dims)
+
+    @property
+    def runs_along_rows(self) -> bool:
+        """Whether neighbours in memory belong to one row."""
+        return not self.order or self.order[0] in self.axes
+
+    @property
+    def innermost_axes(self) -> Shape:
+        """Those that were merged into a row's innermost dimension."""
+        axes: list[int] = []
+        for axis in self.order:
+            if axis in self.axes and prod(self.shape[each] for each in axes) < self.reduced[0][0]:
+                axes.append(axis)
+        return tuple(sorted(axes))
+
+    @property
+    def element_bytes(self) -> int:
+        """Moved for each element of the space."""
+        return max(1, sum(self.operands[i].itemsize for i in self.large))
+
+    @property
+    def widest(self) -> int:
+        return max((x.itemsize for x in self.operands if x.varies and x.use != "coordinate"), default=4)
+
+    def maps(self, operand: int) -> tuple[Dims, Dims]:
+        """From a row's number to its offset, and from a position in it, merged for this operand alone."""
+        kept, reduced = ([(dim[0], dim[1 + operand]) for dim in dims] for dims in (self.kept, self.reduced))
+        return (merged(kept), merged(reduced)) if self.merge else (tuple(kept), tuple(reduced))
+
+    def access(self, operand: int, lanes: int, across: bool, leader: int | None = None) -> str:
+        """An Access of loads.cuh, for vectors `across` rows or along them.
+
+        They start at multiples of `lanes`, or wherever the `leader` is aligned.
+        """
+        own = self.operands[operand]
+        if lanes == 1 or not (own.varies or across):
+            return "run"
+        inner, *outer = (*self.kept, *self.reduced) if across else (*self.reduced, *self.kept)
+        if inner[1 + operand] != 1:
+            return "strided" if inner[1 + operand] else "splat"
+        if own.use == "coordinate":
+            return "run"
+        shifts = [dim[1 + operand] - (0 if leader is None else dim[1 + leader]) for dim in outer]
+        start = 0 if leader is None else self.operands[leader].layout.phase // self.operands[leader].itemsize
+        width = min(VECTOR_BYTES, lanes * own.itemsize)
+        offsets = [own.layout.phase - start * own.itemsize, *(shift * own.itemsize for shift in shifts)]
+        if all(offset % width == 0 for offset in offsets):
+            return "vector"
+        return "shifted" if own.use != "written" and own.itemsize < 4 <= width // 2 else "run"
+
+    def slab(self, operand: int) -> int | None:
+        """The elements from one index of the outermost kept dimension to the next, if they hold all of it."""
+        own = self.operands[operand]
+        *inner, outermost = self.kept
+        dims = [(dim[0], dim[1 + operand]) for dim in (*inner, *self.reduced)]
+        span = 1 + sum((extent - 1) * stride for extent, stride in dims)
+        slab = outermost[1 + operand] if outermost[0] > 1 else span
+        # A result's gaps are not ours to write. An input's may be read, if they are few.
+        most = prod(extent for extent, _ in dims) * (1 if own.use == "written" else 2)
+        is_forward = all(stride >= 0 for _, stride in dims) and own.layout.phase % own.itemsize == 0
+        return slab if own.is_streamed and is_forward and span <= slab <= most else None

@@ -1,0 +1,99 @@
+"""Reductions along any axes, by NumPy's rules."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype
+from labkit.graph import reduced
+from labkit.graph.contract import Samples
+from labkit.graph.declare import fuse
+from labkit.graph.formula import widened
+from labkit.graph.nodes import Scalar, Traced, without_new_axes
+from labkit.graph.op import Op
+from labkit.graph.reduced import Reducer, as_axes, reduce
+
+
+def _as_array(x: Traced) -> Traced:
+    return x.astype(np.dtype(x.dtype)) if isinstance(without_new_axes(x), Scalar) else x
+
+
+def _sum(x: Traced, axis: Any = None, *, keepdims: bool = False, dtype: Any = None) -> Traced:
+    """The sum along `axis`: None, one or a tuple. 16-bit floats accumulate in float32, and round once."""
+    x, axes = _as_array(x), as_axes("sum", axis, x.ndim)
+    result = as_dtype({"b": INT64, "i": INT64, "u": UINT64}.get(x.kind, x.dtype) if dtype is None else dtype)
+    if result == BOOL:
+        return reduce(reduced.ANY, x, axes, BOOL, keepdims)
+    wraps_alike = x.kind in "biu" and result.kind in "iu"
+    return reduce(
+        reduced.SUM, x if wraps_alike or x.dtype == result else x.astype(result), axes, result, keepdims
+    )
+
+
+def _mean(x: Traced, axis: Any = None, *, keepdims: bool = False, dtype: Any = None) -> Traced:
+    """The mean along `axis`: None, one or a tuple. That of integers is float64."""
+    x, axes = _as_array(x), as_axes("mean", axis, x.ndim)
+    own = as_dtype(x.dtype)
+    result = as_dtype((FLOAT64 if x.kind in "biu" else own) if dtype is None else dtype)
+    if dtype is None and x.kind in "biu" and own.itemsize <= 2:  # exact, and quicker than in float64
+        total = _sum(x, axes, keepdims=keepdims)
+    else:
+        total = _sum(x if own == result else x.astype(result), axes, keepdims=keepdims, dtype=widened(result))
+    average = total / prod(x.shape[each] for each in axes)
+    return average if average.dtype == result else average.astype(result)
+
+
+def _picking(reducer: Reducer, dtype: DType | None, doc: str) -> Callable[..., Traced]:
+    """`dtype` is the result's, if that is not the input's."""
+
+    def function(x: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+        x = _as_array(x)
+        if x.kind == "c" and dtype != BOOL:
+            raise TypeError(f"{reducer.name} does not take {x.dtype}, which has no order. Use lk.abs first.")
+        axes = as_axes(reducer.name, axis, x.ndim, several=dtype != INT64)
+        return reduce(reducer, x, axes, as_dtype(x.dtype if dtype is None else dtype), keepdims)
+
+    function.__doc__ = doc
+    return function
+
+
+def _in_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The reference of an op that casts its terms to `dtype`."""
+
+    def reference(x: Any, axis: Any, *, keepdims: bool, dtype: Any) -> Any:
+        if dtype is None:
+            return function(x, axis, keepdims=keepdims)
+        terms = x.astype(as_dtype(dtype))
+        return function(
+            terms.astype(FLOAT64) if as_dtype(dtype) in dtypes.FLOATS else terms, axis, keepdims=keepdims
+        )
+
+    return reference
+
+
+def _declare(name: str, function: Callable[..., Traced], reference: Callable[..., Any]) -> Op:
+    chain = fuse(function, name=name, inputs="x[..., d]", reference=reference, ulp="auto")
+    varied: list[dict[str, Any]] = [{"keepdims": True}, {"axis": 1, "keepdims": True}]
+    varied += [{"axis": axes} for axes in ((0, 2), (1, 2), (0, 1), ()) if not name.startswith("arg")]
+    varied += [{"dtype": "float32"}] * ("dtype" in chain.contract.signature.params)
+    op = Op(replace(chain.contract, samples=Samples(varied=varied, along="axis")))
+    op.__doc__ = function.__doc__
+    return op
+
+
+def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:
+    return _declare(reducer.name, _picking(reducer, dtype, doc), reducer.reference)
+
+
+sum = _declare("sum", _sum, _in_dtype(np.sum))
+mean = _declare("mean", _mean, _in_dtype(np.mean))
+max = _declare_picking(reduced.MAX, None, "The greatest element along `axis`. NaN wins.")
+min = _declare_picking(reduced.MIN, None, "The least element along `axis`. NaN wins.")
+argmax = _declare_picking(reduced.ARGMAX, INT64, "The first index of the greatest element, or of a NaN.")
+argmin = _declare_picking(reduced.ARGMIN, INT64, "The first index of the least element, or of a NaN.")
+any = _declare_picking(reduced.ANY, BOOL, "Whether any element along `axis` is nonzero.")
+all = _declare_picking(reduced.ALL, BOOL, "Whether every element along `axis` is nonzero.")

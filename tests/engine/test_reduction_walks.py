@@ -1,0 +1,135 @@
+"""Every path of the reduction kernel gives the same results, and the planner picks the one that suits."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import labkit as lk
+from labkit.backends.base import NVRTC_OPTIONS, Capacity
+from labkit.backends.cuda.inspection import inspect_kernel
+from labkit.cases.calls import as_op
+from labkit.graph.cutting import Cutter
+from labkit.graph.nodes import stand_ins
+from tests.strategies import for_examples, views
+from tests.transfer import run, upload_views
+
+H100, A100 = Capacity(132, 227 << 10, 8), Capacity(108, 163 << 10, 1)
+
+
+@lk.fuse
+def once(x, y, *, axis):
+    return lk.sum(x, axis), lk.argmin(x + y, axis), x - y
+
+
+@lk.fuse
+def thrice(x, y, *, axis):
+    below = lk.max(x + y, axis, keepdims=True) - x
+    return below * lk.min(below, axis, keepdims=True) + y, lk.sum(below, axis)
+
+
+def in_numpy(op, x, y, axis):
+    if op is once:
+        return x.sum(axis), (x + y).argmin(axis), x - y
+    below = (x + y).max(axis, keepdims=True) - x
+    return below * below.min(axis, keepdims=True) + y, below.sum(axis)
+
+
+PATHS = {
+    "rows": (once, [{"walk": "rows", "team": team} for team in (1, 8, 32, 96)]),
+    "short": (once, [{"walk": "short", "team": team, "turns": 2} for team in (1, 4)]),
+    "columns": (once, [{"walk": "columns", "team": team} for team in (1, 3, 16)]),
+    "splits": (once, [{"walk": walk, "splits": 3} for walk in ("rows", "columns")]),
+    "staged": (thrice, [{"splits": 2}]),
+    "registers": (thrice, [{"walk": walk, "hold": "registers"} for walk in ("rows", "short", "columns")]),
+    "shared": (thrice, [{"walk": walk, "hold": "shared"} for walk in ("rows", "columns")]),
+    "read again": (thrice, [{"walk": walk, "hold": "none", "index_bits": 64} for walk in ("rows", "short")]),
+    "cluster": (
+        thrice,
+        [
+            {"walk": walk, "hold": hold, "cluster": 4}
+            for walk, hold in product(("rows", "columns"), ("registers", "shared", "none"))
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_any_path_on_any_view(backend, path):
+    if path == "cluster" and backend.capacity().cluster < 4:
+        pytest.skip("the device has no clusters")
+    op, tunings = PATHS[path]
+    ran = []
+
+    @for_examples(backend, 4)
+    def _(draw):
+        shape = draw(st.sampled_from([(37, 67), (5, 8, 64), (130, 3), (3, 1031), (9, 21, 7), (48, 200)]))
+        dtype = np.dtype(draw(st.sampled_from(["int16", "uint8", "int32", "int64"])))
+        x, y = draw(views(shape, dtype)), draw(views(draw(st.sampled_from([shape, shape[-1:]])), dtype))
+        axis = draw(st.sampled_from([-1, 0, 1, None]))
+        tuning = lk.Tuning(**draw(st.sampled_from(tunings)))
+        try:
+            results = op(*upload_views(backend, x, y), axis=axis, tuning=tuning)
+        except ValueError as error:
+            if "cannot be honoured" not in str(error):
+                raise
+            return
+        ran.append(tuning)
+        for got, wanted in zip(results, in_numpy(op, x, y, axis), strict=True):
+            lk.assert_close(got, np.asarray(wanted))
+
+    assert ran
+
+
+@pytest.mark.parametrize("tuning", [{"hold": "shared"}, {"hold": "none", "team": 4}, {"splits": 5}], ids=str)
+def test_a_softmax_in_one_pass_survives_masks_and_spikes(backend, tuning):
+    x = np.random.default_rng(0).normal(size=(6, 1031)).astype("float32")
+    x[0], x[1, :-1], x[2, 500], x[3, -1], x[4, 7] = -np.inf, -np.inf, np.nan, 80, np.inf
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(x.astype(float) - x.max(1, keepdims=True))
+    got = run(backend, lk.softmax, x, tuning=lk.Tuning(**tuning))
+    np.testing.assert_allclose(got, weights / weights.sum(1, keepdims=True), 1e-5)
+
+
+def stages_on(capacity, case):
+    contract = as_op(case.op).contract
+    inputs, params = contract.bind([x.as_layout() for x in case.arrays], case.params)
+    cutter = Cutter(contract.signature.input_names, capacity, lk.Tuning())
+    cutter.cut(contract.trace(stand_ins(inputs), params), None, fused=True)
+    return cutter.stages
+
+
+@pytest.mark.parametrize("capacity", [H100, A100], ids=["H100", "A100"])
+def test_the_suites_need_no_array_of_their_inputs_size(capacity):
+    for case in [*lk.suite("reductions"), *lk.suite("random_reductions", seed=3)]:
+        *earlier, _ = stages = stages_on(capacity, case)
+        partial = sum(out.size * out.dtype.itemsize for stage in earlier for out in stage.outs)
+        assert partial < case.arrays[0].nbytes / 16, case
+        assert all(stage.launch.shared_bytes <= capacity.shared_bytes for stage in stages)
+
+
+def test_sizes_stay_out_of_the_text():
+    cases = (
+        lk.Case(f"bf16[{rows}x{length}]", op="softmax") for rows in (999, 4096) for length in (49_999, 50_257)
+    )
+    assert len({stages_on(H100, case)[0].launch.source for case in cases}) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "capacity", "arch"),
+    [("bf16[999x131072]", H100, "sm_90"), ("f16[9999x49]", A100, "sm_80"), ("f32[999x9001]", A100, "sm_75")],
+)
+def test_nvrtc_compiles_a_softmax_with_whole_vectors_and_no_spills(text, capacity, arch):
+    (stage,) = stages_on(capacity, lk.Case(text, op="softmax"))
+    found = inspect_kernel(stage.launch.source, stage.launch.entry, NVRTC_OPTIONS, arch)
+    assert "st.global.v4" in found.ptx
+    assert ".local" not in found.ptx
+
+
+def test_an_explanations_choices_give_the_same_kernel():
+    x = np.ones((50, 777), "float16")
+    for op, axis in product((lk.softmax, lk.argmax), (0, 1)):
+        explained = op.explain(x, axis)
+        assert op.explain(x, axis, tuning=explained.tuning).launch == explained.launch
+        assert "threads a row" in explained.summary()
