@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,12 @@ class Checker:
     _uncompiled: set[tuple[DType, ...]] = field(default_factory=set)  # failed compiles are not cached
 
     def run_all(self, cases: Sequence[Case]) -> list[Outcome]:
+        # NumPy warns of an empty row's mean. A filter is no thread's own, so it is set around them all.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Mean of empty slice|Degrees of freedom", RuntimeWarning)
+            return self._run_all(cases)
+
+    def _run_all(self, cases: Sequence[Case]) -> list[Outcome]:
         made = list(map(self._oracle, cases))
         oracles = [each for each in made if isinstance(each, Oracle)]
         small = [oracle for oracle in oracles if not is_large(oracle)]
@@ -156,6 +163,8 @@ def _is_out_of_reach(oracle: Oracle) -> bool:
     size = sum(prod(x.shape) for x in case.arrays)
     if case.name == "huge":
         return size + oracle.call.elements > _MOST_UNREPEATED and not find_repetition(oracle)
+    if oracle.call.reduces:
+        return max(size, oracle.call.largest_step) > _MOST_ON_HOST
     is_long = case.name in ("long", "hard rows") and any(
         n > _SURE_TO_BE_CHEAP for x in case.arrays for n in x.shape
     )

@@ -30,6 +30,7 @@ enum Access {
   shifted,  // stride 1, narrow and not aligned: aligned words, shifted into place
   run,      // stride 1 but not aligned: a load a lane, at constant offsets
   strided,  // any other stride: a load a lane
+  spread,   // in a reduction: the lanes are rows that lie a block's width apart, so a warp reads neighbours
 };
 
 template <class T> using Lanes = Pack<T, kLanes>;
@@ -37,7 +38,17 @@ template <class T> using Lanes = Pack<T, kLanes>;
 // What one step's load leaves in registers.
 template <class T> struct Packed {
   Words<sizeof(Lanes<T>)> words;
-  LK_INLINE Lanes<T> unpack() const { return bit_cast<Lanes<T>>(words); }
+
+  LK_INLINE Lanes<T> unpack() const {
+    if constexpr (same<T, bfloat16> && kLanes > 1) {  // spelt out, so that widening a lane is one instruction
+      Lanes<T> values;
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) values.lane[i].bits = words.word[i / 2] >> i % 2 * 16;
+      return values;
+    } else {
+      return bit_cast<Lanes<T>>(words);
+    }
+  }
 };
 
 // L1 takes as long over a load of bytes as over one of words. Nothing past the last lane is read.

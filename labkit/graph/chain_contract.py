@@ -124,7 +124,8 @@ class ChainContract(TracedContract):
         promoted, each = _precision(call, roots), self.outputs[0]
         each = each._replace(ulp=each.ulp or AUTO) if self.reference is None else each
         outputs = self._outputs(each, roots, promoted)
-        return Call(tuple(operands), outputs, promoted, sizes, reduces=True)
+        largest = max(prod(step.shape) for step in steps_in_order(roots))
+        return Call(tuple(operands), outputs, promoted, sizes, reduces=True, largest_step=largest)
 
     def _by_steps(
         self, like: Sequence[Traced], inputs: Sequence[Any], params: Params, rounding: Rounding

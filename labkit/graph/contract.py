@@ -1,6 +1,5 @@
 """What an op promises. Cases, checks and sweeps know an op by this alone."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -96,6 +95,7 @@ class Call(NamedTuple):
     flops: int | None = None
     declared_bytes: int | None = None
     reduces: bool = False  # labkit's own kernel does
+    largest_step: int = 0  # in elements, if it does
     # For a chain with no reference: its steps', given the inputs, the parameters and a Rounding.
     by_steps: Callable[[Sequence[Any], Params, Rounding], tuple[Any, ...]] | None = None
 
@@ -178,6 +178,5 @@ class Contract(ABC):
     def apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
         assert self.reference is not None
         args, keywords = self.signature.arrange(inputs, params)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of an empty row's mean
-            result = self.reference(*args, **keywords)
+        result = self.reference(*args, **keywords)
         return result if isinstance(result, tuple) else (result,)

@@ -1,17 +1,18 @@
 """A stage that reduces: results in one frame, as the reduction engine's function, plan and launch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from labkit.backends.base import Capacity
 from labkit.backends.launch import Launch
-from labkit.dtypes import DType, as_dtype, c_type
+from labkit.dtypes import FLOAT32, NARROW_FLOATS, as_dtype, c_type
 from labkit.engine import function as engine
 from labkit.engine.reduction.passes import Result, RowFunction
 from labkit.engine.reduction.planner import RowPlanner
 from labkit.engine.reduction.source import ENTRY, kernel_source
 from labkit.engine.reduction.space import RowOperand, RowSpace
 from labkit.engine.tuning import Tuning
-from labkit.graph.formula import Computed, stored_dtype
+from labkit.graph.formula import Applied, Computed, stored_dtype, widened
 from labkit.graph.frame import Frame, Stored, significant
 from labkit.graph.lowering import Lowering
 from labkit.graph.nodes import Scalar, Traced, without_new_axes
@@ -31,9 +32,12 @@ class RowLowering(Lowering):
         self.places = [frame.place(root) or () for root in roots]
         self._varying: set[int] = set()
         self._reductions: list[tuple[Reduced, Reduced, int]] = []  # as traced, as computed, and the step
-        values = [self.visit(root, place) for root, place in zip(roots, self.places, strict=True)]
-        pairs = zip(values, self.places, strict=True)
-        results = tuple(Result(self.number(value), frame.varies(place)) for value, place in pairs)
+        self._unrounded = list(map(_unrounded, roots))
+        values = [self.visit(root, place) for root, place in zip(self._unrounded, self.places, strict=True)]
+        results = tuple(
+            Result(self.number(value), frame.varies(place), stored_dtype(root))
+            for value, place, root in zip(values, self.places, roots, strict=True)
+        )
         self.row_function = RowFunction(self.function(), frozenset(self._varying), results)
 
     def first_pass(self) -> list[tuple[Reduced, Reduced]]:
@@ -105,14 +109,20 @@ class RowLowering(Lowering):
             use = "coordinate" if position is None else "reread" if value in function.reread else "read"
             operands.append(RowOperand(layout, value in function.varying, use))
         space = RowSpace(self.shape, self.frame.axes, operands, tuning.merge is not False)
-        totals = (_total_bytes(form.accumulator, form) for _, form, _ in self._reductions)
+        totals = (_total_bytes(form) for _, form, _ in self._reductions)
         return RowPlanner(space, max(totals, default=0), capacity, tuning)
 
 
-def _total_bytes(accumulator: DType, node: Reduced) -> int:
+def _unrounded(root: Computed) -> Computed:
+    """A result in float32 is rounded as it is stored, where one instruction takes two."""
+    is_float32 = isinstance(root, Applied) and root.wide and widened(root.promoted) == FLOAT32
+    return replace(root, rounds=False) if is_float32 and root.rounds and root.dtype in NARROW_FLOATS else root
+
+
+def _total_bytes(node: Reduced) -> int:
     """Of its type in reducers.cuh, which has two members where it has a companion."""
     second = as_dtype(node.operands[-1].dtype).itemsize if node.finds_index else 0
-    return max(accumulator.itemsize, second) * (2 if node.reducer.companion else 1)
+    return max(node.accumulator.itemsize, second) * (2 if node.reducer.companion else 1)
 
 
 def row_stage(

@@ -37,29 +37,60 @@ LK_INLINE void finish_copies() {
 }
 
 template <int RowRank, int Rank> struct Maps {
+  static constexpr int kRank = Rank;
   Map<RowRank> rows;  // its `advance` is from one split to the next
   Map<Rank> along;
   Index shared;  // where its part of shared memory starts, in bytes
 };
 
+// A thread's rows: `count` of them, which matters only if they are spread.
+struct Rows {
+  Index first, apart, count;
+  Index split;
+};
+
+// One instruction rounds two floats.
+template <class T, class From, int N> LK_INLINE Pack<T, N> rounded(const Pack<From, N>& values) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<From, float> && is_16_bit_float<T> && N > 1) {
+    return bit_cast<Pack<T, N>>(each<N / 2>([&](int i) {
+      uint32 pair;
+      if (same<T, half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      return pair;
+    }));
+  }
+#endif
+  return each<N>([&](int i) { return convert<T>(values[i]); });
+}
+
 template <class T, class Data, Access Mode, class Maps> struct Line {
   using Element = T;
   static constexpr bool kIsAligned = Mode == vector;
+  static constexpr bool kIsUnitStride = kWalk != columns && (Mode == vector || Mode == shifted || Mode == run);
+  static constexpr int kStarts = Mode == spread ? kLanes : 1;
   Data data;
   const Maps& maps;
+  Pack<Index, kStarts> start;
+  Index count;
 
-  LK_INLINE Data at(Index position) const { return data + as_offset(maps.along(position)); }
+  LK_INLINE Line(Data data, const Maps& maps, const Rows& rows, Index origin = 0) : data(data), maps(maps), count(rows.count) {
+    start = each<kStarts>([&](int i) {
+      return maps.rows(rows.first + (i < rows.count ? i * rows.apart : 0)) + rows.split * maps.rows.advance - origin;
+    });
+  }
 
-  LK_INLINE int64 lane_offset(int lane) const {
-    if constexpr (Mode != strided) return Mode == splat ? 0 : lane;
-    else return as_offset(lane * (kWalk == columns ? maps.rows.level[0].step : maps.along.level[0].step));
+  LK_INLINE Data at(Index position, int lane = 0) const {
+    const Index along = kIsUnitStride && Maps::kRank == 1 ? position : maps.along(position);
+    const Index step = kWalk == columns ? maps.rows.level[0].step : maps.along.level[0].step;
+    const Data address = data + as_offset(start[lane] + along + (Mode == strided ? lane * step : 0));
+    return Mode == vector || Mode == shifted || Mode == run ? address + lane : address;
   }
 
   template <int N> LK_INLINE auto load(Index position) const {
-    const Data address = at(position);
-    if constexpr (N == kLanes && Mode == vector) return Packed<T>{words_at<sizeof(Lanes<T>)>(address)};
-    else if constexpr (N == kLanes && Mode == shifted) return Shifted<T>::from(address);
-    else return Loose<T, N>{each<N>([&](int i) { return address[lane_offset(i)]; })};
+    if constexpr (N == kLanes && Mode == vector) return Packed<T>{words_at<sizeof(Lanes<T>)>(at(position))};
+    else if constexpr (N == kLanes && Mode == shifted) return Shifted<T>::from(at(position));
+    else return Loose<T, N>{each<N>([&](int i) { return at(position, i)[0]; })};
   }
 
   template <bool Edges> LK_INLINE auto fetch(const Route<Edges>& route) const {
@@ -69,13 +100,13 @@ template <class T, class Data, Access Mode, class Maps> struct Line {
     return fetched;
   }
 
-  template <int N> LK_INLINE void write(Index position, const Pack<T, N>& values) const {
-    const Data address = at(position);
+  template <class From, int N> LK_INLINE void write(Index position, const Pack<From, N>& values) const {
     if constexpr (N == kLanes && Mode == vector) {
-      store(address, values);
+      store(at(position), rounded<T>(values));
     } else {
 #pragma unroll
-      for (int i = 0; i < N; ++i) address[lane_offset(i)] = values[i];
+      for (int i = 0; i < N; ++i)
+        if (Mode != spread || i < count) at(position, i)[0] = convert<T>(values[i]);
     }
   }
 };
@@ -115,9 +146,7 @@ template <class T, class Data, Access Mode, class Maps> struct Array {
   Data data;
   const Maps& maps;
 
-  LK_INLINE auto line(Index row, Index split) const {
-    return Line<T, Data, Mode, Maps>{data + as_offset(maps.rows(row) + split * maps.rows.advance), maps};
-  }
+  LK_INLINE auto line(const Rows& rows) const { return Line<T, Data, Mode, Maps>(data, maps, rows); }
 };
 
 // A tile of short rows is one run of memory. It passes through shared memory in whole vectors, and keeps its
@@ -137,9 +166,7 @@ template <class T, class Data, Access Mode, class Maps> struct Staged {
     shared = in_shared<T>(maps.shared + uint64(global) % 16);
   }
 
-  LK_INLINE auto line(Index row, Index) const {
-    return Line<T, Data, Mode, Maps>{shared + uint32(maps.rows(row) - start), maps};
-  }
+  LK_INLINE auto line(const Rows& rows) const { return Line<T, Data, Mode, Maps>(shared, maps, rows, start); }
 
   LK_INLINE void copy() const {
     const uint32 head = min(count, uint32(-uint64(global) % 16 / sizeof(T)));

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from labkit.dtypes import DType
 from labkit.engine.function import Function, Step
 
 
 class Result(NamedTuple):
     value: int
     varies: bool  # it has an element for each of the row's, and not one for the row
+    dtype: DType  # which it is rounded to as it is stored
 
 
 @dataclass(frozen=True)

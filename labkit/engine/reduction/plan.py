@@ -37,6 +37,11 @@ class RowPlan:
         return self.lanes if self.walk == "columns" else 1
 
     @property
+    def is_spread(self) -> bool:
+        """Whether a thread's rows lie apart, since vectors of neighbours would not fit."""
+        return self.walk == "columns" and self.space.kept[0][0] % self.lanes != 0
+
+    @property
     def rows_a_block(self) -> int:
         return self.tile_rows or self.slots * self.rows_a_thread
 
@@ -103,14 +108,17 @@ class RowPlan:
         return reread if self.hold == "registers" else []
 
     def access(self, operand: int) -> str:
+        if self.is_spread:
+            return "spread"
         mode = self.space.access(operand, self.lanes, self.walk == "columns", self.leader)
         return "run" if mode == "shifted" and operand in self.staged else mode
 
     @cached_property
     def shared_offsets(self) -> list[int]:
-        """Where each operand's shared memory starts, then where it all ends. Teams merge at the start."""
-        merging = self.threads * self.rows_a_thread if self.walk == "columns" else WARP
-        sizes = [merging * self.total_bytes]
+        """Of the cluster's mailboxes, of each operand's part, and of the end. Teams merge at the start."""
+        totals = self.rows_a_thread * self.total_bytes
+        in_block = (self.threads if self.walk == "columns" else WARP) * totals if self.team > 1 else 0
+        sizes = [in_block, 16 + 2 * self.cluster * self.slots * totals if self.cluster > 1 else 0]
         for i, operand in enumerate(self.space.operands):
             if i in self.staged:
                 slabs = self.tile_rows // self.rows_a_slab
@@ -128,12 +136,12 @@ class RowPlan:
     def geometry(self) -> bytes:
         """The kernel's last argument: every size and stride."""
         space, bits = self.space, self.index_bits
-        words = [space.rows, space.length, self.rows_a_block]
+        words = [space.rows, space.length, self.rows_a_block, self.shared_offsets[0]]
         for divisor in (self.team, self.slots, self.parts):
             words += divisor_words(divisor, bits)
         words += map_words(self.head[0], 0, self.head[1], bits)
         for i, operand in enumerate(space.operands):
             kept, reduced = space.maps(i)
             words += [*map_words(0, operand.split_stride, kept, bits), *map_words(0, 0, reduced, bits)]
-            words.append(self.shared_offsets[i])
+            words.append(self.shared_offsets[1 + i])
         return pack_words(words, bits)

@@ -174,6 +174,10 @@ class RowPlanner:
         # The most lanes that fit: only a row of one dimension may have edges.
         fitting = gcd(inner[0], 16) if across or len(space.reduced) > 1 else min(_power_down(inner[0]), 16)
         fitting = min(fitting, VECTOR_BYTES // space.widest)
+        if across and (self._tuning.vector or self._spreads(fitting)):
+            spread = self._tuning.vector or min(VECTOR_BYTES // space.widest, 4)
+            if inner[0] % spread and spread * space.widest <= VECTOR_BYTES:
+                return spread
         if asked := self._tuning.vector:
             if asked > fitting:
                 raise self._tuning.refuse(f"these rows take vectors of at most {fitting}")
@@ -187,6 +191,10 @@ class RowPlanner:
             return min(fitting, max(1, 8 // space.widest))
         is_written = any(space.operands[i].use == "written" for i in space.large)
         return min(fitting, aligned) if is_written and (across or len(space.reduced) > 1) else fitting
+
+    def _spreads(self, fitting: int) -> bool:
+        """Whether many rows lie side by side, and yet only short vectors of them fit."""
+        return fitting * self._space.widest < thresholds.SPREAD_BYTES and self._space.kept[0][0] >= 4 * WARP
 
     def _streamed_steps(self, plan: RowPlan) -> int:
         loaded = sum(x.itemsize for x in self._space.operands if x.is_streamed and x.use != "written")
@@ -279,8 +287,10 @@ class RowPlanner:
     def _with_slots(self, plan: RowPlan, side_bytes: int, team: int, threads: int) -> RowPlan:
         """A block is at least `side_bytes` wide, or as wide as the rows that lie side by side."""
         space, threads = self._space, self._tuning.block or threads
-        side_by_side = space.kept[0][0] // plan.lanes
+        side_by_side = ceil_div(space.kept[0][0], plan.lanes)
         wanted = max(1, min(side_bytes // (plan.lanes * space.widest), threads))
+        if plan.is_spread:  # it is a warp's single load that must cover neighbours
+            wanted = min(side_bytes // space.widest, WARP)
         # Tiles of equal width.
         least = (
             ceil_div(side_by_side, max(1, side_by_side // wanted)) if side_by_side < 2 * wanted else wanted

@@ -3,20 +3,6 @@
 
 namespace lk {
 
-constexpr int kRows = kWalk == columns ? kLanes : 1;
-
-template <class Reducer> struct alignas(sizeof(Reducer) * kRows % 16 ? alignof(Reducer) : 16) Totals {
-  Reducer row[kRows];
-
-  LK_INLINE void merge(const Totals& other) {
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) row[i].merge(other.row[i]);
-  }
-  template <class T> LK_INLINE Pack<T, kRows> result() const {
-    return each<kRows>([&](int i) { return convert<T>(row[i].result()); });
-  }
-};
-
 // One vector or edge, as a pass sees it.
 template <int N> struct Step {
   static constexpr int kWidth = N;
@@ -41,6 +27,7 @@ template <int N> struct Step {
 template <int Rank> struct Walk {
   Index rows, length;
   Index rows_a_block;
+  Index mailboxes;      // where a cluster's start in shared memory
   Divisor team, slots;  // a block has `slots` teams
   Divisor parts;        // the blocks that share a row: those of a cluster, times the splits
   Map<Rank> head;       // modulo kLanes, a row's elements before its first aligned vector
@@ -52,25 +39,26 @@ template <int Rank> struct Walk {
 };
 
 struct Thread {
-  uint32 team, slots, slot;
-  Index row, split;
+  uint32 team, slots, slot, mailboxes;
+  Rows own_rows;
   bool has_row;  // if not, it follows the tile's first row and writes nothing, since its team's barriers need it
   bool is_first;  // of its team in this block
   Index member, members;  // over all the blocks that share the row
   Index length, head, vectors;
 
   template <class Walk> LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn_start)
-      : team(walk.team.value), slots(walk.slots.value), length(walk.length) {
+      : team(walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), length(walk.length) {
     slot = kWalk == columns ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
     const Index own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
-    const Index part = kWalk == short_rows ? 0 : walk.parts.remainder(blockIdx.x), local = turn_start + slot * kRows;
+    const Index part = kWalk == short_rows ? 0 : walk.parts.remainder(blockIdx.x);
+    const Index local = turn_start + (kIsSpread ? slot : slot * kRows);
     has_row = local < tile.count;
     is_first = own == 0;
-    row = tile.first + (has_row ? local : 0);
-    split = part / LK_CLUSTER;
+    const Index count = !kIsSpread ? 1 : has_row ? walk.slots.quotient(tile.count - local - 1) + 1 : 0;
+    own_rows = {tile.first + (has_row ? local : 0), slots, count, part / LK_CLUSTER};
     member = part * team + own;
     members = kWalk == short_rows ? team : walk.parts.value * team;
-    head = kEdges && kWalk == rows ? walk.head(row) % kLanes : 0;
+    head = kEdges && kWalk == rows ? walk.head(own_rows.first) % kLanes : 0;
     vectors = (length - head) / (kLanes / kRows);
   }
 
@@ -100,7 +88,7 @@ struct Thread {
 
   LK_INLINE bool has_vector(uint32 number) const { return member + number * members < vectors; }
 
-  template <class Array> LK_INLINE auto line(const Array& array) const { return array.line(row, split); }
+  template <class Array> LK_INLINE auto line(const Array& array) const { return array.line(own_rows); }
 
   // An operand that is the same all along the row.
   template <class Array> LK_INLINE auto row_value(const Array& array) const {
@@ -171,7 +159,8 @@ struct Thread {
     }
   }
 
-  template <class Total> LK_INLINE void merge(Total& total) const {
+  // `number` counts the kernel's merges.
+  template <class Total> LK_INLINE void merge(Total& total, int number) const {
     if constexpr (kWalk == columns) {
       if (team > 1) merge_down_columns(total, team, slots, slot);
     } else if (kWalk == rows && team > 32) {
@@ -179,7 +168,7 @@ struct Thread {
     } else {
       merge_in_warp(total, team);
     }
-    merge_in_cluster(total, slot, is_first);
+    merge_in_cluster(total, number, {mailboxes, slots, slot, is_first});
   }
 
   template <class Array, class Values> LK_INLINE void store_row(const Array& out, const Values& values) const {
@@ -189,6 +178,7 @@ struct Thread {
 
 template <class Walk, class Row, class... Staged>
 LK_INLINE void for_each_row(const Walk& walk, const Tile& tile, Row row, const Staged&... staged) {
+  open_mailboxes(walk.mailboxes);
   follow_previous_kernel();
   if constexpr (kWalk == short_rows) {
     ((Staged::kIsWritten ? void() : staged.copy()), ...);

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -49,7 +50,8 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
         "namespace lk {\n"
         f"enum {{ {', '.join(_WALKS.values())} }} constexpr kWalk = {_WALKS[plan.walk]};\n"
         f"constexpr int kLanes = {plan.lanes}, kSteps = {plan.steps}, kEdges = {plan.edges};\n"
-        f"constexpr int kMostThreads = {most_threads};\n"
+        f"constexpr int kMostThreads = {most_threads}, kTotalBytes = {plan.total_bytes};\n"
+        f"constexpr bool kIsSpread = {str(plan.is_spread).lower()};\n"
         f"constexpr bool kInRegisters = {str(plan.hold == 'registers').lower()};\n"
         "}"
     )
@@ -75,6 +77,7 @@ class _Writer:
     def __init__(self, function: RowFunction, variant: _RowVariant) -> None:
         self._function, self._variant = function, variant
         self._operands = function.function.operands
+        self._merges = count()
         forms = iter(variant.arrays[len(function.results) :])
         self._forms = {i: next(forms) for i, x in enumerate(self._operands) if x.kind != "scalar"}
 
@@ -97,7 +100,7 @@ class _Writer:
                 staged.append(f", {name}")
 
         for i, (result, form) in enumerate(zip(function.results, self._variant.arrays, strict=False)):
-            element = c_type(function.step(result.value).dtype)
+            element = c_type(result.dtype)
             parameters.append(f"{element}* out{i}")
             declare(f"result{i}", element, f"{element}*", f"out{i}", form)
         for i, (kind, element, _) in enumerate(self._operands):
@@ -156,7 +159,7 @@ class _Writer:
                 yield f"  step.store(written{i}, v{result.value});"
         yield f"}}{''.join(f', line{value}' for value in loaded)});"
         for value in reductions:
-            yield f"thread.merge(total{value});"
+            yield f"thread.merge(total{value}, {next(self._merges)});"
             yield f"const auto v{value} = total{value}.result<{c_type(function.step(value).dtype)}>();"
 
     def _step(self, value: int, width: str) -> str:

@@ -106,7 +106,7 @@ class RowSpace:
         """
         own = self.operands[operand]
         if lanes == 1 or not (own.varies or across):
-            return "run"
+            return "strided"
         inner, *outer = (*self.kept, *self.reduced) if across else (*self.reduced, *self.kept)
         if inner[1 + operand] != 1:
             return "strided" if inner[1 + operand] else "splat"

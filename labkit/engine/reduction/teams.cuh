@@ -2,16 +2,27 @@
 
 namespace lk {
 
+constexpr int kRows = kWalk == columns ? kLanes : 1;
+
+template <class Reducer> struct alignas(sizeof(Reducer) * kRows % 16 ? alignof(Reducer) : 16) Totals {
+  Reducer row[kRows];
+
+  LK_INLINE void merge(const Totals& other) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) row[i].merge(other.row[i]);
+  }
+  template <class T> LK_INLINE Pack<T, kRows> result() const {
+    return each<kRows>([&](int i) { return convert<T>(row[i].result()); });
+  }
+};
+
 extern __shared__ __align__(16) uint8 shared_memory[];
 
 template <class T> LK_INLINE T* in_shared(uint32 offset) { return (T*)(shared_memory + offset); }
 
 template <class Total> LK_INLINE Total shuffled(const Total& total, int flip) {
-  struct Parts { uint32 word[sizeof(Total) / 4]; };
-  Parts parts = bit_cast<Parts>(total);
-#pragma unroll
-  for (uint32& word : parts.word) word = __shfl_xor_sync(~0u, word, flip);
-  return bit_cast<Total>(parts);
+  const auto words = bit_cast<Pack<uint32, sizeof(Total) / 4>>(total);
+  return bit_cast<Total>(each<sizeof(Total) / 4>([&](int i) { return __shfl_xor_sync(~0u, words[i], flip); }));
 }
 
 // Among `width` neighbours in a warp, a power of two.
@@ -23,15 +34,26 @@ template <class Total> LK_INLINE void merge_in_warp(Total& total, uint32 width) 
   }
 }
 
+// All agree on the maximum first, so that each rescales once.
+template <class T> LK_INLINE void merge_in_warp(Totals<ExpSum<T>>& totals, uint32 width) {
+  ExpSum<T>& own = totals.row[0];
+  Max<T> top{own.top};
+  merge_in_warp(top, width);
+  Sum<T> sum{own.total * own.decay(own.top - own.shift(top.best))};
+  merge_in_warp(sum, width);
+  own = {top.best, sum.total};
+}
+
 template <class Total> LK_INLINE void merge_in_block(Total& total) {
+  constexpr uint32 kWarps = kMostThreads / 32;
   Total* of_warp = in_shared<Total>(0);
   const uint32 lane = threadIdx.x % 32;
   merge_in_warp(total, 32);
   if (lane == 0) of_warp[threadIdx.x / 32] = total;
   __syncthreads();
-  total = lane < blockDim.x / 32 ? of_warp[lane] : Total{};
+  total = lane % kWarps < blockDim.x / 32 ? of_warp[lane % kWarps] : Total{};
   __syncthreads();
-  merge_in_warp(total, 32);
+  merge_in_warp(total, kWarps);
 }
 
 // Among `team` threads that lie `slots` apart. Any numbers will do.
@@ -50,28 +72,65 @@ template <class Total> LK_INLINE void merge_down_columns(Total& total, uint32 te
   __syncthreads();
 }
 
+// The blocks of a cluster post their totals into each other's shared memory. A barrier there counts the bytes
+// that arrive, which spares the fence that a barrier of the whole cluster would need.
+// Two mailboxes take turns, as no block can be more than one merge ahead of another.
+struct Mailboxes {
+  uint32 offset;  // of their two barriers; the totals follow
+  uint32 slots, slot;
+  bool posts;
+};
+
 #if LK_CLUSTER > 1
 #define LK_CLUSTER_DIMS __attribute__((cluster_dims(LK_CLUSTER, 1, 1)))
 
-LK_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+LK_INLINE uint32 shared_address(uint32 offset) { return __cvta_generic_to_shared(shared_memory + offset); }
 
-// Each block publishes a total for each slot, and reads the others' from their shared memory.
-template <class Total> LK_INLINE void merge_in_cluster(Total& total, uint32 slot, bool publishes) {
-  Total* own = in_shared<Total>(0) + slot;
-  if (publishes) *own = total;
-  sync_cluster();
-  total = Total{};
-#pragma unroll
-  for (uint32 rank = 0; rank < LK_CLUSTER; ++rank) {
-    const Total* theirs;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(own), "r"(rank));
-    total.merge(*theirs);
+LK_INLINE uint32 in_block(uint32 address, uint32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+LK_INLINE void open_mailboxes(uint32 offset) {
+  for (int box = 0; box < 2 && threadIdx.x == 0; ++box)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(offset + 8 * box)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+template <class Total> LK_INLINE void merge_in_cluster(Total& total, int number, const Mailboxes& boxes) {
+  const uint32 barrier = shared_address(boxes.offset + number % 2 * 8);
+  const uint32 first = boxes.offset + 16 + number % 2 * LK_CLUSTER * boxes.slots * kRows * kTotalBytes;
+  if (number == 0) asm volatile("barrier.cluster.wait;" ::: "memory");  // all are open
+  __syncthreads();                                                      // the last merge has been read
+  if (threadIdx.x == 0) {
+    const uint32 bytes = LK_CLUSTER * boxes.slots * sizeof(Total);
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
   }
-  sync_cluster();  // a block must outlive the reads of its memory
+  if (boxes.posts) {
+    const uint32 place = shared_address(first + (boxes.slot * LK_CLUSTER + blockIdx.x % LK_CLUSTER) * sizeof(Total));
+    const auto words = bit_cast<Pack<uint32, sizeof(Total) / 4>>(total);
+#pragma unroll 1
+    for (uint32 rank = 0; rank < LK_CLUSTER; ++rank) {
+#pragma unroll
+      for (uint32 i = 0; i < sizeof(Total) / 4; ++i) {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                     ::"r"(in_block(place, rank) + 4 * i), "r"(words.lane[i]), "r"(in_block(barrier, rank)) : "memory");
+      }
+    }
+  }
+  for (uint32 has_all = 0; !has_all;) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(has_all) : "r"(barrier), "r"(number / 2 % 2) : "memory");
+  }
+  const Total* of_block = in_shared<Total>(first) + boxes.slot * LK_CLUSTER;
+  total = of_block[0];
+#pragma unroll
+  for (int rank = 1; rank < LK_CLUSTER; ++rank) total.merge(of_block[rank]);
 }
 #else
 #define LK_CLUSTER_DIMS
-template <class Total> LK_INLINE void merge_in_cluster(Total&, uint32, bool) {}
+LK_INLINE void open_mailboxes(uint32) {}
+template <class Total> LK_INLINE void merge_in_cluster(Total&, int, const Mailboxes&) {}
 #endif
 
 }  // namespace lk

@@ -24,3 +24,5 @@ SPLIT_BATCHES = 4
 PEELED_LENGTH = 256
 # Side by side in memory for a block in the columns walk: if it can be had, and at least.
 WIDE_COLUMNS_BYTES, NARROW_COLUMNS_BYTES = 512, 128
+# Where the longest vector of neighbouring rows that fits is below this, a thread takes rows that lie apart.
+SPREAD_BYTES = 8
