@@ -13,7 +13,7 @@ import numpy as np
 from labkit import dtypes as table, limits
 from labkit.backends import get_backend
 from labkit.bench.measure import Job
-from labkit.bench.peers import peer_for
+from labkit.bench.peers import is_known, peer_for
 from labkit.cases.calls import CaseMaker, as_op, infer, param_grid, takes
 from labkit.cases.case import Case
 from labkit.cases.files import read_case_table
@@ -87,7 +87,7 @@ def list_jobs(
                     f"Two ops are called {op.name!r}, so their rows could not be told apart. "
                     "Give each its own name, or pass them as impls of one op."
                 )
-            contenders[op] = _contenders(op, impls, libraries if peers or op.is_builtin else ())
+            contenders[op] = _contenders(op, impls, libraries if peers or is_known(op) else ())
         case = replace(case, op=op.name)
         # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
         for impl in contenders[op].values():

@@ -63,9 +63,11 @@ class _ReductionDraw(Draw):
         return self.call(_ALONG_ANY_AXIS, (FREE, self.length(2, 1000), self.length(2, 4000)), 1)
 
     def several_axes(self) -> Case:
-        side = self.size(5, 120)
-        axes = self.choice([(0, 2, 3), (2, 3), (0, 1), (0, 2), (1, 3)])
-        return self.call(("sum", "mean", "max", "min"), (FREE, self.length(16, 256), side, side), axes)
+        side, ops = self.size(5, 64), ("sum", "mean", "max", "min")
+        axes = self.choice([(0, 2, 3), (0, 2, 3), (2, 3), (0, 2), (1, 3), (0, 1)])
+        if axes == (0, 1):  # a bias's gradient
+            return self.call(ops, (FREE, self.length(16, 512), self.length(512, 8000)), axes)
+        return self.call(ops, (FREE, self.length(256, 2048), side, side), axes)
 
     def views(self) -> Case:
         length = self.length(100, 20_000)

@@ -12,12 +12,13 @@ from labkit.cases.random_suite import random_cases
 from labkit.cases.spelling import parse_value
 from labkit.errors import unknown_name
 
-_NAMES = ("scoreboard", "models", "random", "reductions", "random_reductions")
+_NAMES = ("scoreboard", "models", "random", "reductions", "few_rows", "random_reductions")
 
 
 def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]:
-    """The cases of "scoreboard", "models", "random", "reductions" or "random_reductions", for `sweep`.
+    """A suite's cases, for `sweep(cases=...)`.
 
+    Elementwise: "scoreboard", "models", "random". Reducing: "reductions", "few_rows", "random_reductions".
     `seed` draws a random suite. `largest` shrinks each case to about that many elements, for the host.
     """
     if name not in _NAMES:

@@ -21,6 +21,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "torch": Torch,
     "torch.compile": CompiledTorch,
     "jax": JittedJax,
+    "liger": Torch,
 }
 # For an impl on trial, which is called as it is.
 ARRAYS: dict[str, type[Adapter]] = {"torch": Torch, "jax": Jax}
@@ -30,7 +31,8 @@ _DLPACK_CPU = (1, 3)  # ordinary and pinned memory
 
 
 def is_installed(library: str) -> bool:
-    return importlib.util.find_spec(library.partition(".")[0]) is not None
+    package = "liger_kernel" if library == "liger" else library.partition(".")[0]
+    return importlib.util.find_spec(package) is not None
 
 
 def in_use() -> list[type[Adapter]]:

@@ -133,7 +133,7 @@ class Lowering:
                 continue
             if isinstance(source, Scalar):
                 element, getter = _scalar(source, role, node, stored, exact_bits)
-                self.getters.append(getter)
+                self.getters.append(_packed_once(getter) if source.is_constant else getter)
                 value = self._add("scalar", element, name)
             else:
                 value = self.visit(operand, own_axes)
@@ -149,6 +149,11 @@ class Lowering:
                 formula.header,
             )
         )
+
+
+def _packed_once(getter: Getter) -> Getter:
+    packed = getter(())
+    return lambda _: packed
 
 
 def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> tuple[str, ...]:

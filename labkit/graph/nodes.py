@@ -182,16 +182,16 @@ class Scalar(Traced):
     sources: tuple["Scalar", ...] = ()
     function: Callable[..., Any] | None = None  # of its sources
     pinned: bool = False  # its value has shaped the graph
+    is_constant: bool = False  # the same in every call
 
     @staticmethod
     def of(value: Any, position: int | None = None) -> "Scalar":
         """A constant, or the argument at `position`."""
         if isinstance(value, np.generic):
             get = (lambda _: value.item()) if position is None else lambda values: values[position].item()
-            return Scalar(dtypes.as_dtype(value.dtype), (), value.item(), get)
-        return Scalar(
-            type(value), (), value, (lambda _: value) if position is None else operator.itemgetter(position)
-        )
+            return Scalar(dtypes.as_dtype(value.dtype), (), value.item(), get, is_constant=position is None)
+        evaluate = (lambda _: value) if position is None else operator.itemgetter(position)
+        return Scalar(type(value), (), value, evaluate, is_constant=position is None)
 
     @staticmethod
     def derived(function: Callable[..., Any], *sources: "Scalar") -> "Scalar":

@@ -27,6 +27,7 @@ _MOST_PROGRAMS = 4096
 _NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
 _device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
 _NO_PARAMS: dict[str, Any] = {}
+_KEYED_AS_THEY_ARE = frozenset((int, bool, str, type(None)))
 # 0.0 == -0.0 and (1,) == (True,), but they do not trace alike.
 _KEYED_BY_TEXT = (float, complex, tuple, list, dict, set, np.floating, np.complexfloating)
 
@@ -183,16 +184,21 @@ class Op:
         self, args: Sequence[Any], keywords: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]:
         """The inputs, all other settings, and those settings as the start of a key."""
-        extra = {
-            name: value for name in ("backend", "tuning") if (value := keywords.pop(name, None)) is not None
-        }
-        inputs, params = self._signature.bind(args, keywords)
-        settings, key = params | extra, []
+        backend, tuning = keywords.pop("backend", None), keywords.pop("tuning", None)
+        inputs, settings = self._signature.bind(args, keywords)
+        if backend is not None:
+            settings["backend"] = backend
+        if tuning is not None:
+            settings["tuning"] = tuning
+        key: tuple[Any, ...] = ()
         for name, value in settings.items():
-            if hasattr(value, "__dlpack__"):
-                value = settings[name] = _read_parameter(name, value)
-            key.append((type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value))
-        return inputs, settings, tuple(key)
+            kind = type(value)
+            if kind not in _KEYED_AS_THEY_ARE:
+                if hasattr(value, "__dlpack__"):
+                    value = settings[name] = _read_parameter(name, value)
+                kind, value = type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value
+            key += kind, value
+        return inputs, settings, key
 
     def _ready(
         self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]

@@ -15,7 +15,7 @@ from labkit.engine.tuning import Tuning
 from labkit.graph.formula import Applied, Computed, stored_dtype, widened
 from labkit.graph.frame import Frame, Stored, significant
 from labkit.graph.lowering import Lowering
-from labkit.graph.nodes import Scalar, Traced, without_new_axes
+from labkit.graph.nodes import Positions, Traced, without_new_axes
 from labkit.graph.reduced import ALL, ANY, SUM, Reduced, online
 from labkit.graph.stage import Stage
 from labkit.layout import Layout, Shape, dense_strides, memory_order
@@ -62,8 +62,9 @@ class RowLowering(Lowering):
         arguments = [self._term(form, *placed) for placed in self.frame.operands(form)]
         types = [accumulator]
         if form.finds_index:
-            types.append(c_type(as_dtype(form.operands[1].dtype)))
-            arguments[1] = arguments[1]._replace(c_types=())
+            indices = without_new_axes(form.operands[1])
+            counts = isinstance(indices, Positions) and indices.ndim == 1
+            types += [c_type(as_dtype(indices.dtype)), str(counts).lower()]
         reducer = f"{form.reducer.c_template}<{', '.join(types)}>"
         step = engine.Step(
             form.reducer.name,
@@ -79,8 +80,7 @@ class RowLowering(Lowering):
         return value
 
     def _term(self, node: Reduced, operand: Traced, axes: Shape) -> engine.StepArgument:
-        assert not isinstance(without_new_axes(operand), Scalar)
-        if node.reducer is SUM and operand.kind in "biu":  # narrow terms are added up before they are widened
+        if (node.reducer is SUM or node.finds_index) and operand.kind in "biu":  # narrow terms are quicker
             c_types: tuple[str, ...] = ("bool",) if operand.kind == "b" else ()
         else:
             c_types = ("bool",) * (node.reducer in (ANY, ALL)) + (c_type(node.accumulator),)

@@ -104,6 +104,7 @@ class Signature:
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.param_defaults = {name: self.defaults[name] for name in self.params if name in self.defaults}
         self.names, self._names = tuple(names), frozenset(names)
+        self._blank = dict.fromkeys(names)
 
     @property
     def plain_count(self) -> int:
@@ -122,7 +123,8 @@ class Signature:
                 inspect.Signature(self.parameters).bind(*args, **keywords)
             except TypeError as error:
                 raise TypeError(f"{self.op_name}{self.public()}: {error}.") from None
-        return tuple(values[name] for name in self.input_names), {name: values[name] for name in self.params}
+        ordered = self._blank | values  # in the declared order
+        return tuple(map(ordered.pop, self.input_names)), ordered
 
     def supplied(self, params: Mapping[str, Any]) -> list[Operand]:
         """The inputs that a call gives by position, when it names `params`."""

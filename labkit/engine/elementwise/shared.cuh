@@ -56,8 +56,12 @@ template <class T, class Walk, int Id> struct LaneTile {
   uint32 early[kSteps];  // lanes that belong to the vector before: the array's last one is read from further back
   uint32 skew[kSteps];   // how far into its row this thread's first whole vector starts
 
-  LK_INLINE static uint32 row_of(int step) { return (step * kThreads + threadIdx.x) % Walk::kRows; }
-  LK_INLINE static uint32 column_of(int step) { return (step * kThreads + threadIdx.x) / Walk::kRows * kLanes; }
+  // L2 is bound by requests. So a thread's steps take neighbouring rows: the first then asks for a word a thread,
+  // and the others find theirs in L1.
+  static constexpr int kTogether = sizeof(T) == 1 && kSteps % 4 == 0 ? 4 : sizeof(T) <= 2 && kSteps % 2 == 0 ? 2 : 1;
+  LK_INLINE static uint32 cell_of(int step) { return (step / kTogether * kThreads + threadIdx.x) * kTogether + step % kTogether; }
+  LK_INLINE static uint32 row_of(int step) { return cell_of(step) % Walk::kRows; }
+  LK_INLINE static uint32 column_of(int step) { return cell_of(step) / Walk::kRows * kLanes; }
 
   LK_INLINE static T* row(uint32 number) {
     __shared__ Words<16> tile[(Walk::kRows * kPitch * sizeof(T) + 15) / 16];

@@ -137,7 +137,7 @@ class RowPlan:
         """The kernel's last argument: every size and stride."""
         space, bits = self.space, self.index_bits
         words = [space.rows, space.length, self.rows_a_block, self.shared_offsets[0]]
-        for divisor in (self.team, self.slots, self.parts):
+        for divisor in (self.team, self.slots, self.parts, self.blocks // self.parts):
             words += divisor_words(divisor, bits)
         words += map_words(self.head[0], 0, self.head[1], bits)
         for i, operand in enumerate(space.operands):

@@ -11,13 +11,9 @@ template <int N, class Lane> LK_INLINE auto each(Lane lane) {
 }
 
 // As a tree: its steps do not wait for each other, and a sum loses less.
-template <class T, int N, class Join> LK_INLINE T fold(Pack<T, N> x, Join join) {
-#pragma unroll
-  for (int width = N / 2; width; width /= 2) {
-#pragma unroll
-    for (int i = 0; i < width; ++i) x.lane[i] = join(x.lane[i], x.lane[i + width]);
-  }
-  return x.lane[0];
+template <class T, int N, class Join> LK_INLINE T fold(const Pack<T, N>& x, Join join) {
+  if constexpr (N == 1) return x[0];
+  else return fold(each<N / 2>([&](int i) { return T(join(x[i], x[i + N / 2])); }), join);
 }
 
 template <class T> struct Sum {
@@ -69,8 +65,8 @@ template <class T, bool Greatest> struct Extreme {
 template <class T> using Max = Extreme<T, true>;
 template <class T> using Min = Extreme<T, false>;
 
-// The lowest index at which the extreme lies. Terms may come in any order.
-template <class T, class Position, bool Greatest> struct Place {
+// The lowest index at which the extreme lies. `Counts`: an index is the position along one axis.
+template <class T, class Position, bool Counts, bool Greatest> struct Place {
   using Order = Extreme<T, Greatest>;
   T best = Order::worst();
   Position index = Min<Position>::worst();
@@ -80,19 +76,29 @@ template <class T, class Position, bool Greatest> struct Place {
     return x == best || x != x ? index : Min<Position>::worst();
   }
 
-  template <int N> LK_INLINE void add(const Pack<T, N>& x, const Pack<Position, N>& at) {
-    const T top = Order::best_of(x);
-    merge({top, N == 1 ? at[0] : Min<Position>::best_of(each<N>([&](int i) { return if_best(x[i], top, at[i]); }))});
+  template <class X, int N> LK_INLINE void add(const Pack<X, N>& terms, const Pack<Position, N>& at) {
+    const auto x = each<N>([&](int i) { return T(terms[i]); });
+    if constexpr (Counts && kWalk == columns) {  // a thread meets them in order, so the first of equals stays
+      if (!(Greatest ? x[0] <= best : x[0] >= best) && best == best) *this = {x[0], at[0]};
+    } else if constexpr (Counts && sizeof(X) <= 2) {  // a narrow integer leaves room for its lane, to break ties
+      constexpr int kFlip = Greatest ? N - 1 : 0;
+      const T key = Order::best_of(each<N>([&](int i) { return T(x[i] * N + (i ^ kFlip)); }));
+      merge({T((key - (key & (N - 1))) / N), at[0] + ((key & (N - 1)) ^ kFlip)});
+    } else {
+      const T top = Order::best_of(x);
+      merge({top, N == 1 ? at[0] : Min<Position>::best_of(each<N>([&](int i) { return if_best(x[i], top, at[i]); }))});
+    }
   }
   LK_INLINE void merge(const Place& other) {
     const T top = Order::better(best, other.best);
     index = min(if_best(best, top, index), if_best(other.best, top, other.index));
     best = top;
   }
-  LK_INLINE Position result() const { return index; }
+  // If nothing beat the worst value, all are equal to it.
+  LK_INLINE Position result() const { return Counts && index == Min<Position>::worst() ? 0 : index; }
 };
-template <class T, class Position> using ArgMax = Place<T, Position, true>;
-template <class T, class Position> using ArgMin = Place<T, Position, false>;
+template <class T, class Position, bool Counts> using ArgMax = Place<T, Position, Counts, true>;
+template <class T, class Position, bool Counts> using ArgMin = Place<T, Position, Counts, false>;
 
 // sum(exp(x - max(x))) in one pass: the sum is rescaled when the maximum rises (Milakov and Gimelshein, 2018).
 template <class T> struct ExpSum {

@@ -30,10 +30,18 @@ template <int Rank> struct Walk {
   Index mailboxes;      // where a cluster's start in shared memory
   Divisor team, slots;  // a block has `slots` teams
   Divisor parts;        // the blocks that share a row: those of a cluster, times the splits
+  Divisor tiles;
   Map<Rank> head;       // modulo kLanes, a row's elements before its first aligned vector
 
+  // Blocks that start together read neighbouring memory: parts of one row, or in columns, tiles side by side.
+  LK_INLINE Index part() const {
+    if (kWalk != columns) return kWalk == short_rows ? 0 : parts.remainder(blockIdx.x);
+    return tiles.quotient(blockIdx.x / LK_CLUSTER) * LK_CLUSTER + blockIdx.x % LK_CLUSTER;
+  }
+
   LK_INLINE Tile tile() const {
-    const Index first = parts.quotient(blockIdx.x) * rows_a_block;
+    const Index number = kWalk == columns ? tiles.remainder(blockIdx.x / LK_CLUSTER) : parts.quotient(blockIdx.x);
+    const Index first = number * rows_a_block;
     return {first, min(rows_a_block, rows - first), length};
   }
 };
@@ -50,7 +58,7 @@ struct Thread {
       : team(walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), length(walk.length) {
     slot = kWalk == columns ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
     const Index own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
-    const Index part = kWalk == short_rows ? 0 : walk.parts.remainder(blockIdx.x);
+    const Index part = walk.part();
     const Index local = turn_start + (kIsSpread ? slot : slot * kRows);
     has_row = local < tile.count;
     is_first = own == 0;

@@ -86,6 +86,10 @@ class RowSpace:
         return tuple(sorted(axes))
 
     @property
+    def is_reread(self) -> bool:
+        return any(x.use == "reread" for x in self.operands)
+
+    @property
     def element_bytes(self) -> int:
         """Moved for each element of the space."""
         return max(1, sum(self.operands[i].itemsize for i in self.large))

@@ -97,6 +97,16 @@ LK_INLINE void open_mailboxes(uint32 offset) {
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
+#define LK_POST "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+template <int Count> LK_INLINE void post(uint32 to, const uint32* word, uint32 barrier) {
+  if constexpr (Count == 1) {
+    asm volatile(LK_POST ".b32 [%0], %2, [%1];" ::"r"(to), "r"(barrier), "r"(word[0]) : "memory");
+  } else {
+    asm volatile(LK_POST ".v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+                 ::"r"(to), "r"(barrier), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]) : "memory");
+  }
+}
+
 template <class Total> LK_INLINE void merge_in_cluster(Total& total, int number, const Mailboxes& boxes) {
   const uint32 barrier = shared_address(boxes.offset + number % 2 * 8);
   const uint32 first = boxes.offset + 16 + number % 2 * LK_CLUSTER * boxes.slots * kRows * kTotalBytes;
@@ -109,13 +119,12 @@ template <class Total> LK_INLINE void merge_in_cluster(Total& total, int number,
   if (boxes.posts) {
     const uint32 place = shared_address(first + (boxes.slot * LK_CLUSTER + blockIdx.x % LK_CLUSTER) * sizeof(Total));
     const auto words = bit_cast<Pack<uint32, sizeof(Total) / 4>>(total);
+    constexpr int kWords = sizeof(Total) % 16 ? 1 : 4;
 #pragma unroll 1
     for (uint32 rank = 0; rank < LK_CLUSTER; ++rank) {
 #pragma unroll
-      for (uint32 i = 0; i < sizeof(Total) / 4; ++i) {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
-                     ::"r"(in_block(place, rank) + 4 * i), "r"(words.lane[i]), "r"(in_block(barrier, rank)) : "memory");
-      }
+      for (uint32 i = 0; i < sizeof(Total) / 4; i += kWords)
+        post<kWords>(in_block(place, rank) + 4 * i, words.lane + i, in_block(barrier, rank));
     }
   }
   for (uint32 has_all = 0; !has_all;) {

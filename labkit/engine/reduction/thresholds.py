@@ -1,28 +1,34 @@
-"""The reduction planner's thresholds. Set with benchmarks/reductions.py on an H100 80GB HBM3."""
+"""The reduction planner's thresholds, with what another value costs in percent of copy speed.
 
-# Threads that keep one multiprocessor's share of the memory busy.
+Measured on an H100 80GB HBM3, on the reductions suite and the random one at seed 0.
+"""
+
+# Threads that fill a multiprocessor.
 BUSY_THREADS = 2048
-# Loaded by a thread before it uses any.
+# Loaded by a thread before it uses any. 32 or 128: within 2 on long rows.
 BYTES_IN_FLIGHT = 64
-# Rows below this pass through a tile in shared memory. Aligned ones do so below a quarter of it.
+# Rows below this pass through a tile in shared memory, unless they take whole vectors. A softmax of 197
+# float16 gets 91 in a tile and 99 without; a sum of 49 gets 100 and 86.
 SHORT_ROW_BYTES = 256
-# The most in a slab of rows that lie side by side, for the same.
-SLAB_BYTES = 4096
-# Moved for a tile of short rows.
-TILE_BYTES = 16 << 10
-# The most elements that a thread holds in registers, and the largest team that does.
+# Moved for a tile, and the most for one slab of it. Half as large a tile: up to 8 less.
+TILE_BYTES, SLAB_BYTES = 22 << 10, 40 << 10
+# The most elements that a thread holds in registers, and the largest team that does. A LayerNorm of 16,384
+# bfloat16 gets 73 in the registers of 512 threads, and 99 in shared memory.
 REGISTER_ELEMENTS, REGISTER_TEAM = 32, 256
-# Held in a block's shared memory: what a cluster aims for, and the most before it takes one.
-CLUSTER_BLOCK_BYTES, LONE_BLOCK_BYTES = 64 << 10, 110 << 10
-# Of a row in shared memory, for each thread.
-SHARED_BYTES_A_THREAD = 192
-# Batches of loads that a thread should have, before a row goes to more threads than a warp.
+# The most that a block holds in shared memory if it has the choice: two such blocks fit on a multiprocessor.
+HELD_BYTES = 110 << 10
+# Batches of loads for each thread, from which a row goes to a whole block.
 LONG_ROW_BATCHES = 4
 # Batches for each thread, from which a second launch costs less than too few blocks do.
 SPLIT_BATCHES = 4
+# Times that long blocks must fill the device. With 1, a cross-entropy of 2,048 rows gets 82 for 99.
+WAVES = 3
+# Bytes that a first launch reads for each byte of totals that it leaves.
+READ_FOR_EACH_WRITTEN = 200
 # A row's innermost dimension is reduced on its own from this length, and after the others below it.
 PEELED_LENGTH = 256
-# Side by side in memory for a block in the columns walk: if it can be had, and at least.
+# Side by side in memory for a block of the columns walk: in a large call, and at least.
 WIDE_COLUMNS_BYTES, NARROW_COLUMNS_BYTES = 512, 128
-# Where the longest vector of neighbouring rows that fits is below this, a thread takes rows that lie apart.
+# Where the longest vector of neighbouring rows is below this, a thread takes rows that lie apart. One row
+# a thread gets 42 for 94 on float16 rows of two.
 SPREAD_BYTES = 8

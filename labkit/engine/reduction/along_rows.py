@@ -1,0 +1,89 @@
+"""Teams for the walks whose vectors lie along a row: "rows" and "short". Pure."""
+
+from dataclasses import replace
+
+from labkit.engine.reduction import thresholds
+from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, THREADS, Dealer, power_down, power_up
+from labkit.engine.reduction.plan import WARP, RowPlan
+from labkit.layout import ceil_div
+
+
+def whole_team(threads: int) -> int:
+    """Shuffles take a power of two within a warp, and whole warps beyond."""
+    return power_up(threads) if threads <= WARP else min(ceil_div(threads, WARP) * WARP, MOST_THREADS)
+
+
+class AlongRows(Dealer):
+    def in_registers(self, plan: RowPlan) -> RowPlan:
+        space, plan = plan.space, replace(plan, cluster=self.tuning.cluster or 1)
+        in_flight = max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * space.widest))
+        # With few rows the time is one thread's, so each gets less.
+        filling = max(1, 4 * plan.vectors * space.rows // self.busy_threads)
+        steps = self.tuning.unroll or min(self.register_steps(plan), in_flight, filling)
+        team = max(ceil_div(plan.vectors_a_thread, steps), min(plan.vectors // 2, 4))
+        return self.all_at_once(self._with_team(plan, whole_team(team)))
+
+    def in_shared(self, plan: RowPlan) -> RowPlan:
+        space, most = plan.space, self.capacity.cluster
+        row_bytes = space.length * sum(space.operands[i].itemsize for i in plan.held)
+        needed = ceil_div(row_bytes, thresholds.HELD_BYTES)
+        spare = power_down(2 * self.capacity.multiprocessors // space.rows)
+        # A large cluster waits for its slowest block, so it takes small ones, of which several are resident.
+        cluster = self.tuning.cluster or min(max(needed if needed <= 2 else most, spare), most)
+        is_small = cluster > 1 and row_bytes // cluster <= thresholds.HELD_BYTES * 3 // 4
+        filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
+        team = min(max(THREADS if is_small else 2 * THREADS, filling), MOST_THREADS)
+        return self._with_team(replace(plan, cluster=cluster, steps=self.tuning.unroll or 2), team)
+
+    def streamed(self, plan: RowPlan) -> RowPlan:
+        plan = replace(plan, steps=self.streamed_steps(plan))
+        batches = ceil_div(plan.vectors, plan.steps)
+        if plan.space.is_reread and plan.splits == 1 and batches > MOST_THREADS:
+            # Few rows at a time, so that the next pass finds them in L2.
+            plan = replace(plan, cluster=self.tuning.cluster or self.capacity.cluster)
+            return self._with_team(plan, 2 * THREADS)
+        team = self._streaming_team(plan, batches)
+        if plan.splits == 1:  # few rows take more threads each
+            filling = power_down(self.busy_threads // plan.space.rows)
+            team = max(team, min(filling, power_up(plan.vectors), MOST_THREADS))
+        return self.no_idle_steps(self.filling_cluster(self._with_team(plan, team, THREADS)))
+
+    def _streaming_team(self, plan: RowPlan, batches: int) -> int:
+        if batches >= THREADS // 4 * thresholds.LONG_ROW_BATCHES:
+            return THREADS if batches >= THREADS * thresholds.LONG_ROW_BATCHES else THREADS // 2
+        # Where instructions run short, a thread must have more to add before it pays for merging.
+        if plan.total_bytes > 2 * plan.space.widest:
+            return min(max(power_down(batches // 2), min(batches, 2)), WARP)
+        return min(power_up(batches), WARP)
+
+    def _with_team(self, plan: RowPlan, team: int, threads: int = THREADS // 2) -> RowPlan:
+        """A block is several small teams, or one large one."""
+        team = self.tuning.team or (self.tuning.block if team > WARP else None) or team
+        slots = max(1, (self.tuning.block or threads) // team) if team <= WARP else 1
+        return replace(plan, team=team, slots=slots)
+
+
+class ShortRows(AlongRows):
+    def in_registers(self, plan: RowPlan) -> RowPlan:
+        team = power_up(ceil_div(plan.vectors, self.register_steps(plan)))
+        return self._tiled(self.all_at_once(self._with_team(plan, min(team, WARP))))
+
+    def in_shared(self, plan: RowPlan) -> RowPlan:
+        return replace(plan, tile_rows=plan.rows_a_slab)  # which is refused: it is there already
+
+    def streamed(self, plan: RowPlan) -> RowPlan:
+        team = min(power_up(ceil_div(plan.vectors, MOST_STEPS)), WARP)
+        return self._tiled(self.no_idle_steps(self._with_team(replace(plan, steps=2), team)))
+
+    def _tiled(self, plan: RowPlan) -> RowPlan:
+        space, per_slab = plan.space, plan.rows_a_slab
+        slab_bytes = sum(slab * space.operands[i].itemsize for i, slab in plan.staged.items())
+        fitting = thresholds.TILE_BYTES * per_slab / slab_bytes
+        wanted = min(fitting, space.rows / self.capacity.multiprocessors)  # few rows are spread out
+        turns = self.tuning.turns or max(1, round(wanted / plan.slots))
+        rows = max(1, turns * plan.slots // per_slab) * per_slab
+        if rows <= turns * plan.slots or self.tuning.block:
+            return replace(plan, tile_rows=rows)
+        # One slab is more than that. A few more teams spare it a turn that is mostly idle.
+        teams = ceil_div(rows, rows // plan.slots)
+        return replace(plan, tile_rows=rows, slots=ceil_div(teams * plan.team, WARP) * WARP // plan.team)
