@@ -69,6 +69,24 @@ def print_host_times():
         print(f"| {name} | {times['ours']:.2f} | {times['theirs']:.2f} |")
 
 
+def print_host_times_of_rows():
+    x, weight, target = cupy.ones((4, 256), "float32"), cupy.ones(256, "float32"), cupy.zeros(4, "int64")
+    add_rms_norm = as_op("add_rms_norm")
+    calls = {
+        "`sum(x)`": lambda: lk.sum(x),
+        "`sum(x, axis=1)`": lambda: lk.sum(x, axis=1),
+        "`softmax(x)`": lambda: lk.softmax(x),
+        "`rms_norm(x, weight, eps=1e-6)`": lambda: lk.rms_norm(x, weight, eps=1e-6),
+        "`layer_norm(x, weight, bias)`": lambda: lk.layer_norm(x, weight, weight),
+        "`cross_entropy(logits, target)`": lambda: lk.cross_entropy(x, target),
+        "A fused add and RMSNorm, with two results": lambda: add_rms_norm(x, x, weight),
+        "CuPy's `x.sum(axis=1)`": lambda: x.sum(axis=1),
+    }
+    print("\n| Host time a call, 4x256 | µs |\n|---|--:|")
+    for name, time in host_times(calls).items():
+        print(f"| {name} | {time:.2f} |")
+
+
 def print_host_times_on_tensors():
     import torch
 
@@ -101,6 +119,19 @@ def first_call(op, case):
         return (perf_counter() - start) * 1e3, sum(allocations)
 
 
+def new_kernels(suite):
+    sources, kernels = set(), {}
+    for case in lk.suite(suite):
+        op = as_op(case.op)
+        trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
+        args, keywords = trial.arguments(as_impl(op), guarded=False)
+        stages = op._ready(args, None, keywords)[0].stages
+        if not sources.issuperset(own := [stage.launch.source for stage in stages]):
+            sources.update(own)
+            kernels[case.name] = first_call(op, case)
+    return kernels
+
+
 def print_first_calls():
     def attention(scores, padded, future):
         return lk.masked_fill(scores * 0.125, padded | future, -1e4)
@@ -121,18 +152,11 @@ def print_first_calls():
         smoothing: "i64[8192]",
         gelu: "bf16[32768x4096]; bf16[4096]",
     }
-    sources, kernels = set(), {}
-    for case in lk.suite("scoreboard"):
-        op = as_op(case.op)
-        args, keywords = LargeTrial(Oracle(op, case), lk.get_backend("cuda")).arguments(
-            as_impl(op), guarded=False
-        )
-        if (source := op.explain(*args, **keywords).source) not in sources:
-            sources.add(source)
-            kernels[case.name] = first_call(op, case)
+    kernels, reductions = new_kernels("scoreboard"), new_kernels("reductions")
     shapes = [lk.Case(f"f16[{rows}x1024]; f16[1024]") for rows in range(1001, 1051)]
     groups = {
         "A new kernel: the scoreboard's": kernels,
+        "A new reduction, of one kernel or two: the suite's": reductions,
         "A new shape on a compiled kernel": {case.text: first_call(lk.add, case) for case in shapes},
         "A fused chain": {f.__name__: first_call(lk.fuse(f), lk.Case(text)) for f, text in fused.items()},
     }
@@ -141,7 +165,8 @@ def print_first_calls():
         times, extra = zip(*results.values(), strict=True)
         print(f"| {name} | {len(times)} | {median(times):.2f} | {max(times):.2f} | {max(extra)} |")
     slow = [f"{name} ({time:.0f})" for name, (time, _) in kernels.items() if time > 150]
-    print(f"\nKernels over 150 ms: {', '.join(slow) or 'none'}.\n")
+    slow += [f"{name} ({time:.0f})" for name, (time, _) in reductions.items() if time > 400]
+    print(f"\nKernels over 150 ms, or reductions over 400: {', '.join(slow) or 'none'}.\n")
 
 
 if __name__ == "__main__":
@@ -151,5 +176,6 @@ if __name__ == "__main__":
         lk.negative(cupy.ones(4, "int8"))  # loads NVRTC
         print_first_calls()
         print_host_times()
+        print_host_times_of_rows()
         if find_spec("torch"):
             print_host_times_on_tensors()

@@ -2,6 +2,7 @@
 
 from labkit.graph.declare import fuse
 from labkit.graph.nodes import Traced
+from labkit.graph.op import Op
 from labkit.ops import reductions
 from labkit.ops.rows import rms_norm, softmax
 from labkit.ops.selection import masked_fill
@@ -20,4 +21,6 @@ def _add_rms_norm(x: Traced, residual: Traced, weight: Traced) -> tuple[Traced, 
     return rms_norm(total, weight), total
 
 
-CHAINS = [fuse(each, name=each.__name__[1:]) for each in (_count_less, _masked_softmax, _add_rms_norm)]
+CHAINS: list[Op] = [
+    fuse(each, name=each.__name__[1:]) for each in (_count_less, _masked_softmax, _add_rms_norm)
+]

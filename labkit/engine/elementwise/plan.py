@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from labkit.engine.elementwise import thresholds, walks
-from labkit.engine.elementwise.access import Access, Space, access, iteration_space, origin
+from labkit.engine.elementwise.access import Access, Space, StridedOperand, access, iteration_space, origin
 from labkit.engine.elementwise.walks import Flat, Tiles
 from labkit.engine.headers import pack_words
 from labkit.engine.maps import map_words
@@ -80,10 +80,14 @@ def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
         lanes = 8
     while lanes > 1:
         fits = all(lanes <= _most_lanes(itemsize, read) for itemsize, read in _streamed(space, lanes, held))
-        if fits and access(space.out, lanes, origin(space.out, lanes)).mode == "vector":
+        if fits and _is_vector(space.out, lanes):
             break
         lanes //= 2
     return lanes
+
+
+def _is_vector(out: StridedOperand, lanes: int) -> bool:
+    return access(out, lanes, origin(out, lanes)).mode == "vector"
 
 
 def _gathered(space: Space, lanes: int, held: Collection[int]) -> int:
@@ -110,6 +114,10 @@ def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tupl
 def _flat(space: Space, tuning: Tuning) -> Plan:
     """Memory is busiest with about 32 bytes in flight a thread, in blocks that are small and soon done."""
     lanes = _lanes(space, tuning)
+    # Bytes that are not aligned are bound by instructions, of which a long vector spends fewer on addresses.
+    is_bytes = all(x.itemsize == 1 for x in (space.out, *space.inputs))
+    if is_bytes and lanes == 8 and not tuning.vector and _is_vector(space.out, 16):
+        return Plan(space, Flat(16, tuning.unroll or 2, tuning.block or _THREADS // 2))
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
     steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 4)
     # But a GPU starts fewer than two blocks a nanosecond, so each must move 8 KB.
@@ -135,6 +143,7 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
         rest = _streamed(space, plain_lanes, still(dim))
         return sum(1 + read.by_lane for _, read in plain) - sum(1 + read.by_lane for _, read in rest)
 
+    tried = []
     for dim in sorted(range(1, len(space.extents)), key=lambda d: (saved(d), space.extents[d]), reverse=True):
         held = still(dim)
         lanes = _lanes(space, tuning, held)
@@ -145,8 +154,14 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
             shape, turns = Flat(lanes, tuning.unroll or 2, threads), tuning.turns or 2
         else:
             continue
-        if walk := walks.strips(space, dim, shape, turns, origin(space.out, lanes), forced):
+        if walk := walks.strips(space, dim, shape, turns, thresholds.STRIP_WORK, forced):
             return Plan(space, walk, held=held)
+        tried.append((dim, replace(shape, steps=tuning.unroll or 1)))
+    is_bound_by_loads = moved == space.out.itemsize <= 2 and any(read.by_lane for _, read in plain)
+    for most_work in (thresholds.STRIP_WORK, thresholds.LAST_RESORT_STRIP_WORK) if is_bound_by_loads else ():
+        for dim, shape in tried:  # a short, odd dimension is best taken whole
+            if (walk := walks.strips(space, dim, shape, 8, most_work, forced)) and walk.turns > 1:
+                return Plan(space, walk, held=still(dim))
     if forced:
         raise tuning.refuse("strips need two dimensions that do not merge, and at least two vectors")
     return None
@@ -194,11 +209,11 @@ def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     if staged and tuning.shared is not False:
         sizes = [space.inputs[i].itemsize for i in staged]
         lanes = tuning.vector or min(_lanes(space, tuning, staged), VECTOR_BYTES // max(sizes))
-        across = tuning.tile or (8 if lanes >= 8 else 16)
+        is_wide = lanes == 16 and len(staged) == 1 and cut.columns >= 2 * thresholds.WIDE_TILE_COLUMNS
+        across = tuning.tile or (8 if lanes >= 8 and not is_wide else 16)
+        threads = tuning.block or (2 * _THREADS if is_wide and not tuning.tile else _THREADS)
         steps = tuning.unroll or max(4, VECTOR_BYTES // (lanes * min(sizes)))
-        walk = _tiles(
-            space, cut, Flat(lanes, steps, tuning.block or _THREADS), across, min(across, 32), tuning
-        )
+        walk = _tiles(space, cut, Flat(lanes, steps, threads), across, min(across, 32), tuning)
         rows = walk.tile_rows
         possible = (
             cut.columns % lanes == origin(space.out, lanes) == 0
@@ -221,12 +236,16 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     if staged and tuning.shared is not False:
         widest = max(space.inputs[i].itemsize for i in staged)
         lanes = min(VECTOR_BYTES // widest, _lanes(space, tuning, staged))
-        # Bytes are bound by requests to L2. Wide vectors save some, where rows are long enough for them.
-        lanes = tuning.vector or (lanes if cut.columns >= thresholds.WIDE_TILE_COLUMNS else min(lanes, 8))
-        threads = _THREADS // 2 if widest == space.out.itemsize == 1 and lanes == 8 else _THREADS
-        shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
+        is_bytes = widest == space.out.itemsize == 1
+        lanes = tuning.vector or lanes
+        if lanes == 16 and not tuning.vector:
+            is_aligned = not (cut.columns % 8 or origin(space.out, 8))
+            lanes = 8 if is_aligned or cut.columns < thresholds.WIDE_TILE_COLUMNS else 16
         halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
-        widths = (32, 16, 8) if halo or lanes == 16 else (16, 8)
+        # Bytes need tall tiles, or a warp's load asks L2 for too little.
+        threads = 2 * _THREADS if is_bytes and lanes == 8 else _THREADS
+        shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
+        widths = (8,) if lanes == 16 else (32, 16, 8) if halo and not is_bytes else (16, 8)
         across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
         walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)

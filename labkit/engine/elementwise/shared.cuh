@@ -56,9 +56,9 @@ template <class T, class Walk, int Id> struct LaneTile {
   uint32 early[kSteps];  // lanes that belong to the vector before: the array's last one is read from further back
   uint32 skew[kSteps];   // how far into its row this thread's first whole vector starts
 
-  // L2 is bound by requests. So a thread's steps take neighbouring rows: the first then asks for a word a thread,
-  // and the others find theirs in L1.
-  static constexpr int kTogether = sizeof(T) == 1 && kSteps % 4 == 0 ? 4 : sizeof(T) <= 2 && kSteps % 2 == 0 ? 2 : 1;
+  // A warp's load of bytes asks L2 for too little. So in a tall tile a thread's steps take neighbouring rows: the
+  // first asks for them all, and the others find theirs in L1.
+  static constexpr int kTogether = sizeof(T) > 1 || Walk::kRows < 64 || kSteps % 2 ? 1 : Walk::kRows < 128 || kSteps % 4 ? 2 : 4;
   LK_INLINE static uint32 cell_of(int step) { return (step / kTogether * kThreads + threadIdx.x) * kTogether + step % kTogether; }
   LK_INLINE static uint32 row_of(int step) { return cell_of(step) % Walk::kRows; }
   LK_INLINE static uint32 column_of(int step) { return cell_of(step) / Walk::kRows * kLanes; }

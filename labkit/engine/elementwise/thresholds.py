@@ -14,13 +14,16 @@ SMALL_BLOCK_BYTES = 64
 BUSY_THREADS = 1 << 18
 # Steps that a strip may take for each that does work. 1.02: outer.9 +273%. 2: short_rows.3 +8%.
 STRIP_WORK = 1.2
+# The same, where all inputs are broadcast and a flat walk would read them lane by lane: it takes twice as long.
+LAST_RESORT_STRIP_WORK = 1.7
 # Vectors between a strip's steps, so that a warp's threads lie side by side. No case tells it from 4 or 64.
 LEAST_PITCH = 16
 # Traffic after which a value has probably left L2. 1 MB: bcast.masked_fill.causal.bf16 +8%.
 CACHED_BYTES = 16 << 20
 # Threads that a wider tile may take, against the width that needs fewest. 1: permuted.6 +13%.
 TILE_THREADS = 1.12
-# Columns from which a tile of bytes has 16 lanes. 16,384: transposed.4 +7%, but transposed.6 -4%.
-WIDE_TILE_COLUMNS = 1024
+# Columns from which a tile of bytes is wide: 16 lanes if its rows are odd, and 16 chunks if they are aligned.
+# With 8 chunks, an aligned transpose of 560 columns takes 14% longer.
+WIDE_TILE_COLUMNS = 256
 # Rows to a cache line from which shared memory beats L1. 2: permuted.8 +8%. 256: transposed.10 +7%.
 SHARED_DEPTH = 16

@@ -5,7 +5,7 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from labkit.engine.elementwise import thresholds
-from labkit.engine.elementwise.access import Space, StridedOperand
+from labkit.engine.elementwise.access import Space, StridedOperand, origin
 from labkit.engine.headers import divisor_words
 from labkit.engine.maps import Dims, map_words, merged
 from labkit.layout import VECTOR_BYTES, ceil_div
@@ -117,7 +117,7 @@ class Tiles(Flat):
         return f"tiles of {self.tile_rows} rows by {(self.across - self.halo) * self.lanes} columns"
 
 
-def strips(space: Space, dim: int, shape: Flat, turns: int, start: int, forced: bool) -> Strips | None:
+def strips(space: Space, dim: int, shape: Flat, turns: int, most_work: float, forced: bool) -> Strips | None:
     """Strips along `dim` of at most `turns` turns, unless they leave threads idle or cut too fine."""
     lanes, steps, threads = shape.lanes, shape.steps, shape.threads
     count, period = space.extents[dim], space.inside(dim)
@@ -137,10 +137,10 @@ def strips(space: Space, dim: int, shape: Flat, turns: int, start: int, forced: 
     whole_blocks = lcm(least, threads)
     widest = whole_blocks // least if whole_blocks <= 8 * threads else ceil_div(threads, least)
     widest = min(widest, max(count // (hop * steps * turns), ceil_div(thresholds.LEAST_PITCH, least)))
-    if not (length % lanes or start) or length >= 256 * lanes:
+    if not (length % lanes or origin(space.out, lanes)) or length >= 256 * lanes:
         for multiple in range(widest, ceil_div(thresholds.LEAST_PITCH, least) - 1, -1):
             walk, work = with_pitch(multiple)
-            if work <= thresholds.STRIP_WORK:
+            if work <= most_work:
                 return walk
     return with_pitch(1)[0] if forced and length >= 2 * lanes else None
 

@@ -19,6 +19,8 @@ class AlongRows(Dealer):
         in_flight = max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * space.widest))
         # With few rows the time is one thread's, so each gets less.
         filling = max(1, 4 * plan.vectors * space.rows // self.busy_threads)
+        if plan.vectors > 4 * WARP and any(plan.access(i) == "shifted" for i in range(len(space.operands))):
+            in_flight = 3  # such a load takes more registers
         steps = self.tuning.unroll or min(self.register_steps(plan), in_flight, filling)
         team = max(ceil_div(plan.vectors_a_thread, steps), min(plan.vectors // 2, 4))
         return self.all_at_once(self._with_team(plan, whole_team(team)))
@@ -30,7 +32,7 @@ class AlongRows(Dealer):
         spare = power_down(2 * self.capacity.multiprocessors // space.rows)
         # A large cluster waits for its slowest block, so it takes small ones, of which several are resident.
         cluster = self.tuning.cluster or min(max(needed if needed <= 2 else most, spare), most)
-        is_small = cluster > 1 and row_bytes // cluster <= thresholds.HELD_BYTES * 3 // 4
+        is_small = cluster > 2 and row_bytes // cluster <= thresholds.HELD_BYTES * 3 // 4
         filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
         team = min(max(THREADS if is_small else 2 * THREADS, filling), MOST_THREADS)
         return self._with_team(replace(plan, cluster=cluster, steps=self.tuning.unroll or 2), team)
@@ -50,7 +52,7 @@ class AlongRows(Dealer):
 
     def _streaming_team(self, plan: RowPlan, batches: int) -> int:
         if batches >= THREADS // 4 * thresholds.LONG_ROW_BATCHES:
-            return THREADS if batches >= THREADS * thresholds.LONG_ROW_BATCHES else THREADS // 2
+            return min(max(power_down(batches // thresholds.LONG_ROW_BATCHES), THREADS // 2), 2 * THREADS)
         # Where instructions run short, a thread must have more to add before it pays for merging.
         if plan.total_bytes > 2 * plan.space.widest:
             return min(max(power_down(batches // 2), min(batches, 2)), WARP)

@@ -178,10 +178,13 @@ class RowPlanner:
             return aligned if aligned >= 4 else min(fitting, 4)
         if across:  # each lane has totals of its own
             is_light = not space.is_reread and self.total_bytes <= 4 and space.length >= WARP
+            is_light |= space.widest == 1
             most = min(most, 8 if is_light else 4)
-            if fitting * space.widest < thresholds.SPREAD_BYTES and extent >= 2 * WARP:
+            if fitting * space.widest < thresholds.SPREAD_BYTES and extent >= WARP:
                 return most
-            fitting = min(fitting, 4 if space.is_reread and space.length <= thresholds.REGISTER_TEAM else 8)
+            # Few lanes suit a row in registers, and wide results that are much of the traffic.
+            few = thresholds.REGISTER_TEAM if space.is_reread else WARP * (self.total_bytes > 4)
+            fitting = min(fitting, 4 if space.length <= few else 8)
         if space.large and strides[space.large[0]] != 1:  # a load a lane, which long vectors spread over L1
             return min(fitting, max(1, 8 // space.widest))
         is_written = any(space.operands[i].use == "written" for i in space.large)

@@ -118,6 +118,13 @@ template <class T> struct ExpSum {
   // What to subtract. It is finite while all terms are -inf, which then add 0 and not NaN.
   LK_INLINE static T shift(T top) { return fmax(top, same<T, float> ? T(-0x1.fffffep127) : T(-0x1.fffffffffffffp1023)); }
 
+  // Of a lone term and the maximum so far, one is the new maximum and needs no exponential.
+  LK_INLINE void add(const Pack<T, 1>& x) {
+    const T rise = x[0] - shift(top), lesser = decay(-fabs(rise));
+    total = rise > 0 ? fma(total, lesser, T(1)) : total + lesser;
+    top = Max<T>::better(top, x[0]);
+  }
+
   template <int N> LK_INLINE void add(const Pack<T, N>& x) {
     const T before = top;
     top = Max<T>::better(top, Max<T>::best_of(x));
@@ -137,7 +144,7 @@ template <class T> struct ExpSum {
     total = total * decay(top - shift(both)) + other.total * decay(other.top - shift(both));
     top = both;
   }
-  LK_INLINE T result() const { return top == Max<T>::worst() ? top - top : total; }
+  LK_INLINE T result() const { return top - top + total; }  // NaN if the maximum is infinite
 };
 
 }  // namespace lk
