@@ -20,7 +20,8 @@ def resolved(node: Traced, stored: Stored) -> Traced:
 
 
 def significant(node: Traced, axes: Shape) -> Shape:
-    return tuple(NOWHERE if size == 1 else axis for size, axis in zip(node.shape, axes, strict=True))
+    """A fill value has one element, and no axes in what it fills."""
+    return tuple(NOWHERE if size == 1 else axes[i] for i, size in enumerate(node.shape))
 
 
 class Frame(NamedTuple):
@@ -63,7 +64,7 @@ def reductions_under(
         if (key := (id(node), significant(node, axes))) in seen:
             continue
         seen.add(key)
-        waiting += node.placements(axes)
+        waiting += node.placements(key[1])
         if isinstance(node, Reduced):
             found.append((node, axes))
             waiting += frame.operands(node) if frame and frame.holds(node, axes) else ()

@@ -11,7 +11,7 @@ from labkit import dtypes, scalars
 from labkit.dtypes import BOOL, DType, c_type
 from labkit.engine import function as engine
 from labkit.graph.formula import Applied, Computed, stored_dtype, widened
-from labkit.graph.frame import Stored, resolved
+from labkit.graph.frame import Stored, resolved, significant
 from labkit.graph.nodes import Argument, Expanded, Scalar, Traced, without_new_axes
 from labkit.layout import Layout, Shape, dense_strides
 
@@ -82,7 +82,7 @@ class Lowering:
 
     def visit(self, node: Traced, axes: Shape) -> int:
         """The operand that holds `node`, or the complement of its step. Its dimensions lie at `axes`."""
-        node = resolved(node, self._stored)
+        node, axes = resolved(node, self._stored), significant(node, axes)
         if isinstance(node, Expanded):
             return self.visit(node.source, tuple(axes[axis] for axis in node.axes))
         if (id(node), axes) not in self._seen:

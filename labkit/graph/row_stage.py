@@ -13,7 +13,7 @@ from labkit.engine.reduction.source import ENTRY, kernel_source
 from labkit.engine.reduction.space import RowOperand, RowSpace
 from labkit.engine.tuning import Tuning
 from labkit.graph.formula import Applied, Computed, stored_dtype, widened
-from labkit.graph.frame import Frame, Stored, significant
+from labkit.graph.frame import Frame, Stored
 from labkit.graph.lowering import Lowering
 from labkit.graph.nodes import Positions, Traced, without_new_axes
 from labkit.graph.reduced import ALL, ANY, SUM, Reduced, online
@@ -44,9 +44,6 @@ class RowLowering(Lowering):
         """The reductions that wait for no other, as traced and as computed."""
         ready = self.row_function.ready
         return [(node, form) for node, form, step in self._reductions if ready[self.number(step)] == 1]
-
-    def visit(self, node: Traced, axes: Shape) -> int:
-        return super().visit(node, significant(node, axes))
 
     def _array(self, node: Traced, axes: Shape) -> int:
         value = super()._array(node, axes)

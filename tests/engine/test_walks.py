@@ -7,8 +7,8 @@ import pytest
 from hypothesis import assume, strategies as st
 
 import labkit as lk
+from labkit.graph.cutting import Cutter
 from labkit.graph.nodes import stand_ins
-from labkit.graph.stage import cut_into_stages
 from labkit.layout import layout_of
 from tests.numpy_rules import random_values
 from tests.strategies import for_examples, parts_of, shapes, views
@@ -30,8 +30,9 @@ def subtract_exactly(backend, x, y, out, tuning):
     lk.assert_close(backend.download(memory), owner(out))
     layouts = [layout_of(a.dtype, a.shape, a.strides, backend.address(a)) for a in (*moved, moved_out)]
     inputs = stand_ins(layouts[:2])
-    (stage,), _ = cut_into_stages(lk.subtract.contract.trace(inputs, {}), inputs, "xy", layouts[2], tuning)
-    return stage.plan
+    cutter = Cutter("xy", backend.capacity(), tuning)
+    cutter.cut(lk.subtract.contract.trace(inputs, {}), layouts[2:], fused=True)
+    return cutter.stages[0].plan
 
 
 def traits(plan):

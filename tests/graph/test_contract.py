@@ -142,7 +142,7 @@ def test_a_chains_index_is_drawn_over_the_depth_of_its_one_hot():
 def test_a_bad_domain_is_refused(inputs, message):
     with pytest.raises(ValueError, match=message):
         lk.declare("bad", inputs=inputs, reference=gather)
-    with pytest.raises(ValueError, match=r"only lk\.declare takes a domain"):
+    with pytest.raises(ValueError, match="Unknown dimension of fused"):
         lk.fuse(lambda i, *, n: i + n, inputs="i:index(n)")
 
 

@@ -9,7 +9,7 @@ import pytest
 from labkit.batch.notebooks import find_notebooks
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
-STUDIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot", "norms")
+STUDIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot", "norms", "softmax")
 every_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 
 # As text, which is how `papermill -p` passes them. A notebook that is not here runs on its defaults.

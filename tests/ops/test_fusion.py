@@ -156,9 +156,9 @@ def test_what_cannot_be_traced_names_its_line(function):
         lk.fuse(function)(np.ones(3))
 
 
-def test_a_fused_function_returns_one_traced_value():
-    with pytest.raises(lk.TraceError, match="one traced value, not tuple"):
-        lk.fuse(lambda x: (x, x))(np.ones(3))
+def test_a_fused_function_returns_traced_values():
+    with pytest.raises(lk.TraceError, match="a tuple of them, not list"):
+        lk.fuse(lambda x: [x, x])(np.ones(3))
 
 
 def repeated(step, times, value):

@@ -22,7 +22,7 @@ LEAST_PITCH = 16
 CACHED_BYTES = 16 << 20
 # Threads that a wider tile may take, against the width that needs fewest. 1: permuted.6 +13%.
 TILE_THREADS = 1.12
-# Columns from which a tile of bytes is wide: 16 lanes if its rows are odd, and 16 chunks if they are aligned.
+# Columns from which a tile of bytes is wide: 16 lanes on odd rows, and 16 chunks on aligned ones.
 # With 8 chunks, an aligned transpose of 560 columns takes 14% longer.
 WIDE_TILE_COLUMNS = 256
 # Rows to a cache line from which shared memory beats L1. 2: permuted.8 +8%. 256: transposed.10 +7%.
