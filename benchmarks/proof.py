@@ -6,12 +6,17 @@ python benchmarks/proof.py [dtypes] [pairs] [huge] [sanitizer] [time]
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from time import perf_counter
 
 import labkit as lk
 from labkit.cases.calls import CaseMaker
+from labkit.checks.check import generate
+from labkit.checks.impl import as_impl
+from labkit.checks.oracle import Oracle
+from labkit.checks.repetition import find_repetition
 from labkit.dtypes import ALL
 from labkit.graph.signature import ARITHMETIC
 from labkit.ops import BUILTINS
@@ -24,6 +29,8 @@ FAMILIES = {
     "add": "float16",
     "one_hot": "float16",
 }
+REDUCING = [name for name, op in BUILTINS.items() if op.contract.reduces({})]
+ELEMENTWISE = [name for name in BUILTINS if name not in REDUCING]
 HALVES = ("float16", "bfloat16")
 # One of each access mode and each walk, for a given dtype.
 PATHS = (
@@ -31,6 +38,11 @@ PATHS = (
     *("[259x2051] cropped", "[259x136] cropped", "[700x3] cropped", "[136]", "[259x1]"),
     *("[264x272] transposed", "[259x203] transposed", "[70x1031] transposed", "[5x3x33x35] permuted:0,2,3,1"),
 )
+
+
+# Short rows, rows in registers, in shared memory and in a cluster's, split rows; the same down columns.
+ROWS = ("[999x49]", "[99x197] offset", "[9x4096]", "[300x20011]", "[2x128256]", "[3x70001] offset")
+COLUMNS = ("[21x520]", "[197x1031]", "[4099x64]", "[40000x3]")
 
 
 def timed(function, *args, **keywords):
@@ -58,7 +70,7 @@ def _record(name):
 def dtypes():
     print("## Every dtype\n\n| Op | Cases | Left out | Max ULP | Verdict |\n|---|--:|--:|--:|---|")
     with ProcessPoolExecutor(8, mp_context=multiprocessing.get_context("spawn")) as pool:
-        for each in pool.map(_record, BUILTINS):
+        for each in pool.map(_record, ELEMENTWISE):
             counts = f"{each['passed']:,} | {each['left_out']} | {each['max_ulp']}"
             print(f"| {each['op']} | {counts} | {word(each['ok'])} |")
             yield each["ok"], each["text"]
@@ -67,7 +79,7 @@ def dtypes():
 def pairs():
     print("## Every 16-bit input\n\n| Op | Dtype | Inputs | Not exact | Max ULP | Seconds | Verdict |")
     print("|---|---|--:|--:|--:|--:|---|")
-    for op in BUILTINS.values():
+    for op in map(BUILTINS.get, ELEMENTWISE):
         numbers_only = all(x.role in ARITHMETIC for x in op.contract.signature.inputs)
         for dtype in HALVES if numbers_only else ():
             survey, seconds = timed(lk.check_exhaustive, op, dtype=dtype, backend="cuda")
@@ -114,6 +126,42 @@ def sanitizer():
     return [(verdict.ok, str(verdict)) for verdict in verdicts]
 
 
+def _huge_rows(name):
+    op = BUILTINS[name]
+    cases = [
+        case for case in generate(op, as_impl(op), "bfloat16", None, 0, huge=True)[0] if case.name == "huge"
+    ]
+    # Only rows that repeat leave NumPy little enough to do.
+    oracles = (Oracle(op, case) for case in cases)
+    chosen = [each.case for each in oracles if each.call.nbytes < 20 << 30 and find_repetition(each)]
+    return lk.check(op, cases=chosen).record()
+
+
+def _sanitized_rows(name):
+    maker = CaseMaker(BUILTINS[name].contract, {})
+    paths = [(text, -1) for text in ROWS] + [(text, 0) for text in COLUMNS if maker.contract.samples.along]
+    cases = []
+    for text, axis in paths:
+        (x,) = lk.Case(f"float16{text}").arrays
+        case = maker.make([x.shape], [x.dtype], values="signed")
+        params = {"axis": axis} if maker.contract.samples.along else {}
+        cases.append(replace(case, operands=[x, *case.operands[1:]], params=params))
+    return lk.check(name, cases=cases, sanitize=True).record()
+
+
+def rows():
+    print(
+        "## Reductions and row ops\n\n| Op | Huge cases | Under the sanitizer | Verdict |\n|---|--:|--:|---|"
+    )
+    pool = partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("spawn"))
+    with pool(2) as few, pool(7) as many:  # a huge case takes up to a quarter of the memory
+        both = zip(few.map(_huge_rows, REDUCING), many.map(_sanitized_rows, REDUCING), strict=True)
+        for large, sanitized in both:
+            verdict = word(large["ok"] and sanitized["ok"])
+            print(f"| {large['op']} | {large['passed']} | {sanitized['passed']} | {verdict} |", flush=True)
+            yield from ((each["ok"], each["text"]) for each in (large, sanitized))
+
+
 def time():
     print("## One `check`, once compiled\n\n| Op | Dtype | Cases | Seconds |\n|---|---|--:|--:|")
     chosen = [("add", "float16"), ("less", "int64"), ("masked_fill", "bfloat16"), ("one_hot", "int64")]
@@ -125,7 +173,7 @@ def time():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (dtypes, pairs, huge, sanitizer, time)}
+    parts = {part.__name__: part for part in (dtypes, pairs, huge, sanitizer, rows, time)}
     print(f"# The built-ins, checked on {lk.get_backend('cuda').describe()['device']}")
     failures = []
     for name in sys.argv[1:] or parts:

@@ -1,5 +1,6 @@
 """What only a GPU can show: streams, threads, graphs, other libraries' arrays, and sizes past 2^32."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,7 +226,7 @@ def test_jax_arrays_come_in_but_are_never_written(cp):
         lk.add(x, x, out=x)
 
 
-def test_past_32_bit_indices(cuda, cp):
+def test_past_32_bit_indices(cuda, cp, much_memory):
     period, chunk = (
         251,
         251 << 20,
@@ -253,3 +254,20 @@ def test_past_32_bit_indices(cuda, cp):
         assert int(hot[-1, rows[-1]]) == 1
         del hot
         cuda.release()
+
+
+def test_one_row_past_32_bit_indices(cuda, cp, much_memory):
+    x = cp.zeros(2**32 + 77, "u1")
+    x[5], x[2**31 + 9], x[2**32 + 70], x[2**32 + 71] = 1, 2, 9, 9
+    assert [int(op(x)) for op in (lk.sum, lk.max, lk.argmax, lk.any, lk.all)] == [21, 9, 2**32 + 70, 1, 0]
+    assert int(lk.argmax(x[::-1])) == 5
+    del x
+    cuda.release()
+
+
+@pytest.mark.parametrize("shape", [(1, 3_000_001), (70, 131_072), (20_000, 301)], ids=str)
+def test_a_reduction_gives_the_same_bits_every_time(cp, shape):
+    x = cp.random.default_rng(0).standard_normal(shape, dtype="float32")
+    for op, axis in itertools.product((lk.sum, lk.softmax), (0, 1)):
+        first = op(x, axis)
+        assert all(bool((op(x, axis) == first).all()) for _ in range(20))

@@ -14,7 +14,7 @@ SMALL_BLOCK_BYTES = 64
 BUSY_THREADS = 1 << 18
 # Steps that a strip may take for each that does work. 1.02: outer.9 +273%. 2: short_rows.3 +8%.
 STRIP_WORK = 1.2
-# The same, where all inputs are broadcast and a flat walk would read them lane by lane: it takes twice as long.
+# The same where all inputs are broadcast and read lane by lane, as a flat walk then takes twice as long.
 LAST_RESORT_STRIP_WORK = 1.7
 # Vectors between a strip's steps, so that a warp's threads lie side by side. No case tells it from 4 or 64.
 LEAST_PITCH = 16
