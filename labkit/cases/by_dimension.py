@@ -115,9 +115,9 @@ class DimensionCases:
             for size, family in (_LONG | _VOCABULARIES if is_inner else _LONG).items():
                 yield self._case("long", {name: size}, chosen, HardRows(family, name))
             if is_inner:
-                yield self._case(
-                    "long", self._five_rows(name) | {name: 65_544}, chosen, HardRows("assorted", name)
-                )
+                rows = self._five_rows(name) | {name: 65_544}
+                for family in ("assorted", "masked"):  # one masked row alone may be one that a loss ignores
+                    yield self._case("long", rows, chosen, HardRows(family, name))
                 for size in _INNER_LENGTHS:
                     yield self._case("hard rows", {name: size}, chosen, HardRows("spike last", name))
 

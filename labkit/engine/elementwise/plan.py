@@ -240,12 +240,13 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         lanes = tuning.vector or lanes
         if lanes == 16 and not tuning.vector:
             is_aligned = not (cut.columns % 8 or origin(space.out, 8))
-            lanes = 8 if is_aligned or cut.columns < thresholds.WIDE_TILE_COLUMNS else 16
+            is_gathered = any(access(space.inputs[i], 16, None).short for i in staged)
+            lanes = 8 if is_aligned or is_gathered or cut.columns < thresholds.WIDE_TILE_COLUMNS else 16
         halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
         # Bytes need tall tiles, or a warp's load asks L2 for too little.
         threads = 2 * _THREADS if is_bytes and lanes == 8 else _THREADS
         shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
-        widths = (8,) if lanes == 16 else (32, 16, 8) if halo and not is_bytes else (16, 8)
+        widths = (32, 16, 8) if halo and not is_bytes else (16, 8)
         across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
         walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)

@@ -19,7 +19,8 @@ class AlongRows(Dealer):
         in_flight = max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * space.widest))
         # With few rows the time is one thread's, so each gets less.
         filling = max(1, 4 * plan.vectors * space.rows // self.busy_threads)
-        if plan.vectors > 4 * WARP and any(plan.access(i) == "shifted" for i in range(len(space.operands))):
+        is_shifted = any(plan.access(i) == "shifted" for i in range(len(space.operands)))
+        if is_shifted and 4 * WARP < plan.vectors <= 3 * thresholds.REGISTER_TEAM:
             in_flight = 3  # such a load takes more registers
         steps = self.tuning.unroll or min(self.register_steps(plan), in_flight, filling)
         team = max(ceil_div(plan.vectors_a_thread, steps), min(plan.vectors // 2, 4))
@@ -34,7 +35,8 @@ class AlongRows(Dealer):
         cluster = self.tuning.cluster or min(max(needed if needed <= 2 else most, spare), most)
         is_small = cluster > 2 and row_bytes // cluster <= thresholds.HELD_BYTES * 3 // 4
         filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
-        team = min(max(THREADS if is_small else 2 * THREADS, filling), MOST_THREADS)
+        team = min(THREADS if is_small else 2 * THREADS, power_down(plan.vectors // cluster // 4))
+        team = min(max(team, filling, THREADS // 2), MOST_THREADS)
         return self._with_team(replace(plan, cluster=cluster, steps=self.tuning.unroll or 2), team)
 
     def streamed(self, plan: RowPlan) -> RowPlan:
