@@ -96,8 +96,9 @@ def param_grid(contract: Contract, params: Any, of_others: Collection[str] = ())
 def _values_of(contract: Contract, name: str, given: Any) -> list[Any]:
     if isinstance(given, np.ndarray):
         given = (given[: limits.CASES + 1] if given.ndim else given).tolist()
-    # A user's own parameter may itself be a tuple, as in axis=(0, 1).
+    # A reduction's axis, or a user's own parameter, may itself be a tuple.
     is_one_value = name in contract.samples or name in contract.signature.input_names
+    is_one_value &= name != contract.samples.along
     several = isinstance(given, list | range | Iterator) or (isinstance(given, tuple) and is_one_value)
     values = limits.listed(given, f"values of {name}") if several else [given]
     if not values:

@@ -12,7 +12,7 @@ from labkit.cases.case import IN_PLACE, Case
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, ARRAYS, adapter_of, as_own, is_installed
 from labkit.frameworks.base import Adapter
-from labkit.graph.contract import Call, Contract
+from labkit.graph.contract import Call, Contract, Params
 from labkit.graph.dimensions import LEADING, names_of
 from labkit.graph.op import Op
 
@@ -103,9 +103,33 @@ class Impl:
         adapter_of(result).wait(result)
         return result
 
+    def arrange(
+        self, contract: Contract, operands: Sequence[Any], params: Params
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """As the op's signature has them, but a parameter goes by name if the impl has no place for it."""
+        args, keywords = contract.signature.arrange(operands, params)
+        names = contract.signature.positional[: len(args)]
+        while (
+            args
+            and names[len(args) - 1] in contract.signature.params
+            and not self._has_place(names[: len(args)])
+        ):
+            keywords[names[len(args) - 1]] = args[-1]
+            args.pop()
+        return args, keywords
+
+    def _has_place(self, names: Sequence[str]) -> bool:
+        """For the last of these, given by position. It may go by another name there, such as `dim`."""
+        own = list(self._parameters.values())
+        positional = [p.name for p in own if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        if len(positional) < len(names):
+            return not own or any(p.kind == p.VAR_POSITIONAL for p in own)
+        there = positional[len(names) - 1]
+        return there == names[-1] or (there != "out" and names[-1] not in self._parameters)
+
     def fitted(self, contract: Contract, case: Case) -> Case:
         """The same call, without the op's defaults that the impl lacks, and with those that it needs."""
-        args, keywords = contract.signature.arrange(case.operands, case.params)
+        args, keywords = self.arrange(contract, case.operands, case.params)
         required = [p.name for p in list(self._parameters.values())[len(args) :] if p.default is p.empty]
         params = dict(case.params)
         for name, default in contract.signature.param_defaults.items():
@@ -117,7 +141,7 @@ class Impl:
 
     def reason_to_leave_out(self, contract: Contract, case: Case, call: Call, asked: Collection[str]) -> str:
         """Why it cannot be given this case, or "". The user's own arguments, `asked`, always go."""
-        for name in contract.signature.arrange(case.operands, self.fitted(contract, case).params)[1]:
+        for name in self.arrange(contract, case.operands, self.fitted(contract, case).params)[1]:
             if name not in asked and not self._accepts(name):
                 return f"it takes no `{name}`"
         if case.out != "dense" and not self.takes_out:

@@ -83,9 +83,7 @@ class Trial:
 
     def arguments(self, impl: Impl, guarded: bool, copy: int = 0) -> tuple[list[Any], dict[str, Any]]:
         operands = with_data(self.case, [array.arrays[copy] for array in self.arrays])
-        args, keywords = self.contract.signature.arrange(
-            operands, impl.fitted(self.contract, self.case).params
-        )
+        args, keywords = impl.arrange(self.contract, operands, impl.fitted(self.contract, self.case).params)
         return args, keywords | {"out": self.out(copy)} if guarded and self.call.returned else keywords
 
     def bound(self, impl: Impl, guarded: bool, copy: int = 0) -> Callable[[], Any]:

@@ -50,11 +50,12 @@ class ChainContract(TracedContract):
     def _first_taken(self, params: Params) -> _Attempt:
         """An operand that was given no role or dimensions takes those that its steps ask for."""
         operands, errors = super().operands(params), []
+        params = {**self.samples.usual, **params}
         for rank in RANKS:
-            while (
-                attempt := self._try(operands, {**self.samples.usual, **params}, rank)
-            ).revised != operands:
+            attempt = self._try(operands, params, rank)
+            while attempt.revised != operands:
                 operands = attempt.revised
+                attempt = self._try(operands, params, rank)
             if not attempt.error:
                 return attempt
             errors.append(attempt.error)

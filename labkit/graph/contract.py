@@ -169,7 +169,7 @@ class Contract(ABC):
     def is_count(self, name: str) -> bool:
         """Whether that parameter takes whole numbers, going by its default and its sample."""
         usual = {**self.signature.param_defaults, **self.samples.usual}
-        return name == self.samples.axis or type(usual.get(name)) is int
+        return name in (self.samples.axis, self.samples.along) or type(usual.get(name)) is int
 
     def bind(self, operands: Sequence[Any], params: Params) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """All the inputs and all the parameters of a call, defaults included."""

@@ -63,12 +63,9 @@ class Cutter:
 
     def _write(self, wanted: Sequence[Computed]) -> None:
         while pending := self._unwritten(wanted):
-            found = [
-                (root, reductions_under(root, tuple(range(root.ndim)), self._stored)) for root in pending
-            ]
-            if frame := self._frame_for(found):
+            if frame := self._frame_for(pending):
                 self._write_in(frame, pending)
-            elif earlier := [node for _, under in found for node, _ in under]:
+            elif earlier := [node for root in pending for node in self._under(root)]:
                 self._write(earlier)
             elif len(alike := self._alike(pending)) > 1:  # the reduction kernel writes several results
                 self._write_in(Frame(alike[0].shape, tuple(range(alike[0].ndim))), alike)
@@ -91,9 +88,9 @@ class Cutter:
         is_dense = all(x.is_dense or not all(x.strides) for x in (*lowering.ordering, *outs))
         return alike if is_dense else alike[:1]
 
-    def _frame_for(self, found: Sequence[tuple[Computed, Sequence[tuple[Reduced, object]]]]) -> Frame | None:
+    def _frame_for(self, pending: Sequence[Computed]) -> Frame | None:
         """That of the latest reduction whose kernel could also write a result."""
-        candidates = [(node, root) for root, under in found for node, _ in under]
+        candidates = [(node, root) for root in pending for node in self._under(root)]
         for node, root in sorted(candidates, key=lambda pair: -pair[0].depth):
             if any(each is node for each in self._nearest(Frame.of(node), root)):
                 return Frame.of(node)
@@ -105,12 +102,12 @@ class Cutter:
         under = [] if place is None else reductions_under(root, place, self._stored)
         return [node for node, axes in under if frame.holds(node, axes)]
 
-    def _is_plain(self, root: Traced) -> bool:
-        return not reductions_under(root, tuple(range(root.ndim)), self._stored)
+    def _under(self, root: Traced) -> list[Reduced]:
+        return [node for node, _ in reductions_under(root, tuple(range(root.ndim)), self._stored)]
 
     def _write_in(self, frame: Frame, pending: Sequence[Computed]) -> None:
         """One step towards those results that fit the frame."""
-        plain = [root for root in pending if root.shape == frame.shape and self._is_plain(root)]
+        plain = [root for root in pending if root.shape == frame.shape and not self._under(root)]
         roots = [*(root for root in pending if self._nearest(frame, root)), *plain]
         under = (reductions_under(root, frame.place(root) or (), self._stored, frame) for root in roots)
         if others := [node for each in under for node, axes in each if not frame.holds(node, axes)]:

@@ -7,25 +7,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import labkit
-from labkit import dtypes
 from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.engine.tuning import AUTOMATIC, Tuning
-from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
+from labkit.frameworks import adopt, is_tensor, keep_alive, tensor_types
 from labkit.frameworks.torch import Torch, borrow, describe, device_view, in_order, leads
+from labkit.graph.arguments import (
+    NUMBERS,
+    adopt_all,
+    device_types,
+    each_of,
+    layout_in,
+    read_parameter,
+    with_copies,
+)
 from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.cutting import Cutter
 from labkit.graph.explain import Explanation
-from labkit.graph.nodes import Scalar, Traced, as_number, as_traced, stand_ins, untraceable
+from labkit.graph.nodes import Scalar, Traced, as_traced, stand_ins, untraceable
 from labkit.graph.program import Program
 from labkit.graph.stage import OwnKernel, own_stage
-from labkit.layout import Layout, layout_of
 from labkit.scalars import Number
 
 _MOST_PROGRAMS = 4096
-_NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
-_device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
 _NO_PARAMS: dict[str, Any] = {}
 _KEYED_AS_THEY_ARE = frozenset((int, bool, str, type(None)))
 # 0.0 == -0.0 and (1,) == (True,), but they do not trace alike.
@@ -65,11 +70,11 @@ class Op:
         has_tensors = False
         for operand in args if out is None else (*args, *out) if type(out) is tuple else (*args, out):
             kind = type(operand)
-            if kind in _device_types:
+            if kind in device_types:
                 memory = operand.data
                 value = memory.ptr
                 key += operand.dtype, operand.shape, operand.strides, value & 15, memory.device_id
-            elif kind in _NUMBERS:
+            elif kind in NUMBERS:
                 value = operand
                 key += (kind,)
             elif kind in tensor_types:
@@ -102,7 +107,7 @@ class Op:
         self, program: Program, args: Sequence[Any], values: list[Any], out: Any, settings: Mapping[str, Any]
     ) -> Array:
         if clashes := program.clashes_of_several(values, values[len(args) :]):
-            return self._call_again(_with_copies(args, clashes), out, settings)
+            return self._call_again(with_copies(args, clashes), out, settings)
         for each in filter(is_tensor, out):
             Torch.mark_written(each)
         inputs, buffers = list(map(adopt, args)), program.buffers(tuple(map(adopt, out)))
@@ -120,7 +125,7 @@ class Op:
         if out is not None:
             address = values.pop()
             if clashes := program.clashes(values, address):
-                return self._call_again(_with_copies(args, clashes), out, settings)
+                return self._call_again(with_copies(args, clashes), out, settings)
         if not program.launch:
             return program.run(args, values, program.buffers(out))
         if program.getters:
@@ -135,11 +140,13 @@ class Op:
     def prepare(self, *args: Array | Number, out: Array = None, **keywords: object) -> Callable[[], Array]:
         """Bind the arguments once. Each call of the result launches again, on the current stream."""
         program, inputs, values, own_out = self._ready(args, out, keywords)
-        if out is not None and program.clashes_of_several(values, list(map(program.address, _each(own_out)))):
+        if out is not None and program.clashes_of_several(
+            values, list(map(program.address, each_of(own_out)))
+        ):
             return lambda: self(*args, out=out, **keywords)
         launch, device = program.prepare(inputs, values, program.buffers(own_out)), program.device
         given = self._bind(args, dict(keywords))[0]
-        written_tensors = list(filter(is_tensor, _each(out)))
+        written_tensors = list(filter(is_tensor, each_of(out)))
         has_tensors = written_tensors or any(map(is_tensor, given))
         has_others = any(
             x is not y and is_device_array(y) and not is_tensor(x) for x, y in zip(given, inputs, strict=True)
@@ -195,7 +202,7 @@ class Op:
             kind = type(value)
             if kind not in _KEYED_AS_THEY_ARE:
                 if hasattr(value, "__dlpack__"):
-                    value = settings[name] = _read_parameter(name, value)
+                    value = settings[name] = read_parameter(name, value)
                 kind, value = type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value
             key += kind, value
         return inputs, settings, key
@@ -205,7 +212,7 @@ class Op:
     ) -> tuple[Program, Any, Any, Array]:
         """A call's program, inputs, values and output."""
         inputs, settings, _ = self._bind(args, dict(keywords))
-        adopted, out = self._adopt(inputs, out)
+        adopted, out = adopt_all(self._signature, inputs, out)
         program = self._build(adopted, out, settings)[0]
         return program, adopted, [program.backend.address(x) if is_array(x) else x for x in adopted], out
 
@@ -215,11 +222,11 @@ class Op:
 
     def _call_with_others(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
         """A call with traced values, another library's arrays, or something that is no operand at all."""
-        if not any(isinstance(x, Traced) for x in (*inputs, *_each(out))):
+        if not any(isinstance(x, Traced) for x in (*inputs, *each_of(out))):
             # Tensors stay as they are: now that their types are known, the call follows their stream.
-            given, count = [*inputs, *_each(out)], len(inputs)
-            own_inputs, own_out = self._adopt(inputs, out)
-            pairs = zip(given, [*own_inputs, *_each(own_out)], strict=True)
+            given, count = [*inputs, *each_of(out)], len(inputs)
+            own_inputs, own_out = adopt_all(self._signature, inputs, out)
+            pairs = zip(given, [*own_inputs, *each_of(own_out)], strict=True)
             adopted = [x if is_tensor(x) else y for x, y in pairs]
             outs = tuple(adopted[count:]) if isinstance(out, tuple) else adopted[count]
             result = self._call_again(adopted[:count], outs, settings)
@@ -230,22 +237,6 @@ class Op:
         roots = self.contract.trace([as_traced(x) for x in inputs], settings)
         return roots[0] if len(roots) == 1 else roots
 
-    def _adopt(self, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
-        named = zip(self._signature.input_names, inputs, strict=True)
-        adopted = [_as_operand(f"{self.name}: {name}", value) for name, value in named]
-        if isinstance(out, tuple):
-            return adopted, tuple(map(self._adopt_out, out))
-        return adopted, out if out is None else self._adopt_out(out)
-
-    def _adopt_out(self, out: Array) -> Array:
-        if not is_tensor(out):  # which is marked when it is written
-            mark_written(out)
-        if not is_array(adopt(out)):
-            raise TypeError(f"{self.name}: out must be an array, not {type(out).__name__}.")
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
-            raise ValueError("`out` is read-only. Pass a writable array.")
-        return _as_operand(f"{self.name}: out", out)
-
     def _find(
         self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]
     ) -> Program:
@@ -254,7 +245,7 @@ class Op:
             found = self._programs.get((key, *(inputs[i] for i in pinned.positions)))
             if found:
                 return found
-        program, positions = self._build(*self._adopt(inputs, out), settings)
+        program, positions = self._build(*adopt_all(self._signature, inputs, out), settings)
         if len(self._programs) >= _MOST_PROGRAMS:
             self._programs.clear()
         if positions:
@@ -268,14 +259,14 @@ class Op:
     ) -> tuple[Program, tuple[int, ...]]:
         """The program, and the positions of the scalars whose values it depends on."""
         params = dict(settings)
-        arrays = [*inputs, *_each(out)]
+        arrays = [*inputs, *each_of(out)]
         backend, device = backend_of(arrays, params.pop("backend", None)), device_of(arrays)
         tuning = params.pop("tuning", AUTOMATIC)
         if not isinstance(tuning, Tuning):
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
-        traced = stand_ins([_layout(x, backend) if is_array(x) else x for x in inputs])
+        traced = stand_ins([layout_in(x, backend) if is_array(x) else x for x in inputs])
         roots = self.contract.trace(traced, params)
-        outs = None if out is None else [_layout(each, backend) for each in _each(out)]
+        outs = None if out is None else [layout_in(each, backend) for each in each_of(out)]
         if outs is not None and len(outs) != len(roots):
             given = f"{len(outs)} arrays" if isinstance(out, tuple) else "one array"
             raise TypeError(f"`out` is {given}, but {self.name} has {len(roots)} results. Pass one for each.")
@@ -301,38 +292,3 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<Op {self.name}{self.__signature__}>"
-
-
-def _as_operand(label: str, given: Any) -> Any:
-    """As one of the types that a call knows at sight."""
-    value = as_number(adopt(given))
-    if is_device_array(value):
-        _device_types.add(type(value))
-    elif isinstance(value, np.ndarray):
-        if hasattr(value, "mask"):
-            raise TypeError(f"{label} is a masked array, whose mask would be lost. Pass its `filled()`.")
-        value = np.asarray(value)
-    elif isinstance(value, np.generic):
-        dtypes.as_dtype(value.dtype)
-    if not is_array(value) and type(value) not in _NUMBERS:
-        raise TypeError(f"{label} must be an array or a number, not {type(given).__name__}. Use asarray.")
-    return value
-
-
-def _layout(array: Array, backend: Any) -> Layout:
-    return layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, backend.address(array))
-
-
-def _each(out: Any) -> tuple[Any, ...]:
-    return out if isinstance(out, tuple) else (out,)
-
-
-def _with_copies(inputs: Sequence[Any], positions: Sequence[int]) -> list[Any]:
-    return [builtin("astype")(x, x.dtype) if i in positions else x for i, x in enumerate(inputs)]
-
-
-def _read_parameter(name: str, value: Any) -> Any:
-    array = adopt(value)
-    if array.size != 1:
-        raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
-    return array.dtype.type(array.item())  # strong, as the array is

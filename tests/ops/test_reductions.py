@@ -5,6 +5,7 @@ import pytest
 from hypothesis import strategies as st
 
 import labkit as lk
+from labkit.checks.checker import Checker
 from tests.numpy_rules import ALL, BF16, FLOATS, REAL, cast, plain
 from tests.strategies import axes_of, for_examples, shapes, views
 from tests.transfer import run, upload_views
@@ -185,3 +186,25 @@ def test_a_star_import_leaves_pythons_names_alone():
     exec("from labkit import *", names)
     assert {"mean", "softmax"} <= names.keys()
     assert not names.keys() & {"sum", "max", "min", "any", "all"}
+
+
+def test_a_tuple_of_axes_is_one_value_in_a_sweep():
+    run = lk.sweep(lk.sum, shapes="3x4x5", params={"axis": (0, 2)}, peers=[], backend="host", rounds=1)
+    assert [(row["params"], row["status"]) for row in run.rows] == [("axis=(0, 2)", "ok")]
+
+
+@pytest.mark.parametrize(
+    ("impl", "takes_axis"),
+    [
+        (lambda x: x.sum(), False),
+        (lambda x, out: x.sum(out=out), False),
+        (lambda x, *, axis=None: x.sum(axis), True),
+        (lambda x, dim=None: x.sum(dim), True),
+        (lambda x, keepdims=False, axis=None: x.sum(axis, keepdims=keepdims), True),
+    ],
+)
+def test_an_impl_gets_the_axis_where_it_takes_it(host, impl, takes_axis):
+    cases = [lk.Case("int64[3x5]", params) for params in ({}, {"axis": 1})]
+    first, second = Checker(lk.sum, lk.impl(impl), host, asked=()).run_all(cases)
+    assert first.passed
+    assert second.passed if takes_axis else second.left_out == "it takes no `axis`"

@@ -1,0 +1,72 @@
+"""What a caller passes, as the arrays and numbers that a program takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.backends import is_array, is_device_array
+from labkit.backends.base import Array, Backend
+from labkit.frameworks import adopt, is_tensor, mark_written
+from labkit.graph.builtins import builtin
+from labkit.graph.nodes import as_number
+from labkit.graph.signature import Signature
+from labkit.layout import Layout, layout_of
+
+NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
+device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
+
+
+def adopt_all(signature: Signature, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
+    named = zip(signature.input_names, inputs, strict=True)
+    operands = [_as_operand(f"{signature.op_name}: {name}", value) for name, value in named]
+    label = f"{signature.op_name}: out"
+    if isinstance(out, tuple):
+        return operands, tuple(_as_out(label, each) for each in out)
+    return operands, out if out is None else _as_out(label, out)
+
+
+def _as_out(label: str, out: Array) -> Array:
+    if not is_tensor(out):  # which is marked when it is written
+        mark_written(out)
+    if not is_array(adopt(out)):
+        raise TypeError(f"{label} must be an array, not {type(out).__name__}.")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("`out` is read-only. Pass a writable array.")
+    return _as_operand(label, out)
+
+
+def _as_operand(label: str, given: Any) -> Any:
+    """As one of the types that a call knows at sight."""
+    value = as_number(adopt(given))
+    if is_device_array(value):
+        device_types.add(type(value))
+    elif isinstance(value, np.ndarray):
+        if hasattr(value, "mask"):
+            raise TypeError(f"{label} is a masked array, whose mask would be lost. Pass its `filled()`.")
+        value = np.asarray(value)
+    elif isinstance(value, np.generic):
+        dtypes.as_dtype(value.dtype)
+    if not is_array(value) and type(value) not in NUMBERS:
+        raise TypeError(f"{label} must be an array or a number, not {type(given).__name__}. Use asarray.")
+    return value
+
+
+def layout_in(array: Array, backend: Backend) -> Layout:
+    return layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, backend.address(array))
+
+
+def each_of(out: Any) -> tuple[Any, ...]:
+    return out if isinstance(out, tuple) else (out,)
+
+
+def with_copies(inputs: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return [builtin("astype")(x, x.dtype) if i in positions else x for i, x in enumerate(inputs)]
+
+
+def read_parameter(name: str, value: Any) -> Any:
+    array = adopt(value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
+    return array.dtype.type(array.item())  # strong, as the array is
