@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -18,6 +19,7 @@ from labkit.checks.impl import Impl
 from labkit.checks.large import large_trial
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
+from labkit.checks.repeated import RepeatedTrial
 from labkit.errors import BackendError, LaunchError
 from labkit.frameworks import as_own
 from labkit.graph.contract import REFUSALS
@@ -110,6 +112,7 @@ class _Measurement:
                 self.rows[name]["checked"] = f"{job.case.values} values"
         if job.case.values in _VARIED:
             self._check_varied()
+        self._check_rare()
         with timer.timing_stream(backend), np.errstate(all="ignore"):
             method, samplers = self._samplers()
             samples = timer.interleave(list(samplers.values()), job.settings["rounds"], job.case.seed)
@@ -148,22 +151,34 @@ class _Measurement:
         Signed ones cancel, so only a gross error counts.
         """
         values = self.job.case.values
+        for name in self._check_on(_VARIED[values], partial(self.trial.load, varied=True)):
+            if not self.job.case.data:
+                self.rows[name]["checked"] = f"{values} and {_VARIED[values]} values"
+
+    def _check_rare(self) -> None:
+        if isinstance(self.trial, RepeatedTrial):
+            for kind in self.trial.rare_kinds():
+                self._check_on(kind, partial(self.trial.load, rare=kind))
+
+    def _check_on(self, values: str, load: Callable[[], None]) -> list[str]:
+        """Gives the impls that were tried."""
         tried = {name: impl for name, impl in self.running.items() if not impl.is_known_form}
         if not tried:
-            return
+            return []
         try:
-            self.trial.load(varied=True)
+            load()
         except REFUSALS:  # the reference takes positive values only
-            return
+            return []
+        taken = []
         for name, impl in tried.items():
             outcome = self.trial.attempt(impl, impl.takes_out)
             if self._is_gross(impl, outcome):
                 self._record(name, outcome)
-                self.rows[name]["detail"] = f"On {_VARIED[values]} values: {outcome.failure}"
+                self.rows[name]["detail"] = f"On {values} values: {outcome.failure}"
             if not outcome.passed:
                 self.trial.restore()
-            if not outcome.left_out and not self.job.case.data:
-                self.rows[name]["checked"] = f"{values} and {_VARIED[values]} values"
+            taken += [] if outcome.left_out else [name]
+        return taken
 
     def _is_gross(self, impl: Impl, outcome: Outcome) -> bool:
         failure = outcome.failure

@@ -7,12 +7,13 @@ from math import prod
 from typing import Any
 
 from labkit import dtypes
-from labkit.cases.calls import CaseMaker
+from labkit.cases.calls import CaseMaker, infer
 from labkit.cases.case import Case
 from labkit.cases.drawing import dims_in_cases, takes_family
 from labkit.cases.edge_cases import AWKWARD_SIZES, LARGE, misaligned, several_views, with_operand
-from labkit.cases.hard_rows import FAMILIES, HardRows
+from labkit.cases.hard_rows import DECIDING, FAMILIES, HardRows
 from labkit.dtypes import DType
+from labkit.graph.contract import REFUSALS
 from labkit.graph.dimensions import LEADING, names_of, shape_of
 from labkit.graph.signature import PROMOTED
 from labkit.layout import ceil_div
@@ -135,7 +136,10 @@ class DimensionCases:
             holders = [(x, spec) for x, spec in holders if len(spec.shape) == rank]
             rows = self._five_rows(name)
             lengths = (*_ROW_LENGTHS, _LONG_ROW) if name in self._inner else _ROW_LENGTHS
-            for family in (each for each in FAMILIES if each != "assorted"):
+            for family in DECIDING if holders and self._gives_whole_numbers(chosen) else ():
+                for length in (*lengths, max(_LONG)):
+                    yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
+            for family in (each for each in FAMILIES if each not in ("assorted", *DECIDING)):
                 takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
                 for length in lengths if takers else ():
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
@@ -144,6 +148,13 @@ class DimensionCases:
             if any(dtypes.kind(spec.dtype) in "iu" for _, spec in holders):
                 for length in lengths:
                     yield self._case("hard rows", rows | {name: length}, chosen, "whole range")
+
+    def _gives_whole_numbers(self, chosen: Sequence[DType]) -> bool:
+        try:
+            call = infer(self._maker.contract, self._case("", {}, chosen))
+        except REFUSALS:
+            return False
+        return any(dtypes.kind(output.dtype) in "biu" for output in call.outputs)
 
     def _layouts(self, chosen: Sequence[DType]) -> Iterator[Case]:
         odd, whole = (self._case("not dense", self._unequal(odd), chosen) for odd in (True, False))

@@ -8,7 +8,8 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases import values
 from labkit.cases.case import ArraySpec, Case
-from labkit.cases.hard_rows import FAMILIES, HardRows, hard_rows
+from labkit.cases.hard_rows import DECIDING, FAMILIES, HardRows, hard_rows
+from labkit.cases.rare_values import RareValues
 from labkit.cases.values import Generator
 from labkit.errors import unknown_name
 from labkit.graph.contract import CallOperand
@@ -19,7 +20,11 @@ _MATRIX = (Dim("rows"), Dim("columns"))
 
 
 def draw_arrays(
-    rng: Generator, case: Case, operands: Sequence[CallOperand], varied: bool = False
+    rng: Generator,
+    case: Case,
+    operands: Sequence[CallOperand],
+    varied: bool = False,
+    rare: RareValues | None = None,
 ) -> list[np.ndarray]:
     """A dense array for each of the case's. `varied` gives plain values signs, and shifts a user's own."""
     if case.data:
@@ -32,6 +37,10 @@ def draw_arrays(
         arrays = values.draw_all(rng, case, operands)
     if varied:
         arrays = [values.with_signs(rng, x, each) for x, each in zip(arrays, operands, strict=True)]
+    if rare:
+        numbers = [i for i, each in enumerate(operands) if each.role in PROMOTED]
+        largest = max(numbers, key=lambda i: arrays[i].size, default=None)
+        arrays = [rare.draw(rng, x) if i == largest else x for i, x in enumerate(arrays)]
     # A kernel skips the rows that it ignores, and would seem the faster for it.
     ignoring = varied or case.values != "plain"
     return [_as_declared(rng, x, each.declared, ignoring) for x, each in zip(arrays, operands, strict=True)]
@@ -51,7 +60,7 @@ def takes_family(operand: Operand, dtype: dtypes.DType, name: str) -> bool:
         or operand.values in family.broken_constraints
     ):
         return False
-    return kind in "fc" or (kind in "iu" and family.suits_integers)
+    return kind in "fc" or (kind in "iu" and family.suits_integers) or name in DECIDING
 
 
 def untried(operand: Operand) -> str:

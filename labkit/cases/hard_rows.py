@@ -106,6 +106,26 @@ def _assorted(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return np.resize(np.concatenate([kind(rng, (1, shape[1]), dtype) for kind in kinds]), shape)
 
 
+def _lone(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """Zeros, and at most one large element in a row: last, nowhere, anywhere, or first."""
+    places = np.resize([shape[1] - 1, -1, rng.integers(shape[1]), 0], shape[0])[:, None]
+    large = float(dtypes.finfo(dtype).max) * _by_row(shape, 1, 1, -1, 1, -1)
+    return np.where(np.arange(shape[1]) == places, large, 0)
+
+
+def _lone_last(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """Only the last row has one, for a reduction over all the rows."""
+    return np.where(np.arange(shape[0])[:, None] == shape[0] - 1, _lone(rng, (1, shape[1]), dtype), 0)
+
+
+def _hole(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return (_lone(rng, shape, dtype) == 0) * 1.0
+
+
+def _hole_last(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return (_lone_last(rng, shape, dtype) == 0) * 1.0
+
+
 class Family(NamedTuple):
     draw: Callable[[Generator, Shape, DType], np.ndarray]  # a matrix of rows
     broken_constraints: tuple[str, ...] = ()
@@ -129,6 +149,9 @@ FAMILIES = {
     "NaN": Family(_nan, ("positive", "finite")),
     "assorted": Family(_assorted, ("positive",)),
 }
+# One element decides. They are for ops that give bools or integers, as a test or a count does.
+DECIDING = {"lone": _lone, "lone last": _lone_last, "hole": _hole, "hole last": _hole_last}
+FAMILIES |= {name: Family(draw, ("positive",), suits_integers=True) for name, draw in DECIDING.items()}
 _SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (\w+))?")
 
 

@@ -31,7 +31,11 @@ class ReductionCases(DimensionCases):
         for side in (33, 67):  # a chain may need as many rows as columns
             yield self._case("dense", {LEADING: (*[2] * (self._leading_rank - 1), side), "d": side}, chosen)
         for *leading, d in _SOLIDS if LEADING in self._names else ():
-            case = self._case("axis", {LEADING: (*[2] * (self._leading_rank - 2), *leading), "d": d}, chosen)
+            case = self._case(
+                "axis" if self._free_axis() else "tiles",
+                {LEADING: (*[2] * (self._leading_rank - 2), *leading), "d": d},
+                chosen,
+            )
             for params in self._arguments():
                 yield replace(case, params={**case.params, **params})
             yield with_operand(case, self._slots[0], layout="cropped")

@@ -28,6 +28,7 @@ from labkit.graph.signature import PROMOTED, Operand
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
+_FEW_CASES = 16
 _SURE_TO_BE_CHEAP = 4097  # along one dimension
 # By name: cases that go past what a reference may have been written for.
 _MAY_BE_REFUSED = ("long", "hard rows", "axis", "tiles", "huge")
@@ -53,6 +54,12 @@ class Checker:
     def _run_all(self, cases: Sequence[Case]) -> list[Outcome]:
         made = list(map(self._oracle, cases))
         oracles = [each for each in made if isinstance(each, Oracle)]
+        refused = [each for each in made if isinstance(each, Outcome)]
+        if self.op.contract.has_kernel and len(refused) > max(len(oracles), _FEW_CASES):
+            raise TypeError(
+                f"{self.op.name} refuses most of its cases, such as {refused[-1].case.text}. "
+                "Give its operands' dimensions, as in lk.fuse(..., inputs='x[..., d, d] scale[...]')."
+            )
         small = [oracle for oracle in oracles if not is_large(oracle)]
         if self.impl.is_thread_safe:  # compiling is most of a first check
             workers = min(8, os.cpu_count() or 1)
@@ -87,7 +94,7 @@ class Checker:
         ):
             return None
         # Cases that differ only in their sizes get one reason.
-        reason = re.sub(r"\b\d+\b", "n", str(error).partition("\n")[0])
+        reason = re.sub(r"\b([2-9]|\d\d+)\b", "n", str(error).partition("\n")[0])
         group = _group(case, self.op.contract.operands(case.params))
         return Outcome(case, left_out=f"{who} raises {type(error).__name__}: {reason}", group=group)
 

@@ -11,6 +11,7 @@ from labkit.backends import is_device_array
 from labkit.backends.base import Array, Backend
 from labkit.backends.launch import Launch
 from labkit.cases.drawing import draw_arrays
+from labkit.cases.rare_values import RareValues
 from labkit.checks import distinct, ulp
 from labkit.checks.bounds.bounded import Bounded
 from labkit.checks.bounds.sums import unordered_loss
@@ -32,17 +33,28 @@ class RepeatedTrial(Trial):
         self.repetition = find_repetition(oracle)
         self._differs = backend.buffer(4)
 
-    def load(self, varied: bool = False) -> None:
+    def load(self, varied: bool = False, rare: str = "") -> None:
+        """`rare` is a kind of RareValues."""
         repetition = self.repetition
         oracle = repetition.sample if repetition else self.oracle
         self._seed = int(self.rng.integers(2**62))
         # Indices are drawn over the domains of the real case.
-        self._host = draw_arrays(self.rng, oracle.case, self.oracle.call.arrays, varied)
+        few = RareValues(rare, max(x.size for x in self.expected.values)) if rare else None
+        self._host = draw_arrays(self.rng, oracle.case, self.oracle.call.arrays, varied, few)
         self._distinct_rows = [self.backend.upload(x) for x in self._host]
         self.restore()
         self._expect(oracle.expected(self._host, self.backend))
         if repetition:
             self.expected, self._shapes = self._with_sums(repetition), list(repetition.shapes)
+
+    def rare_kinds(self) -> list[str]:
+        """Those on which a result could show that only a part of its row was read."""
+        largest = max((prod(x.shape) for x in self.case.arrays), default=0)
+        shrunk = [x for x in self.call.outputs if prod(x.shape or ()) < largest]
+        if self.case.data or not shrunk:  # a result for each element needs them all
+            return []
+        gives_bools = any(x.dtype == dtypes.BOOL for x in shrunk)
+        return ["peaked", "dipped", *(["mostly zero", "mostly nonzero"] if gives_bools else [])]
 
     def restore(self) -> None:
         for position, array in enumerate(self.arrays):

@@ -31,7 +31,7 @@ def _as_out(label: str, out: Array) -> Array:
     if not is_tensor(out):  # which is marked when it is written
         mark_written(out)
     if not is_array(adopt(out)):
-        raise TypeError(f"{label} must be an array, not {type(out).__name__}.")
+        raise TypeError(f"{label} must be an array, or a tuple of them, not {type(out).__name__}.")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("`out` is read-only. Pass a writable array.")
     return _as_operand(label, out)
@@ -70,3 +70,8 @@ def read_parameter(name: str, value: Any) -> Any:
     if array.size != 1:
         raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
     return array.dtype.type(array.item())  # strong, as the array is
+
+
+def wider_float(*arrays: Any) -> dtypes.DType | None:
+    found = [dtypes.as_dtype(each.dtype) for each in arrays if is_array(each)]
+    return dtypes.promote(*found) if found and all(dtypes.kind(each) in "fc" for each in found) else None

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from math import prod
 from traceback import extract_tb
 from typing import Any, NamedTuple
 
+import labkit
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.errors import TraceError
@@ -19,16 +21,19 @@ from labkit.graph.reduced import Reduced
 from labkit.graph.signature import PROMOTED, Operand
 from labkit.graph.step_references import StepReferences
 from labkit.graph.traced_contracts import TracedContract, steps_called
-from labkit.layout import Layout, dense_strides
+from labkit.layout import Layout, Shape, dense_strides
 
 _SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
 _ROWS = (Dim(LEADING), Dim("d"))  # of an operand that nothing is said of, in a chain that reduces
+_GUESSES = (_ROWS, _ROWS[:1], _ROWS[1:])
+_MOST_GUESSED = 4
 
 
 class _Attempt(NamedTuple):
     error: Exception | None
     revised: list[Operand]  # as the steps have asked for them
-    reduces: bool = False
+    reduces: bool
+    rank: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +45,26 @@ class ChainContract(TracedContract):
 
     def operands(self, params: Params) -> list[Operand]:
         found = self._first_taken(params)
-        if not found.reduces:
-            return found.revised
-        return [x._replace(dims=_ROWS) if x.dims is None and x.role != "fill" else x for x in found.revised]
+        return self._with_dimensions(found, params) if found.reduces else found.revised
+
+    def _with_dimensions(self, found: _Attempt, params: Params) -> list[Operand]:
+        """Those with none are rows if they can be, else a value for each row, or one for each column."""
+        arrays = [x for x in found.revised if x.role != "fill"]
+        unknown = [x.name for x in arrays if x.dims is None]
+        choices = sorted(
+            product(_GUESSES, repeat=min(len(unknown), _MOST_GUESSED)), key=lambda c: -c.count(_ROWS)
+        )
+        guesses = (dict(zip(unknown, choice, strict=False)) for choice in choices)
+        candidates = [
+            [x._replace(dims=guess.get(x.name, _ROWS)) if x.name in unknown else x for x in found.revised]
+            for guess in guesses
+            if _ROWS in guess.values() or len(unknown) < len(arrays)
+        ]
+        params = {**self.samples.usual, **params}
+        # Sizes that all differ, so that nothing broadcasts by chance.
+        attempts = (self._try(each, params, tuple(range(5, 5 + max(2, found.rank)))) for each in candidates)
+        fitting = (each for each, attempt in zip(candidates, attempts, strict=True) if not attempt.error)
+        return next(fitting, candidates[0] if candidates else found.revised)
 
     def reduces(self, params: Params) -> bool:
         return self._first_taken(params).reduces
@@ -52,10 +74,10 @@ class ChainContract(TracedContract):
         operands, errors = super().operands(params), []
         params = {**self.samples.usual, **params}
         for rank in RANKS:
-            attempt = self._try(operands, params, rank)
+            attempt = self._try(operands, params, (3,) * rank)
             while attempt.revised != operands:
                 operands = attempt.revised
-                attempt = self._try(operands, params, rank)
+                attempt = self._try(operands, params, (3,) * rank)
             if not attempt.error:
                 return attempt
             errors.append(attempt.error)
@@ -73,7 +95,7 @@ class ChainContract(TracedContract):
         token = steps_called.set(steps)
         try:
             for rank in RANKS:
-                self._try(operands, given, rank)
+                self._try(operands, given, (3,) * rank)
         finally:
             steps_called.reset(token)
         samples = self.samples
@@ -87,8 +109,8 @@ class ChainContract(TracedContract):
                 samples = replace(samples, huge=step.samples.huge)
         return samples
 
-    def _try(self, operands: Sequence[Operand], params: Params, rank: int) -> _Attempt:
-        samples = [3 if x.role == "fill" else _sample(x, rank) for x in operands]
+    def _try(self, operands: Sequence[Operand], params: Params, shape: Shape) -> _Attempt:
+        samples = [3 if x.role == "fill" else _sample(x, shape) for x in operands]
         if self.samples.dtype:
             params = {self.samples.dtype: "float32", **params}
         traced: list[Traced] = []
@@ -100,7 +122,8 @@ class ChainContract(TracedContract):
         except REFUSALS as refusal:
             error = refusal
         named = dict(zip(self.signature.input_names, traced, strict=False))
-        return _Attempt(error, [_as_asked(x, named.get(x.name), bool(error)) for x in operands], reduces)
+        revised = [_as_asked(x, named.get(x.name), bool(error)) for x in operands]
+        return _Attempt(error, revised, reduces, len(shape))
 
     def _call(self, traced: Sequence[Traced], roots: Sequence[Traced], supplied: int, params: Params) -> Call:
         call = super()._call(traced, roots, supplied, params)
@@ -155,10 +178,8 @@ class ChainContract(TracedContract):
         finally:
             keep_wide.reset(token)
         roots = result if isinstance(result, tuple) and result else (result,)
-        for other in (root for root in roots if not isinstance(root, Traced)):
-            raise TraceError(
-                f"{self.name} must return a traced value or a tuple of them, not {type(other).__name__}."
-            )
+        if others := [type(root).__name__ for root in roots if not isinstance(root, Traced)]:
+            raise TraceError(f"{self.name} must return a traced value or a tuple of them, not {others[0]}.")
         return roots if already_wide else tuple(map(_rounded, roots))
 
 
@@ -166,10 +187,9 @@ def _reduces(roots: Sequence[Traced]) -> bool:
     return any(isinstance(step, Reduced) for step in steps_in_order(roots))
 
 
-def _sample(operand: Operand, rank: int) -> Layout:
-    shape = (3,) * rank
+def _sample(operand: Operand, shape: Shape) -> Layout:
     if operand.dims is not None:
-        sizes = {dim.name: shape[1:] if dim.name == LEADING else (3,) for dim in operand.dims}
+        sizes = {dim.name: shape[:-1] if dim.name == LEADING else shape[-1:] for dim in operand.dims}
         shape = shape_of(operand.dims, sizes)
     return Layout(_SAMPLE_DTYPES.get(operand.role, dtypes.FLOAT32), shape, dense_strides(shape))
 
@@ -202,6 +222,8 @@ def _with_line(error: Exception) -> Exception:
     own, *inner = extract_tb(error.__traceback__)
     last = [frame for frame in inner if frame.filename == inner[0].filename][-1] if inner else own
     line = name_line(last.filename, last.lineno or 0)
+    if (method := getattr(error, "name", None)) in dir(labkit):
+        return TraceError(f"A traced value has no method {method}. Write lk.{method}(x, ...).{line}")
     return TraceError(f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}")
 
 

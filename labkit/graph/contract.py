@@ -143,6 +143,8 @@ class Contract(ABC):
     samples: Samples
     # A result's element depends only on the operands' elements there, and on its place along added axes.
     pointwise: bool = field(default=False, kw_only=True)
+    # As in NumPy's sum: where `out` is a wider float, that is the default of `dtype`.
+    accumulates_in_out: bool = field(default=False, kw_only=True)
 
     has_kernel: ClassVar[bool] = True
     broadcasts: ClassVar[bool] = True  # else its operands' shapes follow from their dimensions

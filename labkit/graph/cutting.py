@@ -111,10 +111,19 @@ class Cutter:
         roots = [*(root for root in pending if self._nearest(frame, root)), *plain]
         under = (reductions_under(root, frame.place(root) or (), self._stored, frame) for root in roots)
         if others := [node for each in under for node, axes in each if not frame.holds(node, axes)]:
-            return self._write(others)
-        is_merge = any(Frame.of(node) == frame for node in self._merges)
-        tuning = self._tuning.for_reduction()
-        tuning = Tuning(index_bits=tuning.index_bits, overlap=tuning.overlap) if is_merge else tuning
+            self._write(others)
+        else:
+            self._write_rows(frame, roots, plain)
+
+    def _tuning_in(self, frame: Frame) -> Tuning:
+        """A path is forced on the caller's rows, and not on partial results."""
+        if any(Frame.of(node) == frame for node in self._merges):
+            return Tuning(index_bits=self._tuning.index_bits, overlap=self._tuning.overlap)
+        return self._tuning.for_reduction()
+
+    def _write_rows(self, frame: Frame, roots: Sequence[Computed], plain: Sequence[Computed]) -> None:
+        """`plain` are those of the roots that need no reduction."""
+        tuning = self._tuning_in(frame)
         lower = partial(RowLowering, roots, frame, self._names, self._stored)
         lowering = lower(is_online=True)
         outs = self._outs(lowering)
@@ -122,7 +131,8 @@ class Cutter:
             planner = lowering.planner(outs, self._capacity, tuning)
             can_divide = lowering.first_pass() or len(plain) == len(roots)
             if can_divide and (division := planner.division()):
-                return self._divide(lowering, division, plain, tuning)
+                self._divide(lowering, division, plain, tuning)
+                return
             if planner.plan().hold == "registers":  # where another pass is cheaper than a second exp
                 lowering = lower(is_online=False)
         self._add(row_stage(lowering, outs, self._capacity, tuning), roots)

@@ -19,6 +19,7 @@ from labkit.graph.arguments import (
     each_of,
     layout_in,
     read_parameter,
+    wider_float,
     with_copies,
 )
 from labkit.graph.builtins import builtin
@@ -68,7 +69,13 @@ class Op:
         values: list[Any] = []
         operand: Any
         has_tensors = False
-        for operand in args if out is None else (*args, *out) if type(out) is tuple else (*args, out):
+        if out is None:
+            operands = args
+        elif type(out) is tuple:
+            operands, key = (*args, *out), (*key, tuple)
+        else:
+            operands = (*args, out)
+        for operand in operands:
             kind = type(operand)
             if kind in device_types:
                 memory = operand.data
@@ -91,6 +98,10 @@ class Op:
             program = self._find(key, args, out, settings)
         device = program.device
         if type(out) is tuple:
+            if not out:
+                raise TypeError(
+                    f"{self.name}: out is an empty tuple. Pass an array for each result, or None."
+                )
             return self._call_with_outs(program, args, values, out, settings)
         if has_tensors and type(out) in tensor_types:  # it was the last to be described
             Torch.mark_written(out)
@@ -264,6 +275,8 @@ class Op:
         tuning = params.pop("tuning", AUTOMATIC)
         if not isinstance(tuning, Tuning):
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
+        if self.contract.accumulates_in_out and out is not None and params.get("dtype") is None:
+            params["dtype"] = wider_float(inputs[0], *each_of(out))
         traced = stand_ins([layout_in(x, backend) if is_array(x) else x for x in inputs])
         roots = self.contract.trace(traced, params)
         outs = None if out is None else [layout_in(each, backend) for each in each_of(out)]

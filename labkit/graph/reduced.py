@@ -22,6 +22,7 @@ class Reducer(NamedTuple):
     c_template: str  # in engine/reduction/reducers.cuh
     reference: Callable[..., Any]  # of an array and `axis`
     companion: "Reducer | None" = None  # whose result it needs beside its own, to merge the parts of a row
+    finds_index: bool = False
 
 
 SUM = Reducer("sum", "Sum", np.sum)
@@ -29,8 +30,8 @@ MAX = Reducer("max", "Max", np.max)
 MIN = Reducer("min", "Min", np.min)
 ANY = Reducer("any", "Max", np.any)
 ALL = Reducer("all", "Min", np.all)
-ARGMAX = Reducer("argmax", "ArgMax", np.argmax, MAX)
-ARGMIN = Reducer("argmin", "ArgMin", np.argmin, MIN)
+ARGMAX = Reducer("argmax", "ArgMax", np.argmax, MAX, finds_index=True)
+ARGMIN = Reducer("argmin", "ArgMin", np.argmin, MIN, finds_index=True)
 EXP_SUM = Reducer(
     "sum of exp", "ExpSum", lambda x, axis: np.exp(x - x.max(axis, keepdims=True)).sum(axis), MAX
 )
@@ -57,7 +58,7 @@ class Reduced(Computed):
 
     @property
     def finds_index(self) -> bool:
-        return self.reducer in (ARGMAX, ARGMIN)
+        return self.reducer.finds_index
 
 
 def _others(axes: Shape, rank: int) -> Shape:
@@ -86,10 +87,10 @@ def reduce(reducer: Reducer, x: Traced, axes: Shape, dtype: DType, keepdims: Any
     if not length and reducer not in (SUM, ANY, ALL):
         raise ValueError(f"{reducer.name} of no elements has no value: the shape is {x.shape}.")
     operands: tuple[Traced, ...] = (x,)
-    if reducer.companion:
+    if reducer.finds_index:
         counted = Positions(dtypes.INT32 if length < 2**31 else dtypes.INT64, tuple(x.shape[i] for i in axes))
         operands += (counted.expanded(axes, x.ndim),)
-    accumulator = _accumulator(reducer, dtypes.as_dtype(x.dtype) if reducer.companion else dtype)
+    accumulator = _accumulator(reducer, dtypes.as_dtype(x.dtype) if reducer.finds_index else dtype)
     shape = tuple(x.shape[axis] for axis in kept)
     result = Reduced(dtype, shape, operands, not keep_wide.get(), reducer, axes, accumulator)
     return result.expanded(kept, x.ndim) if keepdims else result

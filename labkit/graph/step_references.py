@@ -8,6 +8,7 @@ import numpy as np
 
 from labkit import dtypes, scalars
 from labkit.dtypes import FLOAT64, DType
+from labkit.errors import TraceError
 from labkit.graph.contract import AUTO, Rounding
 from labkit.graph.formula import Applied, Computed, stored_dtype, widened
 from labkit.graph.nodes import Argument, Expanded, Scalar, Traced
@@ -68,7 +69,14 @@ class StepReferences:
                 is_kept = spec.role == "fill" or (spec.role == "choice" and isinstance(operand, Scalar))
                 value = self._converted(operand, value, node.promoted if is_kept else dtype)
             operands.append(value.reshape(()) if spec.role == "fill" else value)
-        return np.broadcast_to(node.formula.reference(*operands), node.shape)
+        try:
+            return np.broadcast_to(node.formula.reference(*operands), node.shape)
+        except TraceError as error:
+            name = node.formula.name
+            raise TraceError(
+                f"This chain is checked against its steps' references, and no bound can be derived from "
+                f"that of {name}. Change it, or give the chain a reference of its own. {error}"
+            ) from None
 
     def _converted(self, operand: Traced, value: Any, dtype: DType) -> Any:
         if isinstance(operand, Scalar):

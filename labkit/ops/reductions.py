@@ -54,7 +54,7 @@ def _picking(reducer: Reducer, dtype: DType | None, doc: str) -> Callable[..., T
         x = _as_array(x)
         if x.kind == "c" and dtype != BOOL:
             raise TypeError(f"{reducer.name} does not take {x.dtype}, which has no order. Use lk.abs first.")
-        axes = as_axes(reducer.name, axis, x.ndim, several=dtype != INT64)
+        axes = as_axes(reducer.name, axis, x.ndim, several=not reducer.finds_index)
         return reduce(reducer, x, axes, as_dtype(x.dtype if dtype is None else dtype), keepdims)
 
     function.__doc__ = doc
@@ -75,18 +75,25 @@ def _in_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
     return reference
 
 
-def _declare(name: str, function: Callable[..., Traced], reference: Callable[..., Any]) -> Op:
+def _declare(
+    name: str, function: Callable[..., Traced], reference: Callable[..., Any], several: bool = True
+) -> Op:
+    """`several`: whether it takes a tuple of axes."""
     chain = fuse(function, name=name, inputs="x[..., d]", reference=reference, ulp="auto")
+    has_dtype = "dtype" in chain.contract.signature.params
     varied: list[dict[str, Any]] = [{"keepdims": True}, {"axis": 1, "keepdims": True}]
-    varied += [{"axis": axes} for axes in ((0, 2), (1, 2), (0, 1), ()) if not name.startswith("arg")]
-    varied += [{"dtype": "float32"}] * ("dtype" in chain.contract.signature.params)
-    op = Op(replace(chain.contract, samples=Samples(varied=varied, along="axis")))
+    if several:
+        varied += [{"axis": axes} for axes in ((0, 2), (1, 2), (0, 1), ())]
+    if has_dtype:
+        varied.append({"dtype": "float32"})
+    samples = Samples(varied=varied, along="axis")
+    op = Op(replace(chain.contract, samples=samples, accumulates_in_out=has_dtype))
     op.__doc__ = function.__doc__
     return op
 
 
 def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:
-    return _declare(reducer.name, _picking(reducer, dtype, doc), reducer.reference)
+    return _declare(reducer.name, _picking(reducer, dtype, doc), reducer.reference, not reducer.finds_index)
 
 
 sum = _declare("sum", _sum, _in_dtype(np.sum))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.graph.declare import fuse
-from labkit.graph.nodes import Traced, positions
+from labkit.graph.nodes import Traced, positions, untraceable
 from labkit.graph.op import Op
 from labkit.graph.reduced import as_axes
 from labkit.ops import reductions as over
@@ -69,6 +69,8 @@ def _require_floats(name: str, x: Traced) -> None:
 
 def _require_norm(name: str, x: Traced, eps: Any, **vectors: Traced) -> None:
     _require_floats(name, x)
+    if isinstance(eps, Traced):
+        raise untraceable(f"{name}: eps must be known at tracing. Make it keyword-only, as in f(x, *, eps).")
     if isinstance(eps, bool) or not isinstance(eps, Real) or not float(eps) >= 0:
         raise ValueError(f"{name}: eps must be a number, 0 or more, not {eps!r}.")
     for label, vector in vectors.items():
@@ -84,6 +86,10 @@ def _require_targets(logits: Traced, target: Traced, ignore_index: Any) -> None:
     _require_floats("cross_entropy", logits)
     if isinstance(ignore_index, bool) or not isinstance(ignore_index, Integral):
         raise TypeError(f"cross_entropy: ignore_index must be an integer, not {ignore_index!r}.")
+    if logits.shape[-1:] == (0,):
+        raise ValueError(
+            f"cross_entropy: logits of shape {logits.shape} have no elements in a row, so no classes."
+        )
     if not logits.ndim or target.shape != logits.shape[:-1]:
         raise ValueError(
             f"cross_entropy: the classes are the last axis of the logits, {logits.shape}, so the target must "

@@ -133,3 +133,14 @@ def test_an_explanations_choices_give_the_same_kernel():
         explained = op.explain(x, axis)
         assert op.explain(x, axis, tuning=explained.tuning).launch == explained.launch
         assert "threads a row" in explained.summary()
+
+
+@pytest.mark.parametrize("capacity", [H100, Capacity(128, 99 << 10, 1), Capacity(1, 64 << 10, 1)], ids=str)
+def test_the_planner_has_a_plan_for_any_call(capacity):
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        shape = np.exp(rng.uniform(0, 8, rng.integers(2, 5))).astype(int)
+        layout = rng.choice(["dense", "transposed", "cropped:0,1", "offset", "strided"])
+        op, axis = rng.choice(["sum", "argmax", "softmax"]), [None, 0, 1, -1][rng.integers(4)]
+        text = f"{rng.choice(['f16', 'f32', 'f64'])}[{'x'.join(map(str, shape))}] {layout}"
+        assert all(stage.launch for stage in stages_on(capacity, lk.Case(text, {"axis": axis}, str(op))))

@@ -127,3 +127,21 @@ def test_a_chains_operands_take_the_dimensions_that_its_steps_ask_for():
     op = lk.fuse(lambda logits, bias, target: lk.cross_entropy(logits + bias, target))
     (row,) = lk.sweep(op, in_numpy, shapes="9x33", values="signed", backend="host", rounds=1).rows
     assert (row["status"], row["bytes"]) == ("ok", 2 * 9 * 33 * 4 + 9 * 8 + 9 * 4)
+
+
+def test_an_operand_with_a_value_for_each_row_is_found():
+    def smoothed(x, target):
+        return lk.sum(lk.log_softmax(x) * lk.one_hot(target, x.shape[-1]), -1)
+
+    for chain in (smoothed, lambda x, target: lk.mean(lk.argmax(x, -1) == target)):
+        (row,) = lk.sweep(lk.fuse(chain), shapes="9x33", backend="host", rounds=1).rows
+        assert (row["status"], row["shape"]) == ("ok", "9x33; 9")
+
+
+def test_a_chain_that_refuses_most_cases_is_not_passed_on_the_rest():
+    def off_diagonal(x):
+        at = lk.positions(x.shape[-1])
+        return lk.sum(lk.masked_fill(x, at == at[:, None], 0), -1)
+
+    with pytest.raises(TypeError, match="Give its operands' dimensions"):
+        lk.check(lk.fuse(off_diagonal), dtypes="float32", backend="host")

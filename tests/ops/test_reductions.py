@@ -5,6 +5,7 @@ import pytest
 from hypothesis import strategies as st
 
 import labkit as lk
+from labkit.checks.check import generate
 from labkit.checks.checker import Checker
 from tests.numpy_rules import ALL, BF16, FLOATS, REAL, cast, plain
 from tests.strategies import axes_of, for_examples, shapes, views
@@ -159,6 +160,9 @@ X = np.ones((2, 3), "float32")
         (lambda: lk.layer_norm(X, X[0], X[0], eps=-1), ValueError, "eps must be"),
         (lambda: lk.cross_entropy(X, X[:, 0]), TypeError, "integer dtype"),
         (lambda: lk.cross_entropy(X, np.arange(3)), ValueError, r"must have shape \(2,\)"),
+        (lambda: lk.fuse(lambda x: x.sum(-1))(X), lk.TraceError, r"Write lk\.sum"),
+        (lambda: lk.fuse(lambda x, e: lk.rms_norm(x, x, eps=e))(X[0], 1.0), lk.TraceError, "keyword-only"),
+        (lambda: lk.softmax(X, tuning=lk.Tuning(hold="registers", splits=2)), ValueError, "split over"),
         (lambda: lk.sum(X, tuning=lk.Tuning(tile=8)), ValueError, "only reductions"),
         (lambda: lk.add(X, X, tuning=lk.Tuning(team=8)), ValueError, "no reduction"),
         (lambda: lk.sum(X, tuning=lk.Tuning(hold="shared")), ValueError, "several passes"),
@@ -208,3 +212,38 @@ def test_an_impl_gets_the_axis_where_it_takes_it(host, impl, takes_axis):
     first, second = Checker(lk.sum, lk.impl(impl), host, asked=()).run_all(cases)
     assert first.passed
     assert second.passed if takes_axis else second.left_out == "it takes no `axis`"
+
+
+def reading_only(count, name):
+    def lazy(x, axis=None):
+        return np.asarray(getattr(np, name)(x.ravel()[:count] if axis is None else x[..., :count], axis))
+
+    return lazy
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("any", "bool"), ("all", "float32"), ("any", "int8")])
+@pytest.mark.parametrize("axis", [None, -1])
+def test_a_check_has_rows_that_one_late_element_decides(name, dtype, axis):
+    op, lazy = getattr(lk, name), reading_only(4000, name)
+    cases = [
+        case for case in generate(op, lk.impl(lazy), dtype, {"axis": axis}, 0)[0] if "5x8200" in case.text
+    ]
+    assert lk.check(op, lazy, cases=cases, backend="host").failures
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("max", "bfloat16"), ("min", "uint8"), ("argmax", "uint8"), ("any", "bool"), ("all", "int8")],
+)
+@pytest.mark.parametrize("axis", [None, -1])
+def test_a_sweep_does_not_time_an_impl_that_reads_half_of_each_row(name, dtype, axis):
+    impls = {"whole": reading_only(None, name), "half": reading_only(8192, name)}
+    run = lk.sweep(
+        name, impls, shapes="16x16384", dtypes=dtype, params={"axis": axis}, backend="host", rounds=1
+    )
+    assert [row["status"] for row in run.rows] == ["ok", "wrong"]
+
+
+def test_a_wider_out_gets_the_unrounded_sum(backend):
+    x, out = upload_views(backend, np.full(3000, 100, "float16"), np.zeros((), "float32"))
+    lk.assert_close(lk.sum(x, out=out), np.float32(300_000))

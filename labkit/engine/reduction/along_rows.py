@@ -73,7 +73,7 @@ class ShortRows(AlongRows):
         return self._tiled(self.all_at_once(self._with_team(plan, min(team, WARP))))
 
     def in_shared(self, plan: RowPlan) -> RowPlan:
-        return replace(plan, tile_rows=plan.rows_a_slab)  # which is refused: it is there already
+        raise self.tuning.refuse("a short row is in shared memory already")
 
     def streamed(self, plan: RowPlan) -> RowPlan:
         team = min(power_up(ceil_div(plan.vectors, MOST_STEPS)), WARP)
@@ -85,7 +85,10 @@ class ShortRows(AlongRows):
         fitting = thresholds.TILE_BYTES * per_slab / slab_bytes
         wanted = min(fitting, space.rows / self.capacity.multiprocessors)  # few rows are spread out
         turns = self.tuning.turns or max(1, round(wanted / plan.slots))
-        rows = max(1, turns * plan.slots // per_slab) * per_slab
+        slabs = turns * plan.slots // per_slab
+        if not self.tuning.turns:  # where slabs are large, some teams stay idle
+            slabs = min(slabs, min(thresholds.SLAB_BYTES, self.capacity.shared_bytes // 2) // slab_bytes)
+        rows = max(1, min(slabs, space.rows // per_slab)) * per_slab
         if rows <= turns * plan.slots or self.tuning.block:
             return replace(plan, tile_rows=rows)
         # One slab is more than that. A few more teams spare it a turn that is mostly idle.

@@ -41,6 +41,8 @@ class RowPlanner:
         space, tuning = self.space, self.tuning
         if tuning.splits == 1 or not space.length:
             return None
+        if tuning.splits and tuning.hold not in (None, "none"):
+            raise tuning.refuse("a row that is split over launches cannot be held")
         if tuning.splits:
             return Division(space.axes, tuning.splits)
         whole = self._chosen()
@@ -62,7 +64,7 @@ class RowPlanner:
         faults = {
             "only a row that several passes read is held": plan.hold != "none" and not self.space.is_reread,
             "a row is too long for registers": plan.hold == "registers" and is_too_long,
-            "a short row is in shared memory already": plan.hold == "shared" and is_short,
+            "an empty row is not held": plan.hold != "none" and not self.space.length,
             "only short rows are taken in turns": self.tuning.turns and not is_short,
             "a short row is not shared among blocks": is_short and plan.parts > 1,
             f"this device's clusters have at most {most} blocks": plan.cluster > most,
@@ -128,8 +130,8 @@ class RowPlanner:
             is_small_team = held.team <= thresholds.REGISTER_TEAM or held.steps <= 2 or tuning.team
             if is_small_team and held.vectors_a_thread <= dealer.register_steps(held) and self._fits(held):
                 return held
-            held = dealer.in_shared(replace(plan, hold="shared"))
-            if walk != "short" and held.held and self._fits(held):
+            held = plan if walk == "short" else dealer.in_shared(replace(plan, hold="shared"))
+            if held.held and self._fits(held):
                 return held
         return dealer.streamed(plan)
 
@@ -153,7 +155,8 @@ class RowPlanner:
         across = not space.runs_along_rows
         is_aligned = self._aligned_lanes(across) * space.widest == VECTOR_BYTES
         side_bytes = (space.kept if across else space.reduced)[0][0] * space.widest
-        return side_bytes < thresholds.SHORT_ROW_BYTES // (1 if not is_aligned else 2 if across else 4)
+        aligned_bytes = thresholds.NARROW_COLUMNS_BYTES if across else thresholds.SHORT_ALIGNED_ROW_BYTES
+        return side_bytes < (aligned_bytes if is_aligned else thresholds.SHORT_ROW_BYTES)
 
     def _aligned_lanes(self, across: bool) -> int:
         """The most with which no vector spans two dimensions, and the first large operand is aligned."""
@@ -170,8 +173,9 @@ class RowPlanner:
         # Only a row of one dimension may have edges.
         fitting = gcd(extent, most) if across or len(space.reduced) > 1 else min(power_down(extent), most)
         if asked := self.tuning.vector:
-            if asked > (most := most if across else fitting):
-                raise self.tuning.refuse(f"these rows take vectors of at most {most}")
+            limit = most if across else fitting  # across rows, any that do not fit are spread
+            if asked > limit:
+                raise self.tuning.refuse(f"these rows take vectors of at most {limit}")
             return asked
         aligned = self._aligned_lanes(across)
         if walk == "short":
@@ -183,8 +187,9 @@ class RowPlanner:
             if fitting * space.widest < thresholds.SPREAD_BYTES and extent >= WARP:
                 return most
             # Few lanes suit a row in registers, and wide results that are much of the traffic.
-            few = thresholds.REGISTER_TEAM if space.is_reread else WARP * (self.total_bytes > 4)
-            fitting = min(fitting, 4 if space.length <= few else 8)
+            is_held = space.is_reread and space.length <= thresholds.REGISTER_TEAM
+            has_wide_results = self.total_bytes > 4 and space.length <= WARP
+            fitting = min(fitting, 4 if is_held or has_wide_results else 8)
         if space.large and strides[space.large[0]] != 1:  # a load a lane, which long vectors spread over L1
             return min(fitting, max(1, 8 // space.widest))
         is_written = any(space.operands[i].use == "written" for i in space.large)
