@@ -216,7 +216,9 @@ FAULTS = [
             shows=lambda failure: wrong_in("q")(failure) and abs(failure.wanted) - abs(failure.got) == 1,
         ),
         MAX_WITHOUT_ABS=where(rows_that_are("far below zero"), lambda c: c.family == "near one"),
-        NO_LEAST_SCALE=where(rows_that_are("zero"), all_but("zero", "tied", "tiny"), hint="zero"),
+        NO_LEAST_SCALE=where(
+            rows_that_are("zero"), all_but("zero", "tied", "tiny", "lone", "lone last"), hint="zero"
+        ),
         SCALE_IN_HALF=where(rows_that_are("tiny", 67), shows=wrong_in("q")),
     ),
     *faults_of(
@@ -229,7 +231,7 @@ FAULTS = [
         ),
         THROUGH_DOUBLE=where(
             lambda c: c.values == "whole range" and c.d > 60,
-            lambda c: c.values != "whole range",
+            lambda c: c.values != "whole range" and "lone" not in c.values,  # those hold the extremes
             shows=lambda failure: failure.ulp < 2**20,
         ),
         NO_SIGN_EXTENSION=where(
