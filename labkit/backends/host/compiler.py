@@ -24,7 +24,10 @@ _LIBRARY_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidde
 _KERNEL_FLAGS = (
     *("-O1", "-w", "-nostdinc", "-fno-stack-protector", "-fno-threadsafe-statics", "-fno-math-errno"),
     *("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-fsigned-char"),
+    "-fno-asynchronous-unwind-tables",
 )
+# Without -fwhole-program, each kernel of a source would pay for compiling all the others.
+_GCC_FLAGS = ("-fwhole-program", "-fno-use-linker-plugin")
 # Searching the C++ library is a third of a small kernel's build, and no kernel needs it.
 _KERNEL_LIBRARIES = ("-nostdlib", "-lm", "-lgcc") if sys.platform == "linux" else ()
 _INSTALL = "Install g++ or clang++ (apt install g++, or conda install cxx-compiler), or set CXX to one."
@@ -68,7 +71,8 @@ def build_kernel(unit: Unit, entry: str) -> Path:
     """The library that holds the kernel `entry`, ready for the scheduler."""
     headers = {name: _adapt_shared_memory(text) for name, text in unit.headers}
     source = f'{_adapt_shared_memory(unit.text)}\n#line 1 "<launch>"\nLABKIT_EXPORT({entry})\n'
-    flags = (*_KERNEL_FLAGS, *_processor_flags(), "-include", "cuda_on_host.h", *unit.options)
+    own_flags = () if "clang" in version() else _GCC_FLAGS
+    flags = (*_KERNEL_FLAGS, *own_flags, *_processor_flags(), "-include", "cuda_on_host.h", *unit.options)
     return _build(source, headers, flags, _KERNEL_LIBRARIES)
 
 

@@ -135,13 +135,16 @@ LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
 #define LABKIT_FLATTEN
 #endif
 
+// Under g++'s -fwhole-program, every other name is private to the source.
+#define LABKIT_VISIBLE __attribute__((externally_visible, visibility("default")))
+
 #define LABKIT_EXPORT(...)                                                                    \
   LABKIT_FLATTEN static void labkit_run_lane(labkit::Fiber* fiber) {                          \
     auto lane = static_cast<labkit::Lane*>(fiber);                                            \
     labkit::run_threads<decltype(&__VA_ARGS__), &__VA_ARGS__>(lane, &__VA_ARGS__);            \
   }                                                                                           \
   extern "C" {                                                                                \
-  __attribute__((visibility("default"))) labkit::Kernel labkit_kernel = {                     \
+  LABKIT_VISIBLE labkit::Kernel labkit_kernel = {                                             \
       labkit_run_lane, &threadIdx, &blockIdx, &blockDim, &gridDim, labkit::dynamic_shared,    \
       labkit::static_margins, &labkit::scheduler};                                            \
   }

@@ -24,7 +24,9 @@ struct AccessSite {
 };
 }  // namespace labkit
 
-extern "C" __attribute__((no_sanitize("alignment"))) void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
+// The calls are added after unused functions are dropped.
+extern "C" __attribute__((used, externally_visible, no_sanitize("alignment")))
+void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
   auto site = static_cast<const labkit::AccessSite*>(data);
   unsigned alignment = 1u << site->log2_alignment;
   labkit::scheduler->fail("misaligned address: an access that needs %u-byte alignment is %u bytes off, %s:%u",
