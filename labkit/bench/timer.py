@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import cycle
+from math import ceil
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -33,6 +34,7 @@ _BYTES_A_ROUND = {"graph": 4 << 30, "stream": 16 << 30, "wall": 4 << 20}
 # Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
 _GRAPHS = 4
 _HOST_CACHE_BYTES = 8 << 20
+_HOST_ROUND_S = 1e-3  # an emulated kernel may take this long on a few thousand elements
 
 
 def cache_bytes(backend: Backend) -> int:
@@ -74,8 +76,6 @@ def clocked(backend: Backend, calls: Sequence[Call], keep: int, reset: Call | No
         return perf_counter() - start
 
     def sample() -> float:
-        if backend.name == "host":
-            return seconds(calls) / len(calls) * 1e6
         # Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off.
         alone = min(seconds(calls[-2:-1] or calls), seconds(calls[-1:]))
         timed = calls if reset else [*calls, calls[0]]
@@ -83,6 +83,20 @@ def clocked(backend: Backend, calls: Sequence[Call], keep: int, reset: Call | No
         if len(timed) == 1:
             return together * 1e6
         return max(together - alone, together / 2) / (len(timed) - 1) * 1e6
+
+    return sample if backend.name == "cuda" else _briefly(seconds, calls, keep)
+
+
+def _briefly(seconds: Callable[[Sequence[Call]], float], calls: Sequence[Call], turn: int) -> Sampler:
+    """A round on the host takes only as many turns through the buffers as it needs to be long enough."""
+    count = turn
+
+    def sample() -> float:
+        nonlocal count
+        some = calls[:count]
+        each = seconds(some) / len(some)
+        count = turn * ceil(_HOST_ROUND_S / max(each * turn, 1e-9))
+        return each * 1e6
 
     return sample
 
@@ -194,8 +208,11 @@ def copy_gbps(backend: str, device: int) -> float:
 
 
 def copy_speed(backend: Backend) -> float:
-    """GB/s, read plus written, of the platform's own copy between buffers far larger than the cache."""
-    size = 8 * cache_bytes(backend)
+    """GB/s, read plus written, of the platform's own copy between buffers far larger than the cache.
+
+    On the host they span only as much as a case's do: larger ones would take longer than most sweeps.
+    """
+    size = (8 if backend.name == "cuda" else ROTATION // 2) * cache_bytes(backend)
     source, target = backend.buffer(size), backend.buffer(size)
     backend.fill(source, 0x5A)
     if backend.name == "cuda":
