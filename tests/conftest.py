@@ -1,16 +1,26 @@
 """Fixtures for the two back ends. `--require-gpu` turns a missing GPU from a skip into a failure."""
 
+import compileall
 import fcntl
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
+import labkit
 from labkit import BackendError
 from labkit.backends import get_backend
 from labkit.harness import ambient
 
 # Or the first test to use JAX takes three quarters of the GPU from all the others.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+# Or each of the many processes that the tests start has a thread spin on every core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+HIDDEN = str(Path(__file__).with_name("hidden"))
+sys.path.insert(0, HIDDEN)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), HIDDEN]))
 
 
 def pytest_addoption(parser):
@@ -57,6 +67,8 @@ def install_harness():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on the cuda back end")
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(labkit.__file__).parent, quiet=2)  # or every child process compiles it
 
 
 @pytest.hookimpl(tryfirst=True)
