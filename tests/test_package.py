@@ -1,6 +1,7 @@
 """What tools see of the package: its types, its names and its dependencies."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -31,13 +32,22 @@ lk.sweep("add", shapes=1.5)  # error
 lk.add.explain(1, 2).inspect().registres  # error
 """
 
+# The program uses none of these, and reading them would be most of mypy's work.
+UNREAD = (
+    "IPython bs4 dask distributed ipykernel ipywidgets jax jinja2 jupyter_client matplotlib mistune nbclient "
+    "nbformat pandas papermill PIL torch"
+)
+
 
 def test_mypy_takes_a_right_program_and_finds_the_mistakes(tmp_path):
     pytest.importorskip("mypy")
-    command = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", "-c", PROGRAM]
-    printed = subprocess.run(
-        [*command, f"--cache-dir={tmp_path}"], cwd=ROOT, capture_output=True, text=True
-    ).stdout
+    config, unread = tmp_path / "mypy.ini", ",".join(f"{name}.*" for name in UNREAD.split())
+    config.write_text(
+        f"[mypy]\nfollow_imports = silent\ncache_dir = {os.devnull}\n"
+        f"[mypy-{unread}]\nfollow_imports = skip\nfollow_imports_for_stubs = true\n"
+    )
+    command = [sys.executable, "-m", "mypy", f"--config-file={config}", "-c", PROGRAM]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     marked = [number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# error")]
     assert list(map(int, re.findall(r":(\d+): error", printed))) == marked, printed
 
