@@ -26,8 +26,13 @@ _KERNEL_FLAGS = (
     *("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-fsigned-char"),
     "-fno-asynchronous-unwind-tables",
 )
+# These passes of -O1 take a fifth of a build, and make a kernel hardly any quicker. -Og halves its speed.
+_IDLE_PASSES = (
+    "tree-pta tree-dominator-opts tree-loop-optimize tree-dse tree-reassoc tree-sink tree-slsr tree-bit-ccp "
+    "move-loop-invariants dse if-conversion if-conversion2 cprop-registers forward-propagate"
+)
 # Without -fwhole-program, each kernel of a source would pay for compiling all the others.
-_GCC_FLAGS = ("-fwhole-program", "-fno-use-linker-plugin")
+_GCC_FLAGS = ("-fwhole-program", "-fno-use-linker-plugin", *(f"-fno-{name}" for name in _IDLE_PASSES.split()))
 # Searching the C++ library is a third of a small kernel's build, and no kernel needs it.
 _KERNEL_LIBRARIES = ("-nostdlib", "-lm", "-lgcc") if sys.platform == "linux" else ()
 _INSTALL = "Install g++ or clang++ (apt install g++, or conda install cxx-compiler), or set CXX to one."
