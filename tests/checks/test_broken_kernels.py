@@ -1,6 +1,7 @@
 """Each broken kernel is rejected for its own reason, and the right ones beside them pass."""
 
 import re
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -226,6 +227,11 @@ BROKEN = {
 }
 
 
+@cache
+def verdict_on(name, backend):
+    return BROKEN[name][0].check(backend)
+
+
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_kernel_passes(backend, name):
     assert RIGHT[name].check(backend).require().passed >= 50
@@ -233,8 +239,8 @@ def test_a_right_kernel_passes(backend, name):
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_kernel_is_rejected_for_its_own_reason(backend, name):
-    subject, is_the_reason, hints = BROKEN[name]
-    verdict = subject.check(backend)
+    _, is_the_reason, hints = BROKEN[name]
+    verdict = verdict_on(name, backend)
     assert not verdict.ok
     with np.errstate(all="ignore"):
         assert is_the_reason(verdict.failures[0]), verdict
@@ -247,6 +253,6 @@ def test_a_broken_kernel_is_rejected_for_its_own_reason(backend, name):
 )
 def test_the_replay_line_gives_the_same_failure(backend, name):
     subject = BROKEN[name][0]
-    verdict = subject.check(backend)
+    verdict = verdict_on(name, backend)
     again = eval(verdict.replay, {"lk": lk, "launch": subject.impl})
     assert [str(failure) for failure in again.failures] == [str(verdict.failures[0])]
