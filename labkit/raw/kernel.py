@@ -56,6 +56,7 @@ class Kernel:
         self._declaration = _choose(self._unit, name)
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
+        self._specialized: dict[tuple[tuple[str, str], ...], Self] = {}
         self._launchers: dict[tuple[Any, ...], _Instance] = {}
         self._on_tensors: dict[tuple[Any, ...], tuple[_Instance, int, list[int]]] = {}
 
@@ -71,11 +72,13 @@ class Kernel:
 
     def specialize(self, /, **template_arguments: int | DTypeLike) -> Self:
         """A copy with these template parameters set: integers, bools, dtypes, or C++ as text."""
-        specialized = copy.copy(self)
-        specialized._template = self._template | templates.spell_arguments(
-            self._declaration, template_arguments
-        )
-        return specialized
+        template = self._template | templates.spell_arguments(self._declaration, template_arguments)
+        # Kept, so that an impl which specialises at each call loads its kernel only once.
+        if (key := tuple(sorted(template.items()))) not in self._specialized:
+            specialized = copy.copy(self)
+            specialized._template = template
+            self._specialized[key] = specialized
+        return self._specialized[key]
 
     def inspect(
         self, *arguments: object, arch: str | None = None, block: Extent = 256, shared_bytes: int = 0
@@ -102,7 +105,7 @@ class Kernel:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_launchers": {}, "_on_tensors": {}}
+        return self.__dict__ | {"_specialized": {}, "_launchers": {}, "_on_tensors": {}}
 
     def __repr__(self) -> str:
         template = ", ".join(self._template.get(p.name, p.name) for p in self._declaration.template)
