@@ -18,18 +18,19 @@ def find_tuples(
 ) -> tuple[np.ndarray, list[np.ndarray]] | None:
     """A flat index for each distinct tuple, and each array's values there. None if they are too many."""
     width = 1 + 2 * len(arrays)
-    words = [prod(shape), len(shape), len(arrays), 4 * _CAPACITY, _CAPACITY, *padded(shape)]
+    capacity = min(_CAPACITY, 1 << (prod(shape) - 1).bit_length())
+    words = [prod(shape), len(shape), len(arrays), 4 * capacity, capacity, *padded(shape)]
     for array in arrays:
         axes = tuple(range(len(shape) - array.ndim, len(shape)))
         strides = Layout(array.dtype, array.shape, array.strides).placed(axes, shape).strides
         words += [backend.address(array), array.itemsize, *padded(strides)]
     words += [0] * (2 + _MOST_DIMS) * (MOST_ARRAYS - len(arrays))
-    table, records, found = (backend.buffer(8 * count) for count in (4 * _CAPACITY, width * _CAPACITY, 1))
+    table, records, found = (backend.buffer(8 * count) for count in (4 * capacity, width * capacity, 1))
     backend.fill(table, 0)
     backend.fill(found, 0)
-    backend.run(palette_launch("labkit_distinct", prod(shape), words), table, records, found)
+    backend.run(palette_launch(backend, "labkit_distinct", prod(shape), words), table, records, found)
     count = int(backend.download(found).view(np.uint64)[0])
-    if count > _CAPACITY:
+    if count > capacity:
         return None
     rows = backend.download(records[: 8 * width * count]).reshape(count, 8 * width)
     flat = rows[:, :8].copy().view(np.int64).ravel()

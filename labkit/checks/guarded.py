@@ -17,11 +17,13 @@ _ALIGNMENT = 256
 _THREADS = 256
 
 
-def palette_launch(entry: str, count: int, words: list[int]) -> Launch:
+def palette_launch(backend: Backend, entry: str, count: int, words: list[int]) -> Launch:
     """A kernel of palette.cuh or repeated.cuh over `count` elements."""
     blocks = max(1, min(ceil_div(count, 4 * _THREADS), 1 << 16))
     constants = np.array([word % 2**64 for word in words], np.uint64).tobytes()
     source = "".join(read(Path(__file__).with_name(name)) for name in ("palette.cuh", "repeated.cuh"))
+    if backend.name == "host":  # where threads take turns, so more of them only cost switches
+        return Launch(source, entry, 1, 1, constants)
     return Launch(source, entry, blocks, _THREADS, constants)
 
 
@@ -90,7 +92,7 @@ class GuardedArray:
         differs = self.backend.upload(np.zeros(1, np.uint32))
         size = palette.itemsize
         words = [self.length, len(self.arrays), self.pitch, size, len(palette), seed, only_compare]
-        launch = palette_launch("labkit_scatter", self.length * len(self.arrays), words)
+        launch = palette_launch(self.backend, "labkit_scatter", self.length, words)
         self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
         return not self.backend.download(differs)[0]
 

@@ -10,6 +10,16 @@ __device__ inline u64 scramble(u64 x) {
   return x ^ x >> 32;
 }
 
+struct Division { u64 quotient, remainder; };
+
+// A CPU takes up to 90 cycles over a 64-bit division, and few need one.
+__device__ inline Division divided(u64 x, u64 by) {
+  if (x < by) return {0, x};
+  if (by == 1) return {x, 0};
+  if (x >> 32) return {x / by, x % by};
+  return {unsigned(x) / unsigned(by), unsigned(x) % unsigned(by)};
+}
+
 // An element is one or two of these pieces.
 __device__ inline u64 get(const char* address, u64 size) {
   return size == 1 ? *(const unsigned char*)address : size == 2 ? *(const unsigned short*)address
@@ -40,14 +50,16 @@ __device__ inline u64 claim(u64* slot, u64 value) {
 struct Scatter { u64 length, copies, pitch, size, colours, seed, only_compare; };
 
 extern "C" __global__ void labkit_scatter(char* data, const char* palette, unsigned* differs, const Scatter s) {
-  FOR_EACH(i, s.length * s.copies) {
-    const u64 element = i % s.length;
+  FOR_EACH(element, s.length) {
     const u64 pick = (scramble(element + scramble(s.seed + 1)) >> 32) * s.colours >> 32;
     const char* from = palette + (s.colours == s.length ? element : pick) * s.size;
-    char* to = data + i / s.length * s.pitch + element * s.size;
     for (u64 piece = 0; piece < s.size; piece += 8) {
-      if (!s.only_compare) put(to + piece, s.size, get(from + piece, s.size));
-      else if (get(to + piece, s.size) != get(from + piece, s.size)) *differs = 1;
+      const u64 bits = get(from + piece, s.size);
+      char* to = data + element * s.size + piece;
+      for (u64 copy = 0; copy < s.copies; ++copy, to += s.pitch) {
+        if (!s.only_compare) put(to, s.size, bits);
+        else if (get(to, s.size) != bits) *differs = 1;
+      }
     }
   }
 }
@@ -66,8 +78,8 @@ extern "C" __global__ void labkit_distinct(u64* table, u64* records, u64* found,
     u64 address[kMostArrays], rest = flat, hash = 0;
     for (int a = 0; a < kMostArrays; ++a) address[a] = d.array[a].address;
     for (int dim = int(d.rank) - 1; dim >= 0; --dim) {
-      const u64 index = rest % d.shape[dim];
-      rest /= d.shape[dim];
+      const auto [above, index] = divided(rest, d.shape[dim]);
+      rest = above;
       for (int a = 0; a < kMostArrays; ++a) address[a] += index * d.array[a].strides[dim];
     }
     for (int a = 0; a < kMostArrays; ++a)
@@ -75,7 +87,8 @@ extern "C" __global__ void labkit_distinct(u64* table, u64* records, u64* found,
         hash = scramble(scramble(hash + 1) ^ get((const char*)address[a] + piece, d.array[a].size));
     hash |= 1ull << 63;  // 0 marks a free slot
 
-    for (u64 slot = hash % d.slots;; slot = (slot + 1) % d.slots) {
+    const u64 last = d.slots - 1;  // `slots` is a power of two
+    for (u64 slot = hash & last;; slot = (slot + 1) & last) {
       const u64 owner = claim(table + slot, hash);
       if (owner == hash) break;
       if (owner) {

@@ -14,8 +14,9 @@ struct Repeated {
 __device__ inline u64 offset_over(const Repeated& r, u64 index, int first_axis, int end_axis) {
   u64 offset = 0;
   for (int axis = end_axis - 1; axis > first_axis; --axis) {
-    offset += index % r.shape[axis] * r.strides[axis];
-    index /= r.shape[axis];
+    const auto [above, along] = divided(index, r.shape[axis]);
+    offset += along * r.strides[axis];
+    index = above;
   }
   return end_axis > first_axis ? offset + index * r.strides[first_axis] : 0;
 }
@@ -23,13 +24,13 @@ __device__ inline u64 offset_over(const Repeated& r, u64 index, int first_axis, 
 // Calls `visit(offset in bytes, flat index)` for each place that holds this element of the distinct rows.
 template <typename Visit>
 __device__ inline void for_each_repeat(const Repeated& r, u64 element, Visit visit) {
-  const u64 column = element % r.inner, which = element / r.inner % r.distinct;
-  const u64 outer = element / r.inner / r.distinct;
+  const Division in_row = divided(element, r.inner), in_run = divided(in_row.quotient, r.distinct);
+  const u64 column = in_row.remainder, which = in_run.remainder, outer = in_run.quotient;
   const u64 base = offset_over(r, outer, 0, r.first_row_axis) + offset_over(r, column, r.end_row_axis, r.rank);
   const auto visit_row = [&](u64 row) {
     visit(base + offset_over(r, row, r.first_row_axis, r.end_row_axis), (outer * r.rows + row) * r.inner + column);
   };
-  const u64 runs = r.rows / r.distinct, half = r.distinct / 2;
+  const u64 runs = divided(r.rows, r.distinct).quotient, half = r.distinct / 2;
   u64 due = 0;  // run / runs of a halved run falls due at each, as in Bresenham's line
   for (u64 run = 0; run < runs; ++run) {
     due += 2 * run + 1;
@@ -46,14 +47,15 @@ __device__ inline void for_each_repeat(const Repeated& r, u64 element, Visit vis
 }
 
 extern "C" __global__ void labkit_repeat(char* data, const char* distinct_rows, unsigned* differs, const Repeated r) {
-  FOR_EACH(i, r.count * r.copies) {
-    const u64 element = i % r.count;
+  FOR_EACH(element, r.count) {
     for (u64 piece = 0; piece < r.size; piece += 8) {
       const u64 bits = get(distinct_rows + element * r.size + piece, r.size);
-      char* copy = data + i / r.count * r.pitch + piece;
       for_each_repeat(r, element, [&](u64 offset, u64) {
-        if (!r.only_compare) put(copy + offset, r.size, bits);
-        else if (get(copy + offset, r.size) != bits) *differs = 1;
+        char* to = data + offset + piece;
+        for (u64 copy = 0; copy < r.copies; ++copy, to += r.pitch) {
+          if (!r.only_compare) put(to, r.size, bits);
+          else if (get(to, r.size) != bits) *differs = 1;
+        }
       });
     }
   }

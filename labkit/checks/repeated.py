@@ -116,7 +116,7 @@ class RepeatedTrial(Trial):
             *distinct.padded(array.shape),
             *distinct.padded(array.strides),
         ]
-        return palette_launch(entry, 4 * count * words[0], [*header, *axes])
+        return palette_launch(self.backend, entry, 4 * count, [*header, *axes])
 
     def _repeat(self, position: int, only_compare: bool = False) -> None:
         guarded = self.arrays[position]

@@ -90,20 +90,29 @@ def distance(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         return _complex_distance(got, wanted)
     if kind == "b":
         return (dtypes.widen(got) != dtypes.widen(wanted)).astype(UINT64)
-    a, b = (_ordinal(got), _ordinal(wanted)) if kind == "f" else (got, wanted)
-    apart = np.maximum(a, b).astype(UINT64) - np.minimum(a, b).astype(UINT64)
-    if kind == "f":
-        with np.errstate(invalid="ignore"):
-            a, b = np.isnan(got), np.isnan(wanted)
-        apart[a | b] = FARTHEST
-        apart[a & b] = 0
-    return apart
+    if kind != "f":
+        return _apart(got, wanted)
+    distances = np.zeros(got.shape, UINT64)
+    differing = np.flatnonzero(dtypes.bits(got) != dtypes.bits(wanted))  # most results are exact
+    got, wanted = got[differing], wanted[differing]
+    apart = _apart(_ordinal(got), _ordinal(wanted))
+    with np.errstate(invalid="ignore"):
+        a, b = np.isnan(got), np.isnan(wanted)
+    apart[a | b] = FARTHEST
+    apart[a & b] = 0
+    distances[differing] = apart
+    return distances
+
+
+def _apart(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.maximum(a, b).astype(UINT64) - np.minimum(a, b).astype(UINT64)
 
 
 def _ordinal(values: np.ndarray) -> np.ndarray:
     """Each float's place on the number line, with both zeros at 0."""
     signed = values.view(f"i{values.itemsize}")
-    return np.where(signed < 0, -(signed & np.iinfo(signed.dtype).max), signed)
+    sign = signed >> (8 * values.itemsize - 1)
+    return ((signed & np.iinfo(signed.dtype).max) ^ sign) - sign
 
 
 def _complex_distance(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:

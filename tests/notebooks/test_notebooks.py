@@ -19,6 +19,7 @@ SMALL = {
     "comparisons": {"shapes": "32x128"},
     "masked_fill": {"shapes": "2x2x32x32"},
     "norms": {"shapes": "8x512"},
+    "softmax": {"shapes": "1x2x8x128"},
     "your_kernel": {"shapes": "2^12"},
     "mixed_types": {"dtypes": "fp16", "shapes": "(65, 129)"},
     "one_hot": {"depth": "[16]", "shapes": "256"},
