@@ -132,6 +132,12 @@ class JaxForms(NumPyForms):
     def sigmoid(self, x: Any) -> Any:
         return importlib.import_module("jax.nn").sigmoid(x)
 
+    def softmax(self, x: Any, axis: Any = -1) -> Any:
+        return importlib.import_module("jax.nn").softmax(self._wide(x), axis).astype(x.dtype)
+
+    def log_softmax(self, x: Any, axis: Any = -1) -> Any:
+        return importlib.import_module("jax.nn").log_softmax(self._wide(x), axis).astype(x.dtype)
+
     def erf(self, x: Any) -> Any:
         return importlib.import_module("jax.lax").erf(x)
 

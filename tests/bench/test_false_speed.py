@@ -74,14 +74,17 @@ def test_a_sum_over_many_operands_is_judged_as_check_judges_it(host):
     def column_sums(a, b, c, d, e):
         return (a * b * c * d * e).sum(0)
 
+    distinct = []
+
     def in_order(a, b, c, d, e):
-        assert len(np.unique(a)) > 10_000
+        distinct.append(len(np.unique(a)))
         return np.cumsum(a * b * c * d * e, 0)[-1]
 
     op = lk.declare("sums", inputs="a[n, d] b[n, d] c[n, d] d[n, d] e[n, d]", reference=column_sums, ulp=64)
     cases = [lk.Case("; ".join(["f32[4096x8]"] * 5))]
     lk.check(op, in_order, cases=cases, backend="host").require()
     assert statuses(sweep(host, op, in_order, cases=cases)) == [("ok", True)]
+    assert sum(count <= 10_000 for count in distinct) == 2  # the calls on rare peaks and on rare dips
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lk.Peer("numpy", f)], ids=["impl", "peer"])
