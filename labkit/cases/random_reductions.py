@@ -1,11 +1,10 @@
 """Large reductions that the planner has never seen: eight families, twelve draws of each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from labkit import dtypes
 from labkit.cases.case import ArraySpec, Case
-from labkit.cases.random_suite import DRAWS, FREE, Draw
+from labkit.cases.random_suite import FREE, Draw
 from labkit.layout import Shape
 
 _FLOATS = ("f16", "bf16", "f32")
@@ -18,11 +17,7 @@ def random_reductions(seed: int) -> list[Case]:
     draw = _ReductionDraw(seed)
     families: list[Callable[[], Case]] = [draw.short_rows, draw.rows, draw.long_rows, draw.row_ops]
     families += [draw.columns, draw.middle, draw.several_axes, draw.views]
-    return [
-        replace(draw.sized(family()), name=f"{family.__name__}.{n}")
-        for family in families
-        for n in range(DRAWS)
-    ]
+    return draw.suite(families)
 
 
 class _ReductionDraw(Draw):

@@ -12,7 +12,7 @@ from labkit.dtypes import BOOL, DType
 from labkit.layout import Shape
 from labkit.ops import BUILTINS
 
-DRAWS = 12
+_DRAWS = 12
 _BYTES = (400 << 20, 800 << 20)
 _WIDTHS = ("i8", "u8", "f16", "bf16", "i16", "f32", "i32", "f64", "i64", "c64", "c128")
 _HEAD_SIZES = (40, 64, 80, 128)
@@ -29,14 +29,17 @@ def random_cases(seed: int) -> list[Case]:
         draw.transposed,
     ]
     families += [draw.permuted, draw.cropped, draw.offset, draw.outer, draw.one_hot]
-    return [
-        replace(draw.sized(family()), name=f"{family.__name__}.{n}")
-        for family in families
-        for n in range(DRAWS)
-    ]
+    return draw.suite(families)
 
 
 class Draw(Random):
+    def suite(self, families: Sequence[Callable[[], Case]]) -> list[Case]:
+        return [
+            replace(self.sized(family()), name=f"{family.__name__}.{n}")
+            for family in families
+            for n in range(_DRAWS)
+        ]
+
     def size(self, low: int, high: int) -> int:
         return round(exp(self.uniform(log(low), log(high))))
 

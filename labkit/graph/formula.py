@@ -114,6 +114,11 @@ class Applied(Computed):
     promoted: DType
     wide: bool  # 16-bit floats are computed as if they were float32
 
+    @property
+    def meeting_dtype(self) -> DType:
+        """In which its operands meet: `Stored` in its expression."""
+        return widened(self.promoted) if self.wide else self.promoted
+
     def passed_on(self) -> Sequence[Traced]:
         pairs = zip(self.operands, self.formula.inputs, strict=True)
         return [] if self.kind == "b" else [x for x, spec in pairs if spec.role in PROMOTED]

@@ -118,7 +118,7 @@ class Lowering:
     def _computed(self, node: Computed, axes: Shape) -> int:
         assert isinstance(node, Applied)
         formula = node.formula
-        stored = widened(node.promoted) if node.wide else node.promoted
+        stored = node.meeting_dtype
         exact_bits = _exact_integer_bits(node)
         compute = widened(stored) if formula.computes else stored
         c_compute = "bool" if compute == BOOL else c_type(compute)

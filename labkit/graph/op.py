@@ -98,10 +98,6 @@ class Op:
             program = self._find(key, args, out, settings)
         device = program.device
         if type(out) is tuple:
-            if not out:
-                raise TypeError(
-                    f"{self.name}: out is an empty tuple. Pass an array for each result, or None."
-                )
             return self._call_with_outs(program, args, values, out, settings)
         if has_tensors and type(out) in tensor_types:  # it was the last to be described
             Torch.mark_written(out)

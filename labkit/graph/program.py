@@ -9,6 +9,7 @@ from typing import Any
 from labkit.backends.base import Array, Backend
 from labkit.backends.launch import POINTER, Launcher
 from labkit.frameworks import adopt
+from labkit.graph.arguments import each_of
 from labkit.graph.lowering import Getter
 from labkit.graph.nodes import Argument, Traced
 from labkit.graph.overlap import Overlap
@@ -90,7 +91,7 @@ class Program:
         """The arrays that the stages write, in order. `out` is a tuple if there are several results."""
         if out is None:
             return [allocate() for allocate in self._allocators]
-        given = dict(zip(self._outputs, out if isinstance(out, tuple) else (out,), strict=True))
+        given = dict(zip(self._outputs, each_of(out), strict=True))
         return [given[i] if i in given else allocate() for i, allocate in enumerate(self._allocators)]
 
     def result(self, buffers: Sequence[Array]) -> Any:

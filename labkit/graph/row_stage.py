@@ -12,7 +12,7 @@ from labkit.engine.reduction.planner import RowPlanner
 from labkit.engine.reduction.source import ENTRY, kernel_source
 from labkit.engine.reduction.space import RowOperand, RowSpace
 from labkit.engine.tuning import Tuning
-from labkit.graph.formula import Applied, Computed, stored_dtype, widened
+from labkit.graph.formula import Applied, Computed, stored_dtype
 from labkit.graph.frame import Frame, Stored
 from labkit.graph.lowering import Lowering
 from labkit.graph.nodes import Positions, Traced, without_new_axes
@@ -32,8 +32,8 @@ class RowLowering(Lowering):
         self.places = [frame.place(root) or () for root in roots]
         self._varying: set[int] = set()
         self._reductions: list[tuple[Reduced, Reduced, int]] = []  # as traced, as computed, and the step
-        self._unrounded = list(map(_unrounded, roots))
-        values = [self.visit(root, place) for root, place in zip(self._unrounded, self.places, strict=True)]
+        unrounded = list(map(_unrounded, roots))
+        values = [self.visit(root, place) for root, place in zip(unrounded, self.places, strict=True)]
         results = tuple(
             Result(self.number(value), frame.varies(place), stored_dtype(root))
             for value, place, root in zip(values, self.places, roots, strict=True)
@@ -107,12 +107,12 @@ class RowLowering(Lowering):
             operands.append(RowOperand(layout, value in function.varying, use))
         space = RowSpace(self.shape, self.frame.axes, operands, tuning.merge is not False)
         totals = (_total_bytes(form) for _, form, _ in self._reductions)
-        return RowPlanner(space, max(totals, default=0), capacity, tuning)
+        return RowPlanner(capacity, tuning, space, max(totals, default=0))
 
 
 def _unrounded(root: Computed) -> Computed:
     """A result in float32 is rounded as it is stored, where one instruction takes two."""
-    is_float32 = isinstance(root, Applied) and root.wide and widened(root.promoted) == FLOAT32
+    is_float32 = isinstance(root, Applied) and root.wide and root.meeting_dtype == FLOAT32
     return replace(root, rounds=False) if is_float32 and root.rounds and root.dtype in NARROW_FLOATS else root
 
 

@@ -10,7 +10,7 @@ from labkit import dtypes, scalars
 from labkit.dtypes import FLOAT64, DType
 from labkit.errors import TraceError
 from labkit.graph.contract import AUTO, Rounding
-from labkit.graph.formula import Applied, Computed, stored_dtype, widened
+from labkit.graph.formula import Applied, Computed, stored_dtype
 from labkit.graph.nodes import Argument, Expanded, Scalar, Traced
 from labkit.graph.reduced import SUM, Reduced
 
@@ -43,9 +43,7 @@ class StepReferences:
         else:
             assert isinstance(node, Applied)
             value, tolerance = self._applied(node), node.formula.tolerance
-            allowed = tolerance.in_call(
-                dtype, node.shape, widened(node.promoted) if node.wide else node.promoted
-            )
+            allowed = tolerance.in_call(dtype, node.shape, node.meeting_dtype)
             ulp, atol = 0 if tolerance.budget(node.promoted) == AUTO else allowed.ulp, allowed.atol
         return self._rounding(value, dtype, ulp, atol, not is_result)
 
@@ -58,7 +56,6 @@ class StepReferences:
         return node.reducer.reference(terms, node.axes)
 
     def _applied(self, node: Applied) -> Any:
-        dtype = widened(node.promoted) if node.wide else node.promoted
         is_exact = all(operand.kind in "biu" for operand in node.operands)
         operands = []
         for operand, spec in zip(node.operands, node.formula.inputs, strict=True):
@@ -67,7 +64,7 @@ class StepReferences:
                 value = value != 0
             elif spec.role not in ("index", "like") and not (spec.role == "comparand" and is_exact):
                 is_kept = spec.role == "fill" or (spec.role == "choice" and isinstance(operand, Scalar))
-                value = self._converted(operand, value, node.promoted if is_kept else dtype)
+                value = self._converted(operand, value, node.promoted if is_kept else node.meeting_dtype)
             operands.append(value.reshape(()) if spec.role == "fill" else value)
         try:
             return np.broadcast_to(node.formula.reference(*operands), node.shape)
@@ -80,13 +77,8 @@ class StepReferences:
 
     def _converted(self, operand: Traced, value: Any, dtype: DType) -> Any:
         if isinstance(operand, Scalar):
-            return dtypes.widen(np.array(scalars.convert(operand.value, dtype), dtype)).astype(
-                _carrier(dtype)
-            )
+            number = np.array(scalars.convert(operand.value, dtype), dtype)
+            return number.astype(FLOAT64) if dtype in dtypes.FLOATS else number
         if operand.kind == dtypes.kind(dtype) == "f":  # it was promoted, so nothing is lost
             return value
         return self._rounding(value, dtype, 0, 0, True)
-
-
-def _carrier(dtype: DType) -> DType:
-    return FLOAT64 if dtype in dtypes.FLOATS else dtype

@@ -154,6 +154,7 @@ X = np.ones((2, 3), "float32")
         (lambda: lk.argmax(X, (0, 1)), TypeError, "an integer or None"),
         (lambda: lk.max(X[:, :0], 1), ValueError, "max of no elements"),
         (lambda: lk.max(X.astype(complex)), TypeError, "no order"),
+        (lambda: (lk.sum(X), lk.sum(X, out=())), TypeError, "`out` is 0 arrays"),
         (lambda: lk.sum(X, 1, out=X), ValueError, "`out` has shape"),
         (lambda: lk.softmax(X.astype(int)), TypeError, "takes an array of floats"),
         (lambda: lk.rms_norm(X, X[:, 0]), ValueError, "as long as the last axis"),

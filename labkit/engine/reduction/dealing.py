@@ -20,11 +20,19 @@ def power_down(n: int) -> int:
 
 
 @dataclass(frozen=True)
-class Dealer(ABC):
-    """Each way takes a plan that has its walk, lanes, splits and hold, and chooses the rest."""
+class OnDevice:
+    """What every choice of a plan is made under."""
 
     capacity: Capacity
     tuning: Tuning
+
+    @property
+    def busy_threads(self) -> int:
+        return self.capacity.multiprocessors * thresholds.BUSY_THREADS
+
+
+class Dealer(OnDevice, ABC):
+    """Each way takes a plan that has its walk, lanes, splits and hold, and chooses the rest."""
 
     @abstractmethod
     def in_registers(self, plan: RowPlan) -> RowPlan: ...
@@ -34,10 +42,6 @@ class Dealer(ABC):
 
     @abstractmethod
     def streamed(self, plan: RowPlan) -> RowPlan: ...
-
-    @property
-    def busy_threads(self) -> int:
-        return self.capacity.multiprocessors * thresholds.BUSY_THREADS
 
     def register_steps(self, plan: RowPlan) -> int:
         """The most vectors that a thread holds."""

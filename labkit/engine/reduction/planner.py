@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from math import gcd
 from typing import NamedTuple
 
-from labkit.backends.base import Capacity
 from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.across_rows import AcrossRows
 from labkit.engine.reduction.along_rows import AlongRows, ShortRows, whole_team
-from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, power_down
+from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice, power_down
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.engine.reduction.space import RowSpace
-from labkit.engine.tuning import Tuning
 from labkit.layout import VECTOR_BYTES, Shape, ceil_div
 
 _DEALERS: dict[str, type[Dealer]] = {"rows": AlongRows, "short": ShortRows, "columns": AcrossRows}
@@ -26,15 +24,9 @@ class Division(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RowPlanner:
+class RowPlanner(OnDevice):
     space: RowSpace
     total_bytes: int  # of the largest of one row's totals
-    capacity: Capacity
-    tuning: Tuning
-
-    @property
-    def _busy_threads(self) -> int:
-        return self.capacity.multiprocessors * thresholds.BUSY_THREADS
 
     def division(self) -> Division | None:
         """None if one launch serves."""
@@ -89,7 +81,7 @@ class RowPlanner:
         """Vectors cannot follow a row of several dimensions if the innermost is odd or short."""
         space = self.space
         extent, inner = space.reduced[0][0], space.innermost_axes
-        is_small = space.rows * space.length < self._busy_threads
+        is_small = space.rows * space.length < self.busy_threads
         if whole.walk != "rows" or len(space.reduced) == 1 or space.is_reread or is_small:
             return space.axes
         is_aligned = all(whole.access(i) == "vector" for i in space.large)
@@ -104,12 +96,12 @@ class RowPlanner:
         """Blocks that each take long must be many, or the last few run alone."""
         whole = self._chosen()
         # A second launch reads the rows again, where one launch would mostly find them in L2.
-        enough = self._busy_threads // 4 if self.space.is_reread else thresholds.WAVES * self._busy_threads
+        enough = self.busy_threads // 4 if self.space.is_reread else thresholds.WAVES * self.busy_threads
         is_long = whole.vectors_a_thread > thresholds.SPLIT_BATCHES * whole.steps
         if not is_long or whole.blocks * whole.threads >= enough:
             return 1
         half = self._chosen(splits=2)
-        wanted = ceil_div(2 * thresholds.WAVES * self._busy_threads, half.blocks // 2 * half.threads)
+        wanted = ceil_div(2 * thresholds.WAVES * self.busy_threads, half.blocks // 2 * half.threads)
         # But a block must read far more than the totals that it leaves.
         row_bytes = self.space.length * self.space.element_bytes
         affordable = row_bytes // max(1, self.total_bytes * thresholds.READ_FOR_EACH_WRITTEN)
