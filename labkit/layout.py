@@ -15,6 +15,14 @@ VECTOR_BYTES = 16  # the widest access
 _MOST_OFFSETS_TO_LIST = 1 << 22
 
 
+def power_up(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def power_down(n: int) -> int:
+    return 1 << max(n, 1).bit_length() - 1
+
+
 def ceil_div(n: int, d: int) -> int:
     return -(-n // d)
 

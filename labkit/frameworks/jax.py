@@ -104,6 +104,7 @@ class _View(NamedTuple):
     slices: tuple[Any, ...]
     axes: tuple[int, ...]
     shape: tuple[int, ...]
+    is_plain: bool  # then it goes as it is: XLA does not find its row kernels behind a reshape
 
     @staticmethod
     def of(array: Array) -> "_View":
@@ -120,12 +121,18 @@ class _View(NamedTuple):
         runs_forwards = min(array.strides, default=0) >= 0
         lead = backend_of([array]).address(array) % 16 // array.itemsize if runs_forwards else 0
         whole = (array.shape[dims[0]], *steps) if dims else (1,)
-        return _View(lead, whole, (*index, slice(1)), (*np.argsort(dims).tolist(), len(dims)), array.shape)
+        axes = (*np.argsort(dims).tolist(), len(dims))
+        is_plain = not lead and array.flags.c_contiguous
+        return _View(lead, whole, (*index, slice(1)), axes, array.shape, is_plain)
 
     def take(self, buffer: Any) -> Any:
+        if self.is_plain:
+            return buffer
         return buffer[self.lead :].reshape(self.whole)[self.slices].transpose(self.axes).reshape(self.shape)
 
     def buffer(self, array: Array) -> Any:
+        if self.is_plain:
+            return _copied(array)
         buffer = backend_of([array]).xp.zeros(self.lead + prod(self.whole), array.dtype)
         self.take(buffer)[...] = array
         return _to_jax(buffer)

@@ -86,14 +86,20 @@ def reduce(reducer: Reducer, x: Traced, axes: Shape, dtype: DType, keepdims: Any
     length, kept = prod(x.shape[axis] for axis in axes), _others(axes, x.ndim)
     if not length and reducer not in (SUM, ANY, ALL):
         raise ValueError(f"{reducer.name} of no elements has no value: the shape is {x.shape}.")
-    operands: tuple[Traced, ...] = (x,)
-    if reducer.finds_index:
-        counted = Positions(dtypes.INT32 if length < 2**31 else dtypes.INT64, tuple(x.shape[i] for i in axes))
-        operands += (counted.expanded(axes, x.ndim),)
-    accumulator = _accumulator(reducer, dtypes.as_dtype(x.dtype) if reducer.finds_index else dtype)
+    operands = (x, indices(x, axes)) if reducer.finds_index else (x,)
+    terms = dtypes.as_dtype(x.dtype)
+    accumulator = _accumulator(reducer, terms if reducer.finds_index else dtype)
+    if reducer is SUM and fits_int32(terms, length):  # in half the instructions
+        accumulator = dtypes.INT32
     shape = tuple(x.shape[axis] for axis in kept)
     result = Reduced(dtype, shape, operands, not keep_wide.get(), reducer, axes, accumulator)
     return result.expanded(kept, x.ndim) if keepdims else result
+
+
+def indices(x: Traced, axes: Shape) -> Traced:
+    """Each element's place in its row, in C order."""
+    shape = tuple(x.shape[axis] for axis in axes)
+    return Positions(dtypes.INT32 if prod(shape) < 2**31 else dtypes.INT64, shape).expanded(axes, x.ndim)
 
 
 def _accumulator(reducer: Reducer, dtype: DType) -> DType:
@@ -102,6 +108,11 @@ def _accumulator(reducer: Reducer, dtype: DType) -> DType:
         return dtypes.promote(dtype, dtypes.FLOAT32)
     kind = "u" if reducer is SUM or dtype == BOOL else dtype.kind
     return np.dtype(f"{kind}{max(4, dtype.itemsize)}")
+
+
+def fits_int32(dtype: DType, times: int) -> bool:
+    """Whether any value of `dtype` does, so many times over."""
+    return dtype.kind in "biu" and times * (2 if dtype == BOOL else 256**dtype.itemsize) <= 2**31
 
 
 def online(node: Reduced, is_stored: Callable[[Traced], bool]) -> Reduced:

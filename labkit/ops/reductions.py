@@ -2,20 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
-from labkit.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype
+from labkit.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, as_dtype
 from labkit.graph import reduced
 from labkit.graph.contract import Samples
-from labkit.graph.declare import fuse
+from labkit.graph.declare import elementwise, fuse
 from labkit.graph.formula import widened
 from labkit.graph.nodes import Scalar, Traced, without_new_axes
 from labkit.graph.op import Op
-from labkit.graph.reduced import Reducer, as_axes, reduce
+from labkit.graph.reduced import Reducer, as_axes, fits_int32, indices, reduce
+from labkit.layout import Shape, power_up
+
+_in_int32 = partial(elementwise, dtypes="int32", promote=lambda _: INT32)
+_key = _in_int32(
+    "key", "x * room + index", inputs="x room index", reference=lambda x, room, index: x * room + index
+)
+_low_bits = _in_int32(
+    "index", "key & (room - 1)", inputs="key room", reference=np.remainder, out_dtype="int64"
+)
 
 
 def _as_array(x: Traced) -> Traced:
@@ -47,6 +57,14 @@ def _mean(x: Traced, axis: Any = None, *, keepdims: bool = False, dtype: Any = N
     return average if average.dtype == result else average.astype(result)
 
 
+def _index_by_key(reducer: Reducer, x: Traced, axes: Shape, keepdims: bool) -> Traced:
+    """A narrow integer leaves room for its index in a register, so one minimum finds both."""
+    index = indices(x, axes)
+    room = power_up(prod(index.shape))
+    keys = _key(x, -room if reducer is reduced.ARGMAX else room, index)
+    return _low_bits(reduce(reduced.MIN._replace(name=reducer.name), keys, axes, INT32, keepdims), room)
+
+
 def _picking(reducer: Reducer, dtype: DType | None, doc: str) -> Callable[..., Traced]:
     """`dtype` is the result's, if that is not the input's."""
 
@@ -55,6 +73,9 @@ def _picking(reducer: Reducer, dtype: DType | None, doc: str) -> Callable[..., T
         if x.kind == "c" and dtype != BOOL:
             raise TypeError(f"{reducer.name} does not take {x.dtype}, which has no order. Use lk.abs first.")
         axes = as_axes(reducer.name, axis, x.ndim, several=not reducer.finds_index)
+        length = prod(x.shape[each] for each in axes)
+        if reducer.finds_index and length and fits_int32(as_dtype(x.dtype), power_up(length)):
+            return _index_by_key(reducer, x, axes, keepdims)
         return reduce(reducer, x, axes, as_dtype(x.dtype if dtype is None else dtype), keepdims)
 
     function.__doc__ = doc

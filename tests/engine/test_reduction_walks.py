@@ -82,6 +82,25 @@ def test_any_path_on_any_view(backend, path):
     assert ran
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_ragged_columns_write_each_result_once(backend, dtype):
+    x = np.random.default_rng(0).integers(-9, 9, (3, 70, 75)).astype(dtype)
+    for name in ("sum", "argmax", "argmin"):
+        op = getattr(lk, name)
+        assert "shifted" in op.explain(x, 1, tuning=lk.Tuning(walk="columns")).summary()
+        got = run(backend, op, x, axis=1, tuning=lk.Tuning(walk="columns"))
+        np.testing.assert_array_equal(got, getattr(np, name)(x, 1))
+
+
+@pytest.mark.parametrize("length", [32_768, 32_769, 65_537])
+def test_narrow_integers_at_the_ends_of_a_registers_room(backend, length):
+    x = np.array([[-(2**15)], [2**15 - 1], [0]], "int16").repeat(length, 1)
+    x[2, -2:] = 2**15 - 1, -(2**15)
+    for name, values in product(("sum", "argmax", "argmin"), (x, x.view("uint16"))):
+        got = run(backend, getattr(lk, name), values, axis=1)
+        np.testing.assert_array_equal(got, getattr(np, name)(values, 1))
+
+
 @pytest.mark.parametrize("tuning", [{"hold": "shared"}, {"hold": "none", "team": 4}, {"splits": 5}], ids=str)
 def test_a_softmax_in_one_pass_survives_masks_and_spikes(backend, tuning):
     x = np.random.default_rng(0).normal(size=(6, 1031)).astype("float32")

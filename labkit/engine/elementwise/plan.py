@@ -250,11 +250,8 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
         walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)
-        if (
-            across > halo
-            and tile_bytes <= _SHARED_BYTES
-            and (tuning.shared or cut.depth >= thresholds.SHARED_DEPTH)
-        ):
+        is_deep = cut.depth >= (thresholds.SHARED_DEPTH_OF_BYTES if is_bytes else thresholds.SHARED_DEPTH)
+        if across > halo and tile_bytes <= _SHARED_BYTES and (tuning.shared or is_deep):
             return Plan(space, walk, staged=staged)
     if tuning.shared:
         raise tuning.refuse("shared memory needs a transposed input, and a tile within 48 KB")

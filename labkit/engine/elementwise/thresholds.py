@@ -27,3 +27,5 @@ TILE_THREADS = 1.12
 WIDE_TILE_COLUMNS = 256
 # Rows to a cache line from which shared memory beats L1. 2: permuted.8 +8%. 256: transposed.10 +7%.
 SHARED_DEPTH = 16
+# The same for bytes. 16: int8[47936x42x138] permuted:0,2,1 +18%.
+SHARED_DEPTH_OF_BYTES = 48

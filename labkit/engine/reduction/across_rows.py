@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from labkit.engine.reduction import thresholds
-from labkit.engine.reduction.dealing import THREADS, Dealer, power_down, power_up
+from labkit.engine.reduction.dealing import THREADS, Dealer
 from labkit.engine.reduction.plan import WARP, RowPlan
-from labkit.layout import ceil_div
+from labkit.layout import ceil_div, power_down, power_up
 
 _SECTOR_BYTES = 32
 
@@ -31,8 +31,10 @@ class AcrossRows(Dealer):
     def streamed(self, plan: RowPlan) -> RowPlan:
         space, plan = plan.space, replace(plan, steps=self.streamed_steps(plan))
         groups = ceil_div(space.rows, plan.lanes)
-        is_narrow = space.kept[0][0] * space.widest < thresholds.NARROW_COLUMNS_BYTES
+        is_narrow = space.side * space.widest < thresholds.NARROW_COLUMNS_BYTES
         filling = THREADS if is_narrow else power_up(ceil_div(4 * self.busy_threads, groups))
+        if is_narrow and len(space.reduced) > 1:  # a block then reads one run of memory
+            filling = space.reduced[0][0] if groups * space.reduced[0][0] >= THREADS else THREADS
         team = min(filling, ceil_div(plan.vectors, plan.steps * plan.splits))
         is_large = plan.splits > 1 or groups * 8 >= self.busy_threads
         side_bytes = thresholds.WIDE_COLUMNS_BYTES if is_large else thresholds.NARROW_COLUMNS_BYTES
@@ -43,7 +45,7 @@ class AcrossRows(Dealer):
         """A block is at least `side_bytes` wide, or as wide as the rows that lie side by side."""
         space, tuning = plan.space, self.tuning
         threads = tuning.block or threads
-        side_by_side = ceil_div(space.kept[0][0], plan.lanes)
+        side_by_side = ceil_div(space.side, plan.lanes)
         least = max(1, side_bytes // (plan.lanes * space.widest))
         if plan.is_spread:  # it is one load of a warp that must cover neighbours
             least = min(side_bytes // space.widest, WARP)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from labkit.engine.reduction import thresholds
-from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, THREADS, Dealer, power_down, power_up
+from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, THREADS, Dealer
 from labkit.engine.reduction.plan import WARP, RowPlan
-from labkit.layout import ceil_div
+from labkit.layout import ceil_div, power_down, power_up
 
 
 def whole_team(threads: int) -> int:
@@ -33,7 +33,8 @@ class AlongRows(Dealer):
         spare = power_down(2 * self.capacity.multiprocessors // space.rows)
         # A large cluster waits for its slowest block, so it takes small ones, of which several are resident.
         cluster = self.tuning.cluster or min(max(needed if needed <= 2 else most, spare), most)
-        is_small = cluster > 2 and row_bytes // cluster <= thresholds.HELD_BYTES * 3 // 4
+        small_bytes = thresholds.HELD_BYTES * (3 if space.widest < 4 else 2) // 4
+        is_small = cluster > 2 and row_bytes // cluster <= small_bytes
         filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
         team = min(THREADS if is_small else 2 * THREADS, power_down(plan.vectors // cluster // 4))
         team = min(max(team, filling, THREADS // 2), MOST_THREADS)
@@ -89,8 +90,9 @@ class ShortRows(AlongRows):
         if not self.tuning.turns:  # where slabs are large, some teams stay idle
             slabs = min(slabs, min(thresholds.SLAB_BYTES, self.capacity.shared_bytes // 2) // slab_bytes)
         rows = max(1, min(slabs, space.rows // per_slab)) * per_slab
-        if rows <= turns * plan.slots or self.tuning.block:
+        idle = -rows % plan.slots
+        if rows <= plan.slots or 8 * idle <= rows or self.tuning.block:
             return replace(plan, tile_rows=rows)
-        # One slab is more than that. A few more teams spare it a turn that is mostly idle.
+        # A few more teams spare the tile a turn that is mostly idle.
         teams = ceil_div(rows, rows // plan.slots)
         return replace(plan, tile_rows=rows, slots=ceil_div(teams * plan.team, WARP) * WARP // plan.team)

@@ -7,16 +7,9 @@ from labkit.backends.base import Capacity
 from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.plan import RowPlan
 from labkit.engine.tuning import Tuning
+from labkit.layout import power_down, power_up
 
 THREADS, MOST_THREADS, MOST_STEPS = 256, 1024, 16
-
-
-def power_up(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def power_down(n: int) -> int:
-    return 1 << max(n, 1).bit_length() - 1
 
 
 @dataclass(frozen=True)

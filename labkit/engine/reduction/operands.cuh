@@ -43,10 +43,11 @@ template <int RowRank, int Rank> struct Maps {
   Index shared;  // where its part of shared memory starts, in bytes
 };
 
-// A thread's rows: `count` of them, which matters only if they are spread.
+// A thread's rows. If they are spread there are `count` of them, and the other lanes do the first one's work again.
 struct Rows {
   Index first, apart, count;
   Index split;
+  Index repeated = 0;  // the first few are another thread's to write
 };
 
 // One instruction rounds two floats.
@@ -72,9 +73,10 @@ template <class T, class Data, Access Mode, class Maps> struct Line {
   Data data;
   const Maps& maps;
   Pack<Index, kStarts> start;
-  Index count;
+  Index repeated;
 
-  LK_INLINE Line(Data data, const Maps& maps, const Rows& rows, Index origin = 0) : data(data), maps(maps), count(rows.count) {
+  LK_INLINE Line(Data data, const Maps& maps, const Rows& rows, Index origin = 0)
+      : data(data), maps(maps), repeated(rows.repeated) {
     start = each<kStarts>([&](int i) {
       return maps.rows(rows.first + (i < rows.count ? i * rows.apart : 0)) + rows.split * maps.rows.advance - origin;
     });
@@ -106,7 +108,7 @@ template <class T, class Data, Access Mode, class Maps> struct Line {
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        if (Mode != spread || i < count) at(position, i)[0] = convert<T>(values[i]);
+        if (i >= repeated) at(position, i)[0] = convert<T>(values[i]);
     }
   }
 };

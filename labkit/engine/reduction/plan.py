@@ -37,9 +37,26 @@ class RowPlan:
         return self.lanes if self.walk == "columns" else 1
 
     @property
+    def _is_uneven(self) -> bool:
+        return self.walk == "columns" and self.space.side % self.lanes != 0
+
+    @cached_property
+    def is_ragged(self) -> bool:
+        """Whether vectors of neighbouring rows do not fit, and the last of each side overlaps another."""
+        return self._is_uneven and self.space.suits_words(self.lanes)
+
+    @property
     def is_spread(self) -> bool:
-        """Whether a thread's rows lie apart, since vectors of neighbours would not fit."""
-        return self.walk == "columns" and self.space.kept[0][0] % self.lanes != 0
+        """Whether they do not fit, and a thread takes rows that lie apart."""
+        return self._is_uneven and not self.is_ragged
+
+    @property
+    def padded_side(self) -> int:
+        return ceil_div(self.space.side, self.lanes) * self.lanes if self.is_ragged else self.space.side
+
+    @property
+    def padded_rows(self) -> int:
+        return self.space.rows // self.space.side * self.padded_side
 
     @property
     def rows_a_block(self) -> int:
@@ -51,7 +68,7 @@ class RowPlan:
 
     @property
     def blocks(self) -> int:
-        return ceil_div(self.space.rows, self.rows_a_block) * self.parts
+        return ceil_div(self.padded_rows, self.rows_a_block) * self.parts
 
     @property
     def vectors(self) -> int:
@@ -111,6 +128,8 @@ class RowPlan:
         if self.is_spread:
             return "spread"
         mode = self.space.access(operand, self.lanes, self.walk == "columns", self.leader)
+        if mode == "vector" and self.is_ragged:
+            return self.space.unaligned(operand, self.lanes)
         return "run" if mode == "shifted" and operand in self.staged else mode
 
     @cached_property
@@ -136,9 +155,10 @@ class RowPlan:
     def geometry(self) -> bytes:
         """The kernel's last argument: every size and stride."""
         space, bits = self.space, self.index_bits
-        words = [space.rows, space.length, self.rows_a_block, self.shared_offsets[0]]
+        words = [self.padded_rows, space.length, self.rows_a_block, self.shared_offsets[0]]
         for divisor in (self.team, self.slots, self.parts, self.blocks // self.parts):
             words += divisor_words(divisor, bits)
+        words += [space.side, *divisor_words(self.padded_side, bits)]
         words += map_words(self.head[0], 0, self.head[1], bits)
         for i, operand in enumerate(space.operands):
             kept, reduced = space.maps(i)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.across_rows import AcrossRows
 from labkit.engine.reduction.along_rows import AlongRows, ShortRows, whole_team
-from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice, power_down
+from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.engine.reduction.space import RowSpace
-from labkit.layout import VECTOR_BYTES, Shape, ceil_div
+from labkit.layout import VECTOR_BYTES, Shape, ceil_div, power_down
 
 _DEALERS: dict[str, type[Dealer]] = {"rows": AlongRows, "short": ShortRows, "columns": AcrossRows}
 _MOST_BLOCKS = 2**31 - 1
@@ -138,17 +138,27 @@ class RowPlanner(OnDevice):
         space = self.space
         slabs = [(space.slab(i), space.operands[i].itemsize) for i in space.large] if space.length else []
         tile_bytes = sum((slab or 0) * itemsize for slab, itemsize in slabs)
-        if (
-            not slabs
-            or not slabs[0][0]
-            or tile_bytes > min(thresholds.SLAB_BYTES, self.capacity.shared_bytes // 2)
-        ):
+        most_bytes = min(thresholds.SLAB_BYTES, self.capacity.shared_bytes // 2)
+        if not slabs or not slabs[0][0] or tile_bytes > most_bytes:
             return False
-        across = not space.runs_along_rows
-        is_aligned = self._aligned_lanes(across) * space.widest == VECTOR_BYTES
-        side_bytes = (space.kept if across else space.reduced)[0][0] * space.widest
-        aligned_bytes = thresholds.NARROW_COLUMNS_BYTES if across else thresholds.SHORT_ALIGNED_ROW_BYTES
-        return side_bytes < (aligned_bytes if is_aligned else thresholds.SHORT_ROW_BYTES)
+        return self._has_short_rows() if space.runs_along_rows else self._has_narrow_columns()
+
+    def _has_short_rows(self) -> bool:
+        space = self.space
+        row_bytes = space.reduced[0][0] * space.widest
+        if self._aligned_lanes(across=False) * space.widest < VECTOR_BYTES:
+            return row_bytes < thresholds.SHORT_ROW_BYTES
+        return space.writes_rows and row_bytes < thresholds.SHORT_ALIGNED_ROW_BYTES
+
+    def _has_narrow_columns(self) -> bool:
+        space = self.space
+        # A tile is read an element at a time, which is slow for bytes.
+        has_words = space.suits_words(self._ragged_lanes())
+        if has_words and space.widest == 1 and (space.side >= 2 * WARP or space.length <= WARP // 2):
+            return False
+        is_aligned = self._aligned_lanes(across=True) * space.widest == VECTOR_BYTES
+        narrow_bytes = thresholds.NARROW_COLUMNS_BYTES if is_aligned else thresholds.SHORT_ROW_BYTES
+        return space.side * space.widest < narrow_bytes
 
     def _aligned_lanes(self, across: bool) -> int:
         """The most with which no vector spans two dimensions, and the first large operand is aligned."""
@@ -171,28 +181,41 @@ class RowPlanner(OnDevice):
             return asked
         aligned = self._aligned_lanes(across)
         if walk == "short":
-            return aligned if aligned >= 4 else min(fitting, 4)
-        if across:  # each lane has totals of its own
-            is_light = not space.is_reread and self.total_bytes <= 4 and space.length >= WARP
-            is_light |= space.widest == 1
-            most = min(most, 8 if is_light else 4)
-            if fitting * space.widest < thresholds.SPREAD_BYTES and extent >= WARP:
-                return most
-            # Few lanes suit a row in registers, and wide results that are much of the traffic.
+            by_lane = 8 if space.widest == 1 and extent >= 2 * WARP else 4
+            return aligned if aligned >= 4 else min(fitting, by_lane)
+        if across:
+            if fitting * space.widest < thresholds.SPREAD_BYTES and (uneven := self._uneven_lanes()):
+                return uneven
+            # Each lane has totals of its own. Few suit a row in registers, and results that are wide.
             is_held = space.is_reread and space.length <= thresholds.REGISTER_TEAM
-            has_wide_results = self.total_bytes > 4 and space.length <= WARP
-            fitting = min(fitting, 4 if is_held or has_wide_results else 8)
+            fitting = min(fitting, 4 if is_held or self._has_wide_results() else 8)
         if space.large and strides[space.large[0]] != 1:  # a load a lane, which long vectors spread over L1
             return min(fitting, max(1, 8 // space.widest))
-        is_written = any(space.operands[i].use == "written" for i in space.large)
-        return min(fitting, aligned) if is_written and (across or len(space.reduced) > 1) else fitting
+        return min(fitting, aligned) if space.writes_rows and (across or len(space.reduced) > 1) else fitting
+
+    def _has_wide_results(self) -> bool:
+        return self.space.result_bytes > 4 and self.space.length <= WARP
+
+    def _ragged_lanes(self) -> int:
+        space = self.space
+        is_light = self.total_bytes <= 4 or space.widest > 1
+        return min(power_down(space.side), VECTOR_BYTES // space.widest if is_light else 8)
+
+    def _uneven_lanes(self) -> int:
+        """For columns that no vector fits, and so are ragged or spread. 0 if too few lie side by side."""
+        space = self.space
+        if space.suits_words(ragged := self._ragged_lanes()):
+            return ragged
+        is_light = not space.is_reread and self.total_bytes <= 4 and space.length >= WARP
+        is_light |= space.widest == 1 and not self._has_wide_results()
+        return min(VECTOR_BYTES // space.widest, 8 if is_light else 4) if space.side >= WARP else 0
 
     def _index_bits(self, plan: RowPlan) -> int:
         space = self.space
         # The last threads compute positions past the end before they find that they are idle.
         past_the_end = space.length + (plan.steps + plan.edges + 1) * plan.team * plan.parts * plan.lanes
         ends = (abs(end) + x.split_stride * plan.splits for x in space.operands for end in x.layout.reach())
-        fits = max(past_the_end, space.rows + plan.rows_a_block, *ends) < 2**31
+        fits = max(past_the_end, plan.padded_rows + plan.rows_a_block, *ends) < 2**31
         if self.tuning.index_bits == 32 and not fits:
             raise self.tuning.refuse("these arrays reach past 2^31 elements")
         return self.tuning.index_bits or (32 if fits else 64)

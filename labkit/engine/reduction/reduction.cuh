@@ -31,6 +31,8 @@ template <int Rank> struct Walk {
   Divisor team, slots;  // a block has `slots` teams
   Divisor parts;        // the blocks that share a row: those of a cluster, times the splits
   Divisor tiles;
+  Index side;           // rows that lie side by side, if they are ragged,
+  Divisor padded_side;  // and as `rows` counts them: rounded up to whole vectors
   Map<Rank> head;       // modulo kLanes, a row's elements before its first aligned vector
 
   // Blocks that start together read neighbouring memory: parts of one row, or in columns, tiles side by side.
@@ -44,6 +46,14 @@ template <int Rank> struct Walk {
     const Index first = number * rows_a_block;
     return {first, min(rows_a_block, rows - first), length};
   }
+
+  // The last vector of a ragged side steps back to fit, and so repeats rows of the one before.
+  LK_INLINE Rows unpadded(Rows own) const {
+    const Index place = padded_side.remainder(own.first);
+    own.repeated = place + kLanes > side ? place + kLanes - side : 0;
+    own.first = padded_side.quotient(own.first) * side + place - own.repeated;
+    return own;
+  }
 };
 
 struct Thread {
@@ -55,15 +65,20 @@ struct Thread {
   Index length, head, vectors;
 
   template <class Walk> LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn_start)
-      : team(walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), length(walk.length) {
-    slot = kWalk == columns ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
-    const Index own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
+      : team(kIsAlone ? 1 : walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), length(walk.length) {
+    Index own = 0;
+    slot = threadIdx.x;
+    if constexpr (!kIsAlone) {  // a row of two or three would take longer to find than to reduce
+      slot = kWalk == columns ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
+      own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
+    }
     const Index part = walk.part();
     const Index local = turn_start + (kIsSpread ? slot : slot * kRows);
     has_row = local < tile.count;
     is_first = own == 0;
     const Index count = !kIsSpread ? 1 : has_row ? walk.slots.quotient(tile.count - local - 1) + 1 : 0;
     own_rows = {tile.first + (has_row ? local : 0), slots, count, part / LK_CLUSTER};
+    if constexpr (kIsRagged) own_rows = walk.unpadded(own_rows);
     member = part * team + own;
     members = kWalk == short_rows ? team : walk.parts.value * team;
     head = kEdges && kWalk == rows ? walk.head(own_rows.first) % kLanes : 0;

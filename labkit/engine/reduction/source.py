@@ -51,7 +51,9 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
         f"enum {{ {', '.join(_WALKS.values())} }} constexpr kWalk = {_WALKS[plan.walk]};\n"
         f"constexpr int kLanes = {plan.lanes}, kSteps = {plan.steps}, kEdges = {plan.edges};\n"
         f"constexpr int kMostThreads = {most_threads}, kTotalBytes = {plan.total_bytes};\n"
+        f"constexpr bool kIsAlone = {str(plan.team == 1).lower()};\n"
         f"constexpr bool kIsSpread = {str(plan.is_spread).lower()};\n"
+        f"constexpr bool kIsRagged = {str(plan.is_ragged).lower()};\n"
         f"constexpr bool kInRegisters = {str(plan.hold == 'registers').lower()};\n"
         "}"
     )

@@ -66,6 +66,11 @@ class RowSpace:
     def kept(self) -> tuple[Shape, ...]:
         return self._dims([axis for axis in self.order if axis not in self.axes])
 
+    @property
+    def side(self) -> int:
+        """The rows in the innermost kept dimension."""
+        return self.kept[0][0]
+
     def _dims(self, axes: Sequence[int]) -> tuple[Shape, ...]:
         dims = [(self.shape[axis], *(x.layout.strides[axis] for x in self.operands)) for axis in axes]
         dims = dims or [(1, *[0] * len(self.operands))]
@@ -95,6 +100,15 @@ class RowSpace:
         return max(1, sum(self.operands[i].itemsize for i in self.large))
 
     @property
+    def result_bytes(self) -> int:
+        """Written for each row, by the results that do not vary along it."""
+        return sum(x.itemsize for x in self.operands if x.use == "written" and not x.varies)
+
+    @property
+    def writes_rows(self) -> bool:
+        return any(x.use == "written" and x.varies for x in self.operands)
+
+    @property
     def widest(self) -> int:
         return max((x.itemsize for x in self.operands if x.varies and x.use != "coordinate"), default=4)
 
@@ -122,7 +136,22 @@ class RowSpace:
         offsets = [own.layout.phase - start * own.itemsize, *(shift * own.itemsize for shift in shifts)]
         if all(offset % width == 0 for offset in offsets):
             return "vector"
+        return self.unaligned(operand, lanes)
+
+    def unaligned(self, operand: int, lanes: int) -> str:
+        """The Access for neighbours that may start anywhere."""
+        own = self.operands[operand]
+        width = min(VECTOR_BYTES, lanes * own.itemsize)
         return "shifted" if own.use != "written" and own.itemsize < 4 <= width // 2 else "run"
+
+    def suits_words(self, lanes: int) -> bool:
+        """Whether the traffic is of narrow neighbours across rows, which are best read as shifted words."""
+        return (
+            bool(self.large)
+            and all(self.kept[0][1 + i] == 1 and self.unaligned(i, lanes) == "shifted" for i in self.large)
+            and self.side >= lanes
+            and self.length * self.element_bytes >= 4 * self.result_bytes
+        )
 
     def slab(self, operand: int) -> int | None:
         """The elements from one index of the outermost kept dimension to the next, if they hold all of it."""
