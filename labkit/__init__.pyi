@@ -26,6 +26,7 @@ from .errors import (
 )
 from .graph.declare import declare as declare, elementwise as elementwise, fuse as fuse
 from .graph.explain import Explanation as Explanation
+from .graph.gradient import grad as grad
 from .graph.nodes import Traced as Traced, positions as positions
 from .graph.op import Op as Op
 from .layout import Layout as Layout

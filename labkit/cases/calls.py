@@ -1,6 +1,7 @@
 """From an op's contract to the calls that it takes."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -13,8 +14,9 @@ from labkit.cases.layouts import arrange
 from labkit.cases.spelling import parse_value
 from labkit.dtypes import BOOL, FLOAT32, INT64, DType
 from labkit.errors import unknown_name
-from labkit.graph.contract import Call, Contract, Params
+from labkit.graph.contract import REFUSALS, Call, Contract, Params
 from labkit.graph.dimensions import names_of, shape_of, sizes_of
+from labkit.graph.gradient import PREFIX, grad
 from labkit.graph.op import Op
 from labkit.graph.signature import PROMOTED, Operand
 from labkit.layout import Shape
@@ -26,9 +28,12 @@ def as_op(op: Op | str) -> Op:
         return op
     if not isinstance(op, str):
         raise TypeError(f"Expected an op, such as lk.add, or a built-in's name, not {type(op).__name__}.")
-    if op.strip().lower() not in NAMED:
+    name = op.strip().lower()
+    if name.startswith(PREFIX):
+        return grad(as_op(name.removeprefix(PREFIX)))
+    if name not in NAMED:
         raise unknown_name("op", op, NAMED)
-    return NAMED[op.strip().lower()]
+    return NAMED[name]
 
 
 def infer(contract: Contract, case: Case) -> Call:
@@ -58,6 +63,20 @@ def _in_place(call: Call, out: str) -> Call:
                 )
             outputs[number] = output._replace(shape=layout.shape, written_to=position)
     return call._replace(outputs=tuple(outputs))
+
+
+def with_cotangents(contract: Contract, case: Case) -> Case:
+    """A gradient's case, from one of the op that it belongs to."""
+    assert contract.forward
+    first = next((x for x in case.arrays if x.dtype in dtypes.FLOATS), ArraySpec(FLOAT32, ()))
+    try:
+        results = infer(contract.forward, replace(case, out="dense")).outputs
+        specs = [
+            ArraySpec(x.dtype if x.dtype in dtypes.FLOATS else first.dtype, x.shape or ()) for x in results
+        ]
+    except REFUSALS:  # and so will the gradient, in the same words
+        specs = [first] * contract.cotangent_count
+    return replace(case, operands=[*specs, *case.operands])
 
 
 def takes(contract: Contract, case: Case) -> bool:
@@ -113,6 +132,7 @@ class CaseMaker:
         self.contract, self.params = contract, params
         self.operands = contract.operands(params)
         self.arrays = [x for x in self.operands if x.role != "fill"]
+        self.forward = CaseMaker(contract.forward, params) if contract.forward else None
         self._has_numbers = any(x.role in PROMOTED for x in self.arrays)
 
     def make(
@@ -120,6 +140,8 @@ class CaseMaker:
     ) -> Case:
         """A case from one shape and one dtype for all arrays, or one for each."""
         count = len(self.arrays)
+        if self.forward and max(len(shapes), len(chosen)) < count:
+            return with_cotangents(self.contract, self.forward.make(shapes, chosen, layout, **details))
         for what, given in (("shapes", shapes), ("dtypes", chosen)):
             if len(given) not in (1, count):
                 raise ValueError(

@@ -82,7 +82,7 @@ def _with_hard_rows(
     axes = {
         i: axis
         for i, (spec, operand) in enumerate(zip(case.arrays, operands, strict=True))
-        if operand.role in PROMOTED and rows.operand in (None, operand.name)
+        if _gets_rows(operand, rows)
         if (axis := _axis_of(spec, all_dims[i], rows.dim)) is not None
     }
     rank = max((len(case.arrays[i].shape) for i in axes), default=0)
@@ -96,6 +96,13 @@ def _with_hard_rows(
                 values.draw(rng, prod(spec.shape), spec.dtype, operand, "normal").reshape(spec.shape)
             )
     return arrays
+
+
+def _gets_rows(operand: CallOperand, rows: HardRows) -> bool:
+    """A cotangent only by name: its zeros and infinities would hide what happens at the inputs'."""
+    if rows.operand is None:
+        return operand.role in PROMOTED and not operand.declared.is_cotangent
+    return operand.role in PROMOTED and rows.operand == operand.name
 
 
 def _axis_of(spec: ArraySpec, dims: Dims, name: str | None) -> int | None:

@@ -14,6 +14,7 @@ from labkit.cases.calls import CaseMaker, as_op, param_grid
 from labkit.cases.case import Case
 from labkit.cases.drawing import untried
 from labkit.cases.edge_cases import EdgeCases
+from labkit.cases.gradients import GradientCases
 from labkit.cases.in_place import in_place_cases
 from labkit.cases.reductions import ReductionCases
 from labkit.cases.spelling import parse_dtypes
@@ -132,7 +133,9 @@ def generate(
     return cases, {name for each in grid for name in each}
 
 
-def _case_source(maker: CaseMaker, seed: int, impl: Impl) -> EdgeCases | DimensionCases:
+def _case_source(maker: CaseMaker, seed: int, impl: Impl) -> EdgeCases | DimensionCases | GradientCases:
+    if maker.forward:
+        return GradientCases(maker, seed, impl.multiples)
     if maker.contract.reduces(maker.params):
         return ReductionCases(maker, seed, impl.multiples)
     return (

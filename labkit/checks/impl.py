@@ -14,6 +14,7 @@ from labkit.frameworks import ADAPTERS, ARRAYS, adapter_of, as_own, is_installed
 from labkit.frameworks.base import Adapter
 from labkit.graph.contract import Call, Contract, Params
 from labkit.graph.dimensions import LEADING, names_of
+from labkit.graph.gradient import Gradient
 from labkit.graph.op import Op
 
 Arrays = Literal["torch", "jax"] | None
@@ -87,6 +88,8 @@ class Impl:
 
     def spelling(self, otherwise: str) -> str:
         """How a call to `check` most likely wrote it."""
+        if isinstance(self.function, Gradient):
+            return self.function.spelling(as_impl(self.function.primal).spelling(otherwise))
         if isinstance(self.function, Op) and self.function.is_builtin:
             return f"lk.{self.function.name}"
         is_own_name = hasattr(self.function, "__name__") and self.name.replace(".", "_").isidentifier()

@@ -13,9 +13,10 @@ import labkit
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.errors import TraceError
+from labkit.graph.backward import ChainCall, differentiating
 from labkit.graph.contract import AUTO, RANKS, REFUSALS, Call, Contract, Params, Rounding, Samples
 from labkit.graph.dimensions import LEADING, Dim, Sizes, shape_of, sizes_of
-from labkit.graph.formula import Computed, check_role, keep_wide, steps_in_order
+from labkit.graph.formula import Computed, Derivative, check_role, keep_wide, steps_in_order
 from labkit.graph.nodes import Argument, Domain, Expanded, Traced, arguments_behind, name_line, stand_ins
 from labkit.graph.reduced import Reduced
 from labkit.graph.signature import PROMOTED, Operand
@@ -24,8 +25,8 @@ from labkit.graph.traced_contracts import TracedContract, steps_called
 from labkit.layout import Layout, Shape, dense_strides
 
 _SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
-_ROWS = (Dim(LEADING), Dim("d"))  # of an operand that nothing is said of, in a chain that reduces
-_GUESSES = (_ROWS, _ROWS[:1], _ROWS[1:])
+ROWS = (Dim(LEADING), Dim("d"))  # of an operand that nothing is said of, in a chain that reduces
+_GUESSES = (ROWS, ROWS[:1], ROWS[1:])
 _MOST_GUESSED = 4
 
 
@@ -34,6 +35,7 @@ class _Attempt(NamedTuple):
     revised: list[Operand]  # as the steps have asked for them
     reduces: bool
     rank: int
+    results: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,8 @@ class ChainContract(TracedContract):
 
     function: Callable[..., Any]
     wide: bool
+    derivative: Derivative | None = None  # in place of its steps'
+    by_rows: bool = False  # it is checked as a chain that reduces is, even if it does not
 
     def operands(self, params: Params) -> list[Operand]:
         found = self._first_taken(params)
@@ -52,13 +56,13 @@ class ChainContract(TracedContract):
         arrays = [x for x in found.revised if x.role != "fill"]
         unknown = [x.name for x in arrays if x.dims is None]
         choices = sorted(
-            product(_GUESSES, repeat=min(len(unknown), _MOST_GUESSED)), key=lambda c: -c.count(_ROWS)
+            product(_GUESSES, repeat=min(len(unknown), _MOST_GUESSED)), key=lambda c: -c.count(ROWS)
         )
         guesses = (dict(zip(unknown, choice, strict=False)) for choice in choices)
         candidates = [
-            [x._replace(dims=guess.get(x.name, _ROWS)) if x.name in unknown else x for x in found.revised]
+            [x._replace(dims=guess.get(x.name, ROWS)) if x.name in unknown else x for x in found.revised]
             for guess in guesses
-            if _ROWS in guess.values() or len(unknown) < len(arrays)
+            if ROWS in guess.values() or len(unknown) < len(arrays)
         ]
         params = {**self.samples.usual, **params}
         # Sizes that all differ, so that nothing broadcasts by chance.
@@ -68,6 +72,14 @@ class ChainContract(TracedContract):
 
     def reduces(self, params: Params) -> bool:
         return self._first_taken(params).reduces
+
+    def result_count(self) -> int:
+        """In a small call, which gives 1 to each parameter that needs a value. 0 if that is refused."""
+        known = {*self.signature.defaults, *self.samples.usual, self.samples.dtype}
+        return self._first_taken({name: 1 for name in self.signature.params if name not in known}).results
+
+    def _reduces(self, roots: Sequence[Traced]) -> bool:
+        return self.by_rows or any(isinstance(step, Reduced) for step in steps_in_order(roots))
 
     def _first_taken(self, params: Params) -> _Attempt:
         """An operand that was given no role or dimensions takes those that its steps ask for."""
@@ -114,20 +126,21 @@ class ChainContract(TracedContract):
         if self.samples.dtype:
             params = {self.samples.dtype: "float32", **params}
         traced: list[Traced] = []
-        error, reduces = None, False
+        roots: Sequence[Traced] = ()
+        error = None
         try:
             inputs, params = self.bind(samples, params)
             traced = stand_ins(inputs)
-            reduces = _reduces(self.trace(traced, params))
+            roots = self.trace(traced, params)
         except REFUSALS as refusal:
             error = refusal
         named = dict(zip(self.signature.input_names, traced, strict=False))
         revised = [_as_asked(x, named.get(x.name), bool(error)) for x in operands]
-        return _Attempt(error, revised, reduces, len(shape))
+        return _Attempt(error, revised, self._reduces(roots), len(shape), len(roots))
 
     def _call(self, traced: Sequence[Traced], roots: Sequence[Traced], supplied: int, params: Params) -> Call:
         call = super()._call(traced, roots, supplied, params)
-        if _reduces(roots):
+        if self._reduces(roots):
             call = self._reducing(call, roots, params)
         if self.reference is None and (call.reduces or any(x.auto for x in call.outputs)):
             return call._replace(by_steps=partial(self._by_steps, traced))
@@ -135,7 +148,7 @@ class ChainContract(TracedContract):
 
     def _reducing(self, call: Call, roots: Sequence[Traced], params: Params) -> Call:
         """As a declared op's call: operands have dimensions, and lie nowhere in the result."""
-        declared = {x.name: x for x in self.operands(params)}
+        declared = self._declared(call, params)
         operands = [x._replace(axes=None, declared=declared.get(x.name, x.declared)) for x in call.operands]
         arrays = [(x.name, x.declared.dims or (), x.layout.shape) for x in operands if x.layout]
         sizes: Sizes = {}
@@ -148,8 +161,11 @@ class ChainContract(TracedContract):
         promoted, each = _precision(call, roots), self.outputs[0]
         each = each._replace(ulp=each.ulp or AUTO) if self.reference is None else each
         outputs = self._outputs(each, roots, promoted)
-        largest = max(prod(step.shape) for step in steps_in_order(roots))
+        largest = max(prod(step.shape) for step in (*roots, *steps_in_order(roots)))
         return Call(tuple(operands), outputs, promoted, sizes, reduces=True, largest_step=largest)
+
+    def _declared(self, call: Call, params: Params) -> dict[str, Operand]:
+        return {x.name: x for x in self.operands(params)}
 
     def _by_steps(
         self, like: Sequence[Traced], inputs: Sequence[Any], params: Params, rounding: Rounding
@@ -180,11 +196,10 @@ class ChainContract(TracedContract):
         roots = result if isinstance(result, tuple) and result else (result,)
         if others := [type(root).__name__ for root in roots if not isinstance(root, Traced)]:
             raise TraceError(f"{self.name} must return a traced value or a tuple of them, not {others[0]}.")
-        return roots if already_wide else tuple(map(_rounded, roots))
-
-
-def _reduces(roots: Sequence[Traced]) -> bool:
-    return any(isinstance(step, Reduced) for step in steps_in_order(roots))
+        roots = roots if already_wide else tuple(map(_rounded, roots))
+        if self.derivative and differentiating.get():
+            return ChainCall(self.signature, self.derivative, inputs, params, roots).results()
+        return roots
 
 
 def _sample(operand: Operand, shape: Shape) -> Layout:
@@ -199,7 +214,7 @@ def _as_asked(operand: Operand, node: Traced | None, was_refused: bool) -> Opera
         return operand
     if was_refused and operand.role == "value":
         operand = operand._replace(role=node.asked_role or operand.role)
-    if operand.dims is None and (asked := node.declared) and asked.dims != _ROWS:
+    if operand.dims is None and (asked := node.declared) and asked.dims != ROWS:
         operand = operand._replace(dims=asked.dims, domain=asked.domain, ignore=asked.ignore)
     return operand
 

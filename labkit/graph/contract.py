@@ -146,9 +146,16 @@ class Contract(ABC):
     # As in NumPy's sum: where `out` is a wider float, that is the default of `dtype`.
     accumulates_in_out: bool = field(default=False, kw_only=True)
 
+    # Of a gradient: the op that it belongs to, whose operands follow the cotangents.
+    forward: "Contract | None" = field(default=None, kw_only=True)
+
     has_kernel: ClassVar[bool] = True
     broadcasts: ClassVar[bool] = True  # else its operands' shapes follow from their dimensions
     converts_operands: ClassVar[bool] = False  # to the promoted dtype, before the reference sees them
+
+    @property
+    def cotangent_count(self) -> int:
+        return len(self.signature.inputs) - len(self.forward.signature.inputs) if self.forward else 0
 
     def operands(self, params: Params) -> list[Operand]:
         """Those that a case must supply when it names `params`."""

@@ -13,7 +13,7 @@ from labkit.graph.budgets import Allowance, Budget, dtypes_in, with_tolerances
 from labkit.graph.chain_contract import ChainContract
 from labkit.graph.contract import Contract, Output, Samples
 from labkit.graph.dimensions import names_of
-from labkit.graph.formula import Formula
+from labkit.graph.formula import Derivative, Formula
 from labkit.graph.op import Op
 from labkit.graph.reference_contract import ReferenceContract, Work
 from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
@@ -35,6 +35,7 @@ def elementwise(
     atol: Allowance = 0,
     promote: Callable[[DType], DTypeLike] | None = None,
     header: str = "",
+    derivative: Derivative | None = None,
 ) -> Op:
     """Declare an op by a C++ expression over its inputs, which arrive in the compute type `T`.
 
@@ -45,8 +46,11 @@ def elementwise(
     ulp, atol: the error that `check` allows. `ulp` may be "auto", and both a dict by dtype.
     promote:   a function from the inputs' promoted dtype to the one to compute in.
     header:    C++ that the expression needs.
+    derivative: for `grad`, in labkit's ops: a function of the cotangent and the inputs that returns each
+               input's gradient, or None where it is zero. `lambda dy, x, y: (dy * y, dy * x)` is a product's.
     """
     _require_reference(name, reference)
+    _require_derivative(name, derivative)
     operands = parse_inputs(inputs)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
     samples, rule = Samples(fill=-1e4), None
@@ -65,7 +69,16 @@ def elementwise(
         samples = replace(samples, axis="axis")
     signature, outputs = Signature(name, parameters, operands), with_tolerances([Output()], ulp, atol)
     formula = Formula(
-        name, expression, operands, dtypes_in(dtypes), reference, outputs[0], promote, rule, header
+        name,
+        expression,
+        operands,
+        dtypes_in(dtypes),
+        reference,
+        outputs[0],
+        promote,
+        rule,
+        header,
+        derivative,
     )
     if bounded := next((each.name for each in operands if each.domain), None):
         raise ValueError(f"{name}: only lk.declare and lk.fuse take a domain. Write '{bounded}:index'.")
@@ -86,6 +99,7 @@ def fuse(
     ulp: Budget = 0,
     atol: Allowance = 0,
     kernel: Callable[..., Launch | None] | None = None,
+    derivative: Derivative | None = None,
 ) -> Op:
     """Make one op of a function made of ops and operators. It may reduce, and return a tuple.
 
@@ -95,8 +109,11 @@ def fuse(
                or its steps' references if it reduces.
     kernel:    given the layouts of `out` and of the inputs (None for a scalar), then the other arguments,
                returns a Launch of a hand-written kernel, or None to leave the call to the engine.
+    derivative: for `grad`, in place of the steps' own: a function of the cotangent and all the arguments
+               that returns each input's gradient, or None where it is zero.
     """
     name = name or getattr(function, "__name__", "<lambda>").replace("<lambda>", "fused")
+    _require_derivative(name, derivative)
     parameters = list(inspect.signature(function).parameters.values())
     operands = parse_inputs(inputs or [p.name for p in parameters if p.kind != p.KEYWORD_ONLY])
     signature = Signature(name, parameters, operands)
@@ -104,9 +121,10 @@ def fuse(
     for each in operands:
         if each.domain and each.domain not in (known := names_of(x.dims for x in operands)):
             raise unknown_name(f"dimension of {name}, as the domain of {each.name}:", each.domain, known)
-    op = _traced_op(
-        ChainContract(name, signature, outputs, table.ALL, reference, samples, function, wide), kernel
+    contract = ChainContract(
+        name, signature, outputs, table.ALL, reference, samples, function, wide, derivative
     )
+    op = _traced_op(contract, kernel)
     op.__doc__ = function.__doc__
     return op
 
@@ -227,6 +245,14 @@ def _samples(signature: Signature) -> Samples:
     default = signature.defaults.get("dtype")
     takes_dtype = "dtype" in signature.params and (default is None or table.names_a_dtype(default))
     return Samples({"depth": 10} if needs_depth else {}, dtype="dtype" if takes_dtype else "")
+
+
+def _require_derivative(name: str, derivative: Any) -> None:
+    if derivative is not None and not callable(derivative):
+        raise TypeError(
+            f"{name}: derivative must be a function of labkit's ops, such as `lambda dy, x: 2 * x * dy`, "
+            f"not {type(derivative).__name__}."
+        )
 
 
 def _require_reference(name: str, reference: Any) -> None:

@@ -9,9 +9,12 @@ from typing import Any
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.graph.contract import Output
-from labkit.graph.nodes import Expanded, Traced
+from labkit.graph.nodes import Argument, Expanded, Traced, without_new_axes
 from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand
 from labkit.layout import Shape, aligned_axes, broadcast
+
+# From a cotangent and an op's arguments to a gradient for each input, before broadcasting is undone.
+Derivative = Callable[..., Any]
 
 # Set while `fuse(wide=True)` traces its function.
 keep_wide: ContextVar[bool] = ContextVar("keep_wide", default=False)
@@ -28,6 +31,7 @@ class Formula:
     promote: Callable[[DType], Any] | None = None
     out_dtype: Callable[[DType], Any] | DType | None = None
     header: str = ""
+    derivative: Derivative | None = None
 
     def __call__(self, *operands: Traced, axis: int | None = None, dtype: Any = None) -> "Applied":
         for spec, operand in zip(self.inputs, operands, strict=True):
@@ -82,6 +86,9 @@ class Computed(Traced):
     def __post_init__(self) -> None:
         self._follow(*self.operands)
 
+    def read(self) -> Sequence[Traced]:
+        return self.operands
+
 
 def steps_in_order(roots: Sequence[Traced]) -> list[Computed]:
     """Each after its operands."""
@@ -98,6 +105,19 @@ def steps_in_order(roots: Sequence[Traced]) -> list[Computed]:
     for root in roots:
         visit(root)
     return list(ordered.values())
+
+
+def arguments_read(roots: Sequence[Traced]) -> set[int]:
+    """The positions of the arrays whose values the roots need."""
+    found, seen, waiting = set(), set(), list(roots)
+    while waiting:
+        node = without_new_axes(waiting.pop())
+        if isinstance(node, Argument):
+            found.add(node.position)
+        elif isinstance(node, Computed) and id(node) not in seen:
+            seen.add(id(node))
+            waiting += node.read()
+    return found
 
 
 def widened(dtype: DType) -> DType:
@@ -119,6 +139,9 @@ class Applied(Computed):
         """In which its operands meet: `Stored` in its expression."""
         return widened(self.promoted) if self.wide else self.promoted
 
+    def read(self) -> Sequence[Traced]:
+        return [x for x, spec in zip(self.operands, self.formula.inputs, strict=True) if spec.role != "like"]
+
     def passed_on(self) -> Sequence[Traced]:
         pairs = zip(self.operands, self.formula.inputs, strict=True)
         return [] if self.kind == "b" else [x for x, spec in pairs if spec.role in PROMOTED]
@@ -129,7 +152,9 @@ class Applied(Computed):
 
 
 # Passes a value on, in the dtype that is asked for.
-COPY = Formula("astype", "x", (Operand("x", "choice"),), dtypes.ALL, lambda x: x, Output())
+COPY = Formula(
+    "astype", "x", (Operand("x", "choice"),), dtypes.ALL, lambda x: x, Output(), derivative=lambda dy, x: dy
+)
 
 
 def check_role(op_name: str, spec: Operand, operand: Traced) -> None:

@@ -91,8 +91,10 @@ class Lowering:
         return self._seen[id(node), axes]
 
     def _add_step(self, step: engine.Step) -> int:
-        self._steps.append(step)
-        return ~(len(self._steps) - 1)
+        """A derivative often repeats a step of the op."""
+        if step not in self._steps:
+            self._steps.append(step)
+        return ~self._steps.index(step)
 
     def _add(self, kind: str, element: str, label: str) -> int:
         self._operands.append(engine.KernelInput(kind, element, label))

@@ -72,7 +72,7 @@ class RowLowering(Lowering):
             stored_dtype(form),
             reduces=True,
         )
-        value = ~self._steps.index(step) if step in self._steps else self._add_step(step)
+        value = self._add_step(step)
         self._reductions.append((node, form, value))
         return value
 

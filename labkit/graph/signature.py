@@ -39,6 +39,7 @@ class Operand(NamedTuple):
     ignore: int | None = None  # one more value that an index may have
     dtype: DType | None = None  # None: it is the case's
     values: str | Callable[..., Any] | None = None  # "positive", "finite", or a function of (rng, shape)
+    is_cotangent: bool = False
 
 
 def parse_operands(text: str | Sequence[str]) -> tuple[Operand, ...]:
@@ -99,6 +100,8 @@ class Signature:
             raise unknown_name(f"argument of {op_name}", missing[0], names)
         self.op_name, self.inputs, self.parameters = op_name, inputs, tuple(parameters)
         self.input_names = tuple(each.name for each in inputs)
+        self.arguments = inputs  # as a call gives them
+        self.lengths: Mapping[str, int] = {}  # of those that are tuples
         self.params = tuple(name for name in names if name not in self.input_names)
         self.positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
@@ -144,3 +147,53 @@ class Signature:
     def public(self) -> inspect.Signature:
         extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in RESERVED]
         return inspect.Signature([*(p.replace(annotation=p.empty) for p in self.parameters), *extra])
+
+
+class TupleSignature(Signature):
+    """Some arguments are tuples, as a gradient's cotangents are. Each of their members is an input."""
+
+    def __init__(
+        self,
+        op_name: str,
+        parameters: Sequence[inspect.Parameter],
+        arguments: tuple[Operand, ...],
+        lengths: Mapping[str, int],
+    ) -> None:
+        super().__init__(op_name, parameters, arguments)
+        self._whole, self.lengths = Signature(op_name, parameters, arguments), lengths
+        self.inputs = tuple(member for each in arguments for member in self._members(each))
+        self.input_names = tuple(each.name for each in self.inputs)
+
+    def _members(self, argument: Operand) -> list[Operand]:
+        numbers = range(self.lengths.get(argument.name, 0))
+        return [argument._replace(name=f"{argument.name}{i}") for i in numbers] or [argument]
+
+    @property
+    def plain_count(self) -> int:
+        return -1
+
+    def bind(
+        self, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A member that is None counts as 0."""
+        given, params = self._whole.bind(args, keywords)
+        inputs: list[Any] = []
+        for name, value in zip(self._whole.input_names, given, strict=True):
+            if name not in self.lengths:
+                inputs.append(value)
+            elif isinstance(value, tuple | list) and len(value) == self.lengths[name]:
+                inputs += (0.0 if member is None else member for member in value)
+            else:
+                raise TypeError(
+                    f"{self.op_name}: {name} must be a tuple of {self.lengths[name]}, one a result."
+                )
+        return tuple(inputs), params
+
+    def arrange(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        grouped: list[Any] = []
+        rest = list(inputs)
+        for each in self._whole.supplied(params):
+            length = self.lengths.get(each.name, 0)
+            grouped += [tuple(rest[:length])] if length else rest[:1]
+            del rest[: length or 1]
+        return self._whole.arrange(grouped, params)

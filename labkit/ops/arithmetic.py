@@ -8,6 +8,9 @@ import numpy as np
 from labkit.dtypes import ALL, BOOL, FLOAT64, INT8, DType, kind, real_part
 from labkit.engine.headers import read
 from labkit.graph.declare import elementwise
+from labkit.graph.nodes import Traced
+from labkit.ops.functions import log
+from labkit.ops.selection import where
 
 _HERE = Path(__file__).parent
 _declare = partial(elementwise, dtypes="all", header=read(_HERE / "arithmetic.cuh"))
@@ -30,12 +33,31 @@ def _true_division(dtype: DType) -> DType:
     return FLOAT64 if kind(dtype) in "biu" else dtype
 
 
-add = _declare("add", "sum<Stored>(x, y)", inputs="x y", reference=np.add)
+def _power_derivative(dy: Traced, x: Traced, y: Traced) -> tuple[Traced, Traced]:
+    """As in PyTorch, x^0 does not depend on x, nor 0^y on a y that is not negative."""
+    base, exponent = x.astype(dy.dtype), y.astype(dy.dtype)
+    along_base = where(exponent == 0, 0, dy * (y * base ** (y - 1)))
+    return along_base, dy * where((base == 0) & (exponent >= 0), 0, base**y * log(base))
+
+
+add = _declare(
+    "add", "sum<Stored>(x, y)", inputs="x y", reference=np.add, derivative=lambda dy, x, y: (dy, dy)
+)
 subtract = _declare(
-    "subtract", "difference<Stored>(x, y)", inputs="x y", reference=np.subtract, dtypes=_NUMBERS
+    "subtract",
+    "difference<Stored>(x, y)",
+    inputs="x y",
+    reference=np.subtract,
+    dtypes=_NUMBERS,
+    derivative=lambda dy, x, y: (dy, -dy),
 )
 multiply = _declare(
-    "multiply", "product<Stored>(x, y)", inputs="x y", reference=np.multiply, ulp={"complex": 4}
+    "multiply",
+    "product<Stored>(x, y)",
+    inputs="x y",
+    reference=np.multiply,
+    ulp={"complex": 4},
+    derivative=lambda dy, x, y: (dy * y, dy * x),
 )
 divide = _declare(
     "divide",
@@ -44,6 +66,7 @@ divide = _declare(
     reference=np.divide,
     promote=_true_division,
     ulp={"complex": 4},
+    derivative=lambda dy, x, y: (dy / y, -(dy / y) * (x / y)),
 )
 power = _declare(
     "power",
@@ -54,6 +77,22 @@ power = _declare(
     promote=lambda dtype: INT8 if dtype == BOOL else dtype,
     ulp={"float16 bfloat16": 1, "float32": 4, "float64": 2},
     header=read(_HERE / "power.cuh"),
+    derivative=_power_derivative,
 )
-negative = _declare("negative", "-wrapping(x)", inputs="x", reference=np.negative, dtypes=_NUMBERS)
-abs = _declare("abs", "magnitude(x)", inputs="x", reference=np.abs, out_dtype=real_part, ulp={"complex": 3})
+negative = _declare(
+    "negative",
+    "-wrapping(x)",
+    inputs="x",
+    reference=np.negative,
+    dtypes=_NUMBERS,
+    derivative=lambda dy, x: -dy,
+)
+abs = _declare(
+    "abs",
+    "magnitude(x)",
+    inputs="x",
+    reference=np.abs,
+    out_dtype=real_part,
+    ulp={"complex": 3},
+    derivative=lambda dy, x: dy * ((x > 0).astype(dy.dtype) - (x < 0)),
+)

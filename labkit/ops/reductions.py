@@ -11,9 +11,10 @@ import numpy as np
 from labkit import dtypes
 from labkit.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, as_dtype
 from labkit.graph import reduced
+from labkit.graph.builtins import builtin
 from labkit.graph.contract import Samples
 from labkit.graph.declare import elementwise, fuse
-from labkit.graph.formula import widened
+from labkit.graph.formula import Derivative, widened
 from labkit.graph.nodes import Scalar, Traced, without_new_axes
 from labkit.graph.op import Op
 from labkit.graph.reduced import Reducer, as_axes, fits_int32, indices, reduce
@@ -82,6 +83,22 @@ def _picking(reducer: Reducer, dtype: DType | None, doc: str) -> Callable[..., T
     return function
 
 
+def _sum_derivative(dy: Traced, x: Traced, axis: Any, *, keepdims: bool, **_: Any) -> Traced:
+    axes = as_axes("sum", axis, x.ndim)
+    return dy if keepdims else dy.expanded([each for each in range(x.ndim) if each not in axes], x.ndim)
+
+
+def _mean_derivative(dy: Traced, x: Traced, axis: Any, *, keepdims: bool, **_: Any) -> Traced:
+    length = prod(x.shape[each] for each in as_axes("mean", axis, x.ndim))
+    return _sum_derivative(dy / length, x, axis, keepdims=keepdims)
+
+
+def _among_equals(reducer: Reducer, dy: Traced, x: Traced, axis: Any, *, keepdims: bool) -> Traced:
+    """An extreme's derivative. As in PyTorch's amax, those that equal it have equal shares."""
+    is_it = (x == builtin(reducer.name)(x, axis, keepdims=True)).astype(dy.dtype)
+    return _sum_derivative(dy, x, axis, keepdims=keepdims) / sum(is_it, axis, keepdims=True) * is_it
+
+
 def _in_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
     """The reference of an op that casts its terms to `dtype`."""
 
@@ -97,10 +114,16 @@ def _in_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _declare(
-    name: str, function: Callable[..., Traced], reference: Callable[..., Any], several: bool = True
+    name: str,
+    function: Callable[..., Traced],
+    reference: Callable[..., Any],
+    derivative: Derivative | None,
+    several: bool = True,
 ) -> Op:
     """`several`: whether it takes a tuple of axes."""
-    chain = fuse(function, name=name, inputs="x[..., d]", reference=reference, ulp="auto")
+    chain = fuse(
+        function, name=name, inputs="x[..., d]", reference=reference, ulp="auto", derivative=derivative
+    )
     has_dtype = "dtype" in chain.contract.signature.params
     varied: list[dict[str, Any]] = [{"keepdims": True}, {"axis": 1, "keepdims": True}]
     if several:
@@ -114,11 +137,13 @@ def _declare(
 
 
 def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:
-    return _declare(reducer.name, _picking(reducer, dtype, doc), reducer.reference, not reducer.finds_index)
+    derivative = partial(_among_equals, reducer) if dtype is None else None
+    function = _picking(reducer, dtype, doc)
+    return _declare(reducer.name, function, reducer.reference, derivative, several=not reducer.finds_index)
 
 
-sum = _declare("sum", _sum, _in_dtype(np.sum))
-mean = _declare("mean", _mean, _in_dtype(np.mean))
+sum = _declare("sum", _sum, _in_dtype(np.sum), _sum_derivative)
+mean = _declare("mean", _mean, _in_dtype(np.mean), _mean_derivative)
 max = _declare_picking(reduced.MAX, None, "The greatest element along `axis`. NaN wins.")
 min = _declare_picking(reduced.MIN, None, "The least element along `axis`. NaN wins.")
 argmax = _declare_picking(reduced.ARGMAX, INT64, "The first index of the greatest element, or of a NaN.")

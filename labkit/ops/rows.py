@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.graph.declare import fuse
+from labkit.graph.formula import Derivative
 from labkit.graph.nodes import Traced, positions, untraceable
 from labkit.graph.op import Op
 from labkit.graph.reduced import as_axes
@@ -31,28 +32,78 @@ def _log_softmax(x: Traced, axis: Any = -1) -> Traced:
 def _rms_norm(x: Traced, weight: Traced, *, eps: float = 1e-5) -> Traced:
     """x over the root of its mean square along the last axis, times `weight`. The result has x's dtype."""
     _require_norm("rms_norm", x, eps, weight=weight)
-    scale = rsqrt(over.mean(x * x, -1, keepdims=True) + float(eps))
-    return (x * scale * weight).astype(np.dtype(x.dtype))
+    return (x * _scale(x, eps) * weight).astype(np.dtype(x.dtype))
 
 
 def _layer_norm(x: Traced, weight: Traced, bias: Traced, *, eps: float = 1e-5) -> Traced:
     """x with mean 0 and variance 1 along the last axis, times `weight`, plus `bias`, in x's dtype."""
     _require_norm("layer_norm", x, eps, weight=weight, bias=bias)
-    centred = x - over.mean(x, -1, keepdims=True)
-    scale = rsqrt(over.mean(centred * centred, -1, keepdims=True) + float(eps))
-    return (centred * scale * weight + bias).astype(np.dtype(x.dtype))
+    centred = x - _row_mean(x)
+    return (centred * _scale(centred, eps) * weight + bias).astype(np.dtype(x.dtype))
 
 
 def _cross_entropy(logits: Traced, target: Traced, *, ignore_index: int = -100) -> Traced:
     """A loss for each row of `logits`: 0 where the target is `ignore_index`, NaN where it is no class."""
     _require_targets(logits, target, ignore_index)
-    classes = positions(logits.shape[-1])
     top = over.max(logits, -1, keepdims=True)
     total = over.sum(exp(logits - top), -1)
-    picked = over.sum(where(classes == target.astype(np.dtype(classes.dtype))[..., None], logits, 0), -1)
-    loss = log(total) + (over.max(logits, -1) - picked)
+    picked = over.sum(where(_is_target(logits, target), logits, 0), -1)
+    return _of_classes(log(total) + (over.max(logits, -1) - picked), logits, target, ignore_index)
+
+
+# Their steps' derivatives would also do, in more passes and with a cancelling term for each shift.
+
+
+def _softmax_derivative(dy: Traced, x: Traced, axis: Any) -> Traced:
+    y = softmax(x, axis)
+    return y * (dy - over.sum(dy * y, axis, keepdims=True))
+
+
+def _log_softmax_derivative(dy: Traced, x: Traced, axis: Any) -> Traced:
+    return dy - softmax(x, axis) * over.sum(dy, axis, keepdims=True)
+
+
+def _rms_norm_derivative(dy: Traced, x: Traced, weight: Traced, *, eps: float) -> tuple[Traced, Traced]:
+    scale, weighted = _scale(x, eps), dy * weight
+    normed = x * scale
+    return (weighted - normed * (_row_mean(weighted * x) * scale)) * scale, dy * normed
+
+
+def _layer_norm_derivative(
+    dy: Traced, x: Traced, weight: Traced, bias: Traced, *, eps: float
+) -> tuple[Traced, Traced, Traced]:
+    centred = x - _row_mean(x)
+    scale, weighted = _scale(centred, eps), dy * weight
+    normed = centred * scale
+    dx = weighted - _row_mean(weighted) - normed * (_row_mean(weighted * centred) * scale)
+    return dx * scale, dy * normed, dy
+
+
+def _cross_entropy_derivative(
+    dy: Traced, logits: Traced, target: Traced, *, ignore_index: int
+) -> tuple[Traced, None]:
+    scale = _of_classes(dy, logits, target, ignore_index)[..., None]
+    chances = softmax(logits)
+    return where(_is_target(logits, target), chances - 1, chances) * scale, None
+
+
+def _row_mean(x: Traced) -> Traced:
+    return over.mean(x, -1, keepdims=True)
+
+
+def _scale(x: Traced, eps: float) -> Traced:
+    return rsqrt(_row_mean(x * x) + float(eps))
+
+
+def _is_target(logits: Traced, target: Traced) -> Traced:
+    classes = positions(logits.shape[-1])
+    return classes == target.astype(np.dtype(classes.dtype))[..., None]
+
+
+def _of_classes(value: Traced, logits: Traced, target: Traced, ignore_index: int) -> Traced:
+    """0 for an ignored target, and NaN for any other that is no class."""
     is_class = (target >= 0) & (target < logits.shape[-1])
-    return where(target == int(ignore_index), 0, where(is_class, loss, nan))
+    return where(target == int(ignore_index), 0, where(is_class, value, nan))
 
 
 def _less_its_max(name: str, x: Traced, axis: Any) -> Traced:
@@ -123,15 +174,24 @@ def _cross_entropy_reference(logits: Any, target: Any, *, ignore_index: int) -> 
     return np.where(target == ignore_index, 0, np.where(is_class, loss, nan))
 
 
-def _declare(function: Callable[..., Traced], inputs: str, reference: Callable[..., Any]) -> Op:
+def _declare(
+    function: Callable[..., Traced], inputs: str, reference: Callable[..., Any], derivative: Derivative
+) -> Op:
     name = function.__name__.removeprefix("_")
-    return fuse(function, wide=True, name=name, inputs=inputs, reference=reference, ulp="auto")
+    return fuse(
+        function, wide=True, name=name, inputs=inputs, reference=reference, ulp="auto", derivative=derivative
+    )
 
 
-softmax = _declare(_softmax, "x[..., d]", _softmax_reference)
-log_softmax = _declare(_log_softmax, "x[..., d]", _log_softmax_reference)
-rms_norm = _declare(_rms_norm, "x[..., d] weight[d]", _rms_norm_reference)
-layer_norm = _declare(_layer_norm, "x[..., d] weight[d] bias[d]", _layer_norm_reference)
+softmax = _declare(_softmax, "x[..., d]", _softmax_reference, _softmax_derivative)
+log_softmax = _declare(_log_softmax, "x[..., d]", _log_softmax_reference, _log_softmax_derivative)
+rms_norm = _declare(_rms_norm, "x[..., d] weight[d]", _rms_norm_reference, _rms_norm_derivative)
+layer_norm = _declare(
+    _layer_norm, "x[..., d] weight[d] bias[d]", _layer_norm_reference, _layer_norm_derivative
+)
 cross_entropy = _declare(
-    _cross_entropy, "logits[..., d] target[...]:index(d, ignore=-100)", _cross_entropy_reference
+    _cross_entropy,
+    "logits[..., d] target[...]:index(d, ignore=-100)",
+    _cross_entropy_reference,
+    _cross_entropy_derivative,
 )

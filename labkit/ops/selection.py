@@ -5,17 +5,32 @@ from functools import partial
 import numpy as np
 
 from labkit.graph.declare import elementwise
+from labkit.graph.op import Op
 
 _declare = partial(elementwise, dtypes="all")
 
-where = _declare("where", "condition ? x : y", inputs="condition:mask x:choice y:choice", reference=np.where)
+where: Op = _declare(
+    "where",
+    "condition ? x : y",
+    inputs="condition:mask x:choice y:choice",
+    reference=np.where,
+    derivative=lambda dy, condition, x, y: (None, where(condition, dy, 0), where(condition, 0, dy)),
+)
 masked_fill = _declare(
     "masked_fill",
     "mask ? value : x",
     inputs="x:choice mask:mask value:fill",
     reference=lambda x, mask, value: np.where(mask, value, x),
+    derivative=lambda dy, x, mask, value: (where(mask, 0, dy), None, where(mask, dy, 0)),
 )
 full_like = _declare(
-    "full_like", "value", inputs="x:like value:fill", reference=lambda x, value: value, out_dtype="given"
+    "full_like",
+    "value",
+    inputs="x:like value:fill",
+    reference=lambda x, value: value,
+    out_dtype="given",
+    derivative=lambda dy, x, value: (None, dy),
 )
-astype = _declare("astype", "x", inputs="x:choice", reference=lambda x: x, out_dtype="given")
+astype = _declare(
+    "astype", "x", inputs="x:choice", reference=lambda x: x, out_dtype="given", derivative=lambda dy, x: dy
+)

@@ -33,8 +33,8 @@ class AcrossRows(Dealer):
         groups = ceil_div(space.rows, plan.lanes)
         is_narrow = space.side * space.widest < thresholds.NARROW_COLUMNS_BYTES
         filling = THREADS if is_narrow else power_up(ceil_div(4 * self.busy_threads, groups))
-        if is_narrow and len(space.reduced) > 1:  # a block then reads one run of memory
-            filling = space.reduced[0][0] if groups * space.reduced[0][0] >= THREADS else THREADS
+        if is_narrow and len(space.reduced) > 1:  # a block then reads a few whole runs of memory
+            filling = max(4 * space.reduced[0][0], THREADS // groups)
         team = min(filling, ceil_div(plan.vectors, plan.steps * plan.splits))
         is_large = plan.splits > 1 or groups * 8 >= self.busy_threads
         side_bytes = thresholds.WIDE_COLUMNS_BYTES if is_large else thresholds.NARROW_COLUMNS_BYTES

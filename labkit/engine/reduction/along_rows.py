@@ -57,7 +57,7 @@ class AlongRows(Dealer):
         if batches >= THREADS // 4 * thresholds.LONG_ROW_BATCHES:
             return min(max(power_down(batches // thresholds.LONG_ROW_BATCHES), THREADS // 2), 2 * THREADS)
         # Where instructions run short, a thread must have more to add before it pays for merging.
-        if plan.total_bytes > 2 * plan.space.widest:
+        if plan.total_bytes > min(4, 2 * plan.space.widest):
             return min(max(power_down(batches // 2), min(batches, 2)), WARP)
         return min(power_up(batches), WARP)
 

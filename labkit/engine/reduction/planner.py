@@ -151,12 +151,10 @@ class RowPlanner(OnDevice):
         return space.writes_rows and row_bytes < thresholds.SHORT_ALIGNED_ROW_BYTES
 
     def _has_narrow_columns(self) -> bool:
-        space = self.space
-        # A tile is read an element at a time, which is slow for bytes.
-        has_words = space.suits_words(self._ragged_lanes())
-        if has_words and space.widest == 1 and (space.side >= 2 * WARP or space.length <= WARP // 2):
+        space, lanes = self.space, self._aligned_lanes(across=True)
+        if space.widest == 1 and lanes >= 8 and space.length <= WARP // 2:  # a tile is read byte by byte
             return False
-        is_aligned = self._aligned_lanes(across=True) * space.widest == VECTOR_BYTES
+        is_aligned = lanes * space.widest == VECTOR_BYTES
         narrow_bytes = thresholds.NARROW_COLUMNS_BYTES if is_aligned else thresholds.SHORT_ROW_BYTES
         return space.side * space.widest < narrow_bytes
 
@@ -196,15 +194,12 @@ class RowPlanner(OnDevice):
     def _has_wide_results(self) -> bool:
         return self.space.result_bytes > 4 and self.space.length <= WARP
 
-    def _ragged_lanes(self) -> int:
-        space = self.space
-        is_light = self.total_bytes <= 4 or space.widest > 1
-        return min(power_down(space.side), VECTOR_BYTES // space.widest if is_light else 8)
-
     def _uneven_lanes(self) -> int:
         """For columns that no vector fits, and so are ragged or spread. 0 if too few lie side by side."""
         space = self.space
-        if space.suits_words(ragged := self._ragged_lanes()):
+        is_long = space.length > WARP and (self.total_bytes <= 4 or space.widest > 1)
+        ragged = min(power_down(space.side), (VECTOR_BYTES if is_long else VECTOR_BYTES // 2) // space.widest)
+        if space.suits_words(ragged):
             return ragged
         is_light = not space.is_reread and self.total_bytes <= 4 and space.length >= WARP
         is_light |= space.widest == 1 and not self._has_wide_results()
