@@ -9,6 +9,7 @@ from labkit.engine.elementwise.plan import Plan
 from labkit.engine.reduction.plan import RowPlan
 from labkit.engine.reduction.planner import Division
 from labkit.engine.tuning import Tuning
+from labkit.graph.crossing import Crossing, crossings
 from labkit.graph.formula import COPY, Applied, Computed, steps_in_order
 from labkit.graph.frame import Frame, reductions_under
 from labkit.graph.lowering import Lowering
@@ -29,7 +30,7 @@ class Cutter:
         self._stored: dict[int, Traced] = {}
         self._given: dict[int, Layout] = {}  # the caller's `out` for a node
         self._buffers: dict[int, int] = {}  # which one a node is written to
-        self._merges: list[Reduced] = []
+        self._merges: dict[Frame, Tuning] = {}  # the frames in which partial results are merged
         self._written: list[Computed] = []  # kept, so that no other node gets one's id
 
     def cut(self, roots: Sequence[Traced], outs: Sequence[Layout] | None, fused: bool) -> list[int]:
@@ -63,6 +64,8 @@ class Cutter:
 
     def _write(self, wanted: Sequence[Computed]) -> None:
         while pending := self._unwritten(wanted):
+            if any(map(self._write_crossing, crossings(pending, self._stored))):
+                continue
             if frame := self._frame_for(pending):
                 self._write_in(frame, pending)
             elif earlier := [node for root in pending for node in self._under(root)]:
@@ -117,9 +120,7 @@ class Cutter:
 
     def _tuning_in(self, frame: Frame) -> Tuning:
         """A path is forced on the caller's rows, and not on partial results."""
-        if any(Frame.of(node) == frame for node in self._merges):
-            return Tuning(index_bits=self._tuning.index_bits, overlap=self._tuning.overlap)
-        return self._tuning.for_reduction()
+        return self._merges.get(frame) or self._tuning.for_reduction()
 
     def _write_rows(self, frame: Frame, roots: Sequence[Computed], plain: Sequence[Computed]) -> None:
         """`plain` are those of the roots that need no reduction."""
@@ -137,6 +138,24 @@ class Cutter:
                 lowering = lower(is_online=False)
         self._add(row_stage(lowering, outs, self._capacity, tuning), roots)
 
+    def _write_crossing(self, crossing: Crossing) -> bool:
+        """One stage that reads the rows once, if its sums fit. Each of those then merges its parts."""
+        frame, roots, sums = crossing
+        parts = [first_parts(node, node.axes)[0] for node in sums]
+        tuning = self._tuning_in(frame)
+        lower = partial(RowLowering, [*roots, *parts], frame, self._names, self._stored)
+        lowering = lower(is_online=True)
+        planner = lowering.planner(self._outs(lowering, 1), self._capacity, tuning)
+        if not planner.can_sum_across():
+            return False
+        if planner.plan().hold == "registers":
+            lowering = lower(is_online=False)
+        tiles = lowering.planner(self._outs(lowering, 1), self._capacity, tuning).plan().tiles
+        self._add(row_stage(lowering, self._outs(lowering, tiles), self._capacity, tuning), lowering.roots)
+        for node, part in zip(sums, parts, strict=True):
+            self._replace(node, merging(node, node.axes, [self._stored[id(part)]]), splits=1)  # they are few
+        return True
+
     def _divide(
         self, whole: RowLowering, division: Division, plain: Sequence[Computed], tuning: Tuning
     ) -> None:
@@ -147,11 +166,14 @@ class Cutter:
         outs = self._outs(lowering, division.splits)
         self._add(row_stage(lowering, outs, self._capacity, tuning, division.splits), roots)
         for node, form, own in parts:
-            merge = merging(form, division.axes, [self._stored[id(part)] for part in own])
-            self._merges.append(merge)
-            self._stored[id(node)] = merge
-            if id(node) in self._given:
-                self._given[id(merge)] = self._given[id(node)]
+            self._replace(node, merging(form, division.axes, [self._stored[id(part)] for part in own]))
+
+    def _replace(self, node: Reduced, merge: Reduced, splits: int | None = None) -> None:
+        tuning = Tuning(index_bits=self._tuning.index_bits, overlap=self._tuning.overlap, splits=splits)
+        self._merges[Frame.of(merge)] = tuning
+        self._stored[id(node)] = merge
+        if id(node) in self._given:
+            self._given[id(merge)] = self._given[id(node)]
 
     def _outs(self, lowering: RowLowering, splits: int | None = None) -> list[Layout]:
         roots = enumerate(lowering.roots)

@@ -114,6 +114,8 @@ def _rows(stage: Stage, plan: RowPlan) -> Iterator[str]:
     yield f"rows:    {space.rows} of {space.length}; {plan.rows_a_block} a block, {threads} threads a row"
     for i, label in enumerate((*["out"] * len(stage.outs), *stage.labels)):
         how = plan.access(i) if space.operands[i].varies else "one value a row"
+        if space.operands[i].use == "summed":
+            how = "summed across a block's rows, in shared memory"
         if i in plan.staged:
             how += ", through a tile in shared memory"
         if i in plan.held:

@@ -13,7 +13,7 @@ from labkit.engine.reduction.source import ENTRY, kernel_source
 from labkit.engine.reduction.space import RowOperand, RowSpace
 from labkit.engine.tuning import Tuning
 from labkit.graph.formula import Applied, Computed, stored_dtype
-from labkit.graph.frame import Frame, Stored
+from labkit.graph.frame import Frame, Stored, significant
 from labkit.graph.lowering import Lowering
 from labkit.graph.nodes import Positions, Traced, without_new_axes
 from labkit.graph.reduced import ALL, ANY, SUM, Reduced, online
@@ -22,23 +22,37 @@ from labkit.layout import Layout, Shape, dense_strides, memory_order
 
 
 class RowLowering(Lowering):
-    """Walks the graphs under `roots`, all of whose reductions the frame holds."""
+    """Walks the graphs under `roots`, all of whose reductions the frame holds, or are roots that cross it."""
 
     def __init__(
         self, roots: Sequence[Computed], frame: Frame, names: Sequence[str], stored: Stored, is_online: bool
     ) -> None:
         super().__init__(frame.shape, names, stored)
         self.roots, self.frame, self._is_online = roots, frame, is_online
-        self.places = [frame.place(root) or () for root in roots]
+        self.places = list(map(self._place, roots))
         self._varying: set[int] = set()
         self._reductions: list[tuple[Reduced, Reduced, int]] = []  # as traced, as computed, and the step
         unrounded = list(map(_unrounded, roots))
-        values = [self.visit(root, place) for root, place in zip(unrounded, self.places, strict=True)]
+        values = list(map(self._result, unrounded, self.places))
         results = tuple(
-            Result(self.number(value), frame.varies(place), stored_dtype(root))
+            Result(self.number(value), frame.varies(place), stored_dtype(root), self.is_summed(root))
             for value, place, root in zip(values, self.places, roots, strict=True)
         )
         self.row_function = RowFunction(self.function(), frozenset(self._varying), results)
+
+    def is_summed(self, root: Computed) -> bool:
+        """Across the rows. Its buffer holds a partial row for each block."""
+        return isinstance(root, Reduced) and Frame.of(root) != self.frame
+
+    def _place(self, root: Computed) -> Shape:
+        if isinstance(root, Reduced) and self.is_summed(root):
+            return significant(root, root.kept)
+        return self.frame.place(root) or ()
+
+    def _result(self, root: Computed, place: Shape) -> int:
+        if self.is_summed(root):
+            return self.visit(root.operands[0], tuple(range(len(self.shape))))
+        return self.visit(root, place)
 
     def first_pass(self) -> list[tuple[Reduced, Reduced]]:
         """The reductions that wait for no other, as traced and as computed."""
@@ -90,7 +104,8 @@ class RowLowering(Lowering):
         ranks = {axis: rank for rank, axis in enumerate(whole)}
         order = sorted(range(root.ndim), key=lambda i: (ranks.get(place[i], len(whole)), -i))
         layout = Layout(stored_dtype(root), root.shape, dense_strides(root.shape, order))
-        if splits is None or not isinstance(root, Reduced):
+        is_partial = self.is_summed(root) if self.row_function.sums_across else isinstance(root, Reduced)
+        if splits is None or not is_partial:
             return layout
         return Layout(layout.dtype, (splits, *layout.shape), (layout.size, *layout.strides))
 
@@ -100,7 +115,8 @@ class RowLowering(Lowering):
             split_stride = out.strides[0] if len(out.shape) > len(place) else 0
             start = len(out.shape) - len(place)
             own = out._replace(shape=out.shape[start:], strides=out.strides[start:])
-            operands.append(RowOperand(own.placed(place, self.shape), result.varies, "written", split_stride))
+            use = "summed" if result.is_summed else "written"
+            operands.append(RowOperand(own.placed(place, self.shape), result.varies, use, split_stride))
         arrays = [i for i, x in enumerate(function.function.operands) if x.kind != "scalar"]
         for value, layout, position in zip(arrays, self.layouts, self.positions, strict=True):
             use = "coordinate" if position is None else "reread" if value in function.reread else "read"

@@ -7,6 +7,8 @@ from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, THREADS, D
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.layout import ceil_div, power_down, power_up
 
+_RESERVED_BYTES = 1024  # of shared memory, that CUDA takes for each block
+
 
 def whole_team(threads: int) -> int:
     """Shuffles take a power of two within a warp, and whole warps beyond."""
@@ -16,19 +18,22 @@ def whole_team(threads: int) -> int:
 class AlongRows(Dealer):
     def in_registers(self, plan: RowPlan) -> RowPlan:
         space, plan = plan.space, replace(plan, cluster=self.tuning.cluster or 1)
-        in_flight = max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * space.widest))
         # With few rows the time is one thread's, so each gets less.
         filling = max(1, 4 * plan.vectors * space.rows // self.busy_threads)
-        is_shifted = any(plan.access(i) == "shifted" for i in range(len(space.operands)))
-        if is_shifted and 4 * WARP < plan.vectors <= 3 * thresholds.REGISTER_TEAM:
-            in_flight = 3  # such a load takes more registers
-        steps = self.tuning.unroll or min(self.register_steps(plan), in_flight, filling)
+        steps = self.tuning.unroll or min(self.register_steps(plan), self._held_vectors(plan), filling)
         team = max(ceil_div(plan.vectors_a_thread, steps), min(plan.vectors // 2, 4))
         return self.all_at_once(self._with_team(plan, whole_team(team)))
 
+    def _held_vectors(self, plan: RowPlan) -> int:
+        """Enough for each thread to keep memory busy."""
+        is_shifted = any(plan.access(i) == "shifted" for i in range(len(plan.space.operands)))
+        if is_shifted and 4 * WARP < plan.vectors <= 3 * thresholds.REGISTER_TEAM:
+            return 3  # such a load takes more registers
+        return max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * plan.space.widest))
+
     def in_shared(self, plan: RowPlan) -> RowPlan:
         space, most = plan.space, self.capacity.cluster
-        row_bytes = space.length * sum(space.operands[i].itemsize for i in plan.held)
+        row_bytes = space.length * (sum(space.operands[i].itemsize for i in plan.held) + space.summed_bytes)
         needed = ceil_div(row_bytes, thresholds.HELD_BYTES)
         spare = power_down(2 * self.capacity.multiprocessors // space.rows)
         # A large cluster waits for its slowest block, so it takes small ones, of which several are resident.
@@ -66,6 +71,42 @@ class AlongRows(Dealer):
         team = self.tuning.team or (self.tuning.block if team > WARP else None) or team
         slots = max(1, (self.tuning.block or threads) // team) if team <= WARP else 1
         return replace(plan, team=team, slots=slots)
+
+
+class SummedRows(AlongRows):
+    """With sums across rows. Each block leaves a partial row, so there are only as many as run at once."""
+
+    def in_registers(self, plan: RowPlan) -> RowPlan:
+        plan = super().in_registers(plan)
+        is_light = plan.steps * plan.lanes * plan.space.summed_bytes <= thresholds.LIGHT_SUMS_BYTES
+        return self._in_turns(plan, 3 * THREADS if is_light else 2 * THREADS)
+
+    def _held_vectors(self, plan: RowPlan) -> int:
+        # Several sums of narrow elements are bound by instructions, of which a small team spends fewer.
+        is_heavy = plan.space.summed_bytes > 2 * plan.space.widest
+        return super()._held_vectors(plan) if is_heavy or plan.vectors > 2 * THREADS else 2
+
+    def in_shared(self, plan: RowPlan) -> RowPlan:
+        return self._in_turns(super().in_shared(plan), MOST_THREADS)
+
+    def streamed(self, plan: RowPlan) -> RowPlan:
+        needed = power_up(ceil_div(plan.space.length * plan.space.summed_bytes, thresholds.HELD_BYTES))
+        cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
+        plan = replace(plan, steps=self.streamed_steps(plan), cluster=cluster)
+        team = min(whole_team(ceil_div(plan.vectors_a_thread, plan.steps)), 2 * THREADS)
+        return self._in_turns(self.no_idle_steps(self._with_team(plan, team)), MOST_THREADS)
+
+    def _in_turns(self, plan: RowPlan, resident_threads: int) -> RowPlan:
+        by_memory = (self.capacity.shared_bytes + _RESERVED_BYTES) // (plan.shared_bytes + _RESERVED_BYTES)
+        by_registers = resident_threads // plan.most_threads * plan.most_threads // plan.threads
+        resident = max(1, min(by_memory, by_registers))
+        # Large clusters leave some multiprocessors unfilled.
+        blocks = self.capacity.multiprocessors * resident * (8 if plan.cluster <= 2 else 7) // 8
+        tiles = max(1, blocks // (plan.cluster * plan.hop)) * plan.hop
+        rows = max(ceil_div(plan.space.rows, tiles), thresholds.LEAST_SUMMED_ROWS)
+        turns = self.tuning.turns or ceil_div(rows, plan.slots)
+        threads = ceil_div(resident * plan.threads, plan.most_threads) * plan.most_threads
+        return replace(plan, tile_rows=turns * plan.slots, resident_threads=threads)
 
 
 class ShortRows(AlongRows):

@@ -8,7 +8,7 @@ struct Geometry {
   $geometry
 };
 
-extern "C" __global__ void LK_CLUSTER_DIMS __launch_bounds__(kMostThreads)
+extern "C" __global__ void LK_CLUSTER_DIMS __launch_bounds__(kMostThreads, kLeastBlocks)
 labkit_reduction($parameters, const Geometry geometry) {
   const Tile tile = geometry.walk.tile();
   $arrays
@@ -16,7 +16,7 @@ labkit_reduction($parameters, const Geometry geometry) {
   const auto row = [&](const Thread& thread) {
     $body
   };
-  for_each_row(geometry.walk, tile, row$staged);
+  $loop(geometry.walk, tile, row$in_shared);
 }
 
 }  // namespace lk

@@ -13,6 +13,7 @@ class Result(NamedTuple):
     value: int
     varies: bool  # it has an element for each of the row's, and not one for the row
     dtype: DType  # which it is rounded to as it is stored
+    is_summed: bool = False  # across rows: a block leaves the sum of its own
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class RowFunction:
     def steps(self) -> range:
         first = len(self.function.operands)
         return range(first, first + len(self.function.steps))
+
+    @property
+    def sums_across(self) -> bool:
+        return any(x.is_summed for x in self.results)
 
     @cached_property
     def ready(self) -> list[int]:

@@ -23,14 +23,20 @@ class RowPlan:
     slots: int = 1  # teams in a block
     steps: int = 1  # vectors that a thread loads together
     hold: str = "none"
-    tile_rows: int = 0  # in the short walk; in the others a block takes a row for each slot
+    tile_rows: int = 0  # if a block takes its rows in turns; else it takes one for each slot
     cluster: int = 1
     splits: int = 1
     index_bits: int = 32
+    resident_threads: int = 0  # that the registers of a multiprocessor must hold, if all blocks run at once
 
     @property
     def threads(self) -> int:
         return self.team * self.slots
+
+    @property
+    def most_threads(self) -> int:
+        """Of any block that runs the same text."""
+        return next((n for n in (256, 512) if self.threads <= n), 1024)
 
     @property
     def rows_a_thread(self) -> int:
@@ -67,8 +73,20 @@ class RowPlan:
         return self.cluster * self.splits
 
     @property
+    def hop(self) -> int:
+        """Between a block's rows. Sums across rows need them all to be aligned alike."""
+        if not self.space.summed_bytes:
+            return 1
+        return self.lanes // gcd(self.lanes, *(stride for _, stride in self.head[1]))
+
+    @property
+    def tiles(self) -> int:
+        rounds, rest = divmod(self.padded_rows, self.hop * self.rows_a_block)
+        return rounds * self.hop + min(rest, self.hop)
+
+    @property
     def blocks(self) -> int:
-        return ceil_div(self.padded_rows, self.rows_a_block) * self.parts
+        return self.tiles * self.parts
 
     @property
     def vectors(self) -> int:
@@ -86,6 +104,8 @@ class RowPlan:
         if self.walk != "rows" or not space.large or len(space.reduced) > 1 or space.length < 2 * lanes:
             return None
         first = space.large[0]
+        if space.summed_bytes and len(space.maps(first)[0]) > 1:  # no hop would do
+            return None
         helps = space.access(first, lanes, False) != "vector" == space.access(first, lanes, False, first)
         return first if helps else None
 
@@ -142,6 +162,9 @@ class RowPlan:
             if i in self.staged:
                 slabs = self.tile_rows // self.rows_a_slab
                 sizes.append(slabs * self.staged[i] * operand.itemsize + VECTOR_BYTES)
+            elif operand.use == "summed":
+                places = self.edges + self.vectors_a_thread
+                sizes.append(places * self.threads * self.lanes * operand.itemsize)
             elif self.hold == "shared" and i in self.held:
                 sizes.append(self.vectors_a_thread * self.threads * self.lanes * operand.itemsize)
             else:
@@ -156,7 +179,7 @@ class RowPlan:
         """The kernel's last argument: every size and stride."""
         space, bits = self.space, self.index_bits
         words = [self.padded_rows, space.length, self.rows_a_block, self.shared_offsets[0]]
-        for divisor in (self.team, self.slots, self.parts, self.blocks // self.parts):
+        for divisor in (self.team, self.slots, self.parts, self.tiles):
             words += divisor_words(divisor, bits)
         words += [space.side, *divisor_words(self.padded_side, bits)]
         words += map_words(self.head[0], 0, self.head[1], bits)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.across_rows import AcrossRows
-from labkit.engine.reduction.along_rows import AlongRows, ShortRows, whole_team
+from labkit.engine.reduction.along_rows import AlongRows, ShortRows, SummedRows, whole_team
 from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.engine.reduction.space import RowSpace
@@ -44,6 +44,17 @@ class RowPlanner(OnDevice):
         splits = replace(self, space=replace(space, axes=axes))._splits()
         return Division(axes, splits) if splits > 1 or axes != space.axes else None
 
+    def can_sum_across(self) -> bool:
+        """Whether the sums across rows fit into the kernel, as the tuning asks for it."""
+        tuning = self.tuning
+        if (
+            not self.space.runs_along_rows
+            or tuning.walk not in (None, "rows")
+            or tuning.splits not in (None, 1)
+        ):
+            return False
+        return not self._fault(self._chosen())
+
     def plan(self, splits: int = 1) -> RowPlan:
         chosen = self._chosen(splits)
         if reason := self._fault(chosen):
@@ -57,7 +68,7 @@ class RowPlanner(OnDevice):
             "only a row that several passes read is held": plan.hold != "none" and not self.space.is_reread,
             "a row is too long for registers": plan.hold == "registers" and is_too_long,
             "an empty row is not held": plan.hold != "none" and not self.space.length,
-            "only short rows are taken in turns": self.tuning.turns and not is_short,
+            "only short rows are taken in turns": self.tuning.turns and not plan.tile_rows,
             "a short row is not shared among blocks": is_short and plan.parts > 1,
             f"this device's clusters have at most {most} blocks": plan.cluster > most,
             f"a block of {plan.slots} teams of {plan.team} is not possible": not self._can_merge(plan),
@@ -113,7 +124,7 @@ class RowPlanner(OnDevice):
         plan = RowPlan(space, walk, self._lanes(walk), self.total_bytes, splits=splits)
         if walk == "short" and not (plan.staged and space.length):
             raise tuning.refuse("the short walk needs rows that lie one after another")
-        dealer = _DEALERS[walk](self.capacity, tuning)
+        dealer = (SummedRows if space.summed_bytes else _DEALERS[walk])(self.capacity, tuning)
         ways = {"registers": dealer.in_registers, "shared": dealer.in_shared, "none": dealer.streamed}
         if tuning.hold:
             return ways[tuning.hold](replace(plan, hold=tuning.hold))
@@ -130,7 +141,7 @@ class RowPlanner(OnDevice):
     def _walk(self, splits: int) -> str:
         tuning = self.tuning
         is_shared_out = splits > 1 or tuning.cluster not in (None, 1) or (tuning.team or 1) > WARP
-        if not is_shared_out and tuning.hold != "shared" and self._is_short():
+        if not (is_shared_out or tuning.hold == "shared" or self.space.summed_bytes) and self._is_short():
             return "short"
         return "rows" if self.space.runs_along_rows else "columns"
 
@@ -209,8 +220,9 @@ class RowPlanner(OnDevice):
         space = self.space
         # The last threads compute positions past the end before they find that they are idle.
         past_the_end = space.length + (plan.steps + plan.edges + 1) * plan.team * plan.parts * plan.lanes
-        ends = (abs(end) + x.split_stride * plan.splits for x in space.operands for end in x.layout.reach())
-        fits = max(past_the_end, plan.padded_rows + plan.rows_a_block, *ends) < 2**31
+        partials = plan.tiles if space.summed_bytes else plan.splits
+        ends = (abs(end) + x.split_stride * partials for x in space.operands for end in x.layout.reach())
+        fits = max(past_the_end, plan.padded_rows + plan.hop * plan.rows_a_block, *ends) < 2**31
         if self.tuning.index_bits == 32 and not fits:
             raise self.tuning.refuse("these arrays reach past 2^31 elements")
         return self.tuning.index_bits or (32 if fits else 64)

@@ -7,6 +7,7 @@ namespace lk {
 template <int N> struct Step {
   static constexpr int kWidth = N;
   Index position;
+  uint32 place;  // among the thread's edges and vectors
   bool live;
 
   // Each of `terms` gives a lane's value.
@@ -17,6 +18,10 @@ template <int N> struct Step {
       next.add(each<N / kRows>([&](int i) { return terms(k + i); })...);
       if (live) totals.row[k] = next;
     }
+  }
+
+  template <class Sums, class Values> LK_INLINE void add_to(const Sums& sums, const Values& values) const {
+    if (live) sums.template add<N>(place, values);
   }
 
   template <class Out, class Values> LK_INLINE void store(const Out& out, const Values& values) const {
@@ -41,10 +46,14 @@ template <int Rank> struct Walk {
     return tiles.quotient(blockIdx.x / LK_CLUSTER) * LK_CLUSTER + blockIdx.x % LK_CLUSTER;
   }
 
+  LK_INLINE Index tile_number() const {
+    return kWalk == columns ? tiles.remainder(blockIdx.x / LK_CLUSTER) : parts.quotient(blockIdx.x);
+  }
+
+  // A tile's rows lie kHop apart, and the next tiles' between them.
   LK_INLINE Tile tile() const {
-    const Index number = kWalk == columns ? tiles.remainder(blockIdx.x / LK_CLUSTER) : parts.quotient(blockIdx.x);
-    const Index first = number * rows_a_block;
-    return {first, min(rows_a_block, rows - first), length};
+    const Index first = tile_number() / kHop * kHop * rows_a_block + tile_number() % kHop;
+    return {first, min(rows_a_block, (rows + kHop - 1 - first) / kHop), length};
   }
 
   // The last vector of a ragged side steps back to fit, and so repeats rows of the one before.
@@ -57,15 +66,16 @@ template <int Rank> struct Walk {
 };
 
 struct Thread {
-  uint32 team, slots, slot, mailboxes;
+  uint32 team, slots, slot, mailboxes, turn;
   Rows own_rows;
   bool has_row;  // if not, it follows the tile's first row and writes nothing, since its team's barriers need it
   bool is_first;  // of its team in this block
   Index member, members;  // over all the blocks that share the row
   Index length, head, vectors;
 
-  template <class Walk> LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn_start)
-      : team(kIsAlone ? 1 : walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), length(walk.length) {
+  template <class Walk> LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn)
+      : team(kIsAlone ? 1 : walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), turn(turn),
+        length(walk.length) {
     Index own = 0;
     slot = threadIdx.x;
     if constexpr (!kIsAlone) {  // a row of two or three would take longer to find than to reduce
@@ -73,11 +83,11 @@ struct Thread {
       own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
     }
     const Index part = walk.part();
-    const Index local = turn_start + (kIsSpread ? slot : slot * kRows);
+    const Index local = turn * slots + (kIsSpread ? slot : slot * kRows);
     has_row = local < tile.count;
     is_first = own == 0;
     const Index count = !kIsSpread ? 1 : has_row ? walk.slots.quotient(tile.count - local - 1) + 1 : 0;
-    own_rows = {tile.first + (has_row ? local : 0), slots, count, part / LK_CLUSTER};
+    own_rows = {tile.first + (has_row ? local * kHop : 0), slots, count, part / LK_CLUSTER};
     if constexpr (kIsRagged) own_rows = walk.unpadded(own_rows);
     member = part * team + own;
     members = kWalk == short_rows ? team : walk.parts.value * team;
@@ -154,7 +164,9 @@ struct Thread {
 #pragma unroll
     for (int step = 0; step < route.kCount; ++step) {
       const bool live = route.live[step] && has_row;
-      if (kInRegisters || live) body(Step<Route<Edges>::kWidth>{route.position[step], !kInRegisters || live}, fetched.lanes(step)...);
+      const uint32 place = Edges ? step : kEdges + route.number[step];
+      if (kInRegisters || live)
+        body(Step<Route<Edges>::kWidth>{route.position[step], place, !kInRegisters || live}, fetched.lanes(step)...);
     }
   }
 
@@ -182,8 +194,8 @@ struct Thread {
     }
   }
 
-  // `number` counts the kernel's merges.
-  template <class Total> LK_INLINE void merge(Total& total, int number) const {
+  // It is number `number` of a row's `count` merges.
+  template <class Total> LK_INLINE void merge(Total& total, int number, int count) const {
     if constexpr (kWalk == columns) {
       if (team > 1) merge_down_columns(total, team, slots, slot);
     } else if (kWalk == rows && team > 32) {
@@ -191,7 +203,7 @@ struct Thread {
     } else {
       merge_in_warp(total, team);
     }
-    merge_in_cluster(total, number, {mailboxes, slots, slot, is_first});
+    merge_in_cluster(total, turn * count + number, {mailboxes, slots, slot, is_first});
   }
 
   template <class Array, class Values> LK_INLINE void store_row(const Array& out, const Values& values) const {
@@ -208,7 +220,7 @@ LK_INLINE void for_each_row(const Walk& walk, const Tile& tile, Row row, const S
     finish_copies();
     __syncthreads();
 #pragma unroll 1
-    for (Index start = 0; start < tile.count; start += walk.slots.value) row(Thread(walk, tile, start));
+    for (Index turn = 0; turn * walk.slots.value < tile.count; ++turn) row(Thread(walk, tile, turn));
     if constexpr ((Staged::kIsWritten || ...)) __syncthreads();
     ((Staged::kIsWritten ? staged.copy() : void()), ...);
   } else {

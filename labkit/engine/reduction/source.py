@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -44,13 +43,14 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
         )
         for i in range(len(plan.space.operands))
     )
-    most_threads = next(n for n in (256, 512, 1024) if plan.threads <= n)
     constants = (
         f"#define LK_CLUSTER {plan.cluster}\n"
         "namespace lk {\n"
         f"enum {{ {', '.join(_WALKS.values())} }} constexpr kWalk = {_WALKS[plan.walk]};\n"
         f"constexpr int kLanes = {plan.lanes}, kSteps = {plan.steps}, kEdges = {plan.edges};\n"
-        f"constexpr int kMostThreads = {most_threads}, kTotalBytes = {plan.total_bytes};\n"
+        f"constexpr int kMostThreads = {plan.most_threads};\n"
+        f"constexpr int kLeastBlocks = {plan.resident_threads // plan.most_threads};\n"
+        f"constexpr int kTotalBytes = {plan.total_bytes}, kHop = {plan.hop};\n"
         f"constexpr bool kIsAlone = {str(plan.team == 1).lower()};\n"
         f"constexpr bool kIsSpread = {str(plan.is_spread).lower()};\n"
         f"constexpr bool kIsRagged = {str(plan.is_ragged).lower()};\n"
@@ -67,6 +67,7 @@ def _source(function: RowFunction, variant: _RowVariant) -> str:
         variant.constants,
         *(read(_HERE.parent / name) for name in ("complex.cuh", "loads.cuh")),
         *(read(_HERE / name) for name in ("reducers.cuh", "teams.cuh", "operands.cuh", "reduction.cuh")),
+        *([read(_HERE / "column_sums.cuh")] if function.sums_across else []),
         *dict.fromkeys(step.header for step in function.function.steps if step.header),
         Template(read(_HERE / "entry.cuh")).substitute(_Writer(function, variant).fields()),
     ]
@@ -79,7 +80,7 @@ class _Writer:
     def __init__(self, function: RowFunction, variant: _RowVariant) -> None:
         self._function, self._variant = function, variant
         self._operands = function.function.operands
-        self._merges = count()
+        self._merges = [x for number in range(function.passes) for x in function.reductions(number)]
         forms = iter(variant.arrays[len(function.results) :])
         self._forms = {i: next(forms) for i, x in enumerate(self._operands) if x.kind != "scalar"}
 
@@ -90,21 +91,24 @@ class _Writer:
 
     def _memory(self) -> dict[str, str]:
         function = self._function
-        geometry, parameters, arrays, staged = [f"Walk<{self._variant.head_rank}> walk;"], [], [], []
+        geometry, parameters, arrays, in_shared = [f"Walk<{self._variant.head_rank}> walk;"], [], [], []
 
-        def declare(name: str, element: str, data: str, value: str, form: _ArrayForm) -> None:
+        def declare(
+            name: str, element: str, data: str, value: str, form: _ArrayForm, kind: str = "Array"
+        ) -> None:
             maps = f"Maps<{form.ranks[0]}, {form.ranks[1]}>"
-            kind, tile = ("Staged", ", tile") if form.is_staged else ("Array", "")
+            kind, tile = ("Staged", ", tile") if form.is_staged else (kind, "")
             geometry.append(f"{maps} {name};")
             arguments = f"{value}, geometry.{name}{tile}"
             arrays.append(f"const {kind}<{element}, {data}, {form.access}, {maps}> {name}{{{arguments}}};")
-            if form.is_staged:
-                staged.append(f", {name}")
+            if kind != "Array":
+                in_shared.append(f", {name}")
 
         for i, (result, form) in enumerate(zip(function.results, self._variant.arrays, strict=False)):
             element = c_type(result.dtype)
             parameters.append(f"{element}* out{i}")
-            declare(f"result{i}", element, f"{element}*", f"out{i}", form)
+            kind = "ColumnSums" if result.is_summed else "Array"
+            declare(f"result{i}", element, f"{element}*", f"out{i}", form, kind)
         for i, (kind, element, _) in enumerate(self._operands):
             if kind == "scalar":
                 parameters.append(f"const {element} v{i}")
@@ -117,7 +121,8 @@ class _Writer:
             "geometry": "\n  ".join(geometry),
             "parameters": ", ".join(parameters),
             "arrays": "\n  ".join(arrays),
-            "staged": "".join(staged),
+            "loop": "sum_over_rows" if function.sums_across else "for_each_row",
+            "in_shared": "".join(in_shared),
         }
 
     def _body(self) -> Iterator[str]:
@@ -128,7 +133,7 @@ class _Writer:
             else:
                 yield f"const auto v{i} = thread.row_value(array{i});"
         for i, result in enumerate(function.results):
-            if result.varies:
+            if result.varies and not result.is_summed:
                 yield f"const auto written{i} = thread.line(result{i});"
         if any(form.hold == "shared" for form in self._forms.values()):
             yield "finish_copies();"
@@ -158,10 +163,11 @@ class _Writer:
             yield f"  step.add(total{value}, {', '.join(terms)});"
         for i, result in enumerate(function.results):
             if result.varies and number == function.passes - 1:
-                yield f"  step.store(written{i}, v{result.value});"
+                target = f"add_to(result{i}" if result.is_summed else f"store(written{i}"
+                yield f"  step.{target}, v{result.value});"
         yield f"}}{''.join(f', line{value}' for value in loaded)});"
         for value in reductions:
-            yield f"thread.merge(total{value}, {next(self._merges)});"
+            yield f"thread.merge(total{value}, {self._merges.index(value)}, {len(self._merges)});"
             yield f"const auto v{value} = total{value}.result<{c_type(function.step(value).dtype)}>();"
 
     def _step(self, value: int, width: str) -> str:

@@ -13,7 +13,7 @@ from labkit.layout import VECTOR_BYTES, Layout, Shape, memory_order
 class RowOperand(NamedTuple):
     layout: Layout  # broadcast to the whole space
     varies: bool  # along a row
-    use: str  # "read", "reread" (by several passes), "written", or "coordinate", which has no memory
+    use: str  # "read", "reread" (by several passes), "written", "summed" (across rows) or "coordinate"
     split_stride: int = 0
 
     @property
@@ -21,10 +21,15 @@ class RowOperand(NamedTuple):
         return self.layout.dtype.itemsize
 
     @property
+    def is_per_element(self) -> bool:
+        """Whether it is loaded or stored for each element. A coordinate has no memory."""
+        return self.varies and self.use not in ("coordinate", "summed")
+
+    @property
     def is_streamed(self) -> bool:
         """Whether it is as large as the space, so that no cache saves its traffic."""
         pairs = zip(self.layout.shape, self.layout.strides, strict=True)
-        return self.varies and self.use != "coordinate" and all(stride or n <= 1 for n, stride in pairs)
+        return self.is_per_element and all(stride or n <= 1 for n, stride in pairs)
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class RowSpace:
     @cached_property
     def large(self) -> list[int]:
         """The operands whose traffic counts. The first decides where vectors start."""
-        in_memory = [i for i, x in enumerate(self.operands) if x.varies and x.use != "coordinate"]
+        in_memory = [i for i, x in enumerate(self.operands) if x.is_per_element]
         chosen = [i for i in in_memory if self.operands[i].is_streamed] or in_memory
         return sorted(chosen, key=lambda i: (self.operands[i].use != "written", -self.operands[i].itemsize))
 
@@ -105,12 +110,17 @@ class RowSpace:
         return sum(x.itemsize for x in self.operands if x.use == "written" and not x.varies)
 
     @property
+    def summed_bytes(self) -> int:
+        """Of the sums across rows, for each element of a row."""
+        return sum(x.itemsize for x in self.operands if x.use == "summed")
+
+    @property
     def writes_rows(self) -> bool:
         return any(x.use == "written" and x.varies for x in self.operands)
 
     @property
     def widest(self) -> int:
-        return max((x.itemsize for x in self.operands if x.varies and x.use != "coordinate"), default=4)
+        return max((x.itemsize for x in self.operands if x.is_per_element), default=4)
 
     def maps(self, operand: int) -> tuple[Dims, Dims]:
         """From a row's number to its offset, and from a position in it, merged for this operand alone."""
@@ -131,6 +141,8 @@ class RowSpace:
         if own.use == "coordinate":
             return "run"
         shifts = [dim[1 + operand] - (0 if leader is None else dim[1 + leader]) for dim in outer]
+        if own.use == "summed":  # each block's partial row starts where the last one ended
+            shifts.append(own.split_stride)
         start = 0 if leader is None else self.operands[leader].layout.phase // self.operands[leader].itemsize
         width = min(VECTOR_BYTES, lanes * own.itemsize)
         offsets = [own.layout.phase - start * own.itemsize, *(shift * own.itemsize for shift in shifts)]

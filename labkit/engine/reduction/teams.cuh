@@ -107,7 +107,7 @@ template <int Count> LK_INLINE void post(uint32 to, const uint32* word, uint32 b
   }
 }
 
-template <class Total> LK_INLINE void merge_in_cluster(Total& total, int number, const Mailboxes& boxes) {
+template <class Total> LK_INLINE void merge_in_cluster(Total& total, uint32 number, const Mailboxes& boxes) {
   const uint32 barrier = shared_address(boxes.offset + number % 2 * 8);
   const uint32 first = boxes.offset + 16 + number % 2 * LK_CLUSTER * boxes.slots * kRows * kTotalBytes;
   if (number == 0) asm volatile("barrier.cluster.wait;" ::: "memory");  // all are open
@@ -139,7 +139,7 @@ template <class Total> LK_INLINE void merge_in_cluster(Total& total, int number,
 #else
 #define LK_CLUSTER_DIMS
 LK_INLINE void open_mailboxes(uint32) {}
-template <class Total> LK_INLINE void merge_in_cluster(Total&, int, const Mailboxes&) {}
+template <class Total> LK_INLINE void merge_in_cluster(Total&, uint32, const Mailboxes&) {}
 #endif
 
 }  // namespace lk
