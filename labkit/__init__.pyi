@@ -29,6 +29,7 @@ from .graph.explain import Explanation as Explanation
 from .graph.gradient import grad as grad
 from .graph.nodes import Traced as Traced, positions as positions
 from .graph.op import Op as Op
+from .graph.pytorch import to_torch as to_torch
 from .layout import Layout as Layout
 from .magic import load_ipython_extension as load_ipython_extension
 from .ops.arithmetic import (

@@ -54,13 +54,11 @@ def variable(x: Traced) -> Traced:
     return x.expanded(range(x.ndim), x.ndim)
 
 
-def gradients(
-    roots: Sequence[Traced], cotangents: Sequence[Traced], variables: Sequence[Traced]
-) -> list[Traced]:
+def gradients(name: str, seeds: Sequence[tuple[Traced, Traced]], variables: Sequence[Traced]) -> list[Traced]:
     """Of the sum of each root times its cotangent, which has the root's shape or is a number."""
-    order = _depending_on(variables, roots)
+    order = _depending_on(name, variables, [root for root, _ in seeds])
     flows: dict[int, list[_Flow]] = {id(step): [] for step in (*variables, *order)}
-    for root, cotangent in zip(roots, cotangents, strict=True):
+    for root, cotangent in seeds:
         if id(root) in flows:
             flows[id(root)].append(_Flow(0, _fitted(cotangent, root)))
     for step in reversed(order):
@@ -69,7 +67,7 @@ def gradients(
         if isinstance(step, _ChainResult):
             flows[id(step.call)].append(_Flow(step.number, _total(flows[id(step)], step)))
             continue
-        for source, term in zip(_sources(step), _terms(step, flows[id(step)]), strict=True):
+        for source, term in zip(_sources(step), _terms(name, step, flows[id(step)]), strict=True):
             if term is not None and id(source) in flows:
                 assert isinstance(source, Traced)
                 flows[id(source)].append(_Flow(0, _fitted(term, source)))
@@ -86,7 +84,7 @@ def _sources(step: _Step) -> Sequence[_Step]:
     return step.operands if isinstance(step, Computed) else []
 
 
-def _depending_on(variables: Sequence[Traced], roots: Sequence[Traced]) -> list[_Step]:
+def _depending_on(name: str, variables: Sequence[Traced], roots: Sequence[Traced]) -> list[_Step]:
     """The steps between the two, each after its sources. Nothing passes through a bool or an integer."""
     depends, order = dict.fromkeys(map(id, variables), True), []
 
@@ -96,7 +94,7 @@ def _depending_on(variables: Sequence[Traced], roots: Sequence[Traced]) -> list[
             reached = [visit(source) for source in _sources(step)] if kind in "fc" else []
             depends[id(step)] = any(reached)
             if any(reached) and kind == "c":
-                raise TypeError("Gradients are of real floats alone, and a step of this call is complex.")
+                raise TypeError(f"{name}: gradients are of real floats alone, and a step here is complex.")
             if any(reached):
                 order.append(step)
         return depends[id(step)]
@@ -113,7 +111,7 @@ def _total(flows: Sequence[_Flow], like: Traced, result: int = 0) -> Traced:
     return sum(terms[1:], terms[0])
 
 
-def _terms(step: _Step, flows: Sequence[_Flow]) -> Sequence[Traced | None]:
+def _terms(name: str, step: _Step, flows: Sequence[_Flow]) -> Sequence[Traced | None]:
     """What the step passes back to each of its sources."""
     if isinstance(step, ChainCall):
         cotangents = tuple(_total(flows, root, i) for i, root in enumerate(step.roots))
@@ -127,7 +125,7 @@ def _terms(step: _Step, flows: Sequence[_Flow]) -> Sequence[Traced | None]:
     assert isinstance(step, Applied)
     formula = step.formula
     if formula.derivative is None:
-        raise no_derivative(formula.name)
+        raise no_derivative(f"{formula.name}, a step of {name},")
     # An integer takes part as the float that it was promoted to.
     operands = [
         x.astype(step.promoted) if spec.role in PROMOTED and x.kind != "f" and not x.is_weak else x

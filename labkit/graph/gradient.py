@@ -1,6 +1,7 @@
 """`grad`: an op's backward pass, as another op."""
 
 import inspect
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,7 +15,7 @@ from labkit.graph.contract import AUTO, Call, Contract, Output, Params, Samples
 from labkit.graph.formula import arguments_read, keep_wide
 from labkit.graph.nodes import Scalar, Traced
 from labkit.graph.op import Op
-from labkit.graph.signature import Operand, Signature, TupleSignature
+from labkit.graph.signature import ABSENT, Operand, Signature, TupleSignature
 from labkit.graph.traced_contracts import FormulaContract
 
 PREFIX = "grad."  # of a gradient's name
@@ -26,16 +27,15 @@ def grad(op: Op, wrt: str | Sequence[str] | None = None) -> Op:
     wrt: the names of the inputs whose gradients it returns. By default, the float arrays of each call.
 
     One gradient is an array and several are a tuple, each with its input's shape and dtype. An op with
-    several results takes a tuple of cotangents. Where a derivative is undefined, it follows PyTorch.
+    several results takes a tuple of cotangents, with None for a result that is not used. Where a derivative
+    is undefined, it follows PyTorch.
     """
     if not isinstance(op, Op):
         raise TypeError(f"grad takes an op, not {type(op).__name__}. Make one of a function with lk.fuse.")
     contract = op.contract
     if not contract.has_kernel:
         raise TypeError(f"{op.name} has no derivative: it is declared by its reference alone. Use lk.fuse.")
-    if isinstance(contract, FormulaContract) and not contract.formula.derivative:
-        raise no_derivative(op.name)
-    return _gradient(op, None if wrt is None else _input_names(contract.signature, wrt))
+    return gradient_of(op, None if wrt is None else _input_names(contract.signature, wrt))
 
 
 def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:
@@ -51,8 +51,9 @@ def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:
 
 
 class Gradient(Op):
-    def __init__(self, primal: Op, wrt: tuple[str, ...] | None) -> None:
-        super().__init__(_contract(primal, wrt))
+    def __init__(self, primal: Op, wrt: tuple[str, ...] | None, results: int | None = None) -> None:
+        """`results`: how many the op has, if a call has shown that."""
+        super().__init__(_contract(primal, wrt, results))
         self.primal, self.wrt = primal, wrt
         inputs = ", ".join(wrt) if wrt else "its float arrays"
         self.__doc__ = f"The gradients of {primal.name} with respect to {inputs}, given the cotangent."
@@ -65,7 +66,7 @@ class Gradient(Op):
 
 
 # So that a `grad` in a loop does not plan again.
-_gradient = lru_cache(maxsize=1024)(Gradient)
+gradient_of = lru_cache(maxsize=1024)(Gradient)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +87,10 @@ class _Backward:
         finally:
             differentiating.reset(token)
         self._require_cotangents(cotangents, roots)
+        seeds = [(root, x) for root, x in zip(roots, cotangents, strict=True) if not _is_absent(x)]
         token = keep_wide.set(True)  # the op's own steps have been traced, and round as they do in it
         try:
-            return tuple(gradients(roots, cotangents, list(variables.values())))
+            return tuple(gradients(self.forward.name, seeds, list(variables.values())))
         finally:
             keep_wide.reset(token)
 
@@ -116,7 +118,7 @@ class _Backward:
         if all(root.kind in "biu" for root in roots):
             raise TypeError(f"{name} has no derivative: it gives {roots[0].dtype}, which is no float.")
         for cotangent, root in zip(cotangents, roots, strict=True):
-            if root.kind != "f":
+            if root.kind != "f" or _is_absent(cotangent):
                 continue
             if cotangent.kind != "f" and cotangent.dtype is not int:
                 raise TypeError(f"{name}: a cotangent must be of real floats, not {cotangent!r}.")
@@ -124,6 +126,11 @@ class _Backward:
                 raise ValueError(
                     f"{name}: a cotangent must have its result's shape, {root.shape}, not {cotangent.shape}."
                 )
+
+
+def _is_absent(cotangent: Traced) -> bool:
+    """Nothing then flows back from its result, where a 0 would give NaN with an infinite derivative."""
+    return isinstance(cotangent, Scalar) and cotangent.dtype is bool and operator.index(cotangent) == ABSENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,8 +169,10 @@ class _GradientContract(ChainContract):
         )
 
 
-def _contract(primal: Op, wrt: tuple[str, ...] | None) -> Contract:
+def _contract(primal: Op, wrt: tuple[str, ...] | None, results: int | None) -> Contract:
     own = primal.contract
+    if isinstance(own, FormulaContract) and not own.formula.derivative:
+        raise no_derivative(own.name)
     if isinstance(own, ChainContract):
         forward = replace(own, by_rows=True, pointwise=False)
     else:
@@ -171,7 +180,7 @@ def _contract(primal: Op, wrt: tuple[str, ...] | None) -> Contract:
             own.name, own.signature, own.outputs, own.dtypes, None, own.samples, primal, False, by_rows=True
         )
     name = ".".join([f"{PREFIX}{own.name}", *(wrt or ())])
-    signature = _with_cotangents(name, own.signature, max(1, forward.result_count()))
+    signature = _with_cotangents(name, own.signature, results or max(1, forward.result_count()))
     function = _Backward(forward, wrt)
     return _GradientContract(
         name,

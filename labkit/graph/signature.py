@@ -25,6 +25,8 @@ ROLES = {
 ARITHMETIC = ("value", "comparand", "exponent", "truth")
 PROMOTED = (*ARITHMETIC, "choice", "like")
 RESERVED = ("out", "backend", "tuning")
+# Stands for a tuple's member that is None. Its type sets it apart from a cotangent of 0.0 in a call's key.
+ABSENT = False
 
 _OPERAND = re.compile(r"(\w+)(?:\[([^\]]*)\])?((?::\s*\w+(?:\([^)]*\))?)*)(?:[\s,]+|$)")
 _SUFFIX = re.compile(r":\s*(\w+)(?:\(([^)]*)\))?")
@@ -175,14 +177,13 @@ class TupleSignature(Signature):
     def bind(
         self, args: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """A member that is None counts as 0."""
         given, params = self._whole.bind(args, keywords)
         inputs: list[Any] = []
         for name, value in zip(self._whole.input_names, given, strict=True):
             if name not in self.lengths:
                 inputs.append(value)
             elif isinstance(value, tuple | list) and len(value) == self.lengths[name]:
-                inputs += (0.0 if member is None else member for member in value)
+                inputs += (ABSENT if member is None else member for member in value)
             else:
                 raise TypeError(
                     f"{self.op_name}: {name} must be a tuple of {self.lengths[name]}, one a result."

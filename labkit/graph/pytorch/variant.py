@@ -1,0 +1,104 @@
+"""All of a call that an operator's schema cannot hold, and the results that such a call gives."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from labkit import dtypes
+from labkit.graph.nodes import Scalar, stand_ins
+from labkit.graph.op import Op
+from labkit.layout import Layout, Shape, dense_strides
+
+_MOST_OUTCOMES = 4096
+_KEYED_BY_TEXT = (float, complex, tuple, list, dict, set, np.inexact)  # 0.0 == -0.0, and (1,) == (True,)
+
+
+class TensorSpec(NamedTuple):
+    dtype: torch.dtype
+    shape: Shape
+    device: torch.device
+
+
+class Outcome(NamedTuple):
+    results: tuple[TensorSpec, ...]
+    pinned: tuple[int, ...]  # which of the numbers have shaped them
+
+
+class Variant:
+    """An op with its parameters, and the type of each input: Tensor, or that of a number."""
+
+    def __init__(self, name: str, op: Op, kinds: tuple[type, ...], params: Mapping[str, Any]) -> None:
+        self.name, self.op, self.params, self._kinds = name, op, params, kinds
+        named = zip(op.contract.signature.input_names, kinds, strict=True)
+        self.tensor_names = [name for name, kind in named if kind is torch.Tensor]
+        self._outcomes: dict[tuple[Any, ...], Outcome] = {}
+
+    def inputs(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+        """In the op's order. A NumPy scalar has travelled as a Python number, and gets its type back."""
+        next_tensor, next_number = iter(tensors).__next__, iter(numbers).__next__
+        return [
+            next_tensor() if kind is torch.Tensor else _restored(kind, next_number()) for kind in self._kinds
+        ]
+
+    def outcome(self, specs: tuple[tuple[Any, ...], ...], numbers: Sequence[Any]) -> Outcome:
+        """For tensors that are each given as the fields of a TensorSpec."""
+        found = self._outcomes.get(specs) or self._outcomes.get((specs, *numbers))
+        if found is None:
+            found = self._infer([TensorSpec(*each) for each in specs], numbers)
+            if len(self._outcomes) >= _MOST_OUTCOMES:
+                self._outcomes.clear()
+            self._outcomes[(specs, *numbers) if found.pinned else specs] = found
+        return found
+
+    def _infer(self, specs: Sequence[TensorSpec], numbers: Sequence[Any]) -> Outcome:
+        device = specs[0].device
+        if any(each.device != device for each in specs):
+            places = (f"{name} on {x.device}" for name, x in zip(self.tensor_names, specs, strict=True))
+            raise ValueError(
+                f"{self.op.name}: the tensors are on different devices: {', '.join(places)}. Move them to one."
+            )
+        layouts = [Layout(dtypes.as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape)) for x in specs]
+        traced = stand_ins(self.inputs(layouts, numbers))
+        roots = self.op.contract.trace(traced, self.params)
+        results = (TensorSpec(getattr(torch, np.dtype(x.dtype).name), x.shape, device) for x in roots)
+        scalars = (x for x in traced if isinstance(x, Scalar))
+        return Outcome(tuple(results), tuple(i for i, x in enumerate(scalars) if x.pinned))
+
+
+def _restored(kind: type, number: Any) -> Any:
+    return kind(number) if issubclass(kind, np.generic) else number
+
+
+_by_key: dict[tuple[Any, ...], Variant] = {}
+_by_name: dict[str, Variant] = {}
+_lock = threading.Lock()
+
+
+def variant_of(op: Op, kinds: tuple[type, ...], params: Mapping[str, Any]) -> Variant:
+    keyed = [(type(x), repr(x) if isinstance(x, _KEYED_BY_TEXT) else x) for x in params.values()]
+    key = (op, kinds, *keyed)
+    if key not in _by_key:
+        with _lock:
+            name = _unused_name(op, kinds, params)
+            _by_key[key] = _by_name[name] = Variant(name, op, kinds, params)
+    return _by_key[key]
+
+
+def _unused_name(op: Op, kinds: Sequence[type], params: Mapping[str, Any]) -> str:
+    """It reads as the call, and is the same in the next process, where Inductor's cache then serves."""
+    arguments = [*(kind.__name__ for kind in kinds), *(f"{name}={x!r}" for name, x in params.items())]
+    spelt = f"{op.name}({', '.join(arguments)})"
+    names = (f"{spelt} #{number}" if number > 1 else spelt for number in count(1))
+    return next(name for name in names if name not in _by_name)
+
+
+def variant_named(name: str) -> Variant:
+    if name not in _by_name:
+        raise LookupError(
+            f"{name} was not traced in this process. A graph with labkit's ops cannot be saved."
+        )
+    return _by_name[name]
