@@ -82,8 +82,12 @@ class NumPyForms:
     def _wide(self, x: Any) -> Any:
         return x.astype("float32") if x.dtype.itemsize < 4 else x
 
+    def _constant(self, x: Any) -> Any:
+        """For a shift that cancels, which autodiff need not follow."""
+        return x
+
     def _shifted(self, x: Any, axis: Any) -> Any:
-        return self._wide(x) - x.max(axis, keepdims=True)
+        return self._wide(x) - self._constant(x.max(axis, keepdims=True))
 
     def softmax(self, x: Any, axis: Any = -1) -> Any:
         weights = self.xp.exp(self._shifted(x, axis))
@@ -98,14 +102,15 @@ class NumPyForms:
         return (wide * self.rsqrt((wide * wide).mean(-1, keepdims=True) + eps) * weight).astype(x.dtype)
 
     def layer_norm(self, x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
-        centred = self._wide(x) - self._wide(x).mean(-1, keepdims=True)
+        wide = self._wide(x)
+        centred = wide - wide.mean(-1, keepdims=True)
         scale = self.rsqrt((centred * centred).mean(-1, keepdims=True) + eps)
         return (centred * scale * weight + bias).astype(x.dtype)
 
     def cross_entropy(self, logits: Any, target: Any, *, ignore_index: int = -100) -> Any:
         xp, shifted, is_ignored = self.xp, self._shifted(logits, -1), target == ignore_index
         picked = xp.take_along_axis(logits, xp.where(is_ignored, 0, target)[..., None], -1)[..., 0]
-        loss = xp.log(xp.exp(shifted).sum(-1)) + (self._wide(logits.max(-1)) - picked)
+        loss = xp.log(xp.exp(shifted).sum(-1)) + (self._wide(self._constant(logits.max(-1))) - picked)
         return xp.where(is_ignored, 0, loss).astype(logits.dtype)
 
     def count_less(self, x: Any, y: Any) -> Any:
@@ -120,6 +125,9 @@ class NumPyForms:
 
 
 class JaxForms(NumPyForms):
+    def _constant(self, x: Any) -> Any:
+        return importlib.import_module("jax.lax").stop_gradient(x)
+
     def masked_fill(self, x: Any, mask: Any, value: Any) -> Any:
         return self.xp.where(mask, value, x)
 
@@ -187,7 +195,7 @@ class TorchForms(NumPyForms):
 
 
 class LigerForms(NumPyForms):
-    """Its Triton kernels, each at the setting that computes in float32."""
+    """Its Triton kernels, each at the setting that computes in float32 and leaves the cotangent as it is."""
 
     def form(self, op: Op) -> Callable[..., Any]:
         def lacking(*args: Any, **keywords: Any) -> Any:
@@ -201,10 +209,10 @@ class LigerForms(NumPyForms):
         return self.xp.LigerSoftmaxFunction.apply(x)
 
     def rms_norm(self, x: Any, weight: Any, *, eps: float = 1e-5) -> Any:
-        return self.xp.LigerRMSNormFunction.apply(x, weight, eps, 0.0, "gemma")
+        return self.xp.LigerRMSNormFunction.apply(x, weight, eps, 0.0, "gemma", False)
 
     def add_rms_norm(self, x: Any, residual: Any, weight: Any) -> Any:
-        return self.xp.LigerFusedAddRMSNormFunction.apply(x, residual, weight, 1e-5, 0.0, "gemma")
+        return self.xp.LigerFusedAddRMSNormFunction.apply(x, residual, weight, 1e-5, 0.0, "gemma", False)
 
     def layer_norm(self, x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
         return self.xp.LigerLayerNormFunction.apply(x, weight, bias, eps)

@@ -244,11 +244,13 @@ class _Measurement:
         impl = self.job.impls[name]
         return [self.trial.bound(impl, with_out, copy) for copy in range(self.copies)]
 
+    def _bind_all(self) -> None:
+        self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
+
     def _samplers(self) -> tuple[str, Mapping[str, timer.Sampler]]:
         """Each impl must be right again on fresh data: in its graph, if it has one."""
         method = self.job.settings["method"] or ("graph" if self.backend.name == "cuda" else "wall")
         self.trial.load()
-        self.calls = {name: self._calls(name, impl.takes_out) for name, impl in self.running.items()}
         if method == "graph" and (graphs := self._graphs()) is not None:
             return method, graphs
         method = "stream" if method == "graph" else method
@@ -258,6 +260,7 @@ class _Measurement:
             self._check(name)
             if name in self.running and not impl.adapter.writable:
                 self._refuse_cached(name)
+        self._bind_all()  # after the last load, so that no call holds what it saved of earlier data
         return method, {
             name: timer.clocked(self.backend, self._round(self.calls[name], method), self.copies, self.reset)
             for name in self.running
@@ -269,13 +272,15 @@ class _Measurement:
 
     def _refuse_cached(self, name: str) -> None:
         """Immutable arrays cannot be given fresh data, so a result that is remembered would stay right."""
-        call = self.calls[name][0]
-        if call() is call():
+        call = self.trial.bound(self.job.impls[name], False)
+        first, second = (x if isinstance(x, tuple | list) else [x] for x in (call(), call()))
+        if all(x is y for x, y in zip(first, second, strict=True)):
             self.rows[name].update(status="wrong", detail="gave the same array twice, so it does no work")
 
     def _graphs(self) -> dict[str, timer.Graphs] | None:
         if not all(impl.adapter.capturable for impl in self.running.values()):
             return None
+        self._bind_all()
         graphs = {}
         for name in self.running:
             calls = self._round(self.calls[name], "graph")

@@ -1,17 +1,33 @@
 """A library's own form of an op that labkit knows, as a baseline."""
 
+import inspect
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 from labkit.bench.forms import JaxForms, LigerForms, NumPyForms, TorchForms
 from labkit.checks.impl import Peer
 from labkit.errors import Unsupported
+from labkit.frameworks import is_installed
+from labkit.frameworks.base import Adapter
+from labkit.frameworks.jax import JaxBackward
+from labkit.frameworks.torch import CompiledTorchBackward, TorchBackward
+from labkit.graph.gradient import Gradient
 from labkit.graph.op import Op
 from labkit.ops import NAMED
 
+_FORMS = {"torch": TorchForms, "torch.compile": TorchForms, "jax": JaxForms, "liger": LigerForms}
+_BACKWARDS: dict[str, Callable[..., Adapter]] = {
+    "torch": TorchBackward,
+    "torch.compile": CompiledTorchBackward,
+    "jax": JaxBackward,
+    "liger": TorchBackward,
+}
+
 
 def is_known(op: Op) -> bool:
-    return NAMED.get(op.name) is op
+    primal = op.primal if isinstance(op, Gradient) else op
+    return NAMED.get(primal.name) is primal
 
 
 def peer_for(library: str, op: Op) -> Peer:
@@ -19,10 +35,27 @@ def peer_for(library: str, op: Op) -> Peer:
         raise ValueError(
             f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
         )
-    forms = {"torch": TorchForms, "jax": JaxForms, "liger": LigerForms}.get(
-        library.partition(".")[0], NumPyForms
-    )
-    return _KnownForm(library, forms(library).form(op))
+    if isinstance(op, Gradient):
+        return _backward_peer(library, op)
+    return _KnownForm(library, _form(library, op))
+
+
+def _form(library: str, op: Op) -> Callable[..., Any]:
+    return _FORMS.get(library, NumPyForms)(library).form(op)
+
+
+def _backward_peer(library: str, op: Gradient) -> Peer:
+    if library not in _BACKWARDS:
+        return _KnownForm(library, partial(_lacking, f"{library} has no autodiff"))
+    if (library, op.primal.name) == ("liger", "cross_entropy"):
+        return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
+    positional = op.primal.contract.signature.positional
+    wrt = tuple(map(positional.index, op.wrt)) if op.wrt else None
+    return _KnownBackward(library, _form(library, op.primal), wrt)
+
+
+def _lacking(reason: str, /, *args: Any, **keywords: Any) -> Any:
+    raise Unsupported(reason)
 
 
 class _KnownForm(Peer):
@@ -38,3 +71,24 @@ class _KnownForm(Peer):
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
             raise Unsupported(f"{self.library} raises {cause}") from error
+
+
+class _KnownBackward(_KnownForm):
+    """The library's own derivative of a form. `wrt` counts its arguments; None takes the float arrays."""
+
+    def __init__(self, library: str, function: Callable[..., Any], wrt: tuple[int, ...] | None) -> None:
+        super().__init__(library, function)
+        self._wrt = wrt
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.library, self.function, self._wrt)
+
+    def _signature(self) -> inspect.Signature:
+        cotangent = inspect.Parameter("cotangent", inspect.Parameter.POSITIONAL_ONLY)
+        return inspect.Signature([cotangent, *super()._signature().parameters.values()])
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        if not is_installed(self.name):
+            raise Unsupported(f"{self.name} is not installed")
+        return _BACKWARDS[self.name](self.function, self._wrt)

@@ -71,7 +71,7 @@ def clocked(backend: Backend, calls: Sequence[Call], keep: int, reset: Call | No
         backend.synchronize()
         start = perf_counter()
         last = _run(some, keep)[-1]
-        frameworks.adapter_of(last).wait(last)
+        frameworks.wait_for(last)
         backend.synchronize()
         return perf_counter() - start
 
@@ -112,7 +112,7 @@ def host_time(backend: Backend, calls: Sequence[Call], reset: Call | None = None
         for call in batch:
             last = call()
         times.append((perf_counter() - start) / len(batch) * 1e6)
-        frameworks.adapter_of(last).wait(last)
+        frameworks.wait_for(last)
     backend.synchronize()
     return median(times)
 

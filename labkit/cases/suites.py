@@ -1,4 +1,4 @@
-"""Named sets of cases: the scoreboard, shapes from real models, reductions, and seeded random ones."""
+"""Named sets of cases: the scoreboard, shapes from real models, reductions, gradients, and seeded random ones."""
 
 import csv
 from dataclasses import replace
@@ -12,13 +12,14 @@ from labkit.cases.random_suite import random_cases
 from labkit.cases.spelling import parse_value
 from labkit.errors import unknown_name
 
-_NAMES = ("scoreboard", "models", "random", "reductions", "few_rows", "random_reductions")
+_NAMES = ("scoreboard", "models", "random", "reductions", "few_rows", "random_reductions", "gradients")
 
 
 def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]:
     """A suite's cases, for `sweep(cases=...)`.
 
     Elementwise: "scoreboard", "models", "random". Reducing: "reductions", "few_rows", "random_reductions".
+    Backward passes: "gradients".
     `seed` draws a random suite. `largest` shrinks each case to about that many elements, for the host.
     """
     if name not in _NAMES:
@@ -39,7 +40,8 @@ def _shrunk(case: Case, largest: int) -> Case:
     """Every size above a cap becomes the cap, so that operands still broadcast."""
     cap = max(n for x in case.arrays for n in (2, *x.shape))
     call = infer(as_op(case.op).contract, case)
-    shape = case.arrays[0].shape if call.reduces else call.outputs[0].shape or ()
+    widest = max((x.shape for x in case.arrays), key=prod)
+    shape = widest if call.reduces else call.outputs[0].shape or ()
     new_axes = [] if call.reduces else call.added_axes
     added = min(prod(shape[axis] for axis in new_axes), largest)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, overload
 from labkit.backends.base import Array
 from labkit.cases.case import IN_PLACE, Case
 from labkit.errors import Unsupported, unknown_name
-from labkit.frameworks import ADAPTERS, ARRAYS, adapter_of, as_own, is_installed
+from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
 from labkit.frameworks.base import Adapter
 from labkit.graph.contract import Call, Contract, Params
 from labkit.graph.dimensions import LEADING, names_of
@@ -103,7 +103,7 @@ class Impl:
     def run(self, bind: Callable[[], Callable[[], Any]]) -> Any:
         """Bind a call and make it."""
         result = bind()()
-        adapter_of(result).wait(result)
+        wait_for(result)
         return result
 
     def arrange(
@@ -288,7 +288,10 @@ def own_impl(op: Op, remedy: str) -> Impl:
 
 
 def _name_of(function: Callable[..., Any]) -> str:
-    if isinstance(function, Op) and function.is_builtin:
+    primal = function
+    while isinstance(primal, Gradient):
+        primal = primal.primal
+    if isinstance(primal, Op) and primal.is_builtin:
         return "labkit"
     if isinstance(function, Impl):
         return function.name

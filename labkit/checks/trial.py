@@ -107,6 +107,7 @@ class Trial:
         self._earlier = self.expected if shapes == self._shapes else None
         self.expected: Expected = expected
         self._shapes = shapes
+        self._bound = {key: call for key, call in self._bound.items() if not key[0].adapter.saves_values}
 
     def restore(self) -> None:
         """The same data again."""

@@ -67,6 +67,12 @@ def as_own(value: Any) -> Any:
     return adopt(value.detach().resolve_conj().resolve_neg() if is_tensor(value) else value)
 
 
+def wait_for(result: Any) -> None:
+    """Return once the work behind an array, or behind several, has been given to the device."""
+    for array in result if isinstance(result, tuple | list) else [result]:
+        adapter_of(array).wait(array)
+
+
 def mark_written(array: Any) -> None:
     adapter_of(array).mark_written(array)
 

@@ -1,6 +1,6 @@
 """What an adapter provides."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
@@ -17,6 +17,7 @@ class Adapter:
 
     capturable: ClassVar[bool] = True  # whether its work goes to the current stream, and so into a CUDA graph
     writable: ClassVar[bool] = True
+    saves_values: ClassVar[bool] = False  # `bind` computes from the inputs, so new data need a new call
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -50,14 +51,26 @@ class Adapter:
 
     def _once(self, args: Sequence[Any], keywords: Mapping[str, Any], compile: Callable[[], Any]) -> Any:
         """The compiled function, shared by the sets of buffers of one case."""
-        key = repr([*map(_kind_of, args), keywords])
+        key = repr([map_arrays(_kind_of, tuple(args)), keywords])
         if self._compiled[0] != key:
             self._compiled = key, compile()
         return self._compiled[1]
 
 
-def _kind_of(value: Any) -> Any:
+def map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
+    """An argument with each array replaced. It may be a tuple, as a gradient's cotangents are."""
+    if type(value) is tuple:
+        return tuple(map_arrays(function, member) for member in value)
+    return function(value) if is_array(value) else value
+
+
+def arrays_in(values: Iterable[Any]) -> list[Array]:
+    """In the order in which `map_arrays` meets them."""
+    arrays: list[Array] = []
+    map_arrays(arrays.append, tuple(values))
+    return arrays
+
+
+def _kind_of(array: Array) -> Any:
     """All that a compiler may specialise on."""
-    if not is_array(value):
-        return value
-    return value.dtype, value.shape, value.strides, backend_of([value]).address(value) % 16
+    return array.dtype, array.shape, array.strides, backend_of([array]).address(array) % 16

@@ -1,7 +1,7 @@
 """JAX: arrays that are immutable and never views, and a stream of its own."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from math import prod
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit import dtypes
-from labkit.backends import backend_of, is_array
+from labkit.backends import backend_of
 from labkit.backends.base import Array
 from labkit.errors import Unsupported
-from labkit.frameworks.base import Adapter
+from labkit.frameworks.base import Adapter, arrays_in, map_arrays
 
 
 class Jax(Adapter):
@@ -22,7 +22,7 @@ class Jax(Adapter):
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
         """JAX would narrow a 64-bit array, so a call that has one runs with 64-bit types on."""
-        arrays = [x for x in (*args, *keywords.values()) if is_array(x)]
+        arrays = arrays_in([*args, *keywords.values()])
         is_wide = any(dtypes.real_part(x.dtype).itemsize == 8 for x in arrays)
         with _64_bits():
             call = partial(
@@ -50,16 +50,45 @@ class JittedJax(Jax):
     """Compiles the function, with the slicing that stands for each view."""
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        views = [_View.of(x) if is_array(x) else x for x in args]
-        function = self.function
+        function, views = self.function, map_arrays(_View.of, tuple(args))
 
         def with_views(*buffers: Any) -> Any:
-            given = iter(buffers)
-            return function(*(x.take(next(given)) if isinstance(x, _View) else x for x in views), **keywords)
+            return function(*_taken(views, iter(buffers)), **keywords)
 
         with _64_bits():
-            buffers = [view.buffer(x) for view, x in zip(views, args, strict=True) if isinstance(view, _View)]
+            buffers = [_View.of(x).buffer(x) for x in arrays_in(args)]
         return partial(_call_in_64_bits, self._once(args, keywords, lambda: _jax().jit(with_views)), *buffers)
+
+
+class JaxBackward(JittedJax):
+    """A function's vjp, compiled whole. XLA keeps only as much of the forward pass as the gradients need."""
+
+    def __init__(self, function: Callable[..., Any], wrt: Sequence[int] | None) -> None:
+        super().__init__(partial(_vjp, function, wrt))
+
+
+def _vjp(
+    function: Callable[..., Any], wrt: Sequence[int] | None, cotangent: Any, /, *args: Any, **keywords: Any
+) -> Any:
+    jax = _jax()
+    positions = wrt or [
+        i for i, x in enumerate(args) if isinstance(x, jax.Array) and x.dtype in dtypes.FLOATS
+    ]
+
+    def forward(*variables: Any) -> Any:
+        given = dict(zip(positions, variables, strict=True))
+        return function(*(given.get(i, x) for i, x in enumerate(args)), **keywords)
+
+    _, backward = jax.vjp(forward, *(args[i] for i in positions))
+    gradients = backward(cotangent)
+    return gradients[0] if len(gradients) == 1 else gradients
+
+
+def _taken(value: Any, buffers: Iterator[Any]) -> Any:
+    """With each view taken from the next buffer."""
+    if type(value) is tuple:
+        return tuple(_taken(member, buffers) for member in value)
+    return value.take(next(buffers)) if isinstance(value, _View) else value
 
 
 @cache
@@ -85,7 +114,7 @@ def _call_in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    return _to_jax(value.copy(order="C")) if is_array(value) else value
+    return map_arrays(lambda array: _to_jax(array.copy(order="C")), value)
 
 
 def _to_jax(dense: Array) -> Any:

@@ -68,6 +68,58 @@ class CompiledTorch(Torch):
         return torch.compile(fresh, dynamic=False, fullgraph=True)
 
 
+class TorchBackward(Torch):
+    """A function's backward pass alone. `bind` runs the forward pass, and each call walks its graph again."""
+
+    capturable = False  # autograd works on the forward pass's stream, and with PyTorch's own pool
+    saves_values = True
+
+    def __init__(self, function: Callable[..., Any], wrt: Sequence[int] | None) -> None:
+        super().__init__(function)
+        self._wrt = wrt
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
+        import torch
+
+        cotangent, *inputs = map(_as_tensor, args)
+        floats = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and x.is_floating_point()]
+        variables = [inputs[i].requires_grad_() for i in self._wrt or floats]
+        with self._settings(), torch.enable_grad():
+            results = _bound(self._forward(args, keywords), inputs, keywords)()
+
+        def backward() -> Any:
+            # Handing the work to autograd's own thread would only add host time.
+            with self._settings(), torch.autograd.set_multithreading_enabled(False):
+                gradients = torch.autograd.grad(results, variables, cotangent, retain_graph=True)
+            return gradients[0] if len(gradients) == 1 else gradients
+
+        if _storages(backward()) & _storages(cotangent):
+            raise Unsupported("PyTorch gives a view of the cotangent as a gradient, and so does not write it")
+        return backward
+
+    def _forward(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
+        return self.function
+
+    def _settings(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+
+class CompiledTorchBackward(TorchBackward, CompiledTorch):
+    def _forward(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
+        return self._once(args, keywords, self._compile)
+
+    def _settings(self) -> AbstractContextManager[Any]:
+        """A compiled backward pass would otherwise write over what the forward pass has saved."""
+        from torch._functorch import config
+
+        return config.patch(donated_buffer=False)
+
+
+def _storages(tensors: Any) -> set[int]:
+    members = tensors if isinstance(tensors, tuple) else [tensors]
+    return {x.untyped_storage().data_ptr() for x in members if x.numel()}
+
+
 def describe(tensor: Any) -> tuple[Any, ...]:
     """All that decides how a call takes a tensor, but for its address. Far quicker than a view of it."""
     flags = tensor.requires_grad or tensor.is_neg() or tensor.is_conj()
