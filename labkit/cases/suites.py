@@ -1,4 +1,4 @@
-"""Named sets of cases: the scoreboard, shapes from real models, reductions, gradients, and seeded random ones."""
+"""Named sets of cases: the scoreboard, shapes from real models, reductions, gradients, and random ones."""
 
 import csv
 from dataclasses import replace

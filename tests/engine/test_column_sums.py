@@ -65,6 +65,13 @@ def test_any_path_on_any_view(backend, path):
     assert crossed
 
 
+def test_partial_rows_of_odd_length_are_not_stored_as_vectors(backend):
+    x = np.arange(131 * 3.0).reshape(131, 3)
+    results = both_ways(*upload_views(backend, x, x), tuning=lk.Tuning(hold="registers", turns=1))
+    for got, wanted in zip(results, in_numpy(x, x), strict=True):
+        np.testing.assert_array_equal(backend.download(got), wanted)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 def test_both_margins_take_one_reading(backend, transposed):
     x = np.random.default_rng(0).integers(-4, 4, (45, 203)).astype("float16")

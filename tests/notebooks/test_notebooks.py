@@ -9,7 +9,8 @@ import pytest
 from labkit.batch.notebooks import find_notebooks
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
-STUDIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot", "norms", "softmax")
+FAMILIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot")
+STUDIES = (*FAMILIES, "norms", "softmax", "gradients")
 every_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 
 # As text, which is how `papermill -p` passes them. A notebook that is not here runs on its defaults.
@@ -17,6 +18,7 @@ SMALL = {
     "accuracy": {"ops": "divide,exp", "every": "2^12"},
     "broadcast": {"shapes": "2x16x7x7; 2x16x1x1"},
     "comparisons": {"shapes": "32x128"},
+    "gradients": {"shapes": "8x512", "peers": "torch", "steps": "5"},
     "masked_fill": {"shapes": "2x2x32x32"},
     "norms": {"shapes": "8x512"},
     "softmax": {"shapes": "1x2x8x128"},

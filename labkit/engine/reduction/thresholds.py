@@ -32,7 +32,7 @@ WIDE_COLUMNS_BYTES, NARROW_COLUMNS_BYTES = 512, 128
 # Where the longest vector of neighbouring rows is below this, a thread takes rows that lie apart. One row
 # a thread gets 42 for 94 on float16 rows of two.
 SPREAD_BYTES = 8
-# Of sums across rows for each thread, up to which 768 threads share a multiprocessor's registers, and not 512.
+# Of sums across rows for each thread, up to which a multiprocessor's registers hold 768 threads, not 512.
 # LayerNorm's backward on rows of 768 float16 has 192, and gets 89 with 512 threads and 74 with 768.
 LIGHT_SUMS_BYTES = 64
 # Rows that a block adds at least, so that partial rows of float32 take less memory than the input.

@@ -1,4 +1,4 @@
-"""The results of a call whose sizes are symbols. An op is traced on plain sizes, so it is tried on several."""
+"""The results of a call whose sizes are symbols. An op is traced on plain sizes, so several are tried."""
 
 from collections import defaultdict
 from collections.abc import Sequence

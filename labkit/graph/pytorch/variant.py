@@ -57,10 +57,9 @@ class Variant:
     def _infer(self, specs: Sequence[TensorSpec], numbers: Sequence[Any]) -> Outcome:
         device = specs[0].device
         if any(each.device != device for each in specs):
-            places = (f"{name} on {x.device}" for name, x in zip(self.tensor_names, specs, strict=True))
-            raise ValueError(
-                f"{self.op.name}: the tensors are on different devices: {', '.join(places)}. Move them to one."
-            )
+            named = zip(self.tensor_names, specs, strict=True)
+            places = ", ".join(f"{name} on {x.device}" for name, x in named)
+            raise ValueError(f"{self.op.name}: the tensors are on different devices: {places}.")
         layouts = [Layout(dtypes.as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape)) for x in specs]
         traced = stand_ins(self.inputs(layouts, numbers))
         roots = self.op.contract.trace(traced, self.params)
