@@ -52,12 +52,14 @@ def times():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("libraries", nargs="*", help="pytorch, liger")
+    parser.add_argument("--only", default="", help="the kernels whose names start so")
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("--times", action="store_true")
     options = parser.parse_args()
     print(lk.get_backend().describe(), flush=True)
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         tasks = [(library, name) for library in options.libraries for name in getattr(row_ops, library)()]
+        tasks = [task for task in tasks if task[1].startswith(options.only)]
         for done in as_completed([pool.submit(checked, *task, dtype) for task in tasks for dtype in DTYPES]):
             print(done.exception() or done.result(), flush=True)
     if options.times:

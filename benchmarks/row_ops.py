@@ -86,14 +86,24 @@ OPS = {
         _declare("matmul", "a[m, k] b[k, n]", "c[m, n]", np.matmul, flops=lambda m, n, k: 2 * m * n * k),
     )
 }
+OPS |= {op.name: op for op in map(lk.grad, (lk.softmax, lk.rms_norm, lk.layer_norm, lk.cross_entropy))}
+
+
+def _gradients(forward):
+    """As an impl of `lk.grad`: from the cotangent and the forward pass's own arguments."""
+
+    def backward(dy, *inputs):
+        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        forward(*inputs).backward(dy.clone())  # Liger writes to it
+        gradients = tuple(x.grad for x in inputs if x.requires_grad)
+        return gradients if len(gradients) > 1 else gradients[0]
+
+    return backward
 
 
 def _backward(forward, biased):
     def backward(dy, x, weight):
-        leaves = [x, weight, weight.new_zeros(weight.shape)][: 2 + biased]
-        leaves = [each.detach().requires_grad_() for each in leaves]
-        forward(*leaves).backward(dy.clone())  # Liger writes to it
-        return tuple(each.grad for each in leaves)
+        return _gradients(forward)(dy, *[x, weight, weight.new_zeros(weight.shape)][: 2 + biased])
 
     return backward
 
@@ -108,6 +118,10 @@ def pytorch():
     def layer_norm(x, weight, bias):
         return functional.layer_norm(x, weight.shape, weight, bias, EPS)
 
+    def cross_entropy(logits, target):
+        rows = logits.reshape(target.numel(), logits.shape[-1])
+        return functional.cross_entropy(rows, target.ravel(), reduction="none").reshape(target.shape)
+
     def matmul(a, b, reduced):
         backends.cuda.matmul.allow_fp16_reduced_precision_reduction = reduced
         backends.cuda.matmul.allow_bf16_reduced_precision_reduction = reduced
@@ -121,7 +135,11 @@ def pytorch():
         "rms_norm_backward": _backward(rms_norm, biased=False),
         "layer_norm": layer_norm,
         "layer_norm_backward": _backward(layer_norm, biased=True),
-        "cross_entropy": lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
+        "cross_entropy": cross_entropy,
+        "grad.softmax": _gradients(lambda x: x.softmax(-1)),
+        "grad.rms_norm": _gradients(rms_norm),
+        "grad.layer_norm": _gradients(layer_norm),
+        "grad.cross_entropy": _gradients(cross_entropy),
         "matmul": partial(matmul, reduced=False),
         "matmul, default reduction": partial(matmul, reduced=True),
     }
@@ -147,6 +165,8 @@ def liger():
         "rms_norm_backward": _backward(rms_norm, biased=False),
         "layer_norm": layer_norm,
         "layer_norm_backward": _backward(layer_norm, biased=True),
+        "grad.rms_norm": _gradients(rms_norm),
+        "grad.layer_norm": _gradients(layer_norm),
         "silu_and_mul": lambda gate, up: ops.LigerSiLUMulFunction.apply(gate, up),
     }
     limited = {name: _within(function, 65_536) for name, function in by_rows.items()}

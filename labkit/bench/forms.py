@@ -218,6 +218,7 @@ class LigerForms(NumPyForms):
         return self.xp.LigerLayerNormFunction.apply(x, weight, bias, eps)
 
     def cross_entropy(self, logits: Any, target: Any, *, ignore_index: int = -100) -> Any:
-        return self.xp.LigerCrossEntropyFunction.apply(logits, target, None, ignore_index, 0.0, 0.0, "none")[
-            0
-        ]
+        loss, *_ = self.xp.LigerCrossEntropyFunction.apply(
+            logits, target, None, ignore_index, 0.0, 0.0, "none"
+        )
+        return loss

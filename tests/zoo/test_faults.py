@@ -64,3 +64,16 @@ def test_a_twin_is_swept(backend, twin):
     case = replace(next(each for each in cases if each.name == "tiles"), values="plain")
     (row,) = lk.sweep(op, impl, cases=[case], backend=backend.name, rounds=1).rows
     assert row["status"] == "ok", row["detail"]
+
+
+@pytest.mark.parametrize("switch", LAUNCHERS["layer_norm_backward"].switches)
+def test_a_backward_kernel_needs_no_reference_of_its_own(backend, switch):
+    launch = LAUNCHERS["layer_norm_backward"].impl(switch)
+
+    def mine(dy, x, weight, bias, *, out):
+        launch(dy, x, weight, out=out)
+
+    case = lk.Case("f32[9x67]; f32[9x67]; f32[67]; f32[67]", values="signed")
+    verdict = lk.check(lk.grad(lk.layer_norm), mine, cases=[case], backend=backend.name)
+    wrong = {MENDED: None, "NO_MEAN_TERM": "dx", "DB_OF_FIRST_BLOCK": "dbias"}.get(switch, "dweight")
+    assert f"in {wrong}," in verdict.failures[0].what if wrong else verdict.passed == 1

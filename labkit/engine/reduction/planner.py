@@ -68,7 +68,7 @@ class RowPlanner(OnDevice):
             "only a row that several passes read is held": plan.hold != "none" and not self.space.is_reread,
             "a row is too long for registers": plan.hold == "registers" and is_too_long,
             "an empty row is not held": plan.hold != "none" and not self.space.length,
-            "only short rows are taken in turns": self.tuning.turns and not plan.tile_rows,
+            "only short or summed rows are taken in turns": self.tuning.turns and not plan.tile_rows,
             "a short row is not shared among blocks": is_short and plan.parts > 1,
             f"this device's clusters have at most {most} blocks": plan.cluster > most,
             f"a block of {plan.slots} teams of {plan.team} is not possible": not self._can_merge(plan),
