@@ -11,6 +11,8 @@ from labkit.cases.reductions import ReductionCases
 from labkit.dtypes import DType
 
 _LAYOUTS = ("offset", "strided", "reversed", "transposed", "cropped")
+# No cotangent is masked with -inf, and right kernels differ on what that gives.
+_INFINITE = ("masked", "assorted")
 _ROW_LENGTH = 1032  # at which a cotangent gets each kind of hard row
 
 
@@ -45,7 +47,7 @@ class GradientCases:
     def _hard_cotangents(self, case: Case) -> Iterator[Case]:
         """Terms near one show an accumulator that is too narrow, so they come at every length."""
         rows = hard_rows(case.values)
-        if not rows or rows.operand or rows.family in DECIDING:
+        if not rows or rows.operand or rows.family in (*DECIDING, *_INFINITE):
             return
         for name, cotangent in zip(self._names, case.operands, strict=False):
             if rows.family == "near one" or _ROW_LENGTH in cotangent.shape:

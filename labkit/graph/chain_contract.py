@@ -243,6 +243,8 @@ def _with_line(error: Exception) -> Exception:
 
 
 def _rounded(result: Traced) -> Traced:
+    """The same node where nothing changes, as a gradient finds its variables by identity."""
     if isinstance(result, Expanded):
-        return replace(result, source=_rounded(result.source))
+        source = _rounded(result.source)
+        return result if source is result.source else replace(result, source=source)
     return replace(result, rounds=True) if isinstance(result, Computed) and not result.rounds else result

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from labkit import dtypes
+from labkit.backends.base import Array
 from labkit.errors import unknown_name
 from labkit.graph.backward import differentiating, gradients, no_derivative, variable
 from labkit.graph.chain_contract import ROWS, ChainContract
@@ -54,9 +55,24 @@ class Gradient(Op):
     def __init__(self, primal: Op, wrt: tuple[str, ...] | None, results: int | None = None) -> None:
         """`results`: how many the op has, if a call has shown that."""
         super().__init__(_contract(primal, wrt, results))
-        self.primal, self.wrt = primal, wrt
+        self.primal, self.wrt, self._cotangent_count = primal, wrt, self.contract.cotangent_count
         inputs = ", ".join(wrt) if wrt else "its float arrays"
         self.__doc__ = f"The gradients of {primal.name} with respect to {inputs}, given the cotangent."
+
+    def __call__(self, *args: Any, out: Array = None, **keywords: object) -> Array:
+        return Op.__call__(self._taking(args), *args, out=out, **keywords)
+
+    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return Op._bind(self._taking(args), args, keywords)
+
+    def _ready(self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]) -> Any:
+        return Op._ready(self._taking(args), args, out, keywords)
+
+    def _taking(self, args: Sequence[Any]) -> "Gradient":
+        """The results were counted on a small call, which the op may refuse or answer differently."""
+        count = len(args[0]) if args and isinstance(args[0], tuple | list) else 1
+        is_mine = not args or count == self._cotangent_count
+        return self if is_mine else gradient_of(self.primal, self.wrt, count)
 
     def spelling(self, primal: str) -> str:
         return f"lk.grad({primal}, wrt={' '.join(self.wrt)!r})" if self.wrt else f"lk.grad({primal})"
@@ -111,10 +127,8 @@ class _Backward:
     def _require_cotangents(self, cotangents: Sequence[Traced], roots: Sequence[Traced]) -> None:
         name = self.forward.name
         if len(roots) != len(cotangents):
-            raise TypeError(
-                f"{name} has {len(roots)} results here, but its gradient takes {len(cotangents)} cotangents. "
-                "grad counts them at the parameters' defaults, so give each parameter one."
-            )
+            wanted = f"a tuple of {len(roots)} cotangents" if len(roots) > 1 else "one cotangent"
+            raise TypeError(f"The gradient of {name} takes {wanted}, one a result, not {len(cotangents)}.")
         if all(root.kind in "biu" for root in roots):
             raise TypeError(f"{name} has no derivative: it gives {roots[0].dtype}, which is no float.")
         for cotangent, root in zip(cotangents, roots, strict=True):
@@ -143,6 +157,10 @@ class _GradientContract(ChainContract):
 
     def reduces(self, params: Params) -> bool:
         return True
+
+    def result_count(self) -> int:
+        floats = [x for x in self.function.forward.operands({}) if x.role not in ("mask", "index", "fill")]
+        return len(self.function.wrt or floats)
 
     def samples_for(self, params: Params) -> Samples:
         return self.function.forward.samples_for(params)

@@ -6,8 +6,8 @@ from labkit.ops import arithmetic, chains, comparisons, functions, one_hot, redu
 BUILTINS: dict[str, Op] = {
     op.name: op
     for family in (arithmetic, comparisons, selection, one_hot, functions, reductions, rows)
-    for op in vars(family).values()
-    if isinstance(op, Op)
+    for name, op in vars(family).items()
+    if isinstance(op, Op) and not name.startswith("_")
 }
 # All that a case may name.
 NAMED = BUILTINS | {op.name: op for op in chains.CHAINS}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.graph.gradient import gradient_of
 from labkit.layout import layout_of
 from labkit.ops import BUILTINS
 from tests.derivatives import NUMPY, as_tuple, autograd, differences, fused, random_chain
@@ -152,10 +153,11 @@ def test_random_chains(backend, judge):
         assert_agree(gradients(backend, *chain), right(*chain), tolerance, f"seed {seed}")
 
 
-def by_steps(op, *inputs):
-    """The op's graph, worked out by its steps' references. No kernel is compiled."""
+def by_steps(op, cotangents, inputs):
+    """The graph of the op's gradient, worked out by its steps' references. No kernel is compiled."""
+    op, inputs = gradient_of(op, None, len(cotangents)), [*cotangents, *inputs]
     layouts = [layout_of(x.dtype, x.shape, x.strides, 0) for x in inputs]
-    results = op.contract.infer(layouts, {}).by_steps(inputs, {}, lambda value, *_: value)
+    results = op.contract.infer(layouts, {}).by_steps(inputs, {}, lambda x, dtype, *_: x.astype(dtype))
     return [np.asarray(x, "float64") for x in results]
 
 
@@ -163,7 +165,7 @@ def test_the_graphs_of_many_more_random_chains(judge):
     right, tolerance = judge
     for seed in range(1000, 1000 + 40 * MORE):
         function, cotangents, inputs = random_chain(seed)
-        found = by_steps(lk.grad(fused(function, len(inputs))), *cotangents, *inputs)
+        found = by_steps(fused(function, len(inputs)), cotangents, inputs)
         assert_agree(found, right(function, cotangents, inputs), tolerance, f"seed {seed}")
 
 
@@ -171,13 +173,14 @@ def test_the_second_derivatives_of_random_chains():
     """Against differences of the first, along one random direction."""
     for seed in range(2000, 2000 + 15 * MORE):
         function, cotangents, inputs = random_chain(seed)
-        first, point, rng = lk.grad(fused(function, len(inputs))), [*cotangents, *inputs], RNG.spawn(1)[0]
+        op, count = fused(function, len(inputs)), len(cotangents)
+        point, rng = [*cotangents, *inputs], np.random.default_rng(seed)
         outer, direction = ([rng.normal(size=x.shape) for x in each] for each in (inputs, point))
         totals = []
         for step in (1e-6, -1e-6):
             moved = [np.asarray(x + step * dx) for x, dx in zip(point, direction, strict=True)]
-            totals.append(sum(map(np.vdot, by_steps(first, *moved), outer)))
-        found = sum(map(np.vdot, by_steps(lk.grad(first), *outer, *point), direction))
+            totals.append(sum(map(np.vdot, by_steps(op, moved[:count], moved[count:]), outer)))
+        found = sum(map(np.vdot, by_steps(gradient_of(op, None, count), outer, point), direction))
         assert found == pytest.approx((totals[0] - totals[1]) / 2e-6, rel=1e-5, abs=1e-6), f"seed {seed}"
 
 
@@ -213,6 +216,18 @@ def test_a_declared_derivative_replaces_that_of_the_steps(backend):
 
     wanted = [Y * X / np.hypot(X, POSITIVE), 0 * X, Y * (3 * (X - 1) + 10 * (X + 1) + 10)]
     assert_agree(on(backend, lk.grad(chain), Y, X, POSITIVE, X), wanted)
+
+
+def test_an_input_that_is_only_passed_on_gets_its_cotangent(backend):
+    same = lk.fuse(lambda x: x)
+    backward = lk.grad(lk.fuse(lambda x, y, z: (x, y[None], same(z) * 2)))
+    assert_agree(on(backend, backward, (X, Y[None], POSITIVE), X, X, X), [X, Y, 2 * POSITIVE])
+
+
+def test_the_cotangents_follow_the_results_of_the_call(backend):
+    backward = lk.grad(lk.fuse(lambda x: (x * 2, x * 3) if x.shape == X.shape else -x))
+    assert_agree([on(backend, backward, (X, Y), X)], [2 * X + 3 * Y])
+    assert_agree([backward.prepare((X, Y), X)()], [2 * X + 3 * Y])
 
 
 def test_a_gradient_is_a_step_like_any_other(backend):
