@@ -28,6 +28,7 @@ class Program:
         device: int | None,
     ) -> None:
         self.stages, self._outputs = stages, outputs
+        self._results = itemgetter(*outputs)  # of the buffers: one array, or a tuple
         self.backend, self.device = backend, device
         self._input_count = len(inputs)
         self._bounds = [
@@ -94,10 +95,6 @@ class Program:
         given = dict(zip(self._outputs, each_of(out), strict=True))
         return [given[i] if i in given else allocate() for i, allocate in enumerate(self._allocators)]
 
-    def result(self, buffers: Sequence[Array]) -> Any:
-        outputs = tuple(buffers[buffer] for buffer in self._outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
-
     def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
         for position, size in self._bounds:
             require_in_range(adopt(arrays[position]), size)
@@ -107,7 +104,7 @@ class Program:
                 launcher(arguments)
         if self._is_one_launch:
             self.launch = self._launchers[0]
-        return self.result(buffers)
+        return self._results(buffers)
 
     def prepare(
         self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]

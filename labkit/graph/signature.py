@@ -110,17 +110,16 @@ class Signature:
         self.param_defaults = {name: self.defaults[name] for name in self.params if name in self.defaults}
         self.names, self._names = tuple(names), frozenset(names)
         self._blank = dict.fromkeys(names)
-
-    @property
-    def plain_count(self) -> int:
-        """How many positional arguments are exactly the inputs, or -1 if a call needs more than those."""
-        leads = self.positional[: len(self.inputs)] == self.input_names
-        return len(self.inputs) if leads and self.defaults.keys() >= set(self.params) else -1
+        # How many positional arguments are exactly the inputs, or -1 if a call needs more than those.
+        leads = self.positional[: len(inputs)] == self.input_names
+        self.plain_count = len(inputs) if leads and self.defaults.keys() >= set(self.params) else -1
 
     def bind(
         self, args: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The inputs in order, and the parameters by name. Several times faster than inspect's own."""
+        if len(args) == self.plain_count and keywords.keys() <= self.param_defaults.keys():
+            return tuple(args), {**self.param_defaults, **keywords}
         given = dict(zip(self.positional, args, strict=False), **keywords)
         values = self.defaults | given
         if len(given) != len(args) + len(keywords) or values.keys() != self._names:
@@ -165,14 +164,11 @@ class TupleSignature(Signature):
         self._whole, self.lengths = Signature(op_name, parameters, arguments), lengths
         self.inputs = tuple(member for each in arguments for member in self._members(each))
         self.input_names = tuple(each.name for each in self.inputs)
+        self.plain_count = -1
 
     def _members(self, argument: Operand) -> list[Operand]:
         numbers = range(self.lengths.get(argument.name, 0))
         return [argument._replace(name=f"{argument.name}{i}") for i in numbers] or [argument]
-
-    @property
-    def plain_count(self) -> int:
-        return -1
 
     def bind(
         self, args: Sequence[Any], keywords: Mapping[str, Any]

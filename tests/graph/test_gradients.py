@@ -305,3 +305,10 @@ def with_derivative(derivative):
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    "name", ["divide", "masked_fill", "max", "softmax", "rms_norm", "layer_norm", "cross_entropy"]
+)
+def test_the_whole_check_passes_a_builtins_gradient(cuda, name):
+    lk.check(lk.grad(BUILTINS[name]), dtypes="bfloat16", backend=cuda.name).require()
