@@ -122,6 +122,11 @@ def pytorch():
         rows = logits.reshape(target.numel(), logits.shape[-1])
         return functional.cross_entropy(rows, target.ravel(), reduction="none").reshape(target.shape)
 
+    def softmax_backward(dy, x, axis=-1):
+        if not isinstance(axis, int):
+            raise lk.Unsupported("PyTorch's softmax takes one axis")
+        return _gradients(lambda x: x.softmax(axis))(dy, x)
+
     def matmul(a, b, reduced):
         backends.cuda.matmul.allow_fp16_reduced_precision_reduction = reduced
         backends.cuda.matmul.allow_bf16_reduced_precision_reduction = reduced
@@ -136,7 +141,7 @@ def pytorch():
         "layer_norm": layer_norm,
         "layer_norm_backward": _backward(layer_norm, biased=True),
         "cross_entropy": cross_entropy,
-        "grad.softmax": _gradients(lambda x: x.softmax(-1)),
+        "grad.softmax": softmax_backward,
         "grad.rms_norm": _gradients(rms_norm),
         "grad.layer_norm": _gradients(layer_norm),
         "grad.cross_entropy": _gradients(cross_entropy),

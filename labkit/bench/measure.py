@@ -28,6 +28,7 @@ from labkit.runs.rows import TIMED, Row, complete
 
 # By a case's values: what they are varied into.
 _VARIED = {"plain": "signed", "own": "shifted"}
+_HOST_BOUND = 0.9  # of a call's time
 
 
 @dataclass
@@ -139,7 +140,10 @@ class _Measurement:
         row.update(gbps=gbps, copy_gbps=ceiling, pct_of_copy=100 * gbps / ceiling)
         if (flops := self.trial.call.flops) is not None:
             row["tflops"] = flops / max(time, 1e-9) / 1e6
-        row.update(method=method, warning=warning, host_us=self._host_time(name, method, time))
+        host_time = self._host_time(name, method, time)
+        if method == "stream" and host_time > _HOST_BOUND * time:
+            warning = warning or "A call takes the host about as long, so the GPU may have waited for it."
+        row.update(method=method, warning=warning, host_us=host_time)
         data = "the same data" if self.job.case.data else "fresh data"
         row["checked"] += f"; graph replayed on {data}" if method == "graph" else f"; again on {data}"
         if name in self._weak:

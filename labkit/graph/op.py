@@ -117,8 +117,11 @@ class Op:
             return self._call_again(with_copies(args, clashes), out, settings)
         for each in filter(is_tensor, out):
             Torch.mark_written(each)
-        inputs, buffers = list(map(adopt, args)), program.buffers(tuple(map(adopt, out)))
-        run = partial(program.run, inputs, values[: len(args)], buffers)
+        inputs, outs = list(map(adopt, args)), tuple(map(adopt, out))
+
+        def run() -> Array:  # under a capture, partial results must come from the graph's own pool
+            return program.run(inputs, values[: len(args)], program.buffers(outs))
+
         return run() if program.device is None else in_order(program.device, run)
 
     def _run(

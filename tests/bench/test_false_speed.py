@@ -1,6 +1,7 @@
 """Ways to get a time for work that is wrong, or was not done."""
 
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -167,3 +168,12 @@ def test_zeros_are_garbage_even_where_every_result_is_subnormal(host):
     assert statuses(sweep(host, op, lk.Peer("numpy", np.zeros_like), shapes=64, dtypes="f16")) == [
         ("wrong", False)
     ]
+
+
+def test_a_time_that_is_the_hosts_says_so(cuda):
+    def dawdling(x, y, *, out):
+        time.sleep(2e-3)
+        lk.add(x, y, out=out)
+
+    (row,) = lk.sweep(lk.add, dawdling, shapes="2^24", dtypes="f32", method="stream", rounds=1).rows
+    assert row["warning"]
