@@ -130,6 +130,10 @@ class Cutter:
         outs = self._outs(lowering)
         if any(out.size for out in outs):
             planner = lowering.planner(outs, self._capacity, tuning)
+            whole = (root for root in roots if frame.varies(frame.place(root) or ()))
+            if planner.leaves_transposing() and (first := [x for root in whole for x in self._under(root)]):
+                self._write(first)
+                return
             can_divide = lowering.first_pass() or len(plain) == len(roots)
             if can_divide and (division := planner.division()):
                 self._divide(lowering, division, plain, tuning)

@@ -10,6 +10,7 @@ import labkit as lk
 from labkit.backends.base import NVRTC_OPTIONS, Capacity
 from labkit.backends.cuda.inspection import inspect_kernel
 from labkit.cases.calls import as_op
+from labkit.graph.arguments import each_of
 from labkit.graph.cutting import Cutter
 from labkit.graph.nodes import stand_ins
 from tests.strategies import for_examples, views
@@ -163,3 +164,18 @@ def test_the_planner_has_a_plan_for_any_call(capacity):
         op, axis = rng.choice(["sum", "argmax", "softmax"]), [None, 0, 1, -1][rng.integers(4)]
         text = f"{rng.choice(['f16', 'f32', 'f64'])}[{'x'.join(map(str, shape))}] {layout}"
         assert all(stage.launch for stage in stages_on(capacity, lk.Case(text, {"axis": axis}, str(op))))
+
+
+@pytest.mark.parametrize("op", [lk.softmax, lk.grad(lk.rms_norm)], ids=lambda op: op.name)
+def test_a_result_in_another_order_is_left_to_the_elementwise_kernel(backend, op):
+    rows = 40_000 if backend.name == "cuda" else 200
+    x = np.random.default_rng(0).normal(size=(67, rows)).T
+    inputs = upload_views(backend, *([x] if op is lk.softmax else [x, x, x[0]]))
+    wanted = each_of(op(*inputs))
+    outs = tuple(backend.xp.empty(each.shape) for each in wanted)
+    out = outs if len(outs) > 1 else outs[0]
+    assert "tiles" in op.explain(*inputs, out=out).summary()
+    assert "tiles" not in op.explain(*inputs).summary()
+    op(*inputs, out=out)
+    for got, each in zip(outs, wanted, strict=True):
+        np.testing.assert_allclose(backend.download(got), backend.download(each), atol=1e-9)

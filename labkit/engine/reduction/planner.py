@@ -10,6 +10,7 @@ from labkit.engine.reduction.along_rows import AlongRows, ShortRows, SummedRows,
 from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.engine.reduction.space import RowSpace
+from labkit.engine.tuning import Tuning
 from labkit.layout import VECTOR_BYTES, Shape, ceil_div, power_down
 
 _DEALERS: dict[str, type[Dealer]] = {"rows": AlongRows, "short": ShortRows, "columns": AcrossRows}
@@ -44,11 +45,19 @@ class RowPlanner(OnDevice):
         splits = replace(self, space=replace(space, axes=axes))._splits()
         return Division(axes, splits) if splits > 1 or axes != space.axes else None
 
+    def leaves_transposing(self) -> bool:
+        """Whether the rows are better read again, by the elementwise kernel, whose tiles can turn them."""
+        space, tuning = self.space, self.tuning
+        is_large = space.rows * space.length >= thresholds.TRANSPOSED_ELEMENTS * self.busy_threads
+        is_forced = tuning != Tuning(index_bits=tuning.index_bits, overlap=tuning.overlap)
+        return is_large and not is_forced and space.transposes(thresholds.TRANSPOSED_BYTES)
+
     def can_sum_across(self) -> bool:
         """Whether the sums across rows fit into the kernel, as the tuning asks for it."""
         tuning = self.tuning
         if (
             not self.space.runs_along_rows
+            or self.leaves_transposing()
             or tuning.walk not in (None, "rows")
             or tuning.splits not in (None, 1)
         ):

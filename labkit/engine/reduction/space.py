@@ -86,6 +86,16 @@ class RowSpace:
         """Whether neighbours in memory belong to one row."""
         return not self.order or self.order[0] in self.axes
 
+    def transposes(self, least_bytes: int) -> bool:
+        """Whether the results run along another axis than any input, for so many bytes on either side."""
+        runs: dict[bool, set[int]] = {False: set(), True: set()}
+        for x in (self.operands[i] for i in self.large if self.operands[i].is_streamed):
+            order = [axis for axis in memory_order(len(self.shape), [x.layout]) if self.shape[axis] > 1]
+            if not order or self.shape[order[0]] * x.itemsize < least_bytes:
+                return False
+            runs[x.use == "written"].add(order[0])
+        return all(runs.values()) and runs[False].isdisjoint(runs[True])
+
     @property
     def innermost_axes(self) -> Shape:
         """Those that were merged into a row's innermost dimension."""
