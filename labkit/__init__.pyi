@@ -4,6 +4,7 @@ from .backends import get_backend as get_backend
 from .backends.base import Backend as Backend
 from .backends.cuda.inspection import Difference as Difference, Inspection as Inspection
 from .backends.launch import Launch as Launch
+from .bench.profile import profile as profile
 from .bench.sweep import sweep as sweep
 from .bench.tune import tune as tune
 from .bench.tuned import Tuned as Tuned
@@ -13,7 +14,7 @@ from .cases.suites import suite as suite
 from .checks.bounds.elementwise import rounded as rounded
 from .checks.check import check as check
 from .checks.exhaustive import Survey as Survey, check_exhaustive as check_exhaustive
-from .checks.impl import Impl as Impl, Peer as Peer, dense_only as dense_only
+from .checks.impl import Impl as Impl, Peer as Peer, dense_only as dense_only, impl as impl
 from .checks.outcome import Failure as Failure
 from .checks.ulp import assert_close as assert_close, ulp_distance as ulp_distance
 from .checks.verdict import Verdict as Verdict
@@ -23,6 +24,7 @@ from .errors import (
     CompileError as CompileError,
     LaunchError as LaunchError,
     TraceError as TraceError,
+    Unsupported as Unsupported,
 )
 from .graph.declare import declare as declare, elementwise as elementwise, fuse as fuse
 from .graph.explain import Explanation as Explanation
@@ -93,8 +95,6 @@ from .ops.selection import (
 from .raw.kernel import Kernel as Kernel
 from .runs.compare import compare as compare
 from .runs.comparison import Comparison as Comparison
-from .runs.results import Run as Run, load as load
+from .runs.results import Profile as Profile, Run as Run, load as load
 
 __version__: str
-from .checks.impl import impl as impl
-from .errors import Unsupported as Unsupported

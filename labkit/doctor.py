@@ -55,6 +55,7 @@ def examine() -> list[Finding]:
         _probe("C++ compiler", compiler.version, "install g++ or clang++, or set CXX", needed=not has_gpu),
         _probe("binary cache", _cache, "set LABKIT_CACHE_DIR to a folder that only you can write to"),
         _probe("test kernel", _launch, "mend the lines above", needed=True),
+        _probe("profiler", lambda: _profiler(has_gpu), "lk.profile needs Nsight Compute's ncu, and counters"),
         *(_library(subject, module, fix.format(cuda=cuda)) for subject, module, fix in _OPTIONAL),
     ]
 
@@ -135,6 +136,14 @@ def _launch() -> str:
     if total != [0, 2, 4]:
         raise BackendError(f"[0, 1, 2] added to itself gave {total}")
     return f"compiled and ran on {backend.name}: {backend.describe()['device']}"
+
+
+def _profiler(has_gpu: bool) -> str:
+    from labkit.bench.ncu import require_counters
+
+    if not has_gpu:
+        raise BackendError("no GPU")
+    return f"{require_counters()} reads the counters"
 
 
 def _library(subject: str, module: str, fix: str) -> Finding:

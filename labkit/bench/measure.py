@@ -85,8 +85,14 @@ class Job:
                 row.update(status=status, detail=f"The case was not timed. {type(error).__name__}: {error}")
                 row.update(time_us=None, gbps=None, pct_of_copy=None, tflops=None, samples_us=None)
         if any(int(row["bytes"] or 0) > 1 << 26 for row in rows.values()):
-            _release(backend)
+            self.release()
         return [complete(row) for row in rows.values()]
+
+    def release(self) -> None:
+        """Each library has a pool of its own, and none gives way to another."""
+        get_backend(self.backend).release()
+        for adapter in frameworks.in_use():
+            adapter.release()
 
 
 class _Measurement:
@@ -329,10 +335,3 @@ class _Measurement:
 
 def _device_id(backend: Backend) -> int:
     return int(backend.xp.cuda.Device().id) if backend.name == "cuda" else 0
-
-
-def _release(backend: Backend) -> None:
-    """Each library has a pool of its own, and none gives way to another."""
-    backend.release()
-    for adapter in frameworks.in_use():
-        adapter.release()

@@ -1,13 +1,11 @@
 """Cases run again under compute-sanitizer, in a process that gives each array its own allocation."""
 
-import os
 import re
-import shutil
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from labkit.backends import get_backend
+from labkit.backends.cuda.toolkit import toolkit_program
 from labkit.cases.case import Case
 from labkit.checks.checker import Checker
 from labkit.checks.impl import Impl
@@ -45,10 +43,6 @@ def read_log(status: int, log: str) -> tuple[int, str] | None:
 
 
 def _command(tool: str) -> list[str]:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-    if not program:
-        raise BackendError("compute-sanitizer is not on PATH. It comes with the CUDA toolkit.")
     options = [
         f"--tool={tool}",
         f"--error-exitcode={_FINDINGS}",
@@ -57,7 +51,7 @@ def _command(tool: str) -> list[str]:
     ]
     if tool == "memcheck":
         options.append("--padding=4096")  # or the end of one array is the start of the next
-    return [program, *options]
+    return [toolkit_program("compute-sanitizer"), *options]
 
 
 def _run_cases(op: Op, impl: Impl, cases: Sequence[Case]) -> None:

@@ -46,7 +46,9 @@ def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Seque
 def judge_by_bound(output: CallOutput, got: np.ndarray, wanted: np.ndarray, bounded: Bounded) -> Judgement:
     """An element passes if it is the rounding of some number within the bound. No whole ULP is granted."""
     value, unjudged = bounded.value, np.isinf(bounded.bound)
-    bound = np.where(np.isfinite(value), np.maximum(bounded.bound, output.atol), 0)
+    # Terms that underflow round to whole subnormals, however small their difference is.
+    underflow = 2 * float(np.finfo(bounded.arithmetic.dtype).smallest_subnormal) * (bounded.bound > 0)
+    bound = np.where(np.isfinite(value), np.maximum(bounded.bound + underflow, output.atol), 0)
     distance = np.where(unjudged, 0, ulp.distance(got, wanted))
     differs = np.flatnonzero(distance)
     if got.dtype in dtypes.FLOATS:

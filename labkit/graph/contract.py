@@ -122,9 +122,13 @@ class Call(NamedTuple):
         """The least that a kernel must move: what it reads, once, and its outputs."""
         if self.declared_bytes is not None:
             return self.declared_bytes
-        read = (x.share_read * x.layout.size * x.layout.dtype.itemsize for x in self.operands if x.layout)
         written = (prod(x.shape) * x.dtype.itemsize for x in self.outputs if x.shape is not None)
-        return round(sum(read)) + sum(written)
+        return self.bytes_read + sum(written)
+
+    @property
+    def bytes_read(self) -> int:
+        read = (x.share_read * x.layout.size * x.layout.dtype.itemsize for x in self.operands if x.layout)
+        return round(sum(read))
 
     @property
     def added_axes(self) -> list[int]:

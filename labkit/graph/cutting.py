@@ -11,7 +11,7 @@ from labkit.engine.reduction.planner import Division
 from labkit.engine.tuning import Tuning
 from labkit.graph.crossing import Crossing, crossings
 from labkit.graph.formula import COPY, Applied, Computed, steps_in_order
-from labkit.graph.frame import Frame, reductions_under
+from labkit.graph.frame import Frame, reductions_under, row_values_under
 from labkit.graph.lowering import Lowering
 from labkit.graph.nodes import Argument, Traced
 from labkit.graph.reduced import Reduced, first_parts, merging
@@ -130,8 +130,7 @@ class Cutter:
         outs = self._outs(lowering)
         if any(out.size for out in outs):
             planner = lowering.planner(outs, self._capacity, tuning)
-            whole = (root for root in roots if frame.varies(frame.place(root) or ()))
-            if planner.leaves_transposing() and (first := [x for root in whole for x in self._under(root)]):
+            if planner.leaves_transposing() and (first := self._row_values(frame, roots)):
                 self._write(first)
                 return
             can_divide = lowering.first_pass() or len(plain) == len(roots)
@@ -141,6 +140,10 @@ class Cutter:
             if planner.plan().hold == "registers":  # where another pass is cheaper than a second exp
                 lowering = lower(is_online=False)
         self._add(row_stage(lowering, outs, self._capacity, tuning), roots)
+
+    def _row_values(self, frame: Frame, roots: Sequence[Computed]) -> list[Computed]:
+        whole = (root for root in roots if frame.varies(frame.place(root) or ()))
+        return [node for root in whole for node in row_values_under(root, frame, self._stored)]
 
     def _write_crossing(self, crossing: Crossing) -> bool:
         """One stage that reads the rows once, if its sums fit. Each of those then merges its parts."""

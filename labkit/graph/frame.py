@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from labkit.graph.formula import Computed
 from labkit.graph.nodes import Traced
 from labkit.graph.reduced import Reduced
 from labkit.layout import Shape
@@ -68,4 +69,21 @@ def reductions_under(
         if isinstance(node, Reduced):
             found.append((node, axes))
             waiting += frame.operands(node) if frame and frame.holds(node, axes) else ()
+    return found
+
+
+def row_values_under(root: Traced, frame: Frame, stored: Stored) -> list[Computed]:
+    """The last steps that have one value a row and follow a reduction, such as softmax's 1 / sum."""
+    found, seen, waiting = [], set(), [(root, frame.place(root) or ())]
+    while waiting:
+        node, axes = waiting.pop()
+        node = resolved(node, stored)
+        axes = significant(node, axes)
+        if (key := (id(node), axes)) in seen or not reductions_under(node, axes, stored):
+            continue
+        seen.add(key)
+        if isinstance(node, Computed) and not frame.varies(axes):
+            found.append(node)
+        else:
+            waiting += node.placements(axes)
     return found

@@ -162,7 +162,8 @@ def _write_record(contents: Contents, file: TextIO) -> None:
 
 def _beyond_csv(row: Row) -> Row:
     """The row's identity, and what a spreadsheet could not keep."""
-    kept = {name: row[name] for name in ("notebook", "sweep", "case", "impl", "samples_us") if name in row}
+    names = ("notebook", "sweep", "case", "impl", "samples_us", "profile")
+    kept = {name: row[name] for name in names if name in row}
     return kept | ({"max_ulp": row["max_ulp"]} if (row["max_ulp"] or 0) >= SPREADSHEET_LIMIT else {})
 
 
@@ -175,6 +176,8 @@ def _restore(rows: Sequence[Row], entries: Iterable[Row]) -> None:
         if queue := waiting.get(tuple(map(as_read, identity(row)))):
             entry = queue.popleft()
             row["impl"], row["samples_us"] = entry["impl"], [float(sample) for sample in entry["samples_us"]]
+            if "profile" in entry:
+                row["profile"] = entry["profile"]
             if math.isclose(int(entry.get("max_ulp", -1)), row.get("max_ulp") or 0, rel_tol=1e-2):
                 row["max_ulp"] = min(int(entry["max_ulp"]), MAX_ULP)
 

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from labkit.runs.counters import counter_table
+from labkit.runs.diagnosis import limit_of, summary_of
 from labkit.runs.folder import JOURNAL, RECORD, RESULTS, Contents, read_folder, read_results, write_folder
-from labkit.runs.rows import KNOWN_COLUMNS, Row, case_id, column_names, complete, device_label
+from labkit.runs.rows import KNOWN_COLUMNS, Row, case_id, column_names, complete, device_label, grouped
 from labkit.runs.standing import Standing
+from labkit.text.markdown import escape, to_cell_output
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +56,12 @@ class Run:
         """False if the run was interrupted or killed, or is still going."""
         return standing(self).finished
 
+    @property
+    def profiles(self) -> list[Profile]:
+        """What each `lk.profile` in the run gave."""
+        cases = grouped(self.rows, case_id).values()
+        return [Profile(rows, self.meta) for rows in cases if any("profile" in row for row in rows)]
+
     def save(self, folder: str | Path) -> Path:
         """Write results.csv and run.json. A folder that holds another run raises FileExistsError."""
         folder = Path(folder).expanduser()
@@ -92,6 +101,32 @@ class Run:
         from labkit.report.display import run_html
 
         return run_html(self)
+
+
+class Profile(Run):
+    """A run of one case, with hardware counters. It is saved, and added to others, like any run."""
+
+    @property
+    def limits(self) -> dict[str, str | None]:
+        """The likeliest limit of each impl that was profiled. None if it is at the memory's."""
+        return {row["impl"]: limit_of(row) for row in self.rows if "profile" in row}
+
+    def to_markdown(self) -> str:
+        """The counters of each launch, and under them each impl's limit."""
+        table = counter_table(self.rows)
+        lines = (f"- **{escape(row['impl'])}** {escape(summary_of(row))}" for row in self.rows)
+        blocks = [f"**{escape(self._title())}**", table.to_markdown() if table else "", "\n".join(lines)]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def _title(self) -> str:
+        return f"Profile of {self.rows[0]['case']}, on {device_label(self.rows[0])}"
+
+    def __repr__(self) -> str:
+        lines = (f"{row['impl']} {summary_of(row)}" for row in self.rows)
+        return "\n".join([self._title(), counter_table(self.rows).to_text(), "", *lines])
+
+    def _repr_html_(self) -> str:
+        return to_cell_output(self.to_markdown())
 
 
 def standing(run: Run) -> Standing:

@@ -65,9 +65,9 @@ def _as_kind(value: Any, kind: type) -> Any:
 
 
 def column_names(rows: Iterable[Row]) -> list[str]:
-    """COLUMNS, then any others that the rows carry. Samples are no column."""
+    """COLUMNS, then any others that the rows carry. Samples and profiles are in run.json."""
     names = dict.fromkeys(COLUMNS) | {name: None for row in rows for name in row}
-    return [name for name in names if name != "samples_us"]
+    return [name for name in names if name not in ("samples_us", "profile")]
 
 
 def case_id(row: Row) -> tuple[str, int, str]:

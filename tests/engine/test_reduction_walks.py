@@ -168,8 +168,7 @@ def test_the_planner_has_a_plan_for_any_call(capacity):
 
 @pytest.mark.parametrize("op", [lk.softmax, lk.grad(lk.rms_norm)], ids=lambda op: op.name)
 def test_a_result_in_another_order_is_left_to_the_elementwise_kernel(backend, op):
-    rows = 40_000 if backend.name == "cuda" else 200
-    x = np.random.default_rng(0).normal(size=(67, rows)).T
+    x = np.random.default_rng(0).normal(size=(1031, 1100 if backend.name == "cuda" else 67)).T
     inputs = upload_views(backend, *([x] if op is lk.softmax else [x, x, x[0]]))
     wanted = each_of(op(*inputs))
     outs = tuple(backend.xp.empty(each.shape) for each in wanted)
@@ -179,3 +178,11 @@ def test_a_result_in_another_order_is_left_to_the_elementwise_kernel(backend, op
     op(*inputs, out=out)
     for got, each in zip(outs, wanted, strict=True):
         np.testing.assert_allclose(backend.download(got), backend.download(each), atol=1e-9)
+
+
+def test_a_team_down_a_tiles_columns_does_not_crowd_the_banks():
+    def plan(op):
+        return stages_on(H100, lk.Case("f16[30000x600x16]", {"axis": 1}, op))[0].plan
+
+    assert (plan("sum").walk, plan("sum").team) == ("short", 4)
+    assert plan("softmax").walk == "columns"

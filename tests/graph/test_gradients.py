@@ -259,6 +259,16 @@ def test_16_bit_gradients_are_summed_in_float32_and_alike_on_every_run(backend):
     assert len({on(backend, backward, noise, x, weight).tobytes() for _ in range(5)}) == 1
 
 
+def test_products_that_underflow_before_they_cancel_are_no_fault():
+    def as_pytorch_does(dy, x):
+        y = lk.softmax(x)
+        return dy * y - y * (dy * y).sum(-1, keepdims=True)
+
+    x = np.stack([np.zeros(4096), np.linspace(-104, -100, 4096)], 1).astype("float32")
+    dy = np.stack([np.full(4096, 10), np.full(4096, 10.02)], 1).astype("float32")
+    lk.check(lk.grad(lk.softmax), as_pytorch_does, cases=[lk.Case.of(dy, x)], backend="host").require()
+
+
 def test_each_gradient_has_its_inputs_dtype():
     inputs = [np.ones((3, 4), "float16"), np.ones((3, 4), "float16"), np.ones(4, "float32"), np.ones(4, BF16)]
     layouts = [layout_of(x.dtype, x.shape, x.strides, 0) for x in inputs]

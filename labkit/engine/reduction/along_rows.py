@@ -119,6 +119,8 @@ class ShortRows(AlongRows):
 
     def streamed(self, plan: RowPlan) -> RowPlan:
         team = min(power_up(ceil_div(plan.vectors, MOST_STEPS)), WARP)
+        if plan.staged and not plan.space.runs_along_rows:
+            team = min(team, plan.space.team_without_conflicts(plan.lanes))
         return self._tiled(self.no_idle_steps(self._with_team(replace(plan, steps=2), team)))
 
     def _tiled(self, plan: RowPlan) -> RowPlan:

@@ -49,8 +49,9 @@ class RowPlanner(OnDevice):
         """Whether the rows are better read again, by the elementwise kernel, whose tiles can turn them."""
         space, tuning = self.space, self.tuning
         is_large = space.rows * space.length >= thresholds.TRANSPOSED_ELEMENTS * self.busy_threads
+        is_long = space.length >= thresholds.TRANSPOSED_LENGTH[space.widest >= 4]
         is_forced = tuning != Tuning(index_bits=tuning.index_bits, overlap=tuning.overlap)
-        return is_large and not is_forced and space.transposes(thresholds.TRANSPOSED_BYTES)
+        return is_large and is_long and not is_forced and space.transposes(thresholds.TRANSPOSED_BYTES)
 
     def can_sum_across(self) -> bool:
         """Whether the sums across rows fit into the kernel, as the tuning asks for it."""
@@ -173,6 +174,8 @@ class RowPlanner(OnDevice):
     def _has_narrow_columns(self) -> bool:
         space, lanes = self.space, self._aligned_lanes(across=True)
         if space.widest == 1 and lanes >= 8 and space.length <= WARP // 2:  # a tile is read byte by byte
+            return False
+        if space.is_reread and space.length > thresholds.REGISTER_ELEMENTS * space.team_without_conflicts(4):
             return False
         is_aligned = lanes * space.widest == VECTOR_BYTES
         narrow_bytes = thresholds.NARROW_COLUMNS_BYTES if is_aligned else thresholds.SHORT_ROW_BYTES

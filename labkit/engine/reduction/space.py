@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from labkit.engine.maps import Dims, merged
+from labkit.engine.reduction import thresholds
 from labkit.layout import VECTOR_BYTES, Layout, Shape, memory_order
+
+_BANK_BYTES = 128  # of all 32 banks
 
 
 class RowOperand(NamedTuple):
@@ -174,6 +177,12 @@ class RowSpace:
             and self.side >= lanes
             and self.length * self.element_bytes >= 4 * self.result_bytes
         )
+
+    def team_without_conflicts(self, lanes: int) -> int:
+        """The most threads whose places down a column of a tile do not crowd shared memory's banks."""
+        first = self.operands[self.large[0]]
+        apart = lanes * self.reduced[0][1 + self.large[0]] * first.itemsize
+        return _BANK_BYTES // gcd(_BANK_BYTES, apart) * thresholds.CONFLICTS_A_BYTE * first.itemsize
 
     def slab(self, operand: int) -> int | None:
         """The elements from one index of the outermost kept dimension to the next, if they hold all of it."""

@@ -32,9 +32,14 @@ WIDE_COLUMNS_BYTES, NARROW_COLUMNS_BYTES = 512, 128
 # Where the longest vector of neighbouring rows is below this, a thread takes rows that lie apart. One row
 # a thread gets 42 for 94 on float16 rows of two.
 SPREAD_BYTES = 8
+# Ways of bank conflict that a tile bears for each byte of an element. A sum down columns of 16 float16 gets
+# 99 with four ways, and 33 with sixteen.
+CONFLICTS_A_BYTE = 2
 # Results that lie in another order than the inputs get a launch of their own, from this many elements for
 # each thread of the device and this many bytes side by side. A float16 softmax gets 17 to 25 in one launch.
 TRANSPOSED_ELEMENTS, TRANSPOSED_BYTES = 4, 32
+# And from this length, for narrow elements and for wide ones. Rows of 20 float16 get 82 in one and 26 in two.
+TRANSPOSED_LENGTH = (64, 1024)
 # Of sums across rows for each thread, up to which a multiprocessor's registers hold 768 threads, not 512.
 # LayerNorm's backward on rows of 768 float16 has 192, and gets 89 with 512 threads and 74 with 768.
 LIGHT_SUMS_BYTES = 64

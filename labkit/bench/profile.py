@@ -1,0 +1,79 @@
+"""`profile`: a sweep of one case, and then one call of each impl under Nsight Compute."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from labkit.backends import get_backend
+from labkit.bench import ncu
+from labkit.bench.measure import Job
+from labkit.bench.sweep import backend_name, list_cases, list_jobs
+from labkit.cases.case import Case
+from labkit.checks.large import large_trial
+from labkit.checks.oracle import Oracle
+from labkit.errors import BackendError
+from labkit.frameworks import wait_for
+from labkit.graph.op import Op
+from labkit.harness import ambient
+from labkit.runs.results import Profile
+from labkit.runs.rows import Row, is_timed
+
+_ROUNDS = 9
+
+
+def profile(
+    op: Op | str,
+    impls: Mapping[str, Callable[..., object]] | Callable[..., object] | None,
+    case: Case | str,
+    *,
+    peers: str | Iterable[str] = (),
+    backend: str | None = None,
+) -> Profile:
+    """Hardware counters for each launch of each impl on one case, and the likeliest limit of each impl.
+
+    impls:  callables by name, as for `sweep`; None is labkit's kernel.
+    case:   a Case or its text, such as "f16[4096x8192]". It should be large, as a real call is.
+    peers:  libraries to profile beside the impls.
+
+    Each impl is checked and timed first, and a wrong one is not profiled. It needs a GPU, Nsight Compute's
+    `ncu` and the right to read the counters, and raises BackendError, with the way out, if one is lacking.
+    """
+    if not isinstance(case, Case | str):
+        raise TypeError(f"profile takes one case: a Case, or text such as 'f16[4096x8192]', not {case!r}.")
+    case = Case(case) if isinstance(case, str) else case
+    chosen = list_cases(op, None, None, None, None, [case], "cuda")
+    if len(chosen) != 1:
+        raise ValueError(f"profile takes one op, and a case of that op: got {op!r} and {case!r}.")
+    (job,) = list_jobs(chosen, impls, peers, "cuda", {"method": None, "rounds": _ROUNDS})
+    if backend_name(backend) != "cuda":
+        raise BackendError(
+            "profile reads a GPU's counters, so it needs the cuda back end. "
+            "Run it on a GPU and save the result, which lk.load opens anywhere."
+        )
+    harness = ambient.current()
+    harness.executor.call("cuda", ncu.require_counters)
+    run = harness.sweep([_ProfiledJob(**vars(job))])
+    return Profile(run.rows, run.meta)
+
+
+class _ProfiledJob(Job):
+    def run(self) -> list[Row]:
+        rows = super().run()
+        if timed := list(filter(is_timed, rows)):
+            self.release()  # the child needs the same memory
+            calls = ncu.count_launches(_call_each, self.only(row["impl"] for row in timed))
+            for row, launches in zip(timed, calls, strict=True):
+                read = min(row["bytes"], Oracle(self.op, self.case).call.bytes_read)
+                needed = {"read_bytes": read, "written_bytes": row["bytes"] - read}
+                row["profile"] = needed | {"launches": [each._asdict() for each in launches]}
+        return rows
+
+
+def _call_each(job: Job) -> None:
+    """In ncu's child. The first call compiles, and lets an autotuner settle."""
+    trial = large_trial(Oracle(job.op, job.case), get_backend("cuda"))
+    trial.load()
+    for impl in job.impls.values():
+        call = trial.bound(impl, impl.takes_out)
+        wait_for(call())
+        trial.reset()
+        ncu.counted(call)
+        trial.reset()
