@@ -63,6 +63,16 @@ def _compare(arguments: argparse.Namespace) -> bool:
     return not comparison.slower_than(arguments.fail_if_slower)
 
 
+def _report(arguments: argparse.Namespace) -> bool:
+    from labkit.report.page import report_into
+    from labkit.runs.results import load
+
+    run, given = load(arguments.folder), arguments.folder.expanduser()
+    source = given if given.is_dir() else given.parent
+    print(report_into(run, (arguments.output or source).expanduser(), source))
+    return True
+
+
 def _init(arguments: argparse.Namespace) -> bool:
     from labkit.batch.notebooks import builtin_notebooks, copy_notebooks
 
@@ -127,6 +137,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--fail-if-slower", type=_percent, metavar="PERCENT", help="exit with 1 if a case lost more than this"
     )
     add("--force", action="store_true", help="compare runs from different devices or timing methods")
+
+    add = command("report", _report, "write a saved run's index.html, summary.md and plots").add_argument
+    add("folder", type=Path, metavar="FOLDER", help="the run's, or a results.csv alone")
+    add("-o", "--output", type=Path, metavar="FOLDER", help="default: the run's own")
 
     command("init", _init, "copy the notebooks out for editing").add_argument(
         "folder", type=Path, metavar="FOLDER"

@@ -16,6 +16,10 @@ class LaunchError(RuntimeError):
     """A launch was refused, or its kernel faulted."""
 
 
+class TimeLimitError(LaunchError):
+    """A block on the host ran past its kernel's `host_timeout`."""
+
+
 class TraceError(TypeError):
     """A function given to `fuse` did something that cannot be traced."""
 

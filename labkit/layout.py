@@ -28,7 +28,10 @@ def ceil_div(n: int, d: int) -> int:
 
 
 class Layout(NamedTuple):
-    """Where an array's elements lie."""
+    """Where an array's elements lie, as the `kernel` of `lk.fuse` is told.
+
+    It has a `dtype`, a `shape`, `strides` in elements, and a `phase`: the address modulo 16.
+    """
 
     dtype: DType
     shape: Shape

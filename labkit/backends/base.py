@@ -39,7 +39,11 @@ class Capacity(NamedTuple):
 
 
 class Backend(ABC):
-    """Where kernels run. `name` is "cuda" or "host", and `xp` is CuPy or NumPy."""
+    """Where kernels run. `name` is "cuda" or "host", and `xp` is CuPy or NumPy.
+
+    `upload` and `download` move an array from and to NumPy, `synchronize` waits for the device, and
+    `describe()` names it.
+    """
 
     name: str
     xp: Any

@@ -19,16 +19,20 @@ Launcher = Callable[[Sequence[Any]], None]
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel and its grid. It takes pointers and scalars, then one struct that holds `constants`."""
+    """A kernel and its grid. It takes pointers and scalars, then one struct that holds `constants`.
+
+    It is what the `kernel` of `lk.fuse` returns. `entry` is an extern "C" kernel in `source`, to run in
+    `blocks` of `threads`, with `shared_bytes` of dynamic shared memory. `overlap` asks for dependent launch.
+    """
 
     source: str
-    entry: str  # declared extern "C"
+    entry: str
     blocks: int | tuple[int, ...]
     threads: int | tuple[int, ...]
     constants: bytes
     # Dependent launch. Only for a kernel that calls lk::follow_previous_kernel() before it touches memory.
     overlap: bool = False
-    shared_bytes: int = 0  # dynamic shared memory
+    shared_bytes: int = 0
 
     @property
     def geometry(self) -> Geometry:

@@ -11,8 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from labkit.runs.folder import REQUEST
+
 RUNS = Path("reports/runs")
-REQUEST = "request.json"
 
 
 @dataclass(frozen=True)

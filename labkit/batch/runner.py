@@ -19,7 +19,7 @@ from labkit.batch.recorder import Settings
 from labkit.errors import BackendError
 from labkit.harness.worker import Fault, Worker
 from labkit.report.page import remove_report, write_report
-from labkit.runs.folder import Contents, Journal
+from labkit.runs.folder import REQUEST, Contents, Journal
 from labkit.runs.results import Run, load, standing
 from labkit.runs.standing import Record, subject, with_marks
 from labkit.text.markdown import count
@@ -84,7 +84,7 @@ def run_batch(
 
 
 def _earlier_request(folder: Path, request: Request) -> Request:
-    if (folder / folders.REQUEST).exists():
+    if (folder / REQUEST).exists():
         return Request.read(folder)
     if not request.notebooks:
         raise FileNotFoundError(f"{folder} holds no run to resume.")

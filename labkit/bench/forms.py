@@ -56,6 +56,9 @@ class NumPyForms:
     def dtype(self, name: Any) -> Any:
         return as_dtype(name)
 
+    def positions(self, length: int, beside: Any) -> Any:
+        return self.xp.arange(length, dtype="int32")
+
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.astype(self.dtype(dtype))
 
@@ -155,7 +158,12 @@ class TorchForms(NumPyForms):
         return _TORCH_NAMES.get(name, name)
 
     def dtype(self, name: Any) -> Any:
-        return getattr(self.xp, name)
+        return getattr(
+            self.xp, name if isinstance(name, str) and hasattr(self.xp, name) else as_dtype(name).name
+        )
+
+    def positions(self, length: int, beside: Any) -> Any:
+        return self.xp.arange(length, dtype=self.xp.int32, device=beside.device)
 
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.to(self.dtype(dtype), copy=True)

@@ -1,11 +1,13 @@
-"""A library's own form of an op that labkit knows, as a baseline."""
+"""A library's own form of a built-in or of a chain of them, as a baseline."""
 
 import inspect
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from labkit.bench.chain_form import chain_form
 from labkit.bench.forms import JaxForms, LigerForms, NumPyForms, TorchForms
+from labkit.cases.case import Case
 from labkit.checks.impl import Peer
 from labkit.errors import Unsupported
 from labkit.frameworks import is_installed
@@ -14,6 +16,7 @@ from labkit.frameworks.jax import JaxBackward
 from labkit.frameworks.torch import CompiledTorchBackward, TorchBackward
 from labkit.graph.gradient import Gradient
 from labkit.graph.op import Op
+from labkit.graph.transcript import is_chain
 from labkit.ops import NAMED
 
 _FORMS = {"torch": TorchForms, "torch.compile": TorchForms, "jax": JaxForms, "liger": LigerForms}
@@ -30,18 +33,27 @@ def is_known(op: Op) -> bool:
     return NAMED.get(primal.name) is primal
 
 
-def peer_for(library: str, op: Op) -> Peer:
+def peer_for(library: str, op: Op, case: Case) -> Peer:
     if not is_known(op):
+        return _KnownForm(library, _users_form(library, op, case))
+    if isinstance(op, Gradient):
+        return _backward_peer(library, op)
+    return _KnownForm(library, _forms(library).form(op))
+
+
+def _forms(library: str) -> NumPyForms:
+    return _FORMS.get(library, NumPyForms)(library)
+
+
+def _users_form(library: str, op: Op, case: Case) -> Callable[..., Any]:
+    if not is_chain(op.contract):
         raise ValueError(
             f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
         )
-    if isinstance(op, Gradient):
-        return _backward_peer(library, op)
-    return _KnownForm(library, _form(library, op))
-
-
-def _form(library: str, op: Op) -> Callable[..., Any]:
-    return _FORMS.get(library, NumPyForms)(library).form(op)
+    try:
+        return chain_form(op, case, _forms(library))
+    except Unsupported as reason:
+        return partial(_lacking, str(reason))
 
 
 def _backward_peer(library: str, op: Gradient) -> Peer:
@@ -51,7 +63,7 @@ def _backward_peer(library: str, op: Gradient) -> Peer:
         return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
     positional = op.primal.contract.signature.positional
     wrt = tuple(map(positional.index, op.wrt)) if op.wrt else None
-    return _KnownBackward(library, _form(library, op.primal), wrt)
+    return _KnownBackward(library, _forms(library).form(op.primal), wrt)
 
 
 def _lacking(reason: str, /, *args: Any, **keywords: Any) -> Any:

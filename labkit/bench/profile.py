@@ -1,6 +1,7 @@
 """`profile`: a sweep of one case, and then one call of each impl under Nsight Compute."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from labkit.backends import get_backend
 from labkit.bench import ncu
@@ -29,9 +30,11 @@ def profile(
 ) -> Profile:
     """Hardware counters for each launch of each impl on one case, and the likeliest limit of each impl.
 
-    impls:  callables by name, as for `sweep`; None is labkit's kernel.
-    case:   a Case or its text, such as "f16[4096x8192]". It should be large, as a real call is.
-    peers:  libraries to profile beside the impls.
+    op:      an op, or a built-in's name.
+    impls:   callables by name, as for `sweep`; None is labkit's kernel.
+    case:    a Case or its text, such as "f16[4096x8192]". It should be large, as a real call is.
+    peers:   libraries to profile beside the impls.
+    backend: only "cuda" has counters.
 
     Each impl is checked and timed first, and a wrong one is not profiled. It needs a GPU, Nsight Compute's
     `ncu` and the right to read the counters, and raises BackendError, with the way out, if one is lacking.
@@ -39,6 +42,7 @@ def profile(
     if not isinstance(case, Case | str):
         raise TypeError(f"profile takes one case: a Case, or text such as 'f16[4096x8192]', not {case!r}.")
     case = Case(case) if isinstance(case, str) else case
+    case = replace(case, suite=case.suite or "profile")  # a report gives it a section of its own
     chosen = list_cases(op, None, None, None, None, [case], "cuda")
     if len(chosen) != 1:
         raise ValueError(f"profile takes one op, and a case of that op: got {op!r} and {case!r}.")

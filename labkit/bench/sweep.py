@@ -51,9 +51,17 @@ def sweep(
 
     op:      an op, a built-in's name, or several. It may be left out if each case names its own.
     impls:   callables by name. By default, labkit's kernel and the installed peers.
+    shapes:  such as "2^12..2^26, 4096x4096"; "8x64; 64" gives each operand its own.
+    dtypes:  such as "float16, float32". By default float32.
+    layouts: of "dense", "offset", "strided", "reversed", "transposed", "cropped", "row", "column", "outer"
+             and "scalar".
+    params:  the op's other arguments. A list gives several values.
     cases:   a list of Case, or a CSV table of them, in place of the combinations.
     values:  "plain" (positive, near 1), "signed" or "wide".
     peers:   the libraries to time beside the impls. On the host, "cupy" stands for "numpy".
+    backend: "cuda" or "host". By default cuda, where there is a GPU.
+    seed:    of the values.
+    rounds:  how often the contenders take turns. `compare` needs 8 for an interval.
     method:  "graph" or "stream". By default, a graph wherever all of a case's contenders can be captured.
     """
     where = backend_name(backend)
@@ -87,7 +95,7 @@ def list_jobs(
                     f"Two ops are called {op.name!r}, so their rows could not be told apart. "
                     "Give each its own name, or pass them as impls of one op."
                 )
-            contenders[op] = _contenders(op, impls, libraries if peers or is_known(op) else ())
+            contenders[op] = _contenders(op, impls)
         case = replace(case, op=op.name)
         # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
         for impl in contenders[op].values():
@@ -96,8 +104,17 @@ def list_jobs(
         by_key.setdefault(case.key, {}).setdefault(details, (op, case))
     if not by_key:
         raise ValueError("The sweep has no cases.")
+
+    def with_peers(op: Op, case: Case) -> dict[str, Impl]:
+        names = [name for name in libraries if name not in contenders[op] and (peers or is_known(op))]
+        if not (names or contenders[op]):
+            raise ValueError("There is nothing to time: impls is empty.")
+        return contenders[op] | {name: peer_for(name, op, case) for name in names}
+
     return [
-        Job(op, contenders[op], case, backend, settings, f"{key} ({details})" if len(alike) > 1 else key)
+        Job(
+            op, with_peers(op, case), case, backend, settings, f"{key} ({details})" if len(alike) > 1 else key
+        )
         for key, alike in by_key.items()
         for details, (op, case) in alike.items()
     ]
@@ -228,7 +245,7 @@ def _libraries(peers: Any, impls: Any, backend: str) -> list[str]:
     return list(dict.fromkeys(own if name in ("numpy", "cupy") else name for name in names))
 
 
-def _contenders(op: Op, impls: Any, libraries: Sequence[str]) -> dict[str, Impl]:
+def _contenders(op: Op, impls: Any) -> dict[str, Impl]:
     if impls is None:
         impls = own_impl(op, "Give sweep impls of it.")
     named = {as_impl(impls).name: impls} if callable(impls) else impls
@@ -239,7 +256,4 @@ def _contenders(op: Op, impls: Any, libraries: Sequence[str]) -> dict[str, Impl]
     contenders = {name: as_impl(function) for name, function in named.items()}
     for contender in contenders.values():
         contender.require_fits(op.contract)
-    contenders |= {name: peer_for(name, op) for name in libraries if name not in named}
-    if not contenders:
-        raise ValueError("There is nothing to time: impls is empty.")
     return contenders

@@ -49,7 +49,8 @@ def tune(
            of `Tuning`, for labkit's own kernel.
     grid:  the values to try for each name, as in {"block": [128, 256], "items": [1, 2, 4]}.
 
-    The other arguments give the cases, as in `sweep`. The least geometric mean of their times wins.
+    `op`, `shapes`, `dtypes`, `layouts`, `params`, `backend` and `seed` give the cases, as in `sweep`.
+    The least geometric mean of their times wins.
     """
     op = as_op(op)
     choices = _combinations(grid)

@@ -36,7 +36,10 @@ class Candidate:
 
 
 class Tuned:
-    """`best` is the winning combination, `impl` its impl. `run` has its fresh times and the baseline's."""
+    """What `tune` found. `best` is the winning combination, and `impl` its impl.
+
+    `run` has its fresh times and the baseline's, and `df` every candidate's time or fault.
+    """
 
     def __init__(self, candidates: Sequence[Candidate], winner: Candidate, run: Run) -> None:
         assert winner.impl is not None

@@ -44,12 +44,22 @@ class ArraySpec(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Case:
-    """One call, such as Case("float16[8x1024] transposed; bool[1024]; -1e4", op="masked_fill")."""
+    """One call, such as Case("float16[8x1024] transposed; bool[1024]; -1e4", op="masked_fill").
+
+    operands:    each array's dtype, shape and layout, or a number, parted by semicolons.
+    params:      the op's other arguments, such as {"axis": 0}.
+    op:          a built-in's name, for a sweep of cases that differ in their op.
+    out:         the layout of the output that an impl is given.
+    values:      "plain" (positive, near 1), "signed" or "wide", drawn from `seed`.
+    name, suite: what a report calls it, and under which heading.
+
+    `Case.of(x, weight)` makes one whose `data` are your own arrays.
+    """
 
     operands: Sequence[Any]  # that text, or ArraySpecs and numbers
-    params: Mapping[str, Any] = field(default_factory=dict)  # the op's other arguments
-    op: str = ""  # a built-in's name, for a sweep of cases that differ in their op
-    out: str = "dense"  # the layout of the output that an impl is given
+    params: Mapping[str, Any] = field(default_factory=dict)
+    op: str = ""
+    out: str = "dense"
     values: str = "plain"
     seed: int = 0
     name: str = ""

@@ -16,7 +16,7 @@ _NAMES = ("scoreboard", "models", "random", "reductions", "few_rows", "random_re
 
 
 def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]:
-    """A suite's cases, for `sweep(cases=...)`.
+    """The cases of the suite of that `name`, for `sweep(cases=...)`.
 
     Elementwise: "scoreboard", "models", "random". Reducing: "reductions", "few_rows", "random_reductions".
     Backward passes: "gradients".

@@ -20,8 +20,9 @@ from labkit.cases.reductions import ReductionCases
 from labkit.cases.spelling import parse_dtypes
 from labkit.checks.checker import Checker, is_large
 from labkit.checks.impl import Impl, as_impl, own_impl
+from labkit.checks.naming import Names
 from labkit.checks.oracle import Oracle
-from labkit.checks.outcome import Outcome
+from labkit.checks.outcome import Outcome, by_size
 from labkit.checks.sanitizer import first_finding
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import DType, DTypesLike
@@ -45,11 +46,16 @@ def check(
 ) -> Verdict:
     """Check `impl`, any callable with the op's arguments, or else labkit's own kernel.
 
+    op:       an op, or a built-in's name.
     dtypes:   those to check; all that the op takes by default. Two or more are also mixed.
     params:   the op's other arguments. A list gives several values.
     cases:    run these instead of the generated ones.
+    backend:  "cuda" or "host". By default cuda, where there is a GPU.
+    seed:     of the values.
     huge:     add cases past 2^31 and 2^32 elements. Needs a GPU.
     sanitize: run again under compute-sanitizer, with the memory pool off. Needs a GPU.
+
+    It returns a Verdict, whose `require()` raises unless it has passed.
     """
     op = as_op(op)
     subject = subject_of(op, impl)
@@ -86,7 +92,7 @@ def verdict_fields(
     op: Op, impl: Callable[..., object] | None, backend: Backend, outcomes: Sequence[Outcome]
 ) -> dict[str, Any]:
     subject = subject_of(op, impl)
-    return {
+    fields: dict[str, Any] = {
         "op": op.name,
         "impl": subject.name,
         "backend": backend.name,
@@ -95,8 +101,14 @@ def verdict_fields(
         "guarded": subject.takes_out or all(output.mutated for output in op.contract.outputs),
         "atol": max(_largest(output.atol) for output in op.contract.outputs),
         "untried": [untried(x) for x in op.contract.signature.inputs if x.values],
-        "call": as_impl(op).spelling("op") + ("" if impl is None else f", {subject.spelling('impl')}"),
+        "call": "",
     }
+    if failures := by_size(outcomes):
+        names, case = Names(), failures[0].case
+        fields["call"] = ", ".join(names.of(each) for each in (op, impl) if each is not None)
+        fields["package"] = names.package
+        fields["case"] = names.of(case) if case.data else f"{names.package}.{replace(case, name='')!r}"
+    return fields
 
 
 def _largest(atol: float | Mapping[DType, float]) -> float:

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -25,6 +25,7 @@ from labkit.graph.contract import AUTO, REFUSALS
 from labkit.graph.dimensions import names_of
 from labkit.graph.op import Op
 from labkit.graph.signature import PROMOTED, Operand
+from labkit.harness.progress import progress_bar
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
@@ -43,6 +44,7 @@ class Checker:
     strict: bool = False  # whether a case that the op itself refuses is an error, or is dropped
     guard: int = GUARD_BYTES
     _context_lost: bool = False
+    _timed_out: bool = False
     _uncompiled: set[tuple[DType, ...]] = field(default_factory=set)  # failed compiles are not cached
 
     def run_all(self, cases: Sequence[Case]) -> list[Outcome]:
@@ -60,23 +62,30 @@ class Checker:
                 f"{self.op.name} refuses most of its cases, such as {refused[-1].case.text}. "
                 "Give its operands' dimensions, as in lk.fuse(..., inputs='x[..., d, d] scale[...]')."
             )
-        small = [oracle for oracle in oracles if not is_large(oracle)]
-        if self.impl.is_thread_safe:  # compiling is most of a first check
-            workers = min(8, os.cpu_count() or 1)
-            with ThreadPoolExecutor(workers, initializer=self.backend.thread_initializer()) as pool:
-                outcomes = list(pool.map(self._labelled, small))
-        else:
-            outcomes = [self._labelled(oracle) for oracle in small]
-        if large := [oracle for oracle in oracles if is_large(oracle)]:
-            outcomes += map(self._labelled, large)
-            if not self._context_lost:  # or the pool would keep tens of gigabytes from other processes
-                self.backend.release()
+        with progress_bar(len(oracles)) as bar:
+            outcomes = []
+            for outcome in self._in_turn(oracles):
+                outcomes.append(outcome)
+                bar.update()
         ran = [each for each in (*outcomes, *made) if isinstance(each, Outcome)]
         proven = {each.group for each in ran if each.passed and all(x.nbytes for x in each.case.arrays)}
         for each in ran:
             if each.passed and each.group not in proven and not self.strict:
                 each.left_out = "they are empty, and no other case of their dtype passed"
         return ran
+
+    def _in_turn(self, oracles: Sequence[Oracle]) -> Iterator[Outcome | None]:
+        small = [oracle for oracle in oracles if not is_large(oracle)]
+        if self.impl.is_thread_safe:  # compiling is most of a first check
+            workers = min(8, os.cpu_count() or 1)
+            with ThreadPoolExecutor(workers, initializer=self.backend.thread_initializer()) as pool:
+                yield from pool.map(self._labelled, small)
+        else:
+            yield from map(self._labelled, small)
+        if large := [oracle for oracle in oracles if is_large(oracle)]:
+            yield from map(self._labelled, large)
+            if not self._context_lost:  # or the pool would keep tens of gigabytes from other processes
+                self.backend.release()
 
     def _oracle(self, case: Case) -> Oracle | Outcome | None:
         try:
@@ -107,6 +116,8 @@ class Checker:
         case, call = oracle.case, oracle.call
         if self._context_lost:
             return Outcome(case, left_out="a fault had cost the CUDA context")
+        if self._timed_out:
+            return Outcome(case, left_out="an earlier case ran past the time limit")
         if reason := self.impl.reason_to_leave_out(oracle.contract, case, call, self.asked):
             return Outcome(case, left_out=reason)
         if (
@@ -131,6 +142,7 @@ class Checker:
             return failed(case, str(error))
         if outcome and outcome.failure and "CompileError" in outcome.failure.traits:
             self._uncompiled.add(kernel)
+        self._timed_out = bool(outcome and outcome.failure and "TimeLimitError" in outcome.failure.traits)
         return outcome
 
     def _try(self, oracle: Oracle) -> Outcome | None:

@@ -40,7 +40,10 @@ _SAMPLES = 2048  # from each batch, to tie the device's reference to NumPy's
 
 @dataclass(repr=False)
 class Survey(Verdict):
-    """A verdict that also knows where the errors lie."""
+    """A verdict that also knows where the errors lie, from `check_exhaustive`.
+
+    `inputs` and `wrong` are counts, `histogram` has the results by their distance, and `plot()` maps them.
+    """
 
     dtype: str
     every: int
@@ -74,7 +77,8 @@ class Survey(Verdict):
     @property
     def replay(self) -> str:
         every = "" if self.every == 1 else f", every={self.every}"
-        return f"lk.check_exhaustive({self.call}, dtype={self.dtype!r}{every}, backend={self.backend!r})"
+        arguments = f"{self.call}, dtype={self.dtype!r}{every}, backend={self.backend!r}"
+        return f"{self.package}.check_exhaustive({arguments})" if self.failures else ""
 
     def plot(self, *others: "Survey") -> "Figure":
         """Histograms and error maps of this survey and of `others`, and where results leave the range."""
@@ -100,7 +104,10 @@ def check_exhaustive(
 ) -> Survey:
     """Check all 65,536 inputs of a unary op, or all 2^32 pairs of a binary one, in float16 or bfloat16.
 
-    The pairs take seconds on a GPU and minutes on the host. `every=n` takes each n-th x with every y.
+    impl:    as for `check`. By default labkit's own kernel for the op.
+    dtype:   "float16" or "bfloat16".
+    every:   n takes each n-th x with every y. All pairs take seconds on a GPU, and minutes on the host.
+    backend: "cuda" or "host". By default cuda, where there is a GPU.
     """
     op, dtype, where = as_op(op), dtypes.as_dtype(dtype), get_backend(backend)
     contract = op.contract

@@ -7,6 +7,7 @@ from labkit.checks.outcome import Failure, Outcome
 from labkit.checks.ulp import FARTHEST
 
 _STALE = "it gave the result of the call before: something is cached by address or shape"
+_UNWRITTEN = "some elements were never written"
 _TAIL = "only the tail is wrong, past the last whole vector or block"
 _RACE = (
     "the result depends on the order of warps or blocks: a race. "
@@ -22,7 +23,6 @@ _NOT_DENSE_ONLY = {"not dense", "broadcast", "scalar", "mixed dtypes"}
 
 # By what every wrong element has in common. The first that applies is given.
 _BY_TRAIT = {
-    "unwritten": "the wrong elements were never written",
     "zero sign": "only the sign of zero is wrong",
     "subnormal": "only subnormals are wrong: something flushes them to zero (CuPy compiles with -ftz=true)",
     "nan": "only results that involve NaN are wrong",
@@ -61,6 +61,9 @@ def _about_values(failures: Sequence[Failure]) -> str:
     # Most, not all: a cache may also serve one case the result of another.
     if sum("stale" in failure.traits for failure in failures) > 0.8 * len(failures):
         return _STALE
+    # Any, not all: a kernel that drops elements may also round the others differently.
+    if any("unwritten" in failure.traits for failure in failures):
+        return _UNWRITTEN
     shared = set.intersection(*(failure.traits for failure in failures))
     return next((hint for trait, hint in _BY_TRAIT.items() if trait in shared), "")
 

@@ -24,7 +24,7 @@ _OPTIONAL_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Impl:
-    """A function that takes an op's arguments, with how it is to be called."""
+    """A function that takes an op's arguments, with how it is to be called. `lk.impl` makes one."""
 
     function: Callable[..., Any]
     name: str
@@ -85,15 +85,6 @@ class Impl:
     @property
     def is_thread_safe(self) -> bool:
         return isinstance(self.function, Op)
-
-    def spelling(self, otherwise: str) -> str:
-        """How a call to `check` most likely wrote it."""
-        if isinstance(self.function, Gradient):
-            return self.function.spelling(as_impl(self.function.primal).spelling(otherwise))
-        if isinstance(self.function, Op) and self.function.is_builtin:
-            return f"lk.{self.function.name}"
-        is_own_name = hasattr(self.function, "__name__") and self.name.replace(".", "_").isidentifier()
-        return self.name if is_own_name else otherwise
 
     def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Call it on the back end's arrays. Its result, or `out`, comes back as those."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from labkit.checks.tolerance import Judgement
 
 @dataclass
 class Failure:
-    """What went wrong in one case."""
+    """`what` went wrong in one `case`, which `check(..., cases=[failure.case])` runs again.
+
+    For a wrong value: its `index`, the `inputs` there, what was `got` and `wanted`, and their `ulp` apart.
+    """
 
     case: Case
     what: str
@@ -31,6 +35,8 @@ class Failure:
         if self.index is None:
             return self.what
         values = [f"{name} = {ulp.show(value)}" for name, value in self.inputs.items()]
+        if "unwritten" in self.traits:  # `got` is the poison, and no result
+            return f"{self.what}; at {self.index}: {', '.join([*values, f'wanted {ulp.show(self.wanted)}'])}"
         values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
         gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp, self.got.dtype)})"
         if self.bound and np.isfinite(self.got) and np.isfinite(self.wanted):
@@ -56,6 +62,12 @@ class Outcome:
     @property
     def passed(self) -> bool:
         return not (self.failure or self.left_out)
+
+
+def by_size(outcomes: Sequence[Outcome]) -> list[Failure]:
+    """The failures, from the smallest case."""
+    found = [outcome.failure for outcome in outcomes if outcome.failure]
+    return sorted(found, key=lambda failure: max((prod(x.shape) for x in failure.case.arrays), default=0))
 
 
 def merged(outcomes: Sequence[Outcome]) -> Outcome:
@@ -84,11 +96,16 @@ def failed(case: Case, what: str, *traits: str) -> Outcome:
 
 
 def wrong_values(
-    case: Case, got: np.ndarray, wanted: np.ndarray, inputs: Mapping[str, np.ndarray], judged: Judgement
+    case: Case,
+    got: np.ndarray,
+    wanted: np.ndarray,
+    inputs: Mapping[str, np.ndarray],
+    judged: Judgement,
+    first: int | None = None,
 ) -> Failure:
-    """The failure of one-dimensional results, some of which are wrong."""
+    """The failure of one-dimensional results, some of which are wrong. `first` is the one to show."""
     wrong = np.flatnonzero(judged.wrong)
-    first = int(wrong[0])
+    first = int(wrong[0]) if first is None else first
     return Failure(
         case,
         f"{len(wrong):,} of {got.size:,} elements {'is' if len(wrong) == 1 else 'are'} wrong",

@@ -263,21 +263,31 @@ class Trial:
                 outcome.left_out = f"no element of {output.name or 'the result'} could be judged"
             return outcome
         got, wanted = result.ravel(), expected.wanted(number, result.shape)
-        outcome.failure = failure = wrong_values(self.case, got, wanted, inputs, judged)
-        position, size = int(judged.wrong.argmax()), prod(output.shape or ())
-        if flat is not None:
-            position = int(flat[position])
+        beyond = beyond_rounding(got, wanted, list(inputs.values()), judged, self.oracle.is_elementwise)
+        unwritten = guarded & _still_poison(got, self.poison, judged.wrong, beyond)
+        position, size = (
+            int((unwritten if unwritten.any() else judged.wrong).argmax()),
+            prod(output.shape or ()),
+        )
+        outcome.failure = failure = wrong_values(self.case, got, wanted, inputs, judged, position)
+        at_least = "" if flat is None else " or more"
+        if missed := int(unwritten.sum()):
+            outcome.max_ulp = int(judged.distance[~unwritten].max(initial=0))
+            verb, others = "was" if missed == 1 else "were", int(judged.wrong.sum()) - missed
+            failure.what = f"{missed:,}{at_least} of {size:,} elements {verb} never written"
+            failure.what += f", and {others:,} more {'is' if others == 1 else 'are'} wrong" if others else ""
+        elif flat is not None:
             failure.what = f"{judged.wrong.sum():,} or more of {size:,} elements are wrong"
+        position = position if flat is None else int(flat[position])
         if len(self.call.outputs) > 1 or not output.returned:
             failure.what = f"in {output.name}, {failure.what}"
         failure.index = tuple(map(int, np.unravel_index(position, output.shape or ())))
         failure.output = number
-        beyond = beyond_rounding(got, wanted, list(inputs.values()), judged, self.oracle.is_elementwise)
         is_exact = self.oracle.is_elementwise and not (output.ulp or output.atol)
         stray = 0 if is_exact else _ILL_CONDITIONED
         far_off = (judged.wrong if is_exact else beyond)[np.isfinite(wanted)].sum() > stray * got.size
         tests = {
-            "unwritten": guarded and (as_bytes(got[judged.wrong]) == self.poison).all(),
+            "unwritten": missed,
             "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
             "rounding": not beyond.any(),
             "gross": output.auto or far_off,  # a derived bound allows for what cancels
@@ -290,6 +300,15 @@ class Trial:
         }
         failure.traits |= {trait for trait, holds in tests.items() if holds}
         return outcome
+
+
+def _still_poison(got: np.ndarray, poison: int, wrong: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+    """The wrong elements that were never written. A few among many wrong values look so by chance."""
+    alike = wrong & (as_bytes(got).reshape(-1, got.itemsize) == poison).all(axis=1)
+    if np.array_equal(alike, wrong):
+        return alike
+    alike &= beyond
+    return alike & (int(alike.sum()) * 256**got.itemsize > 16 * int(beyond.sum()))
 
 
 @np.errstate(invalid="ignore")

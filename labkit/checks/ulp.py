@@ -21,7 +21,7 @@ def on_host(value: Any) -> np.ndarray:
 
 
 def ulp_distance(actual: Array, expected: Array | ArrayLike) -> np.ndarray:
-    """How many representable values apart two arrays of one dtype are, as uint64.
+    """How many representable values apart `actual` and `expected`, of one dtype, are. It gives uint64.
 
     NaN to NaN is 0, and NaN to a number the maximum. Complex numbers count in ULPs of `expected`'s modulus.
     """
@@ -36,7 +36,7 @@ def ulp_distance(actual: Array, expected: Array | ArrayLike) -> np.ndarray:
 
 
 def assert_close(actual: Array, expected: Array | ArrayLike, *, ulp: int = 0) -> None:
-    """Raise AssertionError unless dtypes and shapes are equal and every element is within `ulp`.
+    """Raise AssertionError unless `actual` has the dtype and shape of `expected`, and is within `ulp` of it.
 
     A zero of the wrong sign, and an infinity against a finite value, fail at any `ulp`.
     """

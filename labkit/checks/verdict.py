@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
-from math import prod
 from textwrap import indent
-from typing import Any
+from typing import Any, ClassVar
 
-from labkit.cases.case import Case
 from labkit.checks.hints import hints
-from labkit.checks.outcome import Failure, Outcome
+from labkit.checks.naming import UNNAMED
+from labkit.checks.outcome import Failure, Outcome, by_size
 from labkit.checks.ulp import FARTHEST
 from labkit.graph.contract import AUTO
 from labkit.harness import ambient
@@ -21,7 +20,12 @@ _AS_CODE = ("", "replay", "smallest failure")  # the notes that HTML sets in a f
 
 @dataclass(repr=False)
 class Verdict:
-    """What `check` found. It is true if something passed and nothing failed."""
+    """What `check` found. It is true if something passed and nothing failed.
+
+    `require()` raises unless it is `ok`, and `expect_failure()` unless the impl was found wrong.
+    `failures` start from the smallest case, `replay` is a line that runs that one again, and `hints` name
+    their pattern. `passed` and `left_out` count cases; `max_ulp` and `used` say how close it came.
+    """
 
     op: str
     impl: str
@@ -30,16 +34,18 @@ class Verdict:
     outcomes: Sequence[Outcome]
     guarded: bool
     atol: float
-    call: str  # how the op and the impl are written in a call to `check`
+    call: str  # the op and the impl, as the user's code names them
+    package: str = field(default="lk", kw_only=True)  # labkit, likewise
+    case: str = field(default="", kw_only=True)  # the smallest that failed, likewise
     sanitized: int = field(default=0, kw_only=True)  # the cases that compute-sanitizer has found clean
     untried: Sequence[str] = field(default=(), kw_only=True)  # what the op's constraints kept out
     _expected: bool = field(default=False, init=False, compare=False)
+    unnamed: ClassVar[list[object]] = UNNAMED
 
     @property
     def failures(self) -> list[Failure]:
         """From the smallest case."""
-        found = [outcome.failure for outcome in self.outcomes if outcome.failure]
-        return sorted(found, key=lambda failure: _size(failure.case))
+        return by_size(self.outcomes)
 
     @property
     def passed(self) -> int:
@@ -83,10 +89,8 @@ class Verdict:
         """A line that runs the smallest failing case again."""
         if not self.failures:
             return ""
-        smallest = self.failures[0]
-        where = "sanitize=True" if "sanitizer" in smallest.traits else f"backend={self.backend!r}"
-        case = "verdict.failures[0].case" if smallest.case.data else f"lk.{replace(smallest.case, name='')!r}"
-        return f"lk.check({self.call}, cases=[{case}], {where})"
+        where = "sanitize=True" if "sanitizer" in self.failures[0].traits else f"backend={self.backend!r}"
+        return f"{self.package}.check({self.call}, cases=[{self.case}], {where})"
 
     def __bool__(self) -> bool:
         return self.ok
@@ -108,7 +112,7 @@ class Verdict:
             raise AssertionError(f"A failure was expected, and there was none.\n{self}")
         # A typo fails every case too, and shows nothing of the mistake. A kernel's own fault does.
         gave_nothing = (
-            each.traits & {"raised", "no result"} and "LaunchError" not in each.traits
+            each.traits & {"raised", "no result"} and not each.traits & {"LaunchError", "TimeLimitError"}
             for each in self.failures
         )
         if not self.passed and all(gave_nothing):
@@ -195,10 +199,6 @@ class Verdict:
             f"<div style='margin:.5em 0;width:fit-content'>{self._table().to_html()}</div>"
             f"{''.join(_html_note(label, text) for label, text in self._notes())}</div>"
         )
-
-
-def _size(case: Case) -> int:
-    return max((prod(x.shape) for x in case.arrays), default=0)
 
 
 def _html_note(label: str, text: str) -> str:

@@ -23,23 +23,39 @@ _CHOICES: dict[str, Any] = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Tuning:
-    """Forces choices that the planner would make. None leaves it the choice; what it cannot honour raises."""
+    """Forces choices that the planner would make. None leaves it the choice; what it cannot honour raises.
 
-    vector: int | None = None  # elements in a vector
-    block: int | None = None  # threads in a block
-    unroll: int | None = None  # vectors a thread
-    merge: bool | None = None  # whether neighbouring dimensions are merged
+    vector:     elements in a vector.
+    block:      threads in a block.
+    unroll:     vectors a thread.
+    merge:      whether neighbouring dimensions are merged.
+    index_bits: 32 or 64.
+    walk:       "flat", "strips" or "tiles"; in a reduction "rows", "short" or "columns".
+    turns:      the times that a thread takes `unroll` more vectors of a strip, or a short row.
+    tile, warp: vectors across a tile, and across a warp's part of it.
+    shared:     whether a transposed operand goes through shared memory.
+    overlap:    programmatic dependent launch.
+    hold:       where a row waits between passes: "registers", "shared" or "none".
+    team:       threads of a block that share a row.
+    cluster:    blocks that share a row, and meet in shared memory.
+    splits:     parts of a row, whose results a second launch merges.
+    """
+
+    vector: int | None = None
+    block: int | None = None
+    unroll: int | None = None
+    merge: bool | None = None
     index_bits: int | None = None
-    walk: str | None = None  # "flat", "strips" or "tiles"; in a reduction "rows", "short" or "columns"
-    turns: int | None = None  # the times that a thread takes `unroll` more vectors of a strip, or a short row
-    tile: int | None = None  # vectors across a tile
-    warp: int | None = None  # vectors across a warp's part of the tile
-    shared: bool | None = None  # whether a transposed operand goes through shared memory
-    overlap: bool | None = None  # programmatic dependent launch
-    hold: str | None = None  # where a row waits between passes: "registers", "shared" or "none"
-    team: int | None = None  # threads of a block that share a row
-    cluster: int | None = None  # blocks that share a row, and meet in shared memory
-    splits: int | None = None  # parts of a row, whose results a second launch merges
+    walk: str | None = None
+    turns: int | None = None
+    tile: int | None = None
+    warp: int | None = None
+    shared: bool | None = None
+    overlap: bool | None = None
+    hold: str | None = None
+    team: int | None = None
+    cluster: int | None = None
+    splits: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in self._chosen().items():

@@ -14,6 +14,7 @@ from labkit.graph.chain_contract import ChainContract
 from labkit.graph.contract import Contract, Output, Samples
 from labkit.graph.dimensions import names_of
 from labkit.graph.formula import Derivative, Formula
+from labkit.graph.help import help_text
 from labkit.graph.op import Op
 from labkit.graph.reference_contract import ReferenceContract, Work
 from labkit.graph.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
@@ -39,6 +40,7 @@ def elementwise(
 ) -> Op:
     """Declare an op by a C++ expression over its inputs, which arrive in the compute type `T`.
 
+    name:      what verdicts and rows call it.
     inputs:    names, each with an optional role: "x mask:mask value:fill".
     reference: the same in NumPy. It receives floats widened, and integers as they are.
     out_dtype: a dtype, a function of the promoted dtype, or "given" for an argument called `dtype`.
@@ -85,7 +87,7 @@ def elementwise(
     op = _traced_op(
         FormulaContract(name, signature, outputs, formula.dtypes, reference, samples, formula, pointwise=True)
     )
-    op.__doc__ = f"{name}: `{expression}` for each element."
+    op.__doc__ = help_text(op.contract, f"The C++ expression `{expression}`, for each element.")
     return op
 
 
@@ -104,6 +106,7 @@ def fuse(
     """Make one op of a function made of ops and operators. It may reduce, and return a tuple.
 
     wide:      keep 16-bit float intermediates in float32. Otherwise each step rounds, as it would alone.
+    name:      what verdicts and rows call it. By default the function's.
     inputs:    which arguments are operands, with their roles. By default, all but the keyword-only ones.
     reference: a NumPy function for `check`, with `ulp` and `atol`. By default, the unfused chain,
                or its steps' references if it reduces.
@@ -125,7 +128,7 @@ def fuse(
         name, signature, outputs, table.ALL, reference, samples, function, wide, derivative
     )
     op = _traced_op(contract, kernel)
-    op.__doc__ = function.__doc__
+    op.__doc__ = help_text(contract, function.__doc__ and inspect.cleandoc(function.__doc__))
     return op
 
 
@@ -146,10 +149,13 @@ def declare(
 ) -> Op:
     """Declare any op by its operands and a NumPy reference, to check and sweep impls of it.
 
+    name:      what verdicts and rows call it.
     inputs:    each with its dimensions, and a role or a dtype: "x[..., 2*d] ids[n]:index(d) w[d]:float32".
     reference: returns the outputs, then the mutated inputs. Its other arguments are the op's parameters.
     outputs:   written like the inputs. "" is an op that only mutates. By default one, of any shape.
     mutates:   the names of the inputs that the op writes to.
+    out_dtype: that of the outputs that name none. By default the inputs'.
+    dtypes:    those that it takes: a list, or "all", "real", "floats", "integers", "complex".
     ulp:       the error allowed. "auto" derives a bound for each element from the reference.
                It and `atol` may be a dict by output, by dtype, or by both.
     values:    for each constrained input, "positive", "finite", or a function of (rng, shape).
@@ -170,9 +176,11 @@ def declare(
     for work in (flops, bytes):
         _require_work(name, work, [*sizes, "itemsize"])
     samples = _with_axis(_samples(signature), signature)
-    return Op(
-        ReferenceContract(name, signature, results, dtypes_in(dtypes), reference, samples, flops, bytes)
+    op = Op(ReferenceContract(name, signature, results, dtypes_in(dtypes), reference, samples, flops, bytes))
+    op.__doc__ = help_text(
+        op.contract, f"{name} has a reference and no kernel: give `check` or `sweep` an impl."
     )
+    return op
 
 
 def _constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]:

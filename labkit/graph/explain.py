@@ -14,7 +14,10 @@ from labkit.graph.stage import Stage
 
 
 class Explanation:
-    """The plan for one call. It prints as a summary, then the part of the source made for this call."""
+    """The plan for one call. It prints as a summary, then the part of the source made for this call.
+
+    `source` is the whole text, `tuning` the planner's choices, and `inspect()` gives registers and SASS.
+    """
 
     def __init__(self, name: str, program: Program, tuning: Tuning) -> None:
         self._name, self._stages, self._backend = name, program.stages, program.backend.name

@@ -74,9 +74,6 @@ class Gradient(Op):
         is_mine = not args or count == self._cotangent_count
         return self if is_mine else gradient_of(self.primal, self.wrt, count)
 
-    def spelling(self, primal: str) -> str:
-        return f"lk.grad({primal}, wrt={' '.join(self.wrt)!r})" if self.wrt else f"lk.grad({primal})"
-
     def __reduce__(self) -> tuple[Any, ...]:
         return grad, (self.primal, self.wrt)
 

@@ -3,7 +3,7 @@
 import linecache
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
@@ -60,13 +60,25 @@ def _unary(name: str, python: Callable[[Any], Any]) -> Any:
     return method
 
 
+class Step(NamedTuple):
+    """A call of a built-in, as a chain wrote it."""
+
+    name: str
+    inputs: Sequence["Traced"]
+    params: Mapping[str, Any]
+
+
 @dataclass(eq=False, repr=False)
 class Traced:
-    """An array or a number inside a fused function: it has a dtype and a shape, and no contents."""
+    """An array or a number inside a fused function: it has a `dtype` and a `shape`, and no contents.
+
+    It takes labkit's ops, Python's operators, `astype`, and new axes as in `x[:, None]`.
+    """
 
     dtype: DType | Weak
     shape: Shape
     depth: int = field(default=0, init=False)  # the longest run of steps that leads here
+    step: Step | None = field(default=None, init=False)  # which made it, for a peer to repeat
 
     __array_ufunc__ = None  # so that a NumPy scalar's operators defer to the ones below
     __hash__ = object.__hash__

@@ -26,7 +26,7 @@ from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.cutting import Cutter
 from labkit.graph.explain import Explanation
-from labkit.graph.nodes import Scalar, Traced, as_traced, stand_ins, untraceable
+from labkit.graph.nodes import Scalar, Step, Traced, as_traced, stand_ins, untraceable
 from labkit.graph.program import Program
 from labkit.graph.stage import OwnKernel, own_stage
 from labkit.scalars import Number
@@ -45,7 +45,11 @@ class _Pinned(NamedTuple):
 
 
 class Op:
-    """What `elementwise`, `fuse` and `declare` return, and what every built-in is."""
+    """What `elementwise`, `fuse` and `declare` return, and what every built-in is.
+
+    Call it on arrays, with `out=` if you like. `explain` shows a call's plan, `prepare` binds a call once,
+    and `unfused` runs a chain step by step. `check`, `sweep` and `grad` take it.
+    """
 
     dtypes = property(lambda self: self.contract.dtypes)
     reference = property(lambda self: self.contract.reference)
@@ -244,7 +248,10 @@ class Op:
             return result
         if out is not None or settings.keys() & {"backend", "tuning"}:
             raise untraceable("Steps take no out, backend or tuning. Give those to the fused op.")
-        roots = self.contract.trace([as_traced(x) for x in inputs], settings)
+        traced = [as_traced(x) for x in inputs]
+        roots = self.contract.trace(traced, settings)
+        if self.is_builtin and not any(roots[0] is x for x in traced):
+            roots[0].step = Step(self.name, traced, settings)
         return roots[0] if len(roots) == 1 else roots
 
     def _find(

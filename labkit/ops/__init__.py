@@ -2,6 +2,7 @@
 
 from labkit.graph.op import Op
 from labkit.ops import arithmetic, chains, comparisons, functions, one_hot, reductions, rows, selection
+from labkit.ops.help import describe
 
 BUILTINS: dict[str, Op] = {
     op.name: op
@@ -9,5 +10,7 @@ BUILTINS: dict[str, Op] = {
     for name, op in vars(family).items()
     if isinstance(op, Op) and not name.startswith("_")
 }
+for op in BUILTINS.values():
+    describe(op)
 # All that a case may name.
 NAMED = BUILTINS | {op.name: op for op in chains.CHAINS}

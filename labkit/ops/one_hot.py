@@ -130,4 +130,3 @@ _chain = fuse(
     _one_hot, name="one_hot", inputs="indices:index on_value:fill off_value:fill", reference=_reference
 )
 one_hot = Op(replace(_chain.contract, samples=_SAMPLES, pointwise=True), kernel=_by_rows)
-one_hot.__doc__ = _one_hot.__doc__

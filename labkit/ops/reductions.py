@@ -131,9 +131,7 @@ def _declare(
     if has_dtype:
         varied.append({"dtype": "float32"})
     samples = Samples(varied=varied, along="axis")
-    op = Op(replace(chain.contract, samples=samples, accumulates_in_out=has_dtype))
-    op.__doc__ = function.__doc__
-    return op
+    return Op(replace(chain.contract, samples=samples, accumulates_in_out=has_dtype))
 
 
 def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:

@@ -15,6 +15,7 @@ from labkit.report import figure as style
 from labkit.report.figure import CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
 from labkit.report.sections import Section, in_common, labeller
 from labkit.runs.rows import Row, grouped, is_timed
+from labkit.runs.speedup import ratio_text
 from labkit.text.markdown import count
 
 KIND = ("op", "layout", "params", "values", "dtype")
@@ -29,6 +30,7 @@ class Metric(NamedTuple):
     unit: str
     ceiling: Callable[[Row], float | None] = lambda row: None
     is_time: bool = False  # spans decades, and less is better
+    ceiling_name: str = "copy"
 
 
 BANDWIDTH = Metric("gbps", "Bandwidth", "GB/s", lambda row: row["copy_gbps"])
@@ -84,19 +86,28 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
     return Plot("bandwidth", f"{metric.title} against size", facts, max(3.4, 0.7 + 1.8 * down), draw)
 
 
-def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
+def by_case(section: Section, metric: Metric = PERCENT_OF_COPY, most: int = MAX_CASES) -> Plot | None:
     """A line for each case, with a marker for each impl. Of too many cases, the worst are kept."""
     rows = [row for row in section.timed if row[metric.column]]
     if not rows:
         return None
 
     def merit(case: dict[str, Row]) -> float:
-        values = [case[impl][metric.column] or 0 for impl in section.own if impl in case] or [math.inf]
-        return -min(values) if metric.is_time else max(values)
+        judged = [
+            case[impl] for impl in ([section.subject] if section.subject else section.own) if impl in case
+        ]
+        if not all(map(is_timed, judged)):
+            return -math.inf
+        values = [
+            -row[metric.column] if metric.is_time else row[metric.column]
+            for row in judged
+            if row[metric.column]
+        ]
+        return max(values, default=math.inf)
 
     cases = section.cases
-    if len(cases) > MAX_CASES:
-        cases = sorted(cases, key=merit)[:MAX_CASES]
+    if len(cases) > most:
+        cases = sorted(cases, key=merit)[:most]
     label = _case_labeller(section)
     ceiling, styles = _ceiling(rows, metric), style.styles(section.impls)
 
@@ -116,6 +127,8 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY) -> Plot | None:
             if untimed := {impl: row["status"] for impl, row in case.items() if not is_timed(row)}:
                 note = literal(", ".join(f"{impl}: {status}" for impl, status in untimed.items()), 36)
                 _margin_note(axes, y, note, style.status_colour(untimed.values()))
+            elif gap := next(iter(case.values())).get("gap"):
+                _margin_note(axes, y, literal(gap, 36), MUTED)
         if ceiling:
             axes.axvline(ceiling, **CEILING)
         axes.set_yticks(range(len(cases)), [literal(label(next(iter(case.values())))) for case in cases])
@@ -151,14 +164,14 @@ def steps(section: Section) -> Plot | None:
     def draw(figure: SubFigure) -> None:
         grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
         ceiling = _ceiling(rows, PERCENT_OF_COPY)
-        widest = max(ceiling or 0, *(row["pct_of_copy"] for row in rows))
         for axes, (title, panel) in zip(grid, panels, strict=False):
             _draw_steps(axes, panel, section.impls)
             if ceiling:
                 axes.axvline(ceiling, **CEILING)
             if len(cases) > 1:  # else the subtitle has said it all
                 axes.set_title(literal(title, 120 // across), size=FONT_SIZE + 0.5, color=INK, loc="left")
-            axes.set_xlim(0, widest * 1.02)
+            _scale(axes, "x", PERCENT_OF_COPY, rows)
+            axes.minorticks_off()
         for axes in grid[len(panels) :]:
             axes.set_visible(False)
 
@@ -181,8 +194,8 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
                 axes.scatter(percents, [y] * len(percents), s=7, color=INK, alpha=0.5, linewidths=0, zorder=3)
             notes.append(f"{mean:.0f}%" if mean >= 10 else f"{mean:.2g}%")
             if impl in section.own:
-                if previous and (gains := section.shared.speedups(impl, previous)):
-                    notes.append(f"{geometric_mean(gain for _, gain in gains):.2f}×")
+                if previous and (gains := section.speedups(impl, previous)):
+                    notes.append(f"{ratio_text(geometric_mean(gain for _, gain in gains))}×")
                 previous = impl
         if untimed:
             notes.append(untimed[0] if len(rows) == 1 else f"{untimed[0]} in {len(untimed)} of {len(rows)}")
@@ -212,18 +225,23 @@ def _panels_across(ops: list[str], dtypes: int) -> int:
 
 def _ceiling(rows: list[Row], metric: Metric) -> float | None:
     ceilings = [ceiling for row in rows if (ceiling := metric.ceiling(row))]
-    # A CPU runs these kernels so far below its copy speed that the line would flatten the plot.
-    dwarfed = all(row["backend"] == "host" and (row["pct_of_copy"] or 0) < 40 for row in rows)
-    return median(ceilings) if ceilings and not dwarfed else None
+    return median(ceilings) if ceilings else None
+
+
+def _needs_log_scale(rows: list[Row], metric: Metric) -> bool:
+    """A kernel on the host can be a thousand times as slow as NumPy, which would flatten all else."""
+    values = [*(row[metric.column] for row in rows), *filter(None, [_ceiling(rows, metric)])]
+    return metric.is_time or (rows[0]["backend"] == "host" and max(values) > 10 * min(values))
 
 
 def _scale(axes: Axes, name: str, metric: Metric, rows: list[Row]) -> None:
     axis, values = getattr(axes, f"{name}axis"), [row[metric.column] for row in rows]
-    if metric.is_time:
-        axes.set(**{f"{name}scale": "log"})
+    values += filter(None, [_ceiling(rows, metric)])
+    if _needs_log_scale(rows, metric):
+        axes.set(**{f"{name}scale": "log", f"{name}lim": (min(values) / 2, max(values) * 1.3)})
         _mark_log_axis(axis, values)
     else:
-        axes.set(**{f"{name}lim": (0, 1.06 * max(*values, _ceiling(rows, metric) or 0))})
+        axes.set(**{f"{name}lim": (0, 1.06 * max(values))})
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
 
@@ -243,5 +261,7 @@ def _legend(
         if impl in drawn
     ]
     if ceiling:
-        entries.append((f"copy, {ceiling:,.0f} GB/s" if metric is BANDWIDTH else "copy", CEILING))
+        entries.append(
+            (f"copy, {ceiling:,.0f} GB/s" if metric is BANDWIDTH else metric.ceiling_name, CEILING)
+        )
     style.legend(figure, entries)

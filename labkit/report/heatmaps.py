@@ -11,11 +11,23 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgba
 from matplotlib.figure import SubFigure
 
-from labkit.report.charts import DESCRIPTION, KIND, Metric, by_case
-from labkit.report.figure import ALARM, FONT_SIZE, INK, Plot, first_of, literal, status_colour, subtitle, tidy
-from labkit.report.sections import Section, distinct, facet, in_common, labeller
+from labkit.report.charts import DESCRIPTION, KIND, MAX_CASES, Metric, by_case
+from labkit.report.figure import (
+    ALARM,
+    FONT_SIZE,
+    INK,
+    MUTED,
+    Plot,
+    first_of,
+    literal,
+    status_colour,
+    subtitle,
+    tidy,
+)
+from labkit.report.sections import Section, distinct, facet, in_common, labeller, rival
 from labkit.report.tables import ulp_text
 from labkit.runs.rows import Row, grouped, identity, is_timed
+from labkit.runs.speedup import ratio_text
 
 MAX_LINES, MAX_COLUMNS, MAX_EXACT_LINES = 60, 20, 6
 MIN_FILL = 0.3  # the share of a grid that must have a number
@@ -30,16 +42,20 @@ class Tile(NamedTuple):
     ink: str = INK
 
 
-def speedup(section: Section) -> Plot | None:
+def speedup(section: Section, most: int = MAX_CASES) -> Plot | None:
     """Shapes across, and a line for each op, dtype and impl. Cases that form no grid are listed instead."""
-    baseline = next(iter(section.baselines), "")
+    baseline = section.baselines[0]
     challengers = section.challengers or [impl for impl in section.impls if impl != baseline]
     gains = {identity(row): gain for impl in challengers for row, gain in section.speedups(impl, baseline)}
-    if not gains:
-        return None
     rows: list[Row] = [
-        row | {"speedup": gains.get(identity(row))} for row in section.rows if row["impl"] in challengers
+        case[impl]
+        | {"speedup": gains.get(identity(case[impl])), "gap": _gap(rival(case, baseline), baseline)}
+        for case in section.cases
+        for impl in challengers
+        if impl in case
     ]
+    if not any(map(is_timed, rows)):
+        return None
     title = f"Speed-up {f'of {challengers[0]} ' if len(challengers) == 1 else ''}over {baseline}"
     across = "impl" if len(challengers) > 1 and in_common(rows, ["shape"]) else "shape"
     label = labeller(rows, KIND if across == "impl" else (*KIND, "impl"))
@@ -47,14 +63,21 @@ def speedup(section: Section) -> Plot | None:
     columns = distinct(facet(row, across) for row in sorted(rows, key=lambda row: row["elements"] or 0))
     groups = grouped(rows, lambda row: (label(row), facet(row, across)))
     is_grid = len(columns) <= MAX_COLUMNS and len(groups) >= MIN_FILL * len(lines) * len(columns)
-    if section.is_suite or not is_grid:
-        plot = by_case(Section(rows), SPEEDUP._replace(title=title))
+    if gains and (section.is_suite or not is_grid):
+        plot = by_case(Section(rows), SPEEDUP._replace(title=title, ceiling_name=baseline), most)
         return plot and replace(plot, kind="speedup")
     tiles = {place: _speedup_tile(group) for place, group in groups.items()}
     facts = subtitle(
         section.device, *in_common(rows, DESCRIPTION), f"by {across}: blue is faster, red slower"
     )
-    return _heatmap("speedup", title, facts, tiles, lines, columns)
+    return _heatmap("speedup", title, facts, tiles, lines, columns[:MAX_COLUMNS])
+
+
+def _gap(base: Row | None, baseline: str) -> str:
+    """Why a case has no speed-up, if that is the baseline's fault."""
+    if base and is_timed(base):
+        return ""
+    return f"{baseline}: {base['status'].replace('_', ' ') if base else 'none timed'}"
 
 
 def _speedup_tile(rows: list[Row]) -> Tile:
@@ -62,11 +85,11 @@ def _speedup_tile(rows: list[Row]) -> Tile:
     if untimed := [row["status"] for row in rows if not is_timed(row)]:
         return Tile(untimed[0].replace("_", " "), "white", status_colour(untimed))
     if not gains:
-        return Tile("", "white")
+        return Tile(literal(rows[0]["gap"], 28), "white", MUTED)
     gain = geometric_mean(gains)
     strength = min(1, abs(math.log(gain, 8))) ** 0.7  # full at 8 times, yet a loss of 5% still shows
     colour = colormaps["RdBu"](0.5 + math.copysign(0.42 * strength, gain - 1))
-    return Tile(f"{gain:.2f}" if gain < 10 else f"{gain:.0f}", colour, "white" if strength > 0.7 else INK)
+    return Tile(ratio_text(gain), colour, "white" if strength > 0.7 else INK)
 
 
 def ulp(section: Section) -> Plot | None:

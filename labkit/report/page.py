@@ -9,6 +9,7 @@ from labkit.report.excerpts import read_excerpts
 from labkit.report.plots import suitable_plots
 from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
+from labkit.runs.folder import REQUEST, Contents, require_no_other_run
 from labkit.runs.results import Run
 
 PAGES = ("summary.md", "index.html")
@@ -41,6 +42,16 @@ class _Names:
             name = f"{stem}-{number}"
         self._taken.add(name)
         return name
+
+
+def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
+    """For a folder of the user's choice. `source` is the run's own, which has a batch's notebooks."""
+    require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
+    for page in (folder / name for name in PAGES):
+        if page.exists() and b"labkit report" not in page.read_bytes()[:1000]:
+            raise FileExistsError(f"{page} is not a labkit report, and would be lost. Choose another folder.")
+    source = source or folder
+    return write_report(run, folder, sorted(source.glob("*.ipynb")) if (source / REQUEST).exists() else ())
 
 
 def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -> Path:

@@ -13,6 +13,7 @@ from labkit.report import tables
 from labkit.report.sections import distinct
 from labkit.runs.results import Run, standing
 from labkit.runs.rows import case_id, device_label, grouped, under_test
+from labkit.runs.speedup import PAIRED_FLOOR
 from labkit.runs.standing import Standing, subject
 from labkit.text import markdown
 
@@ -118,5 +119,10 @@ def _environment() -> jinja2.Environment:
         "markdown_to_html": lambda text: Markup(markdown.to_html(text)),
         "data_url": lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}",
     }
-    environment.globals |= {"tables": tables, "percent_note": PERCENT_NOTE}
+    environment.globals |= {
+        "tables": tables,
+        "percent_note": PERCENT_NOTE,
+        "loss_floor": f"{PAIRED_FLOOR:.1%}",
+    }
+    environment.globals |= {"profiles": lambda section: Run(section.rows, {}).profiles}
     return environment

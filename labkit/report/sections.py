@@ -11,6 +11,18 @@ from labkit.runs.rows import Row, case_id, case_label, device_label, grouped, is
 from labkit.runs.speedup import speedup
 from labkit.text.markdown import count
 
+FASTEST_PEER = "fastest peer"
+# By a layout's name. A case is of the first kind that any of its arrays has.
+_LAYOUT_KINDS = {
+    "transposed": "transposed",
+    "permuted": "transposed",
+    "strided": "strided",
+    "reversed": "strided",
+    "view": "strided",
+    "cropped": "cropped",
+    "offset": "misaligned",
+}
+
 
 @dataclass
 class Section:
@@ -18,6 +30,8 @@ class Section:
 
     rows: list[Row]
     title: str = ""
+    subject: str = ""  # the one impl to judge, if the reader has chosen one
+    baseline: str = ""  # and what to hold it against: an impl, or FASTEST_PEER
 
     @cached_property
     def timed(self) -> list[Row]:
@@ -49,14 +63,17 @@ class Section:
 
     @cached_property
     def baselines(self) -> list[str]:
-        """What speed is held against, CuPy or NumPy first: the peers, or without any the first timed impl."""
+        """What speed is held against, CuPy or NumPy first: the peers, or without any the first impl."""
+        if self.baseline:
+            return [self.baseline]
         peers = distinct(row["impl"] for row in self.timed if row["peer"])
         ordered = sorted(peers, key=lambda peer: peer not in ("cupy", "numpy"))
-        return ordered or [row["impl"] for row in self.timed[:1]]
+        return ordered or self.impls[:1]
 
     @property
     def challengers(self) -> list[str]:
-        return [impl for impl in self.own if impl not in self.baselines]
+        judged = [self.subject] if self.subject else self.own
+        return [impl for impl in judged if impl not in self.baselines]
 
     @property
     def device(self) -> str:
@@ -80,8 +97,26 @@ class Section:
 
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
         """`impl`'s row and its speed-up, for each case in which both were timed."""
-        met = ((case[impl], case[baseline]) for case in self.cases if impl in case and baseline in case)
-        return [(row, speedup(base, row).ratio) for row, base in met if is_timed(row) and is_timed(base)]
+        return [(row, speedup(base, row).ratio) for row, base in self.meetings(impl, baseline)]
+
+    def meetings(self, impl: str, baseline: str) -> list[tuple[Row, Row]]:
+        """The rows of both, for each case in which both were timed."""
+        met = ((case.get(impl), rival(case, baseline)) for case in self.cases)
+        return [(row, base) for row, base in met if row and base and is_timed(row) and is_timed(base)]
+
+
+def rival(case: dict[str, Row], baseline: str) -> Row | None:
+    if baseline in case or baseline != FASTEST_PEER:
+        return case.get(baseline)
+    peers = (row for row in case.values() if row["peer"] and is_timed(row))
+    return min(peers, key=lambda row: row["time_us"], default=None)
+
+
+def layout_kind(row: Row) -> str:
+    names = re.findall("[a-z]+", f"{row['layout']} {row['case'].partition(' out=')[2]}")
+    if kind := next((kind for name, kind in _LAYOUT_KINDS.items() if name in names), ""):
+        return kind
+    return "broadcast" if ";" in facet(row, "shape") else "dense"
 
 
 def split(rows: Sequence[Row]) -> list[Section]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 from typing import Any
 
-from labkit.report.sections import Section, brief
+from labkit.report.sections import FASTEST_PEER, Section, brief, layout_kind
 from labkit.runs.results import Run
 from labkit.runs.rows import MAX_ULP, TIMED, Row, case_label, device_label, grouped, is_failure, is_timed
-from labkit.runs.speedup import PAIRED_FLOOR, speedup
+from labkit.runs.speedup import PAIRED_FLOOR, ratio_text, speedup
 from labkit.text.table import Cell, Table, figure, whole
 
 
@@ -54,8 +54,7 @@ def speedups(section: Section) -> Table:
             if gains := section.speedups(impl, baseline):
                 worst, lowest = min(gains, key=lambda pair: pair[1])
                 mean = geometric_mean(gain for _, gain in gains)
-                lost = sum(_is_loss(gain) for _, gain in gains)
-                tally = Cell(f"{lost} of {len(gains)}", lost)
+                tally = _lost([gain for _, gain in gains])
                 rows.append([impl, baseline, _ratio(mean), _ratio(lowest), case_label(worst), tally])
     if len(section.cases) == 1:
         return Table(["Impl", "Over", "Speed-up"], (row[:3] for row in rows))
@@ -63,31 +62,55 @@ def speedups(section: Section) -> Table:
 
 
 def losses(section: Section) -> Table:
-    """Where labkit, or else the last impl under test, is behind the fastest peer. The worst comes first."""
-    if section.rows[0]["backend"] == "host":  # which is for correctness, and loses to NumPy throughout
+    """Where the chosen impl, else labkit or the last under test, is behind. The worst comes first."""
+    if section.rows[0]["backend"] == "host" and not section.subject:  # it loses to NumPy throughout
         return Table([], [])
-    found = []
-    for impl in ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]:
-        for case in section.cases:
-            rivals = [case[name] for name in section.baselines if name in case and is_timed(case[name])]
-            if rivals and impl in case and is_timed(case[impl]):
-                best = min(rivals, key=lambda row: row["time_us"])
-                found.append((speedup(best, case[impl]).ratio, case[impl], best))
+    baseline = FASTEST_PEER if len(section.baselines) > 1 else section.baselines[0]
+    impls = ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]
+    met = (pair for impl in impls for pair in section.meetings(impl, baseline))
+    found = sorted(((speedup(best, row).ratio, row, best) for row, best in met), key=lambda loss: loss[0])
     return Table(
-        ["Case", "Impl", "Time, µs", "Beaten by", "Its time, µs", "Slower by"],
+        ["Case", "Slower by", "Beaten by", "Impl", "Layout", "Time, µs", "Its time, µs"],
         (
             [
                 case_label(row),
-                row["impl"],
-                figure(row["time_us"]),
+                Cell(f"{1 / gain - 1:.1%}", 1 / gain, alarm=True),
                 best["impl"] + (" (inexact)" if best["status"] == "inexact" else ""),
+                "" if section.subject else row["impl"],
+                layout_kind(row),
+                figure(row["time_us"]),
                 figure(best["time_us"]),
-                Cell(f"{1 / gain - 1:.1%}", 1 / gain),
             ]
-            for gain, row, best in sorted(found, key=lambda loss: loss[0])
+            for gain, row, best in found
             if _is_loss(gain)
         ),
     )
+
+
+def by_layout(section: Section) -> Table:
+    """The chosen impl on each kind of layout, from the kind with its worst case."""
+
+    def percent(row: Row) -> float:
+        return row["pct_of_copy"]
+
+    def line(kind: str, rows: list[Row]) -> list[Cell | str]:
+        worst = min(rows, key=percent)
+        gains = [gain for row, gain in met if layout_kind(row) == kind]
+        return [
+            kind,
+            whole(len(rows)),
+            figure(geometric_mean(map(percent, rows))),
+            figure(percent(worst)),
+            case_label(worst),
+            _ratio(geometric_mean(gains)) if gains else "",
+            _lost(gains) if gains else "",
+        ]
+
+    met = section.speedups(section.subject, section.baseline)
+    rated = (row for row in section.timed if row["impl"] == section.subject and percent(row))
+    kinds = grouped(sorted(rated, key=percent), layout_kind)
+    header = ["Layout", "Cases", "% of copy, geometric mean", "Worst", "Worst case", "Speed-up", "Cases lost"]
+    return Table(header, (line(kind, rows) for kind, rows in kinds.items()))
 
 
 def percent_by_case(section: Section) -> Table:
@@ -206,8 +229,13 @@ def _is_loss(gain: float) -> bool:
     return 1 / gain - 1 > PAIRED_FLOOR
 
 
+def _lost(gains: list[float]) -> Cell:
+    lost = sum(map(_is_loss, gains))
+    return Cell(f"{lost} of {len(gains)}", lost)
+
+
 def _ratio(gain: float) -> Cell:
-    return Cell(f"{gain:.2f}×", gain, alarm=_is_loss(gain))
+    return Cell(f"{ratio_text(gain)}×", gain, alarm=_is_loss(gain))
 
 
 def _ulp(distance: int | None) -> Cell:

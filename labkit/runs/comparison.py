@@ -57,7 +57,10 @@ class Pair(NamedTuple):
 
 
 class Comparison:
-    """Before against after, case by case. A speed-up above 1 means that after is faster."""
+    """Before against after, case by case. A speed-up above 1 means that after is faster.
+
+    `to_markdown()` is the table for a pull request, `df` its figures, and `slower_than(percent)` a gate.
+    """
 
     def __init__(
         self,

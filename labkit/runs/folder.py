@@ -17,6 +17,7 @@ from labkit.runs.rows import MAX_ULP, Row, complete, identity
 
 FORMAT_VERSION = 1
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
+REQUEST = "request.json"  # only a batch run has it
 SPREADSHEET_LIMIT = 10**11  # from here on a spreadsheet saves an integer as 1.23457E+11
 
 
@@ -110,12 +111,20 @@ def read_results(path: Path) -> Contents:
 
 def write_folder(folder: Path, contents: Contents) -> None:
     """Save into a folder that holds no run, or only a part of this one."""
-    occupied = any((folder / name).exists() for name in (RESULTS, RECORD, JOURNAL))
-    if occupied and not _holds_part_of(folder, contents):
+    occupied = _is_occupied(folder)
+    require_no_other_run(folder, contents)
+    _write(folder, contents, replace=occupied)
+
+
+def require_no_other_run(folder: Path, contents: Contents) -> None:
+    if _is_occupied(folder) and not _holds_part_of(folder, contents):
         raise FileExistsError(
             f"{folder} already holds another run. Save to a new folder, or delete that one."
         )
-    _write(folder, contents, replace=occupied)
+
+
+def _is_occupied(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (RESULTS, RECORD, JOURNAL))
 
 
 def _holds_part_of(folder: Path, contents: Contents) -> bool:

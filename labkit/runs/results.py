@@ -25,7 +25,11 @@ _PANDAS_DTYPES: dict[type | None, str] = {str: "str", bool: "bool", int: "Int64"
 
 
 class Run:
-    """The result of a sweep, or of several added together: one row for each case and impl."""
+    """The result of a sweep, or of several added together: one row for each case and impl.
+
+    `df` is its table, and `ok` whether all went well. `plot()` draws it, and `explore()` finds its losses.
+    `save(folder)` keeps it for `lk.load`, and `report(folder)` writes its pages.
+    """
 
     def __init__(
         self, rows: Iterable[Row], meta: Mapping[str, Any], verdicts: Iterable[Mapping[str, Any]] = ()
@@ -68,6 +72,15 @@ class Run:
         write_folder(folder, Contents(self.rows, self.meta, self.verdicts))
         return folder
 
+    def report(self, folder: str | Path) -> Path:
+        """Write index.html, summary.md and plots/ into `folder`, and return the path of the first.
+
+        A folder that holds another run, or other files of those names, raises FileExistsError.
+        """
+        from labkit.report.page import report_into
+
+        return report_into(self, Path(folder).expanduser())
+
     def plot(self, kind: str | None = None) -> Figure:
         """One figure: of "bandwidth", "speedup", "cases", "steps" or "ulp", or of all that suit the rows."""
         from labkit.report.plots import plot_rows
@@ -75,10 +88,10 @@ class Run:
         return plot_rows(self.rows, kind)
 
     def explore(self) -> Widget:
-        """Controls for op, dtype, layout and metric over a plot and its table, in a notebook."""
-        from labkit.report.display import explorer
+        """In a notebook: the losses, the worst layouts and a plot, under controls that narrow the cases."""
+        from labkit.report.explorer import Explorer
 
-        return explorer(self)
+        return Explorer(self).widget
 
     def __add__(self, other: Run) -> Run:
         if not isinstance(other, Run):
@@ -104,7 +117,10 @@ class Run:
 
 
 class Profile(Run):
-    """A run of one case, with hardware counters. It is saved, and added to others, like any run."""
+    """A run of one case, with hardware counters. It is saved, and added to others, like any run.
+
+    `limits` has each impl's diagnosis, and `to_markdown()` the table with those under it.
+    """
 
     @property
     def limits(self) -> dict[str, str | None]:
@@ -125,6 +141,9 @@ class Profile(Run):
         lines = (f"{row['impl']} {summary_of(row)}" for row in self.rows)
         return "\n".join([self._title(), counter_table(self.rows).to_text(), "", *lines])
 
+    def _repr_markdown_(self) -> str:
+        return self.to_markdown()
+
     def _repr_html_(self) -> str:
         return to_cell_output(self.to_markdown())
 
@@ -134,7 +153,7 @@ def standing(run: Run) -> Standing:
 
 
 def load(path: str | Path) -> Run:
-    """A saved run, from its folder (finished or not) or from a results.csv alone."""
+    """A saved run. `path` is its folder, finished or not, or a results.csv alone."""
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"No run at {path}: there is no such folder or file.")

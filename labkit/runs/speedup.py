@@ -38,6 +38,11 @@ def speedup(before: Row, after: Row) -> Speedup:
     return paired or Speedup(before["time_us"] / after["time_us"])
 
 
+def ratio_text(ratio: float) -> str:
+    """And its digits from here."""
+    return f"{ratio:.2f}" if 0.1 <= ratio < 10 else f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
+
+
 def unpaired_speedup(before: Row, after: Row) -> Speedup:
     """Of rows from two runs. A gain must show both as measured and when scaled by each run's copy speed.
 

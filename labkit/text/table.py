@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from labkit.text import markdown
 
+_LONG = 40  # characters, from which a cell may wrap
+
 
 class Cell(NamedTuple):
     text: str
@@ -46,17 +48,19 @@ class Table:
             f'<th class="n">{html.escape(name)}</th>' if right else f"<th>{html.escape(name)}</th>"
             for name, right in zip(self.header, self._numeric, strict=True)
         )
-        body = "\n".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in self.rows[:limit])
+        body = "\n".join(
+            f"<tr>{''.join(map(_html_cell, row, self.header))}</tr>" for row in self.rows[:limit]
+        )
         return f"<table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{body}\n</tbody>\n</table>"
 
     def _texts(self, limit: int | None) -> list[list[str]]:
         return [self.header, *([cell.text for cell in row] for row in self.rows[:limit])]
 
 
-def _html_cell(cell: Cell) -> str:
+def _html_cell(cell: Cell, heading: str) -> str:
     number = "" if cell.number is None else f' data-n="{cell.number:.6g}"'
-    alarm = ' class="alarm"' if cell.alarm else ""
-    return f"<td{number}{alarm}>{html.escape(cell.text)}</td>"
+    kind = ' class="alarm"' if cell.alarm else ' class="long"' if len(cell.text) > _LONG else ""
+    return f'<td data-of="{html.escape(heading)}"{number}{kind}>{html.escape(cell.text)}</td>'
 
 
 def figure(value: float | None) -> Cell:

@@ -17,7 +17,11 @@ from labkit.text.table import Table
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """A compiled kernel's resources and machine code."""
+    """A compiled kernel's resources and machine code.
+
+    Its figures are `registers`, `spill_bytes`, `stack_bytes`, `shared_bytes`, `occupancy` and `accesses`,
+    and its texts `ptx`, `sass` and `log`. `diff(other)` shows what has changed.
+    """
 
     name: str
     arch: str
@@ -86,7 +90,7 @@ class Inspection:
 
 @dataclass(frozen=True, repr=False)
 class Difference:
-    """Two inspections, side by side."""
+    """Two inspections, side by side: `before`, `after`, and in `sass` a unified diff of their code."""
 
     before: Inspection
     after: Inspection

@@ -18,7 +18,7 @@ import numpy as np
 from labkit.backends.geometry import Geometry
 from labkit.backends.host import compiler
 from labkit.backends.host.shared_arrays import SharedArrays
-from labkit.errors import CompileError, LaunchError
+from labkit.errors import CompileError, LaunchError, TimeLimitError
 
 _MEMORY_KEPT = 256 << 20  # more than this is given back after the launch
 
@@ -83,7 +83,8 @@ class Sandbox:
         if "failure" in reply:
             near_an_array = shared.regions and 0 <= reply.get("fault_offset", -1) < self._memory.size
             place = f" That is {shared.locate(reply['fault_offset'])}." if near_an_array else ""
-            raise LaunchError(f"{launch.entry} failed on the host. {reply['failure']}{place}")
+            kind = TimeLimitError if "host_timeout" in reply["failure"] else LaunchError
+            raise kind(f"{launch.entry} failed on the host. {reply['failure']}{place}")
         if stray := shared.copy_out(self._memory):
             raise LaunchError(f"{launch.entry} {stray}.")
 

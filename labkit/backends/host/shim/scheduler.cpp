@@ -193,7 +193,7 @@ void on_signal(int number, siginfo_t* details, void*) {
   if (number == SIGVTALRM) {
     if (launching && (ticks_in_block = ticks_in_block + 1) > ticks_to_limit)
       fail("the block ran past the time limit. Is a loop endless, or waiting for a thread that has yet to run? "
-           "If it is only slow, raise host_timeout");
+           "If it is only slow, raise host_timeout, or --host-timeout after %%%%cuda");
   } else if (!launching) {
     signal(number, SIG_DFL);
     raise(number);

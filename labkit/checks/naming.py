@@ -1,0 +1,63 @@
+"""What the user's own code calls an object, so that a replay line can be pasted there."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import labkit
+from labkit.graph.gradient import Gradient
+from labkit.graph.op import Op
+
+UNNAMED: list[object] = []  # kept for the replay lines that had no other way to name them
+
+
+class Names:
+    """Those of the notebook, or else of the code that has called labkit."""
+
+    def __init__(self) -> None:
+        self._variables = {name: x for name, x in _callers_variables().items() if not _is_output(name)}
+
+    @property
+    def package(self) -> str:
+        return next((name for name, x in self._variables.items() if x is labkit), "__import__('labkit')")
+
+    def of(self, wanted: object) -> str:
+        if isinstance(wanted, Op) and wanted.is_builtin:
+            return f"{self.package}.{wanted.name}"
+        if found := next(self._spellings(wanted), ""):
+            return found
+        if isinstance(wanted, Gradient):
+            wrt = f", wrt={' '.join(wanted.wrt)!r}" if wanted.wrt else ""
+            return f"{self.package}.grad({self.of(wanted.primal)}{wrt})"
+        UNNAMED.append(wanted)
+        return f"{self.package}.Verdict.unnamed[{len(UNNAMED) - 1}]"
+
+    def _spellings(self, wanted: object) -> Iterator[str]:
+        """A plain variable comes last, as it may be a loop's, and stand for something else by now."""
+        variables = [name for name, x in self._variables.items() if x is wanted]
+        yield from (name for name in variables if name == getattr(wanted, "__name__", ""))
+        for name, container in self._variables.items():
+            yield from (f"{name}[{key!r}]" for key, x in _items(container) if x is wanted)
+        yield from variables
+
+
+def _callers_variables() -> Mapping[str, Any]:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "labkit":
+        frame = frame.f_back
+    if not frame:
+        return {}
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return dict(shell.user_ns) if shell else frame.f_globals | dict(frame.f_locals)
+
+
+def _is_output(name: str) -> bool:
+    """IPython's `_`, `_3` and `Out` do not last, and a comprehension's `.0` cannot be typed."""
+    return not name.isidentifier() or name in ("Out", "_oh") or not name.strip("_0123456789")
+
+
+def _items(container: object) -> list[tuple[object, object]]:
+    if type(container) is dict:
+        return [(key, x) for key, x in container.items() if type(key) in (str, int)]
+    return list(enumerate(container[:1000])) if isinstance(container, list | tuple) else []

@@ -1,0 +1,129 @@
+"""A run under controls: where an impl loses, to whom, and on which layouts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ipywidgets as widgets
+
+from labkit.report import charts, heatmaps
+from labkit.report.figure import Plot
+from labkit.report.render import overview, render
+from labkit.report.sections import FASTEST_PEER, Section, distinct, layout_kind, split
+from labkit.runs.results import Run
+from labkit.runs.rows import Row, device_label, grouped
+
+Case = dict[str, Row]  # its rows by impl
+
+ALL = "all"
+_MOST_PLOTTED, _MOST_ROWS = 40, 200
+# What a case answers to, by control. It has a dtype if any operand has.
+_FILTERS: dict[str, Callable[[Row], list[str]]] = {
+    "sweep": lambda row: [row["section"]],
+    "op": lambda row: [row["op"]],
+    "dtype": lambda row: row["dtype"].split("; "),
+    "layout": lambda row: [layout_kind(row)],
+}
+
+
+def _chart(metric: charts.Metric, section: Section) -> Plot | None:
+    if charts.is_size_sweep(section):
+        return charts.against_size(section, metric)
+    return charts.by_case(section, metric, _MOST_PLOTTED)
+
+
+METRICS: dict[str, Callable[[Section], Plot | None]] = {
+    "bandwidth": partial(_chart, charts.BANDWIDTH),
+    "percent of copy": partial(_chart, charts.PERCENT_OF_COPY),
+    "time": partial(_chart, charts.TIME),
+    "host time": partial(_chart, charts.HOST_TIME),
+    "speed-up": partial(heatmaps.speedup, most=_MOST_PLOTTED),
+    "error in ULP": heatmaps.ulp,
+}
+
+
+class Explorer:
+    """Each control offers only what has cases under the others' choices, so no choice is empty."""
+
+    def __init__(self, run: Run) -> None:
+        rows = [row | {"section": section.title} for section in split(run.rows) for row in section.rows]
+        self._cases = Section(rows).cases
+        self._controls = {name: _dropdown(name) for name in ("impl", *_FILTERS, "baseline", "metric")}
+        self._view, self._is_drawing = widgets.HTML(layout={"min_width": "0"}), False
+        own = Section(rows).own
+        self._offer("impl", own, "labkit" if "labkit" in own else next(reversed(own), None))
+        self._offer("metric", list(METRICS))
+        self._redraw()
+        for control in self._controls.values():
+            control.observe(self._redraw, "value")
+        bar = widgets.HBox([*self._controls.values()], layout={"flex_flow": "row wrap", "grid_gap": "0 16px"})
+        self.widget = widgets.VBox([bar, self._view])
+
+    def _redraw(self, change: Any = None) -> None:
+        if self._is_drawing:  # new options change a control's value
+            return
+        self._is_drawing = True
+        try:
+            self._narrow()
+            self._view.value = (
+                self._html() if self._chosen() else "This run has no rows of an impl under test."
+            )
+        finally:
+            self._is_drawing = False
+
+    def _narrow(self) -> None:
+        for name in reversed(_FILTERS):  # another impl may lack what was chosen
+            if not self._chosen():
+                self._offer(name, [ALL])
+        for name, values_of in _FILTERS.items():
+            rows = (case[self._value("impl")] for case in self._chosen(but=name))
+            self._offer(name, [ALL, *sorted({value for row in rows for value in values_of(row)} - {""})])
+        others = [
+            row for case in self._chosen() for row in case.values() if row["impl"] != self._value("impl")
+        ]
+        fastest = [FASTEST_PEER] if any(row["peer"] and row["time_us"] for row in others) else []
+        self._offer("baseline", [*fastest, *distinct(row["impl"] for row in others)])
+
+    def _chosen(self, but: str = "") -> list[Case]:
+        impl = self._value("impl")
+        wanted = {
+            name: self._value(name)
+            for name in _FILTERS
+            if name != but and self._value(name) not in (ALL, None)
+        }
+        return [
+            case
+            for case in self._cases
+            if impl in case and all(value in _FILTERS[name](case[impl]) for name, value in wanted.items())
+        ]
+
+    def _html(self) -> str:
+        impl, baseline = self._value("impl"), self._value("baseline")
+        rows = [
+            row
+            for case in self._chosen()
+            for row in case.values()
+            if row["impl"] in (impl, baseline) or row["peer"]
+        ]
+        sections = [
+            Section(group, subject=impl, baseline=baseline or "")
+            for group in grouped(rows, device_label).values()
+        ]
+        shown = [(section, METRICS[self._value("metric")](section)) for section in sections]
+        return render("explorer.html", **overview(Run(rows, {})), shown=shown, max_rows=_MOST_ROWS)
+
+    def _value(self, name: str) -> Any:
+        return self._controls[name].value
+
+    def _offer(self, name: str, options: list[str], default: str | None = None) -> None:
+        """The choice stays if it can. A control with nothing to choose is greyed out."""
+        control = self._controls[name]
+        chosen = control.value if control.value in options else default or next(iter(options), None)
+        if list(control.options) != options:
+            control.options = options
+        control.value, control.disabled = chosen, len(options) < 2
+
+
+def _dropdown(name: str) -> Any:
+    layout = {"width": "auto", "max_width": "min(100%, 260px)"}
+    return widgets.Dropdown(description=name, layout=layout, style={"description_width": "initial"})
