@@ -40,6 +40,7 @@ def example(kind):
         "Failure": lambda: example("Verdict").failures[0],
         "Survey": lambda: lk.check_exhaustive(lk.negative, negate, backend="host"),
         "Run": lambda: lk.load(Path(__file__).parent / "fixtures" / "run-v1"),
+        "Profile": lambda: lk.load(Path(__file__).parent / "fixtures" / "planted").profiles[0],
         "Comparison": lambda: lk.compare(example("Run"), "one pass", "2 lanes"),
         "Tuned": lambda: lk.tune(lk.negative, lambda n: negate, grid={"n": 1}, shapes=8, backend="host"),
     }

@@ -25,7 +25,7 @@ _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def parse_value(value: object) -> Any:
-    """The bool, number, None, list or dict that a parameter's text spells. Other text stays as it is.
+    """The bool, number, None, list or dict that a parameter's `value` spells. Other text stays as it is.
 
     papermill hands `false`, `1e-3` and `[1, 2]` to a notebook as strings. What is not text passes through.
     """
@@ -60,7 +60,7 @@ def parse_value(value: object) -> Any:
 
 
 def parse_names(value: str | Iterable[object]) -> list[str]:
-    """The names in "add, less", "['add', 'less']" or a list of such text, each once."""
+    """The names in a `value` such as "add, less", "['add', 'less']" or a list of such text, each once."""
     items = read_items(_NAME_WITH_NUMBERS.sub(r"'\1'", value)) if isinstance(value, str) else _as_list(value)
     names: list[str] = []
     for item in items:

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import labkit
@@ -13,10 +13,17 @@ UNNAMED: list[object] = []  # kept for the replay lines that had no other way to
 
 
 class Names:
-    """Those of the notebook, or else of the code that has called labkit."""
+    """Those at the top level of the notebook, or else of the module that has called labkit."""
 
     def __init__(self) -> None:
-        self._variables = {name: x for name, x in _callers_variables().items() if not _is_output(name)}
+        frame = inspect.currentframe()
+        while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "labkit":
+            frame = frame.f_back
+        assert frame
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        top_level = shell.user_ns if shell else frame.f_globals
+        self._variables = {name: x for name, x in list(top_level.items()) if not _is_output(name)}
+        self._locals = {} if shell else dict(frame.f_locals)  # as in a test, where the line is pasted too
 
     @property
     def package(self) -> str:
@@ -35,29 +42,20 @@ class Names:
 
     def _spellings(self, wanted: object) -> Iterator[str]:
         """A plain variable comes last, as it may be a loop's, and stand for something else by now."""
-        variables = [name for name, x in self._variables.items() if x is wanted]
-        yield from (name for name in variables if name == getattr(wanted, "__name__", ""))
+        own_name = getattr(wanted, "__name__", "").replace("<lambda>", "impl")
+        if (self._variables | self._locals).get(own_name) is wanted:
+            yield own_name
         for name, container in self._variables.items():
             yield from (f"{name}[{key!r}]" for key, x in _items(container) if x is wanted)
-        yield from variables
-
-
-def _callers_variables() -> Mapping[str, Any]:
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "labkit":
-        frame = frame.f_back
-    if not frame:
-        return {}
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return dict(shell.user_ns) if shell else frame.f_globals | dict(frame.f_locals)
+        yield from (name for name, x in self._variables.items() if x is wanted)
 
 
 def _is_output(name: str) -> bool:
-    """IPython's `_`, `_3` and `Out` do not last, and a comprehension's `.0` cannot be typed."""
-    return not name.isidentifier() or name in ("Out", "_oh") or not name.strip("_0123456789")
+    """IPython's `_`, `_3` and `Out` do not last."""
+    return name in ("Out", "_oh") or not name.strip("_0123456789")
 
 
-def _items(container: object) -> list[tuple[object, object]]:
+def _items(container: Any) -> list[tuple[object, object]]:
     if type(container) is dict:
         return [(key, x) for key, x in container.items() if type(key) in (str, int)]
-    return list(enumerate(container[:1000])) if isinstance(container, list | tuple) else []
+    return list(enumerate(container[:1000])) if type(container) in (list, tuple) else []

@@ -128,6 +128,8 @@ class Trial:
         ascending, reverse, shuffled = order.ORDERS
         with order.use(ascending) as usage:
             outcomes = [self._attempt_in_order(impl, ascending)]
+        if (failure := outcomes[0].failure) and "unwritten" in failure.traits:
+            self._tell_from_unzeroed(impl, failure)
         if not outcomes[-1].passed or size > _CALLED_ONCE_ABOVE or self.case.name in _CALLED_ONCE:
             return outcomes[0]
         self.poison = POISONS[1]
@@ -143,6 +145,14 @@ class Trial:
         for each in again:
             each.overflowed = 0
         return merged(outcomes + again)
+
+    def _tell_from_unzeroed(self, impl: Impl, failure: Failure) -> None:
+        """What is added to the first poison is lost in it, and so looks unwritten. The second is small."""
+        self.poison = POISONS[1]
+        again = self.attempt(impl, True).failure
+        if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
+            failure.what = "the result depends on what `out` held, as if an accumulator were not zeroed"
+            failure.traits.remove("unwritten")
 
     def _attempt_in_order(self, impl: Impl, chosen: str) -> Outcome:
         """Wrong values that change with the order show a race."""

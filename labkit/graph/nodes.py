@@ -60,7 +60,7 @@ def _unary(name: str, python: Callable[[Any], Any]) -> Any:
     return method
 
 
-class Step(NamedTuple):
+class BuiltinCall(NamedTuple):
     """A call of a built-in, as a chain wrote it."""
 
     name: str
@@ -78,7 +78,7 @@ class Traced:
     dtype: DType | Weak
     shape: Shape
     depth: int = field(default=0, init=False)  # the longest run of steps that leads here
-    step: Step | None = field(default=None, init=False)  # which made it, for a peer to repeat
+    step: BuiltinCall | None = field(default=None, init=False)  # which made it, for a peer to repeat
 
     __array_ufunc__ = None  # so that a NumPy scalar's operators defer to the ones below
     __hash__ = object.__hash__

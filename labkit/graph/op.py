@@ -26,7 +26,7 @@ from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.cutting import Cutter
 from labkit.graph.explain import Explanation
-from labkit.graph.nodes import Scalar, Step, Traced, as_traced, stand_ins, untraceable
+from labkit.graph.nodes import BuiltinCall, Scalar, Traced, as_traced, stand_ins, untraceable
 from labkit.graph.program import Program
 from labkit.graph.stage import OwnKernel, own_stage
 from labkit.scalars import Number
@@ -251,7 +251,7 @@ class Op:
         traced = [as_traced(x) for x in inputs]
         roots = self.contract.trace(traced, settings)
         if self.is_builtin and not any(roots[0] is x for x in traced):
-            roots[0].step = Step(self.name, traced, settings)
+            roots[0].step = BuiltinCall(self.name, traced, settings)
         return roots[0] if len(roots) == 1 else roots
 
     def _find(

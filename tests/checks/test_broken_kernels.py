@@ -94,7 +94,7 @@ BROKEN = {
     "row * depth overflows": (
         Subject(lk.one_hot, impls.one_hot(Offset="uint16"), "int64"),
         lambda failure: failure.case.text == "int64[9x31]" and failure.case.params["depth"] == 1000,
-        [],
+        [NEVER_WRITTEN],
     ),
     "bad indices clamped": (
         Subject(lk.one_hot, impls.one_hot(kClamp=True), "int64"),
@@ -252,7 +252,6 @@ def test_a_broken_kernel_is_rejected_for_its_own_reason(backend, name):
     "name", ["fill by memset", "alignment assumed", "rounding twice", "bad indices clamped"]
 )
 def test_the_replay_line_gives_the_same_failure(backend, name):
-    subject = BROKEN[name][0]
     verdict = verdict_on(name, backend)
-    again = eval(verdict.replay, {"lk": lk, "launch": subject.impl})
+    again = eval(verdict.replay)
     assert [str(failure) for failure in again.failures] == [str(verdict.failures[0])]

@@ -92,7 +92,7 @@ def test_one_wrong_pair_is_found(backend, wrong, message):
     assert "x = -2, y = 3, " in str(survey)
     assert message in str(survey)
     assert np.argwhere(survey.shares("wrong") > 0).tolist() == [[0xC0, 0x42]]
-    assert eval(survey.replay, {"lk": lk, "planted": impl}).wrong == 1
+    assert eval(survey.replay).wrong == 1
 
 
 def test_a_zero_of_the_wrong_sign_is_found_among_the_pairs(backend):

@@ -205,7 +205,7 @@ def test_in_place_is_tried_and_replays(outputs):
     verdict = lk.check(op, lk.impl(flip, in_place=True), dtypes="f32", backend="host")
     assert {failure.case.out for failure in verdict.failures} == {"in:x"}
     assert "read after it was written" in verdict.hints[-1]
-    assert not eval(verdict.replay, {"lk": lk, "op": op, "flip": flip})
+    assert not eval(verdict.replay)
 
 
 def test_in_place_is_refused_where_it_cannot_be_tried():

@@ -1,7 +1,8 @@
-"""The tour in real JupyterLab, in a real browser."""
+"""Notebooks in real JupyterLab, in a real browser."""
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -9,24 +10,29 @@ import sys
 import time
 from pathlib import Path
 
+import nbformat
 import pytest
+
+import labkit as lk
+from tests.made_up_runs import row, run_of, size_sweep, verdict
 
 sync_api = pytest.importorskip("playwright.sync_api")
 pytest.importorskip("jupyterlab")
 
 expect = sync_api.expect
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
+ROOT = Path(__file__).parents[2]
 PATIENCE = 120  # seconds; only a failure takes this long
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 
 
 @pytest.fixture
-def tour_url(jupyter_environment, tmp_path):
+def lab(jupyter_environment, tmp_path):
+    """Its folder of notebooks, and the address of one of them."""
     folder, log, token = tmp_path / "notebooks", tmp_path / "server.log", secrets.token_hex()
     folder.mkdir()
-    shutil.copy(TOUR, folder)
+    (folder / "reports").symlink_to(ROOT / "reports")
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", f"--ServerApp.root_dir={folder}"),
         # These three would reach for the internet.
@@ -48,7 +54,8 @@ def tour_url(jupyter_environment, tmp_path):
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         record = next(Path(jupyter_environment["JUPYTER_RUNTIME_DIR"]).glob("jpserver-*.json"))
-        yield f"{json.loads(record.read_text())['url']}lab/tree/{TOUR.name}?token={token}"
+        url = json.loads(record.read_text())["url"]
+        yield folder, lambda name: f"{url}lab/tree/{name}?token={token}&reset"
     finally:
         server.terminate()
         server.wait()
@@ -59,32 +66,96 @@ def page():
     with sync_api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         # Tall enough for the whole notebook, since JupyterLab draws only the cells in view.
-        page = browser.new_page(viewport={"width": 1100, "height": 5000}, reduced_motion="reduce")
+        page = browser.new_page(viewport={"width": 1366, "height": 5000}, reduced_motion="reduce")
         page.set_default_timeout(1000 * PATIENCE)
+        expect.set_options(timeout=1000 * PATIENCE)
         yield page
         browser.close()
 
 
-def test_the_tour_shows_a_plot_that_follows_its_controls(tour_url, page):
-    expect.set_options(timeout=1000 * PATIENCE)
-    page.goto(tour_url)
+def menu(page, title, item):
+    page.get_by_role("menuitem", name=title, exact=True).click()
+    page.get_by_role("menu").get_by_text(item, exact=True).click()
+
+
+def run_all(page, url):
+    page.goto(url)
     page.get_by_text("Python 3 | Idle").wait_for()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()
+    menu(page, "Run", "Run All Cells")
 
-    errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
-    page.get_by_text("Speed-up of labkit over by hand").or_(errors).first.wait_for()
-    assert errors.all_inner_texts() == []
-    assert page.locator(".jp-RenderedImage img").evaluate("image => image.naturalWidth") > 500
 
-    plot = page.locator(".widget-html img")
-    expect(plot).to_have_attribute("alt", "Bandwidth against size")
-    bandwidth = plot.get_attribute("src")
-    page.get_by_label("metric").select_option(label="time")
-    expect(plot).to_have_attribute("alt", "Time against size")
-    time_of_both_dtypes = plot.get_attribute("src")
-    assert time_of_both_dtypes != bandwidth
+def tracebacks(page):
+    return page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
 
-    page.get_by_label("dtype", exact=True).select_option(label="float32")
-    expect(page.locator(".widget-html table")).not_to_contain_text("float16")
-    assert plot.get_attribute("src") != time_of_both_dtypes
+
+def write_notebook(path, *sources):
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(notebook, path)
+
+
+def test_the_templates_replay_line_pastes_and_the_saved_notebook_reopens(lab, page):
+    folder, url = lab
+    template = nbformat.read(ROOT / "notebooks" / "your_kernel.ipynb", 4)
+    sources = [cell.source for cell in template.cells if cell.cell_type == "code"][:4]
+    sources[2] = sources[2].replace("items[k] < T(0) ? T(0) : items[k]", "items[k] > T(0) ? items[k] : T(0)")
+    # It is slow, so that a progress bar shows.
+    slow = (
+        "import time\nlk.sweep(lk.abs, lambda x: time.sleep(0.1) or abs(x), shapes='8, 9, 10', rounds=2).ok"
+    )
+    write_notebook(folder / "mine.ipynb", *sources[:3], slow, sources[3], "")
+    run_all(page, url("mine.ipynb"))
+    page.get_by_text("case/s").or_(page.get_by_text("s/case")).first.wait_for()
+    replay = re.search("replay: (.*)", tracebacks(page).inner_text())[1]
+    assert replay.startswith("lk.check(relu, impls['after'], ")
+
+    page.locator(".jp-CodeCell .cm-content").last.click()
+    page.keyboard.insert_text(replay)
+    page.keyboard.press("Control+Enter")
+    verdict = page.locator(".jp-RenderedHTML", has_text="FAILED: impl as relu")
+    verdict.wait_for()
+    assert tracebacks(page).count() == 1
+
+    menu(page, "File", "Save Notebook")
+    page.get_by_text("Saving completed").wait_for()
+    shutil.copy(folder / "mine.ipynb", folder / "next day.ipynb")  # which has no kernel of its own
+    page.goto(url("next day.ipynb"))
+    verdict.wait_for()
+    page.get_by_text("Python 3 | Idle").wait_for()
+    assert "widget" not in (folder / "mine.ipynb").read_text()
+    assert not re.search("widget|case/s|s/case", page.locator(".jp-Notebook").inner_text())
+
+
+def test_the_explorer_finds_a_known_loss_at_laptop_width(lab, page):
+    folder, url = lab
+    cases = lk.load(ROOT / "reports").df.query("suite == 'scoreboard'")
+    times = cases.pivot(index="name", columns="impl", values="time_us")
+    lost = (times.labkit / times.jax).idxmax()
+    write_notebook(folder / "explore.ipynb", "import labkit as lk\n\nlk.load('reports').explore()")
+    run_all(page, url("explore.ipynb"))
+
+    page.get_by_label("sweep").select_option(label="scoreboard")
+    page.get_by_label("baseline").select_option(label="jax")
+    expect(page.locator(".lk-explorer strong").first).to_contain_text("of 35 cases to jax")
+    expect(page.locator(".lk-losses tbody")).to_contain_text(lost)
+    page.get_by_label("metric").select_option(label="speed-up")
+    expect(page.locator(".lk-explorer img")).to_have_attribute(
+        "alt", re.compile("Speed-up of labkit over jax")
+    )
+    overflow = "each => each.scrollWidth - each.clientWidth"
+    for part in (".jp-OutputArea-output", ".lk-losses .lk-table", ".lk-layouts .lk-table"):
+        assert page.locator(part).evaluate(overflow) <= 0
+
+
+def test_the_report_fits_a_phone(page, tmp_path):
+    cause = "wrote outside its output, at byte 4096 of an array of 4096 bytes " * 3
+    run = run_of(
+        *size_sweep(), row("a_long_name" * 6, status="wrong", detail=cause), verdicts=[verdict(False)]
+    )
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(run.report(tmp_path).as_uri())
+    rightmost = (
+        "Math.max(...[...document.querySelectorAll('body *')].map(x => x.getBoundingClientRect().right))"
+    )
+    assert page.evaluate(rightmost) <= 390
+    expect(page.get_by_text(cause.strip()).first).to_be_visible()

@@ -3,7 +3,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from labkit.errors import BackendError, CompileError
+from labkit.errors import BackendError, CompileError, LaunchError
 from labkit.raw import source as sources
 from labkit.raw.kernel import Kernel
 
@@ -75,3 +75,54 @@ def test_without_nvrtc_the_host_compiler_checks_the_cell(shell, monkeypatch):
 
 def test_a_cell_without_a_kernel_is_refused(shell):
     assert "no __global__" in str(shell.run_cell("%%cuda\n__device__ int x;").error_in_exec)
+
+
+TEMPLATE = """%%cuda
+namespace own { struct Twice { friend __device__ float apply(Twice, float x) { return 2 * x; } }; }
+template <typename T, int N>
+__global__ void scale(const T* x, T* out) {
+  BODY
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("out[0] = x[j];", r'<cell>\(5\).*"j" is undefined|.j. was not declared'),
+        ("flaot y = 1;", "flaot"),
+        ("out[threadIdx.xx] = 1;", "xx"),
+        ("out[0] = x[0] out[1] = 1;", "expected"),
+        ("out[0] = expff(x[0]);", "expff"),
+    ],
+)
+def test_a_typo_in_a_template_shows_in_its_own_cell(shell, body, message):
+    if message == "expff":  # a C++ compiler looks for it only at the first use
+        pytest.importorskip("cuda.bindings")
+    with pytest.raises(CompileError, match=message):
+        shell.run_cell(TEMPLATE.replace("BODY", body)).raise_error()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out[0].x = x[0].y;",
+        "typename T::Inner inner; out[0] = inner.made();",
+        'static_assert(N % 32 == 0 && sizeof(T) == 8, "no guess would do");',
+        "out[0] = __float2half(__half2float(x[0]));",
+        "apply(x[0], 1.0f);",
+    ],
+)
+def test_a_template_that_needs_other_arguments_is_no_typo(shell, body):
+    shell.run_cell(TEMPLATE.replace("BODY", body)).raise_error()
+    assert shell.user_ns["scale"].name == "scale"
+
+
+def test_the_line_sets_the_hosts_time_limit(shell):
+    cell = "%%cuda --host-timeout 0.05 -DN=1\n__global__ void spin(volatile int* x) { while (*x != N) {} }"
+    shell.run_cell(cell).raise_error()
+    assert shell.user_ns["spin"]._host_timeout == 0.05
+    with pytest.raises(LaunchError, match="--host-timeout after %%cuda"):
+        shell.user_ns["spin"][1, 1](np.zeros(1, "int32"))
+    with pytest.raises(ValueError, match="Give it seconds"):
+        shell.run_cell(cell.replace("0.05", "soon")).raise_error()

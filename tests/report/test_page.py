@@ -70,7 +70,7 @@ def test_a_suite_has_its_means_worst_cases_and_losses(report):
         assert ["labkit", "2", "50.0", "100", "25.0", "lost", "0"] in rows
         assert ["labkit", "cupy", "2.00×", "0.50×", "lost", "1 of 2"] in rows
         assert ["labkit", "torch", "2.00×", "1.00×", "won", "0 of 2"] in rows
-        assert ["lost", "labkit", "40.0", "cupy", "20.0", "100.0%"] in rows
+        assert ["lost", "100.0%", "cupy", "labkit", "dense", "40.0", "20.0"] in rows
     assert ["won", "100", "12.5", "100", "won"] in table_rows(report[1])
 
 

@@ -151,10 +151,33 @@ def test_what_cannot_be_plotted_says_why():
         run_of(row(status="crashed")).plot()
 
 
-@pytest.mark.parametrize(("where", "has_ceiling"), [({}, True), (HOST, False)])
-def test_only_a_cpus_ceiling_is_left_out_when_it_would_flatten_the_bars(where, has_ceiling):
-    (axes,) = run_of(row("naive", 2e4, **where), row("tuned", 1e4, **where)).plot("steps").axes
-    assert bool(axes.lines) == (axes.get_xlim()[1] > 100) == has_ceiling
+@pytest.mark.parametrize("kind", ["steps", "cases"])
+@pytest.mark.parametrize(("where", "scale"), [({}, "linear"), (HOST, "log")])
+def test_numpy_does_not_flatten_a_plot_of_the_host(where, scale, kind):
+    run = run_of(row("naive", 2e4, **where), row("tuned", 1e4, **where), row("numpy", 20, **where))
+    assert run.plot(kind).axes[0].get_xscale() == scale
+
+
+def named(impl, name, time_us=10, **columns):
+    return row(impl, time_us, case=name, name=name, suite="s", **columns)
+
+
+def test_the_line_of_no_gain_has_the_baselines_name():
+    shown = texts(run_of(named("labkit", "a"), named("torch", "a", 20)).plot("speedup"))
+    assert "torch" in shown
+    assert "copy" not in shown
+
+
+@pytest.mark.parametrize("suite", [True, False])
+@pytest.mark.parametrize("wrong", ["a", "ab"])
+def test_a_wrong_first_impl_stays_the_baseline_and_explains_the_gap(wrong, suite):
+    rows = []
+    for size, name in enumerate("ab", 1):
+        rows += [named("before", name, 20, size=size, status="wrong" if name in wrong else "ok")]
+        rows += [named("after", name, size=size)]
+    shown = texts(run_of(*(each if suite else each | {"name": ""} for each in rows)).plot("speedup"))
+    assert shown[0].startswith("Speed-up of after over before")
+    assert shown.count("before: wrong") == len(wrong)
 
 
 def test_a_plot_a_table_and_a_comparison_give_one_speed_up():
@@ -165,3 +188,12 @@ def test_a_plot_a_table_and_a_comparison_give_one_speed_up():
     (section,) = split(run.rows)
     assert [gain for _, gain in section.speedups("after", "before")] == [2]
     assert compare(run, "before", "after").df.speedup.tolist() == [2]
+
+
+def test_a_steps_gain_is_the_tables_though_a_peer_lacks_a_case():
+    rows = [named("peer", "0", peer=True), named("peer", "1", peer=True, status="unsupported")]
+    for name, gain in zip("01234", (2, 8, 4, 4, 4), strict=True):
+        rows += [named("before", name, 10 * gain), named("after", name, 10)]
+    run = run_of(*rows)
+    assert "4.000×" in compare(run, "before", "after").to_markdown()
+    assert any(text.endswith(" 4.00×") for text in texts(run.plot("steps")))

@@ -23,7 +23,7 @@ class TensorSpec(NamedTuple):
     device: torch.device
 
 
-class Outcome(NamedTuple):
+class Forward(NamedTuple):
     results: tuple[TensorSpec, ...]
     pinned: tuple[int, ...]  # which of the numbers have shaped them
 
@@ -35,7 +35,7 @@ class Variant:
         self.name, self.op, self.params, self._kinds = name, op, params, kinds
         named = zip(op.contract.signature.input_names, kinds, strict=True)
         self.tensor_names = [name for name, kind in named if kind is torch.Tensor]
-        self._outcomes: dict[tuple[Any, ...], Outcome] = {}
+        self._outcomes: dict[tuple[Any, ...], Forward] = {}
 
     def inputs(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
         """In the op's order. A NumPy scalar has travelled as a Python number, and gets its type back."""
@@ -44,7 +44,7 @@ class Variant:
             next_tensor() if kind is torch.Tensor else _restored(kind, next_number()) for kind in self._kinds
         ]
 
-    def outcome(self, specs: tuple[tuple[Any, ...], ...], numbers: Sequence[Any]) -> Outcome:
+    def outcome(self, specs: tuple[tuple[Any, ...], ...], numbers: Sequence[Any]) -> Forward:
         """For tensors that are each given as the fields of a TensorSpec."""
         found = self._outcomes.get(specs) or self._outcomes.get((specs, *numbers))
         if found is None:
@@ -54,7 +54,7 @@ class Variant:
             self._outcomes[(specs, *numbers) if found.pinned else specs] = found
         return found
 
-    def _infer(self, specs: Sequence[TensorSpec], numbers: Sequence[Any]) -> Outcome:
+    def _infer(self, specs: Sequence[TensorSpec], numbers: Sequence[Any]) -> Forward:
         device = specs[0].device
         if any(each.device != device for each in specs):
             named = zip(self.tensor_names, specs, strict=True)
@@ -65,7 +65,7 @@ class Variant:
         roots = self.op.contract.trace(traced, self.params)
         results = (TensorSpec(getattr(torch, np.dtype(x.dtype).name), x.shape, device) for x in roots)
         scalars = (x for x in traced if isinstance(x, Scalar))
-        return Outcome(tuple(results), tuple(i for i, x in enumerate(scalars) if x.pinned))
+        return Forward(tuple(results), tuple(i for i, x in enumerate(scalars) if x.pinned))
 
 
 def _restored(kind: type, number: Any) -> Any:

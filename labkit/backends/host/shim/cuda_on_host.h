@@ -102,16 +102,16 @@ struct Same {
   using type = T;
 };
 
-template <int... I>
+template <int... Index>
 struct Indices {};
-template <int N, int... I>
-struct CountTo : CountTo<N - 1, N - 1, I...> {};
-template <int... I>
-struct CountTo<0, I...> : Indices<I...> {};
+template <int Count, int... Index>
+struct CountTo : CountTo<Count - 1, Count - 1, Index...> {};
+template <int... Index>
+struct CountTo<0, Index...> : Indices<Index...> {};
 
-template <class Function, Function kernel, class... Parameter, int... I>
-LABKIT_HOT void call(void** params, Indices<I...>) {
-  kernel(*static_cast<Parameter*>(params[I])...);
+template <class Function, Function kernel, class... Parameter, int... Index>
+LABKIT_HOT void call(void** params, Indices<Index...>) {
+  kernel(*static_cast<Parameter*>(params[Index])...);
 }
 
 template <class Function, Function kernel, class... Parameter>

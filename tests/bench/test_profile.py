@@ -1,0 +1,93 @@
+"""`profile`. The fixture is ncu's own output, and the run made of it, for the kernels of planted.cuh."""
+
+from pathlib import Path
+
+import pytest
+
+import labkit as lk
+from labkit.backends.cuda.toolkit import toolkit_program
+from labkit.bench import ncu
+from labkit.runs.counters import launches_of
+from tests.bench import planted
+from tests.frameworks.test_triton_and_extensions import TRITON, from_cell
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "planted"
+
+
+@pytest.fixture
+def saved():
+    (profile,) = lk.load(FIXTURE).profiles
+    return profile
+
+
+def assert_diagnosed(profile):
+    assert list(profile.limits) == list(planted.KERNELS)
+    for name, (_, start) in planted.KERNELS.items():
+        assert profile.limits[name] is None if start is None else profile.limits[name].startswith(start), (
+            profile
+        )
+
+
+def test_ncus_output_reads_as_the_saved_counters(saved):
+    calls = ncu.read_log(0, (FIXTURE / "ncu.csv").read_text())
+    assert calls == list(map(launches_of, saved.rows))
+    for (launch,), (name, (grid, _)) in zip(calls, planted.KERNELS.items(), strict=True):
+        assert (launch.kernel, launch.blocks, launch.threads) == (name, *grid)
+    (at_the_limit,) = calls[0]
+    assert at_the_limit.dram_read_bytes == pytest.approx(4 * planted.SIZE, rel=0.01)
+    assert at_the_limit.time_us == pytest.approx(saved.rows[0]["time_us"], rel=0.1)
+    assert at_the_limit.load_sectors / at_the_limit.load_requests == 16
+
+
+def test_each_planted_fault_is_named_from_the_saved_run(saved):
+    assert_diagnosed(saved)
+
+
+def test_a_profile_is_shown_saved_added_and_reported_with_no_gpu(saved, tmp_path):
+    run = lk.load((lk.load(FIXTURE.with_name("run-v1")) + saved).save(tmp_path))
+    assert run.profiles[0].limits == saved.limits
+    pages = [run.report(tmp_path).read_text(), (tmp_path / "summary.md").read_text()]
+    for text in (repr(saved), saved._repr_html_(), *pages):
+        assert "Sectors a load" in text
+        assert "It reads each byte 2.0 times." in text
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "Run as root"),
+        ("==ERROR== Failed to connect to process", "Failed to connect"),
+        ("==WARNING== No kernels were profiled.", "No kernels"),
+    ],
+)
+def test_ncus_refusals_are_errors(log, message):
+    with pytest.raises(lk.BackendError, match=message):
+        ncu.read_log(0, log)
+
+
+def test_no_gpu_and_no_ncu_each_name_the_way_out(monkeypatch, tmp_path):
+    with pytest.raises(lk.BackendError, match="Run it on a GPU"):
+        lk.profile(lk.abs, None, "f32[64]", backend="host")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    with pytest.raises(lk.BackendError, match=r"ncu is not on PATH.*CUDA toolkit"):
+        toolkit_program("ncu")
+
+
+@pytest.mark.parametrize("case", [["f32[8]", "f32[9]"], 1024])
+def test_it_takes_one_case(case):
+    with pytest.raises(TypeError, match="one case"):
+        lk.profile(lk.abs, None, case)
+
+
+@pytest.mark.gpu
+def test_any_impl_is_profiled_launch_by_launch_and_a_wrong_one_is_not():
+    impls = {
+        "triton": from_cell(TRITON),
+        "twice": lambda x, y: lk.add(lk.multiply(x, 1), y),
+        "wrong": lambda x, y: lk.subtract(x, y),
+    }
+    profile = lk.profile(lk.add, impls, "f32[33554432]; f32[33554432]", peers="torch")
+    launches = {row["impl"]: len(launches_of(row)) for row in profile.rows if "profile" in row}
+    assert launches == {"triton": 1, "twice": 2, "torch": 1}
+    assert "wrong is not profiled, as its status is wrong" in repr(profile)

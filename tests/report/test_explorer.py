@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import pytest
+from bs4 import BeautifulSoup
+
+import labkit as lk
+from labkit.report import explorer
+from tests.made_up_runs import row, run_of, size_sweep
+
+ROOT = Path(__file__).parents[2]
+
+
+class Page:
+    def __init__(self, run):
+        bar, self.view = run.explore().children
+        self.controls = {control.description: control for control in bar.children}
+
+    def choose(self, **choices):
+        for name, value in choices.items():
+            self.controls[name].value = value
+
+    def options(self, name):
+        return list(self.controls[name].options)
+
+    def select(self, selector):
+        return BeautifulSoup(self.view.value, "html.parser").select(selector)
+
+    def table(self, name):
+        return [[cell.text for cell in line.select("td")] for line in self.select(f".lk-{name} tbody tr")]
+
+
+def case(name, times, **columns):
+    return [row(impl, time, case=name, name=name, **columns) for impl, time in times.items()]
+
+
+@pytest.fixture
+def page(tmp_path):
+    run = run_of(
+        *case("won", {"labkit": 10, "cupy": 30, "torch": 20}),
+        *case("turned", {"labkit": 40, "cupy": 80, "torch": 20}, layout="dense; permuted:1,0"),
+        *case("masked", {"labkit": 12, "cupy": 10}, op="masked_fill", dtype="float16; bool; scalar"),
+        *case("alone", {"labkit": 20}, op="abs", shape="1000; 1"),
+    )
+    return Page(lk.load(run.save(tmp_path)))
+
+
+def test_it_opens_on_the_losses_and_the_worst_layout(page):
+    assert "labkit loses 2 of 3 cases to the fastest peer" in " ".join(page.select("strong")[0].text.split())
+    assert [line[:4] for line in page.table("losses")] == [
+        ["turned", "100.0%", "torch", "transposed"],
+        ["masked", "20.0%", "cupy", "dense"],
+    ]
+    assert [(line[0], line[3]) for line in page.table("layouts")] == [
+        ("transposed", "25.0"),
+        ("broadcast", "50.0"),
+        ("dense", "83.3"),
+    ]
+
+
+def test_the_baseline_can_be_chosen(page):
+    assert page.options("baseline") == ["fastest peer", "cupy", "torch"]
+    page.choose(baseline="cupy")
+    assert [line[0] for line in page.table("losses")] == ["masked"]
+
+
+def test_choices_narrow_each_other(page):
+    page.choose(dtype="float16")
+    assert page.options("op") == ["all", "masked_fill"]
+    assert page.options("layout") == ["all", "dense"]
+    assert page.options("baseline") == ["fastest peer", "cupy"]
+    page.choose(dtype="all", op="abs")
+    assert page.options("baseline") == []
+    assert "has no baseline" in page.view.value
+
+
+def test_another_impl_drops_the_choices_that_it_lacks():
+    page = Page(run_of(row("labkit"), row("mine", op="abs", sweep=1)))
+    page.choose(op="add")
+    page.choose(impl="mine")
+    assert (page.controls["op"].value, page.table("rows")[0][0]) == ("all", "abs")
+
+
+def test_each_metric_has_its_own_plot():
+    page, pictures = Page(run_of(*size_sweep())), set()
+    for metric in explorer.METRICS:
+        page.choose(metric=metric)
+        pictures.add(page.select("img")[0]["src"])
+    assert len(pictures) == len(explorer.METRICS)
+
+
+def test_an_empty_run_says_so():
+    assert "no rows" in Page(run_of()).view.value
+
+
+def test_no_choice_on_the_published_run_is_empty(monkeypatch):
+    monkeypatch.chdir(ROOT / "notebooks")  # where `make lab` starts a kernel
+    monkeypatch.setitem(explorer.METRICS, "bandwidth", lambda section: None)
+    page = Page(lk.load("reports"))
+    page.choose(dtype="float16")
+    assert "masked_fill" in page.options("op")
+    for layout in page.options("layout")[1:]:
+        page.choose(op="all", layout=layout)
+        for op in page.options("op")[:4]:
+            page.choose(op=op)
+            assert {line[0] for line in page.table("layouts")} == {layout}
