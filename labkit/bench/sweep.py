@@ -13,12 +13,12 @@ import numpy as np
 from labkit import dtypes as table, limits
 from labkit.backends import get_backend
 from labkit.bench.measure import Job
-from labkit.bench.peers import is_known, peer_for
 from labkit.cases.calls import CaseMaker, as_op, infer, param_grid, takes
 from labkit.cases.case import Case
 from labkit.cases.files import read_case_table
 from labkit.cases.spelling import ShapesLike, parse_dtypes, parse_names, parse_shapes
 from labkit.checks.impl import Impl, as_impl, own_impl
+from labkit.checks.peers import is_known, peer_for
 from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
 from labkit.frameworks import ADAPTERS, is_installed

@@ -23,6 +23,7 @@ from labkit.checks.impl import Impl, as_impl, own_impl
 from labkit.checks.naming import Names
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, by_size
+from labkit.checks.peers import peer_for
 from labkit.checks.sanitizer import first_finding
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import DType, DTypesLike
@@ -34,7 +35,7 @@ from labkit.harness import ambient
 
 def check(
     op: Op | str,
-    impl: Callable[..., object] | None = None,
+    impl: Callable[..., object] | str | None = None,
     *,
     dtypes: DTypesLike | None = None,
     params: Mapping[str, object] | str | None = None,
@@ -47,6 +48,7 @@ def check(
     """Check `impl`, any callable with the op's arguments, or else labkit's own kernel.
 
     op:       an op, or a built-in's name.
+    impl:     may also name a peer, such as "torch", for that library's form of a built-in.
     dtypes:   those to check; all that the op takes by default. Two or more are also mixed.
     params:   the op's other arguments. A list gives several values.
     cases:    run these instead of the generated ones.
@@ -84,12 +86,14 @@ def check(
     return verdict
 
 
-def subject_of(op: Op, impl: Callable[..., object] | None) -> Impl:
+def subject_of(op: Op, impl: Callable[..., object] | str | None) -> Impl:
+    if isinstance(impl, str):
+        return peer_for(impl, op)
     return own_impl(op, "Give check an impl of it.") if impl is None else as_impl(impl)
 
 
 def verdict_fields(
-    op: Op, impl: Callable[..., object] | None, backend: Backend, outcomes: Sequence[Outcome]
+    op: Op, impl: Callable[..., object] | str | None, backend: Backend, outcomes: Sequence[Outcome]
 ) -> dict[str, Any]:
     subject = subject_of(op, impl)
     fields: dict[str, Any] = {

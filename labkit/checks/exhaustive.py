@@ -96,7 +96,7 @@ class Survey(Verdict):
 
 def check_exhaustive(
     op: Op | str,
-    impl: Callable[..., object] | None = None,
+    impl: Callable[..., object] | str | None = None,
     *,
     dtype: dtypes.DTypeLike = "float16",
     every: int = 1,

@@ -30,6 +30,8 @@ class Names:
         return next((name for name, x in self._variables.items() if x is labkit), "__import__('labkit')")
 
     def of(self, wanted: object) -> str:
+        if isinstance(wanted, str):
+            return repr(wanted)
         if isinstance(wanted, Op) and wanted.is_builtin:
             return f"{self.package}.{wanted.name}"
         if found := next(self._spellings(wanted), ""):

@@ -27,9 +27,11 @@ _FILTERS: dict[str, Callable[[Row], list[str]]] = {
 
 
 def _chart(metric: charts.Metric, section: Section) -> Plot | None:
-    if charts.is_size_sweep(section):
+    if charts.is_size_sweep(section) and len({row["section"] for row in section.rows}) == 1:
         return charts.against_size(section, metric)
-    return charts.by_case(section, metric, _MOST_PLOTTED)
+    # Of many cases, the slowest in GB/s would only be the smallest.
+    is_crowded = len(section.cases) > _MOST_PLOTTED and not metric.is_time
+    return charts.by_case(section.large if is_crowded else section, metric, _MOST_PLOTTED)
 
 
 METRICS: dict[str, Callable[[Section], Plot | None]] = {

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 
@@ -12,6 +12,7 @@ from labkit.runs.speedup import speedup
 from labkit.text.markdown import count
 
 FASTEST_PEER = "fastest peer"
+LARGE_BYTES = 64_000_000
 # By a layout's name. A case is of the first kind that any of its arrays has.
 _LAYOUT_KINDS = {
     "transposed": "transposed",
@@ -47,6 +48,12 @@ class Section:
         impls = {row["impl"] for row in self.timed}
         cases = [case for case in self.cases if all(impl in case and is_timed(case[impl]) for impl in impls)]
         return Section([row for case in cases for row in case.values()])
+
+    @cached_property
+    def large(self) -> "Section":
+        """The cases that a launch's own cost does not hold back, or all if there are none."""
+        rows = [row for row in self.rows if (row["bytes"] or 0) >= LARGE_BYTES]
+        return replace(self, rows=rows or self.rows)
 
     @property
     def shared_scope(self) -> str:

@@ -88,7 +88,7 @@ def losses(section: Section) -> Table:
 
 
 def by_layout(section: Section) -> Table:
-    """The chosen impl on each kind of layout, from the kind with its worst case."""
+    """The chosen impl on each kind of layout's large cases, from the kind with its worst case."""
 
     def percent(row: Row) -> float:
         return row["pct_of_copy"]
@@ -106,8 +106,8 @@ def by_layout(section: Section) -> Table:
             _lost(gains) if gains else "",
         ]
 
-    met = section.speedups(section.subject, section.baseline)
-    rated = (row for row in section.timed if row["impl"] == section.subject and percent(row))
+    met = section.large.speedups(section.subject, section.baseline)
+    rated = (row for row in section.large.timed if row["impl"] == section.subject and percent(row))
     kinds = grouped(sorted(rated, key=percent), layout_kind)
     header = ["Layout", "Cases", "% of copy, geometric mean", "Worst", "Worst case", "Speed-up", "Cases lost"]
     return Table(header, (line(kind, rows) for kind, rows in kinds.items()))

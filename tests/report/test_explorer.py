@@ -57,6 +57,13 @@ def test_it_opens_on_the_losses_and_the_worst_layout(page):
     ]
 
 
+def test_a_case_that_is_bound_by_its_launch_does_not_make_a_layout_the_worst():
+    tiny, large = row(time_us=1000, size=1), row(time_us=200, size=10**4, layout="cropped")
+    page = Page(run_of(tiny, large))
+    assert [(line[0], line[3]) for line in page.table("layouts")] == [("cropped", "50.0")]
+    assert "Cases under 64 MB are left out" in page.view.value
+
+
 def test_the_baseline_can_be_chosen(page):
     assert page.options("baseline") == ["fastest peer", "cupy", "torch"]
     page.choose(baseline="cupy")

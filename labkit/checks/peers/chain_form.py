@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from labkit.bench.forms import NumPyForms
 from labkit.cases.case import ArraySpec, Case
+from labkit.checks.peers.forms import NumPyForms
 from labkit.graph.op import Op
 from labkit.graph.transcript import Earlier, Line, Transcript
 from labkit.ops import BUILTINS

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-from labkit.bench.chain_form import chain_form
-from labkit.bench.forms import JaxForms, LigerForms, NumPyForms, TorchForms
 from labkit.cases.case import Case
 from labkit.checks.impl import Peer
-from labkit.errors import Unsupported
-from labkit.frameworks import is_installed
+from labkit.checks.peers.chain_form import chain_form
+from labkit.checks.peers.forms import JaxForms, LigerForms, NumPyForms, TorchForms
+from labkit.errors import Unsupported, unknown_name
+from labkit.frameworks import ADAPTERS, is_installed
 from labkit.frameworks.base import Adapter
 from labkit.frameworks.jax import JaxBackward
 from labkit.frameworks.torch import CompiledTorchBackward, TorchBackward
@@ -33,7 +33,10 @@ def is_known(op: Op) -> bool:
     return NAMED.get(primal.name) is primal
 
 
-def peer_for(library: str, op: Op, case: Case) -> Peer:
+def peer_for(library: str, op: Op, case: Case | None = None) -> Peer:
+    """A user's chain has a form only for a given `case`."""
+    if library not in ADAPTERS:
+        raise unknown_name("peer", library, ADAPTERS)
     if not is_known(op):
         return _KnownForm(library, _users_form(library, op, case))
     if isinstance(op, Gradient):
@@ -45,8 +48,8 @@ def _forms(library: str) -> NumPyForms:
     return _FORMS.get(library, NumPyForms)(library)
 
 
-def _users_form(library: str, op: Op, case: Case) -> Callable[..., Any]:
-    if not is_chain(op.contract):
+def _users_form(library: str, op: Op, case: Case | None) -> Callable[..., Any]:
+    if not case or not is_chain(op.contract):
         raise ValueError(
             f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
         )
