@@ -30,8 +30,9 @@ report: $(INSTALLED)-report
 test: $(INSTALLED)-dev
 	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
+# The settings save widgets with a notebook, so that the explorer still shows when it is reopened.
 lab: $(INSTALLED)-lab
-	$(VENV)/bin/jupyter lab --ServerApp.root_dir=notebooks $(ARGS)
+	$(VENV)/bin/jupyter lab --ServerApp.root_dir=notebooks --LabApp.app_settings_dir=.jupyter $(ARGS)
 
 lint: $(INSTALLED)-dev
 	$(VENV)/bin/ruff check .

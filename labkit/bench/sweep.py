@@ -105,19 +105,20 @@ def list_jobs(
     if not by_key:
         raise ValueError("The sweep has no cases.")
 
-    def with_peers(op: Op, case: Case) -> dict[str, Impl]:
+    def with_peers(op: Op, case: Case | None) -> dict[str, Impl]:
         names = [name for name in libraries if name not in contenders[op] and (peers or is_known(op))]
         if not (names or contenders[op]):
             raise ValueError("There is nothing to time: impls is empty.")
         return contenders[op] | {name: peer_for(name, op, case) for name in names}
 
-    return [
-        Job(
-            op, with_peers(op, case), case, backend, settings, f"{key} ({details})" if len(alike) > 1 else key
-        )
-        for key, alike in by_key.items()
-        for details, (op, case) in alike.items()
-    ]
+    # Only a user's chain has a form for each case.
+    shared = {op: with_peers(op, None) for op in contenders if is_known(op) or not peers}
+    jobs = []
+    for key, alike in by_key.items():
+        for details, (op, case) in alike.items():
+            label = f"{key} ({details})" if len(alike) > 1 else key
+            jobs.append(Job(op, shared.get(op) or with_peers(op, case), case, backend, settings, label))
+    return jobs
 
 
 def list_cases(

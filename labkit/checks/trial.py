@@ -151,7 +151,8 @@ class Trial:
         self.poison = POISONS[1]
         again = self.attempt(impl, True).failure
         if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
-            failure.what = "the result depends on what `out` held, as if an accumulator were not zeroed"
+            what = "the result depends on what `out` held, as if an accumulator were not zeroed"
+            failure.what = self._placed(what, failure.output)
             failure.traits.remove("unwritten")
 
     def _attempt_in_order(self, impl: Impl, chosen: str) -> Outcome:
@@ -289,8 +290,7 @@ class Trial:
         elif flat is not None:
             failure.what = f"{judged.wrong.sum():,} or more of {size:,} elements are wrong"
         position = position if flat is None else int(flat[position])
-        if len(self.call.outputs) > 1 or not output.returned:
-            failure.what = f"in {output.name}, {failure.what}"
+        failure.what = self._placed(failure.what, number)
         failure.index = tuple(map(int, np.unravel_index(position, output.shape or ())))
         failure.output = number
         is_exact = self.oracle.is_elementwise and not (output.ulp or output.atol)
@@ -310,6 +310,11 @@ class Trial:
         }
         failure.traits |= {trait for trait, holds in tests.items() if holds}
         return outcome
+
+    def _placed(self, what: str, number: int) -> str:
+        """With the output's name, unless it is the only result."""
+        output = self.call.outputs[number]
+        return f"in {output.name}, {what}" if len(self.call.outputs) > 1 or not output.returned else what
 
 
 def _still_poison(got: np.ndarray, poison: int, wrong: np.ndarray, beyond: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY, most: int = MAX_
 
     total = len(section.cases)
     extent = f"the worst {len(cases)} of {total:,} cases" if total > len(cases) else count(total, "case")
-    facts = subtitle(section.device, section.rows[0]["suite"], *in_common(rows, DESCRIPTION), extent)
+    facts = subtitle(section.device, *in_common(rows, ("suite", *DESCRIPTION)), extent)
     line_height = 0.16 if len(cases) > 20 else 0.24
     return Plot("cases", f"{metric.title}, case by case", facts, 1.1 + line_height * len(cases), draw)
 

@@ -44,6 +44,12 @@ METRICS: dict[str, Callable[[Section], Plot | None]] = {
 }
 
 
+class _Box(widgets.VBox):
+    def __repr__(self) -> str:
+        """What a notebook shows if it was saved without its widgets' state."""
+        return "The explorer needs a live kernel. Run this cell again."
+
+
 class Explorer:
     """Each control offers only what has cases under the others' choices, so no choice is empty."""
 
@@ -59,7 +65,7 @@ class Explorer:
         for control in self._controls.values():
             control.observe(self._redraw, "value")
         bar = widgets.HBox([*self._controls.values()], layout={"flex_flow": "row wrap", "grid_gap": "0 16px"})
-        self.widget = widgets.VBox([bar, self._view])
+        self.widget = _Box([bar, self._view])
 
     def _redraw(self, change: Any = None) -> None:
         if self._is_drawing:  # new options change a control's value

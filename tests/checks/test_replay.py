@@ -2,6 +2,8 @@
 
 import pytest
 
+import labkit as lk
+
 SETUP = """
 import numpy as np
 import labkit as lk
@@ -48,3 +50,9 @@ def test_it_gives_the_same_failure(code, start):
     found = names["found"]
     assert found.replay.startswith(start)
     assert list(map(str, eval(found.replay, names).failures)) == [str(found.failures[0])]
+
+
+def test_a_peer_is_checked_and_replayed_by_its_name():
+    found = lk.check("sum", "numpy", dtypes="float16", backend="host")  # it adds up columns in float16
+    assert found.replay.startswith("lk.check(lk.sum, 'numpy', ")
+    assert not eval(found.replay).ok

@@ -35,6 +35,7 @@ def lab(jupyter_environment, tmp_path):
     (folder / "reports").symlink_to(ROOT / "reports")
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", f"--ServerApp.root_dir={folder}"),
+        f"--LabApp.app_settings_dir={ROOT / '.jupyter'}",
         # These three would reach for the internet.
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -84,6 +85,16 @@ def run_all(page, url):
     menu(page, "Run", "Run All Cells")
 
 
+def reopen(page, lab, name):
+    """Saves it, and opens a copy, which has no kernel of its own."""
+    folder, url = lab
+    menu(page, "File", "Save Notebook")
+    page.get_by_text("Saving completed").wait_for()
+    shutil.copy(folder / name, folder / "next day.ipynb")
+    page.goto(url("next day.ipynb"))
+    page.get_by_text("Python 3 | Idle").wait_for()
+
+
 def tracebacks(page):
     return page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
 
@@ -116,13 +127,9 @@ def test_the_templates_replay_line_pastes_and_the_saved_notebook_reopens(lab, pa
     verdict.wait_for()
     assert tracebacks(page).count() == 1
 
-    menu(page, "File", "Save Notebook")
-    page.get_by_text("Saving completed").wait_for()
-    shutil.copy(folder / "mine.ipynb", folder / "next day.ipynb")  # which has no kernel of its own
-    page.goto(url("next day.ipynb"))
+    reopen(page, lab, "mine.ipynb")
     verdict.wait_for()
-    page.get_by_text("Python 3 | Idle").wait_for()
-    assert "widget" not in (folder / "mine.ipynb").read_text()
+    assert "widget-view" not in (folder / "mine.ipynb").read_text()
     assert not re.search("widget|case/s|s/case", page.locator(".jp-Notebook").inner_text())
 
 
@@ -145,6 +152,9 @@ def test_the_explorer_finds_a_known_loss_at_laptop_width(lab, page):
     overflow = "each => each.scrollWidth - each.clientWidth"
     for part in (".jp-OutputArea-output", ".lk-losses .lk-table", ".lk-layouts .lk-table"):
         assert page.locator(part).evaluate(overflow) <= 0
+
+    reopen(page, lab, "explore.ipynb")
+    expect(page.locator(".lk-losses tbody")).to_contain_text(lost)
 
 
 def test_the_report_fits_a_phone(page, tmp_path):

@@ -1,5 +1,7 @@
 """The faults: for each, the cases that must fail, those that must pass, and what the verdict must say."""
 
+import re
+
 import numpy as np
 
 from tests.zoo import launchers as kernels
@@ -162,8 +164,7 @@ FAULTS = [
     *faults_of(
         kernels.layer_norm_backward,
         "float32",
-        # The first poison is -3e-16 as a float32, so it takes the second call to show.
-        NOT_ZEROED=where(ordinary, shows=lambda failure: wrong_in("dw")(failure) and failure.got > 1e16),
+        NOT_ZEROED=where(ordinary, shows=lambda failure: re.match("in dw, .* not zeroed", failure.what)),
         NO_MEAN_TERM=where(ordinary, shows=wrong_in("dx")),
         WEIGHT_IN_DW=where(ordinary, lambda c: c.d == 1, shows=wrong_in("dw")),
         DB_OF_FIRST_BLOCK=where(ordinary, lambda c: c.rows <= 4, shows=wrong_in("db")),

@@ -41,7 +41,7 @@ KNOWN = [
     (kernels.rms_norm, "SQUARES_IN_HALF", lk.Case.of(f16([[300, -300]]), f16([1, 1])), (0, 0), 1),
     (kernels.rms_norm, "NO_EPSILON", lk.Case.of(f16([[0, 0]]), f16([1, 1])), (0, 0), 0),
     (kernels.argmax, "STEPS_OVER_NAN", lk.Case.of(f32([[1, NAN, 3]])), (0,), 1),
-    (kernels.softmax, "FIRST_8192_COLUMNS", lk.Case.of(spike_last(3, 131_073)), (0, 0), 2**-18),
+    (kernels.softmax, "FIRST_8192_COLUMNS", lk.Case.of(spike_last(3, 131_073)), (0, 8192), 2**-18),
     (kernels.online_softmax, "CHUNKS_NOT_RESCALED", lk.Case.of(spike_last(3, 131_073)), (0, 0), 2**-18),
     (kernels.matmul, "FIRST_TILE_ROW_AND_COLUMN", lk.Case.of(ones(129, 130), ones(130, 131)), (64, 64), 130),
     (kernels.integer_sum, "INT32_ACCUMULATOR", lk.Case.of(np.array([[2**40]])), (0,), 2**40),
