@@ -37,7 +37,8 @@ class ReductionCases(DimensionCases):
                 chosen,
             )
             for params in self._arguments():
-                yield replace(case, params={**case.params, **params})
+                name = "parameter" if params and self._free_axis() not in params else case.name
+                yield replace(case, name=name, params={**case.params, **params})
             yield with_operand(case, self._slots[0], layout="cropped")
 
     def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:

@@ -104,7 +104,7 @@ def verdict_fields(
         "outcomes": outcomes,
         "guarded": subject.takes_out or all(output.mutated for output in op.contract.outputs),
         "atol": max(_largest(output.atol) for output in op.contract.outputs),
-        "untried": [untried(x) for x in op.contract.signature.inputs if x.values],
+        "untried": _untried(op, outcomes),
         "call": "",
     }
     if failures := by_size(outcomes):
@@ -113,6 +113,17 @@ def verdict_fields(
         fields["package"] = names.package
         fields["case"] = names.of(case) if case.data else f"{names.package}.{replace(case, name='')!r}"
     return fields
+
+
+def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
+    """An impl that has a parameter's default written into it passes, unless a case gives another value."""
+    contract = op.contract
+    given = {name for each in outcomes for name in each.case.params}
+    notes = [untried(x) for x in contract.signature.inputs if x.values]
+    for name, default in contract.signature.param_defaults.items():
+        if name not in given and name not in contract.samples and name != contract.samples.along:
+            notes.append(f"`{name}` was only {default!r}; `params` gives it other values")
+    return notes
 
 
 def _largest(atol: float | Mapping[DType, float]) -> float:

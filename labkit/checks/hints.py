@@ -38,6 +38,7 @@ _BY_CASES = {
     "only with some scalars: are they converted once, and to the right type?": {"scalar", "fill value"},
     "only when `out` is an input: is something read after it was written?": {"in place"},
     "only with some values of the axis: is it ignored?": {"axis"},
+    "only where a parameter is not at its default: is it ignored?": {"parameter"},
     "only on the case of over a million elements": {"large"},
     "only when several dimensions are past a tile together": {"tiles", "large"},
     "only past 2^31 elements or bytes: an index is too narrow": {"huge"},

@@ -38,7 +38,7 @@ class Verdict:
     package: str = field(default="lk", kw_only=True)  # labkit, likewise
     case: str = field(default="", kw_only=True)  # the smallest that failed, likewise
     sanitized: int = field(default=0, kw_only=True)  # the cases that compute-sanitizer has found clean
-    untried: Sequence[str] = field(default=(), kw_only=True)  # what the op's constraints kept out
+    untried: Sequence[str] = field(default=(), kw_only=True)  # what the cases could not cover
     _expected: bool = field(default=False, init=False, compare=False)
     unnamed: ClassVar[list[object]] = UNNAMED
 

@@ -165,7 +165,7 @@ class ChainContract(TracedContract):
         return Call(tuple(operands), outputs, promoted, sizes, reduces=True, largest_step=largest)
 
     def _declared(self, call: Call, params: Params) -> dict[str, Operand]:
-        return {x.name: x for x in self.operands(params)}
+        return {x.name: x.in_call(params) for x in self.operands(params)}
 
     def _by_steps(
         self, like: Sequence[Traced], inputs: Sequence[Any], params: Params, rounding: Rounding
@@ -182,7 +182,7 @@ class ChainContract(TracedContract):
         self._note(params)
         for spec, operand in zip(self.signature.inputs, inputs, strict=True):
             for argument in arguments_behind(operand) if spec.dims is not None else ():
-                argument.declared = argument.declared or spec
+                argument.declared = argument.declared or spec.in_call(params)
             check_role(self.name, spec, operand)
         args, keywords = self.signature.arrange(inputs, params)
         already_wide = keep_wide.get()

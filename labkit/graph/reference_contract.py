@@ -43,7 +43,7 @@ class ReferenceContract(Contract):
                 spec.role,
                 x if isinstance(x, Layout) else None,
                 share_read=spec.role != "like",
-                declared=spec,
+                declared=spec.in_call(params),
             )
             for spec, x in zip(self.signature.inputs, inputs, strict=True)
         ]
@@ -66,7 +66,7 @@ class ReferenceContract(Contract):
             try:
                 result = self.reference(*args, **keywords)
             except IndexError as error:
-                for each in (x for x in self.signature.inputs if x.ignore is not None):
+                for each in (x.in_call(params) for x in self.signature.inputs if x.ignore is not None):
                     error.add_note(
                         f"{each.name} also holds {each.ignore}, which the reference must pass over."
                     )

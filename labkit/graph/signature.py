@@ -4,6 +4,7 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from labkit import dtypes
@@ -42,6 +43,13 @@ class Operand(NamedTuple):
     dtype: DType | None = None  # None: it is the case's
     values: str | Callable[..., Any] | None = None  # "positive", "finite", or a function of (rng, shape)
     is_cotangent: bool = False
+
+    def in_call(self, params: Mapping[str, Any]) -> "Operand":
+        """A call that gives `ignore_index` ignores that value, in place of the declared one."""
+        given = params.get("ignore_index")
+        if self.ignore is None or not isinstance(given, Integral):
+            return self
+        return self._replace(ignore=int(given))
 
 
 def parse_operands(text: str | Sequence[str]) -> tuple[Operand, ...]:

@@ -1,12 +1,14 @@
 """Softmax, the norms and cross-entropy: chains of other ops, with no kernel of their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import nan, prod
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from labkit.graph.contract import Params
 from labkit.graph.declare import fuse
 from labkit.graph.formula import Derivative
 from labkit.graph.nodes import Traced, positions, untraceable
@@ -175,23 +177,32 @@ def _cross_entropy_reference(logits: Any, target: Any, *, ignore_index: int) -> 
 
 
 def _declare(
-    function: Callable[..., Traced], inputs: str, reference: Callable[..., Any], derivative: Derivative
+    function: Callable[..., Traced],
+    inputs: str,
+    reference: Callable[..., Any],
+    derivative: Derivative,
+    varied: Sequence[Params] = (),
 ) -> Op:
     name = function.__name__.removeprefix("_")
-    return fuse(
+    contract = fuse(
         function, wide=True, name=name, inputs=inputs, reference=reference, ulp="auto", derivative=derivative
-    )
+    ).contract
+    return Op(replace(contract, samples=replace(contract.samples, varied=varied)))
 
+
+_EPS = [{"eps": 0.25}]  # large enough to show in 16 bits
+_IGNORED = [{"ignore_index": -1}, {"ignore_index": 1}]  # no class, and a class
 
 softmax = _declare(_softmax, "x[..., d]", _softmax_reference, _softmax_derivative)
 log_softmax = _declare(_log_softmax, "x[..., d]", _log_softmax_reference, _log_softmax_derivative)
-rms_norm = _declare(_rms_norm, "x[..., d] weight[d]", _rms_norm_reference, _rms_norm_derivative)
+rms_norm = _declare(_rms_norm, "x[..., d] weight[d]", _rms_norm_reference, _rms_norm_derivative, _EPS)
 layer_norm = _declare(
-    _layer_norm, "x[..., d] weight[d] bias[d]", _layer_norm_reference, _layer_norm_derivative
+    _layer_norm, "x[..., d] weight[d] bias[d]", _layer_norm_reference, _layer_norm_derivative, _EPS
 )
 cross_entropy = _declare(
     _cross_entropy,
     "logits[..., d] target[...]:index(d, ignore=-100)",
     _cross_entropy_reference,
     _cross_entropy_derivative,
+    _IGNORED,
 )
