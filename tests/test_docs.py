@@ -27,7 +27,7 @@ def test_examples(page, backend, tmp_path, monkeypatch):
         pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     Path("examples.py").write_text("\n".join(chosen))  # Triton reads its source from a file
-    runpy.run_path(str(tmp_path / "examples.py"))
+    runpy.run_path(str(tmp_path / "examples.py"), run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

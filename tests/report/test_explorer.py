@@ -1,13 +1,19 @@
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from bs4 import BeautifulSoup
 
 import labkit as lk
-from labkit.report import explorer
 from tests.made_up_runs import row, run_of, size_sweep
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def explorer():
+    """Imported late: the GPU tests are collected where there may be no ipywidgets."""
+    return import_module("labkit.report.explorer")
 
 
 class Page:
@@ -87,7 +93,7 @@ def test_another_impl_drops_the_choices_that_it_lacks():
     assert (page.controls["op"].value, page.table("rows")[0][0]) == ("all", "abs")
 
 
-def test_each_metric_has_its_own_plot():
+def test_each_metric_has_its_own_plot(explorer):
     page, pictures = Page(run_of(*size_sweep())), set()
     for metric in explorer.METRICS:
         page.choose(metric=metric)
@@ -99,7 +105,7 @@ def test_an_empty_run_says_so():
     assert "no rows" in Page(run_of()).view.value
 
 
-def test_no_choice_on_the_published_run_is_empty(monkeypatch):
+def test_no_choice_on_the_published_run_is_empty(explorer, monkeypatch):
     monkeypatch.chdir(ROOT / "notebooks")  # where `make lab` starts a kernel
     monkeypatch.setitem(explorer.METRICS, "bandwidth", lambda section: None)
     page = Page(lk.load("reports"))
