@@ -22,13 +22,18 @@ EXTRAS_report := $(CUDA),dask
 EXTRAS_lab := $(EXTRAS_report),lab
 EXTRAS_dev := $(EXTRAS_lab),dev
 
-.PHONY: report test lab lint
+PYTEST := $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: report test test-slow lab lint
 
 report: $(INSTALLED)-report
 	$(VENV)/bin/labkit run $(ARGS)
 
 test: $(INSTALLED)-dev
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "gpu or not slow" $(ARGS)
+
+test-slow: $(INSTALLED)-dev
+	$(PYTEST) -m "slow and not gpu" $(ARGS)
 
 # The settings save widgets with a notebook, so that the explorer still shows when it is reopened.
 lab: $(INSTALLED)-lab

@@ -67,6 +67,7 @@ def install_harness():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on the cuda back end")
+    config.addinivalue_line("markers", "slow: left to `make test-slow`, unless it runs on a GPU")
     if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
         compileall.compile_dir(Path(labkit.__file__).parent, quiet=2)  # or every child process compiles it
 

@@ -16,7 +16,11 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+def marks(page):
+    return [pytest.mark.slow] if "torch.compile(" in "".join(examples(page)) else []
+
+
+@pytest.mark.parametrize("page", [pytest.param(x, id=x.stem, marks=marks(x)) for x in PAGES if examples(x)])
 def test_examples(page, backend, tmp_path, monkeypatch):
     if backend is not labkit.backends.get_backend():
         pytest.skip("the examples take the default back end")

@@ -91,6 +91,7 @@ def test_a_full_disk_loses_no_finished_row(at_the_gate):
     assert sizes(lk.load("out")) == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_listens_on_loopback_and_survives_a_killed_worker(at_the_gate, checkout_env):
     checkout_env["CUDA_VISIBLE_DEVICES"] = ""  # two host workers, also on a machine with one GPU
     command = at_the_gate("-p", "cases", "12", "--workers", "2")

@@ -10,8 +10,9 @@ from labkit.batch.notebooks import find_notebooks
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 FAMILIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot")
-STUDIES = (*FAMILIES, "norms", "softmax", "gradients")
-every_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+ROW_STUDIES = ("norms", "softmax", "gradients")
+STUDIES = (*FAMILIES, *ROW_STUDIES)
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
 # As text, which is how `papermill -p` passes them. A notebook that is not here runs on its defaults.
 SMALL = {
@@ -40,7 +41,7 @@ def shown(cells, kind):
     return [output.data[kind] for cell in cells for output in cell.outputs if kind in output.get("data", {})]
 
 
-@every_notebook
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_is_valid_parameterised_and_has_no_outputs(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
@@ -52,7 +53,13 @@ def test_is_valid_parameterised_and_has_no_outputs(path):
     assert set(papermill.inspect_notebook(path)) == set(find_notebooks([str(path)])[0].defaults)
 
 
-@every_notebook
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(x, id=x.stem, marks=[pytest.mark.slow] if x.stem in ROW_STUDIES else [])
+        for x in NOTEBOOKS
+    ],
+)
 def test_runs_under_papermill(path, backend, jupyter_environment, tmp_path, monkeypatch):
     for name, value in jupyter_environment.items():
         monkeypatch.setenv(name, value)
