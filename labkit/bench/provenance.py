@@ -12,7 +12,7 @@ import labkit
 from labkit.backends import get_backend
 from labkit.bench import timer
 
-_LIBRARIES = ("numpy", "ml_dtypes", "cuda-bindings", "torch", "jax", "pandas")
+_LIBRARIES = ("numpy", "ml_dtypes", "cuda-bindings", "torch", "triton", "liger-kernel", "jax", "pandas")
 _CUPY_BUILDS = ("cupy-cuda13x", "cupy-cuda12x", "cupy")
 
 
