@@ -18,8 +18,9 @@ from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebook
 from labkit.batch.recorder import Settings
 from labkit.errors import BackendError
 from labkit.harness.worker import Fault, Worker
-from labkit.report.page import remove_report, write_report
+from labkit.report.page import write_report
 from labkit.runs.folder import REQUEST, Contents, Journal
+from labkit.runs.pages import remove_report
 from labkit.runs.results import Run, load, standing
 from labkit.runs.standing import Record, subject, with_marks
 from labkit.text.markdown import count
@@ -162,6 +163,8 @@ def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
     metas = [meta for execution in executions.values() for meta in execution.metas]
     meta = saved.meta | max(reversed(metas), key=lambda meta: meta["backend"] == "cuda", default={})
     meta.pop("unfinished", None)  # which the journal says of itself
+    if all(row.get("notebook") in executions for row in saved.rows):
+        meta.pop("missing_rows", None)  # they were measured again
     return Run(rows, meta | {"failed_notebooks": errors, "pending_notebooks": sorted(pending)}, verdicts)
 
 

@@ -55,7 +55,7 @@ class Explorer:
 
     def __init__(self, run: Run) -> None:
         rows = [row | {"section": section.title} for section in split(run.rows) for row in section.rows]
-        self._cases = Section(rows).cases
+        self._cases, self._meta, self._whole = Section(rows).cases, run.meta, overview(run)
         self._controls = {name: _dropdown(name) for name in ("impl", *_FILTERS, "baseline", "metric")}
         self._view, self._is_drawing = widgets.HTML(layout={"min_width": "0"}), False
         own = Section(rows).own
@@ -118,7 +118,8 @@ class Explorer:
             for group in grouped(rows, device_label).values()
         ]
         shown = [(section, METRICS[self._value("metric")](section)) for section in sections]
-        return render("explorer.html", **overview(Run(rows, {})), shown=shown, max_rows=_MOST_ROWS)
+        chosen = overview(Run(rows, self._meta))
+        return render("explorer.html", **chosen, whole=self._whole, shown=shown, max_rows=_MOST_ROWS)
 
     def _value(self, name: str) -> Any:
         return self._controls[name].value

@@ -10,9 +10,8 @@ from labkit.report.plots import suitable_plots
 from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
 from labkit.runs.folder import REQUEST, Contents, require_no_other_run
+from labkit.runs.pages import PAGES, foreign_pages, holds_report
 from labkit.runs.results import Run
-
-PAGES = ("summary.md", "index.html")
 
 
 class Picture(NamedTuple):
@@ -47,37 +46,48 @@ class _Names:
 def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
     """For a folder of the user's choice. `source` is the run's own, which has a batch's notebooks."""
     require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
-    for page in (folder / name for name in PAGES):
-        if page.exists() and b"labkit report" not in page.read_bytes()[:1000]:
-            raise FileExistsError(f"{page} is not a labkit report, and would be lost. Choose another folder.")
     source = source or folder
-    return write_report(run, folder, sorted(source.glob("*.ipynb")) if (source / REQUEST).exists() else ())
+    chapters = _chapters(run, sorted(source.glob("*.ipynb")) if (source / REQUEST).exists() else ())
+    at_risk = foreign_pages(folder)
+    if not (holds_report(folder) or (folder / REQUEST).exists()):
+        at_risk += [folder / each.path for each in _pictures(chapters) if (folder / each.path).exists()]
+    if at_risk:
+        raise FileExistsError(
+            f"{at_risk[0]} is not a labkit report's, and would be lost. Choose another folder."
+        )
+    return _write(run, folder, chapters)
 
 
 def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -> Path:
     """Write the report, with the executed notebooks' cells that are tagged "report". Returns index.html."""
-    folder, names = Path(folder), _Names()
+    return _write(run, Path(folder), _chapters(run, notebooks))
+
+
+def _chapters(run: Run, notebooks: Sequence[Path]) -> list[Chapter]:
+    names = _Names()
     chapters = [_measured(section, names) for section in split(run.rows)]
-    drawn = {part.png for chapter in chapters for part in chapter.parts if isinstance(part, Picture)}
+    drawn = {picture.png for picture in _pictures(chapters)}
     for path in map(Path, notebooks):
         if (quoted := _quoted(path, names, drawn)).parts:
             own = (
                 i for i, each in enumerate(chapters) if each.section and each.section.notebook == path.stem
             )
             chapters.insert(max(own, default=len(chapters)) + 1, quoted)
+    return chapters
+
+
+def _pictures(chapters: list[Chapter]) -> list[Picture]:
+    return [part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)]
+
+
+def _write(run: Run, folder: Path, chapters: list[Chapter]) -> Path:
     (folder / "plots").mkdir(parents=True, exist_ok=True)
-    for picture in (part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)):
+    for picture in _pictures(chapters):
         (folder / picture.path).write_bytes(picture.png)
     context = overview(run) | {"run": run, "chapters": chapters}
     for name in PAGES:
         (folder / name).write_text(render(name, **context), encoding="utf-8", errors="backslashreplace")
     return folder / "index.html"
-
-
-def remove_report(folder: Path) -> None:
-    """Take away the pages, whose headline is about to be out of date."""
-    for name in PAGES:
-        (folder / name).unlink(missing_ok=True)
 
 
 def _measured(section: Section, names: _Names) -> Chapter:

@@ -94,6 +94,11 @@ def _cautions(run: Run, found: Standing) -> list[str]:
         )
     if not found.finished:
         cautions.append("This run was cut short, or is still going. It holds the rows finished so far.")
+    if found.missing_rows:
+        cautions.append(
+            f"results.csv lacks {markdown.count(found.missing_rows, 'row')} of this run: "
+            "it was filtered or cut short. Whatever failed there is not shown."
+        )
     if warnings := [row["warning"] for row in run.rows if row["warning"]]:
         rows = markdown.count(len(warnings), "row")
         cautions.append(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 
-from labkit.runs.rows import Row, case_id, case_label, device_label, grouped, is_timed, rows_by_case
+from labkit.runs.rows import Row, case_label, device_label, grouped, is_timed, rows_by_case, sweep_id
 from labkit.runs.speedup import speedup
 from labkit.text.markdown import count
 
@@ -127,12 +127,9 @@ def layout_kind(row: Row) -> str:
 
 
 def split(rows: Sequence[Row]) -> list[Section]:
-    def sweep(row: Row) -> tuple[str, int]:
-        return case_id(row)[:2]
-
-    under_test = {key: frozenset(Section(group).own) for key, group in grouped(rows, sweep).items()}
+    under_test = {key: frozenset(Section(group).own) for key, group in grouped(rows, sweep_id).items()}
     groups = grouped(
-        rows, lambda row: (device_label(row), sweep(row)[0], row["suite"], under_test[sweep(row)])
+        rows, lambda row: (device_label(row), sweep_id(row)[0], row["suite"], under_test[sweep_id(row)])
     )
     sections = [Section(group) for group in groups.values()]
     seen: Counter[str] = Counter()

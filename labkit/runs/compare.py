@@ -7,9 +7,10 @@ from typing import Any
 from labkit.errors import unknown_name
 from labkit.runs.comparison import Comparison, Pair
 from labkit.runs.results import Run, standing
-from labkit.runs.rows import Row, device_label, is_timed, rows_by_case, under_test
+from labkit.runs.rows import Row, device_label, is_timed, rows_by_case, sweep_id, under_test
 from labkit.runs.speedup import speedup, unpaired_speedup
 from labkit.runs.standing import subject
+from labkit.text.markdown import count
 
 
 def compare(run: Run, before: str | Run, after: str | None = None, *, force: bool = False) -> Comparison:
@@ -75,7 +76,7 @@ def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
     """The rows under test, by what they measure. Peers are left out: the change did not touch them."""
     seen: Counter[tuple[str, ...]] = Counter()
     keyed = {}
-    for row in under_test(run.rows):
+    for row in sorted(under_test(run.rows), key=sweep_id):  # repeats of a case pair up in order
         key = (row["notebook"] if by_notebook else "", row["case"], row["impl"])
         seen[key] += 1
         keyed[(*key, seen[key])] = row
@@ -112,6 +113,8 @@ def _faults(run: Run, called: str, pairs: Sequence[Pair], only: Collection[str] 
     found = standing(run)
     if not found.finished:
         yield f"{called} was cut short"
+    if found.missing_rows:
+        yield f"the table of {called} lacks {count(found.missing_rows, 'row')}"
     for name in found.failed_notebooks:
         yield f"notebook {name} of {called} stopped early"
     impls = {row["impl"] for pair in pairs for row in pair.rows}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -106,7 +107,7 @@ class Comparison:
 
     def to_markdown(self, command: str | None = None) -> str:
         """The table for a pull request. `command` stands in for the one that the run recorded."""
-        commands = [command] if command else dict.fromkeys(meta.get("command") for meta in self._metas)
+        commands = [command] if command else dict.fromkeys(chain(*self._recorded("command")))
         facts = {
             "Checked": self._checked(),
             "Hardware": escape(self._hardware()),
@@ -216,10 +217,16 @@ class Comparison:
             said += f" Unguarded, so stray writes and unwritten elements may pass: {', '.join(unguarded)}."
         return f"{escape(said)} Edge cases are left to `lk.check`."
 
+    def _recorded(self, name: str) -> Iterator[list[str]]:
+        """An item of each run's provenance. A sum of runs may have several."""
+        for meta in self._metas:
+            parts = (meta, *meta.get("added", ()))
+            yield list(dict.fromkeys(str(part[name]) for part in parts if part.get(name)))
+
     def _hardware(self) -> str:
         facts = [" and ".join(dict.fromkeys(map(device_label, self._rows))) or "not recorded"]
         for name in ("driver", "toolchain", "commit"):
-            if values := dict.fromkeys(str(meta[name]) for meta in self._metas if meta.get(name)):
+            if values := dict.fromkeys(" and ".join(each) for each in self._recorded(name) if each):
                 facts.append(f"{name} {' then '.join(values)}")
         return ", ".join(facts)
 
@@ -233,6 +240,8 @@ class Comparison:
                 f"{timer}. Unpaired: two separate runs, with allowance for each one's copy speed. "
                 f"A change under {UNPAIRED_FLOOR:.0%} is unclear."
             )
+        if self._compared and all(speedup.low is None for _, speedup in self._compared):
+            return f"{timer}; ratio of the median times. A change under {UNPAIRED_FLOOR:.0%} is unclear."
         rounds = sorted({len(row["samples_us"]) for row in self._rows if is_timed(row)} - {0})
         return (
             f"{timer}; median ratio of {' or '.join(map(str, rounds)) or 'the'} interleaved rounds. "

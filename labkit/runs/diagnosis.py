@@ -40,7 +40,12 @@ def summary_of(row: Row) -> str:
     if "profile" not in row:
         return f"is not profiled, as its status is {row['status']}: {row['detail'].rstrip('.')}."
     speed = f"takes {row['time_us']:,.1f} µs, {row['pct_of_copy']:.0f}% of copy speed"
-    return f"{speed}. It {limit}." if (limit := limit_of(row)) else f"{speed}: it is at the memory's limit."
+    line = f"{speed}. It {limit}." if (limit := limit_of(row)) else f"{speed}: it is at the memory's limit."
+    if row["status"] == "inexact":
+        line += f" Its result is outside the budget, at {row['max_ulp']} ULP."
+    if row["warning"]:
+        line += f" The time may be off: {row['warning'].rstrip('.')}."
+    return line
 
 
 @dataclass

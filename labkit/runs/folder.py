@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TextIO
 
@@ -19,6 +20,8 @@ FORMAT_VERSION = 1
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
 REQUEST = "request.json"  # only a batch run has it
 SPREADSHEET_LIMIT = 10**11  # from here on a spreadsheet saves an integer as 1.23457E+11
+
+_PROFILE_NEEDS = ("time_us", "pct_of_copy", "bytes", "elements")  # columns that a user may delete
 
 
 class Contents(NamedTuple):
@@ -103,8 +106,10 @@ def read_results(path: Path) -> Contents:
     record = _read_record(beside)
     rows = read_rows(path)
     try:
-        _restore(rows, record["rows"])
-        return Contents(rows, dict(record["meta"]), [dict(verdict) for verdict in record["verdicts"]])
+        meta = dict(record["meta"])
+        if (missing := len(record["rows"]) - len(rows)) > 0:
+            meta["missing_rows"] = meta.get("missing_rows", 0) + missing
+        return Contents(_joined(rows, record["rows"]), meta, [dict(each) for each in record["verdicts"]])
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise _damaged(beside, f"{type(error).__name__}: {error}") from None
 
@@ -176,19 +181,35 @@ def _beyond_csv(row: Row) -> Row:
     return kept | ({"max_ulp": row["max_ulp"]} if (row["max_ulp"] or 0) >= SPREADSHEET_LIMIT else {})
 
 
-def _restore(rows: Sequence[Row], entries: Iterable[Row]) -> None:
-    """Join by identity and not by position: the table may have been sorted or filtered since."""
+def _joined(rows: Sequence[Row], entries: Iterable[Row]) -> list[Row]:
+    """By identity, as the table may have been sorted or filtered, and in the order of the run itself."""
     waiting: defaultdict[tuple[Any, ...], deque[Row]] = defaultdict(deque)
-    for entry in entries:
-        waiting[tuple(map(as_read, identity(entry)))].append(entry)
     for row in rows:
-        if queue := waiting.get(tuple(map(as_read, identity(row)))):
-            entry = queue.popleft()
-            row["impl"], row["samples_us"] = entry["impl"], [float(sample) for sample in entry["samples_us"]]
-            if "profile" in entry:
-                row["profile"] = entry["profile"]
-            if math.isclose(int(entry.get("max_ulp", -1)), row.get("max_ulp") or 0, rel_tol=1e-2):
-                row["max_ulp"] = min(int(entry["max_ulp"]), MAX_ULP)
+        waiting[tuple(map(as_read, identity(row)))].append(row)
+    joined = [
+        _restored(queue.popleft(), entry)
+        for entry in entries
+        if (queue := waiting.get(tuple(map(as_read, identity(entry)))))
+    ]
+    return joined + [row for queue in waiting.values() for row in queue]
+
+
+def _restored(row: Row, entry: Row) -> Row:
+    row["impl"] = entry["impl"]
+    if math.isclose(int(entry.get("max_ulp", -1)), row.get("max_ulp") or 0, rel_tol=1e-2):
+        row["max_ulp"] = min(int(entry["max_ulp"]), MAX_ULP)
+    samples = [float(sample) for sample in entry["samples_us"]]
+    if samples and row["time_us"] and not _is_rounded(row["time_us"], median(samples)):
+        return row  # the table is of another measurement, which these samples would overrule
+    row["samples_us"] = samples
+    if "profile" in entry and all(row.get(name) is not None for name in _PROFILE_NEEDS):
+        row["profile"] = entry["profile"]
+    return row
+
+
+def _is_rounded(shown: float, exact: float) -> bool:
+    """As a spreadsheet may: to three digits, or to a few decimals."""
+    return math.isclose(shown, exact, rel_tol=5e-3) or shown in (round(exact, n) for n in range(3))
 
 
 def _read_record(path: Path) -> dict[str, Any]:

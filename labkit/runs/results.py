@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any
 from labkit.runs.counters import counter_table
 from labkit.runs.diagnosis import limit_of, summary_of
 from labkit.runs.folder import JOURNAL, RECORD, RESULTS, Contents, read_folder, read_results, write_folder
-from labkit.runs.rows import KNOWN_COLUMNS, Row, case_id, column_names, complete, device_label, grouped
+from labkit.runs.pages import holds_report
+from labkit.runs.rows import (
+    KNOWN_COLUMNS,
+    Row,
+    case_id,
+    column_names,
+    complete,
+    device_label,
+    grouped,
+    sweep_id,
+)
 from labkit.runs.standing import Standing
 from labkit.text.markdown import escape, to_cell_output
 
@@ -70,6 +80,8 @@ class Run:
         """Write results.csv and run.json. A folder that holds another run raises FileExistsError."""
         folder = Path(folder).expanduser()
         write_folder(folder, Contents(self.rows, self.meta, self.verdicts))
+        if holds_report(folder):  # whose headline may no longer be true
+            self.report(folder)
         return folder
 
     def report(self, folder: str | Path) -> Path:
@@ -97,8 +109,8 @@ class Run:
         if not isinstance(other, Run):
             return NotImplemented
         added = other.rows
-        if not set(map(case_id, self.rows)).isdisjoint(map(case_id, added)):
-            # The same case, timed in other rounds: number the sweeps so that nothing takes them for pairs.
+        if not set(map(sweep_id, self.rows)).isdisjoint(map(sweep_id, added)):
+            # Each sweep is judged alone, and only the rows of one are pairs.
             offset = 1 + max(row.get("sweep") or 0 for row in self.rows)
             added = [row | {"sweep": offset + (row.get("sweep") or 0)} for row in added]
         return Run(self.rows + added, _joined_meta(self.meta, other.meta), self.verdicts + other.verdicts)
@@ -169,9 +181,18 @@ def _joined_meta(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any
     differences = {name: value for name, value in second.items() if name != "added" and meta[name] != value}
     added = [*first.get("added", ()), *filter(None, [differences]), *second.get("added", ())]
     # What is amiss in either run is amiss in their sum.
-    for name in ("unfinished", "interrupted", "strict", "pending_notebooks", "failed_notebooks"):
+    for name in (
+        "unfinished",
+        "interrupted",
+        "strict",
+        "missing_rows",
+        "pending_notebooks",
+        "failed_notebooks",
+    ):
         if second.get(name) and not first.get(name):
             meta[name] = second[name]
     if first.get("failed_notebooks") and second.get("failed_notebooks"):
         meta["failed_notebooks"] = second["failed_notebooks"] | first["failed_notebooks"]
+    if first.get("missing_rows") and second.get("missing_rows"):
+        meta["missing_rows"] += second["missing_rows"]
     return meta | {"added": added} if added else meta

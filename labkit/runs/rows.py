@@ -75,6 +75,10 @@ def case_id(row: Row) -> tuple[str, int, str]:
     return row.get("notebook") or "", row.get("sweep") or 0, row["case"]
 
 
+def sweep_id(row: Row) -> tuple[str, int]:
+    return case_id(row)[:2]
+
+
 def identity(row: Row) -> tuple[str, int, str, str]:
     return *case_id(row), row["impl"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from labkit.runs.rows import Row, case_id, grouped, is_failure, is_timed, under_test
+from labkit.runs.rows import Row, grouped, is_failure, is_timed, sweep_id, under_test
 from labkit.text.markdown import count
 
 Record: TypeAlias = Mapping[str, Any]  # of a verdict
@@ -20,6 +20,7 @@ class Standing:
             or self.pending_notebooks
             or "Interrupted." in self.failed_notebooks.values()  # the only sign in a run of release 0.1
         )
+        self.missing_rows: int = meta.get("missing_rows") or 0  # which may have been failures
         self.failed_rows = list(filter(is_failure, rows))
         self.intended = [each for each in verdicts if not each["ok"] and each.get("expected")]
         self.rejections = [each for each in verdicts if not each["ok"] and not each.get("expected")]
@@ -32,7 +33,7 @@ class Standing:
 
     @property
     def ok(self) -> bool:
-        return self.finished and not self.failed
+        return self.finished and not self.failed and not self.missing_rows
 
     @property
     def headline(self) -> str:
@@ -40,6 +41,8 @@ class Standing:
             return "Failed"
         if not self.finished:
             return "Unfinished"
+        if self.missing_rows:
+            return "Incomplete"
         if self.rejections:
             return f"{count(len(self.rejections), 'check')} did not pass"
         has_proof = any(each["ok"] for each in self._verdicts) or any(map(is_timed, self._rows))
@@ -52,10 +55,14 @@ class Standing:
     def _idle(self) -> list[str]:
         """Work that was asked for and never ran, where no failure says why."""
         found = []
-        for (notebook, number), rows in grouped(self._rows, lambda row: case_id(row)[:2]).items():
+        for (notebook, number), rows in grouped(self._rows, sweep_id).items():
             if not any(is_timed(row) or is_failure(row) for row in under_test(rows)):
                 first = under_test(rows)[0]
-                where = f"sweep {number} of {notebook}" if notebook else "the sweep"
+                where = (
+                    f"sweep {number} of {notebook}"
+                    if notebook
+                    else f"the sweep of {first['op'] or first['case']}"
+                )
                 cause = f" ({first['detail']})" if first["detail"] else ""
                 found.append(f"Nothing was timed in {where}: {first['impl']} is {first['status']}{cause}.")
         tried = any(each["ok"] or each.get("failed") for each in self._verdicts)

@@ -5,11 +5,13 @@ import re
 
 # An underscore inside a word, as in masked_fill, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARKER = re.compile(r"^(?=[-+] )|^\d+(?=[.)] )")  # up to where its backslash goes
 
 
 def escape(text: object) -> str:
     one_line = " ".join(str(text).split())
-    return _MARKUP.sub(r"\\\g<0>", html.escape(one_line, quote=False))
+    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(one_line, quote=False))
+    return _LIST_MARKER.sub(r"\g<0>\\", escaped)
 
 
 def fenced(text: str) -> str:

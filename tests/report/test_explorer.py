@@ -5,7 +5,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import labkit as lk
-from tests.made_up_runs import row, run_of, size_sweep
+from tests.made_up_runs import row, run_of, size_sweep, verdict
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,6 +68,12 @@ def test_a_case_that_is_bound_by_its_launch_does_not_make_a_layout_the_worst():
     page = Page(run_of(tiny, large))
     assert [(line[0], line[3]) for line in page.table("layouts")] == [("cropped", "50.0")]
     assert "Cases under 64 MB are left out" in page.view.value
+
+
+def test_it_says_what_is_amiss_in_the_whole_run():
+    text = Page(run_of(*size_sweep(), verdicts=[verdict(False)], unfinished=True)).view.value
+    assert "rejected: labkit as add" in text
+    assert "cut short" in text
 
 
 def test_the_baseline_can_be_chosen(page):

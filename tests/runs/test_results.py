@@ -107,7 +107,7 @@ def test_a_save_that_fails_changes_nothing(run, tmp_path, monkeypatch):
 
 def test_a_spreadsheets_copy_loads_in_its_folder(run, tmp_path):
     save_again_in_german(run.save(tmp_path) / "results.csv")
-    assert load(tmp_path).rows == run.rows[::-1]
+    assert load(tmp_path).rows == run.rows
 
 
 def test_a_spreadsheets_copy_loads_alone(run, tmp_path):
