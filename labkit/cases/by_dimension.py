@@ -1,6 +1,7 @@
 """The cases that `check` runs for a declared op, made from its dimensions alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, product
 from math import prod
@@ -27,6 +28,8 @@ _ROW_LENGTHS = (2, 67, 1032)  # a thread's, a warp's and a block's work; the las
 # Where kernels change their method, as rows outgrow registers and then shared memory.
 _INNER_LENGTHS = (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)
 _LONG_ROW = 8200
+# More rows than a persistent kernel has blocks, at a width that takes a whole block.
+_MANY_ROWS, _WIDE_ROW = 269, 4104
 _MOST_WORK = 1 << 26  # the product of all the sizes, past which a reference may take minutes
 
 
@@ -41,6 +44,10 @@ class DimensionCases:
         self._inner += [x.domain for x in maker.arrays if x.domain in self._names]
 
     def cases(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        yield from self._for_any_axis(chosen)
+        yield from self._decided_at_the_end(chosen)
+
+    def _for_any_axis(self, chosen: Sequence[DType]) -> Iterator[Case]:
         yield from self._sizes(chosen)
         yield from self._long(chosen)
         yield from self._hard_rows(chosen)
@@ -116,11 +123,24 @@ class DimensionCases:
             for size, family in (_LONG | _VOCABULARIES if is_inner else _LONG).items():
                 yield self._case("long", {name: size}, chosen, HardRows(family, name))
             if is_inner:
+                for other in list(self._five_rows(name))[:1]:
+                    yield self._case("long", {other: _MANY_ROWS, name: _WIDE_ROW}, chosen)
                 rows = self._five_rows(name) | {name: 65_544}
                 for family in ("assorted", "masked"):  # one masked row alone may be one that a loss ignores
                     yield self._case("long", rows, chosen, HardRows(family, name))
                 for size in _INNER_LENGTHS:
                     yield self._case("hard rows", {name: size}, chosen, HardRows("spike last", name))
+
+    def _decided_at_the_end(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        """For an op that reduces to one number: the last of two million elements decides it."""
+        names = names_of([max(self._dims, key=len)])
+        if not names:
+            return
+        sizes = {names[0]: _MANY_ROWS, names[-1]: _LONG_ROW * (_MANY_ROWS if len(names) == 1 else 1)}
+        case = self._case("long", sizes, chosen)
+        with suppress(*REFUSALS):
+            if any(x.shape == () for x in infer(self._maker.contract, case).outputs):
+                yield from (replace(case, values=family) for family in ("lone last", "hole last"))
 
     def _five_rows(self, along: str) -> dict[str, int]:
         return {other: 5 for other in self._names[:2] if other != along}
@@ -133,13 +153,16 @@ class DimensionCases:
                 (x, spec) for x, spec, dims in operands if x.role in PROMOTED and name in names_of([dims])
             ]
             rank = max((len(spec.shape) for _, spec in holders), default=0)
-            holders = [(x, spec) for x, spec in holders if len(spec.shape) == rank]
             rows = self._five_rows(name)
+            for x, spec in holders:
+                if len(spec.shape) < rank and takes_family(x, spec.dtype, "tied"):  # a weight with zeros
+                    yield self._case("hard rows", rows | {name: 67}, chosen, HardRows("tied", name, x.name))
+            holders = [(x, spec) for x, spec in holders if len(spec.shape) == rank]
             lengths = (*_ROW_LENGTHS, _LONG_ROW) if name in self._inner else _ROW_LENGTHS
             for family in DECIDING if holders and self._gives_whole_numbers(chosen) else ():
                 for length in (*lengths, max(_LONG)):
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
-            for family in (each for each in FAMILIES if each not in ("assorted", *DECIDING)):
+            for family in (each for each in FAMILIES if each not in ("assorted", "extremes", *DECIDING)):
                 takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
                 for length in lengths if takers else ():
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))

@@ -11,6 +11,7 @@ from labkit.dtypes import FLOAT16, FLOAT64, DType
 from labkit.layout import Shape
 
 Generator = np.random.Generator
+EXTREME_PAIRS = 10
 
 
 def _by_row(shape: Shape, *choices: float) -> np.ndarray:
@@ -59,7 +60,9 @@ def _large(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
 
 
 def _far_below_zero(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
-    return rng.standard_normal(shape) + _by_row(shape, -200, -1000, -30_000)
+    return rng.standard_normal(shape) + _by_row(
+        shape, -200, -1000, -30_000, -60_000 if dtype == FLOAT16 else -200_000
+    )
 
 
 def _offset(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
@@ -126,6 +129,15 @@ def _hole_last(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return (_lone_last(rng, shape, dtype) == 0) * 1.0
 
 
+def _extremes(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """One special value, with another in the middle. The length decides which pair comes first."""
+    top, least = float(dtypes.finfo(dtype).max), float(dtypes.finfo(dtype).smallest_subnormal)
+    pairs = [(np.inf, np.inf), (-np.inf, -np.inf), (np.inf, top), (-np.inf, -top), (0.0, np.nan)]
+    pairs += [(-0.0, -0.0), (-0.0, 0.0), (0.0, -0.0), (0.0, least), (np.nan, -0.0)]
+    chosen = np.array(pairs)[(shape[1] + np.arange(shape[0])) % EXTREME_PAIRS]
+    return np.where(np.arange(shape[1]) == shape[1] // 2, chosen[:, 1:], chosen[:, :1])
+
+
 class Family(NamedTuple):
     draw: Callable[[Generator, Shape, DType], np.ndarray]  # a matrix of rows
     broken_constraints: tuple[str, ...] = ()
@@ -148,6 +160,7 @@ FAMILIES = {
     "masked": Family(_masked, ("positive", "finite")),
     "NaN": Family(_nan, ("positive", "finite")),
     "assorted": Family(_assorted, ("positive",)),
+    "extremes": Family(_extremes, ("positive", "finite")),
 }
 # One element decides. They are for ops that give bools or integers, as a test or a count does.
 DECIDING = {"lone": _lone, "lone last": _lone_last, "hole": _hole, "hole last": _hole_last}

@@ -9,9 +9,11 @@ from labkit.cases.by_dimension import DimensionCases
 from labkit.cases.calls import CaseMaker, infer
 from labkit.cases.case import Case
 from labkit.cases.edge_cases import EdgeCases, with_operand
-from labkit.dtypes import DType
+from labkit.cases.hard_rows import EXTREME_PAIRS, HardRows
+from labkit.dtypes import FLOAT32, FLOATS, DType
 from labkit.graph.contract import RANKS, REFUSALS
 from labkit.graph.dimensions import LEADING
+from labkit.graph.signature import PROMOTED
 
 # Along any of their axes: side by side in vectors and not, narrow and wide, few and many.
 _SOLIDS = ((3, 21, 520), (3, 197, 64), (2, 1031, 3), (150, 5, 7), (300, 9, 49), (2, 3, 4099))
@@ -24,7 +26,7 @@ class ReductionCases(DimensionCases):
 
     def cases(self, chosen: Sequence[DType]) -> Iterator[Case]:
         self._leading_rank = self._least_rank(chosen) - 1
-        yield from self._along_each(super().cases, chosen)
+        yield from self._along_each(self._for_any_axis, chosen)
         yield from (
             replace(each, values="signed") for each in EdgeCases(self._maker, self._seed).broadcasts(chosen)
         )
@@ -40,6 +42,29 @@ class ReductionCases(DimensionCases):
                 name = "parameter" if params and self._free_axis() not in params else case.name
                 yield replace(case, name=name, params={**case.params, **params})
             yield with_operand(case, self._slots[0], layout="cropped")
+        yield from self._decided_at_the_end(chosen)
+        if self._maker.contract.samples.picks and chosen[0] in FLOATS:
+            yield from self._along_each(self._extreme_rows, chosen)
+            for length in range(67, 67 + EXTREME_PAIRS):  # each pair alone, for a reduction of everything
+                yield self._case("hard rows", {LEADING: 1, "d": length}, chosen, "extremes")
+
+    def mixed(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        """The first operand in each dtype, and the others in the next or in float32, as a weight often is."""
+        self._leading_rank = self._least_rank(chosen[:1] or [FLOAT32]) - 1
+        slots = [i for i, x in enumerate(self._maker.operands) if x.role in PROMOTED and x.dtype is None]
+        for first, following in zip(chosen, [*chosen[1:], *chosen[:1]], strict=True):
+            for second in (each for each in chosen if each != first and each in (following, FLOAT32)):
+                case = self._case("mixed dtypes", self._unequal(odd=False), [first])
+                for slot in slots[1:]:
+                    case = with_operand(case, slot, dtype=second)
+                if len(slots) > 1:
+                    yield case
+
+    def _extreme_rows(self, chosen: Sequence[DType]) -> Iterator[Case]:
+        for name in self._names:
+            for length in (67, 1032):
+                sizes = dict.fromkeys(self._names, EXTREME_PAIRS) | {name: length}
+                yield self._case("hard rows", sizes, chosen, HardRows("extremes", name))
 
     def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:
         self._leading_rank = self._least_rank(chosen) - 1

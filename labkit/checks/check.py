@@ -49,7 +49,7 @@ def check(
 
     op:       an op, or a built-in's name.
     impl:     may also name a peer, such as "torch", for that library's form of a built-in.
-    dtypes:   those to check; all that the op takes by default. Two or more are also mixed.
+    dtypes:   those to check; all that the op takes by default. An op with a kernel also gets them mixed.
     params:   the op's other arguments. A list gives several values.
     cases:    run these instead of the generated ones.
     backend:  "cuda" or "host". By default cuda, where there is a GPU.
@@ -120,6 +120,11 @@ def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     contract = op.contract
     given = {name for each in outcomes for name in each.case.params}
     notes = [untried(x) for x in contract.signature.inputs if x.values]
+    notes += [
+        f"`{x.name}` had no index out of range but the ignored one"
+        for x in contract.signature.inputs
+        if x.ignore is not None
+    ]
     for name, default in contract.signature.param_defaults.items():
         if name not in given and name not in contract.samples and name != contract.samples.along:
             notes.append(f"`{name}` was only {default!r}; `params` gives it other values")

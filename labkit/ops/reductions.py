@@ -119,6 +119,7 @@ def _declare(
     reference: Callable[..., Any],
     derivative: Derivative | None,
     several: bool = True,
+    picks: bool = False,
 ) -> Op:
     """`several`: whether it takes a tuple of axes."""
     chain = fuse(
@@ -129,15 +130,18 @@ def _declare(
     if several:
         varied += [{"axis": axes} for axes in ((0, 2), (1, 2), (0, 1), ())]
     if has_dtype:
-        varied.append({"dtype": "float32"})
-    samples = Samples(varied=varied, along="axis")
+        # Over all the axes, the bound would hide a rounding to the input's dtype.
+        varied += [{"dtype": "float32"}, {"dtype": "float32", "axis": -1}]
+    samples = Samples(varied=varied, along="axis", picks=picks)
     return Op(replace(chain.contract, samples=samples, accumulates_in_out=has_dtype))
 
 
 def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:
     derivative = partial(_among_equals, reducer) if dtype is None else None
     function = _picking(reducer, dtype, doc)
-    return _declare(reducer.name, function, reducer.reference, derivative, several=not reducer.finds_index)
+    return _declare(
+        reducer.name, function, reducer.reference, derivative, several=not reducer.finds_index, picks=True
+    )
 
 
 sum = _declare("sum", _sum, _in_dtype(np.sum), _sum_derivative)
