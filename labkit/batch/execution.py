@@ -63,10 +63,6 @@ def execute(notebook: Notebook, parameters: dict[str, Any], settings: Settings) 
     return execution
 
 
-def executed_path(folder: str | Path, notebook: Notebook) -> Path:
-    return Path(folder, f"{notebook.name}.ipynb")
-
-
 def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> str:
     """Why the notebook failed, or "" if it ran to its end."""
     papermill_translators.register("python3", _TupleTranslator)
@@ -74,7 +70,7 @@ def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Setting
         with managed_kernel(settings, notebook.path.parent) as manager:
             executed = papermill.execute_notebook(
                 _literal(notebook.path),
-                _literal(executed_path(settings.folder, notebook)),
+                _literal(Path(settings.folder, f"{notebook.name}.ipynb")),
                 parameters,
                 kernel_name="python3",
                 language="python",

@@ -12,7 +12,7 @@ from labkit.backends import get_backend
 from labkit.backends.cuda.devices import gpu_count
 from labkit.batch import folders, pools
 from labkit.batch.device_worker import START_LIMIT_S
-from labkit.batch.execution import INTERRUPTED, Execution, execute, executed_path
+from labkit.batch.execution import INTERRUPTED, Execution, execute
 from labkit.batch.folders import Request
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
 from labkit.batch.recorder import Settings
@@ -76,8 +76,7 @@ def run_batch(
 
         run = _current(load(folder), executions)
         Journal(folder).finish(Contents(run.rows, run.meta, run.verdicts))
-        executed = [executed_path(folder, notebook) for notebook in notebooks if notebook.name in executions]
-        write_report(run, folder, [path for path in executed if path.exists()])
+        write_report(run, folder, sorted(folder.glob("*.ipynb")))  # an earlier command's too, like its rows
         _summarise(run, folder)
         if execution.error == INTERRUPTED:
             raise KeyboardInterrupt

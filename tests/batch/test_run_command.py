@@ -104,12 +104,16 @@ def test_a_run_of_the_users_own_notebooks(notebook, capsys):
     assert "Add --resume" in capsys.readouterr().err
     assert lk.load(folder).rows == run.rows
 
+    quoted = {"cell_type": "markdown", "metadata": {"tags": ["report"]}, "source": "What it showed."}
+    (folder / "shows.ipynb").write_text(json.dumps({"cells": [quoted]}))
+
     # The kernel covers 128 elements. The old case is stale, and the other notebook's verdict is not.
     assert main(["run", "--resume", own, "-p", "shapes", "129"]) == 1
     assert "FAILED by hand" in capsys.readouterr().out
     resumed = lk.load(folder)
     assert [(row["shape"], row["status"]) for row in resumed.rows] == [("129", "wrong")]
     assert resumed.verdicts == run.verdicts
+    assert "What it showed." in (folder / "summary.md").read_text()
 
 
 def test_each_way_for_a_notebook_to_fail_is_reported_and_the_rest_still_run(notebook, capsys):
