@@ -196,7 +196,8 @@ def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
 
     singular = {"op": ops, "layout": layouts, "shape": parse_shapes, "dtype": parse_dtypes}
     plural = {f"{name}s": check for name, check in singular.items()}
-    return {**singular, **plural, "cases": cases, "peers": peers, "seed": seed, "backend": backend}
+    others = {"cases": cases, "peers": peers, "row_peers": peers, "seed": seed, "backend": backend}
+    return {**singular, **plural, **others}
 
 
 def _passes(check: Callable[[Any], object], value: Any) -> bool:

@@ -18,7 +18,10 @@ FEW = 3
 
 def described(op, case):
     """What the table's conditions see of a case: each dimension's size by its name, and these."""
-    rows = hard_rows(case.values)
+    rows, call = hard_rows(case.values), infer(op.contract, case)
+    ranks = {x.name: len(spec.shape) for x, spec in zip(call.arrays, case.arrays, strict=True)}
+    if rows and rows.operand and ranks[rows.operand] < max(ranks.values()):
+        rows = None  # they are in a weight, and the rows themselves are ordinary
     return SimpleNamespace(
         name=case.name,
         values=case.values,
@@ -27,7 +30,7 @@ def described(op, case):
         layouts=[x.layout for x in case.arrays],
         out=case.out,
         axis=case.params.get("axis"),
-        **{name: prod(size) for name, size in infer(op.contract, case).sizes.items()},
+        **{name: prod(size) for name, size in call.sizes.items()},
     )
 
 
