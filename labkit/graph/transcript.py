@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from labkit.errors import Unsupported
 from labkit.graph.builtins import builtin
 from labkit.graph.chain_contract import ChainContract
@@ -53,7 +55,9 @@ class Transcript:
     def _line(self, node: Traced) -> Line:
         if node.step:
             signature = builtin(node.step.name).contract.signature
-            args, keywords = signature.arrange(list(map(self._write, node.step.inputs)), node.step.params)
+            # torch.compile cannot trace a NumPy dtype.
+            params = {n: x.name if isinstance(x, np.dtype) else x for n, x in node.step.params.items()}
+            args, keywords = signature.arrange(list(map(self._write, node.step.inputs)), params)
             defaults = {name: repr(default) for name, default in signature.defaults.items()}
             return Line(
                 node.step.name, args, {n: x for n, x in keywords.items() if repr(x) != defaults.get(n)}

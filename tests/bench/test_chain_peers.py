@@ -3,6 +3,8 @@
 import pytest
 
 import labkit as lk
+from labkit.checks.peers.chain_form import chain_form
+from labkit.checks.peers.forms import TorchForms
 from labkit.frameworks import is_installed
 
 
@@ -20,7 +22,12 @@ def smooth(labels):
     return lk.one_hot(labels, 50, dtype="float32") * 0.9 + 0.002
 
 
+def normalise(pixels, mean):
+    return pixels.astype(mean.dtype) * (1 / 255) - mean
+
+
 CASES = [
+    (lk.fuse(normalise), lk.Case("u8[40x3]; f32[3]")),
     (lk.fuse(attend), lk.Case("f32[3x9x9]; 0.125")),
     (lk.fuse(centre, wide=True), lk.Case("f32[6x33]; f32[33]", {"axis": 0})),
     (lk.fuse(smooth, inputs="labels:index"), lk.Case("i64[40]")),
@@ -37,6 +44,17 @@ def test_the_peer_gets_the_same_results(backend, op, case, peer):
     own, other = lk.sweep(op, cases=[case], peers=peer, rounds=1, backend=backend.name).rows
     assert own["status"] == "ok"
     assert other["status"] in ("ok", "inexact"), other["detail"]
+
+
+@pytest.mark.parametrize(("op", "case"), CASES, ids=[op.name for op, _ in CASES])
+def test_torch_compile_traces_it_whole(op, case):
+    torch = pytest.importorskip("torch")
+    form = chain_form(op, case, TorchForms("torch"))
+    args = [
+        torch.ones(x.shape, dtype=getattr(torch, x.dtype.name)) if hasattr(x, "shape") else x
+        for x in case.operands
+    ]
+    torch.testing.assert_close(torch.compile(form, backend="eager", fullgraph=True)(*args), form(*args))
 
 
 def test_a_step_of_the_users_own_has_no_form():
