@@ -28,7 +28,7 @@ _ROW_LENGTHS = (2, 67, 1032)  # a thread's, a warp's and a block's work; the las
 # Where kernels change their method, as rows outgrow registers and then shared memory.
 _INNER_LENGTHS = (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)
 _LONG_ROW = 8200
-# More rows than a persistent kernel has blocks, at a width that takes a whole block.
+# Rows for more than one turn of 256 blocks, at a width that takes a whole block.
 _MANY_ROWS, _WIDE_ROW = 269, 4104
 _MOST_WORK = 1 << 26  # the product of all the sizes, past which a reference may take minutes
 
@@ -136,7 +136,10 @@ class DimensionCases:
         names = names_of([max(self._dims, key=len)])
         if not names:
             return
-        sizes = {names[0]: _MANY_ROWS, names[-1]: _LONG_ROW * (_MANY_ROWS if len(names) == 1 else 1)}
+        if len(names) == 1:
+            sizes = {names[0]: _MANY_ROWS * _LONG_ROW}
+        else:
+            sizes = {names[0]: _MANY_ROWS, names[-1]: _LONG_ROW}
         case = self._case("long", sizes, chosen)
         with suppress(*REFUSALS):
             if any(x.shape == () for x in infer(self._maker.contract, case).outputs):

@@ -181,18 +181,11 @@ def _joined_meta(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any
     differences = {name: value for name, value in second.items() if name != "added" and meta[name] != value}
     added = [*first.get("added", ()), *filter(None, [differences]), *second.get("added", ())]
     # What is amiss in either run is amiss in their sum.
-    for name in (
-        "unfinished",
-        "interrupted",
-        "strict",
-        "missing_rows",
-        "pending_notebooks",
-        "failed_notebooks",
-    ):
+    for name in ("unfinished", "interrupted", "strict", "pending_notebooks", "failed_notebooks"):
         if second.get(name) and not first.get(name):
             meta[name] = second[name]
     if first.get("failed_notebooks") and second.get("failed_notebooks"):
         meta["failed_notebooks"] = second["failed_notebooks"] | first["failed_notebooks"]
-    if first.get("missing_rows") and second.get("missing_rows"):
-        meta["missing_rows"] += second["missing_rows"]
+    if missing := first.get("missing_rows", 0) + second.get("missing_rows", 0):
+        meta["missing_rows"] = missing
     return meta | {"added": added} if added else meta
