@@ -129,6 +129,13 @@ def test_the_suites_need_no_array_of_their_inputs_size(capacity):
         assert all(stage.launch.shared_bytes <= capacity.shared_bytes for stage in stages)
 
 
+def test_a_block_that_is_alone_on_its_multiprocessor_is_full():
+    for length, threads in ((200_001, 512), (290_001, 1024)):
+        (stage,) = stages_on(H100, lk.Case(f"f32[199x{length}]; f32[{length}]", op="rms_norm"))
+        assert (2 * stage.launch.shared_bytes > H100.shared_bytes) == (threads == 1024)
+        assert (stage.plan.threads, stage.plan.steps) == (threads, 4)
+
+
 def test_sizes_stay_out_of_the_text():
     cases = (
         lk.Case(f"bf16[{rows}x{length}]", op="softmax") for rows in (999, 4096) for length in (49_999, 50_257)

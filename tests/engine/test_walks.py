@@ -165,7 +165,7 @@ def test_an_impossible_tuning_lists_the_choices(choices):
         lk.Tuning(**choices)
 
 
-@pytest.mark.parametrize("columns", [203, 1031, 1040])
+@pytest.mark.parametrize("columns", [65, 91, 111, 203, 1031, 1040])
 def test_transposed_bytes(backend, columns):
     x, y = numbers((53, columns), "u1"), numbers((columns, 53), "u1", skip=1).T
     assert subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning()).staged == {1}

@@ -241,7 +241,8 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         if lanes == 16 and not tuning.vector:
             is_aligned = not (cut.columns % 8 or origin(space.out, 8))
             is_gathered = any(access(space.inputs[i], 16, None).short for i in staged)
-            lanes = 8 if is_aligned or is_gathered or cut.columns < thresholds.WIDE_TILE_COLUMNS else 16
+            is_middling = thresholds.ONE_TILE_COLUMNS < cut.columns < thresholds.WIDE_TILE_COLUMNS
+            lanes = 8 if is_aligned or is_gathered or is_middling else 16
         halo = int(bool(cut.columns % lanes or origin(space.out, lanes)))
         # Bytes need tall tiles, or a warp's load asks L2 for too little.
         threads = 2 * _THREADS if is_bytes and lanes == 8 else _THREADS

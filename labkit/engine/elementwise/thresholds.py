@@ -25,6 +25,8 @@ TILE_THREADS = 1.12
 # Columns from which a tile of bytes is wide: 16 lanes on odd rows, and 16 chunks on aligned ones.
 # With 8 chunks, an aligned transpose of 560 columns takes 14% longer.
 WIDE_TILE_COLUMNS = 256
+# Odd rows of bytes that one tile of 16 lanes spans, beside its halo. 0: int8[25688x77x91] transposed +15%.
+ONE_TILE_COLUMNS = 7 * 16
 # Rows to a cache line from which shared memory beats L1. 2: permuted.8 +8%. 256: transposed.10 +7%.
 SHARED_DEPTH = 16
 # The same for bytes. 16: int8[47936x42x138] permuted:0,2,1 +18%.

@@ -43,7 +43,16 @@ class AlongRows(Dealer):
         filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
         team = min(THREADS if is_small else 2 * THREADS, power_down(plan.vectors // cluster // 4))
         team = min(max(team, filling, THREADS // 2), MOST_THREADS)
-        return self._with_team(replace(plan, cluster=cluster, steps=self.tuning.unroll or 2), team)
+        if row_bytes // cluster > thresholds.HELD_BYTES and not space.summed_bytes:
+            team = MOST_THREADS  # no other block fits beside it, to hide its latency
+        steps = self.tuning.unroll or self._shared_steps(plan)
+        return self._with_team(replace(plan, cluster=cluster, steps=steps), team)
+
+    def _shared_steps(self, plan: RowPlan) -> int:
+        """A weight is not held, so each step waits for L2."""
+        inputs = [x for x in plan.space.operands if x.is_per_element and x.use != "written"]
+        has_one_weight = sorted(x.is_streamed for x in inputs) == [False, True]
+        return thresholds.WEIGHT_STEPS if has_one_weight and plan.space.widest == 4 else 2
 
     def streamed(self, plan: RowPlan) -> RowPlan:
         plan = replace(plan, steps=self.streamed_steps(plan))
