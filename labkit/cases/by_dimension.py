@@ -12,7 +12,7 @@ from labkit.cases.calls import CaseMaker, infer
 from labkit.cases.case import Case
 from labkit.cases.drawing import dims_in_cases, takes_family
 from labkit.cases.edge_cases import AWKWARD_SIZES, LARGE, misaligned, several_views, with_operand
-from labkit.cases.hard_rows import DECIDING, FAMILIES, HardRows
+from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows
 from labkit.dtypes import DType
 from labkit.graph.contract import REFUSALS
 from labkit.graph.dimensions import LEADING, names_of, shape_of
@@ -28,6 +28,8 @@ _ROW_LENGTHS = (2, 67, 1032)  # a thread's, a warp's and a block's work; the las
 # Where kernels change their method, as rows outgrow registers and then shared memory.
 _INNER_LENGTHS = (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)
 _LONG_ROW = 8200
+_OVERFLOWING_ROW = 262_147  # its sum passes 2^32 in 16-bit integers, and what float32 counts in 8-bit ones
+_FOR_ANY_OP = [each for each in FAMILIES if each not in ("assorted", "extremes", *DECIDING, *AT_THE_LIMITS)]
 # Rows for more than one turn of 256 blocks, at a width that takes a whole block.
 _MANY_ROWS, _WIDE_ROW = 269, 4104
 _MOST_WORK = 1 << 26  # the product of all the sizes, past which a reference may take minutes
@@ -165,7 +167,7 @@ class DimensionCases:
             for family in DECIDING if holders and self._gives_whole_numbers(chosen) else ():
                 for length in (*lengths, max(_LONG)):
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
-            for family in (each for each in FAMILIES if each not in ("assorted", "extremes", *DECIDING)):
+            for family in _FOR_ANY_OP:
                 takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
                 for length in lengths if takers else ():
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
@@ -174,6 +176,8 @@ class DimensionCases:
             if any(dtypes.kind(spec.dtype) in "iu" for _, spec in holders):
                 for length in lengths:
                     yield self._case("hard rows", rows | {name: length}, chosen, "whole range")
+                for family, length in product(AT_THE_LIMITS, (67, _OVERFLOWING_ROW)):
+                    yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
 
     def _gives_whole_numbers(self, chosen: Sequence[DType]) -> bool:
         try:

@@ -8,7 +8,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases import values
 from labkit.cases.case import ArraySpec, Case
-from labkit.cases.hard_rows import DECIDING, FAMILIES, HardRows, hard_rows
+from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows, hard_rows
 from labkit.cases.rare_values import RareValues
 from labkit.cases.values import Generator
 from labkit.errors import unknown_name
@@ -60,6 +60,8 @@ def takes_family(operand: Operand, dtype: dtypes.DType, name: str) -> bool:
         or operand.values in family.broken_constraints
     ):
         return False
+    if name in AT_THE_LIMITS:
+        return kind in "iu"
     return kind in "fc" or (kind in "iu" and family.suits_integers) or name in DECIDING
 
 

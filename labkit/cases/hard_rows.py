@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -97,10 +98,14 @@ def _masked(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return np.where(np.resize(masks, shape), -np.inf, rng.standard_normal(shape))
 
 
-def _nan(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+def _holding(value: float, rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     """In the middle, in no place, first, or last."""
     column = _by_row(shape, shape[1] // 2, -1, 0, shape[1] - 1)
-    return np.where(np.arange(shape[1]) == column, np.nan, rng.standard_normal(shape))
+    return np.where(np.arange(shape[1]) == column, value, rng.standard_normal(shape))
+
+
+def _filled(value: float, rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    return np.full(shape, value)
 
 
 def _assorted(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
@@ -158,13 +163,20 @@ FAMILIES = {
     "spike first": Family(_spike_first, suits_integers=True),
     "spike last": Family(_spike_last, suits_integers=True),
     "masked": Family(_masked, ("positive", "finite")),
-    "NaN": Family(_nan, ("positive", "finite")),
+    "NaN": Family(partial(_holding, np.nan), ("positive", "finite")),
+    "infinite": Family(partial(_holding, np.inf), ("positive", "finite")),
     "assorted": Family(_assorted, ("positive",)),
     "extremes": Family(_extremes, ("positive", "finite")),
 }
 # One element decides. They are for ops that give bools or integers, as a test or a count does.
 DECIDING = {"lone": _lone, "lone last": _lone_last, "hole": _hole, "hole last": _hole_last}
 FAMILIES |= {name: Family(draw, ("positive",), suits_integers=True) for name, draw in DECIDING.items()}
+# For integers, to whose limits the infinities saturate. A narrow accumulator overflows on them.
+AT_THE_LIMITS = {
+    "greatest": Family(partial(_filled, np.inf), suits_integers=True),
+    "least": Family(partial(_filled, -np.inf), ("positive",), suits_integers=True),
+}
+FAMILIES |= AT_THE_LIMITS
 _SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (\w+))?")
 
 
@@ -182,6 +194,8 @@ class HardRows(NamedTuple):
         others = (*shape[:axis], *shape[axis + 1 :])
         like = dtype if dtype in dtypes.FLOATS else dtypes.FLOAT32
         rows = FAMILIES[self.family].draw(rng, (int(np.prod(others)), shape[axis]), like)
+        if dtype.kind == "c" and self.family in DECIDING and shape[axis] % 2:  # either part may decide
+            rows = rows * 1j
         return dtypes.cast(np.moveaxis(rows.reshape(*others, shape[axis]), -1, axis), dtype)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -120,11 +120,10 @@ def _declare(
     derivative: Derivative | None,
     several: bool = True,
     picks: bool = False,
+    ulp: Literal[0, "auto"] = "auto",
 ) -> Op:
     """`several`: whether it takes a tuple of axes."""
-    chain = fuse(
-        function, name=name, inputs="x[..., d]", reference=reference, ulp="auto", derivative=derivative
-    )
+    chain = fuse(function, name=name, inputs="x[..., d]", reference=reference, ulp=ulp, derivative=derivative)
     has_dtype = "dtype" in chain.contract.signature.params
     varied: list[dict[str, Any]] = [{"keepdims": True}, {"axis": 1, "keepdims": True}]
     if several:
@@ -139,9 +138,10 @@ def _declare(
 def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:
     derivative = partial(_among_equals, reducer) if dtype is None else None
     function = _picking(reducer, dtype, doc)
-    return _declare(
-        reducer.name, function, reducer.reference, derivative, several=not reducer.finds_index, picks=True
-    )
+    several = not reducer.finds_index
+    # A test takes complex values, which have no derived bound.
+    ulp: Literal[0, "auto"] = 0 if dtype == BOOL else "auto"
+    return _declare(reducer.name, function, reducer.reference, derivative, several, picks=True, ulp=ulp)
 
 
 sum = _declare("sum", _sum, _in_dtype(np.sum), _sum_derivative)

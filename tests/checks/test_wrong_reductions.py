@@ -70,6 +70,39 @@ def test_special_values(op, right, wrong):
     assert failures(op, lambda x: np.asarray(wrong(x)), whole("extremes"))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "accumulator"), [("int16", "int32"), ("uint16", "uint32"), ("int8", "float32")]
+)
+def test_an_integer_sum_in_a_narrow_accumulator(dtype, accumulator):
+    def along_rows(case):
+        return case.values.startswith(("greatest", "least")) and case.params == {"axis": -1}
+
+    def narrow(x, axis):
+        return x.sum(axis, dtype=accumulator).astype(x[:0].sum().dtype)
+
+    assert not failures(lk.sum, lambda x, axis: x.sum(axis), along_rows, dtype)
+    assert failures(lk.sum, narrow, along_rows, dtype)
+
+
+@pytest.mark.parametrize("op", [lk.sum, lk.softmax, lk.rms_norm, lk.cross_entropy], ids=lambda op: op.name)
+def test_an_infinity_taken_for_zero(op):
+    def wrong(x, *others):
+        return op(np.where(x == np.inf, 0, x), *others, backend="host")
+
+    assert not failures(op, op, whole("infinite"))
+    assert failures(op, wrong, whole("infinite"))
+
+
+@pytest.mark.parametrize("part", [np.real, np.imag])
+@pytest.mark.parametrize(("op", "function"), [(lk.any, np.any), (lk.all, np.all)], ids=["any", "all"])
+def test_a_test_of_half_a_complex_number(op, function, part):
+    def is_deciding(case):
+        return case.values.startswith(("lone along", "hole along")) and case.params == {"axis": -1}
+
+    assert not failures(op, lambda x, axis: function(x, axis), is_deciding, "complex64")
+    assert failures(op, lambda x, axis: function(part(x), axis), is_deciding, "complex64")
+
+
 def test_a_softmax_whose_maximum_starts_too_high():
     def softmax(x):
         weights = np.exp(x - x.max(-1, keepdims=True, initial=-5e4))
