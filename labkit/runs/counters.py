@@ -42,6 +42,11 @@ class Counters(NamedTuple):
     stall_pct: float = 0  # of all their waiting
 
     @property
+    def counts_dram(self) -> bool:
+        """With the caches flushed, any launch moves something."""
+        return bool(self.dram_read_bytes or self.dram_written_bytes)
+
+    @property
     def local_bytes(self) -> float:
         return (self.local_load_sectors + self.local_store_sectors) * SECTOR_BYTES
 
@@ -64,16 +69,22 @@ def _percent(value: float) -> Cell:
     return Cell(f"{value:.0f}", value)
 
 
+def _of_dram(x: Counters, cell: Cell) -> Cell:
+    return cell if x.counts_dram else Cell("not counted")
+
+
 _LINES: dict[str, Callable[[Counters, Row], Cell]] = {
     "Kernel": lambda x, _: Cell(x.kernel if len(x.kernel) <= 32 else f"{x.kernel[:31]}…"),
     "Time, µs": lambda x, _: figure(x.time_us),
     "Blocks × threads": lambda x, _: Cell(f"{x.blocks:,.0f} × {x.threads:.0f}", x.blocks),
-    "DRAM, % of peak": lambda x, _: _percent(x.dram_pct),
+    "DRAM, % of peak": lambda x, _: _of_dram(x, _percent(x.dram_pct)),
     "L2, % of peak": lambda x, _: _percent(x.l2_pct),
     "L1, % of peak": lambda x, _: _percent(x.l1_pct),
     "Issue slots, % taken": lambda x, _: _percent(x.issue_pct),
-    "DRAM read / needed": lambda x, row: _per(x.dram_read_bytes, row["profile"]["read_bytes"]),
-    "DRAM written / needed": lambda x, row: _per(x.dram_written_bytes, row["profile"]["written_bytes"]),
+    "DRAM read / needed": lambda x, row: _of_dram(x, _per(x.dram_read_bytes, row["profile"]["read_bytes"])),
+    "DRAM written / needed": lambda x, row: _of_dram(
+        x, _per(x.dram_written_bytes, row["profile"]["written_bytes"])
+    ),
     "Sectors a load": lambda x, _: _per(x.load_sectors, x.load_requests),
     "Sectors a store": lambda x, _: _per(x.store_sectors, x.store_requests),
     "Occupancy, %": lambda x, _: _percent(x.occupancy_pct),

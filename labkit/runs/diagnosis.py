@@ -9,6 +9,8 @@ from labkit.text.markdown import count
 
 AT_THE_LIMIT_PCT = 85  # of copy speed
 _BUSY_PCT = 60  # of a unit's peak
+_SATURATED_PCT = 75
+_LOADED_L1_PCT = 40  # a copy keeps it at 20
 _LAUNCH_US = 3  # about what any launch takes
 _WASTE = 1.4  # bytes moved for each that is needed, from which that is the cause
 _FILLING_THREADS = 256  # on a multiprocessor; fewer cannot hide the memory's latency
@@ -104,10 +106,10 @@ class _Work:
         x = self.main
         if max(x.issue_pct, x.pipe_pct) < max(_BUSY_PCT, x.dram_pct, x.l2_pct, x.l1_pct):
             return ""
-        each = ratio(32 * self._total("instructions"), self.row["elements"])
+        each = ratio(32 * self._total("instructions"), self.row["bytes"])
         unit = f"the {x.pipe} pipe" if x.pipe_pct >= x.issue_pct else "the issue slots"
         return (
-            f"is bound by arithmetic{self._where}: {each:,.0f} instructions an element "
+            f"is bound by arithmetic{self._where}: {each:,.0f} instructions for each byte that it needs "
             f"keep {unit} {max(x.issue_pct, x.pipe_pct):.0f}% busy"
         )
 
@@ -121,6 +123,9 @@ class _Work:
         # A value that a whole warp shares also uses little of its sector, but of one alone.
         is_scattered = 0 < used <= SECTOR_BYTES / 2 and sectors >= 2 * requests
         if not is_scattered or sectors * (SECTOR_BYTES - used) < (_WASTE - 1) * self.row["bytes"]:
+            return ""
+        # Sectors that are asked for again cost little, unless they load a cache or reach DRAM.
+        if x.l1_pct < _LOADED_L1_PCT and x.l2_pct < _SATURATED_PCT and not self.extra_traffic():
             return ""
         return (
             f"has uncoalesced {name}{self._where}: each takes {sectors / requests:.1f} sectors, "
@@ -156,7 +161,7 @@ class _Work:
     def cached_rereads(self) -> str:
         x = self.main
         times = ratio(self._total("load_sectors") * SECTOR_BYTES, self.row["profile"]["read_bytes"])
-        if times < _WASTE or max(x.l1_pct, x.l2_pct) < max(_BUSY_PCT, x.dram_pct):
+        if times < _WASTE or not x.counts_dram or max(x.l1_pct, x.l2_pct) < max(_SATURATED_PCT, x.dram_pct):
             return ""
         cache, busy = max(("L1", x.l1_pct), ("L2", x.l2_pct), key=lambda pair: pair[1])
         return f"reads each byte {times:.1f} times from the caches, and {cache} is {busy:.0f}% busy"
@@ -167,7 +172,7 @@ class _Work:
         unit = max(units, key=units.__getitem__)
         width = ratio(x.load_sectors * x.load_used_bytes / 32, x.load_requests)
         detail = f"at {x.occupancy_pct:.0f}% occupancy" + (f" and {width:.0f} bytes a load" if width else "")
-        if units[unit] >= 75:
+        if units[unit] >= _SATURATED_PCT:
             return f"is bound by {unit}{self._where}, which is {units[unit]:.0f}% busy, {detail}"
         return (
             f"is bound by latency{self._where}: {x.stall_pct:.0f}% of its stalls are on {x.stall}, {detail}"

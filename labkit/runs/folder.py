@@ -21,7 +21,7 @@ RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
 REQUEST = "request.json"  # only a batch run has it
 SPREADSHEET_LIMIT = 10**11  # from here on a spreadsheet saves an integer as 1.23457E+11
 
-_PROFILE_NEEDS = ("time_us", "pct_of_copy", "bytes", "elements")  # columns that a user may delete
+_PROFILE_NEEDS = ("time_us", "pct_of_copy", "bytes")  # columns that a user may delete
 
 
 class Contents(NamedTuple):

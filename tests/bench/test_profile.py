@@ -7,7 +7,8 @@ import pytest
 import labkit as lk
 from labkit.backends.cuda.toolkit import toolkit_program
 from labkit.bench import ncu
-from labkit.runs.counters import launches_of
+from labkit.runs.counters import counter_table, launches_of
+from labkit.runs.diagnosis import limit_of
 from tests.bench import planted
 from tests.frameworks.test_triton_and_extensions import TRITON, from_cell
 
@@ -41,6 +42,31 @@ def test_ncus_output_reads_as_the_saved_counters(saved):
 
 def test_each_planted_fault_is_named_from_the_saved_run(saved):
     assert_diagnosed(saved)
+
+
+def planted_row(saved, name, **counters):
+    (row,) = (row for row in saved.rows if row["impl"] == name)
+    (launch,) = row["profile"]["launches"]
+    return row | {"profile": row["profile"] | {"launches": [launch | counters]}}
+
+
+def test_instructions_are_counted_against_the_bytes_as_a_sum_has_one_element(saved):
+    row = planted_row(saved, "arithmetic") | {"elements": 1}
+    assert ": 40 instructions for each byte" in limit_of(row)
+
+
+def test_scattered_loads_are_not_blamed_while_no_memory_feels_them(saved):
+    """The counters of an RMSNorm that loads its weight lane by lane, with one block on a multiprocessor."""
+    quiet = {"dram_pct": 55, "l2_pct": 60, "l1_pct": 27, "occupancy_pct": 24, "load_used_bytes": 7.8}
+    moved = {"dram_read_bytes": 4.16 * planted.SIZE, "dram_written_bytes": 3.66 * planted.SIZE}
+    row = planted_row(saved, "uncoalesced", **quiet, **moved)
+    assert limit_of(row).startswith("is bound by latency")
+
+
+def test_a_gpu_with_no_counters_for_dram_shows_no_zeros(saved):
+    row = planted_row(saved, "reads_twice", dram_pct=0, dram_read_bytes=0, dram_written_bytes=0)
+    assert counter_table([row]).to_markdown().count("not counted") == 3
+    assert "from the caches" not in limit_of(row)
 
 
 def test_a_profile_is_shown_saved_added_and_reported_with_no_gpu(saved, tmp_path):
