@@ -221,6 +221,7 @@ class _Measurement:
         self.nbytes, out_dtype = call.nbytes, "; ".join(output.dtype.name for output in call.outputs)
         for row in self.rows.values():
             row.update(out_dtype=out_dtype, elements=call.elements, bytes=self.nbytes)
+            row["by_rows"] = trial.oracle.is_by_rows
         return True
 
     def _check(self, name: str) -> None:

@@ -1,15 +1,15 @@
 """A run's report: index.html, which needs no other file, and summary.md with plots/*.png."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit.report.excerpts import read_excerpts
+from labkit.report.excerpts import quoted_in, read_excerpts
 from labkit.report.plots import suitable_plots
 from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
-from labkit.runs.folder import REQUEST, Contents, require_no_other_run
+from labkit.runs.folder import RECORD, REQUEST, Contents, require_no_other_run
 from labkit.runs.pages import PAGES, foreign_pages, holds_report
 from labkit.runs.results import Run
 
@@ -25,6 +25,10 @@ class Chapter(NamedTuple):
     anchor: str
     parts: list[Picture | str]  # text is Markdown
     section: Section | None = None
+    notebook: str = ""  # whose cells it quotes
+
+
+Excerpts = Mapping[str, Sequence[bytes | str]]  # by the notebook's file name
 
 
 class _Names:
@@ -47,7 +51,7 @@ def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
     """For a folder of the user's choice. `source` is the run's own, which has a batch's notebooks."""
     require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
     source = source or folder
-    chapters = _chapters(run, sorted(source.glob("*.ipynb")) if (source / REQUEST).exists() else ())
+    chapters = _chapters(run, _excerpts_in(source))
     at_risk = foreign_pages(folder)
     if not (holds_report(folder) or (folder / REQUEST).exists()):
         at_risk += [folder / each.path for each in _pictures(chapters) if (folder / each.path).exists()]
@@ -60,19 +64,32 @@ def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
 
 def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -> Path:
     """Write the report, with the executed notebooks' cells that are tagged "report". Returns index.html."""
-    return _write(run, Path(folder), _chapters(run, notebooks))
+    return _write(run, Path(folder), _chapters(run, _excerpts_of(notebooks)))
 
 
-def _chapters(run: Run, notebooks: Sequence[Path]) -> list[Chapter]:
+def _excerpts_of(notebooks: Sequence[Path]) -> Excerpts:
+    return {path.name: read_excerpts(path) for path in map(Path, notebooks)}
+
+
+def _excerpts_in(source: Path) -> Excerpts:
+    if (source / REQUEST).exists():
+        return _excerpts_of(sorted(source.glob("*.ipynb")))
+    summary = source / "summary.md"
+    return quoted_in(summary) if summary.exists() and (source / RECORD).exists() else {}
+
+
+def _chapters(run: Run, excerpts: Excerpts) -> list[Chapter]:
     names = _Names()
     chapters = [_measured(section, names) for section in split(run.rows)]
     drawn = {picture.png for picture in _pictures(chapters)}
-    for path in map(Path, notebooks):
-        if (quoted := _quoted(path, names, drawn)).parts:
+    for name, parts in excerpts.items():
+        path = Path(name)
+        # A plot that the report has drawn from the same rows is not shown twice.
+        if new := [part for part in parts if part not in drawn]:
             own = (
                 i for i, each in enumerate(chapters) if each.section and each.section.notebook == path.stem
             )
-            chapters.insert(max(own, default=len(chapters)) + 1, quoted)
+            chapters.insert(max(own, default=len(chapters)) + 1, _quoted(path, new, names))
     return chapters
 
 
@@ -101,14 +118,13 @@ def _measured(section: Section, names: _Names) -> Chapter:
     return Chapter(section.title, anchor, [*pictures], section)
 
 
-def _quoted(notebook: Path, names: _Names, drawn: set[bytes]) -> Chapter:
-    """A plot that the report has `drawn` from the same rows is not shown twice."""
-
+def _quoted(notebook: Path, excerpts: Sequence[bytes | str], names: _Names) -> Chapter:
     def picture(png: bytes) -> Picture:
         return Picture(
             f"plots/{names.make(f'{notebook.stem} figure')}.png", f"A plot from {notebook.name}", png
         )
 
-    excerpts = [part for part in read_excerpts(notebook) if part not in drawn]
     parts = [picture(part) if isinstance(part, bytes) else part for part in excerpts]
-    return Chapter(f"From {notebook.name}", names.make(f"from {notebook.stem}"), parts)
+    return Chapter(
+        f"From {notebook.name}", names.make(f"from {notebook.stem}"), parts, notebook=notebook.name
+    )

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from labkit.report import tables
 from labkit.report.sections import distinct
 from labkit.runs.results import Run, standing
-from labkit.runs.rows import case_id, device_label, grouped, under_test
+from labkit.runs.rows import Row, case_id, device_label, grouped, is_failure, under_test
 from labkit.runs.speedup import PAIRED_FLOOR
 from labkit.runs.standing import Standing, subject
 from labkit.text import markdown
@@ -41,7 +41,7 @@ def overview(run: Run) -> dict[str, Any]:
     if found.intended:
         facts.append(f"{markdown.count(len(found.intended), 'deliberate mistake')} caught")
     if run.rows:
-        statuses = Counter(row["status"] for row in run.rows)
+        statuses = Counter(map(_status, run.rows))
         tally = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
         cases = markdown.count(len(set(map(case_id, run.rows))), "case")
         facts.append(f"{cases}, {markdown.count(len(run.rows), 'row')}: {tally}")
@@ -66,6 +66,12 @@ def overview(run: Run) -> dict[str, Any]:
             if verdict not in found.failed_checks
         ],
     }
+
+
+def _status(row: Row) -> str:
+    """Beside "Passed", a bare "1 wrong" would alarm."""
+    is_excused = row["status"] in ("wrong", "error") and not is_failure(row)
+    return f"{row['status']} (by a peer)" if is_excused else str(row["status"])
 
 
 def _first_few(names: Iterable[str], most: int = 5) -> str:

@@ -123,7 +123,7 @@ def layout_kind(row: Row) -> str:
     names = re.findall("[a-z]+", f"{row['layout']} {row['case'].partition(' out=')[2]}")
     if kind := next((kind for name, kind in _LAYOUT_KINDS.items() if name in names), ""):
         return kind
-    return "broadcast" if ";" in facet(row, "shape") else "dense"
+    return "broadcast" if ";" in facet(row, "shape") and not row["by_rows"] else "dense"
 
 
 def split(rows: Sequence[Row]) -> list[Section]:

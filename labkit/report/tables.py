@@ -17,19 +17,19 @@ def ulp_text(distance: int) -> str:
 
 
 def scores(section: Section) -> Table:
-    """For each impl, its mean on the shared cases, its best and its worst. Of one case, its figures."""
+    """For each impl, its means, its best and its worst. Of one case, its figures."""
     if len(section.cases) == 1:
         return results(section.rows, described=False)
 
     def score(rows: list[Row]) -> list[Cell | str]:
         rated = [row for row in rows if is_timed(row) and row["pct_of_copy"]]
         worst = min(rated, key=lambda row: row["pct_of_copy"], default=None)
-        shared = section.shared.percents(rows[0]["impl"])
+        means = (each.percents(rows[0]["impl"]) for each in scopes.values())
         others = Counter(row["status"] for row in rows if row["status"] != "ok")
         return [
             rows[0]["impl"],
             whole(sum(map(is_timed, rows))),
-            figure(geometric_mean(shared) if shared else None),
+            *(figure(geometric_mean(percents) if percents else None) for percents in means),
             figure(max((row["pct_of_copy"] for row in rated), default=None)),
             figure(worst["pct_of_copy"] if worst else None),
             case_label(worst) if worst else "",
@@ -39,8 +39,13 @@ def scores(section: Section) -> Table:
             ),
         ]
 
-    scope = "" if len(section.shared.cases) == len(section.cases) else f" of {section.shared_scope}"
-    percents = [f"% of copy, geometric mean{scope}", "Best", "Worst", "Worst case"]
+    scopes = {"% of copy, geometric mean": section}
+    if len(section.shared.cases) < len(section.cases):  # only means of the same cases can be compared
+        scopes = {
+            f"% of copy, geometric mean of {section.shared_scope}": section.shared,
+            "Of its own cases": section,
+        }
+    percents = [*scopes, "Best", "Worst", "Worst case"]
     header = ["Impl", "Cases timed", *percents, "Max ULP", "Not ok"]
     by_impl = grouped(section.rows, lambda row: row["impl"])
     return Table(header, (score(by_impl[impl]) for impl in section.impls))
@@ -101,7 +106,7 @@ def by_layout(section: Section) -> Table:
             whole(len(rows)),
             figure(geometric_mean(map(percent, rows))),
             figure(percent(worst)),
-            case_label(worst),
+            _in_full(worst),
             _ratio(geometric_mean(gains)) if gains else "",
             _lost(gains) if gains else "",
         ]
@@ -223,6 +228,12 @@ def provenance(run: Run) -> Table:
         ["Item", "Value"],
         ([name, spelled(value)] for name, value in meta.items() if value not in (None, "", {})),
     )
+
+
+def _in_full(row: Row) -> str:
+    """A random suite's names, such as "views.3", do not say what ran."""
+    is_vague = row["name"] and row["op"] not in row["name"]
+    return f"{row['name']} ({row['case']})" if is_vague else case_label(row)
 
 
 def _is_loss(gain: float) -> bool:

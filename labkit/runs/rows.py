@@ -38,6 +38,7 @@ COLUMNS: dict[str, type] = {
     "tflops": float,
     "method": str,
     "warning": str,
+    "by_rows": bool,
 }
 BATCH_COLUMNS: dict[str, type] = {"notebook": str, "sweep": int, "key": str, "worker": str}
 KNOWN_COLUMNS = COLUMNS | BATCH_COLUMNS

@@ -1,5 +1,7 @@
 """`run.report` and `labkit report`."""
 
+import base64
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 import labkit as lk
 from labkit.cli import main
+from labkit.report.page import write_report
 from tests.made_up_runs import row, run_of, size_sweep
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -37,6 +40,23 @@ def test_the_command_reports_on_the_first_format(tmp_path, capsys, given):
     assert main(["report", str(folder), "-o", str(tmp_path / "pages")]) == 0
     assert (tmp_path / "pages/summary.md").read_text() == (folder / "summary.md").read_text()
     assert lk.load(folder).rows == lk.load(FIXTURES / "run-v1").rows
+
+
+def test_a_run_that_is_copied_without_its_notebooks_keeps_their_cells(tmp_path):
+    picture = {"data": {"image/png": base64.b64encode(b"picture").decode()}}
+    cells = [
+        {"cell_type": "markdown", "metadata": {"tags": ["report"]}, "source": "## Why\n\nIt reads once."},
+        {"cell_type": "code", "metadata": {"tags": ["report"]}, "outputs": [picture]},
+    ]
+    notebook, folder, run = tmp_path / "my study.ipynb", tmp_path / "run", run_of(row())
+    notebook.write_text(json.dumps({"cells": cells}))
+    write_report(run, run.save(folder), [notebook])
+    before = (folder / "summary.md").read_text()
+    assert main(["report", str(folder)]) == main(["report", str(folder), "-o", str(tmp_path / "new")]) == 0
+    for each in (folder, tmp_path / "new"):
+        assert (each / "summary.md").read_text() == before
+        assert (each / "plots/my-study-figure.png").read_bytes() == b"picture"
+        assert "It reads once." in (each / "index.html").read_text()
 
 
 def test_the_command_names_a_folder_without_a_run(tmp_path, capsys):

@@ -63,6 +63,13 @@ def test_it_opens_on_the_losses_and_the_worst_layout(page):
     ]
 
 
+def test_a_norms_weight_is_no_broadcast_and_a_random_case_says_what_it_is():
+    case = lk.Case("f32[64x33]; f32[33]", name="long_rows.6")
+    page = Page(lk.sweep(lk.rms_norm, cases=[case], backend="host", rounds=3))
+    ((layout, *_, worst, _, _),) = page.table("layouts")
+    assert (layout, worst) == ("dense", "long_rows.6 (rms_norm float32[64x33]; float32[33])")
+
+
 def test_a_case_that_is_bound_by_its_launch_does_not_make_a_layout_the_worst():
     tiny, large = row(time_us=1000, size=1), row(time_us=200, size=10**4, layout="cropped")
     page = Page(run_of(tiny, large))

@@ -101,7 +101,7 @@ def test_means_are_over_the_cases_that_the_impls_share():
     table = scores(*split(run.rows)).to_markdown()
     for text in (
         "mean of the 3 shared cases of 6",
-        "| naive | 6 | 25.0 | 25.0 | 0.250 |",
+        "| naive | 6 | 25.0 | 2.50 | 25.0 | 0.250 |",
         "| tuned | 3 | 50.0 |",
     ):
         assert text in table
