@@ -11,8 +11,8 @@ from labkit.cases.reductions import ReductionCases
 from labkit.dtypes import DType
 
 _LAYOUTS = ("offset", "strided", "reversed", "transposed", "cropped")
-# No cotangent is masked with -inf, and right kernels differ on what that gives.
-_INFINITE = ("masked", "assorted", "extremes")
+# No cotangent is infinite, and right kernels differ on what that gives.
+_INFINITE = ("masked", "infinite", "assorted", "extremes")
 _ROW_LENGTH = 1032  # at which a cotangent gets each kind of hard row
 
 

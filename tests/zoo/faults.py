@@ -232,7 +232,7 @@ FAULTS = [
         ),
         THROUGH_DOUBLE=where(
             lambda c: c.values == "whole range" and c.d > 60,
-            lambda c: c.values != "whole range" and "lone" not in c.values,  # those hold the extremes
+            lambda c: not any(each in c.values for each in ("whole range", "lone", "greatest", "least")),
             shows=lambda failure: failure.ulp < 2**20,
         ),
         NO_SIGN_EXTENSION=where(
