@@ -29,9 +29,9 @@ _ROW_LENGTHS = (2, 67, 1032)  # a thread's, a warp's and a block's work; the las
 _INNER_LENGTHS = (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)
 _LONG_ROW = 8200
 _OVERFLOWING_ROW = 262_147  # its sum passes 2^32 in 16-bit integers, and what float32 counts in 8-bit ones
-_FOR_ANY_OP = [each for each in FAMILIES if each not in ("assorted", "extremes", *DECIDING, *AT_THE_LIMITS)]
 # Rows for more than one turn of 256 blocks, at a width that takes a whole block.
 _MANY_ROWS, _WIDE_ROW = 269, 4104
+_FOR_SOME_OPS = ("assorted", "extremes", "infinite", *DECIDING, *AT_THE_LIMITS)
 _MOST_WORK = 1 << 26  # the product of all the sizes, past which a reference may take minutes
 
 
@@ -167,7 +167,7 @@ class DimensionCases:
             for family in DECIDING if holders and self._gives_whole_numbers(chosen) else ():
                 for length in (*lengths, max(_LONG)):
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))
-            for family in _FOR_ANY_OP:
+            for family in (each for each in FAMILIES if each not in _FOR_SOME_OPS):
                 takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
                 for length in lengths if takers else ():
                     yield self._case("hard rows", rows | {name: length}, chosen, HardRows(family, name))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from labkit.cases.by_dimension import DimensionCases
@@ -43,8 +44,11 @@ class ReductionCases(DimensionCases):
                 yield replace(case, name=name, params={**case.params, **params})
             yield with_operand(case, self._slots[0], layout="cropped")
         yield from self._decided_at_the_end(chosen)
-        if self._maker.contract.samples.picks and chosen[0] in FLOATS:
-            yield from self._along_each(self._extreme_rows, chosen)
+        samples = self._maker.contract.samples
+        if samples.adds and chosen[0] in FLOATS:
+            yield from self._along_each(partial(self._special_rows, "infinite"), chosen)
+        if samples.picks and chosen[0] in FLOATS:
+            yield from self._along_each(partial(self._special_rows, "extremes"), chosen)
             for length in range(67, 67 + EXTREME_PAIRS):  # each pair alone, for a reduction of everything
                 yield self._case("hard rows", {LEADING: 1, "d": length}, chosen, "extremes")
 
@@ -60,11 +64,11 @@ class ReductionCases(DimensionCases):
                 if len(slots) > 1:
                     yield case
 
-    def _extreme_rows(self, chosen: Sequence[DType]) -> Iterator[Case]:
+    def _special_rows(self, family: str, chosen: Sequence[DType]) -> Iterator[Case]:
         for name in self._names:
             for length in (67, 1032):
                 sizes = dict.fromkeys(self._names, EXTREME_PAIRS) | {name: length}
-                yield self._case("hard rows", sizes, chosen, HardRows("extremes", name))
+                yield self._case("hard rows", sizes, chosen, HardRows(family, name))
 
     def huge(self, chosen: Sequence[DType]) -> Iterator[Case]:
         self._leading_rank = self._least_rank(chosen) - 1

@@ -59,6 +59,7 @@ class Samples:
     along: str = ""  # the parameter that says along which axis the op works
     fill: float = 3  # for a fill operand among floats
     picks: bool = False  # it only compares, so that right kernels agree on any special value
+    adds: bool = False  # it only adds, so that they agree on +inf. Right softmaxes do not
 
     def __contains__(self, name: str) -> bool:
         return name in (self.dtype, self.axis) or any(name in each for each in self.varied)

@@ -131,7 +131,7 @@ def _declare(
     if has_dtype:
         # Over all the axes, the bound would hide a rounding to the input's dtype.
         varied += [{"dtype": "float32"}, {"dtype": "float32", "axis": -1}]
-    samples = Samples(varied=varied, along="axis", picks=picks)
+    samples = Samples(varied=varied, along="axis", picks=picks, adds=not picks)
     return Op(replace(chain.contract, samples=samples, accumulates_in_out=has_dtype))
 
 

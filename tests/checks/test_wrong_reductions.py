@@ -84,10 +84,10 @@ def test_an_integer_sum_in_a_narrow_accumulator(dtype, accumulator):
     assert failures(lk.sum, narrow, along_rows, dtype)
 
 
-@pytest.mark.parametrize("op", [lk.sum, lk.softmax, lk.rms_norm, lk.cross_entropy], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [lk.sum, lk.mean], ids=lambda op: op.name)
 def test_an_infinity_taken_for_zero(op):
-    def wrong(x, *others):
-        return op(np.where(x == np.inf, 0, x), *others, backend="host")
+    def wrong(x):
+        return op(np.where(x == np.inf, 0, x), backend="host")
 
     assert not failures(op, op, whole("infinite"))
     assert failures(op, wrong, whole("infinite"))
