@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-_ELEMENTWISE_WALKS, _REDUCTION_WALKS = ("flat", "strips", "tiles"), ("rows", "short", "columns")
+_ELEMENTWISE_WALKS = ("flat", "strips", "tiles")
+_REDUCTION_WALKS = ("rows", "short", "columns", "interleaved")
 _ELEMENTWISE_FIELDS, _REDUCTION_FIELDS = ("tile", "warp", "shared"), ("hold", "team", "cluster", "splits")
 _CHOICES: dict[str, Any] = {
     "vector": (1, 2, 4, 8, 16),
@@ -30,7 +31,7 @@ class Tuning:
     unroll:     vectors a thread.
     merge:      whether neighbouring dimensions are merged.
     index_bits: 32 or 64.
-    walk:       "flat", "strips" or "tiles"; in a reduction "rows", "short" or "columns".
+    walk:       "flat", "strips" or "tiles"; in a reduction "rows", "short", "columns" or "interleaved".
     turns:      the times that a thread takes `unroll` more vectors of a strip, or a short row.
     tile, warp: vectors across a tile, and across a warp's part of it.
     shared:     whether a transposed operand goes through shared memory.

@@ -41,16 +41,21 @@ PATHS = {
     "rows": (once, [{"walk": "rows", "team": team} for team in (1, 8, 32, 96)]),
     "short": (once, [{"walk": "short", "team": team, "turns": 2} for team in (1, 4)]),
     "columns": (once, [{"walk": "columns", "team": team} for team in (1, 3, 16)]),
-    "splits": (once, [{"walk": walk, "splits": 3} for walk in ("rows", "columns")]),
+    "interleaved": (once, [{"walk": "interleaved", "team": team} for team in (1, 3, 16)]),
+    "turned": (thrice, [{"walk": "interleaved", "hold": "shared", "team": team} for team in (1, 3, 8)]),
+    "splits": (once, [{"walk": walk, "splits": 3} for walk in ("rows", "columns", "interleaved")]),
     "staged": (thrice, [{"splits": 2}]),
-    "registers": (thrice, [{"walk": walk, "hold": "registers"} for walk in ("rows", "short", "columns")]),
+    "registers": (
+        thrice,
+        [{"walk": walk, "hold": "registers"} for walk in ("rows", "short", "columns", "interleaved")],
+    ),
     "shared": (thrice, [{"walk": walk, "hold": "shared"} for walk in ("rows", "columns")]),
     "read again": (thrice, [{"walk": walk, "hold": "none", "index_bits": 64} for walk in ("rows", "short")]),
     "cluster": (
         thrice,
         [
             {"walk": walk, "hold": hold, "cluster": 4}
-            for walk, hold in product(("rows", "columns"), ("registers", "shared", "none"))
+            for walk, hold in product(("rows", "columns", "interleaved"), ("registers", "shared", "none"))
         ],
     ),
 }
@@ -91,6 +96,19 @@ def test_ragged_columns_write_each_result_once(backend, dtype):
         assert "shifted" in op.explain(x, 1, tuning=lk.Tuning(walk="columns")).summary()
         got = run(backend, op, x, axis=1, tuning=lk.Tuning(walk="columns"))
         np.testing.assert_array_equal(got, getattr(np, name)(x, 1))
+
+
+@pytest.mark.parametrize(("rows", "splits"), [(3, 1), (70, 3)])
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_ragged_columns_store_whole_vectors_only_where_they_are_aligned(backend, dtype, rows, splits):
+    x = np.random.default_rng(0).integers(0, 99, (rows, 1031)).astype(dtype)
+    tuning = lk.Tuning(walk="columns", splits=splits)
+    assert "shifted" in lk.max.explain(x, 0, tuning=tuning).summary()
+    np.testing.assert_array_equal(run(backend, lk.max, x, axis=0, tuning=tuning), x.max(0))
+    buffer = backend.upload(np.full(1040, 111, dtype))
+    for start in (0, 1):
+        lk.max(backend.upload(x), 0, out=buffer[start : start + 1031], tuning=tuning)
+        np.testing.assert_array_equal(backend.download(buffer)[start:], [*x.max(0), *[111] * (9 - start)])
 
 
 @pytest.mark.parametrize("length", [32_768, 32_769, 65_537])
@@ -185,6 +203,32 @@ def test_a_result_in_another_order_is_left_to_the_elementwise_kernel(backend, op
     op(*inputs, out=out)
     for got, each in zip(outs, wanted, strict=True):
         np.testing.assert_allclose(backend.download(got), backend.download(each), atol=1e-9)
+
+
+@pytest.mark.parametrize("length", [64, 71, 123, 568, 1277])
+def test_short_16_bit_rows_are_turned_in_one_launch(backend, length):
+    if length > 128 and backend.capacity().cluster < 4:
+        pytest.skip("the device has no clusters")
+    rows = 17_001 if backend.name == "cuda" else 133
+    x = np.random.default_rng(0).normal(size=(rows, length)).astype("float16")
+    for op, others in ((lk.softmax, []), (lk.layer_norm, [x[0], x[1]])):
+        inputs, out = upload_views(backend, x, *others), backend.xp.empty((length, rows), "float16").T
+        explained = op.explain(*inputs, out=out)
+        assert explained.tuning.walk == "interleaved"
+        assert op.explain(*inputs, out=out, tuning=explained.tuning).launch == explained.launch
+        op(*inputs, out=out)
+        np.testing.assert_allclose(backend.download(out), backend.download(op(*inputs)), 2e-3, 1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("float16", 70), ("float16", 999), ("float32", 301)])
+def test_a_row_op_down_long_columns_of_odd_width_is_interleaved(backend, dtype, length):
+    x = np.random.default_rng(0).normal(size=(2, length, 331)).astype(dtype)
+    explained = lk.softmax.explain(x, 1)
+    assert explained.tuning.walk == "interleaved"
+    assert lk.softmax.explain(x, 1, tuning=explained.tuning).launch == explained.launch
+    weights = np.exp(x.astype(float))
+    wanted = weights / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(run(backend, lk.softmax, x, axis=1), wanted, 8 * np.finfo(dtype).eps, 1e-7)
 
 
 def test_a_team_down_a_tiles_columns_does_not_crowd_the_banks():

@@ -104,12 +104,11 @@ template <class T, class Data, Access Mode, class Maps> struct Line {
 
   template <class From, int N> LK_INLINE void write(Index position, const Pack<From, N>& values) const {
     if constexpr (N == kLanes && Mode == vector) {
-      store(at(position), rounded<T>(values));
-    } else {
-#pragma unroll
-      for (int i = 0; i < N; ++i)
-        if (i >= repeated) at(position, i)[0] = convert<T>(values[i]);
+      if (!repeated) return store(at(position), rounded<T>(values));
     }
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      if (i >= repeated) at(position, i)[0] = convert<T>(values[i]);
   }
 };
 
@@ -121,7 +120,7 @@ template <class Line> struct InRegisters {
   LK_INLINE auto fetch(const Route<true>&) const { return edges; }
 };
 
-// Each thread keeps its own vectors, so no barrier is needed.
+// Each thread reads only its own vectors.
 template <class Line> struct InShared {
   using T = typename Line::Element;
   Lanes<T>* own;

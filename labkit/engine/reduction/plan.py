@@ -16,7 +16,7 @@ WARP = 32
 @dataclass(frozen=True)
 class RowPlan:
     space: RowSpace
-    walk: str  # "rows", "short" or "columns"
+    walk: str  # "rows", "short", "columns" or "interleaved"
     lanes: int
     total_bytes: int  # of the largest of one row's totals
     team: int = 1
@@ -37,6 +37,11 @@ class RowPlan:
     def most_threads(self) -> int:
         """Of any block that runs the same text."""
         return next((n for n in (256, 512) if self.threads <= n), 1024)
+
+    @property
+    def interleaves(self) -> bool:
+        """Whether neighbouring threads belong to different teams."""
+        return self.walk in ("columns", "interleaved")
 
     @property
     def rows_a_thread(self) -> int:
@@ -137,18 +142,25 @@ class RowPlan:
         return prod(dim[0] for dim in self.space.kept[:-1])
 
     @cached_property
+    def turned(self) -> list[int]:
+        """The inputs that neighbouring threads load along a row, for interleaved teams to read."""
+        if (self.walk, self.hold) != ("interleaved", "shared"):
+            return []
+        return [i for i in self.space.large_inputs if self.space.reduced[0][1 + i] == 1]
+
+    @cached_property
     def held(self) -> list[int]:
         """The operands that are loaded once, for all the passes."""
         reread = [i for i, x in enumerate(self.space.operands) if x.use == "reread"]
         if self.hold == "shared":
-            return [i for i in reread if i in self.space.large]
+            return [i for i in self.space.large if i in reread or i in self.turned]
         return reread if self.hold == "registers" else []
 
     def access(self, operand: int) -> str:
         if self.is_spread:
             return "spread"
         mode = self.space.access(operand, self.lanes, self.walk == "columns", self.leader)
-        if mode == "vector" and self.is_ragged:
+        if mode == "vector" and self.is_ragged and self.space.operands[operand].use != "written":
             return self.space.unaligned(operand, self.lanes)
         return "run" if mode == "shifted" and operand in self.staged else mode
 
@@ -156,7 +168,7 @@ class RowPlan:
     def shared_offsets(self) -> list[int]:
         """Of the cluster's mailboxes, of each operand's part, and of the end. Teams merge at the start."""
         totals = self.rows_a_thread * self.total_bytes
-        in_block = (self.threads if self.walk == "columns" else WARP) * totals if self.team > 1 else 0
+        in_block = (self.threads if self.interleaves else WARP) * totals if self.team > 1 else 0
         sizes = [in_block, 16 + 2 * self.cluster * self.slots * totals if self.cluster > 1 else 0]
         for i, operand in enumerate(self.space.operands):
             if i in self.staged:

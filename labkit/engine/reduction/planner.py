@@ -8,12 +8,18 @@ from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.across_rows import AcrossRows
 from labkit.engine.reduction.along_rows import AlongRows, ShortRows, SummedRows, whole_team
 from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice
+from labkit.engine.reduction.interleaved_rows import InterleavedRows
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.engine.reduction.space import RowSpace
 from labkit.engine.tuning import Tuning
 from labkit.layout import VECTOR_BYTES, Shape, ceil_div, power_down
 
-_DEALERS: dict[str, type[Dealer]] = {"rows": AlongRows, "short": ShortRows, "columns": AcrossRows}
+_DEALERS: dict[str, type[Dealer]] = {
+    "rows": AlongRows,
+    "short": ShortRows,
+    "columns": AcrossRows,
+    "interleaved": InterleavedRows,
+}
 _MOST_BLOCKS = 2**31 - 1
 
 
@@ -47,11 +53,28 @@ class RowPlanner(OnDevice):
 
     def leaves_transposing(self) -> bool:
         """Whether the rows are better read again, by the elementwise kernel, whose tiles can turn them."""
-        space, tuning = self.space, self.tuning
+        return self._is_transposing() and not self._turns_in_shared()
+
+    def _is_transposing(self) -> bool:
+        space = self.space
         is_large = space.rows * space.length >= thresholds.TRANSPOSED_ELEMENTS * self.busy_threads
         is_long = space.length >= thresholds.TRANSPOSED_LENGTH[space.widest >= 4]
-        is_forced = tuning != Tuning(index_bits=tuning.index_bits, overlap=tuning.overlap)
-        return is_large and is_long and not is_forced and space.transposes(thresholds.TRANSPOSED_BYTES)
+        return (
+            is_large and is_long and not self._is_forced() and space.transposes(thresholds.TRANSPOSED_BYTES)
+        )
+
+    def _is_forced(self) -> bool:
+        return self.tuning != Tuning(index_bits=self.tuning.index_bits, overlap=self.tuning.overlap)
+
+    def _turns_in_shared(self) -> bool:
+        """Whether interleaved teams can turn the rows. Wide elements gain nothing by that."""
+        space = self.space
+        if not (space.is_reread and space.turns_rows and space.widest == 2) or space.summed_bytes:
+            return False
+        row_bytes = space.length * sum(space.operands[i].itemsize for i in space.large_inputs)
+        blocks = min(self.capacity.cluster, thresholds.TURNED_CLUSTER)
+        room = blocks * min(thresholds.TURNED_BYTES, self.capacity.shared_bytes // 2)
+        return thresholds.TURNED_ROWS * row_bytes <= room and self._is_transposing()
 
     def can_sum_across(self) -> bool:
         """Whether the sums across rows fit into the kernel, as the tuning asks for it."""
@@ -91,9 +114,7 @@ class RowPlanner(OnDevice):
         if plan.threads > MOST_THREADS or self.tuning.block not in (None, plan.threads):
             return False
         is_block = plan.walk == "rows" and plan.slots == 1
-        return plan.walk == "columns" or (
-            plan.team == whole_team(plan.team) and (plan.team <= WARP or is_block)
-        )
+        return plan.interleaves or (plan.team == whole_team(plan.team) and (plan.team <= WARP or is_block))
 
     def _fits(self, plan: RowPlan) -> bool:
         return plan.shared_bytes <= self.capacity.shared_bytes
@@ -136,8 +157,8 @@ class RowPlanner(OnDevice):
             raise tuning.refuse("the short walk needs rows that lie one after another")
         dealer = (SummedRows if space.summed_bytes else _DEALERS[walk])(self.capacity, tuning)
         ways = {"registers": dealer.in_registers, "shared": dealer.in_shared, "none": dealer.streamed}
-        if tuning.hold:
-            return ways[tuning.hold](replace(plan, hold=tuning.hold))
+        if hold := tuning.hold or ("shared" if self._turns_in_shared() else None):
+            return ways[hold](replace(plan, hold=hold))
         if space.is_reread and space.length:
             held = dealer.in_registers(replace(plan, hold="registers"))
             is_small_team = held.team <= thresholds.REGISTER_TEAM or held.steps <= 2 or tuning.team
@@ -149,11 +170,30 @@ class RowPlanner(OnDevice):
         return dealer.streamed(plan)
 
     def _walk(self, splits: int) -> str:
+        if self._turns_in_shared():
+            return "interleaved"
         tuning = self.tuning
         is_shared_out = splits > 1 or tuning.cluster not in (None, 1) or (tuning.team or 1) > WARP
         if not (is_shared_out or tuning.hold == "shared" or self.space.summed_bytes) and self._is_short():
             return "short"
-        return "rows" if self.space.runs_along_rows else "columns"
+        if self.space.runs_along_rows:
+            return "rows"
+        return "interleaved" if self._has_long_odd_columns() else "columns"
+
+    def _has_long_odd_columns(self) -> bool:
+        """Of a row op. Lanes that no vector joins would each pay for their own totals and addresses."""
+        space = self.space
+        if self._is_forced() or not (space.is_reread and space.writes_rows and len(space.reduced) == 1):
+            return False
+        most = WARP * thresholds.REGISTER_ELEMENTS
+        is_long = thresholds.INTERLEAVED_LENGTH[space.widest >= 4] <= space.length <= most
+        is_odd = space.side % self._lanes("columns") != 0
+        return (
+            is_long
+            and is_odd
+            and space.widest in (2, 4)
+            and not space.transposes(thresholds.TRANSPOSED_BYTES)
+        )
 
     def _is_short(self) -> bool:
         space = self.space
@@ -200,6 +240,8 @@ class RowPlanner(OnDevice):
             if asked > limit:
                 raise self.tuning.refuse(f"these rows take vectors of at most {limit}")
             return asked
+        if walk == "interleaved":
+            return fitting
         aligned = self._aligned_lanes(across)
         if walk == "short":
             by_lane = 8 if space.widest == 1 and extent >= 2 * WARP else 4
@@ -220,13 +262,15 @@ class RowPlanner(OnDevice):
     def _uneven_lanes(self) -> int:
         """For columns that no vector fits, and so are ragged or spread. 0 if too few lie side by side."""
         space = self.space
-        is_long = space.length > WARP and (self.total_bytes <= 4 or space.widest > 1)
-        ragged = min(power_down(space.side), (VECTOR_BYTES if is_long else VECTOR_BYTES // 2) // space.widest)
+        most = VECTOR_BYTES // space.widest
+        is_cheap = self.total_bytes <= 4 or space.widest > 1
+        is_whole = is_cheap and (space.length > WARP or space.stores_vectors(most))
+        ragged = min(power_down(space.side), most if is_whole else most // 2)
         if space.suits_words(ragged):
             return ragged
         is_light = not space.is_reread and self.total_bytes <= 4 and space.length >= WARP
         is_light |= space.widest == 1 and not self._has_wide_results()
-        return min(VECTOR_BYTES // space.widest, 8 if is_light else 4) if space.side >= WARP else 0
+        return min(most, 8 if is_light else 4) if space.side >= WARP else 0
 
     def _index_bits(self, plan: RowPlan) -> int:
         space = self.space

@@ -1,5 +1,6 @@
 // A team of threads takes a row, and makes passes over it. In the `columns` walk a vector's lanes are kLanes
 // neighbouring rows, so a thread has that many of every total. In the others they lie along one row.
+// In `columns` and `interleaved`, neighbouring threads take neighbouring rows.
 
 namespace lk {
 
@@ -40,14 +41,14 @@ template <int Rank> struct Walk {
   Divisor padded_side;  // and as `rows` counts them: rounded up to whole vectors
   Map<Rank> head;       // modulo kLanes, a row's elements before its first aligned vector
 
-  // Blocks that start together read neighbouring memory: parts of one row, or in columns, tiles side by side.
+  // Blocks that start together read neighbouring memory: parts of one row, or tiles that lie side by side.
   LK_INLINE Index part() const {
-    if (kWalk != columns) return kWalk == short_rows ? 0 : parts.remainder(blockIdx.x);
+    if (!kAreInterleaved) return kWalk == short_rows ? 0 : parts.remainder(blockIdx.x);
     return tiles.quotient(blockIdx.x / LK_CLUSTER) * LK_CLUSTER + blockIdx.x % LK_CLUSTER;
   }
 
   LK_INLINE Index tile_number() const {
-    return kWalk == columns ? tiles.remainder(blockIdx.x / LK_CLUSTER) : parts.quotient(blockIdx.x);
+    return kAreInterleaved ? tiles.remainder(blockIdx.x / LK_CLUSTER) : parts.quotient(blockIdx.x);
   }
 
   // A tile's rows lie kHop apart, and the next tiles' between them.
@@ -67,21 +68,25 @@ template <int Rank> struct Walk {
 
 struct Thread {
   uint32 team, slots, slot, mailboxes, turn;
+  uint32 cell;  // of its first vector in shared memory
   Rows own_rows;
   bool has_row;  // if not, it follows the tile's first row and writes nothing, since its team's barriers need it
   bool is_first;  // of its team in this block
   Index member, members;  // over all the blocks that share the row
   Index length, head, vectors;
 
-  template <class Walk> LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn)
+  template <class Walk>
+  LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn, bool is_interleaved = kAreInterleaved)
       : team(kIsAlone ? 1 : walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), turn(turn),
         length(walk.length) {
     Index own = 0;
     slot = threadIdx.x;
     if constexpr (!kIsAlone) {  // a row of two or three would take longer to find than to reduce
-      slot = kWalk == columns ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
-      own = kWalk == columns ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
+      slot = is_interleaved ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
+      own = is_interleaved ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
     }
+    // The rotation keeps neighbours in different banks, whether they are one team's or not.
+    cell = kWalk == interleaved ? own * slots + walk.slots.remainder(slot + own) : threadIdx.x;
     const Index part = walk.part();
     const Index local = turn * slots + (kIsSpread ? slot : slot * kRows);
     has_row = local < tile.count;
@@ -136,12 +141,21 @@ struct Thread {
     return held;
   }
 
-  // `finish_copies` must follow.
-  template <class Array> LK_INLINE auto in_shared(const Array& array) const {
+  // `finish_copies` must follow. An array that lies along interleaved rows is turned on its way: the `loader` is
+  // this thread as it would be in a team of neighbours, and a barrier must follow too.
+  template <class Array> LK_INLINE auto in_shared(const Array& array, const Thread& loader) const {
     const auto own = line(array);
     using Vector = Lanes<typename decltype(own)::Element>;
-    InShared<decltype(own)> held{lk::in_shared<Vector>(array.maps.shared) + threadIdx.x};
+    Vector* const cells = lk::in_shared<Vector>(array.maps.shared);
+    InShared<decltype(own)> held{cells + cell};
     if constexpr (kEdges) held.edges = own.fetch(edges());
+    loader.copy_vectors(array, cells);
+    return held;
+  }
+
+  template <class Array, class Vector> LK_INLINE void copy_vectors(const Array& array, Vector* cells) const {
+    const auto own = line(array);
+    const InShared<decltype(own)> held{cells + cell};
     for (uint32 first = 0; has_vector(first); first += kSteps) {
       const Route<false> next = route(first);
       if constexpr (own.kIsAligned && sizeof(Vector) >= 4) {
@@ -155,7 +169,6 @@ struct Thread {
           if (next.live[step]) store(held.vector(first + step)->lane, fetched.lanes(step));
       }
     }
-    return held;
   }
 
   // A row in registers is computed without branches, so that a later pass can reuse an earlier one's values.
@@ -196,7 +209,7 @@ struct Thread {
 
   // It is number `number` of a row's `count` merges.
   template <class Total> LK_INLINE void merge(Total& total, int number, int count) const {
-    if constexpr (kWalk == columns) {
+    if constexpr (kAreInterleaved) {
       if (team > 1) merge_down_columns(total, team, slots, slot);
     } else if (kWalk == rows && team > 32) {
       merge_in_block(total);

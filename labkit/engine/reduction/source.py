@@ -14,7 +14,14 @@ from labkit.engine.reduction.plan import RowPlan
 
 ENTRY = "lk::labkit_reduction"
 _HERE = Path(__file__).parent
-_WALKS = {"rows": "rows", "short": "short_rows", "columns": "columns"}
+_WALKS = {"rows": "rows", "short": "short_rows", "columns": "columns", "interleaved": "interleaved"}
+
+_LINES = {
+    "": "line({})",
+    "registers": "in_registers({})",
+    "shared": "in_shared({}, thread)",
+    "turned": "in_shared({}, Thread(geometry.walk, tile, 0, false))",
+}
 
 
 class _ArrayForm(NamedTuple):
@@ -39,7 +46,7 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
             tuple(map(len, plan.space.maps(i))),
             plan.access(i),
             i in plan.staged,
-            plan.hold if i in plan.held else "",
+            "turned" if i in plan.turned else plan.hold if i in plan.held else "",
         )
         for i in range(len(plan.space.operands))
     )
@@ -129,14 +136,17 @@ class _Writer:
         function = self._function
         for i, form in self._forms.items():
             if function.varies[i]:
-                yield f"const auto line{i} = thread.{f'in_{form.hold}' if form.hold else 'line'}(array{i});"
+                yield f"const auto line{i} = thread.{_LINES[form.hold].format(f'array{i}')};"
             else:
                 yield f"const auto v{i} = thread.row_value(array{i});"
         for i, result in enumerate(function.results):
             if result.varies and not result.is_summed:
                 yield f"const auto written{i} = thread.line(result{i});"
-        if any(form.hold == "shared" for form in self._forms.values()):
+        holds = {form.hold for form in self._forms.values()}
+        if holds & {"shared", "turned"}:
             yield "finish_copies();"
+        if "turned" in holds:
+            yield "__syncthreads();"
         for number in range(function.passes + 1):
             for value in function.steps:
                 is_row_step = not function.varies[value] and not function.step(value).reduces

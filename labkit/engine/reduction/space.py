@@ -59,6 +59,10 @@ class RowSpace:
         chosen = [i for i in in_memory if self.operands[i].is_streamed] or in_memory
         return sorted(chosen, key=lambda i: (self.operands[i].use != "written", -self.operands[i].itemsize))
 
+    @property
+    def large_inputs(self) -> list[int]:
+        return [i for i in self.large if self.operands[i].use != "written"]
+
     @cached_property
     def order(self) -> list[int]:
         """The axes that are longer than 1, from the innermost."""
@@ -98,6 +102,12 @@ class RowSpace:
                 return False
             runs[x.use == "written"].add(order[0])
         return all(runs.values()) and runs[False].isdisjoint(runs[True])
+
+    @property
+    def turns_rows(self) -> bool:
+        """Whether the inputs run along the rows, and the results across them."""
+        inner = (self.reduced[0] if i in self.large_inputs else self.kept[0] for i in self.large)
+        return all(dim[1 + i] == 1 for i, dim in zip(self.large, inner, strict=True))
 
     @property
     def innermost_axes(self) -> Shape:
@@ -154,8 +164,7 @@ class RowSpace:
         if own.use == "coordinate":
             return "run"
         shifts = [dim[1 + operand] - (0 if leader is None else dim[1 + leader]) for dim in outer]
-        if own.use == "summed":  # each block's partial row starts where the last one ended
-            shifts.append(own.split_stride)
+        shifts.append(own.split_stride)  # each part's results start where the last one's ended
         start = 0 if leader is None else self.operands[leader].layout.phase // self.operands[leader].itemsize
         width = min(VECTOR_BYTES, lanes * own.itemsize)
         offsets = [own.layout.phase - start * own.itemsize, *(shift * own.itemsize for shift in shifts)]
@@ -175,7 +184,14 @@ class RowSpace:
             bool(self.large)
             and all(self.kept[0][1 + i] == 1 and self.unaligned(i, lanes) == "shifted" for i in self.large)
             and self.side >= lanes
-            and self.length * self.element_bytes >= 4 * self.result_bytes
+            and (self.length * self.element_bytes >= 4 * self.result_bytes or self.stores_vectors(lanes))
+        )
+
+    def stores_vectors(self, lanes: int) -> bool:
+        """Whether each result of that many neighbouring rows is one aligned store."""
+        results = [(i, x) for i, x in enumerate(self.operands) if x.use == "written"]
+        return all(
+            lanes * x.itemsize <= VECTOR_BYTES and self.access(i, lanes, True) == "vector" for i, x in results
         )
 
     def team_without_conflicts(self, lanes: int) -> int:

@@ -3,6 +3,8 @@
 namespace lk {
 
 constexpr int kRows = kWalk == columns ? kLanes : 1;
+// Whether neighbouring threads belong to different teams.
+constexpr bool kAreInterleaved = kWalk == columns || kWalk == interleaved;
 
 template <class Reducer> struct alignas(sizeof(Reducer) * kRows % 16 ? alignof(Reducer) : 16) Totals {
   Reducer row[kRows];

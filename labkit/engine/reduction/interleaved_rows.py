@@ -1,0 +1,39 @@
+"""Teams for the "interleaved" walk, in which neighbouring threads take vectors of different rows. Pure."""
+
+from dataclasses import replace
+
+from labkit.engine.reduction import thresholds
+from labkit.engine.reduction.dealing import MOST_THREADS, THREADS, Dealer
+from labkit.engine.reduction.plan import WARP, RowPlan
+from labkit.layout import ceil_div, power_up
+
+
+class InterleavedRows(Dealer):
+    """Blocks are wide, as a sector that two of them share costs a read from DRAM before it is written."""
+
+    def in_registers(self, plan: RowPlan) -> RowPlan:
+        plan = replace(plan, cluster=self.tuning.cluster or 1)
+        team = min(ceil_div(plan.vectors_a_thread, self.register_steps(plan)), WARP)
+        threads = 2 * THREADS if plan.space.widest < 4 else MOST_THREADS
+        return self.all_at_once(self._with_team(plan, team, threads))
+
+    def in_shared(self, plan: RowPlan) -> RowPlan:
+        row_bytes = plan.space.length * sum(plan.space.operands[i].itemsize for i in plan.held)
+        needed = power_up(ceil_div(thresholds.TURNED_ROWS * row_bytes, thresholds.TURNED_BYTES))
+        cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
+        threads = 2 * THREADS if cluster == 1 else THREADS
+        plan = replace(plan, cluster=cluster, steps=self.tuning.unroll or 2)
+        return self._with_team(plan, threads // thresholds.TURNED_ROWS, threads)
+
+    def streamed(self, plan: RowPlan) -> RowPlan:
+        plan = replace(plan, steps=self.streamed_steps(plan))
+        team = min(ceil_div(plan.vectors_a_thread, plan.steps), THREADS // WARP)
+        return self.no_idle_steps(self.filling_cluster(self._with_team(plan, team, THREADS)))
+
+    def _with_team(self, plan: RowPlan, team: int, threads: int) -> RowPlan:
+        if block := self.tuning.block:
+            team = self.tuning.team or min(power_up(team), block)
+            return replace(plan, team=team, slots=max(1, block // team))
+        team = self.tuning.team or max(1, team)
+        whole_warps = max(WARP, min(threads // team, THREADS) // WARP * WARP)
+        return replace(plan, team=team, slots=min(whole_warps, MOST_THREADS // team))
