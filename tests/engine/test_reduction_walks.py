@@ -222,6 +222,8 @@ def test_short_16_bit_rows_are_turned_in_one_launch(backend, length):
 
 @pytest.mark.parametrize(("dtype", "length"), [("float16", 70), ("float16", 999), ("float32", 301)])
 def test_a_row_op_down_long_columns_of_odd_width_is_interleaved(backend, dtype, length):
+    if length > 512 and backend.capacity().cluster < 2:
+        pytest.skip("the device has no clusters")
     x = np.random.default_rng(0).normal(size=(2, length, 331)).astype(dtype)
     explained = lk.softmax.explain(x, 1)
     assert explained.tuning.walk == "interleaved"
@@ -237,3 +239,9 @@ def test_a_team_down_a_tiles_columns_does_not_crowd_the_banks():
 
     assert (plan("sum").walk, plan("sum").team) == ("short", 4)
     assert plan("softmax").walk == "columns"
+
+
+@pytest.mark.parametrize(("slab", "team"), [("16x4", 2), ("32x2", 4), ("16x8", 1), ("15x4", 1)])
+def test_slabs_that_start_in_the_same_bank_take_larger_teams(slab, team):
+    (stage,) = stages_on(H100, lk.Case(f"f16[300000x{slab}]", {"axis": 1}, "softmax"))
+    assert (stage.plan.walk, stage.plan.team) == ("short", team)

@@ -118,10 +118,16 @@ class SummedRows(AlongRows):
         return replace(plan, tile_rows=turns * plan.slots, resident_threads=threads)
 
 
+def _least_team(plan: RowPlan) -> int:
+    if not plan.staged or plan.space.runs_along_rows:
+        return 1
+    return min(plan.space.least_team_without_conflicts(), power_down(plan.vectors))
+
+
 class ShortRows(AlongRows):
     def in_registers(self, plan: RowPlan) -> RowPlan:
         team = power_up(ceil_div(plan.vectors, self.register_steps(plan)))
-        return self._tiled(self.all_at_once(self._with_team(plan, min(team, WARP))))
+        return self._tiled(self.all_at_once(self._with_team(plan, min(max(team, _least_team(plan)), WARP))))
 
     def in_shared(self, plan: RowPlan) -> RowPlan:
         raise self.tuning.refuse("a short row is in shared memory already")
@@ -129,7 +135,7 @@ class ShortRows(AlongRows):
     def streamed(self, plan: RowPlan) -> RowPlan:
         team = min(power_up(ceil_div(plan.vectors, MOST_STEPS)), WARP)
         if plan.staged and not plan.space.runs_along_rows:
-            team = min(team, plan.space.team_without_conflicts(plan.lanes))
+            team = min(max(team, _least_team(plan)), plan.space.team_without_conflicts(plan.lanes))
         return self._tiled(self.no_idle_steps(self._with_team(replace(plan, steps=2), team)))
 
     def _tiled(self, plan: RowPlan) -> RowPlan:

@@ -44,7 +44,9 @@ class Dealer(OnDevice, ABC):
     def streamed_steps(self, plan: RowPlan) -> int:
         loaded = sum(x.itemsize for x in plan.space.operands if x.is_streamed and x.use != "written")
         steps = power_down(thresholds.BYTES_IN_FLIGHT // (plan.lanes * max(loaded, 1)))
-        return self.tuning.unroll or max(2, min(steps, MOST_STEPS // 2 if plan.is_spread else MOST_STEPS))
+        if plan.is_spread:  # each lane's load takes a register
+            steps = min(steps, 4 if plan.space.has_wide_results else 8)
+        return self.tuning.unroll or max(2, min(steps, MOST_STEPS))
 
     def all_at_once(self, plan: RowPlan) -> RowPlan:
         return replace(plan, steps=self.tuning.unroll or max(1, plan.vectors_a_thread))

@@ -5,15 +5,17 @@ from dataclasses import replace
 from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.dealing import MOST_THREADS, THREADS, Dealer
 from labkit.engine.reduction.plan import WARP, RowPlan
-from labkit.layout import ceil_div, power_up
+from labkit.layout import ceil_div, power_down, power_up
 
 
 class InterleavedRows(Dealer):
     """Blocks are wide, as a sector that two of them share costs a read from DRAM before it is written."""
 
     def in_registers(self, plan: RowPlan) -> RowPlan:
-        plan = replace(plan, cluster=self.tuning.cluster or 1)
-        team = min(ceil_div(plan.vectors_a_thread, self.register_steps(plan)), WARP)
+        steps = self.register_steps(plan)
+        needed = 1 if plan.vectors <= thresholds.INTERLEAVED_TEAM * steps else 2
+        plan = replace(plan, cluster=self.tuning.cluster or min(needed, self.capacity.cluster))
+        team = min(ceil_div(plan.vectors_a_thread, steps), WARP)
         threads = 2 * THREADS if plan.space.widest < 4 else MOST_THREADS
         return self.all_at_once(self._with_team(plan, team, threads))
 
@@ -35,5 +37,5 @@ class InterleavedRows(Dealer):
             team = self.tuning.team or min(power_up(team), block)
             return replace(plan, team=team, slots=max(1, block // team))
         team = self.tuning.team or max(1, team)
-        whole_warps = max(WARP, min(threads // team, THREADS) // WARP * WARP)
-        return replace(plan, team=team, slots=min(whole_warps, MOST_THREADS // team))
+        slots = max(WARP, power_down(min(threads // team, THREADS)))
+        return replace(plan, team=team, slots=min(slots, MOST_THREADS // team))

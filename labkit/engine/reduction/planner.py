@@ -185,7 +185,7 @@ class RowPlanner(OnDevice):
         space = self.space
         if self._is_forced() or not (space.is_reread and space.writes_rows and len(space.reduced) == 1):
             return False
-        most = WARP * thresholds.REGISTER_ELEMENTS
+        most = min(2, self.capacity.cluster) * thresholds.INTERLEAVED_TEAM * thresholds.REGISTER_ELEMENTS
         is_long = thresholds.INTERLEAVED_LENGTH[space.widest >= 4] <= space.length <= most
         is_odd = space.side % self._lanes("columns") != 0
         return (
@@ -251,13 +251,10 @@ class RowPlanner(OnDevice):
                 return uneven
             # Each lane has totals of its own. Few suit a row in registers, and results that are wide.
             is_held = space.is_reread and space.length <= thresholds.REGISTER_TEAM
-            fitting = min(fitting, 4 if is_held or self._has_wide_results() else 8)
+            fitting = min(fitting, 4 if is_held or space.has_wide_results else 8)
         if space.large and strides[space.large[0]] != 1:  # a load a lane, which long vectors spread over L1
             return min(fitting, max(1, 8 // space.widest))
         return min(fitting, aligned) if space.writes_rows and (across or len(space.reduced) > 1) else fitting
-
-    def _has_wide_results(self) -> bool:
-        return self.space.result_bytes > 4 and self.space.length <= WARP
 
     def _uneven_lanes(self) -> int:
         """For columns that no vector fits, and so are ragged or spread. 0 if too few lie side by side."""
@@ -269,8 +266,10 @@ class RowPlanner(OnDevice):
         if space.suits_words(ragged):
             return ragged
         is_light = not space.is_reread and self.total_bytes <= 4 and space.length >= WARP
-        is_light |= space.widest == 1 and not self._has_wide_results()
-        return min(most, 8 if is_light else 4) if space.side >= WARP else 0
+        is_light |= space.widest == 1 and not space.has_wide_results
+        if space.side >= WARP:
+            return min(most, 8 if is_light else 4)
+        return 4 if space.widest == 1 and space.rows >= MOST_THREADS else 0
 
     def _index_bits(self, plan: RowPlan) -> int:
         space = self.space

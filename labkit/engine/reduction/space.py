@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from labkit.engine.maps import Dims, merged
 from labkit.engine.reduction import thresholds
-from labkit.layout import VECTOR_BYTES, Layout, Shape, memory_order
+from labkit.layout import VECTOR_BYTES, Layout, Shape, ceil_div, memory_order, power_up
 
-_BANK_BYTES = 128  # of all 32 banks
+_BANKS, _BANK_BYTES = 32, 128  # of all of them
 
 
 class RowOperand(NamedTuple):
@@ -133,6 +133,11 @@ class RowSpace:
         return sum(x.itemsize for x in self.operands if x.use == "written" and not x.varies)
 
     @property
+    def has_wide_results(self) -> bool:
+        """Whether those are much of the traffic."""
+        return self.result_bytes > 4 and self.length <= 32
+
+    @property
     def summed_bytes(self) -> int:
         """Of the sums across rows, for each element of a row."""
         return sum(x.itemsize for x in self.operands if x.use == "summed")
@@ -199,6 +204,13 @@ class RowSpace:
         first = self.operands[self.large[0]]
         apart = lanes * self.reduced[0][1 + self.large[0]] * first.itemsize
         return _BANK_BYTES // gcd(_BANK_BYTES, apart) * thresholds.CONFLICTS_A_BYTE * first.itemsize
+
+    def least_team_without_conflicts(self) -> int:
+        """Narrow columns put several slabs under a warp, and those may start in the same banks."""
+        first = self.large[0]
+        itemsize = self.operands[first].itemsize
+        starts = _BANK_BYTES // gcd(_BANK_BYTES, (self.slab(first) or 1) * itemsize)
+        return power_up(ceil_div(_BANKS, self.side * starts * thresholds.CONFLICTS_A_BYTE * itemsize))
 
     def slab(self, operand: int) -> int | None:
         """The elements from one index of the outermost kept dimension to the next, if they hold all of it."""

@@ -48,8 +48,10 @@ TRANSPOSED_LENGTH = (64, 1024)
 # A softmax of 305 gets 62, and 48 with 64 rows. One of 1,807 gets 49 at best, and 44 in two launches.
 TURNED_ROWS, TURNED_BYTES, TURNED_CLUSTER = 128, 80 << 10, 4
 # Columns of odd width from this length, for narrow elements and for wide ones, go to interleaved teams. A
-# float16 softmax down 179 gets 75 for 47, and down 30 gets 76 for 85.
-INTERLEAVED_LENGTH = (64, 256)
+# float16 softmax down 179 gets 82 for 45, and down 30 gets 76 for 85.
+INTERLEAVED_LENGTH = (64, 128)
+# The largest such team, beyond which two blocks share a row. Down 530 float16 they get 74, and one gets 49.
+INTERLEAVED_TEAM = 16
 # Of sums across rows for each thread, up to which a multiprocessor's registers hold 768 threads, not 512.
 # LayerNorm's backward on rows of 768 float16 has 192, and gets 89 with 512 threads and 74 with 768.
 LIGHT_SUMS_BYTES = 64
