@@ -116,7 +116,9 @@ def _flat(space: Space, tuning: Tuning) -> Plan:
     lanes = _lanes(space, tuning)
     # Bytes that are not aligned are bound by instructions, of which a long vector spends fewer on addresses.
     is_bytes = all(x.itemsize == 1 for x in (space.out, *space.inputs))
-    if is_bytes and lanes == 8 and not tuning.vector and _is_vector(space.out, 16):
+    # But a long one spans two rows more often, and is then read a lane at a time.
+    spanning = sum(read.mode == "shifted" and read.spans for _, read in _streamed(space, lanes))
+    if is_bytes and lanes == 8 and spanning < 2 and not tuning.vector and _is_vector(space.out, 16):
         return Plan(space, Flat(16, tuning.unroll or 2, tuning.block or _THREADS // 2))
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
     steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 4)

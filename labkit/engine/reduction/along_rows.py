@@ -26,8 +26,7 @@ class AlongRows(Dealer):
 
     def _held_vectors(self, plan: RowPlan) -> int:
         """Enough for each thread to keep memory busy."""
-        is_shifted = any(plan.access(i) == "shifted" for i in range(len(plan.space.operands)))
-        if is_shifted and 4 * WARP < plan.vectors <= 3 * thresholds.REGISTER_TEAM:
+        if plan.shifted_operands and 4 * WARP < plan.vectors <= 3 * thresholds.REGISTER_TEAM:
             return 3  # such a load takes more registers
         return max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * plan.space.widest))
 
@@ -45,11 +44,13 @@ class AlongRows(Dealer):
         team = min(max(team, filling, THREADS // 2), MOST_THREADS)
         if row_bytes // cluster > thresholds.HELD_BYTES and not space.summed_bytes:
             team = MOST_THREADS  # no other block fits beside it, to hide its latency
-        steps = self.tuning.unroll or self._shared_steps(plan)
+        steps = self.tuning.unroll or self._shared_steps(plan, row_bytes // cluster)
         return self._with_team(replace(plan, cluster=cluster, steps=steps), team)
 
-    def _shared_steps(self, plan: RowPlan) -> int:
-        """A weight is not held, so each step waits for L2."""
+    def _shared_steps(self, plan: RowPlan, block_bytes: int) -> int:
+        if plan.shifted_operands > 1 and block_bytes <= thresholds.SHIFTED_HELD_BYTES:
+            return 1
+        # A weight is not held, so each step waits for L2.
         inputs = [x for x in plan.space.operands if x.is_per_element and x.use != "written"]
         has_one_weight = sorted(x.is_streamed for x in inputs) == [False, True]
         return thresholds.WEIGHT_STEPS if has_one_weight and plan.space.widest == 4 else 2

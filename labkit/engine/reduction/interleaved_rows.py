@@ -13,8 +13,10 @@ class InterleavedRows(Dealer):
 
     def in_registers(self, plan: RowPlan) -> RowPlan:
         steps = self.register_steps(plan)
-        needed = 1 if plan.vectors <= thresholds.INTERLEAVED_TEAM * steps else 2
+        needed = power_up(ceil_div(plan.vectors, thresholds.INTERLEAVED_TEAM * steps))
         plan = replace(plan, cluster=self.tuning.cluster or min(needed, self.capacity.cluster))
+        if plan.space.widest == 2 and not (self.tuning.unroll or self.tuning.vector):
+            steps = next((n for most, n in thresholds.INTERLEAVED_STEPS if plan.space.length <= most), steps)
         team = min(ceil_div(plan.vectors_a_thread, steps), WARP)
         threads = 2 * THREADS if plan.space.widest < 4 else MOST_THREADS
         return self.all_at_once(self._with_team(plan, team, threads))
@@ -23,9 +25,8 @@ class InterleavedRows(Dealer):
         row_bytes = plan.space.length * sum(plan.space.operands[i].itemsize for i in plan.held)
         needed = power_up(ceil_div(thresholds.TURNED_ROWS * row_bytes, thresholds.TURNED_BYTES))
         cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
-        threads = 2 * THREADS if cluster == 1 else THREADS
         plan = replace(plan, cluster=cluster, steps=self.tuning.unroll or 2)
-        return self._with_team(plan, threads // thresholds.TURNED_ROWS, threads)
+        return self._with_team(plan, 2 * THREADS // thresholds.TURNED_ROWS, 2 * THREADS)
 
     def streamed(self, plan: RowPlan) -> RowPlan:
         plan = replace(plan, steps=self.streamed_steps(plan))

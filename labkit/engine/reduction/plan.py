@@ -164,6 +164,10 @@ class RowPlan:
             return self.space.unaligned(operand, self.lanes)
         return "run" if mode == "shifted" and operand in self.staged else mode
 
+    @property
+    def shifted_operands(self) -> int:
+        return sum(self.access(i) == "shifted" for i in range(len(self.space.operands)))
+
     @cached_property
     def shared_offsets(self) -> list[int]:
         """Of the cluster's mailboxes, of each operand's part, and of the end. Teams merge at the start."""

@@ -185,9 +185,9 @@ class RowPlanner(OnDevice):
         space = self.space
         if self._is_forced() or not (space.is_reread and space.writes_rows and len(space.reduced) == 1):
             return False
-        most = min(2, self.capacity.cluster) * thresholds.INTERLEAVED_TEAM * thresholds.REGISTER_ELEMENTS
+        most = self.capacity.cluster * thresholds.INTERLEAVED_TEAM * thresholds.REGISTER_ELEMENTS
         is_long = thresholds.INTERLEAVED_LENGTH[space.widest >= 4] <= space.length <= most
-        is_odd = space.side % self._lanes("columns") != 0
+        is_odd = space.side > WARP and space.side % self._lanes("columns") != 0
         return (
             is_long
             and is_odd
@@ -269,7 +269,7 @@ class RowPlanner(OnDevice):
         is_light |= space.widest == 1 and not space.has_wide_results
         if space.side >= WARP:
             return min(most, 8 if is_light else 4)
-        return 4 if space.widest == 1 and space.rows >= MOST_THREADS else 0
+        return 4 if space.widest == 1 and space.side % 2 and space.rows >= MOST_THREADS else 0
 
     def _index_bits(self, plan: RowPlan) -> int:
         space = self.space

@@ -21,6 +21,9 @@ HELD_BYTES = 110 << 10
 # Vectors of a float32 row's one weight that a thread loads together. An RMSNorm of 110,001 gets 91, and 83
 # with two. With a bias too, or in 16 bits, two are as good or better.
 WEIGHT_STEPS = 4
+# Held by a block, up to which registers limit the blocks that run, if several operands are shifted. A thread
+# then loads one vector at a time: a LayerNorm of 17,971 float16 gets 92, and 76 with two.
+SHIFTED_HELD_BYTES = 48 << 10
 # Batches of loads for each thread, from which a row goes to a whole block.
 LONG_ROW_BATCHES = 4
 # Batches for each thread, from which a second launch costs less than too few blocks do.
@@ -50,8 +53,11 @@ TURNED_ROWS, TURNED_BYTES, TURNED_CLUSTER = 128, 80 << 10, 4
 # Columns of odd width from this length, for narrow elements and for wide ones, go to interleaved teams. A
 # float16 softmax down 179 gets 82 for 45, and down 30 gets 76 for 85.
 INTERLEAVED_LENGTH = (64, 128)
-# The largest such team, beyond which two blocks share a row. Down 530 float16 they get 74, and one gets 49.
+# The largest such team, beyond which a cluster shares a row. Down 530 float16 two blocks get 76, and one 49.
 INTERLEAVED_TEAM = 16
+# Up to these lengths, the 16-bit vectors that each of its threads holds. With four, a softmax down 157 gets
+# 66 for 77, and down 300 gets 60 for 78.
+INTERLEAVED_STEPS = ((144, 4), (192, 3), (320, 2))
 # Of sums across rows for each thread, up to which a multiprocessor's registers hold 768 threads, not 512.
 # LayerNorm's backward on rows of 768 float16 has 192, and gets 89 with 512 threads and 74 with 768.
 LIGHT_SUMS_BYTES = 64
