@@ -42,7 +42,9 @@ PATHS = (
 
 # Short rows, rows in registers, in shared memory and in a cluster's, split rows; the same down columns.
 ROWS = ("[999x49]", "[99x197] offset", "[9x4096]", "[300x20011]", "[2x128256]", "[3x70001] offset")
-COLUMNS = ("[21x520]", "[197x1031]", "[4099x64]", "[40000x3]")
+COLUMNS = ("[21x520]", "[197x1031]", "[4099x64]", "[40000x3]", "[3x1031]", "[999x131]")
+# Enough rows to be turned in a cluster's shared memory, on their way to a transposed `out`.
+TURNED = "[2001x571]"
 
 
 def timed(function, *args, **keywords):
@@ -139,13 +141,16 @@ def _huge_rows(name):
 
 def _sanitized_rows(name):
     maker = CaseMaker(BUILTINS[name].contract, {})
-    paths = [(text, -1) for text in ROWS] + [(text, 0) for text in COLUMNS if maker.contract.samples.along]
+    paths = [(text, -1) for text in (*ROWS, TURNED)] + [
+        (text, 0) for text in COLUMNS if maker.contract.samples.along
+    ]
     cases = []
     for text, axis in paths:
         (x,) = lk.Case(f"float16{text}").arrays
         case = maker.make([x.shape], [x.dtype], values="signed")
         params = {"axis": axis} if maker.contract.samples.along else {}
-        cases.append(replace(case, operands=[x, *case.operands[1:]], params=params))
+        out = "transposed" if text == TURNED else "dense"
+        cases.append(replace(case, operands=[x, *case.operands[1:]], params=params, out=out))
     return lk.check(name, cases=cases, sanitize=True).record()
 
 

@@ -169,3 +169,16 @@ def test_an_impossible_tuning_lists_the_choices(choices):
 def test_transposed_bytes(backend, columns):
     x, y = numbers((53, columns), "u1"), numbers((columns, 53), "u1", skip=1).T
     assert subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning()).staged == {1}
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [("u8", 97), ("u4", 195), ("u2", 159)])
+def test_unaligned_tiles_store_long_runs(backend, dtype, columns):
+    x, y = numbers((76, columns), dtype), numbers((columns, 76), dtype).T
+    assert subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning()).walk.across >= 16
+
+
+def test_bytes_take_shorter_vectors_if_two_inputs_span_rows(backend):
+    x, y = numbers((9, 409), "u1")[:, :407], numbers((9, 414), "u1")[:, :407]
+    out = np.zeros(x.shape, "u1")
+    assert subtract_exactly(backend, x, y, out, lk.Tuning()).walk.lanes == 8
+    assert subtract_exactly(backend, x.copy(), y, out, lk.Tuning()).walk.lanes == 16
