@@ -220,6 +220,12 @@ def test_short_16_bit_rows_are_turned_in_one_launch(backend, length):
         np.testing.assert_allclose(backend.download(out), backend.download(op(*inputs)), 2e-3, 1e-5)
 
 
+def test_fewer_rows_are_turned_where_shared_memory_is_short(backend):
+    x = np.random.default_rng(0).normal(size=(37, 9001)).astype("float32")
+    got = run(backend, lk.softmax, x, tuning=lk.Tuning(walk="interleaved", hold="shared"))
+    np.testing.assert_allclose(got, run(backend, lk.softmax, x), 1e-4)
+
+
 @pytest.mark.parametrize(("dtype", "length"), [("float16", 70), ("float16", 999), ("float32", 301)])
 def test_a_row_op_down_long_columns_of_odd_width_is_interleaved(backend, dtype, length):
     if length > 512 and backend.capacity().cluster < 2:

@@ -182,3 +182,8 @@ def test_bytes_take_shorter_vectors_if_two_inputs_span_rows(backend):
     out = np.zeros(x.shape, "u1")
     assert subtract_exactly(backend, x, y, out, lk.Tuning()).walk.lanes == 8
     assert subtract_exactly(backend, x.copy(), y, out, lk.Tuning()).walk.lanes == 16
+
+
+def test_a_forced_warp_gets_a_tile_that_it_fills(backend):
+    x, y = numbers((111, 82), "u4"), numbers((82, 111), "u4").T
+    assert subtract_exactly(backend, x, y, np.zeros_like(x), lk.Tuning(block=64, warp=8)).walk.across == 8

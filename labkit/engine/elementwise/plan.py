@@ -249,8 +249,9 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
         # Bytes need tall tiles, or a warp's load asks L2 for too little.
         threads = 2 * _THREADS if is_bytes and lanes == 8 else _THREADS
         shape = Flat(lanes, tuning.unroll or (2 if lanes == 16 else 4), tuning.block or threads)
-        # Short runs of unaligned stores cost more than idle threads, except for bytes.
-        widths = (32, 16) if halo and not is_bytes else (16, 8)
+        # Short runs of unaligned stores cost more than idle threads. A forced warp may fill no wider tile.
+        wide = (32, 16, 8) if tuning.warp else (32, 16)
+        widths = wide if halo and not is_bytes else (16, 8)
         across = tuning.tile or _tile_width(ceil_div(cut.columns, lanes), widths, halo)
         walk = replace(_tiles(space, cut, shape, across, min(across, 32), tuning), halo=halo)
         tile_bytes = sum(walk.tile_rows * (across * lanes + 4) * space.inputs[i].itemsize for i in staged)

@@ -26,7 +26,10 @@ class InterleavedRows(Dealer):
         needed = power_up(ceil_div(thresholds.TURNED_ROWS * row_bytes, thresholds.TURNED_BYTES))
         cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
         plan = replace(plan, cluster=cluster, steps=self.tuning.unroll or 2)
-        return self._with_team(plan, 2 * THREADS // thresholds.TURNED_ROWS, 2 * THREADS)
+        plan = self._with_team(plan, 2 * THREADS // thresholds.TURNED_ROWS, 2 * THREADS)
+        while plan.shared_bytes > self.capacity.shared_bytes and plan.slots > 1 and not self.tuning.block:
+            plan = replace(plan, slots=plan.slots // 2)
+        return plan
 
     def streamed(self, plan: RowPlan) -> RowPlan:
         plan = replace(plan, steps=self.streamed_steps(plan))
