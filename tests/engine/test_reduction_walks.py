@@ -103,7 +103,7 @@ def test_ragged_columns_write_each_result_once(backend, dtype):
 def test_ragged_columns_store_whole_vectors_only_where_they_are_aligned(backend, dtype, rows, splits):
     x = np.random.default_rng(0).integers(0, 99, (rows, 1031)).astype(dtype)
     tuning = lk.Tuning(walk="columns", splits=splits)
-    assert "shifted" in lk.max.explain(x, 0, tuning=tuning).summary()
+    assert "shifted" in lk.max.explain(backend.upload(x), 0, tuning=tuning).summary()
     np.testing.assert_array_equal(run(backend, lk.max, x, axis=0, tuning=tuning), x.max(0))
     buffer = backend.upload(np.full(1040, 111, dtype))
     for start in (0, 1):
@@ -231,9 +231,10 @@ def test_a_row_op_down_long_columns_of_odd_width_is_interleaved(backend, dtype, 
     if length > 512 and backend.capacity().cluster < 2:
         pytest.skip("the device has no clusters")
     x = np.random.default_rng(0).normal(size=(2, length, 331)).astype(dtype)
-    explained = lk.softmax.explain(x, 1)
+    moved = backend.upload(x)
+    explained = lk.softmax.explain(moved, 1)
     assert explained.tuning.walk == "interleaved"
-    assert lk.softmax.explain(x, 1, tuning=explained.tuning).launch == explained.launch
+    assert lk.softmax.explain(moved, 1, tuning=explained.tuning).launch == explained.launch
     weights = np.exp(x.astype(float))
     wanted = weights / weights.sum(1, keepdims=True)
     np.testing.assert_allclose(run(backend, lk.softmax, x, axis=1), wanted, 8 * np.finfo(dtype).eps, 1e-7)
