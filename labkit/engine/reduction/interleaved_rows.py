@@ -9,7 +9,7 @@ from labkit.layout import ceil_div, power_down, power_up
 
 
 class InterleavedRows(Dealer):
-    """Blocks are wide, as a sector that two of them share costs a read from DRAM before it is written."""
+    """Blocks are wide, as short and unaligned runs of loads and stores crowd L2."""
 
     def in_registers(self, plan: RowPlan) -> RowPlan:
         steps = self.register_steps(plan)
