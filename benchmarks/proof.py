@@ -141,9 +141,9 @@ def _huge_rows(name):
 
 def _sanitized_rows(name):
     maker = CaseMaker(BUILTINS[name].contract, {})
-    paths = [(text, -1) for text in (*ROWS, TURNED)] + [
-        (text, 0) for text in COLUMNS if maker.contract.samples.along
-    ]
+    paths = [(text, -1) for text in (*ROWS, TURNED)]
+    if maker.contract.samples.along:
+        paths += [(text, 0) for text in COLUMNS]
     cases = []
     for text, axis in paths:
         (x,) = lk.Case(f"float16{text}").arrays
