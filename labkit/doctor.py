@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import labkit
+from labkit import limits
 from labkit.backends import get_backend
 from labkit.backends.cache import folder as cache_folder
 from labkit.backends.cuda import nvrtc
@@ -123,7 +124,7 @@ def _nvdisasm() -> str:
 
 def _cache() -> str:
     if folder := cache_folder():
-        return str(folder)
+        return f"{folder}, up to {limits.CACHE_BYTES / 2**30:g} GiB"
     raise BackendError("unusable, so every process compiles afresh")
 
 

@@ -12,6 +12,7 @@ SIZE = 2**48  # of one dimension
 FILE_BYTES = 4 * 2**20  # of a parameter file, a table of cases, or one parameter's text
 VALUES = 1_000_000  # in a parameter file, once YAML's aliases are expanded
 NESTING = 32  # of lists and mappings
+CACHE_BYTES = 2**30  # of compiled kernels on disk
 
 
 def require_within(count: int, limit: int, what: str) -> None:

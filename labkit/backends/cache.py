@@ -10,8 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
+
+from labkit.backends import eviction
+
+Result = TypeVar("Result")
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_REFETCHES = 8
 
 
 def digest(*ingredients: object) -> str:
@@ -46,7 +52,10 @@ def fetch(name: str, build: Callable[[], bytes]) -> bytes:
 
 
 def fetch_file(name: str, build: Callable[[], bytes]) -> Path:
-    """As `fetch`, for a library that must be a file. The loader ignores the checksum at its end."""
+    """As `fetch`, for a library that must be a file. The loader ignores the checksum at its end.
+
+    Another process may evict the file at any time: see `despite_eviction`.
+    """
     place = folder() or _temporary_folder()
     if _read(place / name) is None:
         content = build()
@@ -56,6 +65,14 @@ def fetch_file(name: str, build: Callable[[], bytes]) -> Path:
             place = _temporary_folder()
             _write(place / name, content)
     return place / name
+
+
+def despite_eviction(fetch_and_use: Callable[[], Result]) -> Result:
+    """Call it again if a file that it fetched was gone when it came to open it."""
+    for _ in range(_REFETCHES):
+        with suppress(FileNotFoundError):
+            return fetch_and_use()
+    return fetch_and_use()
 
 
 def _root() -> Path:
@@ -85,6 +102,7 @@ def _read(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
+    eviction.mark_used(path)
     content = stored[:-_CHECKSUM_BYTES]
     return content if stored[-_CHECKSUM_BYTES:] == _checksum(path, content) else None
 
@@ -98,3 +116,4 @@ def _write(path: Path, content: bytes) -> None:
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
+    eviction.make_room(path, len(content) + _CHECKSUM_BYTES)

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from labkit.backends.cache import despite_eviction
 from labkit.backends.geometry import Geometry, too_many_threads
 from labkit.backends.host import order, sandbox
 from labkit.backends.includes import Unit
@@ -17,8 +20,7 @@ from labkit.raw.templates import instance_name
 class HostLauncher:
     def __init__(self, unit: Unit, kernel: Declaration, template: Mapping[str, str], timeout: float) -> None:
         self._unit, self._entry, self._timeout = unit, instance_name(kernel, template), timeout
-        self._library = compile_for_host(unit, self._entry)
-        self._signature = KernelSignature(self._library.read_bytes(), kernel)
+        self._signature = KernelSignature(despite_eviction(lambda: self._fetch().read_bytes()), kernel)
         self._max_threads = _launch_bound(unit, kernel, template)
 
     def signature(self, device: None) -> KernelSignature:
@@ -30,15 +32,19 @@ class HostLauncher:
             raise too_many_threads(self._entry, geometry.threads, self._max_threads)
         if geometry.is_empty:
             return
-        if not self._library.exists():  # the cache was cleared
-            self._library = compile_for_host(self._unit, self._entry)
         flush = flushes_subnormals(self._unit.options)
         named = dict(zip(self._signature.names, values, strict=True))
-        sandbox.run(
-            sandbox.SandboxLaunch(
-                self._entry, self._library, geometry, named, flush, self._timeout, order.begin_launch()
-            )
+        launch = sandbox.SandboxLaunch(
+            self._entry, self._library, geometry, named, flush, self._timeout, order.begin_launch()
         )
+        try:
+            sandbox.run(launch)
+        except FileNotFoundError:  # evicted, or the cache was cleared
+            despite_eviction(lambda: sandbox.run(replace(launch, library=self._fetch())))
+
+    def _fetch(self) -> Path:
+        self._library = compile_for_host(self._unit, self._entry)
+        return self._library
 
 
 def _launch_bound(unit: Unit, kernel: Declaration, template: Mapping[str, str]) -> int | None:

@@ -51,5 +51,6 @@ def test_rival_writers_leave_whole_entries():
 
     with ThreadPoolExecutor(8) as pool:
         assert all(content == content[:1] * 200_000 for content in pool.map(write, range(80)))
-    assert len(list(folder().iterdir())) == 10
+    assert len(list(folder().glob("entry*"))) == 10
+    assert not list(folder().glob("*.draft"))
     assert all(fetch(f"entry{n}", bytes)[0] // 8 == n for n in range(10))

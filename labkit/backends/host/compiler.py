@@ -13,7 +13,7 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from labkit.backends.cache import digest, fetch_file
+from labkit.backends.cache import despite_eviction, digest, fetch_file
 from labkit.backends.geometry import Dim3
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError, LaunchError
@@ -69,7 +69,8 @@ class HostKernel:
 
 def load_kernel(source: str, entry: str, options: tuple[str, ...] = ()) -> HostKernel:
     """Compile the kernel `entry` with these C++ compiler options, and load it."""
-    return HostKernel(build_kernel(gather(source, options), entry))
+    unit = gather(source, options)
+    return despite_eviction(lambda: HostKernel(build_kernel(unit, entry)))
 
 
 def build_kernel(unit: Unit, entry: str) -> Path:
@@ -190,6 +191,7 @@ def _load(library: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(library))
     except OSError as error:
+        library.stat()  # raises FileNotFoundError if it was evicted
         if "symbol" in str(error):
             raise CompileError(f"The kernel uses something that is not defined: {error}") from error
         raise BackendError(
@@ -199,6 +201,6 @@ def _load(library: Path) -> ctypes.CDLL:
 
 @cache
 def _runtime() -> ctypes.CDLL:
-    runtime = _load(build_runtime())
+    runtime = despite_eviction(lambda: _load(build_runtime()))
     runtime.labkit_launch.restype = ctypes.c_char_p
     return runtime

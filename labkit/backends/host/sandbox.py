@@ -38,7 +38,7 @@ class Sandbox:
     """One child process, and the memory that it shares with this one."""
 
     def __init__(self) -> None:
-        runtime = compiler.build_runtime()
+        self._runtime = runtime = compiler.build_runtime()
         self._memory_file = _memory_file()
         self._memory = np.empty(0, np.uint8)
         self._printed = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -77,6 +77,8 @@ class Sandbox:
         )
         self._show_printed()
         if "unloadable" in reply:
+            for library in (self._runtime, launch.library):
+                library.stat()  # raises FileNotFoundError if it was evicted
             raise CompileError(
                 f"{launch.entry} compiled for the host, but did not load: {reply['unloadable']}"
             )

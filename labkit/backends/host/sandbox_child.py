@@ -19,27 +19,26 @@ class Server:
     def __init__(self, runtime: str, memory_file: int) -> None:
         self._libc = ctypes.CDLL(None)
         self._libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-        self._runtime = ctypes.CDLL(runtime)
-        self._runtime.labkit_launch.restype = ctypes.c_char_p
-        self._runtime.labkit_fault_address.restype = ctypes.c_size_t
+        self._runtime_file = runtime
         self._memory_file = memory_file
         self._memory: mmap.mmap | None = None
 
     def launch(self, request: dict[str, Any]) -> dict[str, Any]:
         try:
+            runtime = _load_runtime(self._runtime_file)
             kernel = _load(request["library"])
         except OSError as error:
             return {"unloadable": str(error)}
         start = self._map(request["memory_bytes"], request["accessible"])
         values = [_value(argument, start) for argument in request["arguments"]]
         params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        self._runtime.labkit_catch_faults(ctypes.c_double(request["timeout"]))
-        self._runtime.labkit_flush_subnormals(request["flush_subnormals"])
-        failure = self._runtime.labkit_launch(kernel, *request["geometry"], params, request["order"])
+        runtime.labkit_catch_faults(ctypes.c_double(request["timeout"]))
+        runtime.labkit_flush_subnormals(request["flush_subnormals"])
+        failure = runtime.labkit_launch(kernel, *request["geometry"], params, request["order"])
         self._libc.fflush(None)
         if failure is None:
             return {}
-        fault_offset = self._runtime.labkit_fault_address() - start
+        fault_offset = runtime.labkit_fault_address() - start
         return {"failure": failure.decode(errors="replace"), "fault_offset": fault_offset}
 
     def _map(self, size: int, accessible: list[tuple[int, int]]) -> int:
@@ -53,6 +52,14 @@ class Server:
             self._libc.mprotect(start + first, end - first, mmap.PROT_READ | mmap.PROT_WRITE)
             guard = end
         return start
+
+
+@cache
+def _load_runtime(library: str) -> ctypes.CDLL:
+    runtime = ctypes.CDLL(library)
+    runtime.labkit_launch.restype = ctypes.c_char_p
+    runtime.labkit_fault_address.restype = ctypes.c_size_t
+    return runtime
 
 
 @cache
