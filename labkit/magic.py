@@ -2,25 +2,31 @@
 
 import argparse
 import keyword
+import re
 import shlex
 import sys
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING
 
 from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
 from labkit.raw import source as sources
+from labkit.raw.cells import Cells
 from labkit.raw.declarations import find_kernels, possible_kernel_names
 from labkit.raw.kernel import Kernel
 from labkit.raw.typos import require_no_typo
 
 if TYPE_CHECKING:
-    from IPython import InteractiveShell
+    from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 
 _ORIGIN = "<cell>"
+_MAGIC_LINE = re.compile(r"^[ \t]*%%cuda(?!\S).*", re.MULTILINE)
+_LONG_STRING = re.compile(r"(\"{3}|'{3}).*?\1", re.DOTALL)
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
     """What `%load_ext labkit` calls, to give the IPython `shell` the `%%cuda` cell."""
+    cells = _follow_cells(shell)
 
     def cuda(line: str, cell: str) -> None:
         """%%cuda [--host-timeout SECONDS] [NVRTC options]
@@ -29,25 +35,58 @@ def load_ipython_extension(shell: "InteractiveShell") -> None:
         --host-timeout is the CPU time after which one block on the host counts as an endless loop.
         """
         try:
-            define_kernels(shell.user_ns, cell, line)
-        except CompileError as error:
-            # The compiler's message says it all; labkit's frames would bury it.
-            message = str(error)
-            error._render_traceback_ = lambda: [f"CompileError: {message}"]  # type: ignore[attr-defined]
+            kernels = _compile(cell, line)
+        except BaseException as error:
+            # The earlier kernels must not stand in for those of an edited cell that fails, or is interrupted.
+            cells.replace(possible_kernel_names(cell))
+            if isinstance(error, CompileError):
+                # The compiler's message says it all; labkit's frames would bury it.
+                message = str(error)
+                error._render_traceback_ = lambda: [f"CompileError: {message}"]  # type: ignore[attr-defined]
             raise
+        cells.define(kernels)
 
     shell.register_magic_function(cuda, "cell")
 
 
-def define_kernels(namespace: dict[str, Any], cell: str, line: str) -> None:
-    try:
-        namespace.update(_compile(cell, line))
-    except BaseException:
-        # The earlier kernels must not stand in for those of an edited cell that fails, or is interrupted.
-        for name in possible_kernel_names(cell):
-            if isinstance(namespace.get(name), Kernel):
-                del namespace[name]
-        raise
+@cache  # %reload_ext must not forget the kernels so far
+def _follow_cells(shell: "InteractiveShell") -> Cells:
+    cells = Cells(shell.user_ns)
+
+    def before(info: "ExecutionInfo") -> None:
+        if info.cell_id:  # a cell that another runs, as %%capture does, has none of its own
+            cells.begin(info.cell_id)
+        if (body := _under_misplaced_magic(info.raw_cell or "")) is not None:
+            cells.replace(possible_kernel_names(body))
+
+    def after(result: object) -> None:
+        cells.end()
+
+    shell.events.register("pre_run_cell", before)
+    shell.events.register("post_run_cell", after)
+    shell.input_transformers_cleanup.append(_require_magic_first)
+    return cells
+
+
+def _under_misplaced_magic(cell: str) -> str | None:
+    """The text under a `%%cuda` that is not the cell's first line, if there is one."""
+    if cell.lstrip().startswith("%%"):  # the rest is that magic's to read
+        return None
+    outside_strings = _LONG_STRING.sub('""', cell)
+    magic = _MAGIC_LINE.search(outside_strings)
+    return outside_strings[magic.end() :] if magic else None
+
+
+def _require_magic_first(lines: list[str]) -> list[str]:
+    from IPython.core.error import UsageError
+
+    if _under_misplaced_magic("".join(lines)) is not None:
+        raise UsageError("%%cuda must be the first line of its cell. Move what is above it, comments too.")
+    return lines
+
+
+# Or a terminal would also call it, and be raised at, while the cell is being typed.
+_require_magic_first.has_side_effects = True  # type: ignore[attr-defined]
 
 
 def _read_line(line: str) -> tuple[dict[str, float], list[str]]:

@@ -16,6 +16,7 @@ class Unit:
     text: str
     headers: tuple[tuple[str, str], ...] = ()
     options: tuple[str, ...] = ()
+    files: tuple[tuple[Path, str], ...] = ()  # what was read to make it, as (path, text)
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -25,7 +26,7 @@ class Unit:
 def gather(source: str | Unit, options: Iterable[str] = (), folder: Path | None = None) -> Unit:
     """Read what `source` includes from `folder` and the -I folders. Other headers are the toolchain's."""
     if isinstance(source, Unit):
-        return Unit(source.text, source.headers, (*source.options, *options))
+        return Unit(source.text, source.headers, (*source.options, *options), source.files)
     options = tuple(options)
     search = [Path(match[1]) for option in options if (match := _SEARCH_OPTION.fullmatch(option))]
     names: dict[Path, str] = {}
@@ -47,10 +48,13 @@ def gather(source: str | Unit, options: Iterable[str] = (), folder: Path | None 
         return _INCLUDE.sub(rename, text) if "include" in text else text
 
     text, headers = redirect(source, folder), []
+    files: dict[Path, str] = {}
     while unread:
         path = unread.pop()
-        headers.append((names[path], line_directive(str(path)) + redirect(read_source(path), path.parent)))
-    return Unit(text, tuple(headers), tuple(o for o in options if not _SEARCH_OPTION.fullmatch(o)))
+        files[path] = read_source(path)
+        headers.append((names[path], line_directive(str(path)) + redirect(files[path], path.parent)))
+    others = tuple(option for option in options if not _SEARCH_OPTION.fullmatch(option))
+    return Unit(text, tuple(headers), others, tuple(files.items()))
 
 
 def read_source(path: Path) -> str:

@@ -9,6 +9,7 @@ _NOT_CODE = re.compile(
     r"//(?:\\\n|[^\n])*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'|^[ \t]*#(?:\\\n|[^\n])*",
     re.DOTALL | re.MULTILINE,
 )
+_CALL_OR_PROTOTYPE = re.compile(r"\b\w+\s*\([^(){};]*\)\s*;(?!\s*\{)")
 _TOKEN = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\w+|::|<<|[<>=!]=|&&|\|\||->|\.\.\.|\S")
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"}
 _BUILT_IN_TYPES = {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double"}
@@ -74,12 +75,16 @@ def find_kernels(text: str) -> dict[str, Declaration]:
 
 
 def possible_kernel_names(text: str) -> set[str]:
-    """Every name that a kernel of `text` may have, however broken the text is."""
-    return {
-        *re.findall(r"\b(\w+)\s*\(", text),
-        *re.findall(r"\bvoid\s+(\w+)", text),
-        *(each.short_name for each in find_kernels(text).values()),
-    }
+    """The names of the kernels that `text` sets out to define, however broken it is."""
+    code = _CALL_OR_PROTOTYPE.sub(";", _NOT_CODE.sub(" ", text))
+    names = {each.short_name for each in find_kernels(text).values()}
+    for head in re.split(r"[{};]", code):
+        start = re.search(r"__global__|\bvoid\s+\w", head)
+        if start and "__device__" not in head:
+            rest = head[start.start() :]
+            names.update(re.findall(r"\bvoid\s+(\w+)", rest))
+            names.update(re.findall(r"\b(?!__)(\w+)\s*\(", rest)[:1])
+    return names
 
 
 def has_kernel_macro(text: str) -> bool:

@@ -17,6 +17,7 @@ from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor
 from labkit.frameworks.torch import Torch, describe, in_order, leads
 from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
+from labkit.raw.definitions import Definition, define
 from labkit.raw.on_host import HostLauncher
 from labkit.raw.options import split_arch
 from labkit.raw.signature import Address, KernelSignature
@@ -36,7 +37,8 @@ class Kernel:
     """A `__global__` function, from CUDA text or a file, launched as `kernel[grid, block](*arguments)`.
 
     It runs where its arrays are: on their GPU, in order with the current streams, or on the CPU.
-    The source and its headers are read once, here, and compiled on first use.
+    The source and its headers are read once, here, and compiled on first use. In a notebook, a kernel from a
+    file or a %%cuda cell refuses to run once its source has been replaced. One from text keeps its code.
 
     `name` picks one of several kernels. `options` are NVRTC's. `host_timeout` is the CPU time, in seconds,
     after which a single block on the host is taken to be in an endless loop.
@@ -59,6 +61,9 @@ class Kernel:
         self._specialized: dict[tuple[tuple[str, str], ...], Self] = {}
         self._launchers: dict[tuple[Any, ...], _Instance] = {}
         self._on_tensors: dict[tuple[Any, ...], tuple[_Instance, int, list[int]]] = {}
+        self._definition: Definition | None = None
+        if not sources.is_text(source):
+            self._definition = define(f"file {self.fingerprint}", dict(self._unit.files))
 
     @property
     def name(self) -> str:
@@ -88,6 +93,8 @@ class Kernel:
         Template types are deduced from `arguments`, as in a launch. `arch` is the GPU's, else sm_90.
         `block` and `shared_bytes` are those of the launch whose occupancy is wanted.
         """
+        if self._definition:
+            self._definition.require_current(self._declaration.name)
         template = templates.resolve(self._declaration, self._template, [adopt(a) for a in arguments])
         entry = templates.instance_name(self._declaration, template)
         arch = arch or split_arch(self._unit.options)[0]
@@ -113,6 +120,8 @@ class Kernel:
         return f"<Kernel {self.name}{f'<{template}>' if template else ''}({parameters})>"
 
     def _launch(self, geometry: Geometry, /, *given: Any) -> None:
+        if self._definition:
+            self._definition.require_current(self._declaration.name)
         if tensor_types.isdisjoint(map(type, given)):
             self._check_and_launch(geometry, given)
             return
@@ -176,6 +185,12 @@ class Kernel:
         return GpuLauncher(
             self._unit, self._declaration, templates.instance_name(self._declaration, template)
         )
+
+
+def tie_to_cell(kernel: Kernel) -> Definition:
+    """From now on it, and each copy of it, runs only while this definition is current."""
+    kernel._definition = define(f"cell {kernel.fingerprint}", dict(kernel._unit.files))
+    return kernel._definition
 
 
 def _kinds(arguments: Sequence[Any]) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -29,13 +30,20 @@ def read(source: str | os.PathLike[str], options: str | Iterable[str]) -> Unit:
     """A snapshot of CUDA text or of a file, with its headers."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"A kernel's source is CUDA text or the path of a file, not {type(source).__name__}.")
-    origin, folder = "<kernel>", Path.cwd()
-    if not isinstance(source, str) or _is_path(source):
-        path = Path(source).expanduser()
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no CUDA source file {path.absolute()}.")
-        source, origin, folder = read_source(path), str(path), path.parent
-    return gather(line_directive(origin) + source, compiler_options.normalize(options), folder)
+    options = compiler_options.normalize(options)
+    if is_text(source):
+        return gather(line_directive("<kernel>") + str(source), options, Path.cwd())
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no CUDA source file {path.absolute()}.")
+    text = read_source(path)
+    unit = gather(line_directive(str(path)) + text, options, path.parent)
+    return replace(unit, files=((path.absolute(), text), *unit.files))
+
+
+def is_text(source: str | os.PathLike[str]) -> bool:
+    """Whether it is CUDA text, and not a path."""
+    return isinstance(source, str) and (not source.strip() or bool(re.search(r"[\n;{#]|__global__", source)))
 
 
 def without_origin(text: str) -> str:
@@ -94,10 +102,6 @@ def _explain(error: CompileError, unit: Unit, entry: str) -> str:
 def _replace(unit: Unit, pattern: re.Pattern[str], replacement: str) -> Unit:
     headers = tuple((name, pattern.sub(replacement, text)) for name, text in unit.headers)
     return Unit(pattern.sub(replacement, unit.text), headers, unit.options)
-
-
-def _is_path(text: str) -> bool:
-    return bool(text.strip()) and not re.search(r"[\n;{#]|__global__", text)
 
 
 def _surround(text: str, entry: str) -> str:

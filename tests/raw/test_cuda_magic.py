@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
 from labkit.errors import BackendError, CompileError, LaunchError
 from labkit.raw import source as sources
@@ -11,16 +9,6 @@ CELL = """%%cuda -DBASE={base}
 __global__ void store(int* out) { *out = BASE + 1; }
 template <class T> __global__ void clear(T* out) { *out = 0; }
 """
-
-
-@pytest.fixture
-def shell(tmp_path):
-    config = Config(HistoryManager={"enabled": False})
-    shell = InteractiveShell.instance(config=config, ipython_dir=str(tmp_path))
-    shell.run_cell("%load_ext labkit\nbase = 10").raise_error()
-    yield shell
-    shell.restore_sys_module_state()
-    InteractiveShell.clear_instance()
 
 
 def test_a_cell_defines_its_kernels_and_an_edit_replaces_them(shell, backend):
