@@ -1,8 +1,10 @@
 """Nsight Compute: its command, the metrics that labkit asks for, and the reading of its output."""
 
 import csv
+import math
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,11 @@ _METRICS = {
     "shared_wavefronts": "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum",
     "bank_conflicts": "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum",
 }
+# The RTX 50 series has these in place of those above. ncu is asked for both, and gives n/a for one.
+_OTHER_NAMES = {
+    "dram_read_bytes": "dram__bytes_op_read.sum",
+    "dram_written_bytes": "dram__bytes_op_write.sum",
+}
 _PIPES = {
     "integer and logic": f"sm__pipe_alu_cycles_active.{_OF_PEAK}",
     "FMA": f"sm__pipe_fma_cycles_active.{_OF_PEAK}",
@@ -72,7 +79,7 @@ _NO_PERMISSION = (
 
 def count_launches(function: Callable[..., None], *arguments: Any) -> list[list[Counters]]:
     """Run `function` in a child of ncu. Gives the launches of each call that it makes through `counted`."""
-    metrics = ",".join([*_METRICS.values(), *_PIPES.values(), *_STALLS.values()])
+    metrics = ",".join([*_METRICS.values(), *_OTHER_NAMES.values(), *_PIPES.values(), *_STALLS.values()])
     with tempfile.TemporaryDirectory(prefix="labkit-") as folder:
         log = Path(folder, "ncu.csv")
         log.touch()
@@ -135,14 +142,24 @@ def read_log(status: int, log: str, printed: str = "") -> list[list[Counters]]:
 
 
 def _counters(cells: Mapping[str, str]) -> Counters:
-    def numbers(metrics: Mapping[str, str]) -> dict[str, float]:
-        texts = {name: cells.get(metric) or "n/a" for name, metric in metrics.items()}
-        return {name: 0 if text == "n/a" else float(text.replace(",", "")) for name, text in texts.items()}
+    known: dict[str, Any] = _numbers(cells, _OTHER_NAMES) | _numbers(cells, _METRICS)
+    if "time_us" in known:
+        known["time_us"] /= 1000
+    # The greatest of several is known only if all of them are.
+    pipes, stalls = _numbers(cells, _PIPES), _numbers(cells, _STALLS)
+    if len(pipes) == len(_PIPES):
+        pipe = max(pipes, key=pipes.__getitem__)
+        known.update(pipe=pipe, pipe_pct=pipes[pipe])
+    if len(stalls) == len(_STALLS):
+        stall = max(stalls, key=stalls.__getitem__)
+        known.update(stall=stall, stall_pct=100 * ratio(stalls[stall], sum(stalls.values())))
+    return Counters(cells["Kernel Name"], **known)
 
-    plain, pipes, stalls = numbers(_METRICS), numbers(_PIPES), numbers(_STALLS)
-    plain["time_us"] /= 1000
-    pipe, stall = max(pipes, key=pipes.__getitem__), max(stalls, key=stalls.__getitem__)
-    stall_pct = 100 * ratio(stalls[stall], sum(stalls.values()))
-    return Counters(
-        cells["Kernel Name"], pipe=pipe, pipe_pct=pipes[pipe], stall=stall, stall_pct=stall_pct, **plain
-    )
+
+def _numbers(cells: Mapping[str, str], metrics: Mapping[str, str]) -> dict[str, float]:
+    """Those that ncu gave a number for."""
+    numbers = {}
+    for name, metric in metrics.items():
+        with suppress(ValueError):  # n/a
+            numbers[name] = float((cells.get(metric) or "n/a").replace(",", ""))
+    return {name: number for name, number in numbers.items() if math.isfinite(number)}

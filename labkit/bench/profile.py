@@ -67,7 +67,7 @@ class _ProfiledJob(Job):
             for row, launches in zip(timed, calls, strict=True):
                 read = min(row["bytes"], Oracle(self.op, self.case).call.bytes_read)
                 needed = {"read_bytes": read, "written_bytes": row["bytes"] - read}
-                row["profile"] = needed | {"launches": [each._asdict() for each in launches]}
+                row["profile"] = needed | {"launches": [each.as_saved() for each in launches]}
         return rows
 
 

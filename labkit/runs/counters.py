@@ -1,7 +1,7 @@
 """A launch's hardware counters, as a run saves them, and their table."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from labkit.runs.rows import Row
 from labkit.text.table import Cell, Table, figure, whole
@@ -10,41 +10,56 @@ SECTOR_BYTES = 32
 
 
 class Counters(NamedTuple):
-    """Percentages are of the unit's peak over the whole launch. What the GPU does not count is 0."""
+    """Percentages are of the unit's peak over the whole launch. What ncu did not count is None."""
 
     kernel: str
-    time_us: float = 0
-    blocks: float = 0
-    threads: float = 0  # of a block
-    registers: float = 0  # of a thread
-    multiprocessors: float = 0
-    occupancy_pct: float = 0  # achieved
-    dram_pct: float = 0
-    l2_pct: float = 0
-    l1_pct: float = 0
-    issue_pct: float = 0
-    instructions: float = 0  # of a warp each
-    dram_read_bytes: float = 0
-    dram_written_bytes: float = 0
-    load_requests: float = 0
-    load_sectors: float = 0
-    load_used_bytes: float = 0  # of a sector
-    store_requests: float = 0
-    store_sectors: float = 0
-    store_used_bytes: float = 0
-    local_load_sectors: float = 0
-    local_store_sectors: float = 0
-    shared_wavefronts: float = 0
-    bank_conflicts: float = 0
-    pipe: str = ""  # the busiest of those that do arithmetic
-    pipe_pct: float = 0
-    stall: str = ""  # what warps wait for most
-    stall_pct: float = 0  # of all their waiting
+    time_us: float | None = None
+    blocks: float | None = None
+    threads: float | None = None  # of a block
+    registers: float | None = None  # of a thread
+    multiprocessors: float | None = None
+    occupancy_pct: float | None = None  # achieved
+    dram_pct: float | None = None
+    l2_pct: float | None = None
+    l1_pct: float | None = None
+    issue_pct: float | None = None
+    instructions: float | None = None  # of a warp each
+    dram_read_bytes: float | None = None
+    dram_written_bytes: float | None = None
+    load_requests: float | None = None
+    load_sectors: float | None = None
+    load_used_bytes: float | None = None  # of a sector
+    store_requests: float | None = None
+    store_sectors: float | None = None
+    store_used_bytes: float | None = None
+    local_load_sectors: float | None = None
+    local_store_sectors: float | None = None
+    shared_wavefronts: float | None = None
+    bank_conflicts: float | None = None
+    pipe: str | None = None  # the busiest of those that do arithmetic
+    pipe_pct: float | None = None
+    stall: str | None = None  # what warps wait for most
+    stall_pct: float | None = None  # of all their waiting
 
-    @property
-    def counts_dram(self) -> bool:
-        """With the caches flushed, any launch moves something."""
-        return bool(self.dram_read_bytes or self.dram_written_bytes)
+    def as_saved(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+
+class NotCounted(Exception):
+    """A counter is missing. Its name is the argument."""
+
+
+class Reading:
+    """A launch's counters, to compute with. A missing one raises NotCounted, so nothing is made of it."""
+
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._counters, name)
+        if value is None:
+            raise NotCounted(name)
+        return value
 
     @property
     def local_bytes(self) -> float:
@@ -52,9 +67,16 @@ class Counters(NamedTuple):
 
 
 def launches_of(row: Row) -> list[Counters]:
+    return [_from_saved(each) for each in row["profile"]["launches"]]
+
+
+def _from_saved(saved: Mapping[str, Any]) -> Counters:
     """A later release may save more fields."""
-    saved = row["profile"]["launches"]
-    return [Counters(**{name: each[name] for name in Counters._fields if name in each}) for each in saved]
+    x = Counters(**{name: saved[name] for name in Counters._fields if name in saved})
+    # Some saved runs have 0 for what was not counted. With the caches flushed, any launch moves something.
+    if x.dram_read_bytes == x.dram_written_bytes == 0:
+        return x._replace(dram_read_bytes=None, dram_written_bytes=None, dram_pct=x.dram_pct or None)
+    return x
 
 
 def ratio(part: float, total: float) -> float:
@@ -69,29 +91,30 @@ def _percent(value: float) -> Cell:
     return Cell(f"{value:.0f}", value)
 
 
-def _of_dram(x: Counters, cell: Cell) -> Cell:
-    return cell if x.counts_dram else Cell("not counted")
-
-
-_LINES: dict[str, Callable[[Counters, Row], Cell]] = {
+_LINES: dict[str, Callable[[Reading, Row], Cell]] = {
     "Kernel": lambda x, _: Cell(x.kernel if len(x.kernel) <= 32 else f"{x.kernel[:31]}…"),
     "Time, µs": lambda x, _: figure(x.time_us),
     "Blocks × threads": lambda x, _: Cell(f"{x.blocks:,.0f} × {x.threads:.0f}", x.blocks),
-    "DRAM, % of peak": lambda x, _: _of_dram(x, _percent(x.dram_pct)),
+    "DRAM, % of peak": lambda x, _: _percent(x.dram_pct),
     "L2, % of peak": lambda x, _: _percent(x.l2_pct),
     "L1, % of peak": lambda x, _: _percent(x.l1_pct),
     "Issue slots, % taken": lambda x, _: _percent(x.issue_pct),
-    "DRAM read / needed": lambda x, row: _of_dram(x, _per(x.dram_read_bytes, row["profile"]["read_bytes"])),
-    "DRAM written / needed": lambda x, row: _of_dram(
-        x, _per(x.dram_written_bytes, row["profile"]["written_bytes"])
-    ),
+    "DRAM read / needed": lambda x, row: _per(x.dram_read_bytes, row["profile"]["read_bytes"]),
+    "DRAM written / needed": lambda x, row: _per(x.dram_written_bytes, row["profile"]["written_bytes"]),
     "Sectors a load": lambda x, _: _per(x.load_sectors, x.load_requests),
     "Sectors a store": lambda x, _: _per(x.store_sectors, x.store_requests),
     "Occupancy, %": lambda x, _: _percent(x.occupancy_pct),
     "Registers": lambda x, _: whole(round(x.registers)),
     "Spills, bytes moved": lambda x, _: whole(round(x.local_bytes)),
-    "Main stall": lambda x, _: Cell(f"{x.stall}, {x.stall_pct:.0f}%" if x.stall else ""),
+    "Main stall": lambda x, _: Cell(f"{x.stall}, {x.stall_pct:.0f}%"),
 }
+
+
+def _cell(line: Callable[[Reading, Row], Cell], launch: Counters, row: Row) -> Cell:
+    try:
+        return line(Reading(launch), row)
+    except NotCounted:
+        return Cell("not counted")
 
 
 def counter_table(rows: Sequence[Row]) -> Table:
@@ -103,6 +126,6 @@ def counter_table(rows: Sequence[Row]) -> Table:
         for number, launch in enumerate(launches, 1)
     ]
     lines: list[list[Cell | str]] = [
-        [label, *(cell(launch, row) for _, launch, row in columns)] for label, cell in _LINES.items()
+        [label, *(_cell(line, launch, row) for _, launch, row in columns)] for label, line in _LINES.items()
     ]
     return Table(["Counter", *(title for title, _, _ in columns)], lines if columns else [])

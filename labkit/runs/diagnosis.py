@@ -1,9 +1,10 @@
 """The likeliest limit of an impl, from its counters. The first rule that holds names it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from labkit.runs.counters import SECTOR_BYTES, Counters, launches_of, ratio
+from labkit.runs.counters import SECTOR_BYTES, NotCounted, Reading, launches_of, ratio
 from labkit.runs.rows import Row
 from labkit.text.markdown import count
 
@@ -20,7 +21,7 @@ def limit_of(row: Row) -> str | None:
     """A sentence whose subject is the impl. None if it runs at the memory's limit."""
     if (row["pct_of_copy"] or 0) >= AT_THE_LIMIT_PCT:
         return None
-    work = _Work(row, launches_of(row))
+    work = _Work(row, [Reading(launch) for launch in launches_of(row)])
     if not work.launches:
         return "launches no kernel: it only copies, or works on the host"
     rules = (
@@ -34,7 +35,19 @@ def limit_of(row: Row) -> str | None:
         work.bank_conflicts,
         work.cached_rereads,
     )
-    return next(filter(None, (rule() for rule in rules)), None) or work.latency()
+    missing: list[str] = []
+
+    def apply(rule: Callable[[], str]) -> str:
+        try:
+            return rule()
+        except NotCounted as counter:
+            missing.append(str(counter))
+            return ""
+
+    limit = next(filter(None, map(apply, rules)), "")
+    if not limit and not missing:  # this one holds only if all the others are ruled out
+        limit = apply(work.latency)
+    return limit or f"has no diagnosis, as ncu did not count {', '.join(dict.fromkeys(missing))}"
 
 
 def summary_of(row: Row) -> str:
@@ -52,13 +65,13 @@ def summary_of(row: Row) -> str:
 
 @dataclass
 class _Work:
-    """One call's launches. Each rule gives a sentence, or ""."""
+    """One call's launches. Each rule gives a sentence or "", or raises NotCounted."""
 
     row: Row
-    launches: list[Counters]
+    launches: list[Reading]
 
     @cached_property
-    def main(self) -> Counters:
+    def main(self) -> Reading:
         return max(self.launches, key=lambda launch: launch.time_us)
 
     @property
@@ -161,7 +174,7 @@ class _Work:
     def cached_rereads(self) -> str:
         x = self.main
         times = ratio(self._total("load_sectors") * SECTOR_BYTES, self.row["profile"]["read_bytes"])
-        if times < _WASTE or not x.counts_dram or max(x.l1_pct, x.l2_pct) < max(_SATURATED_PCT, x.dram_pct):
+        if times < _WASTE or max(x.l1_pct, x.l2_pct) < max(_SATURATED_PCT, x.dram_pct):
             return ""
         cache, busy = max(("L1", x.l1_pct), ("L2", x.l2_pct), key=lambda pair: pair[1])
         return f"reads each byte {times:.1f} times from the caches, and {cache} is {busy:.0f}% busy"

@@ -1,5 +1,7 @@
 """`profile`. The fixture is ncu's own output, and the run made of it, for the kernels of planted.cuh."""
 
+import csv
+import io
 from pathlib import Path
 
 import pytest
@@ -69,6 +71,76 @@ def test_a_gpu_with_no_counters_for_dram_shows_no_zeros(saved):
     assert "from the caches" not in limit_of(row)
 
 
+def edited_log(edit):
+    """ncu's output, after `edit` has changed each line's dict of cells."""
+    lines = [line for line in (FIXTURE / "ncu.csv").read_text().splitlines() if line.startswith('"')]
+    rows = [edit(row) for row in csv.DictReader(lines)]
+    log = io.StringIO()
+    writer = csv.DictWriter(log, rows[0], quoting=csv.QUOTE_ALL)
+    writer.writeheader()
+    writer.writerows(rows)
+    return log.getvalue()
+
+
+def rows_from(saved, log):
+    return {
+        row["impl"]: row | {"profile": row["profile"] | {"launches": [x.as_saved() for x in launches]}}
+        for row, launches in zip(saved.rows, ncu.read_log(0, log), strict=True)
+    }
+
+
+@pytest.mark.parametrize(("known", "unknown"), [("bytes_op", "bytes"), ("bytes", "bytes_op")])
+def test_drams_bytes_are_read_under_the_cards_own_names(saved, known, unknown):
+    def rename(cells):
+        for way in ("read", "write"):
+            cells[f"dram__{known}_{way}.sum"] = cells[f"dram__bytes_{way}.sum"]
+            cells[f"dram__{unknown}_{way}.sum"] = "n/a"
+        return cells
+
+    assert ncu.read_log(0, edited_log(rename)) == list(map(launches_of, saved.rows))
+
+
+@pytest.mark.parametrize("text", ["n/a", "(!) n/a", "", "nan", None])
+def test_a_counter_without_a_number_is_missing_and_not_zero(saved, text):
+    def lose(cells):
+        lost = [name for name in cells if "mem_local" in name]
+        kept = {name: cell for name, cell in cells.items() if name not in lost}
+        return kept if text is None else kept | dict.fromkeys(lost, text)
+
+    rows = rows_from(saved, edited_log(lose))
+    (launch,) = launches_of(rows["spills"])
+    assert (launch.local_load_sectors, launch.registers) == (None, 32)
+    lines = {line[0].text: line[1] for line in counter_table([rows["spills"]]).rows}
+    assert [label for label, cell in lines.items() if cell.text == "not counted"] == ["Spills, bytes moved"]
+    assert limit_of(rows["arithmetic"]) == saved.limits["arithmetic"]
+
+
+@pytest.mark.parametrize(
+    ("lost", "impl", "counter"),
+    [
+        ("dram__bytes", "reads_twice", "dram_read_bytes"),
+        ("dram__bytes_write", "reads_twice", "dram_written_bytes"),
+        ("dram__throughput", "few_blocks", "dram_pct"),
+        ("pipe_fp64", "arithmetic", "pipe_pct"),
+        ("bank_conflicts", "bank_conflicts", "bank_conflicts"),
+    ],
+)
+def test_no_limit_is_inferred_from_a_missing_counter(saved, lost, impl, counter):
+    log = edited_log(lambda cells: cells | {name: "n/a" for name in cells if lost in name})
+    limit = limit_of(rows_from(saved, log)[impl])
+    assert limit.startswith("has no diagnosis")
+    assert counter in limit
+
+
+def test_a_profile_with_no_counters_at_all_is_saved_and_shown(saved, tmp_path):
+    log = edited_log(lambda cells: cells | {name: "n/a" for name in cells if "__" in name})
+    run = type(saved)(list(rows_from(saved, log).values()), saved.meta)
+    (profile,) = lk.load(run.save(tmp_path)).profiles
+    _, *counters = counter_table(profile.rows).rows
+    assert {cell.text for line in counters for cell in line[1:]} == {"not counted"}
+    assert "bound by" not in repr(profile)
+
+
 def test_a_profile_is_shown_saved_added_and_reported_with_no_gpu(saved, tmp_path):
     run = lk.load((lk.load(FIXTURE.with_name("run-v1")) + saved).save(tmp_path))
     assert run.profiles[0].limits == saved.limits
@@ -116,4 +188,6 @@ def test_any_impl_is_profiled_launch_by_launch_and_a_wrong_one_is_not():
     profile = lk.profile(lk.add, impls, "f32[33554432]; f32[33554432]", peers="torch")
     launches = {row["impl"]: len(launches_of(row)) for row in profile.rows if "profile" in row}
     assert launches == {"triton": 1, "twice": 2, "torch": 1}
+    for row in filter(lambda row: "profile" in row, profile.rows):
+        assert all(launch.dram_read_bytes > 2**26 for launch in launches_of(row)), profile
     assert "wrong is not profiled, as its status is wrong" in repr(profile)
