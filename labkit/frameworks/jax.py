@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from importlib import import_module
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -105,7 +106,9 @@ def _jax() -> Any:
 
 def _64_bits() -> Any:
     """A context, which leaves the user's own setting as it is."""
-    return _jax().enable_x64(True)
+    # It left jax.experimental in JAX 0.8.
+    home = _jax() if hasattr(_jax(), "enable_x64") else import_module("jax.experimental")
+    return home.enable_x64(True)
 
 
 def _call_in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
