@@ -2,7 +2,6 @@
 
 import gc
 import io
-import linecache
 import pickle
 import sys
 from functools import cache
@@ -15,7 +14,8 @@ from typing import Any
 
 import cloudpickle
 
-_TRITON_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+from labkit.harness.triton_functions import reduce_triton_function
+
 _CUPY_KERNELS = ("ufunc", "ElementwiseKernel", "ReductionKernel", "_SimpleReductionKernel", "Fusion")
 
 
@@ -48,25 +48,6 @@ def reduce_cupy_kernel(value: Any) -> tuple[Any, ...] | None:
 def _is_cache(part: Any) -> bool:
     """CuPy's caches are keyed by dtypes and devices, its options by name."""
     return isinstance(part, dict) and not all(isinstance(key, str) for key in part)
-
-
-def _reduce_triton(value: Any) -> tuple[Any, ...] | None:
-    """A Triton kernel holds locks and compiled code. It is made anew from its source."""
-    kind = type(value)
-    if kind.__name__ != "JITFunction" or not kind.__module__.startswith("triton."):
-        return None
-    function = value.fn
-    module = sys.modules.get(function.__module__)
-    if module and module.__name__ != "__main__" and getattr(module, function.__name__, None) is value:
-        return getattr, (module, function.__name__)
-    options = {name: getattr(value, name) for name in _TRITON_OPTIONS if hasattr(value, name)}
-    return _jit, (kind, function, linecache.getlines(function.__code__.co_filename), options)
-
-
-def _jit(kind: type, function: Any, lines: list[str], options: dict[str, Any]) -> Any:
-    file = function.__code__.co_filename
-    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    return kind(function, **options)
 
 
 def extension_of(value: Any) -> ModuleType | None:
@@ -106,7 +87,7 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         return (
             reduce_cupy_kernel(value)
-            or _reduce_triton(value)
+            or reduce_triton_function(value)
             or _reduce_extension(value)
             or super().reducer_override(value)
         )
