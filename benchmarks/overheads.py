@@ -110,12 +110,12 @@ def print_host_times_on_tensors():
 def first_call(op, case):
     """ms until the call returns, and bytes that it allocates besides its result."""
     trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
-    args, keywords = trial.arguments(as_impl(op), guarded=True)
+    call = trial.bound(as_impl(op), guarded=True)
     pool = cupy.get_default_memory_pool()
     allocations = []
     with cupy.cuda.using_allocator(lambda size: allocations.append(size) or pool.malloc(size)):
         start = perf_counter()
-        op(*args, **keywords)
+        call()
         return (perf_counter() - start) * 1e3, sum(allocations)
 
 
@@ -124,8 +124,8 @@ def new_kernels(suite):
     for case in lk.suite(suite):
         op = as_op(case.op)
         trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
-        args, keywords = trial.arguments(as_impl(op), guarded=False)
-        stages = op._ready(args, None, keywords)[0].stages
+        call = trial.bound(as_impl(op), guarded=False)
+        stages = op._ready(call.args, None, call.keywords)[0].stages
         if not sources.issuperset(own := [stage.launch.source for stage in stages]):
             sources.update(own)
             kernels[case.name] = first_call(op, case)

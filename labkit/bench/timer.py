@@ -1,17 +1,8 @@
-"""Three ways to time a call. Each gives a function that takes one round's sample, in µs a call.
+"""The clocks: how long a round is, what it costs to start one, and the speed of the memory."""
 
-graph:  a CUDA graph of many calls between two events. It sees the device alone.
-stream: calls back to back between two synchronisations, less one call alone. For a case in which some
-        contender cannot be captured.
-wall:   the same on the host back end.
-"""
-
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from itertools import cycle
-from math import ceil
+from functools import cache, partial
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -21,20 +12,18 @@ import numpy as np
 from labkit import frameworks
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
+from labkit.bench.batch import MOST_CALLS, empty_launch
 from labkit.layout import ceil_div
 
 Call = Callable[[], Any]
-Sampler = Callable[[], float]
+Sampler = Callable[[], float]  # one round, in µs a call
 
-ROTATION = 4  # the buffers of a case span this many times L2, so that no call finds its operands there
-_MOST_CALLS = 256
+ROTATION = 4  # a round's buffers span at least this many times the cache, unless they are tiny
+_ROUND_BYTES = 2 << 30  # on a GPU: so many that what stays in L2 at the end is about 1%
 _MOST_ALLOCATED = 4 << 30
-_ONE_TURN_BYTES = 1 << 30  # where a round can use each set only once, so that starting it still costs little
-_BYTES_A_ROUND = {"graph": 4 << 30, "stream": 16 << 30, "wall": 4 << 20}
-# Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
-_GRAPHS = 4
+_SHARE_OF_FREE_MEMORY = 4  # the rest is for results, and for the copies that a peer may need
 _HOST_CACHE_BYTES = 8 << 20
-_HOST_ROUND_S = 1e-3  # an emulated kernel may take this long on a few thousand elements
+_MOST_HOST_CALLS = 16
 
 
 def cache_bytes(backend: Backend) -> int:
@@ -43,78 +32,82 @@ def cache_bytes(backend: Backend) -> int:
     return int(backend.xp.cuda.Device().attributes["L2CacheSize"])
 
 
-def copies_for(backend: Backend, nbytes: int, allocated: int, overwrites: bool = False) -> int:
-    """Sets of buffers to rotate through. Tiny cases stop short, and rely on the flush before each round."""
-    most = _MOST_CALLS if backend.name == "cuda" else 4
-    most = min(most, ceil_div(_MOST_ALLOCATED, max(allocated, 1)))  # a gather moves little of its table
-    span = _ONE_TURN_BYTES if overwrites else ROTATION * cache_bytes(backend)
-    return min(most, ceil_div(span, max(nbytes, 1)))
+def calls_in_a_round(backend: Backend, moved: int, allocated: int) -> int:
+    """Each has buffers of `allocated` bytes to itself, and moves `moved`: of a gather's table, very few."""
+    most, span, room = _MOST_HOST_CALLS, ROTATION * cache_bytes(backend), _MOST_ALLOCATED // 4
+    if backend.name == "cuda":
+        free = backend.xp.cuda.Device().mem_info[0] + backend.xp.get_default_memory_pool().free_bytes()
+        most, span, room = MOST_CALLS, _ROUND_BYTES, min(_MOST_ALLOCATED, free // _SHARE_OF_FREE_MEMORY)
+    return max(1, min(most, ceil_div(span, max(moved, 1)), ceil_div(room, max(allocated, 1))))
 
 
-def schedule(calls: Sequence[Call], method: str, nbytes: int) -> list[Call]:
-    """One round: whole turns through the sets of buffers, long enough to hide the cost of starting."""
-    wanted = min(_MOST_CALLS if method != "wall" else 16, ceil_div(_BYTES_A_ROUND[method], max(nbytes, 1)))
-    return list(calls) * max(1, round(wanted / len(calls)))
+def cache_flusher(backend: Backend) -> Callable[[], None]:
+    """It also keeps the device busy while a graph is queued, so that the launch is not timed."""
+    if backend.name == "host":
+        return lambda: None
+    return partial(backend.fill, backend.buffer(2 * cache_bytes(backend)), 0)
 
 
-def _run(calls: Sequence[Call], keep: int) -> deque[Any]:
-    """Results stay alive for a whole turn, or the pool would hand back one block that stays in L2."""
-    return deque((call() for call in calls), maxlen=keep)
-
-
-def clocked(backend: Backend, calls: Sequence[Call], keep: int, reset: Call | None = None) -> Sampler:
-    """`reset` puts back what the calls overwrite, before the clock starts."""
-
-    def seconds(some: Sequence[Call]) -> float:
-        if reset:
-            reset()
-        backend.synchronize()
-        start = perf_counter()
-        last = _run(some, keep)[-1]
-        frameworks.wait_for(last)
-        backend.synchronize()
-        return perf_counter() - start
-
-    def sample() -> float:
-        # Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off.
-        alone = min(seconds(calls[-2:-1] or calls), seconds(calls[-1:]))
-        timed = calls if reset else [*calls, calls[0]]
-        together = seconds(timed)
-        if len(timed) == 1:
-            return together * 1e6
-        return max(together - alone, together / 2) / (len(timed) - 1) * 1e6
-
-    return sample if backend.name == "cuda" else _briefly(seconds, calls, keep)
-
-
-def _briefly(seconds: Callable[[Sequence[Call]], float], calls: Sequence[Call], turn: int) -> Sampler:
-    """A round on the host takes only as many turns through the buffers as it needs to be long enough."""
-    count = turn
-
-    def sample() -> float:
-        nonlocal count
-        some = calls[:count]
-        each = seconds(some) / len(some)
-        count = turn * ceil(_HOST_ROUND_S / max(each * turn, 1e-9))
-        return each * 1e6
-
-    return sample
-
-
-def host_time(backend: Backend, calls: Sequence[Call], reset: Call | None = None) -> float:
-    """µs that a call takes to return, with the device's queue never full."""
-    batch, times = calls[:64], []
-    for _ in range(5 if len(batch) > 16 else 3):
-        if reset:
-            reset()
-        backend.synchronize()
-        start = perf_counter()
-        for call in batch:
-            last = call()
-        times.append((perf_counter() - start) / len(batch) * 1e6)
-        frameworks.wait_for(last)
+def back_to_back(backend: Backend, calls: Sequence[Call]) -> tuple[float, list[Any]]:
+    """The µs between two synchronisations, and the results."""
     backend.synchronize()
-    return median(times)
+    start = perf_counter()
+    results = [call() for call in calls]
+    frameworks.wait_for(results[-1])
+    backend.synchronize()
+    return (perf_counter() - start) * 1e6, results
+
+
+def call_by_call(backend: Backend, calls: Sequence[Call], waits: bool) -> tuple[np.ndarray, list[Any]]:
+    """For each call, the µs until it returns and, if `waits`, from there until the device is idle."""
+    times, results = [], []
+    backend.synchronize()
+    for call in calls:
+        start = perf_counter()
+        results.append(call())
+        returned = perf_counter()
+        if waits:
+            backend.synchronize()
+        times.append((returned - start, perf_counter() - returned))
+    frameworks.wait_for(results[-1])
+    backend.synchronize()
+    return np.array(times) * 1e6, results
+
+
+def launch_latency(backend: Backend) -> float:
+    """The µs from the return of an empty launch until the device is seen to be idle."""
+    times, _ = call_by_call(backend, [empty_launch(backend)] * 32, waits=True)
+    return float(np.median(times[:, 1]))
+
+
+def between_events(backend: Backend, graph: Any) -> float:
+    """The µs that a graph takes on the current stream."""
+    cuda = backend.xp.cuda
+    start, stop = cuda.Event(), cuda.Event()
+    start.record()
+    graph.launch()
+    stop.record()
+    stop.synchronize()
+    return float(cuda.runtime.eventElapsedTime(start.ptr, stop.ptr)) * 1e3
+
+
+@cache
+def graph_overhead(backend: Backend, device: int) -> float:
+    """The µs of those that a graph takes whatever it holds: from a short and a long one of empty launches."""
+    from labkit.backends.cuda.graph import Capture  # imports CuPy
+
+    tiny, flush = empty_launch(backend), cache_flusher(backend)
+
+    def time(count: int) -> float:
+        graph = Capture(backend.xp.cuda.get_current_stream(), [tiny] * count).graph
+        times = []
+        for _ in range(15):
+            flush()
+            times.append(between_events(backend, graph))
+        return median(times)
+
+    short, long = time(4), time(8)
+    return max(0.0, 2 * short - long)
 
 
 @cache
@@ -128,7 +121,7 @@ def timing_stream(backend: Backend) -> Iterator[None]:
     backend.synchronize()
     with ExitStack() as stack:
         if backend.name == "cuda":
-            device = backend.xp.cuda.Device().id
+            device = device_id(backend)
             stream = stack.enter_context(_stream(backend.xp, device))
             for adapter in frameworks.in_use():
                 stack.enter_context(adapter.on_stream(stream.ptr, device))
@@ -136,48 +129,8 @@ def timing_stream(backend: Backend) -> Iterator[None]:
     backend.synchronize()
 
 
-class Graphs:
-    """A contender's calls, captured on the current stream. Raises if they cannot be."""
-
-    def __init__(self, backend: Backend, calls: Sequence[Call], keep: int, reset: Call | None = None) -> None:
-        self._cuda = cuda = backend.xp.cuda
-        self._reset = reset
-        self._stream, self._count = cuda.get_current_stream(), len(calls)
-        self._flush = backend.buffer(2 * cache_bytes(backend))
-        self._backend = backend
-        # Replays go on writing to temporaries that were freed long ago, so nobody else may be given those.
-        self._pool = cuda.MemoryPool()
-        self.results: deque[Any] = deque()
-        self._graphs = [self._capture(calls, keep) for _ in range(_GRAPHS)]
-        self._turns = cycle(self._graphs)
-        for graph in self._graphs:
-            graph.upload(self._stream)
-
-    def _capture(self, calls: Sequence[Call], keep: int) -> Any:
-        self.results.clear()
-        with self._cuda.using_allocator(self._pool.malloc):
-            self._stream.begin_capture()
-            try:
-                self.results = _run(calls, keep)
-            finally:
-                graph = self._stream.end_capture()
-        return graph
-
-    def replay(self) -> None:
-        """The graph whose outputs `results` holds."""
-        self._graphs[-1].launch(self._stream)
-
-    def __call__(self) -> float:
-        start, stop = self._cuda.Event(), self._cuda.Event()
-        if self._reset:
-            self._reset()
-        # This also keeps the device busy while the graph is queued, so that the launch is not timed.
-        self._backend.fill(self._flush, 0)
-        start.record(self._stream)
-        next(self._turns).launch(self._stream)
-        stop.record(self._stream)
-        stop.synchronize()
-        return float(self._cuda.get_elapsed_time(start, stop)) / self._count * 1e3
+def device_id(backend: Backend) -> int:
+    return int(backend.xp.cuda.Device().id) if backend.name == "cuda" else 0
 
 
 def interleave(samplers: Sequence[Sampler], rounds: int, seed: int) -> list[list[float]]:
@@ -215,9 +168,13 @@ def copy_speed(backend: Backend) -> float:
     size = (8 if backend.name == "cuda" else ROTATION // 2) * cache_bytes(backend)
     source, target = backend.buffer(size), backend.buffer(size)
     backend.fill(source, 0x5A)
-    if backend.name == "cuda":
-        calls = [lambda: target.data.copy_from_device_async(source.data, size)] * 40
-    else:
-        calls = [lambda: np.copyto(target, source)]
-    (samples,) = interleave([clocked(backend, calls, 1)], 5, 0)
+
+    def sample() -> float:
+        if backend.name == "host":
+            return back_to_back(backend, [partial(np.copyto, target, source)])[0]
+        copy = partial(target.data.copy_from_device_async, source.data, size)
+        alone = min(back_to_back(backend, [copy])[0] for _ in range(2))
+        return (back_to_back(backend, [copy] * 41)[0] - alone) / 40
+
+    (samples,) = interleave([sample], 5, 0)
     return 2 * size / median(samples) / 1e3

@@ -26,7 +26,7 @@ def draw_arrays(
     varied: bool = False,
     rare: RareValues | None = None,
 ) -> list[np.ndarray]:
-    """A dense array for each of the case's. `varied` gives plain values signs, and shifts a user's own."""
+    """A dense array for each of the case's. `varied` widens plain values, and shifts a user's own."""
     if case.data:
         return [
             _shifted(x, each) if varied else x for x, each in zip(case.data.arrays, operands, strict=True)
@@ -34,9 +34,7 @@ def draw_arrays(
     if rows := hard_rows(case.values):
         arrays = _with_hard_rows(rng, case, operands, rows)
     else:
-        arrays = values.draw_all(rng, case, operands)
-    if varied:
-        arrays = [values.with_signs(rng, x, each) for x, each in zip(arrays, operands, strict=True)]
+        arrays = values.draw_all(rng, case, operands, values.VARIED if varied else case.values)
     if rare:
         numbers = [i for i, each in enumerate(operands) if each.role in PROMOTED]
         largest = max(numbers, key=lambda i: arrays[i].size, default=None)

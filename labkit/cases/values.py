@@ -5,6 +5,7 @@ signed:  finite, of both signs, with outliers past where exp overflows: for sums
 wide:    any magnitude, with ties, zeros, subnormals, infinities, NaN and integer extremes.
 special: every combination of the operands' special values, as far as they fit, then wide ones.
 whole range: wide integers, and normally distributed floats.
+varied:  wide integers and signed floats, with indices and exponents as plain ones: a sweep's second check.
 """
 
 from collections.abc import Sequence
@@ -20,14 +21,17 @@ from labkit.graph.contract import CallOperand, Domain
 from labkit.scalars import Number
 
 Generator = np.random.Generator
+PLAIN_RANGE = (0.25, 2.25)
+VARIED = "varied"
+_OUTLIERS = (120, -120)  # exp overflows float32 from 89
 
 
-def draw_all(rng: Generator, case: Case, operands: Sequence[CallOperand]) -> list[np.ndarray]:
+def draw_all(rng: Generator, case: Case, operands: Sequence[CallOperand], style: str) -> list[np.ndarray]:
     arrays, repeats = [], 1
     for spec, operand in zip(case.arrays, operands, strict=True):
         count = prod(spec.shape)
-        drawn = draw(rng, count, spec.dtype, operand, case.values)
-        if case.values == "special" and operand.role not in ("mask", "index") and count > 1:
+        drawn = draw(rng, count, spec.dtype, operand, style)
+        if style == "special" and operand.role not in ("mask", "index") and count > 1:
             # Each operand's values change more slowly than those before, like the digits of a counter.
             special = np.repeat(specials(spec.dtype), min(repeats, count))[:count]
             repeats *= len(specials(spec.dtype))
@@ -43,13 +47,15 @@ def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: 
         return rng.integers(0, 2, count).astype(BOOL)
     if kind == "c":
         return draw(rng, 2 * count, dtypes.real_part(dtype), operand, style).view(dtype)
+    if style == VARIED:
+        return _varied(rng, count, dtype, operand)
     if operand.role == "index":
         return _indices(rng, count, dtype, operand, style)
     if operand.role == "mask":
         return _wide_integers(rng, count, dtype) * rng.integers(0, 2, count).astype(dtype)
     if style == "plain":
         return dtypes.cast(
-            rng.uniform(0.25, 2.25, count) if kind == "f" else rng.integers(1, 8, count), dtype
+            rng.uniform(*PLAIN_RANGE, count) if kind == "f" else rng.integers(1, 8, count), dtype
         )
     if style == "signed":
         spread = rng.standard_normal(count) * rng.choice([1, 1, 1, 40], count)
@@ -60,11 +66,15 @@ def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: 
     return _wide_floats(rng, count, dtype) if kind == "f" else _wide_integers(rng, count, dtype)
 
 
-def with_signs(rng: Generator, values: np.ndarray, operand: CallOperand) -> np.ndarray:
-    """Half of the numbers negated, but for exponents."""
-    if operand.role in ("index", "exponent") or dtypes.kind(values.dtype) not in "ifc":
-        return values
-    return np.where(rng.integers(0, 2, values.shape), values, -values)
+def _varied(rng: Generator, count: int, dtype: DType, operand: CallOperand) -> np.ndarray:
+    if operand.role in ("index", "exponent"):
+        return draw(rng, count, dtype, operand, "plain")
+    if dtypes.kind(dtype) != "f":
+        return draw(rng, count, dtype, operand, "wide")
+    drawn = draw(rng, count, dtype, operand, "signed")
+    if operand.role != "mask" and count > len(_OUTLIERS):  # a few values may have none by chance
+        drawn[rng.choice(count, len(_OUTLIERS), replace=False)] = _OUTLIERS
+    return drawn
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -148,7 +149,7 @@ def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> 
         (array := GuardedArray(backend, ArraySpec(dtype, shape))).poison(POISONS[0])
         keywords["out"] = array.arrays[0]
     with np.errstate(all="ignore"):
-        result = impl.result(inputs, keywords)
+        result = impl.isolated(backend, partial(impl.result, inputs, keywords))
     backend.synchronize()
     result = keywords.get("out", result)
     if (getattr(result, "dtype", None), getattr(result, "shape", None)) != (dtype, shape):

@@ -28,7 +28,7 @@ def palette_launch(backend: Backend, entry: str, count: int, words: list[int]) -
 
 
 class GuardedArray:
-    """`copies` arrays of one spec, each between guard bands, for a timer to rotate through."""
+    """An array between guard bands, or several `copies` side by side for a timer to rotate through."""
 
     def __init__(self, backend: Backend, spec: ArraySpec, copies: int = 1, guard: int = GUARD_BYTES) -> None:
         self.backend, self.spec, self._guard = backend, spec, guard
@@ -42,6 +42,12 @@ class GuardedArray:
             backend.view(self.buffer, self._start + copy * self.pitch, spec.dtype, spec.shape, self._strides)
             for copy in range(copies)
         ]
+
+    @property
+    def memory(self) -> Array:
+        """The first array's elements, and the gaps between them, in one aligned dimension."""
+        size = self.spec.dtype.itemsize
+        return self.backend.view(self.buffer, self._guard, self.spec.dtype, (self.length,), (size,))
 
     def image(self, poison: int) -> np.ndarray:
         """Bytes on the host, to fill in and `write`."""
@@ -73,25 +79,17 @@ class GuardedArray:
         return offset - offset % self.spec.dtype.itemsize
 
     def guards_hold(self, poison: int) -> bool:
-        """Whether all before and after the first array is still poison."""
-        return self._bands_hold(self._guard + self.length * self.spec.dtype.itemsize, poison)
-
-    def ends_hold(self, poison: int) -> bool:
-        """The same, before the first array and after the last."""
-        return self._bands_hold(self.nbytes - self._guard, poison)
-
-    def _bands_hold(self, end: int, poison: int) -> bool:
-        bands = (self.buffer[: self._guard], self.buffer[end : end + self._guard])
+        """Whether the bands at both ends are still poison."""
+        bands = (self.buffer[: self._guard], self.buffer[self.nbytes - self._guard :])
         return all((self.backend.download(band) == poison).all() for band in bands)
 
     def scatter(self, palette: np.ndarray, seed: int, only_compare: bool = False) -> bool:
-        """Fill every copy alike with random picks from `palette`, or only say whether they hold those.
+        """Fill the array with random picks from `palette`, or only say whether it holds those.
 
         A palette as long as the buffer is taken in order.
         """
         differs = self.backend.upload(np.zeros(1, np.uint32))
-        size = palette.itemsize
-        words = [self.length, len(self.arrays), self.pitch, size, len(palette), seed, only_compare]
+        words = [self.length, palette.itemsize, len(palette), seed, only_compare]
         launch = palette_launch(self.backend, "labkit_scatter", self.length, words)
         self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
         return not self.backend.download(differs)[0]

@@ -7,8 +7,9 @@ from functools import cached_property, partial, update_wrapper
 from numbers import Integral
 from typing import Any, ClassVar, Literal, overload
 
-from labkit.backends.base import Array
+from labkit.backends.base import Array, Backend
 from labkit.cases.case import IN_PLACE, Case
+from labkit.checks.isolation import Isolation
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
 from labkit.frameworks.base import Adapter
@@ -85,6 +86,22 @@ class Impl:
     @property
     def is_thread_safe(self) -> bool:
         return isinstance(self.function, Op)
+
+    @property
+    def is_labkits(self) -> bool:
+        """labkit wrote it, so it sets no flags and remembers no results."""
+        return self.is_known_form or isinstance(self.function, Op)
+
+    @cached_property
+    def isolation(self) -> Isolation:
+        return Isolation()
+
+    def isolated(self, backend: Backend, work: Callable[[], Any]) -> Any:
+        """For work that calls it. `isolation.settle()` follows, once the results have been read."""
+        if self.is_labkits:
+            return work()
+        with self.isolation.turn(backend.name == "cuda"):
+            return work()
 
     def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Call it on the back end's arrays. Its result, or `out`, comes back as those."""

@@ -32,9 +32,8 @@ class LargeTrial(Trial):
         self._seeds = self.rng.integers(0, 2**62, len(self.arrays)).tolist()
         self._palettes = []
         for array, operand in zip(self.arrays, self.call.arrays, strict=True):
-            dtype = array.spec.dtype
-            palette = values.draw(self.rng, self._colours(array, operand), dtype, operand, self.case.values)
-            self._palettes.append(values.with_signs(self.rng, palette, operand) if varied else palette)
+            count, style = self._colours(array, operand), values.VARIED if varied else self.case.values
+            self._palettes.append(values.draw(self.rng, count, array.spec.dtype, operand, style))
         self.restore()
         self._known: Sequence[Array] = []
         self._on_host = False
@@ -122,9 +121,9 @@ class LargeTrial(Trial):
         return self._judged(number, got, self.oracle.elementwise(beside), beside, flat, guarded)
 
 
-def large_trial(oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copies: int = 1) -> Trial:
+def large_trial(oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES) -> Trial:
     """A palette suits an op with a kernel, on values that are drawn one by one."""
     call = oracle.call
     is_traced = any(output.auto for output in call.outputs) and not oracle.is_elementwise
     suits = not oracle.is_by_rows and oracle.case.values in VALUES and not call.overwritten
-    return (LargeTrial if suits and not is_traced else RepeatedTrial)(oracle, backend, guard, copies)
+    return (LargeTrial if suits and not is_traced else RepeatedTrial)(oracle, backend, guard)

@@ -47,7 +47,7 @@ __device__ inline u64 claim(u64* slot, u64 value) {
 #define FOR_EACH(i, count) \
   for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); i += u64(gridDim.x) * blockDim.x)
 
-struct Scatter { u64 length, copies, pitch, size, colours, seed, only_compare; };
+struct Scatter { u64 length, size, colours, seed, only_compare; };
 
 extern "C" __global__ void labkit_scatter(char* data, const char* palette, unsigned* differs, const Scatter s) {
   FOR_EACH(element, s.length) {
@@ -56,10 +56,8 @@ extern "C" __global__ void labkit_scatter(char* data, const char* palette, unsig
     for (u64 piece = 0; piece < s.size; piece += 8) {
       const u64 bits = get(from + piece, s.size);
       char* to = data + element * s.size + piece;
-      for (u64 copy = 0; copy < s.copies; ++copy, to += s.pitch) {
-        if (!s.only_compare) put(to, s.size, bits);
-        else if (get(to, s.size) != bits) *differs = 1;
-      }
+      if (!s.only_compare) put(to, s.size, bits);
+      else if (get(to, s.size) != bits) *differs = 1;
     }
   }
 }

@@ -6,7 +6,7 @@
 struct Repeated {
   u64 count, rows, distinct, inner, seed;
   u64 size, is_signed, infinity;  // the bits of a float's infinity, or 0 for an integer
-  u64 copies, pitch, only_compare;
+  u64 only_compare;
   u64 rank, first_row_axis, end_row_axis;
   u64 shape[kMostDims], strides[kMostDims];
 };
@@ -52,10 +52,8 @@ extern "C" __global__ void labkit_repeat(char* data, const char* distinct_rows, 
       const u64 bits = get(distinct_rows + element * r.size + piece, r.size);
       for_each_repeat(r, element, [&](u64 offset, u64) {
         char* to = data + offset + piece;
-        for (u64 copy = 0; copy < r.copies; ++copy, to += r.pitch) {
-          if (!r.only_compare) put(to, r.size, bits);
-          else if (get(to, r.size) != bits) *differs = 1;
-        }
+        if (!r.only_compare) put(to, r.size, bits);
+        else if (get(to, r.size) != bits) *differs = 1;
       });
     }
   }

@@ -1,6 +1,5 @@
 """A trial for a declared op's large or timed cases. If rows can repeat, NumPy sees only distinct ones."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -28,8 +27,8 @@ _LONGEST_RUN = 1 << 16  # of additions in one accumulator, in a kernel that is w
 class RepeatedTrial(Trial):
     """Every element is still judged: see repeated.cuh."""
 
-    def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copies: int = 1) -> None:
-        super().__init__(oracle, backend, guard, copies)
+    def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES) -> None:
+        super().__init__(oracle, backend, guard)
         self.repetition = find_repetition(oracle)
         self._differs = backend.buffer(4)
 
@@ -101,14 +100,23 @@ class RepeatedTrial(Trial):
 
         return Expected(once.outputs, wide, once.derive and derive, once.is_hard)
 
-    def _launch(self, entry: str, array: Array, span: Span, words: Sequence[int] = (1, 0, 0)) -> Launch:
-        """`words` are the copies, their pitch, and whether only to compare."""
+    def _launch(self, entry: str, array: Array, span: Span, only_compare: bool = False) -> Launch:
         rows, few = (self.repetition.rows, self.repetition.distinct) if self.repetition and span else (1, 1)
         span, dtype = span or range(0), array.dtype
         count, inner = array.size // rows * few, prod(array.shape[span.stop :])
         is_float = dtype in dtypes.FLOATS
         infinity = int(dtypes.bits(np.array(np.inf, dtype))) if is_float else 0
-        header = [count, rows, few, inner, self._seed, dtype.itemsize, dtype.kind == "i", infinity, *words]
+        header = [
+            count,
+            rows,
+            few,
+            inner,
+            self._seed,
+            dtype.itemsize,
+            dtype.kind == "i",
+            infinity,
+            only_compare,
+        ]
         axes = [
             array.ndim,
             span.start,
@@ -119,11 +127,10 @@ class RepeatedTrial(Trial):
         return palette_launch(self.backend, entry, 4 * count, [*header, *axes])
 
     def _repeat(self, position: int, only_compare: bool = False) -> None:
-        guarded = self.arrays[position]
-        array, span = guarded.arrays[0], self.repetition.inputs[position] if self.repetition else None
+        array = self.arrays[position].arrays[0]
+        span = self.repetition.inputs[position] if self.repetition else None
         if array.size:
-            words = [len(guarded.arrays), guarded.pitch, only_compare]
-            launch = self._launch("labkit_repeat", array, span, words)
+            launch = self._launch("labkit_repeat", array, span, only_compare)
             self.backend.run(launch, array, self._distinct_rows[position], self._differs)
 
     def _inputs_intact(self) -> list[bool]:
@@ -132,7 +139,7 @@ class RepeatedTrial(Trial):
             self.backend.fill(self._differs, 0)
             if position not in self.call.overwritten:
                 self._repeat(position, only_compare=True)
-            intact.append(not self.backend.download(self._differs).any() and array.ends_hold(INPUT_POISON))
+            intact.append(not self.backend.download(self._differs).any() and array.guards_hold(INPUT_POISON))
         return intact
 
     def _stray_write(self, out: GuardedArray) -> str:

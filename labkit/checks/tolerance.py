@@ -111,6 +111,14 @@ def beyond_rounding(
     return beyond & ~is_near & (judged.distance > _FEW_ULP)
 
 
+def overflowed_midway(got: np.ndarray, wanted: np.ndarray) -> bool:
+    """Whether a result is not finite, though the right one is nowhere near the end of its range."""
+    if dtypes.kind(got.dtype) not in "fc":
+        return False
+    moderate = float(dtypes.finfo(dtypes.real_part(got.dtype)).max) ** 0.5
+    return bool((~np.isfinite(got) & (np.abs(dtypes.widen(wanted)) < moderate)).any())
+
+
 def _judge_by_modulus(
     output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]
 ) -> Judgement:

@@ -2,12 +2,14 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property, partial
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from labkit import dtypes
 from labkit.backends import is_array
 from labkit.backends.base import Array, Backend
 from labkit.backends.host import order
@@ -19,7 +21,7 @@ from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
 from labkit.checks.impl import Impl
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Failure, Outcome, failed, merged, wrong_values
-from labkit.checks.tolerance import beyond_rounding
+from labkit.checks.tolerance import beyond_rounding, overflowed_midway
 from labkit.errors import BackendError, Unsupported
 from labkit.frameworks import as_own
 from labkit.graph.contract import Call
@@ -40,15 +42,16 @@ _ALL_ORDERS_UP_TO = 1 << 13
 class Trial:
     """Fills the case's arrays from the host, and has NumPy look at every byte afterwards."""
 
-    def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES, copies: int = 1) -> None:
-        self.oracle, self.backend, self._guard, self._copies = oracle, backend, guard, copies
+    def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES) -> None:
+        self.oracle, self.backend, self._guard = oracle, backend, guard
         self.contract, self.case = oracle.contract, oracle.case
-        self.arrays = [GuardedArray(backend, spec, copies, guard) for spec in self.case.arrays]
+        self.arrays = [GuardedArray(backend, spec, guard=guard) for spec in self.case.arrays]
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
+        self.outputs: list[Array] = []  # of the last attempt: those returned, then the mutated inputs
         self._shapes: list[Shape] = []
         self._earlier: Expected | None = None  # of the data before
-        self._bound: dict[tuple[Impl, bool, int], Callable[[], Any]] = {}
+        self._bound: dict[tuple[Impl, bool], Callable[[], Any]] = {}
 
     @property
     def call(self) -> Call:
@@ -59,38 +62,41 @@ class Trial:
         pairs = zip(call.outputs, self._shapes, strict=True)
         return call._replace(outputs=tuple(output._replace(shape=shape) for output, shape in pairs))
 
+    @property
+    def out_specs(self) -> list[ArraySpec]:
+        """Of the outputs that are not inputs."""
+        layout = "dense" if self.case.out.startswith(IN_PLACE) else self.case.out
+        return [ArraySpec(x.dtype, x.shape or (), layout) for x in self.call.returned if x.written_to is None]
+
     @cached_property
     def outs(self) -> list[GuardedArray]:
-        """Those that are not inputs."""
-        layout = "dense" if self.case.out.startswith(IN_PLACE) else self.case.out
-        specs = (
-            ArraySpec(x.dtype, x.shape or (), layout) for x in self.call.returned if x.written_to is None
-        )
-        return [GuardedArray(self.backend, spec, self._copies, self._guard) for spec in specs]
+        return [GuardedArray(self.backend, spec, guard=self._guard) for spec in self.out_specs]
 
-    def out(self, copy: int = 0) -> Any:
+    def out(self, inputs: Sequence[Array], outs: Sequence[Array]) -> Any:
         """What an impl gets as `out`."""
-        own = iter(self.outs)
-        guarded = (
-            next(own) if x.written_to is None else self.arrays[x.written_to] for x in self.call.returned
+        own = iter(outs)
+        arrays = tuple(
+            next(own) if x.written_to is None else inputs[x.written_to] for x in self.oracle.call.returned
         )
-        arrays = tuple(each.arrays[copy] for each in guarded)
         return arrays[0] if len(arrays) == 1 else arrays
 
-    def poison_outs(self) -> None:
-        for each in self.outs:
-            each.poison(self.poison)
+    def binder(self, impl: Impl) -> Callable[[Sequence[Array], Sequence[Array] | None], Callable[[], Any]]:
+        """From the input arrays, and the outs if it is to get them, to the impl's call."""
+        params = impl.fitted(self.contract, self.case).params
 
-    def arguments(self, impl: Impl, guarded: bool, copy: int = 0) -> tuple[list[Any], dict[str, Any]]:
-        operands = with_data(self.case, [array.arrays[copy] for array in self.arrays])
-        args, keywords = impl.arrange(self.contract, operands, impl.fitted(self.contract, self.case).params)
-        return args, keywords | {"out": self.out(copy)} if guarded and self.call.returned else keywords
+        def bind(inputs: Sequence[Array], outs: Sequence[Array] | None) -> Callable[[], Any]:
+            args, keywords = impl.arrange(self.contract, with_data(self.case, inputs), params)
+            if outs is not None and self.oracle.call.returned:
+                keywords["out"] = self.out(inputs, outs)
+            return impl.adapter.bind(args, keywords)
 
-    def bound(self, impl: Impl, guarded: bool, copy: int = 0) -> Callable[[], Any]:
+        return bind
+
+    def bound(self, impl: Impl, guarded: bool) -> Callable[[], Any]:
         """The same tensors at every call, as under the timer, so that a cache by identity shows."""
-        key = impl, guarded, copy
+        key = impl, guarded
         if key not in self._bound or not impl.adapter.writable:  # immutable arrays are copies of the old data
-            self._bound[key] = impl.adapter.bind(*self.arguments(impl, guarded, copy))
+            self._bound[key] = self.binder(impl)(_views(self.arrays), _views(self.outs) if guarded else None)
         return self._bound[key]
 
     def load(self, varied: bool = False) -> None:
@@ -113,6 +119,22 @@ class Trial:
         """The same data again."""
         for array, image in zip(self.arrays, self._images, strict=True):
             array.write(image)
+
+    def relocate(self) -> None:
+        """The same data in other buffers, out of reach of an impl that has kept these."""
+        self._new_buffers()
+        self.restore()
+
+    def twin(self) -> Self:
+        """A trial of the same case, to `load` with other data."""
+        other = copy(self)
+        other._new_buffers()
+        return other
+
+    def _new_buffers(self) -> None:
+        self.arrays = [GuardedArray(self.backend, x.spec, guard=self._guard) for x in self.arrays]
+        self.outputs, self._bound = [], {}
+        vars(self).pop("outs", None)
 
     def reset(self) -> None:
         """The same, in the inputs that a call overwrites."""
@@ -169,29 +191,42 @@ class Trial:
         return outcome
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
+        self.outputs = []
         self.reset()
-        if guarded:
-            self.poison_outs()
+        for out in self.outs if guarded else ():
+            out.poison(self.poison)
         self.backend.synchronize()  # the impl may work on any stream
         try:
             with np.errstate(all="ignore"):
-                result = impl.run(partial(self.bound, impl, guarded))
-        except Unsupported as reason:
-            return Outcome(self.case, left_out=str(reason) or "the impl raised Unsupported")
-        except BackendError:
-            raise
+                result = impl.run(lambda: partial(impl.isolated, self.backend, self.bound(impl, guarded)))
         except Exception as error:
-            # PyTorch's is no MemoryError.
-            is_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-            if is_memory and self.call.nbytes > _SURE_TO_FIT_BYTES:
-                raise MemoryError(str(error)) from error
-            self.backend.synchronize()  # raises if the fault has cost the whole context
-            kind = "MemoryError" if is_memory else type(error).__name__
-            return failed(self.case, f"raised {kind}: {error}", "raised", kind)
+            return self.settled(impl, self.raised(error))
         self.backend.synchronize()
-        return self.examine(self.out() if guarded else result, guarded)
+        result = self.out(_views(self.arrays), _views(self.outs)) if guarded else result
+        return self.settled(impl, self._examine(result, guarded))
 
-    def examine(self, result: Any, guarded: bool) -> Outcome:
+    def settled(self, impl: Impl, outcome: Outcome) -> Outcome:
+        """The outcome of the impl's calls, once its threads are at rest."""
+        if impl.isolation.settle():
+            return outcome
+        return failed(self.case, "left a thread running after it had returned")
+
+    def raised(self, error: Exception) -> Outcome:
+        """The outcome of a call that raised. An error that is no fault of the impl is raised on."""
+        if isinstance(error, Unsupported):
+            return Outcome(self.case, left_out=str(error) or "the impl raised Unsupported")
+        if isinstance(error, BackendError):
+            raise error
+        # PyTorch's is no MemoryError.
+        is_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+        if is_memory and self.call.nbytes > _SURE_TO_FIT_BYTES:
+            raise MemoryError(str(error)) from error
+        self.backend.synchronize()  # raises if the fault has cost the whole context
+        kind = "MemoryError" if is_memory else type(error).__name__
+        return failed(self.case, f"raised {kind}: {error}", "raised", kind)
+
+    def returned(self, result: Any) -> list[Array] | Outcome:
+        """The arrays in a call's result, or the failure if they are not of the op's dtypes and shapes."""
         outputs = self.call.returned
         several = len(outputs) > 1 and isinstance(result, tuple | list)
         results = [
@@ -212,6 +247,11 @@ class Trial:
                 return failed(
                     self.case, f"returned {array.dtype} of shape {array.shape}, not {wanted}", "form"
                 )
+        return results
+
+    def _examine(self, result: Any, guarded: bool) -> Outcome:
+        if isinstance(results := self.returned(result), Outcome):
+            return results
         for operand, intact in zip(self.call.arrays, self._inputs_intact(), strict=True):
             if not intact and operand.name in (x.name for x in self.call.outputs if not x.returned):
                 return failed(self.case, f"wrote outside `{operand.name}`, which it mutates")
@@ -220,9 +260,12 @@ class Trial:
         for out in self.outs if guarded else ():
             if stray := self._stray_write(out):
                 return failed(self.case, stray)
-        mutated = (x.written_to for x in self.call.outputs if not x.returned)
-        results += [self.arrays[position].arrays[0] for position in mutated if position is not None]
-        return merged([self._compare(number, array, guarded) for number, array in enumerate(results)])
+        self.outputs = results + [self.arrays[position].arrays[0] for position in self.call.mutated]
+        return self.judge(self.outputs, guarded)
+
+    def judge(self, outputs: Sequence[Array], guarded: bool) -> Outcome:
+        """Of the values alone, wherever they lie. `guarded` says that they held poison before the call."""
+        return merged([self._compare(number, array, guarded) for number, array in enumerate(outputs)])
 
     def _inputs_intact(self) -> list[bool]:
         intact = []
@@ -296,11 +339,14 @@ class Trial:
         is_exact = self.oracle.is_elementwise and not (output.ulp or output.atol)
         stray = 0 if is_exact else _ILL_CONDITIONED
         far_off = (judged.wrong if is_exact else beyond)[np.isfinite(wanted)].sum() > stray * got.size
+        overflows = not judged.auto_passes and overflowed_midway(got[beyond], wanted[beyond])
+        has_floats = any(dtypes.kind(x) in "fc" for x in (got.dtype, *(x.dtype for x in self.case.arrays)))
         tests = {
             "unwritten": missed,
             "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
             "rounding": not beyond.any(),
-            "gross": output.auto or far_off,  # a derived bound allows for what cancels
+            # A derived bound allows for what cancels, and integers do not round.
+            "gross": output.auto or far_off or overflows or not has_floats,
             "stale": flat is None
             and self._earlier
             and not self._earlier.judge(number, result, []).wrong.any(),
@@ -315,6 +361,10 @@ class Trial:
         """With the output's name, unless it is the only result."""
         output = self.call.outputs[number]
         return f"in {output.name}, {what}" if len(self.call.outputs) > 1 or not output.returned else what
+
+
+def _views(guarded: Sequence[GuardedArray]) -> list[Array]:
+    return [each.arrays[0] for each in guarded]
 
 
 def _still_poison(got: np.ndarray, poison: int, wrong: np.ndarray, beyond: np.ndarray) -> np.ndarray:

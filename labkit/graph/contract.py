@@ -115,6 +115,11 @@ class Call(NamedTuple):
         return [x.written_to for x in self.outputs if x.written_to is not None]
 
     @property
+    def mutated(self) -> list[int]:
+        """Those of them whose new values are not returned."""
+        return [x.written_to for x in self.outputs if x.written_to is not None and not x.returned]
+
+    @property
     def elements(self) -> int:
         """Of the largest output whose shape is known."""
         return max((prod(x.shape) for x in self.outputs if x.shape is not None), default=0)

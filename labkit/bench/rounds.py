@@ -1,0 +1,244 @@
+"""One impl's rounds, by one of three methods. In each, every call has its own buffers and is judged.
+
+graph:  a CUDA graph of the calls between two events. It sees the device alone.
+stream: calls back to back between two synchronisations, less one call alone. For a case in which some
+        contender cannot be captured.
+wall:   calls back to back on the host back end.
+"""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle
+from math import ceil
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from labkit.bench import timer
+from labkit.bench.audit import Audit, Record
+from labkit.bench.batch import Batch
+from labkit.bench.buffer_sets import BufferSets, Contents
+from labkit.bench.results import SHARED, Results, finishing
+from labkit.checks.impl import Impl
+from labkit.checks.outcome import Outcome, failed
+from labkit.checks.trial import POISONS
+
+Times = TypeVar("Times")
+Clock = Callable[[Sequence[timer.Call]], tuple[Times, list[Any]]]
+
+# Two graphs of one kernel differ a little in every replay. Several turn that bias into spread.
+_GRAPHS = 4
+_HOST_ROUND_US = 1000  # an emulated kernel may take this long on a few thousand elements
+_LEAST_HOST_CALLS = 4
+SINGLE_CALLS = 32  # few enough that the device's queue is never full
+
+
+class Rejected(Exception):
+    """The impl gets no time, and its row has been told why."""
+
+
+class NotCaptured(Exception):
+    """A graph would not hold the impl's work, or not in order."""
+
+
+class Calls:
+    """An impl bound to each set of buffers. Whatever runs them may raise Rejected."""
+
+    def __init__(
+        self,
+        name: str,
+        impl: Impl,
+        with_out: bool,
+        sets: BufferSets,
+        audit: Audit,
+        record: Record,
+        count: int,
+    ) -> None:
+        self.name, self.impl, self.with_out, self.sets, self.count = name, impl, with_out, sets, count
+        self.backend, self.record, self._audit, self._trial = sets.backend, record, audit, sets.trials[0]
+        # Such calls hold copies of the data, or what was computed from them, and are slow to make.
+        self._holds_data = impl.adapter.saves_values or not impl.adapter.writable
+        self.flaws: list[str] = []  # of its results, for which each call is followed by more work
+        self.calls = self._bind(sets.uniform(count))
+        while not with_out and (flaw := self._find_flaw()):
+            if flaw in self.flaws:
+                self._reject(failed(self._trial.case, f"returns {flaw}"))
+            self.flaws.append(flaw)
+            self.calls = [finishing(call, flaw) for call in self.calls]
+
+    def usual_contents(self, count: int) -> Contents:
+        return self.sets.uniform(count) if self._holds_data else self.sets.mixed(count)
+
+    def _bind(self, contents: Contents) -> list[timer.Call]:
+        if self._holds_data:
+            self.sets.fill(contents)
+        calls = self._safely(partial(self.sets.calls, self.impl, self.with_out, len(contents.picks)))
+        for flaw in self.flaws:
+            calls = [finishing(call, flaw) for call in calls]
+        return calls
+
+    def _find_flaw(self) -> str:
+        """This also has the pools grow, before any round."""
+        self.sets.fill(self.sets.uniform(self.count))
+        _, results = self._safely(partial(timer.back_to_back, self.backend, self.calls))
+        found = self._safely(partial(Results, self.sets, results))
+        if not self.impl.adapter.writable and not found.flaw:
+            # Immutable arrays are never poisoned, so a result that is remembered would stay right.
+            again = self._safely(self.calls[0])
+            if Results(self.sets, [results[0], again]).flaw == SHARED:
+                self._reject(failed(self._trial.case, "gave the same array twice, so it does no work"))
+        self.settle()
+        return found.flaw
+
+    def run(self, clock: Clock[Times], contents: Contents, record: Record | None = None) -> Times:
+        """As many calls as `contents` has sets."""
+        count = len(contents.picks)
+        calls = self._bind(contents) if self._holds_data and not contents.is_uniform else self.calls[:count]
+        outs = [batch.at(slice(count)) for batch in self.sets.outs()] if self.with_out else []
+        self.prepare(outs, contents)
+        times, results = self._safely(partial(clock, calls))
+        if self.with_out:
+            self.judge(outs, contents, record)
+            return times
+        made = Results(self.sets, results)
+        if rejection := made.rejection():
+            self._reject(rejection)
+        self.judge(made.batches, contents, record)
+        for batch in made.batches if self.impl.adapter.writable else ():
+            batch.poison(POISONS[0])  # or the pool would hand a later call a right answer
+        self.backend.synchronize()
+        return times
+
+    def prepare(self, outputs: Sequence[Batch], contents: Contents) -> None:
+        for batch in outputs:
+            batch.poison(POISONS[0])
+        self.sets.fill(contents)
+
+    def judge(self, returned: Sequence[Batch], contents: Contents, record: Record | None) -> None:
+        passes = self._audit.passes(
+            self.name, [*returned, *self.sets.mutated()], contents, record or self.record
+        )
+        self.settle()
+        if not passes:
+            raise Rejected
+
+    def settle(self) -> None:
+        if (outcome := self._trial.settled(self.impl, Outcome(self._trial.case))).failure:
+            self._reject(outcome)
+
+    def _safely(self, work: Callable[[], Times]) -> Times:
+        try:
+            result: Times = self.impl.isolated(self.backend, work)
+        except Exception as error:
+            self._reject(self._trial.settled(self.impl, self._trial.raised(error)))
+        return result
+
+    def _reject(self, outcome: Outcome) -> NoReturn:
+        self.record(outcome)
+        raise Rejected
+
+    def host_time(self) -> float:
+        """The µs that a call takes to return."""
+        clock = partial(timer.call_by_call, self.backend, waits=False)
+        times = [self.run(clock, self.sets.uniform(min(self.count, SINGLE_CALLS))) for _ in range(2)]
+        return float(np.median(np.concatenate(times)[:, 0]))
+
+    def serial_time(self) -> float:
+        """The least µs that a call takes the device, when it has ended before the next begins."""
+        clock = partial(timer.call_by_call, self.backend, waits=True)
+        times = self.run(clock, self.sets.uniform(min(self.count, SINGLE_CALLS)))
+        return float(times.sum(1).mean() - np.median(times[:, 0])) - timer.launch_latency(self.backend)
+
+
+class Rounds(ABC):
+    def __init__(self, calls: Calls) -> None:
+        self.calls, self.count = calls, calls.count
+
+    @abstractmethod
+    def time(self, contents: Contents, record: Record | None = None) -> float:
+        """One round of `count` calls, in µs a call. `record` stands in for the impl's own."""
+
+    def sample(self, record: Record | None = None) -> float:
+        return self.time(self.calls.usual_contents(self.count), record)
+
+
+class StreamRounds(Rounds):
+    def time(self, contents: Contents, record: Record | None = None) -> float:
+        """Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off."""
+        count, clock = self.count, partial(timer.back_to_back, self.calls.backend)
+        if count == 1:
+            return self.calls.run(clock, contents, record)
+        # In any order, or an impl could tell when to be slow.
+        counts = random.SystemRandom().sample([1, 1, count], 3)
+        times = [self.calls.run(clock, contents.first(each), record) for each in counts]
+        together = times.pop(counts.index(count))
+        return max((together - min(times)) / (count - 1), together / count / 2)
+
+
+class WallRounds(Rounds):
+    """A round takes only as many of the sets as it needs to be long enough."""
+
+    def __init__(self, calls: Calls) -> None:
+        super().__init__(calls)
+        self.count = min(calls.count, _LEAST_HOST_CALLS)
+
+    def time(self, contents: Contents, record: Record | None = None) -> float:
+        each = self.calls.run(partial(timer.back_to_back, self.calls.backend), contents, record) / self.count
+        self.count = min(self.calls.count, max(_LEAST_HOST_CALLS, ceil(_HOST_ROUND_US / each)))
+        return each
+
+
+class GraphRounds(Rounds):
+    """`pool` is for the graphs alone: their replays go on writing to arrays that were freed long ago."""
+
+    def __init__(self, calls: Calls, pool: Any) -> None:
+        super().__init__(calls)
+        self._pool, backend = pool, calls.backend
+        self._overhead = timer.graph_overhead(backend, timer.device_id(backend))
+        self._graphs = cycle([self._capture() for _ in range(_GRAPHS)])
+
+    def _capture(self) -> tuple[Any, list[Batch]]:
+        calls = self.calls
+        captured = capture(calls, calls.count, self._pool)
+        self.kernels = captured.kernels
+        captured.graph.upload()
+        if calls.with_out:
+            return captured.graph, calls.sets.outs()
+        made = Results(calls.sets, captured.results)
+        if made.rejection() or made.are_copies:
+            raise NotCaptured
+        return captured.graph, made.batches
+
+    def time(self, contents: Contents, record: Record | None = None) -> float:
+        graph, outputs = next(self._graphs)
+        self.calls.prepare(outputs, contents)
+        time = timer.between_events(self.calls.backend, graph)
+        self.calls.judge(outputs, contents, record)
+        return max(time - self._overhead, time / 2) / self.count
+
+
+def capture(calls: Calls, count: int, pool: Any) -> Any:
+    """The first `count` calls, on the current stream."""
+    from labkit.backends.cuda.graph import Capture  # imports CuPy
+
+    cuda = calls.backend.xp.cuda
+    stream = cuda.get_current_stream()
+
+    def work() -> Capture:
+        with cuda.using_allocator(pool.malloc):
+            return Capture(stream, calls.calls[:count])
+
+    try:
+        captured = calls.impl.isolated(calls.backend, work)
+    except MemoryError:
+        raise
+    except Exception as error:  # it synchronises, or copies to the host
+        raise NotCaptured from error
+    finally:
+        calls.backend.synchronize()
+        calls.settle()
+    if not captured.is_serial:
+        raise NotCaptured
+    return captured
