@@ -10,11 +10,11 @@ from labkit.backends import is_array, is_device_array
 from labkit.backends.base import Array, Backend
 from labkit.frameworks import adopt, is_tensor, mark_written
 from labkit.graph.builtins import builtin
-from labkit.graph.nodes import as_number
 from labkit.graph.signature import Signature
 from labkit.layout import Layout, layout_of
 
-NUMBERS = frozenset((*dtypes.WEAK_TYPES, *(dtype.type for dtype in dtypes.ALL), np.longlong, np.ulonglong))
+# A subclass of a Python number, such as an enum, is added at first sight.
+number_types: set[type] = {*dtypes.WEAK_TYPES, *(x.type for x in dtypes.ALL), np.longlong, np.ulonglong}
 device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
 
 
@@ -39,7 +39,7 @@ def _as_out(label: str, out: Array) -> Array:
 
 def _as_operand(label: str, given: Any) -> Any:
     """As one of the types that a call knows at sight."""
-    value = as_number(adopt(given))
+    value = adopt(given)
     if is_device_array(value):
         device_types.add(type(value))
     elif isinstance(value, np.ndarray):
@@ -48,7 +48,9 @@ def _as_operand(label: str, given: Any) -> Any:
         value = np.asarray(value)
     elif isinstance(value, np.generic):
         dtypes.as_dtype(value.dtype)
-    if not is_array(value) and type(value) not in NUMBERS:
+    elif isinstance(value, dtypes.WEAK_TYPES):
+        number_types.add(type(value))
+    if not is_array(value) and type(value) not in number_types:
         raise TypeError(f"{label} must be an array or a number, not {type(given).__name__}. Use asarray.")
     return value
 

@@ -10,6 +10,7 @@ from labkit.graph.builtins import builtin
 from labkit.graph.formula import COPY, Applied, Computed, Derivative
 from labkit.graph.nodes import Expanded, Traced, as_traced
 from labkit.graph.signature import PROMOTED, Signature
+from labkit.graph.tracing import call_traced
 from labkit.layout import broadcast
 
 # Set while an op is traced for its gradient.
@@ -116,7 +117,9 @@ def _terms(name: str, step: _Step, flows: Sequence[_Flow]) -> Sequence[Traced | 
     if isinstance(step, ChainCall):
         cotangents = tuple(_total(flows, root, i) for i, root in enumerate(step.roots))
         args, keywords = step.signature.arrange(step.inputs, {**step.signature.param_defaults, **step.params})
-        given = step.derivative(cotangents if len(cotangents) > 1 else cotangents[0], *args, **keywords)
+        given = call_traced(
+            step.derivative, [cotangents if len(cotangents) > 1 else cotangents[0], *args], keywords
+        )
         return _checked(step.signature.op_name, given, step.inputs)
     cotangent = _total(flows, step)
     if isinstance(step, Expanded):
@@ -131,7 +134,7 @@ def _terms(name: str, step: _Step, flows: Sequence[_Flow]) -> Sequence[Traced | 
         x.astype(step.promoted) if spec.role in PROMOTED and x.kind != "f" and not x.is_weak else x
         for x, spec in zip(step.operands, formula.inputs, strict=True)
     ]
-    return _checked(formula.name, formula.derivative(cotangent, *operands), step.operands)
+    return _checked(formula.name, call_traced(formula.derivative, [cotangent, *operands], {}), step.operands)
 
 
 def no_derivative(name: str) -> TypeError:

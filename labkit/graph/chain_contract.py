@@ -1,5 +1,6 @@
 """The contract of a function made of other ops. What it takes is found by tracing small calls."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,12 +17,14 @@ from labkit.errors import TraceError
 from labkit.graph.backward import ChainCall, differentiating
 from labkit.graph.contract import AUTO, RANKS, REFUSALS, Call, Contract, Params, Rounding, Samples
 from labkit.graph.dimensions import LEADING, Dim, Sizes, shape_of, sizes_of
+from labkit.graph.exact import exact
 from labkit.graph.formula import Computed, Derivative, check_role, keep_wide, steps_in_order
 from labkit.graph.nodes import Argument, Domain, Expanded, Traced, arguments_behind, name_line, stand_ins
 from labkit.graph.reduced import Reduced
 from labkit.graph.signature import PROMOTED, Operand
 from labkit.graph.step_references import StepReferences
 from labkit.graph.traced_contracts import TracedContract, steps_called
+from labkit.graph.tracing import call_traced
 from labkit.layout import Layout, Shape, dense_strides
 
 _SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
@@ -178,8 +181,20 @@ class ChainContract(TracedContract):
         references = StepReferences(inputs, rounding)
         return tuple(references.value(root, is_result=True) for root in self.trace(traced, params))
 
+    def _traced_with(self) -> tuple[Any, ...]:
+        return self.function, self.derivative
+
+    def _require_same_defaults(self) -> None:
+        """Calls are bound with those that the function had when it was fused."""
+        now = inspect.signature(self.function).parameters
+        for name, default in self.signature.defaults.items():
+            if name in now and exact(now[name].default) != exact(default):
+                raise TraceError(f"{self.name}: the default of {name} has been replaced. Call lk.fuse again.")
+
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:
         self._note(params)
+        if self.signature.defaults:
+            self._require_same_defaults()
         for spec, operand in zip(self.signature.inputs, inputs, strict=True):
             for argument in arguments_behind(operand) if spec.dims is not None else ():
                 argument.declared = argument.declared or spec.in_call(params)
@@ -188,7 +203,7 @@ class ChainContract(TracedContract):
         already_wide = keep_wide.get()
         token = keep_wide.set(self.wide or already_wide)
         try:
-            result = self.function(*args, **keywords)
+            result = call_traced(self.function, args, keywords)
         except (TypeError, AttributeError) as error:
             raise _with_line(error) from error.__cause__
         finally:
@@ -234,7 +249,7 @@ def _with_line(error: Exception) -> Exception:
     classes = ("Argument", "Applied", "Reduced", "Scalar", "Expanded", "Positions")
     if isinstance(error, TraceError) or not any(f"{name}'" in str(error) for name in classes):
         return error
-    own, *inner = extract_tb(error.__traceback__)
+    _, own, *inner = extract_tb(error.__traceback__)  # past `trace` and `call_traced`
     last = [frame for frame in inner if frame.filename == inner[0].filename][-1] if inner else own
     line = name_line(last.filename, last.lineno or 0)
     if (method := getattr(error, "name", None)) in dir(labkit):

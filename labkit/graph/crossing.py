@@ -26,7 +26,7 @@ def crossings(pending: Sequence[Computed], stored: Stored) -> Iterator[Crossing]
     def fits(root: Traced, frame: Frame) -> bool:
         return frame.place(root) is not None and all(frame.holds(*each) for each in under(root, frame))
 
-    nearest = list(dict.fromkeys(node for root in pending for node, _ in under(root)))
+    nearest = list({id(node): node for root in pending for node, _ in under(root)}.values())
     inner = [node for each in nearest for node, _ in under(each.operands[0])]
     for frame in dict.fromkeys(map(Frame.of, (*nearest, *inner))):
         sums = [node for node in nearest if _crosses(node, frame) and fits(node.operands[0], frame)]

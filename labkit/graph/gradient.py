@@ -107,6 +107,9 @@ class _Backward:
         finally:
             keep_wide.reset(token)
 
+    def _traced_with(self) -> tuple[Any, ...]:
+        return (self.forward,)
+
     def names(self, inputs: Mapping[str, Traced]) -> Sequence[str]:
         floats = [name for name, x in inputs.items() if x.kind == "f" and not isinstance(x, Scalar)]
         for name in self.wrt or ():

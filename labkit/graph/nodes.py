@@ -4,6 +4,7 @@ import linecache
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
@@ -21,6 +22,9 @@ from labkit.scalars import Number
 _LIBRARIES = ("labkit", "numpy")
 _MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
 
+# While a function is traced: the refusals that stand even if it catches them.
+refusals: ContextVar[list[Exception]] = ContextVar("refusals")
+
 
 def untraceable(what: str) -> TraceError:
     """An error that names the line of the user's function."""
@@ -28,6 +32,12 @@ def untraceable(what: str) -> TraceError:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
+
+
+def _needs_value(what: str) -> TraceError:
+    error = untraceable(what)
+    refusals.get([]).append(error)
+    return error
 
 
 def name_line(file: str, line: int) -> str:
@@ -81,7 +91,6 @@ class Traced:
     step: BuiltinCall | None = field(default=None, init=False)  # which made it, for a peer to repeat
 
     __array_ufunc__ = None  # so that a NumPy scalar's operators defer to the ones below
-    __hash__ = object.__hash__
 
     __add__, __radd__ = _binary("add", operator.add), _binary("add", operator.add, True)
     __sub__, __rsub__ = _binary("subtract", operator.sub), _binary("subtract", operator.sub, True)
@@ -153,7 +162,13 @@ class Traced:
         return iter(())
 
     def __bool__(self) -> NoReturn:
-        raise untraceable("A fused function cannot branch on a traced value. Use lk.where.")
+        raise _needs_value("A fused function cannot branch on a traced value. Use lk.where.")
+
+    def __hash__(self) -> NoReturn:
+        raise _needs_value(
+            "A traced value cannot be looked up in a set or a dict. Make a number that steers the function "
+            "keyword-only, as in f(x, *, mode)."
+        )
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
         raise untraceable(
@@ -187,9 +202,12 @@ class Argument(Traced):
 
 @dataclass(eq=False, repr=False)
 class Scalar(Traced):
-    """A number that is known when the op is called, and reaches the kernel as a launch argument."""
+    """A number that is known when the op is called, and reaches the kernel as a launch argument.
 
-    value: Number  # in the call that is being traced
+    One trace serves every value of its type. So whatever shows the value either pins it or is refused.
+    """
+
+    given: Any  # in the call that is being traced
     evaluate: Callable[[Sequence[Any]], Number]  # from any call's arguments
     sources: tuple["Scalar", ...] = ()
     function: Callable[..., Any] | None = None  # of its sources
@@ -199,16 +217,19 @@ class Scalar(Traced):
     @staticmethod
     def of(value: Any, position: int | None = None) -> "Scalar":
         """A constant, or the argument at `position`."""
-        if isinstance(value, np.generic):
-            get = (lambda _: value.item()) if position is None else lambda values: values[position].item()
-            return Scalar(dtypes.as_dtype(value.dtype), (), value.item(), get, is_constant=position is None)
-        evaluate = (lambda _: value) if position is None else operator.itemgetter(position)
-        return Scalar(type(value), (), value, evaluate, is_constant=position is None)
+        number = as_number(value)
+        dtype = dtypes.as_dtype(value.dtype) if isinstance(value, np.generic) else type(number)
+        if position is None:
+            return Scalar(dtype, (), value, lambda _: number, is_constant=True)
+        if number is value:
+            return Scalar(dtype, (), value, operator.itemgetter(position))
+        plain: Any = type(value).item if isinstance(value, np.generic) else dtype
+        return Scalar(dtype, (), value, lambda values: plain(values[position]))
 
     @staticmethod
     def derived(function: Callable[..., Any], *sources: "Scalar") -> "Scalar":
         """Python's own arithmetic on Python numbers, done again at every call."""
-        sample = function(*(source.value for source in sources))
+        sample = function(*(source.sample for source in sources))
         scalar: Scalar = Scalar(
             type(sample), (), sample, lambda values: scalar._compute(values, {}), sources, function
         )
@@ -223,19 +244,53 @@ class Scalar(Traced):
             result = known[id(self)] = self.function(*[x._compute(values, known) for x in self.sources])
             if type(result) is not self.dtype:
                 raise TraceError(
-                    f"A scalar was traced as {type(self.value).__name__}, but is now {result!r}. Pass floats."
+                    f"A scalar was traced as {type(self.given).__name__}, but is now {result!r}. Pass floats."
                 )
         return known[id(self)]
 
+    @property
+    def sample(self) -> Number:
+        return as_number(self.given)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` and `match`. A call's key holds the type."""
+        return type(self.given)
+
     def __index__(self) -> int:
         self.pin()
-        return operator.index(self.value)  # type: ignore[arg-type]
+        return operator.index(self.sample)  # type: ignore[arg-type]
 
-    def pin(self) -> None:
+    def __repr__(self) -> str:
+        return repr(self.pin())
+
+    def __str__(self) -> str:
+        return str(self.pin())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.pin(), spec)
+
+    def _refuse_value(self) -> NoReturn:
+        raise _needs_value(
+            "A number that is passed by position is traced, so only ops and operators can take it. "
+            "Make it keyword-only, as in f(x, *, mode)."
+        )
+
+    __float__ = __complex__ = _refuse_value
+    __iter__ = None  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(self.given, name):
+            self._refuse_value()
+        raise AttributeError(f"'Scalar' object has no attribute {name!r}", name=name)
+
+    def pin(self) -> Any:
+        """Its value, for which alone the trace then holds."""
         self.pinned = True
         for source in self.sources:
             if not source.pinned:
                 source.pin()
+        return self.given
 
 
 @dataclass(eq=False, repr=False)
@@ -302,8 +357,10 @@ def positions(length: int) -> Traced:
 
 
 def as_number(value: Any) -> Any:
-    """A subclass of a Python number, such as an enum, as the plain number."""
-    kinds: tuple[type, ...] = () if isinstance(value, np.generic) else dtypes.WEAK_TYPES
+    """A NumPy scalar, or a subclass of a Python number such as an enum, as the plain number."""
+    if isinstance(value, np.generic):
+        return value.item()
+    kinds: tuple[type, ...] = dtypes.WEAK_TYPES
     return next((kind(value) for kind in kinds if isinstance(value, kind)), value)
 
 
@@ -313,7 +370,7 @@ def as_traced(value: Any) -> Traced:
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if isinstance(value, (*dtypes.WEAK_TYPES, np.generic)):
-        return Scalar.of(as_number(value))
+        return Scalar.of(value)
     if hasattr(value, "__dlpack__"):
         raise untraceable("A fused function cannot use an array from outside. Pass it as an argument.")
     raise untraceable(

@@ -10,14 +10,15 @@ import labkit
 from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.engine.tuning import AUTOMATIC, Tuning
+from labkit.errors import TraceError
 from labkit.frameworks import adopt, is_tensor, keep_alive, tensor_types
 from labkit.frameworks.torch import Torch, borrow, describe, device_view, in_order, leads
 from labkit.graph.arguments import (
-    NUMBERS,
     adopt_all,
     device_types,
     each_of,
     layout_in,
+    number_types,
     read_parameter,
     wider_float,
     with_copies,
@@ -25,23 +26,26 @@ from labkit.graph.arguments import (
 from labkit.graph.builtins import builtin
 from labkit.graph.contract import Contract
 from labkit.graph.cutting import Cutter
+from labkit.graph.exact import exact
 from labkit.graph.explain import Explanation
 from labkit.graph.nodes import BuiltinCall, Scalar, Traced, as_traced, stand_ins, untraceable
 from labkit.graph.program import Program
 from labkit.graph.stage import OwnKernel, own_stage
+from labkit.graph.watch import Watch
 from labkit.scalars import Number
 
 _MOST_PROGRAMS = 4096
 _NO_PARAMS: dict[str, Any] = {}
-_KEYED_AS_THEY_ARE = frozenset((int, bool, str, type(None)))
-# 0.0 == -0.0 and (1,) == (True,), but they do not trace alike.
-_KEYED_BY_TEXT = (float, complex, tuple, list, dict, set, np.floating, np.complexfloating)
+_KEYED_AS_THEY_ARE = frozenset((int, bool, str, type(None), Tuning))
 
 
 class _Pinned(NamedTuple):
     """Stands for a program that also depends on the values of the scalars at these positions."""
 
     positions: tuple[int, ...]
+
+    def key(self, key: tuple[Any, ...], inputs: Sequence[Any]) -> tuple[Any, ...]:
+        return key, self.positions, *[exact(inputs[i]) for i in self.positions]
 
 
 class Op:
@@ -85,7 +89,7 @@ class Op:
                 memory = operand.data
                 value = memory.ptr
                 key += operand.dtype, operand.shape, operand.strides, value & 15, memory.device_id
-            elif kind in NUMBERS:
+            elif kind in number_types:
                 value = operand
                 key += (kind,)
             elif kind in tensor_types:
@@ -98,7 +102,7 @@ class Op:
                 return self._call_with_others(args, out, settings)
             values.append(value)
         program = self._programs.get(key)
-        if program is None or type(program) is _Pinned:
+        if program is None or type(program) is _Pinned or (program.holds and not program.holds()):
             program = self._find(key, args, out, settings)
         device = program.device
         if type(out) is tuple:
@@ -166,7 +170,11 @@ class Op:
             x is not y and is_device_array(y) and not is_tensor(x) for x, y in zip(given, inputs, strict=True)
         )
 
+        holds = program.holds
+
         def call() -> Array:
+            if holds and not holds():
+                return self(*args, out=out, **keywords)
             for tensor in written_tensors:
                 Torch.mark_written(tensor)
             if device is not None and (has_tensors or leads(device)):
@@ -216,7 +224,7 @@ class Op:
             if kind not in _KEYED_AS_THEY_ARE:
                 if hasattr(value, "__dlpack__"):
                     value = settings[name] = read_parameter(name, value)
-                kind, value = type(value), repr(value) if isinstance(value, _KEYED_BY_TEXT) else value
+                kind, value = type(value), exact(value)
             key += kind, value
         return inputs, settings, key
 
@@ -256,17 +264,17 @@ class Op:
     def _find(
         self, key: tuple[Any, ...], inputs: Sequence[Any], out: Array, settings: dict[str, Any]
     ) -> Program:
-        pinned = self._programs.get(key)  # or a Program, if another thread has just built it
+        pinned = self._programs.get(key)  # or a Program: a stale one, or one that another thread has built
         if isinstance(pinned, _Pinned):
-            found = self._programs.get((key, *(inputs[i] for i in pinned.positions)))
-            if found:
+            found = self._programs.get(pinned.key(key, inputs))
+            if found and (not found.holds or found.holds()):
                 return found
         program, positions = self._build(*adopt_all(self._signature, inputs, out), settings)
         if len(self._programs) >= _MOST_PROGRAMS:
             self._programs.clear()
         if positions:
-            self._programs[key] = _Pinned(positions)
-            key = (key, *(inputs[i] for i in positions))
+            pinned = self._programs[key] = _Pinned(positions)
+            key = pinned.key(key, inputs)
         self._programs[key] = program
         return program
 
@@ -282,6 +290,7 @@ class Op:
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
         if self.contract.accumulates_in_out and out is not None and params.get("dtype") is None:
             params["dtype"] = wider_float(inputs[0], *each_of(out))
+        holds = Watch(self, params).compiled()
         traced = stand_ins([layout_in(x, backend) if is_array(x) else x for x in inputs])
         roots = self.contract.trace(traced, params)
         outs = None if out is None else [layout_in(each, backend) for each in each_of(out)]
@@ -297,16 +306,33 @@ class Op:
             if own := own_stage(kernel, roots[0], traced, stages):
                 stages, outputs = [own], [0]
         pinned = tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
-        return Program(stages, outputs, traced, backend, device), pinned
+        return Program(stages, outputs, traced, backend, device, holds), pinned
+
+    def _traced_with(self) -> tuple[Any, ...]:
+        """For a Watch: what holds the user's functions that a trace may run."""
+        return () if self.is_builtin or not self.contract.has_kernel else (self.contract, self._kernel)
 
     @property
     def is_builtin(self) -> bool:
         return getattr(labkit, self.name, None) is self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            (builtin, (self.name,)) if self.is_builtin else (Op, (self.contract, self._kernel, self._fused))
-        )
+        if self.is_builtin:
+            return builtin, (self.name,)
+        return _unpickled, (self.contract, self._kernel, self._fused, dict(Watch(self, {}).found))
 
     def __repr__(self) -> str:
         return f"<Op {self.name}{self.__signature__}>"
+
+
+def _unpickled(contract: Contract, kernel: OwnKernel | None, fused: bool, found: Mapping[str, Any]) -> Op:
+    """A pickle only names a module, so another process imports it without the changes made to it since."""
+    op = Op(contract, kernel, fused)
+    for name, value in Watch(op, {}).found.items():
+        before = found.get(name, value)
+        if before - value and value - before:  # else one of them only reaches further
+            raise TraceError(
+                f"{op.name} reads a variable that has another value here than where the op was pickled "
+                f"({name}). Set it in its module's source, or pass it as an argument."
+            )
+    return op

@@ -26,7 +26,9 @@ class Program:
         inputs: Sequence[Traced],
         backend: Backend,
         device: int | None,
+        holds: Callable[[], bool] | None = None,
     ) -> None:
+        self.holds = holds  # whether all that the trace read is unchanged. None if nothing can change
         self.stages, self._outputs = stages, outputs
         self._results = itemgetter(*outputs)  # of the buffers: one array, or a tuple
         self.backend, self.device = backend, device

@@ -32,7 +32,7 @@ class StepReferences:
         if isinstance(node, Argument):
             return self._inputs[node.position]
         if isinstance(node, Scalar):
-            return np.asarray(node.value)
+            return np.asarray(node.sample)
         if isinstance(node, Expanded):
             return self.value(node.source, is_result).reshape(node.shape)
         if not isinstance(node, Computed):
@@ -77,7 +77,7 @@ class StepReferences:
 
     def _converted(self, operand: Traced, value: Any, dtype: DType) -> Any:
         if isinstance(operand, Scalar):
-            number = np.array(scalars.convert(operand.value, dtype), dtype)
+            number = np.array(scalars.convert(operand.sample, dtype), dtype)
             return number.astype(FLOAT64) if dtype in dtypes.FLOATS else number
         if operand.kind == dtypes.kind(dtype) == "f":  # it was promoted, so nothing is lost
             return value

@@ -58,6 +58,9 @@ class FormulaContract(TracedContract):
     formula: Formula
     converts_operands = True
 
+    def _traced_with(self) -> tuple[Any, ...]:
+        return self.formula.promote, self.formula.out_dtype, self.formula.derivative
+
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:
         self._note(params)
         return (self.formula(*inputs, **params),)

@@ -42,7 +42,7 @@ class Transcript:
 
     def _write(self, node: Traced) -> Any:
         if isinstance(node, Scalar):
-            return node.value
+            return node.sample
         if isinstance(node, Argument):
             if node.position not in self._places:
                 raise Unsupported("the chain takes an array by keyword")

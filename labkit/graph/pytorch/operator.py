@@ -3,22 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from labkit.graph.arguments import NUMBERS
+from labkit import dtypes
+from labkit.graph.arguments import number_types
 from labkit.graph.gradient import gradient_of
 from labkit.graph.nodes import as_number
 from labkit.graph.op import Op
-from labkit.graph.pytorch.symbolic import SYMBOLS, fixed, symbolic_results
+from labkit.graph.pytorch.symbolic import SYMBOLS, example_call, fixed, symbolic_results
 from labkit.graph.pytorch.variant import Variant, variant_named, variant_of
 from labkit.graph.signature import ABSENT
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 _library = torch.library.Library("labkit", "DEF")
-# Nothing reads `results`. It is there for the key of Inductor's cache, which outlives an edit of the op.
+# `results` is empty in an eager call. It is in the key of Inductor's cache, which outlives an edit of the op.
 _library.define(
     "call(str variant, Tensor[] tensors, Scalar[] numbers, str results) -> Tensor[]",
     tags=(torch.Tag.pt2_compliant_tag,),
@@ -43,20 +43,21 @@ def call(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> Sequence[t
     variant = variant_of(op, tuple(kinds), {name: _parameter(op, name, x) for name, x in params.items()})
     if all(type(x) in _PLAIN_TENSORS for x in tensors):  # spares one of two trips through the dispatcher
         return _run_with_autograd(variant.name, tensors, numbers, "")
-    return _operator(variant.name, tensors, numbers, _describe_results(variant, tensors, numbers))
+    results = _describe_results(variant, tensors, numbers)
+    variant.compiled[results] = variant.outcome(*example_call(tensors, numbers))
+    return _operator(variant.name, tensors, numbers, results)
 
 
 def _number(op: Op, name: str, given: Any) -> tuple[Any, type]:
     """As the operator takes it, and its type."""
     if type(given) in SYMBOLS:
         return given, SYMBOLS[type(given)]
-    value = given if type(given) in NUMBERS else as_number(given)
-    if type(value) not in NUMBERS:
+    if type(given) not in number_types and not isinstance(given, dtypes.WEAK_TYPES):
         kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
         raise TypeError(
             f"to_torch({op.name}): {name} must be a tensor or a number, not {kind}. Use torch.as_tensor."
         )
-    return value.item() if isinstance(value, np.generic) else value, type(value)
+    return given if type(given) in dtypes.WEAK_TYPES else as_number(given), type(given)
 
 
 def _parameter(op: Op, name: str, value: Any) -> Any:
@@ -82,9 +83,15 @@ def _describe_results(variant: Variant, tensors: Sequence[torch.Tensor], numbers
     return ", ".join(f"{x.dtype}{list(x.shape)}" for x in symbolic_results(variant, tensors, numbers))
 
 
-def _run(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], _: str) -> list[torch.Tensor]:
+def _specs(tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], ...]:
+    return tuple([(x.dtype, x.shape, x.device) for x in tensors])
+
+
+def _run(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], text: str) -> list[torch.Tensor]:
     variant = variant_named(name)
-    results = variant.outcome(tuple([(x.dtype, x.shape, x.device) for x in tensors]), numbers).results
+    if text in variant.compiled:
+        variant.require_unchanged(variant.compiled[text], "it was compiled. Call torch.compiler.reset()")
+    results = variant.outcome(_specs(tensors), numbers).results
     outs = [torch.empty(shape, dtype=dtype, device=device) for dtype, shape, device in results]
     inputs = variant.inputs([x.detach() if x.requires_grad else x for x in tensors], numbers)
     args, keywords = variant.op.contract.signature.arrange(inputs, variant.params)
@@ -112,6 +119,9 @@ class _Differentiated(torch.autograd.Function):
     def forward(ctx: Any, others: tuple[Any, ...], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         name, numbers, results = others
         ctx.variant, ctx.numbers = variant_named(name), numbers
+        is_eager = all(type(x) in _PLAIN_TENSORS for x in tensors)
+        specs, examples = (_specs(tensors), numbers) if is_eager else example_call(tensors, numbers)
+        ctx.traced = ctx.variant.outcome(specs, examples)
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         with torch._C._AutoDispatchBelowAutograd():
@@ -124,6 +134,9 @@ class _Differentiated(torch.autograd.Function):
         variant: Variant = ctx.variant
         if all(x is None for x in cotangents):
             return (None,) * len(ctx.needs_input_grad)
+        variant.require_unchanged(
+            ctx.traced, "the forward pass, so the gradient would be of another function"
+        )
         needed = zip(variant.tensor_names, ctx.needs_input_grad[1:], strict=True)
         wrt = tuple(name for name, is_needed in needed if is_needed)
         given = [ABSENT if x is None else x for x in cotangents]

@@ -19,11 +19,15 @@ def fixed(value: Any) -> Any:
     return SYMBOLS[type(value)](value) if type(value) in SYMBOLS else value
 
 
+def example_call(tensors: Sequence[Any], numbers: Sequence[Any]) -> tuple[tuple[TensorSpec, ...], list[Any]]:
+    specs = tuple(TensorSpec(x.dtype, tuple(map(_example, x.shape)), x.device) for x in tensors)
+    return specs, list(map(_example, numbers))
+
+
 def symbolic_results(variant: Variant, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[TensorSpec]:
     """A size stays a symbol if tripling it changes only those sizes of the results that equal it."""
-    specs = tuple(TensorSpec(x.dtype, tuple(map(_example, x.shape)), x.device) for x in tensors)
-    examples = list(map(_example, numbers))
-    results, pinned = variant.outcome(specs, examples)
+    specs, examples = example_call(tensors, numbers)
+    results, pinned, *_ = variant.outcome(specs, examples)
     for position in pinned:
         fixed(numbers[position])
     shapes = [list(result.shape) for result in results]

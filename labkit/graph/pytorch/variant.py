@@ -1,7 +1,7 @@
 """All of a call that an operator's schema cannot hold, and the results that such a call gives."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -9,12 +9,15 @@ import numpy as np
 import torch
 
 from labkit import dtypes
+from labkit.errors import TraceError
+from labkit.graph.exact import exact
+from labkit.graph.fingerprint import fingerprint
 from labkit.graph.nodes import Scalar, stand_ins
 from labkit.graph.op import Op
+from labkit.graph.watch import Watch
 from labkit.layout import Layout, Shape, dense_strides
 
 _MOST_OUTCOMES = 4096
-_KEYED_BY_TEXT = (float, complex, tuple, list, dict, set, np.inexact)  # 0.0 == -0.0, and (1,) == (True,)
 
 
 class TensorSpec(NamedTuple):
@@ -26,6 +29,10 @@ class TensorSpec(NamedTuple):
 class Forward(NamedTuple):
     results: tuple[TensorSpec, ...]
     pinned: tuple[int, ...]  # which of the numbers have shaped them
+    specs: tuple[tuple[Any, ...], ...]  # of the call that was traced
+    numbers: Sequence[Any]
+    graph: object
+    holds: Callable[[], bool] | None  # as a Program's
 
 
 class Variant:
@@ -36,9 +43,10 @@ class Variant:
         named = zip(op.contract.signature.input_names, kinds, strict=True)
         self.tensor_names = [name for name, kind in named if kind is torch.Tensor]
         self._outcomes: dict[tuple[Any, ...], Forward] = {}
+        self.compiled: dict[str, Forward] = {}  # what compiled graphs count on, by their text of the results
 
     def inputs(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-        """In the op's order. A NumPy scalar has travelled as a Python number, and gets its type back."""
+        """In the op's order. A NumPy scalar or an enum travels as a plain number, and gets its type back."""
         next_tensor, next_number = iter(tensors).__next__, iter(numbers).__next__
         return [
             next_tensor() if kind is torch.Tensor else _restored(kind, next_number()) for kind in self._kinds
@@ -46,13 +54,23 @@ class Variant:
 
     def outcome(self, specs: tuple[tuple[Any, ...], ...], numbers: Sequence[Any]) -> Forward:
         """For tensors that are each given as the fields of a TensorSpec."""
-        found = self._outcomes.get(specs) or self._outcomes.get((specs, *numbers))
-        if found is None:
+        found = self._outcomes.get(specs) or self._outcomes.get((specs, *map(exact, numbers)))
+        if found is None or (found.holds and not found.holds()):
             found = self._infer([TensorSpec(*each) for each in specs], numbers)
+            self._outcomes.pop(specs, None)
             if len(self._outcomes) >= _MOST_OUTCOMES:
                 self._outcomes.clear()
-            self._outcomes[(specs, *numbers) if found.pinned else specs] = found
+            self._outcomes[(specs, *map(exact, numbers)) if found.pinned else specs] = found
         return found
+
+    def require_unchanged(self, earlier: Forward, since: str) -> None:
+        if not earlier.holds or earlier.holds():
+            return
+        if self.outcome(earlier.specs, earlier.numbers).graph != earlier.graph:
+            raise TraceError(
+                f"to_torch({self.op.name}): a variable or a parameter that the op reads has changed since "
+                f"{since}. Pass what changes as an input."
+            )
 
     def _infer(self, specs: Sequence[TensorSpec], numbers: Sequence[Any]) -> Forward:
         device = specs[0].device
@@ -61,15 +79,17 @@ class Variant:
             places = ", ".join(f"{name} on {x.device}" for name, x in named)
             raise ValueError(f"{self.op.name}: the tensors are on different devices: {places}.")
         layouts = [Layout(dtypes.as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape)) for x in specs]
+        holds = Watch(self.op, self.params).compiled()
         traced = stand_ins(self.inputs(layouts, numbers))
         roots = self.op.contract.trace(traced, self.params)
         results = (TensorSpec(getattr(torch, np.dtype(x.dtype).name), x.shape, device) for x in roots)
         scalars = (x for x in traced if isinstance(x, Scalar))
-        return Forward(tuple(results), tuple(i for i, x in enumerate(scalars) if x.pinned))
+        pinned = tuple(i for i, x in enumerate(scalars) if x.pinned)
+        return Forward(tuple(results), pinned, tuple(specs), numbers, fingerprint(traced, roots), holds)
 
 
 def _restored(kind: type, number: Any) -> Any:
-    return kind(number) if issubclass(kind, np.generic) else number
+    return number if kind in dtypes.WEAK_TYPES else kind(number)
 
 
 _by_key: dict[tuple[Any, ...], Variant] = {}
@@ -78,9 +98,11 @@ _lock = threading.Lock()
 
 
 def variant_of(op: Op, kinds: tuple[type, ...], params: Mapping[str, Any]) -> Variant:
-    keyed = [(type(x), repr(x) if isinstance(x, _KEYED_BY_TEXT) else x) for x in params.values()]
-    key = (op, kinds, *keyed)
-    if key not in _by_key:
+    keyed = tuple(map(exact, params.values()))
+    key = (op, kinds, keyed)
+    found = _by_key.get(key)
+    # A variant holds the objects of its first call, which may have been changed since.
+    if found is None or tuple(map(exact, found.params.values())) != keyed:
         with _lock:
             name = _unused_name(op, kinds, params)
             _by_key[key] = _by_name[name] = Variant(name, op, kinds, params)
