@@ -11,7 +11,9 @@ from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
 from labkit.runs.folder import RECORD, REQUEST, Contents, require_no_other_run
 from labkit.runs.pages import PAGES, foreign_pages, holds_report
+from labkit.runs.redaction import redacted
 from labkit.runs.results import Run
+from labkit.runs.staging import replace_files
 
 
 class Picture(NamedTuple):
@@ -50,11 +52,14 @@ class _Names:
 def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
     """For a folder of the user's choice. `source` is the run's own, which has a batch's notebooks."""
     require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
-    source = source or folder
-    chapters = _chapters(run, _excerpts_in(source))
+    run = _shared(run)
+    chapters = _chapters(run, _excerpts_in(source or folder))
     at_risk = foreign_pages(folder)
     if not (holds_report(folder) or (folder / REQUEST).exists()):
-        at_risk += [folder / each.path for each in _pictures(chapters) if (folder / each.path).exists()]
+        for picture in _pictures(chapters):
+            path = folder / picture.path
+            if path.exists() and not picture.png.startswith(path.read_bytes()):
+                at_risk.append(path)
     if at_risk:
         raise FileExistsError(
             f"{at_risk[0]} is not a labkit report's, and would be lost. Choose another folder."
@@ -64,7 +69,12 @@ def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
 
 def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -> Path:
     """Write the report, with the executed notebooks' cells that are tagged "report". Returns index.html."""
+    run = _shared(run)
     return _write(run, Path(folder), _chapters(run, _excerpts_of(notebooks)))
+
+
+def _shared(run: Run) -> Run:
+    return Run(*Contents(run.rows, run.meta, run.verdicts).redacted())
 
 
 def _excerpts_of(notebooks: Sequence[Path]) -> Excerpts:
@@ -98,12 +108,10 @@ def _pictures(chapters: list[Chapter]) -> list[Picture]:
 
 
 def _write(run: Run, folder: Path, chapters: list[Chapter]) -> Path:
-    (folder / "plots").mkdir(parents=True, exist_ok=True)
-    for picture in _pictures(chapters):
-        (folder / picture.path).write_bytes(picture.png)
     context = overview(run) | {"run": run, "chapters": chapters}
-    for name in PAGES:
-        (folder / name).write_text(render(name, **context), encoding="utf-8", errors="backslashreplace")
+    pages = {name: render(name, **context) for name in PAGES}
+    # The pages go first, since it is they that show the plots to be a report's.
+    replace_files(folder, pages | {picture.path: picture.png for picture in _pictures(chapters)})
     return folder / "index.html"
 
 
@@ -124,7 +132,7 @@ def _quoted(notebook: Path, excerpts: Sequence[bytes | str], names: _Names) -> C
             f"plots/{names.make(f'{notebook.stem} figure')}.png", f"A plot from {notebook.name}", png
         )
 
-    parts = [picture(part) if isinstance(part, bytes) else part for part in excerpts]
+    parts = [picture(part) if isinstance(part, bytes) else redacted(part) for part in excerpts]
     return Chapter(
         f"From {notebook.name}", names.make(f"from {notebook.stem}"), parts, notebook=notebook.name
     )

@@ -95,15 +95,22 @@ def _cautions(run: Run, found: Standing) -> list[str]:
         )
     if len(found.rejections) > len(found.failed_checks):
         cautions.append(
-            "The checker rejected kernels written in a notebook; see Checks. That fails the run only under "
-            "--strict. Mark a kernel that is wrong on purpose with verdict.expect_failure()."
+            "The checker rejected kernels written in a notebook; see Checks. "
+            "This run was saved by a labkit that did not record which of them were wrong on purpose."
         )
-    if not found.finished:
+    if found.interrupted:
+        cautions.append("This run was interrupted. It holds the rows finished until then.")
+    elif not found.finished:
         cautions.append("This run was cut short, or is still going. It holds the rows finished so far.")
+    for cause, number in found.unverified.items():
+        cautions.append(
+            f"results.csv has {markdown.count(number, 'unverified row')} ({cause}): "
+            "statuses and times may not be those that were measured."
+        )
     if found.missing_rows:
         cautions.append(
             f"results.csv lacks {markdown.count(found.missing_rows, 'row')} of this run: "
-            "it was filtered or cut short. Whatever failed there is not shown."
+            "it was filtered, edited or cut short. Whatever failed there is not shown."
         )
     if warnings := [row["warning"] for row in run.rows if row["warning"]]:
         rows = markdown.count(len(warnings), "row")

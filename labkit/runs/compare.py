@@ -115,12 +115,14 @@ def _faults(run: Run, called: str, pairs: Sequence[Pair], only: Collection[str] 
         yield f"{called} was cut short"
     if found.missing_rows:
         yield f"the table of {called} lacks {count(found.missing_rows, 'row')}"
+    for cause, number in found.unverified.items():
+        yield f"the table of {called} has {count(number, 'unverified row')} ({cause})"
     for name in found.failed_notebooks:
         yield f"notebook {name} of {called} stopped early"
     impls = {row["impl"] for pair in pairs for row in pair.rows}
     for verdict in found.rejections:
         # Release 0.1 could not mark a kernel as wrong on purpose, so its records are given the benefit.
-        if "expected" in verdict or verdict in found.failed_checks or verdict.get("impl") in impls:
+        if verdict in found.failed_checks or verdict.get("impl") in impls:
             yield f"the check of {subject(verdict)} did not pass in {called}"
     shown = {id(row) for pair in pairs for row in pair.rows}
     for row in found.failed_rows:

@@ -8,6 +8,7 @@ from itertools import chain
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from labkit.runs.redaction import redacted
 from labkit.runs.rows import Row, case_label, device_label, is_timed
 from labkit.runs.speedup import CONFIDENCE, PAIRED_FLOOR, UNPAIRED_FLOOR, Speedup
 from labkit.text import markdown
@@ -122,7 +123,7 @@ class Comparison:
             "\n".join(f"- {name}: {text}" for name, text in facts.items()),
         ]
         if lines := "\n".join(filter(None, commands)):
-            blocks.append(markdown.fenced(lines))
+            blocks.append(markdown.fenced(redacted(lines)))
         return "\n\n".join(blocks) + "\n"
 
     def __repr__(self) -> str:

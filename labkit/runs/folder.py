@@ -1,33 +1,32 @@
 """A run on disk: results.csv, run.json, and while a batch is at work, journal.jsonl."""
 
+import io
 import json
-import math
-import os
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.runs.results_csv import as_read, read_rows, write_rows
-from labkit.runs.rows import MAX_ULP, Row, complete, identity
+from labkit.runs.entries import ALONE, entry_of, joined
+from labkit.runs.redaction import redacted_meta, redacted_rows, redacted_verdicts
+from labkit.runs.results_csv import read_rows, write_rows
+from labkit.runs.rows import Row, complete, identity
+from labkit.runs.staging import staged, write_synced
+from labkit.runs.standing import with_marks
 
 FORMAT_VERSION = 1
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
 REQUEST = "request.json"  # only a batch run has it
-SPREADSHEET_LIMIT = 10**11  # from here on a spreadsheet saves an integer as 1.23457E+11
-
-_PROFILE_NEEDS = ("time_us", "pct_of_copy", "bytes")  # columns that a user may delete
 
 
 class Contents(NamedTuple):
     rows: list[Row]
     meta: dict[str, Any]
     verdicts: list[dict[str, Any]]
+
+    def redacted(self) -> "Contents":
+        return Contents(redacted_rows(self.rows), redacted_meta(self.meta), redacted_verdicts(self.verdicts))
 
 
 class Journal:
@@ -39,13 +38,13 @@ class Journal:
 
     def append_rows(self, rows: Iterable[Row]) -> None:
         """Add all of the rows or none. Each replaces an earlier one of its notebook, sweep, case and impl."""
-        self._append(rows=[complete(row) for row in rows])
+        self._append(rows=redacted_rows(map(complete, rows)))
 
     def append_meta(self, meta: Mapping[str, Any]) -> None:
-        self._append(meta=dict(meta))
+        self._append(meta=redacted_meta(meta))
 
     def append_verdict(self, record: Mapping[str, Any]) -> None:
-        self._append(verdicts=[dict(record)])
+        self._append(verdicts=redacted_verdicts([record]))
 
     def finish(self, contents: Contents | None = None) -> None:
         """Replace the journal with results.csv and run.json: of all that it holds, or of `contents`."""
@@ -57,18 +56,19 @@ class Journal:
     def replay(self, saved: Contents) -> Contents:
         """`saved`, brought up to date with the journal."""
         rows = {identity(row): row for row in saved.rows}
-        meta, verdicts = dict(saved.meta), {_unmarked(verdict): verdict for verdict in saved.verdicts}
+        meta, verdicts = dict(saved.meta), []
         for entry in self._entries():
             rows.update((identity(row), row) for row in entry.get("rows", ()))
             meta.update(entry.get("meta", {}))
-            verdicts.update((_unmarked(verdict), verdict) for verdict in entry.get("verdicts", ()))
-        return Contents(list(rows.values()), meta | {"unfinished": True}, list(verdicts.values()))
+            verdicts += entry.get("verdicts", ())
+        held = set(map(_to_json, saved.verdicts))
+        added = {text: dict(each) for each in with_marks(verdicts) if (text := _to_json(each)) not in held}
+        return Contents(list(rows.values()), meta | {"unfinished": True}, [*saved.verdicts, *added.values()])
 
     def _append(self, **entry: Any) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         # The newline comes first, so that an entry never continues a line that a kill or a full disk tore.
-        with _durable(self.path, "a") as file:
-            file.write("\n" + _to_json({"format_version": FORMAT_VERSION, **entry}))
+        write_synced(self.path, "\n" + _to_json({"format_version": FORMAT_VERSION, **entry}), "ab")
 
     def _entries(self) -> Iterator[dict[str, Any]]:
         with self.path.open("rb") as file:
@@ -79,11 +79,6 @@ class Journal:
                     continue
                 _require_known_format(self.path, entry)
                 yield entry
-
-
-def _unmarked(verdict: Mapping[str, Any]) -> str:
-    """What a verdict's record has in common with the one that `expect_failure` sends after it."""
-    return _to_json({name: value for name, value in verdict.items() if name != "expected"})
 
 
 def read_folder(folder: Path) -> Contents:
@@ -102,14 +97,17 @@ def read_results(path: Path) -> Contents:
     """A table of results. One named results.csv is joined with the run.json beside it, if there is one."""
     beside = path.with_name(RECORD)
     if path.name != RESULTS or not beside.exists():
-        return Contents(read_rows(path), {}, [])
+        if rows := read_rows(path):
+            return Contents([row | {"unverified": ALONE} for row in rows], {}, [])
+        raise ValueError(f"{path} has no rows, and no {RECORD} to tell what its run checked.")
     record = _read_record(beside)
     rows = read_rows(path)
     try:
         meta = dict(record["meta"])
-        if (missing := len(record["rows"]) - len(rows)) > 0:
+        rows, missing = joined(rows, record["rows"], meta)
+        if missing:
             meta["missing_rows"] = meta.get("missing_rows", 0) + missing
-        return Contents(_joined(rows, record["rows"]), meta, [dict(each) for each in record["verdicts"]])
+        return Contents(rows, meta, [dict(each) for each in record["verdicts"]])
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise _damaged(beside, f"{type(error).__name__}: {error}") from None
 
@@ -122,94 +120,65 @@ def write_folder(folder: Path, contents: Contents) -> None:
 
 
 def require_no_other_run(folder: Path, contents: Contents) -> None:
-    if _is_occupied(folder) and not _holds_part_of(folder, contents):
+    if not _is_occupied(folder):
+        return
+    try:
+        if (folder / RECORD).exists() or (folder / JOURNAL).exists():
+            held = read_folder(folder)
+        else:  # a save may have been killed between its two files
+            held = Contents(read_rows(folder / RESULTS), contents.meta, [])
+    except (OSError, ValueError) as error:
+        raise FileExistsError(
+            f"{folder} holds a run that cannot be read. Save to a new folder, or delete that one. {error}"
+        ) from None
+    if not _is_part(held.redacted(), contents.redacted()):
         raise FileExistsError(
             f"{folder} already holds another run. Save to a new folder, or delete that one."
         )
 
 
 def _is_occupied(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (RESULTS, RECORD, JOURNAL))
+    has_table = (folder / RESULTS).exists() and not _is_placeholder(folder / RESULTS)
+    return has_table or (folder / RECORD).exists() or (folder / JOURNAL).exists()
 
 
-def _holds_part_of(folder: Path, contents: Contents) -> bool:
+def _is_placeholder(table: Path) -> bool:
+    """The empty file with which a save claims its folder."""
+    return table.is_file() and not table.stat().st_size
+
+
+def _is_part(part: Contents, whole: Contents) -> bool:
     def cells(row: Row) -> str:
-        filled = {
-            name: str(value).split() for name, value in complete(row).items() if value not in (None, "")
-        }
+        table = complete(row) | dict.fromkeys(("samples_us", "profile", "unverified"))
+        filled = {name: str(value).split() for name, value in table.items() if value not in (None, "")}
         return json.dumps(filled, sort_keys=True)
 
-    try:
-        held = read_folder(folder)
-    except (OSError, ValueError):
-        return False
     return (
-        held.meta.get("created") == contents.meta.get("created")
-        and set(map(cells, held.rows)) <= set(map(cells, contents.rows))
-        and set(map(_to_json, held.verdicts)) <= set(map(_to_json, contents.verdicts))
+        part.meta.get("created") == whole.meta.get("created")
+        and set(map(cells, part.rows)) <= set(map(cells, whole.rows))
+        and set(map(_to_json, part.verdicts)) <= set(map(_to_json, whole.verdicts))
     )
 
 
 def _write(folder: Path, contents: Contents, replace: bool) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".saving-", dir=folder) as staging:
-        with _durable(Path(staging, RESULTS), "w") as file:
-            write_rows(contents.rows, file)
-        with _durable(Path(staging, RECORD), "w") as file:
-            _write_record(contents, file)
+    contents, table = contents.redacted(), io.StringIO(newline="")
+    write_rows(contents.rows, table)
+    with staged(folder, {RESULTS: table.getvalue(), RECORD: _record_text(contents)}):
+        if _is_placeholder(folder / RESULTS):  # of a save that was killed
+            (folder / RESULTS).unlink()
         (folder / RESULTS).touch(exist_ok=replace)  # of two saves that race for a new folder, one fails here
-        for name in (RESULTS, RECORD):
-            os.replace(Path(staging, name), folder / name)
 
 
-def _write_record(contents: Contents, file: TextIO) -> None:
+def _record_text(contents: Contents) -> str:
     """JSON with one line for each verdict and row, so that it reads and diffs well."""
 
     def listed(items: Iterable[Any]) -> str:
         return "[" + ",".join(f"\n  {_to_json(item)}" for item in items) + "\n ]"
 
-    file.write(
+    return (
         f'{{\n "format_version": {FORMAT_VERSION},\n "meta": {_to_json(contents.meta)},\n'
-        f' "verdicts": {listed(contents.verdicts)},\n "rows": {listed(map(_beyond_csv, contents.rows))}\n}}\n'
+        f' "verdicts": {listed(contents.verdicts)},\n "rows": {listed(map(entry_of, contents.rows))}\n}}\n'
     )
-
-
-def _beyond_csv(row: Row) -> Row:
-    """The row's identity, and what a spreadsheet could not keep."""
-    names = ("notebook", "sweep", "case", "impl", "samples_us", "profile")
-    kept = {name: row[name] for name in names if name in row}
-    return kept | ({"max_ulp": row["max_ulp"]} if (row["max_ulp"] or 0) >= SPREADSHEET_LIMIT else {})
-
-
-def _joined(rows: Sequence[Row], entries: Iterable[Row]) -> list[Row]:
-    """By identity, as the table may have been sorted or filtered, and in the order of the run itself."""
-    waiting: defaultdict[tuple[Any, ...], deque[Row]] = defaultdict(deque)
-    for row in rows:
-        waiting[tuple(map(as_read, identity(row)))].append(row)
-    joined = [
-        _restored(queue.popleft(), entry)
-        for entry in entries
-        if (queue := waiting.get(tuple(map(as_read, identity(entry)))))
-    ]
-    return joined + [row for queue in waiting.values() for row in queue]
-
-
-def _restored(row: Row, entry: Row) -> Row:
-    row["impl"] = entry["impl"]
-    if math.isclose(int(entry.get("max_ulp", -1)), row.get("max_ulp") or 0, rel_tol=1e-2):
-        row["max_ulp"] = min(int(entry["max_ulp"]), MAX_ULP)
-    samples = [float(sample) for sample in entry["samples_us"]]
-    if samples and row["time_us"] and not _is_rounded(row["time_us"], median(samples)):
-        return row  # the table is of another measurement, which these samples would overrule
-    row["samples_us"] = samples
-    if "profile" in entry and all(row.get(name) is not None for name in _PROFILE_NEEDS):
-        row["profile"] = entry["profile"]
-    return row
-
-
-def _is_rounded(shown: float, exact: float) -> bool:
-    """As a spreadsheet may: to three digits, or to a few decimals."""
-    return math.isclose(shown, exact, rel_tol=5e-3) or shown in (round(exact, n) for n in range(3))
 
 
 def _read_record(path: Path) -> dict[str, Any]:
@@ -242,11 +211,3 @@ def _to_json(value: Any) -> str:
     return json.dumps(
         value, default=lambda v: v.tolist() if isinstance(v, np.generic | np.ndarray) else str(v)
     )
-
-
-@contextmanager
-def _durable(path: Path, mode: str) -> Iterator[Any]:
-    with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())

@@ -11,11 +11,12 @@ PAGES = tuple(_OPENINGS)
 
 
 def foreign_pages(folder: Path) -> list[Path]:
-    return [page for page in _pages(folder) if not _OPENINGS[page.name].match(page.read_bytes())]
+    texts = {page: page.read_bytes() for page in _pages(folder)}
+    return [page for page, text in texts.items() if text and not _OPENINGS[page.name].match(text)]
 
 
 def holds_report(folder: Path) -> bool:
-    return bool(_pages(folder)) and not foreign_pages(folder)
+    return any(page.stat().st_size for page in _pages(folder)) and not foreign_pages(folder)
 
 
 def remove_report(folder: Path) -> None:

@@ -62,7 +62,7 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """Whether it finished, each sweep timed an impl under test, and no row, check or notebook failed."""
+        """Whether it finished, each sweep timed an impl under test, nothing failed and no row was edited."""
         return standing(self).ok
 
     @property
@@ -77,7 +77,10 @@ class Run:
         return [Profile(rows, self.meta) for rows in cases if any("profile" in row for row in rows)]
 
     def save(self, folder: str | Path) -> Path:
-        """Write results.csv and run.json. A folder that holds another run raises FileExistsError."""
+        """Write results.csv and run.json, without secrets and absolute paths.
+
+        A folder that holds another run raises FileExistsError.
+        """
         folder = Path(folder).expanduser()
         write_folder(folder, Contents(self.rows, self.meta, self.verdicts))
         if holds_report(folder):  # whose headline may no longer be true

@@ -41,7 +41,7 @@ COLUMNS: dict[str, type] = {
     "by_rows": bool,
 }
 BATCH_COLUMNS: dict[str, type] = {"notebook": str, "sweep": int, "key": str, "worker": str}
-KNOWN_COLUMNS = COLUMNS | BATCH_COLUMNS
+KNOWN_COLUMNS = COLUMNS | BATCH_COLUMNS | {"unverified": str}
 
 TIMED = ("ok", "inexact")
 FAULTS = ("crashed", "timeout", "out_of_memory")

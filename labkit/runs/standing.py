@@ -1,5 +1,6 @@
 """Whether a run passed. `Run.ok`, the exit status, the report's headline and the gate all ask here."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,20 +13,19 @@ Record: TypeAlias = Mapping[str, Any]  # of a verdict
 class Standing:
     def __init__(self, rows: Sequence[Row], meta: Mapping[str, Any], verdicts: Sequence[Record]) -> None:
         self._rows, self._verdicts, self._strict = rows, verdicts, bool(meta.get("strict"))
-        self.failed_notebooks: Mapping[str, str] = meta.get("failed_notebooks") or {}
+        errors: Mapping[str, str] = meta.get("failed_notebooks") or {}
+        # Older runs record Ctrl-C as the error of a notebook.
+        self.failed_notebooks = {name: error for name, error in errors.items() if error != "Interrupted."}
+        self.interrupted = bool(meta.get("interrupted")) or self.failed_notebooks != errors
         self.pending_notebooks: Sequence[str] = meta.get("pending_notebooks") or ()
-        self.finished = not (
-            meta.get("unfinished")
-            or meta.get("interrupted")
-            or self.pending_notebooks
-            or "Interrupted." in self.failed_notebooks.values()  # the only sign in a run of release 0.1
-        )
+        self.finished = not (meta.get("unfinished") or self.interrupted or self.pending_notebooks)
+        self.unverified = Counter(row["unverified"] for row in rows if row.get("unverified"))  # by the cause
         self.missing_rows: int = meta.get("missing_rows") or 0  # which may have been failures
         self.failed_rows = list(filter(is_failure, rows))
         self.intended = [each for each in verdicts if not each["ok"] and each.get("expected")]
         self.rejections = [each for each in verdicts if not each["ok"] and not each.get("expected")]
-        self.failed_checks = list(filter(self._fails_the_run, self.rejections))
-        self.idle = self._idle()
+        self.failed_checks = [each for each in self.rejections if self._strict or not _predates_marks(each)]
+        self.idle = [] if self.interrupted else self._idle()
 
     @property
     def failed(self) -> bool:
@@ -33,24 +33,24 @@ class Standing:
 
     @property
     def ok(self) -> bool:
-        return self.finished and not self.failed and not self.missing_rows
+        return self.finished and not (self.failed or self.missing_rows or self.unverified)
 
     @property
     def headline(self) -> str:
         if self.failed:
             return "Failed"
+        if self.interrupted:
+            return "Interrupted"
         if not self.finished:
             return "Unfinished"
         if self.missing_rows:
             return "Incomplete"
+        if self.unverified:
+            return "Unverified"
         if self.rejections:
             return f"{count(len(self.rejections), 'check')} did not pass"
         has_proof = any(each["ok"] for each in self._verdicts) or any(map(is_timed, self._rows))
         return "Passed" if has_proof else "Nothing measured"
-
-    def _fails_the_run(self, rejection: Record) -> bool:
-        """A notebook may show a wrong kernel of its own without marking it, unless the run is strict."""
-        return self._strict or rejection.get("impl") == "labkit" or not rejection.get("notebook")
 
     def _idle(self) -> list[str]:
         """Work that was asked for and never ran, where no failure says why."""
@@ -72,6 +72,11 @@ class Standing:
             elif self._strict:
                 found.append("Nothing ran: no notebook called lk.check or lk.sweep.")
         return found
+
+
+def _predates_marks(rejection: Record) -> bool:
+    """Whether it is of a notebook's own kernel, and from a labkit that had no `expect_failure`."""
+    return "expected" not in rejection and "notebook" in rejection and rejection.get("impl") != "labkit"
 
 
 def subject(verdict: Record) -> str:

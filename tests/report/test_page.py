@@ -153,8 +153,13 @@ def test_a_users_text_stays_text(tmp_path):
         ),
         (
             run_of(verdicts=[verdict(False, impl="naive", notebook="study")]),
-            ["1 check did not pass.", "rejected: naive as add; 0 of 1 check passed", "--strict"],
+            ["1 check did not pass.", "rejected: naive as add; 0 of 1 check passed"],
         ),
+        (
+            run_of(verdicts=[verdict(False, impl="naive", notebook="study", expected=False)]),
+            ["Failed.", "rejected: naive as add"],
+        ),
+        (run_of(row(status="unsupported"), interrupted=True), ["Interrupted."]),
         (
             run_of(verdicts=[verdict(), verdict(False, expected=True)]),
             ["Passed.", "1 of 1 check passed; 1 deliberate mistake caught"],

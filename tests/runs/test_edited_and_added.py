@@ -8,7 +8,7 @@ import pytest
 
 import labkit as lk
 from labkit.text.markdown import escape, to_html
-from tests.made_up_runs import row, run_of, size_sweep
+from tests.made_up_runs import row, run_of, size_sweep, verdict
 
 PLANTED = Path(__file__).parents[1] / "fixtures" / "planted"
 
@@ -32,6 +32,95 @@ def test_a_table_without_its_failed_rows_is_no_pass(tmp_path):
     text = summary(filtered, tmp_path / "run")
     assert "**Incomplete.**" in text
     assert "lacks 2 rows" in text
+
+
+def pasted(table):
+    table.iloc[1] = table.iloc[0]
+    return table
+
+
+def cell(row, column, value):
+    def edit(table):
+        table.loc[row, column] = value
+        return table
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        pasted,
+        cell(1, "status", "unsupported"),
+        cell(1, "peer", True),
+        lambda table: cell(1, "time_us", 10.0)(cell(1, "status", "ok")(table)),
+        lambda table: cell(1, "case", table.case[1])(pasted(table.copy())),
+    ],
+)
+def test_no_edit_makes_a_wrong_row_pass(tmp_path, edit):
+    run = edited(run_of(row(), row(size=7, status="wrong")).save(tmp_path / "run"), edit)
+    assert not run.ok
+    assert not (run_of(row()) + run).ok
+    assert not edited(run.save(tmp_path / "copy"), lambda table: table.drop(columns="unverified")).ok
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        cell(1, "time_us", 9.0),
+        cell(1, "pct_of_copy", 99.0),
+        cell(1, "status", "ok"),
+        cell(1, "max_ulp", 0),
+        cell(1, "warning", ""),
+        lambda table: table.assign(impl=["after", "before"]),
+        lambda table: pd.concat([table, table.tail(1).assign(case="another")]),
+    ],
+)
+def test_an_edited_table_is_no_pass_and_no_speed_up(tmp_path, edit):
+    after = row("after", 20, status="inexact", max_ulp=9, warning="throttled")
+    run = edited(run_of(row("before"), after).save(tmp_path), edit)
+    assert not run.ok
+    assert lk.compare(run, "before", "after").to_markdown().startswith("**Not a pass:**")
+    assert "**Unverified.**" in summary(run, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        pasted,
+        cell(0, "time_us", 100.0),
+        cell(0, "status", "unsupported"),
+        lambda table: table.assign(status="ok"),
+        lambda table: table.assign(status="ok", time_us=table.time_us.fillna(1)),
+    ],
+)
+def test_edits_show_in_a_run_of_the_first_release(tmp_path, edit):
+    folder = shutil.copytree(PLANTED.with_name("run-v1"), tmp_path / "run")
+    assert edited(folder, lambda table: table.round(1)).ok
+    assert not edited(folder, edit).ok
+
+
+def test_a_run_without_its_own_record_is_no_pass(tmp_path):
+    folder = run_of(row(), verdicts=[verdict(False)]).save(tmp_path / "run")
+    shutil.copy(run_of(row(time_us=12)).save(tmp_path / "other") / "run.json", folder)
+    assert not lk.load(folder).ok
+    (folder / "run.json").unlink()
+    assert not lk.load(folder).ok
+    assert not lk.load(lk.load(folder / "results.csv").save(tmp_path / "copy")).ok
+
+    (run_of(verdicts=[verdict(False)]).save(tmp_path / "checks") / "run.json").unlink()
+    with pytest.raises(ValueError, match=r"no run\.json"):
+        lk.load(tmp_path / "checks")
+
+
+def test_what_a_spreadsheet_does_to_names_and_figures_is_undone(tmp_path):
+    def saved_again(table):  # in which the impl 007 has become 7
+        return table.round(1).drop(columns=["notebook", "sweep", "peer"]).iloc[::-1]
+
+    rows = row("007", 1.26, notebook="n", sweep=1), row("008", 2.5, notebook="n", sweep=1, peer=True)
+    run = run_of(*rows)
+    loaded = edited(run.save(tmp_path), saved_again)
+    assert (loaded.rows, loaded.ok) == (run.rows, True)
 
 
 def test_samples_do_not_overrule_other_times(tmp_path):

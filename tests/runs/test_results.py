@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labkit.runs.folder import Journal
-from labkit.runs.results import Run, load
+from labkit.runs.results import Run, load, standing
 from labkit.runs.rows import COLUMNS
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, verdict
 
@@ -103,6 +103,29 @@ def test_a_save_that_fails_changes_nothing(run, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         (run + run_of(row(op="abs"))).save(tmp_path)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("left", ["its claim", "its table", "an empty page", "half a plot"])
+def test_a_save_or_report_that_was_killed_can_be_repeated(tmp_path, left):
+    run = run_of(row(), row("cupy", 20))
+    plot = next((run.report(run.save(tmp_path)).parent / "plots").iterdir())
+    for name in ("run.json", "index.html", "summary.md"):
+        (tmp_path / name).unlink()
+    if left == "its claim":
+        (tmp_path / "results.csv").write_text("")
+    elif left == "an empty page":
+        (tmp_path / "summary.md").touch()
+    elif left == "half a plot":
+        plot.write_bytes(plot.read_bytes()[:100])
+    run.report(run.save(tmp_path))
+    assert load(tmp_path).rows == run.rows
+    assert "**Passed.**" in (tmp_path / "summary.md").read_text()
+
+
+def test_a_save_over_a_half_written_record_names_it(run, tmp_path):
+    (run.save(tmp_path) / "run.json").write_text('{"format_version": 1, "me')
+    with pytest.raises(FileExistsError, match=r"run\.json is damaged"):
+        run.save(tmp_path)
 
 
 def test_a_spreadsheets_copy_loads_in_its_folder(run, tmp_path):
@@ -220,8 +243,17 @@ def test_a_journal_holds_a_marked_verdict_once(tmp_path):
     assert load(tmp_path).verdicts == [verdict(False, expected=True)]
 
 
-def test_a_run_that_release_0_1_saved_after_ctrl_c_is_not_finished():
-    assert not run_of(row(), failed_notebooks={"sweep": "Interrupted."}).finished
+def test_a_mark_on_one_check_does_not_cover_its_twin_in_a_resumed_run(tmp_path):
+    twins = [verdict(False, notebook="study", expected=expected) for expected in (False, True)]
+    journal = Journal(run_of(verdicts=twins).save(tmp_path))
+    journal.append_meta({})
+    journal.finish()
+    assert (load(tmp_path).verdicts, load(tmp_path).ok) == (twins, False)
+
+
+def test_a_run_that_release_0_1_saved_after_ctrl_c_is_interrupted():
+    found = standing(run_of(row(), failed_notebooks={"sweep": "Interrupted."}))
+    assert (found.headline, found.finished, found.failed) == ("Interrupted", False, False)
 
 
 def test_adding_runs_keeps_every_row_and_both_origins(tmp_path):
@@ -240,7 +272,9 @@ def test_adding_runs_keeps_every_row_and_both_origins(tmp_path):
         (run_of(row("cupy", status="crashed")), False),
         (run_of(verdicts=[verdict(False, impl="mine")]), False),
         (run_of(verdicts=[verdict(False, notebook="study")]), False),
-        (run_of(verdicts=[verdict(False, notebook="study", impl="naive")]), True),
+        (run_of(verdicts=[verdict(False, notebook="study", impl="naive")]), True),  # it could not be marked
+        (run_of(verdicts=[verdict(False, notebook="study", impl="naive", expected=False)]), False),
+        (run_of(verdicts=[verdict(False, notebook="study", impl="naive", expected=True)]), True),
         (run_of(row(), failed_notebooks={"tour": "Cell 3 raised"}), False),
         (run_of(verdicts=[verdict(False, notebook="study", impl="naive")], strict=True), False),
         (run_of(verdicts=[verdict(False, notebook="study", expected=True)], strict=True), True),
