@@ -21,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return PASSED if arguments.action(arguments) else FAILED
     except KeyboardInterrupt:
+        print("labkit: interrupted", file=sys.stderr)
         return INTERRUPTED
     except (ValueError, TypeError, OSError, BackendError) as error:
         print(f"labkit: {error}", file=sys.stderr)
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace) -> bool:
     # JupyterLab installs this, and nbformat then spends seconds on importing it, for nothing in a notebook.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    from labkit.batch.folders import Request
+    from labkit.batch.request import Request
     from labkit.batch.runner import run_batch
     from labkit.cases.files import read_parameters
 
@@ -118,11 +119,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-f", "--file", type=Path, action="append", default=[], help="parameters in YAML or JSON")
     add("-o", "--output", type=Path, metavar="FOLDER", help="default: a new one under reports/runs/")
     add("--resume", action="store_true", help="redo only what the run in -o, or the latest, lacks")
-    add(
-        "--strict",
-        action="store_true",
-        help="fail on any rejected check that expect_failure() has not marked",
-    )
+    add("--strict", action="store_true", help="fail if no notebook checks or times anything")
     add("--timeout", type=_seconds, default=300.0, metavar="SECONDS", help="for each case (default: 300)")
     cluster = run.add_mutually_exclusive_group()
     cluster.add_argument(

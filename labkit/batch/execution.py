@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
+from papermill.iorw import papermill_io
 from papermill.translators import PythonTranslator, papermill_translators
 
 from labkit.batch.kernel import managed_kernel
 from labkit.batch.notebooks import Notebook
 from labkit.batch.recorder import Settings
+from labkit.runs.redaction import redacted, without_secrets
 from labkit.runs.rows import Row
+from labkit.runs.staging import replace_files
 
 INTERRUPTED = "Interrupted."
 OUTPUT_LIMIT_S = 3600  # for a finished cell's outputs to be read. papermill allows 4 s, then raises
@@ -29,6 +33,23 @@ class _TupleTranslator(PythonTranslator):
         return super().translate(val)
 
 
+class _RedactingWriter:
+    """Saves an executed notebook for papermill, so that no state of it on the disk holds a secret."""
+
+    scheme = "labkit:"
+
+    def write(self, text: str, path: str) -> None:
+        target = Path(path.removeprefix(self.scheme))
+        notebook = nbformat.from_dict(redacted(nbformat.v4.reads(text)))
+        replace_files(target.parent, {target.name: nbformat.v4.writes(notebook)})
+
+    def pretty_path(self, path: str) -> str:
+        return path
+
+
+papermill_io.register(_RedactingWriter.scheme, _RedactingWriter())
+
+
 @dataclass
 class Execution:
     error: str = ""
@@ -39,10 +60,10 @@ class Execution:
     def holds(self, row: Row) -> bool:
         """Whether a saved row is current. Sweeps that a failed notebook never reached keep theirs."""
         keys = self.keys.get(row["sweep"])
-        return bool(self.error) if keys is None else row["key"] in keys
+        return bool(self.error) if keys is None else row.get("key") in keys and not row.get("unverified")
 
     def position(self, row: Row) -> tuple[int, int]:
-        return row["sweep"], self.keys.get(row["sweep"], {}).get(row["key"], 0)
+        return row["sweep"], self.keys.get(row["sweep"], {}).get(row.get("key", ""), 0)
 
 
 def execute(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> Execution:
@@ -70,7 +91,7 @@ def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Setting
         with managed_kernel(settings, notebook.path.parent) as manager:
             executed = papermill.execute_notebook(
                 _literal(notebook.path),
-                _literal(Path(settings.folder, f"{notebook.name}.ipynb")),
+                _RedactingWriter.scheme + _literal(Path(settings.folder, f"{notebook.name}.ipynb")),
                 parameters,
                 kernel_name="python3",
                 language="python",
@@ -81,7 +102,9 @@ def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Setting
                 raise_on_iopub_timeout=False,
             )
     except papermill.PapermillExecutionError as error:
-        return f"Cell {error.exec_count} raised {error.ename}: {error.evalue}"
+        if error.ename == "KeyboardInterrupt":  # the signal went to the notebook's own process
+            return INTERRUPTED
+        return without_secrets(f"Cell {error.exec_count} raised {error.ename}: {error.evalue}")
     except DeadKernelError:
         return "Its Jupyter kernel died: a crash outside a sweep, or no memory left."
     except RuntimeError as error:

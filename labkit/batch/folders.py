@@ -1,42 +1,18 @@
 """A run's folder: new, or one to resume, and held by one run at a time."""
 
 import fcntl
-import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from labkit.runs.folder import REQUEST
+from labkit.runs.staging import STAGING_PREFIX
 
 RUNS = Path("reports/runs")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What was asked for, kept in the folder so that `--resume` need not be told again."""
-
-    notebooks: list[str] = field(default_factory=list)
-    parameters: dict[str, Any] = field(default_factory=dict)
-    strict: bool = False
-
-    @classmethod
-    def read(cls, folder: Path) -> "Request":
-        try:
-            return cls(**json.loads((folder / REQUEST).read_bytes()))
-        except (ValueError, TypeError):
-            raise ValueError(
-                f"{folder / REQUEST} is damaged. Restore it, or replace its text with {{}}."
-            ) from None
-
-    def write(self, folder: Path) -> None:
-        draft = folder / f".{REQUEST}"
-        draft.write_text(json.dumps(asdict(self), indent=1, default=str) + "\n")
-        draft.replace(folder / REQUEST)
 
 
 def latest_run() -> Path:
@@ -50,7 +26,7 @@ def require_usable(folder: Path, resume: bool) -> None:
     if (folder / REQUEST).exists():
         if not resume:
             raise FileExistsError(f"{folder} holds a run. Add --resume to continue it, or choose another -o.")
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    elif folder.exists() and (not folder.is_dir() or set(folder.iterdir()) - _leftovers(folder)):
         raise FileExistsError(
             f"{folder} holds other files, and no run to resume. Choose a new folder with -o."
         )
@@ -70,9 +46,19 @@ def claim(folder: Path | None, resume: bool) -> Iterator[Path]:
         except OSError:  # NFS cannot lock a folder; the check below still refuses a second new run
             pass
         require_usable(folder, resume)
+        for path in _leftovers(folder):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         yield folder
     finally:
         os.close(descriptor)
+
+
+def _leftovers(folder: Path) -> set[Path]:
+    """Drafts of files, from a run that was killed or that filled the disk."""
+    return {*folder.glob(f"{STAGING_PREFIX}*"), *folder.glob(f".{REQUEST}")}
 
 
 def _new_folder() -> Path:

@@ -17,6 +17,7 @@ from labkit.batch.executor import BatchExecutor
 from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.harness import ambient
 from labkit.harness.processes import python_command
+from labkit.runs.redaction import withholding
 
 SOCKET_PATH_BYTES = 107  # Linux's limit
 
@@ -28,9 +29,11 @@ def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[A
     Ctrl-C or SIGTERM kills the kernel and is raised afterwards: raised at once, it would tear papermill's
     event loop apart, or its writing of the notebook.
     """
-    arguments = json.dumps(asdict(settings)), str(notebook_folder), "{connection_file}"
-    spec = KernelSpec(argv=python_command(serve, *arguments), language="python", display_name="labkit")
     scratch, interrupts = Path(settings.manifest).parent, []
+    settings_file = scratch / "settings.json"  # other users can read a command line, but not this folder
+    settings_file.write_text(json.dumps(asdict(settings)))
+    arguments = str(settings_file), str(notebook_folder), "{connection_file}"
+    spec = KernelSpec(argv=python_command(serve, *arguments), language="python", display_name="labkit")
     managers: list[AsyncKernelManager] = []
 
     class Manager(AsyncKernelManager):
@@ -73,7 +76,7 @@ def _short_path(folder: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def serve(settings: str, notebook_folder: str, connection_file: str, *options: str) -> None:
+def serve(settings_file: str, notebook_folder: str, connection_file: str, *options: str) -> None:
     """The kernel process's main function."""
     from ipykernel.kernelapp import IPKernelApp
 
@@ -83,9 +86,10 @@ def serve(settings: str, notebook_folder: str, connection_file: str, *options: s
             super().init_iopub(context)
 
     log = os.fdopen(os.dup(2), "w", errors="backslashreplace")  # before ipykernel diverts it to the notebook
-    given = Settings(**json.loads(settings))
+    given = Settings(**json.loads(Path(settings_file).read_bytes()))
     ambient.install(ambient.Harness(BatchExecutor(given.timeout, given.scheduler), BatchRecorder(given, log)))
     sys.path.append(notebook_folder)
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report
-    App.launch_instance(["-f", connection_file, *options])
+    with withholding(given.secrets):
+        App.launch_instance(["-f", connection_file, *options])

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +32,7 @@ class Settings:
     command: str
     timeout: float
     scheduler: str | None
+    secrets: Sequence[str] = ()
 
 
 class BatchRecorder(Recorder):
@@ -44,8 +46,8 @@ class BatchRecorder(Recorder):
         """This notebook's rows from earlier attempts, by sweep and key."""
         saved = defaultdict(list)
         for row in load(self.settings.folder).rows:
-            if row.get("notebook") == self.settings.notebook:
-                saved[row["sweep"], row["key"]].append(row)
+            if row.get("notebook") == self.settings.notebook and not row.get("unverified"):
+                saved[row["sweep"], row.get("key", "")].append(row)
         return saved
 
     def verdict(self, record: dict[str, Any]) -> None:

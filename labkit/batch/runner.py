@@ -4,7 +4,7 @@ import logging
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,15 +13,17 @@ from labkit.backends.cuda.devices import gpu_count
 from labkit.batch import folders, pools
 from labkit.batch.device_worker import START_LIMIT_S
 from labkit.batch.execution import INTERRUPTED, Execution, execute
-from labkit.batch.folders import Request
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
 from labkit.batch.recorder import Settings
+from labkit.batch.request import Request
 from labkit.errors import BackendError
 from labkit.harness.worker import Fault, Worker
 from labkit.report.page import write_report
 from labkit.runs.folder import REQUEST, Contents, Journal
 from labkit.runs.pages import remove_report
+from labkit.runs.redaction import is_redacted, redacted, withheld, withholding
 from labkit.runs.results import Run, load, standing
+from labkit.runs.secrets import secrets_among
 from labkit.runs.standing import Record, subject, with_marks
 from labkit.text.markdown import count
 
@@ -44,9 +46,13 @@ def run_batch(
         folder = folder or folders.latest_run()
         earlier = _earlier_request(folder, request)
     notebooks = find_notebooks(request.notebooks or earlier.notebooks)
+    _require_parameters(notebooks, request, earlier)
     parameters = assign_parameters(notebooks, request.parameters, inherited=earlier.parameters)
-    names = list(dict.fromkeys([*earlier.notebooks, *map(_recorded_name, notebooks)]))
-    request = Request(names, earlier.parameters | request.parameters, earlier.strict or request.strict)
+    names = {_stem(name): name for name in [*earlier.notebooks, *map(_recorded_name, notebooks)]}
+    request = Request(
+        [*names.values()], earlier.parameters | request.parameters, earlier.strict or request.strict
+    )
+    values_known = [earlier.parameters, request.parameters, parameters, [each.defaults for each in notebooks]]
     if not scheduler:
         _require_backend(request.parameters.get("backend"))
     if folder:
@@ -54,41 +60,67 @@ def run_batch(
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # what it would warn of is checked here
 
     with (
+        withholding(secrets_among(values_known)),
         _cluster(workers, scheduler) as scheduler,
         folders.claim(folder, resume) as folder,
-        _resumable(folder),
     ):
+        command = shlex.join(redacted(shlex.split(command)))  # word by word, as quoting may split a secret
         request.write(folder)
-        _begin(folder, notebooks, {"command": command, "strict": request.strict})
-        executions: dict[str, Execution] = {}
-        for notebook, values in zip(notebooks, parameters, strict=True):
-            _say(f"Running {notebook.name} into {folder}")
-            with TemporaryDirectory(prefix="labkit-") as scratch:
-                manifest = str(Path(scratch, "manifest.jsonl"))
-                settings = Settings(
-                    notebook.name, str(folder.resolve()), manifest, command, timeout, scheduler
-                )
-                executions[notebook.name] = execution = execute(notebook, values, settings)
-            if execution.error:
-                _say(f"{notebook.name} stopped. {execution.error}")
-            if execution.error == INTERRUPTED:
-                break
+        with _resumable(folder):
+            _begin(folder, request, notebooks, command)
+            executions: dict[str, Execution] = {}
+            for notebook, values in zip(notebooks, parameters, strict=True):
+                _say(f"Running {notebook.name} into {folder}")
+                with TemporaryDirectory(prefix="labkit-") as scratch:
+                    manifest = str(Path(scratch, "manifest.jsonl"))
+                    settings = Settings(
+                        notebook.name,
+                        str(folder.resolve()),
+                        manifest,
+                        command,
+                        timeout,
+                        scheduler,
+                        withheld(),
+                    )
+                    executions[notebook.name] = execution = execute(notebook, values, settings)
+                if execution.error == INTERRUPTED:
+                    break
+                if execution.error:
+                    _say(f"{notebook.name} stopped. {execution.error}")
+            return _finish(folder, executions)
 
-        run = _current(load(folder), executions)
-        Journal(folder).finish(Contents(run.rows, run.meta, run.verdicts))
-        write_report(run, folder, sorted(folder.glob("*.ipynb")))  # an earlier command's too, like its rows
-        _summarise(run, folder)
-        if execution.error == INTERRUPTED:
-            raise KeyboardInterrupt
+
+def _finish(folder: Path, executions: Mapping[str, Execution]) -> bool:
+    run = _current(load(folder), executions)
+    Journal(folder).finish(Contents(run.rows, run.meta, run.verdicts))
+    write_report(run, folder, sorted(folder.glob("*.ipynb")))  # an earlier command's too, like its rows
+    _summarise(run, folder)
+    if run.meta.get("interrupted"):
+        raise KeyboardInterrupt
     return run.ok
 
 
 def _earlier_request(folder: Path, request: Request) -> Request:
-    if (folder / REQUEST).exists():
-        return Request.read(folder)
-    if not request.notebooks:
-        raise FileNotFoundError(f"{folder} holds no run to resume.")
-    return Request()  # so that a job queue can start and restart with one command
+    if not (folder / REQUEST).exists():
+        if not request.notebooks:
+            raise FileNotFoundError(f"{folder} holds no run to resume. Name the notebooks to start one.")
+        return Request()  # so that a job queue can start and restart with one command
+    earlier = Request.read(folder)
+    if not request.notebooks and (lost := list(filter(is_redacted, earlier.notebooks))):
+        raise ValueError(
+            f"The run's folder does not record where {', '.join(lost)} is. Name its notebooks again."
+        )
+    return earlier
+
+
+def _require_parameters(notebooks: Sequence[Notebook], request: Request, earlier: Request) -> None:
+    for name, value in earlier.parameters.items():
+        is_needed = name not in request.parameters and any(name in each.defaults for each in notebooks)
+        if is_needed and is_redacted(value):
+            raise ValueError(
+                f"The run's folder does not record {name}, which holds a secret or an absolute path. "
+                "Give it again, with -p or -f."
+            )
 
 
 def _require_backend(name: object) -> None:
@@ -106,13 +138,21 @@ def _require_backend(name: object) -> None:
         worker.stop()
 
 
-def _begin(folder: Path, notebooks: Sequence[Notebook], meta: Mapping[str, object]) -> None:
+def _begin(folder: Path, request: Request, notebooks: Sequence[Notebook], command: str) -> None:
     """From here on, whatever ends this process, nothing in the folder claims that the notebooks ran."""
     journal = Journal(folder)
-    journal.append_meta(meta)
-    earlier = load(folder).meta.get("pending_notebooks", ())
-    journal.append_meta({"pending_notebooks": sorted({*earlier, *(each.name for each in notebooks)})})
+    journal.append_meta({"command": command, "strict": request.strict, "interrupted": False})
+    earlier = load(folder).meta
+    pending = {*earlier.get("pending_notebooks", ()), *(each.name for each in notebooks)}
+    has_record = "pending_notebooks" in earlier or "failed_notebooks" in earlier
+    if earlier.get("missing_rows") or not has_record:  # any notebook's failure may be among what is lost
+        pending |= set(map(_stem, request.notebooks))
+    journal.append_meta({"pending_notebooks": sorted(pending)})
     remove_report(folder)
+
+
+def _stem(recorded_name: str) -> str:
+    return Path(recorded_name).stem
 
 
 def _recorded_name(notebook: Notebook) -> str:
@@ -134,14 +174,18 @@ def _cluster(workers: int | None, scheduler: str | None) -> Iterator[str | None]
 def _resumable(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, OSError):
+    except (KeyboardInterrupt, OSError) as error:
+        journal = Journal(folder)
+        if isinstance(error, KeyboardInterrupt) and journal.path.exists():  # it came between two notebooks
+            with suppress(OSError):
+                journal.append_meta({"interrupted": True})
         _say(f"Finished rows are saved. To go on: labkit run --resume -o {shlex.quote(str(folder))}")
         raise
 
 
 def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
     """`saved` without what the executions have made stale, and in their order."""
-    rows = [row for row in saved.rows if row["notebook"] not in executions]
+    rows = [row for row in saved.rows if row.get("notebook") not in executions]
     verdicts = [verdict for verdict in saved.verdicts if verdict.get("notebook") not in executions]
     errors = {
         name: error
@@ -150,20 +194,23 @@ def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
     }
     pending = set(saved.meta["pending_notebooks"])
     for name, execution in executions.items():
-        current = [row for row in saved.rows if row["notebook"] == name and execution.holds(row)]
+        current = [row for row in saved.rows if row.get("notebook") == name and execution.holds(row)]
         rows += sorted(current, key=execution.position)
         verdicts += map(dict, with_marks(execution.verdicts))
         # A notebook may catch what stopped a sweep, and run on to its end.
         asked = {(sweep, key) for sweep, keys in execution.keys.items() for key in keys}
-        if execution.error != INTERRUPTED and asked <= {(row["sweep"], row["key"]) for row in current}:
+        if execution.error != INTERRUPTED and asked <= {(row["sweep"], row.get("key")) for row in current}:
             pending.discard(name)
-        errors |= {name: execution.error} if execution.error else {}
+        if execution.error not in ("", INTERRUPTED):
+            errors[name] = execution.error
     # A run on a GPU may also hold a sweep on the host. It is described by the GPU's.
     metas = [meta for execution in executions.values() for meta in execution.metas]
     meta = saved.meta | max(reversed(metas), key=lambda meta: meta["backend"] == "cuda", default={})
     meta.pop("unfinished", None)  # which the journal says of itself
-    if all(row.get("notebook") in executions for row in saved.rows):
-        meta.pop("missing_rows", None)  # they were measured again
+    meta.pop("missing_rows", None)  # they were measured again, or their notebook is pending
+    meta.pop("interrupted", None)
+    if any(execution.error == INTERRUPTED for execution in executions.values()):
+        meta["interrupted"] = True
     return Run(rows, meta | {"failed_notebooks": errors, "pending_notebooks": sorted(pending)}, verdicts)
 
 
@@ -177,11 +224,11 @@ def _summarise(run: Run, folder: Path) -> None:
     ]
     for failure in failures[:FAILURES_SHOWN]:
         print(f"FAILED {failure.splitlines()[0]}")
-    for verdict in [each for each in found.rejections if each not in found.failed_checks][:FAILURES_SHOWN]:
-        print(f"REJECTED {subject(verdict)}: {_extent(verdict)}. With --strict, that fails the run.")
     if found.pending_notebooks:
         print(f"UNFINISHED {', '.join(found.pending_notebooks)}")
     headline = f"Failures: {len(failures)}" if failures else found.headline
+    if failures and found.interrupted:
+        headline = f"Interrupted. {headline}"
     print(f"{headline}. Rows: {len(run.rows)}. Checks: {len(run.verdicts)}. Report: {folder / 'index.html'}")
 
 

@@ -16,7 +16,8 @@ PATIENCE_S = 180  # only ever waited out by a test that is failing
 
 
 @pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
+def in_tmp_path(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.chdir(tmp_path)
 
 
@@ -35,7 +36,7 @@ def notebook(tmp_path):
 
 
 @pytest.fixture
-def checkout_env():
+def checkout_env(in_tmp_path):
     """The environment of a child process that imports the labkit under test."""
     path = [str(Path(labkit.__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     return os.environ | {"PYTHONPATH": os.pathsep.join(path)}

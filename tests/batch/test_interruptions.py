@@ -70,7 +70,10 @@ def test_a_stop_loses_no_row_and_still_writes_the_report(at_the_gate, notebook, 
     assert "Traceback" not in output
     run = lk.load("out")
     assert (sizes(run), run.finished, run.meta["pending_notebooks"]) == ([1, 2], False, ["gated", "later"])
-    assert "Interrupted" in Path("out/index.html").read_text()
+    assert (run.ok, run.meta["interrupted"], run.meta["failed_notebooks"]) == (False, True, {})
+    for text in (output, Path("out/index.html").read_text(), Path("out/summary.md").read_text()):
+        assert "Interrupted." in text
+        assert "Failures" not in text
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs Linux's limits on another process")

@@ -81,14 +81,14 @@ def test_a_run_of_the_users_own_notebooks(notebook, capsys):
         import json, sys
         import labkit as lk
         json.dump([flag, tolerance, fill, sizes, label, lk.__file__, sys.executable], open("seen.json", "w"))
-        assert not lk.check("add", lambda x, y: x - y, dtypes="f32", backend="host").ok
+        lk.check("add", lambda x, y: x - y, dtypes="f32", backend="host").expect_failure()
         """,
         parameters="flag = True\ntolerance = fill = 0.0\nsizes: list = []  # a=b\nlabel = 'x'",
     )
     Path("given.yaml").write_text("tolerance: 1e-3\nflag: true\n")
     options = "-p flag false -p fill -1e4 -p sizes [1,2] -p label 007 -p shapes [8,16] -f given.yaml"
     assert main(["run", own, *options.split(), shows]) == 0
-    assert "1 check did not pass. Rows: 1." in capsys.readouterr().out
+    assert "Passed. Rows: 1." in capsys.readouterr().out
 
     (folder,) = Path("reports/runs").iterdir()
     written = {"index.html", "summary.md", "results.csv", "run.json", "own {kernel}.ipynb", "shows.ipynb"}
@@ -133,14 +133,25 @@ def test_each_way_for_a_notebook_to_fail_is_reported_and_the_rest_still_run(note
     assert "FAILED check of labkit as twice" in printed
 
 
-def test_strict_fails_on_the_rejection_that_is_not_marked(notebook, capsys):
+def test_a_failed_check_fails_the_run_unless_it_is_marked(notebook, capsys):
     check = "lk.check('add', lambda x, y: x - y, cases=lk.Case('float32[8]; float32[8]'), backend='host')"
-    cells = "import labkit as lk", f"{check}.expect_failure().expect_failure()", f"if twice: {check}"
-    assert main(["run", notebook("study", *cells, parameters="twice = False"), "--strict", "-o", "out"]) == 0
+    survey = "lk.check_exhaustive('abs', lambda x: x, backend='host')"
+    cells = "import labkit as lk", f"{check}.expect_failure().expect_failure()", f"if more: {check}, {survey}"
+    assert main(["run", notebook("study", *cells, parameters="more = False"), "-o", "out"]) == 0
     assert "wrong on purpose" in Path("out/summary.md").read_text()
-    assert main(["run", "--resume", "-o", "out", "-p", "twice", "true"]) == 1  # and it stays strict
-    assert "FAILED check of impl as add: 1 case" in capsys.readouterr().out
-    assert [verdict["expected"] for verdict in lk.load("out").verdicts] == [True, False]
+    assert main(["run", "--resume", "-o", "out", "-p", "more", "true"]) == 1
+    printed = capsys.readouterr().out
+    assert "FAILED check of impl as add: 1 case" in printed
+    assert "FAILED check of impl as abs" in printed
+    run = lk.load("out")
+    assert ([verdict["expected"] for verdict in run.verdicts], run.ok) == ([True, False, False], False)
+
+
+def test_strict_fails_a_run_that_measured_nothing_and_stays_in_force(notebook, monkeypatch):
+    monkeypatch.setattr(runner, "execute", lambda *arguments: Execution())
+    assert main(["run", notebook("empty"), "-o", "out"]) == 0
+    assert main(["run", "--resume", "--strict", "-o", "out"]) == 1
+    assert main(["run", "--resume", "-o", "out"]) == 1
 
 
 def test_a_sweep_that_times_nothing_or_whose_end_is_caught_is_no_pass(notebook, capsys):

@@ -47,7 +47,7 @@ def test_is_valid_parameterised_and_has_no_outputs(path):
     nbformat.validate(notebook)
     assert len(code_cells(notebook, "parameters")) == 1
     assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
-    assert not any("assert not verdict" in cell.source for cell in notebook.cells)  # --strict would fail
+    assert not any("assert not verdict" in cell.source for cell in notebook.cells)  # labkit run would fail
     assert "widgets" not in notebook.metadata
     # papermill skips a line with a second "=", even in a comment, and then calls its parameter unknown.
     assert set(papermill.inspect_notebook(path)) == set(find_notebooks([str(path)])[0].defaults)
