@@ -26,6 +26,9 @@ class Reducer(NamedTuple):
 
 
 SUM = Reducer("sum", "Sum", np.sum)
+SUM_SCALE = 2.0**-16
+SCALED_SUM = Reducer("sum", "ScaledSum", lambda x, axis: np.sum(x, axis) * SUM_SCALE)
+COMMON = Reducer("common", "Common", np.max)  # the reference holds where the terms are equal
 MAX = Reducer("max", "Max", np.max)
 MIN = Reducer("min", "Min", np.min)
 ANY = Reducer("any", "Max", np.any)
@@ -147,4 +150,5 @@ def merging(node: Reduced, axes: Shape, parts: Sequence[Traced]) -> Reduced:
     """The same result from its `first_parts`, which lie in arrays with one more axis in front."""
     left = _others(axes, len(node.full_shape))
     rest = (1 + left.index(axis) for axis in node.axes if axis in left)
-    return replace(node, operands=tuple(parts), axes=(0, *rest))
+    reducer = SUM if node.reducer is SCALED_SUM else node.reducer  # the parts are scaled already
+    return replace(node, reducer=reducer, operands=tuple(parts), axes=(0, *rest))

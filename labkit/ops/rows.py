@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from labkit.graph.backward import differentiating
 from labkit.graph.contract import Params
 from labkit.graph.declare import fuse
 from labkit.graph.formula import Derivative
 from labkit.graph.nodes import Traced, positions, untraceable
 from labkit.graph.op import Op
 from labkit.graph.reduced import as_axes
-from labkit.ops import reductions as over
+from labkit.ops import centring, reductions as over
 from labkit.ops.functions import exp, log, rsqrt
 from labkit.ops.selection import where
 
@@ -40,7 +41,7 @@ def _rms_norm(x: Traced, weight: Traced, *, eps: float = 1e-5) -> Traced:
 def _layer_norm(x: Traced, weight: Traced, bias: Traced, *, eps: float = 1e-5) -> Traced:
     """x with mean 0 and variance 1 along the last axis, times `weight`, plus `bias`, in x's dtype."""
     _require_norm("layer_norm", x, eps, weight=weight, bias=bias)
-    centred = x - _row_mean(x)
+    centred = x - centring.centre(x)
     return (centred * _scale(centred, eps) * weight + bias).astype(np.dtype(x.dtype))
 
 
@@ -74,7 +75,7 @@ def _rms_norm_derivative(dy: Traced, x: Traced, weight: Traced, *, eps: float) -
 def _layer_norm_derivative(
     dy: Traced, x: Traced, weight: Traced, bias: Traced, *, eps: float
 ) -> tuple[Traced, Traced, Traced]:
-    centred = x - _row_mean(x)
+    centred = x - centring.centre(x)
     scale, weighted = _scale(centred, eps), dy * weight
     normed = centred * scale
     dx = weighted - _row_mean(weighted) - normed * (_row_mean(weighted * centred) * scale)
@@ -85,8 +86,11 @@ def _cross_entropy_derivative(
     dy: Traced, logits: Traced, target: Traced, *, ignore_index: int
 ) -> tuple[Traced, None]:
     scale = _of_classes(dy, logits, target, ignore_index)[..., None]
+    is_ignored = (target == int(ignore_index))[..., None]  # such a row may hold anything, and 0 * NaN is NaN
+    if differentiating.get():  # a second derivative goes back through the softmax
+        logits = where(is_ignored, 0, logits)
     chances = softmax(logits)
-    return where(_is_target(logits, target), chances - 1, chances) * scale, None
+    return where(is_ignored, 0, where(_is_target(logits, target), chances - 1, chances) * scale), None
 
 
 def _row_mean(x: Traced) -> Traced:

@@ -28,6 +28,30 @@ template <class T> struct Sum {
   LK_INLINE T result() const { return total; }
 };
 
+// The sum of 16-bit floats, times 2^-16. A float holds each such term exactly, and 2^16 of them cannot overflow it.
+template <class T> struct ScaledSum : Sum<T> {
+  template <int N> LK_INLINE void add(const Pack<T, N>& x) {
+    float terms = float(x[0]) * 0x1p-16f;
+#pragma unroll
+    for (int i = 1; i < N; ++i) terms = fmaf(float(x[i]), 0x1p-16f, terms);
+    this->total += terms;
+  }
+};
+
+// The value of doubles that are all equal, and infinity if two differ. It means nothing if one is NaN.
+template <class T> struct Common {
+  T value = bit_cast<T>(~uint64(0));  // a NaN, which differs from nothing and leaves another's bits as they are
+
+  LK_INLINE static T join(T a, T b) {
+    return a < b || a > b ? T(__uint_as_float(0x7f800000)) : bit_cast<T>(bit_cast<uint64>(a) & bit_cast<uint64>(b));
+  }
+  template <int N> LK_INLINE void add(const Pack<T, N>& x) {
+    value = join(value, fold(x, [](T a, T b) { return join(a, b); }));
+  }
+  LK_INLINE void merge(const Common& other) { value = join(value, other.value); }
+  LK_INLINE T result() const { return value; }
+};
+
 // The greatest value, or the least. NaN wins, and -0 is below +0.
 template <class T, bool Greatest> struct Extreme {
   T best = worst();
