@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ from labkit.backends.launch import POINTER, Launch, Launcher
 from labkit.dtypes import DType
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+Allocating: TypeAlias = AbstractContextManager[Any]  # decides where arrays made within it come from
 
 # No contraction, so that a fused chain rounds exactly as its separate steps do.
 # Generic lambdas need the last.
@@ -78,6 +80,10 @@ class Backend(ABC):
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None, device: int | None = None
     ) -> Callable[[], Array]:
         """A function that gives a new array. `strides`, in bytes, leave no gaps."""
+
+    def graph_memory(self, device: int | None) -> Allocating | None:
+        """While the current stream is captured, memory that stays the graph's when its arrays are dropped."""
+        return None
 
     @abstractmethod
     def view(

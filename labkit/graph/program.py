@@ -6,7 +6,7 @@ from itertools import count
 from operator import itemgetter
 from typing import Any
 
-from labkit.backends.base import Array, Backend
+from labkit.backends.base import Allocating, Array, Backend
 from labkit.backends.launch import POINTER, Launcher
 from labkit.frameworks import adopt
 from labkit.graph.arguments import each_of
@@ -45,6 +45,7 @@ class Program:
             backend.allocator(out.shape, out.dtype, None if out.is_dense else out.byte_strides, device)
             for out in self._layouts
         ]
+        self._scratch = [i for i in range(len(self._layouts)) if i not in outputs]
         last = stages[-1]
         self._is_one_launch = len(self._layouts) == 1 and last.launch is not None and not self._bounds
 
@@ -92,10 +93,14 @@ class Program:
 
     def buffers(self, out: Array = None) -> list[Array]:
         """The arrays that the stages write, in order. `out` is a tuple if there are several results."""
-        if out is None:
-            return [allocate() for allocate in self._allocators]
-        given = dict(zip(self._outputs, each_of(out), strict=True))
+        given = {} if out is None else dict(zip(self._outputs, each_of(out), strict=True))
+        if self._scratch and (memory := self.graph_memory()):
+            with memory:
+                given |= {i: self._allocators[i]() for i in self._scratch}
         return [given[i] if i in given else allocate() for i, allocate in enumerate(self._allocators)]
+
+    def graph_memory(self) -> Allocating | None:
+        return self.backend.graph_memory(self.device)
 
     def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
         for position, size in self._bounds:
@@ -115,7 +120,12 @@ class Program:
         if self._is_one_launch and stage.launch:
             (arguments,) = self._arguments(values, buffers)
             return self.backend.prepared(stage.launch, _codes(stage), arguments, buffers[0], self.device)
-        return lambda: self.run(arrays, values, buffers)
+
+        def run() -> Any:
+            is_captured = self._scratch and self.graph_memory()  # the graph may outlive this function
+            return self.run(arrays, values, self.buffers(self._results(buffers)) if is_captured else buffers)
+
+        return run
 
     def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[list[Any]]:
         """Every stage's, before any launch, so that a scalar that is refused leaves nothing written."""

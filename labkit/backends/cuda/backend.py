@@ -10,8 +10,8 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from labkit.backends.base import NVRTC_OPTIONS, Array, Backend, Capacity, once
-from labkit.backends.cuda import nvml, nvrtc
+from labkit.backends.base import NVRTC_OPTIONS, Allocating, Array, Backend, Capacity, once
+from labkit.backends.cuda import capture, nvml, nvrtc
 from labkit.backends.cuda.devices import gpu_arch, gpu_count
 from labkit.backends.cuda.kernel import CudaKernel
 from labkit.backends.launch import ArgumentBuffer, Launch, Launcher, ThreadArguments
@@ -81,6 +81,10 @@ class CudaBackend(Backend):
 
         return on_device
 
+    def graph_memory(self, device: int | None) -> Allocating | None:
+        stream = cupy.cuda.get_current_stream(-1 if device is None else device).ptr
+        return capture.graph_memory(stream) if capture.is_capturing(stream) else None
+
     def view(
         self, buffer: Array, offset: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]
     ) -> Array:
@@ -97,6 +101,7 @@ class CudaBackend(Backend):
             buffer.set(content)
 
     def release(self) -> None:
+        capture.release_destroyed()
         cupy.get_default_memory_pool().free_all_blocks()
 
     def thread_initializer(self) -> Callable[[], None]:
@@ -130,7 +135,8 @@ class CudaBackend(Backend):
 @cache
 def _capacity(device: int) -> Capacity:
     attributes = cupy.cuda.Device(device).attributes
-    has_clusters = gpu_arch(device) == "sm_90"  # those of later GPUs have not been tried
+    # Those of later GPUs have not been tried. Their blocks merge with st.async, which came with CUDA 12.1.
+    has_clusters = gpu_arch(device) == "sm_90" and nvrtc.release() >= (12, 1)
     shared_bytes = attributes["MaxSharedMemoryPerBlockOptin"]
     return Capacity(attributes["MultiProcessorCount"], shared_bytes, 8 if has_clusters else 1)
 

@@ -11,6 +11,8 @@ from typing import Any
 import cupy
 from cupy.cuda import get_current_stream, runtime
 
+from labkit.backends.cuda.capture import graph_memory, is_capturing
+
 _ONE_GPU = runtime.getDeviceCount() == 1
 _keeper = ThreadPoolExecutor(1, "labkit-keep-alive")
 
@@ -23,24 +25,25 @@ class _Events(threading.local):
 _events = _Events()
 
 
-def run_between(
-    stream: int, device: int, allocate: Callable[[int], Any], work: Callable[..., Any], *arguments: Any
-) -> Any:
+def run_between(stream: int, device: int, work: Callable[..., Any], *arguments: Any) -> Any:
     """`work(*arguments)` on the current stream, after all that `stream` holds and before all that it gets.
 
-    If `stream` is being captured, the work goes into its graph, and takes its memory from `allocate`.
+    If `stream` is being captured, the work goes into its graph, and takes memory that lives as long.
     """
     own = get_current_stream(device).ptr
     if own == stream:
-        return work(*arguments)
+        if not is_capturing(stream):
+            return work(*arguments)
+        with graph_memory(stream):
+            return work(*arguments)
     if not _ONE_GPU and runtime.getDevice() != device:
         with cupy.cuda.Device(device):
-            return run_between(stream, device, allocate, work, *arguments)
-    if _is_capturing(stream):
+            return run_between(stream, device, work, *arguments)
+    if is_capturing(stream):
         captured = cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
-        with captured, cupy.cuda.using_allocator(allocate):
+        with captured, graph_memory(stream):
             return work(*arguments)
-    if _is_capturing(own):  # a graph cannot wait for work outside it
+    if is_capturing(own):  # a graph cannot wait for work outside it
         return work(*arguments)
     event = _events.by_device[device].ptr
     runtime.eventRecord(event, stream)
@@ -59,7 +62,7 @@ def is_default(device: int) -> bool:
 def keep_alive(arrays: Any, device: int) -> None:
     """Hold `arrays` until the work so far on the current stream is done, without waiting for that."""
     with cupy.cuda.Device(device):
-        if not _is_capturing(get_current_stream().ptr):
+        if not is_capturing(get_current_stream().ptr):
             done = cupy.cuda.Event(block=True, disable_timing=True)
             done.record()
             _keeper.submit(_wait, done, device, arrays)
@@ -68,7 +71,3 @@ def keep_alive(arrays: Any, device: int) -> None:
 def _wait(done: Any, device: int, held: Any) -> None:
     with cupy.cuda.Device(device):
         done.synchronize()
-
-
-def _is_capturing(stream: int) -> bool:
-    return stream != 0 and runtime.streamIsCapturing(stream)
