@@ -14,7 +14,9 @@ from labkit.backends import get_backend, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.errors import Unsupported
 from labkit.frameworks.base import Adapter
-from labkit.layout import Layout
+from labkit.layout import Layout, Shape, dense_strides
+
+_ALIGNMENT = 16  # that Inductor asks of an input
 
 
 class Torch(Adapter):
@@ -65,7 +67,19 @@ class CompiledTorch(Torch):
 
         # After a few shapes for one code object, torch.compile silently runs eagerly. So each gets its own.
         fresh = FunctionType(entry.__code__.replace(), globals(), closure=entry.__closure__)
-        return torch.compile(fresh, dynamic=False, fullgraph=True)
+        return torch.compile(fresh, dynamic=False, fullgraph=True, backend=_inductor)
+
+
+def _inductor(graph: Any, inputs: Sequence[Any]) -> Any:
+    """AOTAutograd's cache ignores offsets, and would mix up the code for aligned and misaligned inputs."""
+    import torch
+    from torch._functorch import config
+    from torch._inductor.compile_fx import compile_fx
+
+    has_offsets = any(torch.is_tensor(x) and x.storage_offset() for x in inputs)
+    uncached = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
+    with config.patch(uncached if has_offsets else {}):
+        return compile_fx(graph, inputs)
 
 
 class TorchBackward(Torch):
@@ -120,14 +134,89 @@ def _storages(tensors: Any) -> set[int]:
     return {x.untyped_storage().data_ptr() for x in members if x.numel()}
 
 
+def locate(tensor: Any) -> tuple[int, tuple[Any, ...]]:
+    """A tensor's address, and all else that decides how a call takes it. Far quicker than a view of it.
+
+    If `borrow` took one tensor, it would take any other of the same description.
+    """
+    try:
+        storage, shape = tensor.untyped_storage(), tensor.shape
+        address = storage.data_ptr()
+    except RuntimeError:
+        _require_memory(tensor)
+        raise
+    dtype, stored = tensor.dtype, storage.nbytes()
+    strides = None if tensor.is_contiguous() else tensor.stride()
+    if not address:
+        _require_memory(tensor)
+    elif offset := tensor.storage_offset():  # checked here, or each slice would need a plan of its own
+        start = offset * dtype.itemsize
+        if start + (_extent(shape, strides) * dtype.itemsize if strides else tensor.nbytes) > stored:
+            _require_memory(tensor)
+        address, stored = address + start, None
+    flags = tensor.requires_grad or tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
+    return address, (dtype, shape, strides, tensor.get_device(), flags, stored, type(tensor))
+
+
 def describe(tensor: Any) -> tuple[Any, ...]:
-    """All that decides how a call takes a tensor, but for its address. Far quicker than a view of it."""
-    flags = tensor.requires_grad or tensor.is_neg() or tensor.is_conj()
-    return tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device(), flags
+    return locate(tensor)[1]
+
+
+@lru_cache(maxsize=4096)
+def _extent(shape: Shape, strides: Shape) -> int:
+    """In elements, from the first to past the last."""
+    return 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)) if all(shape) else 0
+
+
+def _require_memory(tensor: Any) -> None:
+    """Raises unless the tensor's elements lie where its address and strides say."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(
+            f"A {type(tensor).__name__} computes its elements in __torch_dispatch__, so a kernel cannot read "
+            "them. Pass a plain tensor, such as a DTensor's `to_local()`."
+        )
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"A {kind} tensor has no strides for a kernel to follow. Pass a dense one.")
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise TypeError(f"A tensor on the {tensor.device.type} device has no memory that a kernel can reach.")
+    try:
+        storage = tensor.untyped_storage()
+        stored = storage.data_ptr() and storage.nbytes()
+    except RuntimeError:
+        raise TypeError(
+            "This tensor has no memory of its own, as under torch.func or torch.vmap. Pass a plain one."
+        ) from None
+    extent = _extent(tensor.shape, tensor.stride())
+    needed = extent and (tensor.storage_offset() + extent) * tensor.dtype.itemsize
+    if stored < needed:
+        raise ValueError(
+            f"A tensor of shape {tuple(tensor.shape)} needs {needed} bytes, but its storage has {stored}. "
+            "It was freed or resized."
+        )
+
+
+def memory_check(tensors: Sequence[Any]) -> Callable[[], None]:
+    """A function that raises if the tensors no longer have the memory that they have now."""
+
+    def places() -> list[tuple[int, int]]:
+        return [(x.data_ptr(), x.untyped_storage().nbytes()) for x in tensors]
+
+    def check() -> None:
+        if places() != first:
+            raise ValueError(
+                "A tensor's storage was freed, resized or replaced since this call was prepared. "
+                "Prepare it again."
+            )
+
+    first = places()
+    return check
 
 
 def borrow(tensor: Any) -> Array:
     """The back end's array over a tensor's memory, in no order with its stream."""
+    _require_memory(tensor)
     if tensor.requires_grad:
         raise BufferError("labkit would hide its work on this tensor from autograd. Pass its `detach()`.")
     if tensor.is_neg() or tensor.is_conj():
@@ -135,7 +224,7 @@ def borrow(tensor: Any) -> Array:
             "A tensor's negation or conjugation is still pending. Pass its `resolve_neg().resolve_conj()`."
         )
     if tensor.is_cuda:
-        return device_view(tensor, tensor.data_ptr(), describe(tensor))
+        return device_view(tensor, *locate(tensor))
     dtype = dtypes.as_dtype(tensor.dtype)
     if dtype not in dtypes.EXTENSIONS:
         return np.from_dlpack(tensor)
@@ -154,8 +243,9 @@ def device_view(tensor: Any, address: int, description: tuple[Any, ...]) -> Arra
 
 @lru_cache(maxsize=4096)
 def _view_recipe(description: tuple[Any, ...]) -> tuple[Any, ...]:
-    torch_dtype, shape, strides, device, _ = description
-    cupy, layout = get_backend("cuda").xp, Layout(dtypes.as_dtype(torch_dtype), tuple(shape), strides)
+    torch_dtype, shape, strides, device, *_ = description
+    cupy = get_backend("cuda").xp
+    layout = Layout(dtypes.as_dtype(torch_dtype), tuple(shape), strides or dense_strides(tuple(shape)))
     byte_strides = None if layout.is_dense or not layout.size else layout.byte_strides
     extent = layout.reach()[1] * layout.dtype.itemsize if layout.size else 0
     return cupy.cuda, cupy.ndarray, layout.shape, layout.dtype, byte_strides, extent, device
@@ -186,7 +276,7 @@ def in_order(device: int, work: Callable[..., Any], *arguments: Any) -> Any:
     """`work(*arguments)`, whose launches act as if they were on PyTorch's current stream too."""
     if _current_stream is None and not _find_current_stream():
         return work(*arguments)
-    return _streams().run_between(_current_stream(device), device, _allocate, work, *arguments)
+    return _streams().run_between(_current_stream(device), device, work, *arguments)
 
 
 @cache
@@ -194,12 +284,6 @@ def _streams() -> Any:
     from labkit.backends.cuda import streams  # imports CuPy
 
     return streams
-
-
-def _allocate(nbytes: int) -> Any:
-    """Under a capture this comes from the graph's own pool, and so stays the graph's through its replays."""
-    torch = sys.modules["torch"]
-    return borrow(torch.empty(nbytes, dtype=torch.uint8, device="cuda")).data
 
 
 def _bound(
@@ -218,7 +302,25 @@ def _as_tensor(value: Any) -> Any:
     if any(stride < 0 for stride in value.strides):
         raise Unsupported("PyTorch has no negative strides")
     if is_device_array(value):
-        return torch.from_dlpack(value)
+        return _device_tensor(value)
     if value.dtype in dtypes.EXTENSIONS:
         return torch.from_numpy(value.view(f"i{value.itemsize}")).view(getattr(torch, value.dtype.name))
     return torch.from_numpy(value)
+
+
+def _device_tensor(array: Array) -> Any:
+    """A misaligned array becomes a slice of an aligned storage, as PyTorch's own misaligned tensors are.
+
+    Inductor tells alignment by the storage offset. With none it compiles for aligned inputs, and copies them.
+    """
+    import torch
+
+    offset = array.data.ptr % _ALIGNMENT // array.itemsize
+    if not offset or not array.size:
+        return torch.from_dlpack(array)
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    length = offset + _extent(array.shape, strides)
+    storage = get_backend("cuda").view(
+        array, -offset * array.itemsize, array.dtype, (length,), (array.itemsize,)
+    )
+    return torch.from_dlpack(storage).as_strided(array.shape, strides, offset).detach()

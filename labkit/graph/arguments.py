@@ -1,13 +1,14 @@
 """What a caller passes, as the arrays and numbers that a program takes."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.backends import is_array, is_device_array
-from labkit.backends.base import Array, Backend
+from labkit.backends.base import Allocating, Array, Backend
 from labkit.frameworks import adopt, is_tensor, mark_written
 from labkit.graph.builtins import builtin
 from labkit.graph.signature import Signature
@@ -63,8 +64,9 @@ def each_of(out: Any) -> tuple[Any, ...]:
     return out if isinstance(out, tuple) else (out,)
 
 
-def with_copies(inputs: Sequence[Any], positions: Sequence[int]) -> list[Any]:
-    return [builtin("astype")(x, x.dtype) if i in positions else x for i, x in enumerate(inputs)]
+def with_copies(inputs: Sequence[Any], positions: Sequence[int], memory: Allocating | None) -> list[Any]:
+    with memory or nullcontext():
+        return [builtin("astype")(x, x.dtype) if i in positions else x for i, x in enumerate(inputs)]
 
 
 def read_parameter(name: str, value: Any) -> Any:
@@ -75,5 +77,8 @@ def read_parameter(name: str, value: Any) -> Any:
 
 
 def wider_float(*arrays: Any) -> dtypes.DType | None:
+    """What a sum of the first adds in, if the others are its `out`. None leaves it to the sum."""
     found = [dtypes.as_dtype(each.dtype) for each in arrays if is_array(each)]
+    if len(found) > 1 and found[0].kind in "iu" and found[0].itemsize >= 4:  # in 64 bits these can wrap
+        found[0] = dtypes.FLOAT64
     return dtypes.promote(*found) if found and all(dtypes.kind(each) in "fc" for each in found) else None

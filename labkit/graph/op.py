@@ -12,7 +12,7 @@ from labkit.backends.base import Array
 from labkit.engine.tuning import AUTOMATIC, Tuning
 from labkit.errors import TraceError
 from labkit.frameworks import adopt, is_tensor, keep_alive, tensor_types
-from labkit.frameworks.torch import Torch, borrow, describe, device_view, in_order, leads
+from labkit.frameworks.torch import Torch, borrow, device_view, in_order, leads, locate, memory_check
 from labkit.graph.arguments import (
     adopt_all,
     device_types,
@@ -93,7 +93,8 @@ class Op:
                 value = operand
                 key += (kind,)
             elif kind in tensor_types:
-                value, description, has_tensors = operand.data_ptr(), describe(operand), True
+                value, description = locate(operand)
+                has_tensors = True
                 key += description, value & 15
             elif kind is np.ndarray:
                 value, on_host = operand.ctypes.data, "writable" if operand.flags.writeable else "read-only"
@@ -122,12 +123,12 @@ class Op:
         self, program: Program, args: Sequence[Any], values: list[Any], out: Any, settings: Mapping[str, Any]
     ) -> Array:
         if clashes := program.clashes_of_several(values, values[len(args) :]):
-            return self._call_again(with_copies(args, clashes), out, settings)
+            return self._call_again(with_copies(args, clashes, program.graph_memory()), out, settings)
         for each in filter(is_tensor, out):
             Torch.mark_written(each)
         inputs, outs = list(map(adopt, args)), tuple(map(adopt, out))
 
-        def run() -> Array:  # under a capture, partial results must come from the graph's own pool
+        def run() -> Array:  # under a capture, partial results must be allocated on the captured stream
             return program.run(inputs, values[: len(args)], program.buffers(outs))
 
         return run() if program.device is None else in_order(program.device, run)
@@ -143,7 +144,7 @@ class Op:
         if out is not None:
             address = values.pop()
             if clashes := program.clashes(values, address):
-                return self._call_again(with_copies(args, clashes), out, settings)
+                return self._call_again(with_copies(args, clashes, program.graph_memory()), out, settings)
         if not program.launch:
             return program.run(args, values, program.buffers(out))
         if program.getters:
@@ -165,7 +166,8 @@ class Op:
         launch, device = program.prepare(inputs, values, program.buffers(own_out)), program.device
         given = self._bind(args, dict(keywords))[0]
         written_tensors = list(filter(is_tensor, each_of(out)))
-        has_tensors = written_tensors or any(map(is_tensor, given))
+        tensors = [*filter(is_tensor, given), *written_tensors]
+        require_memory = memory_check(tensors)
         has_others = any(
             x is not y and is_device_array(y) and not is_tensor(x) for x, y in zip(given, inputs, strict=True)
         )
@@ -175,9 +177,11 @@ class Op:
         def call() -> Array:
             if holds and not holds():
                 return self(*args, out=out, **keywords)
+            if tensors:
+                require_memory()
             for tensor in written_tensors:
                 Torch.mark_written(tensor)
-            if device is not None and (has_tensors or leads(device)):
+            if device is not None and (tensors or leads(device)):
                 result = in_order(device, launch)
             else:
                 result = launch()

@@ -1,9 +1,13 @@
 """The adapters, wherever their libraries are installed."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.dtypes import as_dtype
+from labkit.frameworks import ADAPTERS
 
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
@@ -32,3 +36,30 @@ def test_a_jax_array_is_no_output():
     lk.assert_close(lk.add(x, x), [2, 2])
     with pytest.raises(TypeError, match="JAX array is immutable"):
         lk.add(np.ones(2), 1, out=x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int64"])
+def test_a_misaligned_array_is_a_tensor_with_a_storage_offset(cuda, dtype):
+    pytest.importorskip("torch")
+    whole = cuda.upload(np.arange(61).astype(as_dtype(dtype)))
+    array = whole[1:].reshape(6, 10)[:, ::2].T
+    tensor = ADAPTERS["torch"](lambda x: x).bind([array], {})()
+    assert (tensor.data_ptr(), tensor.storage_offset()) == (array.data.ptr, 1)
+    assert tensor.tolist() == np.arange(1, 61).reshape(6, 10)[:, ::2].T.tolist()
+
+
+def test_torch_compile_does_not_copy_misaligned_inputs(cuda):
+    torch = pytest.importorskip("torch")
+    size = 1 << 20
+    whole = cuda.xp.arange(size + 1, dtype="float32")
+    for start in (0, 1):  # the first leaves code for aligned inputs in PyTorch's caches
+        x = whole[start : start + size]
+        call = ADAPTERS["torch.compile"](lambda x, y: x + y).bind([x, x.copy()], {})
+        call()
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        result = call()
+        assert torch.cuda.max_memory_allocated() - before < 1.5 * x.nbytes
+        assert result[:2].tolist() == [2 * start, 2 * start + 2]
+        del result

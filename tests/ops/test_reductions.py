@@ -248,3 +248,37 @@ def test_a_sweep_does_not_time_an_impl_that_reads_half_of_each_row(name, dtype, 
 def test_a_wider_out_gets_the_unrounded_sum(backend):
     x, out = upload_views(backend, np.full(3000, 100, "float16"), np.zeros((), "float32"))
     lk.assert_close(lk.sum(x, out=out), np.float32(300_000))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean"])
+@pytest.mark.parametrize("into", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("x", [np.full(3, 2**62), np.full(3, -(2**63)), np.full(3, 2**63, "uint64")], ids=str)
+def test_integers_do_not_wrap_on_their_way_to_a_float_out(backend, name, into, x):
+    wanted = getattr(np, name)(x, out=np.zeros((), "float64")).astype(into)
+    moved, out = upload_views(backend, x, np.zeros((), into))
+    lk.assert_close(getattr(lk, name)(moved, out=out), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32"])
+@pytest.mark.parametrize("into", ["int64", "float64"])
+def test_narrow_integers_into_a_wider_out(backend, dtype, into):
+    x = np.full(70_000, 1 if dtype == "bool" else np.iinfo(dtype).max, dtype)
+    moved, out = upload_views(backend, x, np.zeros((), into))
+    lk.assert_close(lk.sum(moved, out=out), np.sum(x, out=np.zeros((), into)))
+
+
+@pytest.mark.parametrize("tuning", [{}, {"hold": "none"}, {"splits": 2}], ids=str)
+@pytest.mark.parametrize("ignored", [-100, 1])
+def test_an_ignored_row_may_hold_anything(backend, tuning, ignored):
+    logits = f32([-INF] * 4, [NAN, 0, 0, 0], [0, INF, 0, 0], [0] * 4, [0] * 4)
+    target, dy = np.array([ignored] * 4 + [2]), f32(1, 1, 1, NAN, 1)
+    dy, logits, target = upload_views(backend, dy, logits, target)
+    keywords = {"ignore_index": ignored, "tuning": lk.Tuning(**tuning)}
+    assert backend.download(lk.cross_entropy(logits, target, **keywords))[:4].tolist() == [0] * 4
+    gradient = lk.grad(lk.cross_entropy)
+    wanted = [[0] * 4] * 4 + [[0.25, 0.25, -0.75, 0.25]]
+    assert backend.download(gradient(dy, logits, target, **keywords)).tolist() == wanted
+    second = lk.grad(gradient, "logits")(
+        backend.upload(np.ones((5, 4), "float32")), dy, logits, target, **keywords
+    )
+    assert backend.download(second)[:4].tolist() == wanted[:4]
