@@ -16,6 +16,13 @@ from labkit.harness import ambient
 
 _FINDINGS = 86  # the exit status that the sanitizer is told to use
 _MARK = "labkit: case "
+# Inside a pool's block, a stray access looks valid. These must be set before the impl's library is loaded.
+_WITHOUT_POOLS = (
+    "--unset=PYTORCH_CUDA_ALLOC_CONF",  # either may choose an allocator that has a pool of its own
+    "--unset=PYTORCH_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+    "XLA_PYTHON_CLIENT_ALLOCATOR=platform",
+)
 
 
 def first_finding(op: Op, impl: Impl, cases: Sequence[Case]) -> Failure | None:
@@ -51,12 +58,12 @@ def _command(tool: str) -> list[str]:
     ]
     if tool == "memcheck":
         options.append("--padding=4096")  # or the end of one array is the start of the next
-    return [toolkit_program("compute-sanitizer"), *options]
+    return ["env", *_WITHOUT_POOLS, toolkit_program("compute-sanitizer"), *options]
 
 
 def _run_cases(op: Op, impl: Impl, cases: Sequence[Case]) -> None:
     backend = get_backend("cuda")
-    backend.xp.cuda.set_allocator(None)  # inside a pool's block, a stray access looks valid
+    backend.xp.cuda.set_allocator(None)  # CuPy's pool too
     for number, case in enumerate(cases):
         print(f"{_MARK}{number}", flush=True)
         for outcome in Checker(op, impl, backend, case.params, guard=0).run_all([case]):

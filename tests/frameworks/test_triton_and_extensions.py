@@ -89,6 +89,16 @@ def test_a_triton_kernel_under_the_sanitizer(cuda):
     assert "memcheck" in str(lk.check(lk.add, overreading, cases=CASES, sanitize=True).failures[0])
 
 
+def test_the_sanitizer_sees_a_write_past_a_tensor_that_the_impl_allocates(cuda):
+    allocating = (
+        TRITON.replace("def add(x, y, *, out):\n", "def add(x, y):\n    out = x.new_empty(x.shape)\n")
+        + "    return out\n"
+    )
+    overrunning = allocating.replace("), i < n)\n", "), i <= n)\n")
+    assert lk.check(lk.add, from_cell(allocating), cases=CASES, sanitize=True).require().sanitized == 1
+    assert "memcheck" in str(lk.check(lk.add, from_cell(overrunning), cases=CASES, sanitize=True).failures[0])
+
+
 def test_an_elementwise_kernel_of_cupys_under_the_sanitizer(cuda):
     kernel = cuda.xp.ElementwiseKernel("T x, T y", "T z", "z = x + y", "plus")
     assert (
