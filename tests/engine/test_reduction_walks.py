@@ -1,5 +1,6 @@
 """Every path of the reduction kernel gives the same results, and the planner picks the one that suits."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 import labkit as lk
 from labkit.backends.base import NVRTC_OPTIONS, Capacity
+from labkit.backends.cuda import nvrtc
 from labkit.backends.cuda.inspection import inspect_kernel
 from labkit.cases.calls import as_op
 from labkit.graph.arguments import each_of
@@ -305,3 +307,40 @@ def test_a_team_down_a_tiles_columns_does_not_crowd_the_banks():
 def test_slabs_that_start_in_the_same_bank_take_larger_teams(slab, team):
     (stage,) = stages_on(H100, lk.Case(f"f16[300000x{slab}]", {"axis": 1}, "softmax"))
     assert (stage.plan.walk, stage.plan.team) == ("short", team)
+
+
+@pytest.mark.parametrize("kibibytes", [99, 163, 227])
+@pytest.mark.parametrize("length", [700, 850])
+def test_two_blocks_that_hold_columns_fit_on_a_multiprocessor(kibibytes, length):
+    case = lk.Case(f"f16[64x{length}x4096]", {"axis": 1}, "softmax")
+    (stage,) = stages_on(Capacity(128, kibibytes << 10, 1), case)
+    assert stage.plan.hold == "shared"
+    assert 2 * stage.plan.shared_bytes <= kibibytes << 10
+
+
+@pytest.mark.parametrize("release", [(12, 1), (13, 0)])
+def test_a_cluster_acquires_its_blocks_totals_at_its_own_scope(release):
+    try:
+        if nvrtc.release() < release:
+            pytest.skip(f"NVRTC {nvrtc.version()} is too old")
+    except lk.BackendError as error:
+        pytest.skip(str(error))
+    (stage,) = stages_on(H100, lk.Case("bf16[2048x128256]", op="softmax"))
+    source = stage.launch.source.replace(
+        "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__", str(release[0] * 100 + release[1])
+    )
+    ptx = nvrtc.compile_cubin(source, "sm_90", NVRTC_OPTIONS).ptx
+    waits = re.findall(r"mbarrier\.try_wait\S*", ptx)
+    assert waits
+    assert all(".cluster." in wait for wait in waits)
+    assert sum(".relaxed." in wait for wait in waits) == ptx.count("fence.acquire")
+    assert ("sync_restrict" in ptx) == (release >= (12, 8))
+
+
+def test_an_nvrtc_without_asynchronous_stores_gets_no_clusters(cuda, monkeypatch):
+    from labkit.backends.cuda.backend import _capacity
+
+    if cuda.capacity().cluster == 1:
+        pytest.skip("the device has no clusters")
+    monkeypatch.setattr(nvrtc, "release", lambda: (12, 0))
+    assert _capacity.__wrapped__(0).cluster == 1

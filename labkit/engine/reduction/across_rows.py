@@ -19,12 +19,11 @@ class AcrossRows(Dealer):
     def in_shared(self, plan: RowPlan) -> RowPlan:
         """A cluster merges a total for each of a block's rows, so a narrow block beats a large cluster."""
         plan = replace(plan, steps=self.tuning.unroll or 4)
-        most_bytes = min(thresholds.HELD_BYTES, self.capacity.shared_bytes)
         for sectors, cluster in ((4, 1), (2, 1), (4, 2), (2, 2), (2, 4), (1, 2), (1, 4), (1, 8)):
             chosen = replace(plan, cluster=self.tuning.cluster or min(cluster, self.capacity.cluster))
             team = ceil_div(chosen.vectors_a_thread, chosen.steps)
             chosen = self._with_slots(chosen, sectors * _SECTOR_BYTES, team, THREADS)
-            if chosen.shared_bytes <= most_bytes:
+            if chosen.shared_bytes <= self.held_bytes:
                 break
         return chosen
 

@@ -33,16 +33,16 @@ class AlongRows(Dealer):
     def in_shared(self, plan: RowPlan) -> RowPlan:
         space, most = plan.space, self.capacity.cluster
         row_bytes = space.length * (sum(space.operands[i].itemsize for i in plan.held) + space.summed_bytes)
-        needed = ceil_div(row_bytes, thresholds.HELD_BYTES)
+        needed = ceil_div(row_bytes, self.held_bytes)
         spare = power_down(2 * self.capacity.multiprocessors // space.rows)
         # A large cluster waits for its slowest block, so it takes small ones, of which several are resident.
         cluster = self.tuning.cluster or min(max(needed if needed <= 2 else most, spare), most)
-        small_bytes = thresholds.HELD_BYTES * (3 if space.widest < 4 else 2) // 4
+        small_bytes = self.held_bytes * (3 if space.widest < 4 else 2) // 4
         is_small = cluster > 2 and row_bytes // cluster <= small_bytes
         filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
         team = min(THREADS if is_small else 2 * THREADS, power_down(plan.vectors // cluster // 4))
         team = min(max(team, filling, THREADS // 2), MOST_THREADS)
-        if row_bytes // cluster > thresholds.HELD_BYTES and not space.summed_bytes:
+        if row_bytes // cluster > self.held_bytes and not space.summed_bytes:
             team = MOST_THREADS  # no other block fits beside it, to hide its latency
         steps = self.tuning.unroll or self._shared_steps(plan, row_bytes // cluster)
         return self._with_team(replace(plan, cluster=cluster, steps=steps), team)
@@ -100,7 +100,7 @@ class SummedRows(AlongRows):
         return self._in_turns(super().in_shared(plan), MOST_THREADS)
 
     def streamed(self, plan: RowPlan) -> RowPlan:
-        needed = power_up(ceil_div(plan.space.length * plan.space.summed_bytes, thresholds.HELD_BYTES))
+        needed = power_up(ceil_div(plan.space.length * plan.space.summed_bytes, self.held_bytes))
         cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
         plan = replace(plan, steps=self.streamed_steps(plan), cluster=cluster)
         team = min(whole_team(ceil_div(plan.vectors_a_thread, plan.steps)), 2 * THREADS)

@@ -23,6 +23,10 @@ class OnDevice:
     def busy_threads(self) -> int:
         return self.capacity.multiprocessors * thresholds.BUSY_THREADS
 
+    @property
+    def held_bytes(self) -> int:
+        return self.capacity.shared_bytes // 2 - thresholds.UNHELD_BYTES
+
 
 class Dealer(OnDevice, ABC):
     """Each way takes a plan that has its walk, lanes, splits and hold, and chooses the rest."""

@@ -109,6 +109,23 @@ template <int Count> LK_INLINE void post(uint32 to, const uint32* word, uint32 b
   }
 }
 
+// Other blocks' posts must be acquired at the cluster's scope. From CUDA 12.8 that can be done for shared memory
+// alone, which keeps a row's weights in L1.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define LK_WAIT "mbarrier.try_wait.parity.relaxed.cluster"
+#define LK_AFTER_WAIT "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define LK_WAIT "mbarrier.try_wait.parity.acquire.cluster"
+#define LK_AFTER_WAIT ""
+#endif
+LK_INLINE void wait_for_posts(uint32 barrier, uint32 phase) {
+  for (uint32 has_all = 0; !has_all;) {
+    asm volatile("{ .reg .pred p; " LK_WAIT ".shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(has_all) : "r"(barrier), "r"(phase) : "memory");
+  }
+  asm volatile(LK_AFTER_WAIT ::: "memory");
+}
+
 template <class Total> LK_INLINE void merge_in_cluster(Total& total, uint32 number, const Mailboxes& boxes) {
   const uint32 barrier = shared_address(boxes.offset + number % 2 * 8);
   const uint32 first = boxes.offset + 16 + number % 2 * LK_CLUSTER * boxes.slots * kRows * kTotalBytes;
@@ -129,10 +146,7 @@ template <class Total> LK_INLINE void merge_in_cluster(Total& total, uint32 numb
         post<kWords>(in_block(place, rank) + 4 * i, words.lane + i, in_block(barrier, rank));
     }
   }
-  for (uint32 has_all = 0; !has_all;) {
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(has_all) : "r"(barrier), "r"(number / 2 % 2) : "memory");
-  }
+  wait_for_posts(barrier, number / 2 % 2);
   const Total* of_block = in_shared<Total>(first) + boxes.slot * LK_CLUSTER;
   total = of_block[0];
 #pragma unroll

@@ -15,9 +15,9 @@ TILE_BYTES, SLAB_BYTES = 22 << 10, 40 << 10
 # The most elements that a thread holds in registers, and the largest team that does. A LayerNorm of 16,384
 # bfloat16 gets 73 in the registers of 512 threads, and 99 in shared memory.
 REGISTER_ELEMENTS, REGISTER_TEAM = 32, 256
-# The most that a block holds in shared memory if it has the choice: two such blocks fit on a multiprocessor.
-# One that is alone takes 1,024 threads: a LayerNorm of 293,576 float32 gets 72, and 64 with 512.
-HELD_BYTES = 110 << 10
+# If it has the choice, a block holds half of the device's shared memory less this, so that two fit on a
+# multiprocessor. One that is alone takes 1,024 threads: a LayerNorm of 293,576 float32 gets 72, not 64.
+UNHELD_BYTES = 3584
 # Vectors of a float32 row's one weight that a thread loads together. An RMSNorm of 110,001 gets 91, and 83
 # with two. With a bias too, or in 16 bits, two are as good or better.
 WEIGHT_STEPS = 4
