@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
@@ -78,7 +79,13 @@ def _short_path(folder: Path) -> Iterator[Path]:
 
 def serve(settings_file: str, notebook_folder: str, connection_file: str, *options: str) -> None:
     """The kernel process's main function."""
+    from ipykernel.ipkernel import IPythonKernel
     from ipykernel.kernelapp import IPKernelApp
+
+    class Kernel(IPythonKernel):
+        async def do_execute(self, *args: Any, **keywords: Any) -> Any:
+            # papermill sends no ids, without which %%cuda would take a later cell for an edit of an earlier.
+            return await super().do_execute(*args, **keywords | {"cell_id": uuid4().hex})
 
     class App(IPKernelApp):
         def init_iopub(self, context: Any) -> None:
@@ -92,4 +99,4 @@ def serve(settings_file: str, notebook_folder: str, connection_file: str, *optio
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report
     with withholding(given.secrets):
-        App.launch_instance(["-f", connection_file, *options])
+        App.launch_instance(["-f", connection_file, *options], kernel_class=Kernel)

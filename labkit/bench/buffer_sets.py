@@ -36,13 +36,13 @@ class Contents(NamedTuple):
 
 
 class BufferSets:
-    """`trials` are two of one case, with different data. No impl is given their own arrays from here on."""
+    """`trials` are two of one case, with different data, and `moved` the bytes that a call touches."""
 
-    def __init__(self, trials: Sequence[Trial]) -> None:
+    def __init__(self, trials: Sequence[Trial], moved: int) -> None:
         self.trials, self.backend, self._call = trials, trials[0].backend, trials[0].call
         first = trials[0]
         allocated = sum(x.pitch for x in first.arrays) + sum(x.nbytes for x in first.out_specs)
-        self.count = timer.calls_in_a_round(self.backend, self._call.nbytes, allocated)
+        self.count = timer.calls_in_a_round(self.backend, moved, allocated)
         self.inputs = [GuardedArray(self.backend, x.spec, self.count) for x in first.arrays]
         self._flush = timer.cache_flusher(self.backend)
         self._rng = np.random.default_rng()  # no seed, so that no impl can know what comes next

@@ -112,7 +112,7 @@ class _Measurement:
         ceiling = timer.copy_gbps(backend.name, timer.device_id(backend))
         if not (first := self._first_trial()):
             return
-        self._call, second = first.call, first.twin()
+        second = first.twin()
         audit = Audit([first, second])
         for name in job.impls:
             self._check(name, first, audit)
@@ -127,7 +127,7 @@ class _Measurement:
         second.load()
         second.relocate()
         with timer.timing_stream(backend), np.errstate(all="ignore"):
-            race = Race(self.running, BufferSets([first, second]), audit, self._record)
+            race = Race(self.running, BufferSets([first, second], self._call.nbytes), audit, self._record)
             method = job.settings["method"] or ("graph" if backend.name == "cuda" else "wall")
             timings = race.run(method, job.settings["rounds"], job.case.seed)
             warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""
@@ -144,7 +144,7 @@ class _Measurement:
             for row in self.rows.values():
                 row.update(status="error", detail=f"The case cannot be made. {type(error).__name__}: {error}")
             return None
-        call = trial.call
+        self._call = call = trial.counted()
         out_dtype = "; ".join(output.dtype.name for output in call.outputs)
         for row in self.rows.values():
             row.update(out_dtype=out_dtype, elements=call.elements, bytes=call.nbytes)
@@ -215,7 +215,7 @@ class _Measurement:
     def _borrowed(self, name: str, timings: Mapping[str, Timing]) -> str:
         """A warning, if a user's impl launches all that a library's or labkit's own does."""
         impls = self.job.impls
-        baselines = [other for other in timings if impls[other].baseline or impls[other].is_labkits]
+        baselines = [other for other in timings if impls[other].baseline or impls[other].is_op]
         if name in baselines:
             return ""
         for other in baselines:

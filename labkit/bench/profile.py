@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from labkit.backends import get_backend
 from labkit.bench import ncu
@@ -64,11 +65,20 @@ class _ProfiledJob(Job):
         if timed := list(filter(is_timed, rows)):
             self.release()  # the child needs the same memory
             calls = ncu.count_launches(_call_each, self.only(row["impl"] for row in timed))
+            bytes_read = self._bytes_read()
             for row, launches in zip(timed, calls, strict=True):
-                read = min(row["bytes"], Oracle(self.op, self.case).call.bytes_read)
+                read = min(row["bytes"], bytes_read)
                 needed = {"read_bytes": read, "written_bytes": row["bytes"] - read}
                 row["profile"] = needed | {"launches": [each.as_saved() for each in launches]}
         return rows
+
+    def _bytes_read(self) -> int:
+        oracle = Oracle(self.op, self.case)
+        if not oracle.call.mutated:
+            return oracle.call.bytes_read
+        trial = large_trial(oracle, get_backend("cuda"))
+        trial.load()
+        return trial.counted().bytes_read
 
 
 def _call_each(job: Job) -> None:
@@ -77,7 +87,7 @@ def _call_each(job: Job) -> None:
     trial.load()
     for impl in job.impls.values():
         call = trial.bound(impl, impl.takes_out)
-        wait_for(call())
+        wait_for(impl.isolated(trial.backend, call))
         trial.reset()
-        ncu.counted(call)
+        impl.isolated(trial.backend, partial(ncu.counted, call))
         trial.reset()

@@ -90,6 +90,7 @@ class Calls:
             if Results(self.sets, [results[0], again]).flaw == SHARED:
                 self._reject(failed(self._trial.case, "gave the same array twice, so it does no work"))
         self.settle()
+        self._discard(found)
         return found.flaw
 
     def run(self, clock: Clock[Times], contents: Contents, record: Record | None = None) -> Times:
@@ -106,10 +107,14 @@ class Calls:
         if rejection := made.rejection():
             self._reject(rejection)
         self.judge(made.batches, contents, record)
-        for batch in made.batches if self.impl.adapter.writable else ():
-            batch.poison(POISONS[0])  # or the pool would hand a later call a right answer
-        self.backend.synchronize()
+        self._discard(made)
         return times
+
+    def _discard(self, results: Results) -> None:
+        """Or the pool would hand a later call a right answer."""
+        for batch in results.batches if self.impl.adapter.writable and not results.flaw else ():
+            batch.poison(POISONS[0])
+        self.backend.synchronize()
 
     def prepare(self, outputs: Sequence[Batch], contents: Contents) -> None:
         for batch in outputs:

@@ -76,7 +76,7 @@ class Checker:
 
     def _in_turn(self, oracles: Sequence[Oracle]) -> Iterator[Outcome | None]:
         small = [oracle for oracle in oracles if not is_large(oracle)]
-        if self.impl.is_thread_safe:  # compiling is most of a first check
+        if self.impl.is_op:  # it is thread-safe, and compiling is most of a first check
             workers = min(8, os.cpu_count() or 1)
             with ThreadPoolExecutor(workers, initializer=self.backend.thread_initializer()) as pool:
                 yield from pool.map(self._labelled, small)

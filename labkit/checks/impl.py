@@ -84,13 +84,13 @@ class Impl:
         return self.takes_out and self._parameters["out"].default is inspect.Parameter.empty
 
     @property
-    def is_thread_safe(self) -> bool:
+    def is_op(self) -> bool:
         return isinstance(self.function, Op)
 
     @property
     def is_labkits(self) -> bool:
-        """labkit wrote it, so it sets no flags and remembers no results."""
-        return self.is_known_form or isinstance(self.function, Op)
+        """Whether labkit wrote all of it, so that it remembers no results."""
+        return self.is_known_form or (self.is_op and _name_of(self.function) == "labkit")
 
     @cached_property
     def isolation(self) -> Isolation:
@@ -98,7 +98,7 @@ class Impl:
 
     def isolated(self, backend: Backend, work: Callable[[], Any]) -> Any:
         """For work that calls it. `isolation.settle()` follows, once the results have been read."""
-        if self.is_labkits:
+        if self.is_known_form or self.is_op:  # neither sets a flag or starts a thread
             return work()
         with self.isolation.turn(backend.name == "cuda"):
             return work()

@@ -19,7 +19,9 @@ from labkit.checks.guarded import GUARD_BYTES, GuardedArray, palette_launch
 from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, merged
 from labkit.checks.repetition import Repetition, Span, find_repetition, take_rows
+from labkit.checks.touched import with_touched
 from labkit.checks.trial import INPUT_POISON, Trial
+from labkit.graph.contract import Call
 
 _LONGEST_RUN = 1 << 16  # of additions in one accumulator, in a kernel that is worth timing
 
@@ -45,6 +47,10 @@ class RepeatedTrial(Trial):
         self._expect(oracle.expected(self._host, self.backend))
         if repetition:
             self.expected, self._shapes = self._with_sums(repetition), list(repetition.shapes)
+
+    def counted(self) -> Call:
+        oracle = self.repetition.sample if self.repetition else self.oracle
+        return with_touched(self.call, oracle, self._host, self.expected.wide)
 
     def rare_kinds(self) -> list[str]:
         """Those on which a result could show that only a part of its row was read."""

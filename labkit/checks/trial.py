@@ -62,6 +62,10 @@ class Trial:
         pairs = zip(call.outputs, self._shapes, strict=True)
         return call._replace(outputs=tuple(output._replace(shape=shape) for output, shape in pairs))
 
+    def counted(self) -> Call:
+        """After `load`: the call, whose bytes are only those that it touches."""
+        return self.call
+
     @property
     def out_specs(self) -> list[ArraySpec]:
         """Of the outputs that are not inputs."""

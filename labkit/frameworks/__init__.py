@@ -11,7 +11,7 @@ from labkit.backends import get_backend, is_array, is_device_array
 from labkit.frameworks.base import Adapter
 from labkit.frameworks.cupy import CuPy, FusedCuPy, NumPy
 from labkit.frameworks.jax import Jax, JittedJax
-from labkit.frameworks.torch import CompiledTorch, Torch
+from labkit.frameworks.torch import CompiledTorch, Torch, require_memory
 
 # For a baseline.
 ADAPTERS: dict[str, type[Adapter]] = {
@@ -64,7 +64,10 @@ def as_own(value: Any) -> Any:
     """`adopt`, for values that are only looked at: autograd is then no concern."""
     if isinstance(value, tuple):
         return tuple(map(as_own, value))
-    return adopt(value.detach().resolve_conj().resolve_neg() if is_tensor(value) else value)
+    if not is_tensor(value):
+        return adopt(value)
+    require_memory(value)
+    return adopt(value.detach().resolve_conj().resolve_neg())
 
 
 def wait_for(result: Any) -> None:

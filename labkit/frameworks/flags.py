@@ -9,6 +9,8 @@ from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
+_UNREADABLE = object()
+
 
 class Flag(NamedTuple):
     module: str  # it has a value once this is imported
@@ -62,6 +64,10 @@ def _flushes_subnormals(_: Any) -> bool:
     return sys.float_info.min / 2 == 0
 
 
+def _torch_stream(cuda: Any) -> Any:
+    return cuda.current_stream() if cuda.is_initialized() else _UNREADABLE
+
+
 def _set_default_device(torch: Any, device: Any) -> None:
     torch.set_default_device(None if device.type == "cpu" else device)  # or a mode stays, and slows each call
 
@@ -102,11 +108,10 @@ _ON_GPU = (
     _functions("cupy.cuda.runtime", "getDevice", "setDevice"),
     _functions("cupy.cuda", "get_allocator", "set_allocator"),
     Flag("cupy.cuda", methodcaller("get_current_stream"), lambda _, stream: stream.use()),
-    _functions("torch.cuda", "current_stream", "set_stream"),
+    Flag("torch.cuda", _torch_stream, lambda cuda, stream: cuda.set_stream(stream)),
     _context_limit(5),  # cudaLimitMaxL2FetchGranularity
     _context_limit(6),  # cudaLimitPersistingL2CacheSize
 )
-_UNREADABLE = object()
 
 
 def read(on_gpu: bool) -> dict[Flag, Any]:

@@ -143,23 +143,19 @@ def locate(tensor: Any) -> tuple[int, tuple[Any, ...]]:
         storage, shape = tensor.untyped_storage(), tensor.shape
         address = storage.data_ptr()
     except RuntimeError:
-        _require_memory(tensor)
+        require_memory(tensor)
         raise
     dtype, stored = tensor.dtype, storage.nbytes()
     strides = None if tensor.is_contiguous() else tensor.stride()
     if not address:
-        _require_memory(tensor)
+        require_memory(tensor)
     elif offset := tensor.storage_offset():  # checked here, or each slice would need a plan of its own
         start = offset * dtype.itemsize
         if start + (_extent(shape, strides) * dtype.itemsize if strides else tensor.nbytes) > stored:
-            _require_memory(tensor)
+            require_memory(tensor)
         address, stored = address + start, None
     flags = tensor.requires_grad or tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
     return address, (dtype, shape, strides, tensor.get_device(), flags, stored, type(tensor))
-
-
-def describe(tensor: Any) -> tuple[Any, ...]:
-    return locate(tensor)[1]
 
 
 @lru_cache(maxsize=4096)
@@ -168,7 +164,7 @@ def _extent(shape: Shape, strides: Shape) -> int:
     return 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)) if all(shape) else 0
 
 
-def _require_memory(tensor: Any) -> None:
+def require_memory(tensor: Any) -> None:
     """Raises unless the tensor's elements lie where its address and strides say."""
     torch = sys.modules["torch"]
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -216,7 +212,7 @@ def memory_check(tensors: Sequence[Any]) -> Callable[[], None]:
 
 def borrow(tensor: Any) -> Array:
     """The back end's array over a tensor's memory, in no order with its stream."""
-    _require_memory(tensor)
+    require_memory(tensor)
     if tensor.requires_grad:
         raise BufferError("labkit would hide its work on this tensor from autograd. Pass its `detach()`.")
     if tensor.is_neg() or tensor.is_conj():

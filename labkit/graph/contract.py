@@ -74,6 +74,7 @@ class CallOutput(NamedTuple):
     name: str = ""
     returned: bool = True  # else it is the new value of a mutated input
     written_to: int | None = None  # which of the input arrays it replaces
+    share_written: float = 1  # of its elements
 
 
 class CallOperand(NamedTuple):
@@ -129,8 +130,10 @@ class Call(NamedTuple):
         """The least that a kernel must move: what it reads, once, and its outputs."""
         if self.declared_bytes is not None:
             return self.declared_bytes
-        written = (prod(x.shape) * x.dtype.itemsize for x in self.outputs if x.shape is not None)
-        return self.bytes_read + sum(written)
+        known = (x for x in self.outputs if x.shape is not None)
+        return self.bytes_read + round(
+            sum(x.share_written * prod(x.shape or ()) * x.dtype.itemsize for x in known)
+        )
 
     @property
     def bytes_read(self) -> int:

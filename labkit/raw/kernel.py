@@ -14,7 +14,7 @@ from labkit.backends.includes import Unit
 from labkit.dtypes import DTypeLike
 from labkit.errors import LaunchError, unknown_name
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
-from labkit.frameworks.torch import Torch, describe, in_order, leads
+from labkit.frameworks.torch import Torch, in_order, leads, locate
 from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.definitions import Definition, define
@@ -130,8 +130,9 @@ class Kernel:
         values = list(given)
         for position, value in enumerate(given):
             if type(value) in tensor_types:
-                values[position] = address = Address(value.data_ptr())
-                kinds += describe(value), address & 255
+                address, description = locate(value)
+                values[position] = Address(address)
+                kinds += description, address & 255
             else:
                 kinds.append(type(value))
         known = self._on_tensors.get(key := tuple(kinds))

@@ -80,3 +80,17 @@ def test_a_cluster_that_goes_away_stops_the_run(monkeypatch, lost):
                 waits()
         pool.client.close()
         monkeypatch.setitem(dask.config.get("distributed.comm.timeouts"), "connect", "1s")  # to close
+
+
+def test_a_later_cell_replaces_only_the_kernel_that_it_defines_again(notebook):
+    fill = "__global__ void {}(int* out) {{ *out = {}; }}\n"
+    path = notebook(
+        "mine",
+        "%load_ext labkit",
+        "%%cuda\n" + fill.format("kept", 1) + fill.format("redefined", 2),
+        "%%cuda\n" + fill.format("redefined", 3),
+        "import numpy as np\nout = np.zeros(2, 'int32')",
+        "kept[1, 1](out)\nredefined[1, 1](out[1:])\nprint(out)",
+    )
+    assert main(["run", path, "-o", "out"]) == 0
+    assert printed("mine")[0].text == "[1 3]\n"
