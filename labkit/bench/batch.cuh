@@ -3,11 +3,13 @@
 constexpr int kMostCalls = 256;
 constexpr u64 kChunkBytes = 32 << 10;
 
+struct Difference { u64 count, largest; };  // `largest` has the bits of a double, which sort as it does
+
 struct Batch {
-  u64 calls, count, size;  // `count` elements of `size` bytes for each call
-  u64 fraction_bits, is_signed;
-  u64 poison, seed, mask, least, limit;
+  u64 calls, poison, seed, mask, least, limit;
+  Difference* found;
   u64 others[2];
+  u64 count, size, fraction_bits, is_signed;  // each call has `count` elements of `size` bytes
   u64 rank, shape[kMostDims], strides[kMostDims];  // rank 0: the elements leave no gaps
   u64 addresses[kMostCalls];
   unsigned char picks[kMostCalls];  // which of `others` goes with each call
@@ -83,8 +85,6 @@ __device__ inline double scaled(const Batch& b, u64 bits) {
   return bits & sign ? -wide.value : wide.value;
 }
 
-struct Difference { u64 count, largest; };  // `largest` has the bits of a double, which sort as it does
-
 __device__ inline void merge_into(Difference* total, Difference part) {
 #ifdef LABKIT_HOST
   *total = {total->count + part.count, total->largest > part.largest ? total->largest : part.largest};
@@ -101,7 +101,7 @@ __device__ inline void merge_into(Difference* total, Difference part) {
 }
 
 // For each call, how many elements differ from the other array's, and by how much at most.
-extern "C" __global__ void labkit_differences(Difference* found, const Batch b) {
+extern "C" __global__ void labkit_differences(const Batch b) {
   Difference seen = {0, 0};
   const auto compare = [&](u64 own, u64 other, u64 bytes) {
     for (u64 shift = 0; own != other && shift < 8 * bytes; shift += 8 * b.size) {
@@ -121,7 +121,7 @@ extern "C" __global__ void labkit_differences(Difference* found, const Batch b) 
       },
       [&](char* own, char* other) { compare(get(own, b.size), get(other, b.size), b.size); },
       [&](u64 call) {
-        merge_into(found + call, seen);
+        merge_into(b.found + call, seen);
         seen = {0, 0};
       });
 }

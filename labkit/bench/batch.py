@@ -1,7 +1,8 @@
 """One operand of all the calls of a round, filled or compared by one launch. See batch.cuh."""
 
+import struct
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.backends.base import Array, Backend
-from labkit.backends.launch import Launch
+from labkit.backends.launch import Launch, Launcher
 from labkit.checks import guarded
 from labkit.checks.distinct import padded
 from labkit.dtypes import DType
@@ -53,80 +54,95 @@ class Batch(NamedTuple):
     @property
     def extent(self) -> range:
         """The bytes that an array spans, from its address."""
-        if 0 in self.shape:
-            return range(0)
-        low, high = Layout(self.dtype, self.shape, self.strides).reach()
-        return range(low, high - 1 + self.dtype.itemsize)
+        return _extent(self.dtype, self.shape, self.strides)
 
     def copy_of(self, call: int) -> Array:
         """With the same strides and alignment."""
         start = int(self.addresses[call] + self.extent.start) % VECTOR_BYTES
         buffer = self.backend.buffer(start + max(len(self.extent), 1))
         array = self.backend.view(buffer, start - self.extent.start, self.dtype, self.shape, self.strides)
-        Batch.of(self.backend, array).copy_from([int(self.addresses[call])], np.zeros(1, int))
+        Batch.of(self.backend, array).copy_from([int(self.addresses[call]), 0], np.zeros(1, int))
         return array
 
     def copy_from(self, sources: Sequence[int], picks: np.ndarray) -> None:
-        """`sources` are the addresses of one or two arrays of this layout, and `picks` each call's."""
-        self._run("labkit_copy", sources, picks)
+        """`sources` are the addresses of two arrays of this layout, and `picks` says which each call's is."""
+        self._run("labkit_copy", _Task(sources, picks))
 
     def poison(self, byte: int) -> None:
-        self._run("labkit_poison", poison=byte * 0x0101010101010101)
+        self._run("labkit_poison", _Task(poison=byte * 0x0101010101010101))
 
     def perturb(self, how: Perturbation, seed: int) -> None:
-        self._run("labkit_perturb", seed=seed, how=how)
+        self._run("labkit_perturb", _Task(seed=seed, how=how))
 
     def differences(self, others: Sequence[int], picks: np.ndarray) -> np.ndarray:
         """For each call: how many elements differ from its pick's, and in proportion to the most by which."""
         found = self.backend.buffer(16 * len(self.addresses))
         self.backend.fill(found, 0)
-        self._run("labkit_differences", others, picks, found)
-        counts, largest = self.backend.download(found).view(np.uint64).reshape(-1, 2).T
-        return np.stack([counts, np.nan_to_num(largest.view(np.float64), nan=np.inf, posinf=np.inf)], 1)
+        self._run("labkit_differences", _Task(others, picks, found=self.backend.address(found)))
+        rows = self.backend.download(found).view(np.float64).reshape(-1, 2)
+        rows[:, 0] = rows.view(np.uint64)[:, 0]
+        return np.fmin(rows, np.inf)  # a NaN against a number is the largest difference
 
-    def _run(
-        self,
-        entry: str,
-        others: Sequence[int] = (),
-        picks: np.ndarray | None = None,
-        *arguments: Array,
-        poison: int = 0,
-        seed: int = 0,
-        how: Perturbation = Perturbation(),  # noqa: B008
-    ) -> None:
-        part, calls, extent = dtypes.real_part(self.dtype), len(self.addresses), self.extent
-        nbytes = prod(self.shape) * self.dtype.itemsize
-        if not nbytes or not calls:
+    def _run(self, entry: str, task: "_Task") -> None:
+        start, chunks, described = _described(self.dtype, self.shape, self.strides)
+        calls = len(self.addresses)
+        if not chunks or not calls:
             return
-        # Where there are no gaps, the order of the elements does not matter.
-        shape: Shape = ()
-        strides: Shape = ()
-        if len(extent) == nbytes:
-            start = extent.start
-        else:
-            start = 0
-            shape, strides = (
-                (*self.shape, self.dtype.itemsize // part.itemsize),
-                (*self.strides, part.itemsize),
-            )
-        fraction_bits = int(dtypes.finfo(part).nmant) if part in dtypes.FLOATS else 0
-        words = [calls, nbytes // part.itemsize, part.itemsize, fraction_bits, dtypes.kind(part) in "if"]
-        words += [poison, seed, *how, *[address + start for address in others], *[0] * (2 - len(others))]
-        words += [len(shape), *padded(shape), *padded(strides)]
-        constants = b"".join(
-            [
-                np.array([word % 2**64 for word in words], np.uint64).tobytes(),
-                (self.addresses + start).tobytes().ljust(8 * MOST_CALLS, b"\0"),
-                (b"" if picks is None else picks.astype(np.uint8).tobytes()).ljust(MOST_CALLS, b"\0"),
-            ]
-        )
-        blocks = min(calls * ceil_div(nbytes, _CHUNK_BYTES), _MOST_BLOCKS)
-        grid = (1, 1) if self.backend.name == "host" else (blocks, _THREADS)
-        self.backend.run(Launch(_source(), entry, *grid, constants), *arguments)
+        others = [address + start if address else 0 for address in task.others]
+        words = struct.pack("=9Q", calls, task.poison, task.seed, *task.how, task.found, *others)
+        addresses = (self.addresses + start).tobytes().ljust(8 * MOST_CALLS, b"\0")
+        picks = task.picks.astype(np.uint8).tobytes().ljust(MOST_CALLS, b"\0")
+        argument = words + described + addresses + picks
+        blocks = min(calls * chunks, _MOST_BLOCKS)
+        _launcher(self.backend, device_id(self.backend), entry, blocks, len(argument))([argument])
+
+
+class _Task(NamedTuple):
+    """What the kernels take besides the batch. Each reads only some of it."""
+
+    others: Sequence[int] = (0, 0)
+    picks: np.ndarray = np.zeros(0)
+    poison: int = 0
+    seed: int = 0
+    how: Perturbation = Perturbation()
+    found: int = 0
 
 
 def empty_launch(backend: Backend) -> Callable[[], None]:
     return partial(backend.launcher(Launch(_source(), "labkit_nothing", 1, 1, b""), []), ())
+
+
+def device_id(backend: Backend) -> int:
+    return int(backend.xp.cuda.runtime.getDevice()) if backend.name == "cuda" else 0
+
+
+@lru_cache(maxsize=64)
+def _extent(dtype: DType, shape: Shape, strides: Shape) -> range:
+    if 0 in shape:
+        return range(0)
+    low, high = Layout(dtype, shape, strides).reach()  # in bytes, as these strides are
+    return range(low, high - 1 + dtype.itemsize)
+
+
+@lru_cache(maxsize=64)
+def _described(dtype: DType, shape: Shape, strides: Shape) -> tuple[int, int, bytes]:
+    """Where the kernels start from an array's address, its number of chunks, and its layout for them."""
+    part, extent = dtypes.real_part(dtype), _extent(dtype, shape, strides)
+    nbytes = prod(shape) * dtype.itemsize
+    if len(extent) == nbytes:  # with no gaps, the order of the elements does not matter
+        start, shape, strides = extent.start, (), ()
+    else:
+        start, shape, strides = 0, (*shape, dtype.itemsize // part.itemsize), (*strides, part.itemsize)
+    fraction_bits = int(dtypes.finfo(part).nmant) if part in dtypes.FLOATS else 0
+    words = [nbytes // part.itemsize, part.itemsize, fraction_bits, dtypes.kind(part) in "if"]
+    words += [len(shape), *padded(shape), *padded(strides)]
+    return start, ceil_div(nbytes, _CHUNK_BYTES), np.array(words, np.int64).tobytes()
+
+
+@lru_cache(maxsize=256)
+def _launcher(backend: Backend, device: int, entry: str, blocks: int, argument_bytes: int) -> Launcher:
+    grid = (1, 1) if backend.name == "host" else (blocks, _THREADS)
+    return backend.launcher(Launch(_source(), entry, *grid, b""), [f"{argument_bytes}s"])
 
 
 @cache

@@ -44,6 +44,9 @@ class BufferSets:
         allocated = sum(x.pitch for x in first.arrays) + sum(x.nbytes for x in first.out_specs)
         self.count = timer.calls_in_a_round(self.backend, moved, allocated)
         self.inputs = [GuardedArray(self.backend, x.spec, self.count) for x in first.arrays]
+        self._memory = [self._batch(x, x.memory) for x in self.inputs]
+        by_input = zip(*(trial.arrays for trial in trials), strict=True)
+        self._sources = [[self.backend.address(x.memory) for x in pair] for pair in by_input]
         self._flush = timer.cache_flusher(self.backend)
         self._rng = np.random.default_rng()  # no seed, so that no impl can know what comes next
 
@@ -58,6 +61,7 @@ class BufferSets:
             for i in range(count)
         ]
 
+    @cached_property
     def outs(self) -> list[Batch]:
         """Where an impl that takes `out` writes the op's results."""
         own = iter(self._outs)
@@ -66,6 +70,7 @@ class BufferSets:
         )
         return [self._batch(x, x.arrays[0]) for x in places]
 
+    @cached_property
     def mutated(self) -> list[Batch]:
         return [self._batch(self.inputs[i], self.inputs[i].arrays[0]) for i in self._call.mutated]
 
@@ -87,13 +92,12 @@ class BufferSets:
 
     def fill(self, contents: Contents) -> None:
         """The inputs of as many sets as `contents` has. None of them is left in the cache."""
-        case = self.trials[0].case
-        for position, (array, operand) in enumerate(zip(self.inputs, self._call.arrays, strict=True)):
-            batch = self._batch(array, array.memory).at(slice(len(contents.picks)))
-            sources = [self.backend.address(trial.arrays[position].memory) for trial in self.trials]
+        case, is_perturbed = self.trials[0].case, contents.perturbed.any()
+        for memory, sources, operand in zip(self._memory, self._sources, self._call.arrays, strict=True):
+            batch = memory.at(slice(len(contents.picks)))
             batch.copy_from(sources, contents.picks)
-            if contents.perturbed.any():
-                how = _perturbation(case, operand, array.spec.dtype)
+            if is_perturbed:
+                how = _perturbation(case, operand, batch.dtype)
                 batch.at(contents.perturbed).perturb(how, int(self._rng.integers(2**62)))
         self._flush()
 

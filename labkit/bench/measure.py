@@ -15,6 +15,7 @@ from labkit.backends.base import Backend
 from labkit.backends.cuda import nvml
 from labkit.bench import timer
 from labkit.bench.audit import Audit
+from labkit.bench.batch import device_id
 from labkit.bench.buffer_sets import BufferSets
 from labkit.bench.provenance import begin_sweep
 from labkit.bench.race import Race, Timing
@@ -109,7 +110,7 @@ class _Measurement:
 
     def run(self) -> None:
         job, backend = self.job, self.backend
-        ceiling = timer.copy_gbps(backend.name, timer.device_id(backend))
+        ceiling = timer.copy_gbps(backend.name, device_id(backend))
         if not (first := self._first_trial()):
             return
         second = first.twin()

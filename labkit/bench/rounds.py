@@ -18,7 +18,7 @@ import numpy as np
 
 from labkit.bench import timer
 from labkit.bench.audit import Audit, Record
-from labkit.bench.batch import Batch
+from labkit.bench.batch import Batch, device_id
 from labkit.bench.buffer_sets import BufferSets, Contents
 from labkit.bench.results import SHARED, Results, finishing
 from labkit.checks.impl import Impl
@@ -97,7 +97,7 @@ class Calls:
         """As many calls as `contents` has sets."""
         count = len(contents.picks)
         calls = self._bind(contents) if self._holds_data and not contents.is_uniform else self.calls[:count]
-        outs = [batch.at(slice(count)) for batch in self.sets.outs()] if self.with_out else []
+        outs = [batch.at(slice(count)) for batch in self.sets.outs] if self.with_out else []
         self.prepare(outs, contents)
         times, results = self._safely(partial(clock, calls))
         if self.with_out:
@@ -123,7 +123,7 @@ class Calls:
 
     def judge(self, returned: Sequence[Batch], contents: Contents, record: Record | None) -> None:
         passes = self._audit.passes(
-            self.name, [*returned, *self.sets.mutated()], contents, record or self.record
+            self.name, [*returned, *self.sets.mutated], contents, record or self.record
         )
         self.settle()
         if not passes:
@@ -201,7 +201,7 @@ class GraphRounds(Rounds):
     def __init__(self, calls: Calls, pool: Any) -> None:
         super().__init__(calls)
         self._pool, backend = pool, calls.backend
-        self._overhead = timer.graph_overhead(backend, timer.device_id(backend))
+        self._overhead = timer.graph_overhead(backend, device_id(backend))
         self._graphs = cycle([self._capture() for _ in range(_GRAPHS)])
 
     def _capture(self) -> tuple[Any, list[Batch]]:
@@ -210,7 +210,7 @@ class GraphRounds(Rounds):
         self.kernels = captured.kernels
         captured.graph.upload()
         if calls.with_out:
-            return captured.graph, calls.sets.outs()
+            return captured.graph, calls.sets.outs
         made = Results(calls.sets, captured.results)
         if made.rejection() or made.are_copies:
             raise NotCaptured

@@ -12,7 +12,7 @@ import numpy as np
 from labkit import frameworks
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
-from labkit.bench.batch import MOST_CALLS, empty_launch
+from labkit.bench.batch import MOST_CALLS, device_id, empty_launch
 from labkit.layout import ceil_div
 
 Call = Callable[[], Any]
@@ -23,7 +23,7 @@ _ROUND_BYTES = 2 << 30  # on a GPU: so many that what stays in L2 at the end is 
 _MOST_ALLOCATED = 4 << 30
 _SHARE_OF_FREE_MEMORY = 4  # the rest is for results, and for the copies that a peer may need
 _HOST_CACHE_BYTES = 8 << 20
-_MOST_HOST_CALLS = 16
+_MOST_HOST_CALLS, _MOST_TINY_HOST_CALLS, _TINY_BYTES = 4, 16, 64 << 10
 
 
 def cache_bytes(backend: Backend) -> int:
@@ -34,8 +34,10 @@ def cache_bytes(backend: Backend) -> int:
 
 def calls_in_a_round(backend: Backend, moved: int, allocated: int) -> int:
     """Each has buffers of `allocated` bytes to itself, and moves `moved`: of a gather's table, very few."""
-    most, span, room = _MOST_HOST_CALLS, ROTATION * cache_bytes(backend), _MOST_ALLOCATED // 4
-    if backend.name == "cuda":
+    if backend.name == "host":
+        most = _MOST_TINY_HOST_CALLS if moved <= _TINY_BYTES else _MOST_HOST_CALLS
+        span, room = ROTATION * cache_bytes(backend), _MOST_ALLOCATED // 4
+    else:
         free = backend.xp.cuda.Device().mem_info[0] + backend.xp.get_default_memory_pool().free_bytes()
         most, span, room = MOST_CALLS, _ROUND_BYTES, min(_MOST_ALLOCATED, free // _SHARE_OF_FREE_MEMORY)
     return max(1, min(most, ceil_div(span, max(moved, 1)), ceil_div(room, max(allocated, 1))))
@@ -127,10 +129,6 @@ def timing_stream(backend: Backend) -> Iterator[None]:
                 stack.enter_context(adapter.on_stream(stream.ptr, device))
         yield
     backend.synchronize()
-
-
-def device_id(backend: Backend) -> int:
-    return int(backend.xp.cuda.Device().id) if backend.name == "cuda" else 0
 
 
 def interleave(samplers: Sequence[Sampler], rounds: int, seed: int) -> list[list[float]]:

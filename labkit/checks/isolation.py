@@ -39,6 +39,8 @@ class Isolation:
 
     def settle(self) -> bool:
         """Wait until its threads have ended or are idle. False if one was neither, and so was stopped."""
+        if not (self._new or self._cpu_times):
+            return True
         new, self._new = self._new, set()
         _join(new)
         woken = [thread for thread, used in self._cpu_times.items() if _cpu_time(thread) != used]

@@ -4,15 +4,16 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 _UNREADABLE = object()
 
 
-class Flag(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Flag:
     module: str  # it has a value once this is imported
     get: Callable[[Any], Any]  # both take the module
     set: Callable[[Any, Any], Any]
@@ -128,6 +129,7 @@ def write(values: Mapping[Flag, Any]) -> None:
 
 def _value(flag: Flag) -> Any:
     # A version may lack the flag, and PyTorch refuses an older one that disagrees with a newer.
-    with suppress(AttributeError, AssertionError, RuntimeError):
+    try:
         return flag.get(sys.modules[flag.module])
-    return _UNREADABLE
+    except (AttributeError, AssertionError, RuntimeError):
+        return _UNREADABLE
