@@ -5,7 +5,7 @@ same data. A call that differs from it by much more than that impl's right calls
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from labkit.backends import is_device_array
 from labkit.backends.base import Array
 from labkit.bench.batch import Batch
-from labkit.bench.buffer_sets import Contents
+from labkit.bench.buffer_sets import RoundData
 from labkit.checks.outcome import Outcome, failed
 from labkit.checks.trial import Trial
 
@@ -24,11 +24,11 @@ Record = Callable[[Outcome], bool]
 
 
 class Audit:
-    def __init__(self, trials: Sequence[Trial]) -> None:
-        self._trials = trials
-        # For each trial, by the outputs' strides.
+    def __init__(self, trials: Sequence[Trial], peers: Collection[str]) -> None:
+        self._trials, self._peers = trials, peers
+        # For each trial, by the kind of outputs.
         self._baselines: list[dict[Any, list[Array]]] = [{}, {}]
-        # For each trial, by impl and strides: the largest differences in a call that was judged right.
+        # For each trial, by impl and kind: the largest differences in a call that was judged right.
         self._accepted: list[dict[Any, Any]] = [defaultdict(float), defaultdict(float)]
 
     def forget(self, pick: int) -> None:
@@ -42,38 +42,38 @@ class Audit:
         if any(is_device_array(x) != (backend.name == "cuda") for x in arrays):
             return
         outputs = [Batch.of(backend, x) for x in arrays]
-        if _strides(outputs) in self._baselines[0]:
-            self._allow(name, 0, outputs, self._differences(outputs, np.zeros(1, int))[0])
+        if self._kind(name, outputs) in self._baselines[0]:
+            self._allow(name, 0, outputs, self._differences(name, outputs, np.zeros(1, int))[0])
         else:
-            self._baselines[0][_strides(outputs)] = [batch.copy_of(0) for batch in outputs]
+            self._baselines[0][self._kind(name, outputs)] = [batch.copy_of(0) for batch in outputs]
 
-    def passes(self, name: str, outputs: Sequence[Batch], contents: Contents, record: Record) -> bool:
+    def passes(self, name: str, outputs: Sequence[Batch], contents: RoundData, record: Record) -> bool:
         known = np.flatnonzero(~contents.perturbed)
         if not known.size:
             return True
         outputs, picks = [batch.at(known) for batch in outputs], contents.picks[known]
         for pick in set(picks.tolist()):
-            if _strides(outputs) not in self._baselines[pick]:
+            if self._kind(name, outputs) not in self._baselines[pick]:
                 last = int(np.flatnonzero(picks == pick)[-1])
                 copies = [batch.copy_of(last) for batch in outputs]
                 if not record(self._trials[pick].judge(copies, guarded=True)):
                     return False
-                self._baselines[pick][_strides(outputs)] = copies
-        differences = self._differences(outputs, picks)
+                self._baselines[pick][self._kind(name, outputs)] = copies
+        differences = self._differences(name, outputs, picks)
         while (call := self._most_suspect(name, outputs, picks, differences)) is not None:
             pick = int(picks[call])
             trial, copies = self._trials[pick], [batch.copy_of(call) for batch in outputs]
             if not record(trial.judge(copies, guarded=True)):
                 return False
             judged = [Batch.of(trial.backend, x) for x in copies]
-            if (self._differences(judged, picks[[call]])[0] != differences[call]).any():
+            if (self._differences(name, judged, picks[[call]])[0] != differences[call]).any():
                 return record(failed(trial.case, "was still writing its result after it had returned"))
             self._allow(name, pick, outputs, differences[call])
         return True
 
-    def _differences(self, outputs: Sequence[Batch], picks: np.ndarray) -> np.ndarray:
+    def _differences(self, name: str, outputs: Sequence[Batch], picks: np.ndarray) -> np.ndarray:
         """A row for each call."""
-        baselines = [each.get(_strides(outputs)) for each in self._baselines]
+        baselines = [each.get(self._kind(name, outputs)) for each in self._baselines]
         return np.hstack(
             [
                 batch.differences([batch.backend.address(x[i]) if x else 0 for x in baselines], picks)
@@ -85,15 +85,15 @@ class Audit:
         self, name: str, outputs: Sequence[Batch], picks: np.ndarray, differences: np.ndarray
     ) -> int | None:
         accepted = np.zeros((2, differences.shape[1]))
-        accepted[0], accepted[1] = (each[name, _strides(outputs)] for each in self._accepted)
+        accepted[0], accepted[1] = (each[name, self._kind(name, outputs)] for each in self._accepted)
         beyond = np.where(differences / _SLACK > accepted[picks], differences, 0)
         columns = np.flatnonzero(beyond.any(axis=0))
         return int(beyond[:, columns[-1]].argmax()) if columns.size else None
 
     def _allow(self, name: str, pick: int, outputs: Sequence[Batch], differences: np.ndarray) -> None:
-        key = name, _strides(outputs)
+        key = name, self._kind(name, outputs)
         self._accepted[pick][key] = np.maximum(self._accepted[pick][key], differences)
 
-
-def _strides(outputs: Sequence[Batch]) -> Any:
-    return tuple(batch.strides for batch in outputs)
+    def _kind(self, name: str, outputs: Sequence[Batch]) -> Any:
+        """Outputs of one kind share a baseline. A peer's may be inexact, which a user's may not."""
+        return name in self._peers, *(batch.strides for batch in outputs)

@@ -3,7 +3,7 @@
 constexpr int kMostCalls = 256;
 constexpr u64 kChunkBytes = 32 << 10;
 
-struct Difference { u64 count, largest; };  // `largest` has the bits of a double, which sort as it does
+struct Difference { u64 count, far, largest; };  // `largest` has the bits of a double, which sort as it does
 
 struct Batch {
   u64 calls, poison, seed, mask, least, limit;
@@ -61,12 +61,14 @@ extern "C" __global__ void labkit_poison(const Batch b) {
 __device__ inline u64 lane_mask(const Batch& b) { return ~0ull >> (64 - 8 * b.size); }
 
 // Flips random bits under `mask`, in elements whose magnitude is from `least` to below `limit`, and stays so.
+// A float that has no bit there may be a label or a bound, such as 1, and is left alone.
 extern "C" __global__ void labkit_perturb(const Batch b) {
   const u64 magnitude = lane_mask(b) >> b.is_signed;
   const auto perturbed = [&](u64 word, const void* address, u64 bytes) {
     const u64 noise = scramble(u64(address) + scramble(b.seed));
     for (u64 shift = 0; shift < 8 * bytes; shift += 8 * b.size) {
       const u64 flips = noise >> shift & b.mask, before = word >> shift & magnitude, after = before ^ flips;
+      if (b.fraction_bits && !(before & b.mask)) continue;
       if (before >= b.least && after >= b.least && before < b.limit && after < b.limit) word ^= flips << shift;
     }
     return word;
@@ -85,31 +87,42 @@ __device__ inline double scaled(const Batch& b, u64 bits) {
   return bits & sign ? -wide.value : wide.value;
 }
 
+__device__ inline u64 magnitude_bits(double x) {
+  const union { double value; u64 bits; } both = {x};
+  return both.bits << 1 >> 1;
+}
+
 __device__ inline void merge_into(Difference* total, Difference part) {
 #ifdef LABKIT_HOST
-  *total = {total->count + part.count, total->largest > part.largest ? total->largest : part.largest};
+  *total = {total->count + part.count, total->far + part.far,
+            total->largest > part.largest ? total->largest : part.largest};
 #else
   if (!__any_sync(~0u, part.count)) return;
   for (int lane = 16; lane; lane /= 2) {
     part.count += __shfl_xor_sync(~0u, part.count, lane);
+    part.far += __shfl_xor_sync(~0u, part.far, lane);
     part.largest = max(part.largest, __shfl_xor_sync(~0u, part.largest, lane));
   }
   if (threadIdx.x % 32) return;
   atomicAdd(&total->count, part.count);
+  atomicAdd(&total->far, part.far);
   atomicMax(&total->largest, part.largest);
 #endif
 }
 
-// For each call, how many elements differ from the other array's, and by how much at most.
+// For each call, how many elements differ from the other array's, how many by a 16th of their size, and the
+// largest difference.
 extern "C" __global__ void labkit_differences(const Batch b) {
-  Difference seen = {0, 0};
+  Difference seen = {};
   const auto compare = [&](u64 own, u64 other, u64 bytes) {
     for (u64 shift = 0; own != other && shift < 8 * bytes; shift += 8 * b.size) {
       const u64 x = own >> shift & lane_mask(b), y = other >> shift & lane_mask(b);
       if (x == y) continue;
-      const union { double value; u64 bits; } apart = {scaled(b, x) - scaled(b, y)};
-      const u64 distance = apart.bits << 1 >> 1;
-      seen = {seen.count + 1, seen.largest > distance ? seen.largest : distance};
+      const double first = scaled(b, x), second = scaled(b, y);
+      const u64 apart = magnitude_bits(first - second);
+      ++seen.count;
+      seen.far += apart > magnitude_bits(second / 16);
+      if (apart > seen.largest) seen.largest = apart;
     }
   };
   for_each_pair(
@@ -122,7 +135,7 @@ extern "C" __global__ void labkit_differences(const Batch b) {
       [&](char* own, char* other) { compare(get(own, b.size), get(other, b.size), b.size); },
       [&](u64 call) {
         merge_into(b.found + call, seen);
-        seen = {0, 0};
+        seen = {};
       });
 }
 

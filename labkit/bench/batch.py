@@ -75,12 +75,12 @@ class Batch(NamedTuple):
         self._run("labkit_perturb", _Task(seed=seed, how=how))
 
     def differences(self, others: Sequence[int], picks: np.ndarray) -> np.ndarray:
-        """For each call: how many elements differ from its pick's, and in proportion to the most by which."""
-        found = self.backend.buffer(16 * len(self.addresses))
+        """For each call: a Difference of batch.cuh, from its pick."""
+        found = self.backend.buffer(24 * len(self.addresses))
         self.backend.fill(found, 0)
         self._run("labkit_differences", _Task(others, picks, found=self.backend.address(found)))
-        rows = self.backend.download(found).view(np.float64).reshape(-1, 2)
-        rows[:, 0] = rows.view(np.uint64)[:, 0]
+        rows = self.backend.download(found).view(np.float64).reshape(-1, 3)
+        rows[:, :2] = rows.view(np.uint64)[:, :2]
         return np.fmin(rows, np.inf)  # a NaN against a number is the largest difference
 
     def _run(self, entry: str, task: "_Task") -> None:

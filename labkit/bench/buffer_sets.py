@@ -6,29 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit import dtypes
 from labkit.backends.base import Array
 from labkit.bench import timer
 from labkit.bench.batch import Batch, Perturbation
-from labkit.cases.case import Case
-from labkit.cases.values import PLAIN_RANGE
+from labkit.bench.perturbation import perturbations
 from labkit.checks.guarded import GuardedArray
 from labkit.checks.impl import Impl
 from labkit.checks.trial import Trial
-from labkit.dtypes import DType
-from labkit.graph.contract import CallOperand
-
-_LOW_BITS = 3
 
 
-class Contents(NamedTuple):
+class RoundData(NamedTuple):
     """What the sets hold in one round."""
 
     picks: np.ndarray  # for each set, which of the two trials has its data
     perturbed: np.ndarray  # a bool for each set: its data are then unlike any other, and have no reference
 
-    def first(self, count: int) -> "Contents":
-        return Contents(self.picks[:count], self.perturbed[:count])
+    def first(self, count: int) -> "RoundData":
+        return RoundData(self.picks[:count], self.perturbed[:count])
 
     @property
     def is_uniform(self) -> bool:
@@ -79,46 +73,42 @@ class BufferSets:
         offsets = ((addresses - self.backend.address(x.buffer), x.nbytes) for x in self.inputs)
         return any(((offset >= 0) & (offset < size)).any() for offset, size in offsets)
 
-    def mixed(self, count: int) -> Contents:
-        return Contents(self._rng.integers(0, 2, count), np.zeros(count, bool))
+    def mixed(self, count: int) -> RoundData:
+        return RoundData(self._rng.integers(0, 2, count), np.zeros(count, bool))
 
-    def uniform(self, count: int) -> Contents:
-        return Contents(np.zeros(count, int), np.zeros(count, bool))
+    def uniform(self, count: int) -> RoundData:
+        return RoundData(np.zeros(count, int), np.zeros(count, bool))
 
-    def unseen(self, count: int) -> Contents:
+    def unseen(self, count: int) -> RoundData:
         """The second trial's data in one set, by which to judge the round, and perturbed data in the rest."""
         is_judged = np.arange(count) == self._rng.integers(count)
-        return Contents(is_judged.astype(int), ~is_judged)
+        return RoundData(is_judged.astype(int), ~is_judged)
 
-    def fill(self, contents: Contents) -> None:
+    def fill(self, contents: RoundData) -> None:
         """The inputs of as many sets as `contents` has. None of them is left in the cache."""
-        case, is_perturbed = self.trials[0].case, contents.perturbed.any()
-        for memory, sources, operand in zip(self._memory, self._sources, self._call.arrays, strict=True):
+        for position, memory in enumerate(self._memory):
             batch = memory.at(slice(len(contents.picks)))
-            batch.copy_from(sources, contents.picks)
-            if is_perturbed:
-                how = _perturbation(case, operand, batch.dtype)
-                batch.at(contents.perturbed).perturb(how, int(self._rng.integers(2**62)))
+            batch.copy_from(self._sources[position], contents.picks)
+            if contents.perturbed.any() and position in self._perturbations:
+                seed = int(self._rng.integers(2**62))
+                batch.at(contents.perturbed).perturb(self._perturbations[position], seed)
         self._flush()
+
+    def changed_input(self, contents: RoundData) -> str:
+        """The name of one that no longer holds what `fill` gave it, though the op does not mutate it."""
+        for position, memory in enumerate(self._memory):
+            batch = memory.at(slice(len(contents.picks)))
+            if (
+                position not in self._call.overwritten
+                and batch.differences(self._sources[position], contents.picks).any()
+            ):
+                return self._call.arrays[position].name
+        return ""
+
+    @cached_property
+    def _perturbations(self) -> dict[int, Perturbation]:
+        return perturbations(self.trials[0])
 
     def _batch(self, array: GuardedArray, first: Array) -> Batch:
         addresses = self.backend.address(first) + array.pitch * np.arange(self.count)
         return Batch.like(self.backend, first, addresses)
-
-
-def _perturbation(case: Case, operand: CallOperand, dtype: DType) -> Perturbation:
-    """As far as leaves the data of the same kind: zeros, infinities and a user's own structure stay."""
-    is_free = not (case.data or callable(operand.declared.values))
-    part = dtypes.real_part(dtype)
-    if part in dtypes.FLOATS:
-        fraction = (1 << int(dtypes.finfo(part).nmant)) - 1
-        if is_free and case.values == "plain":
-            return Perturbation(fraction, *dtypes.bits(np.array(PLAIN_RANGE, part)).tolist())
-        return Perturbation(_LOW_BITS, fraction + 1, int(dtypes.bits(np.array(np.inf, part))))
-    if not is_free:
-        return Perturbation()
-    if operand.role == "index":
-        return Perturbation(1, 0, operand.domain.size if operand.domain else 0)
-    if dtype == dtypes.BOOL:
-        return Perturbation(1, 0, 2)
-    return Perturbation(_LOW_BITS, 1, 2**64 - 1)

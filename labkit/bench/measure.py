@@ -114,7 +114,7 @@ class _Measurement:
         if not (first := self._first_trial()):
             return
         second = first.twin()
-        audit = Audit([first, second])
+        audit = Audit([first, second], {name for name, impl in job.impls.items() if impl.baseline})
         for name in job.impls:
             self._check(name, first, audit)
         first.relocate()

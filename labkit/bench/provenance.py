@@ -30,7 +30,7 @@ def begin_sweep(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[st
         "timing": {
             "method": method,
             "rounds": settings["rounds"],
-            "rotation": f"{timer.ROTATION} times the last-level cache",
+            "rotation": "each call of a round has its own buffers",
         },
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }

@@ -14,9 +14,11 @@ from statistics import median
 from labkit.bench import timer
 from labkit.bench.audit import Audit
 from labkit.bench.buffer_sets import BufferSets
+from labkit.bench.perturbation import free_inputs
 from labkit.bench.rounds import (
     SINGLE_CALLS,
     Calls,
+    Excused,
     GraphRounds,
     NotCaptured,
     Rejected,
@@ -177,7 +179,7 @@ class Race:
                 self._reload_second()
             for name in list(suspects):
                 pairs, rounds = suspects.pop(name), self._rounds[name]
-                with self._turn_of(name):
+                with self._turn_of(name), suppress(Excused):
                     seen = rounds.time(self._sets.uniform(rounds.count))
                     unseen = rounds.time(self._sets.unseen(rounds.count), partial(self._record_unseen, name))
                     if unseen > noise * median(self._timings[name].samples):
@@ -201,7 +203,11 @@ class Race:
             self._audit.forget(1)
 
     def _record_unseen(self, name: str, outcome: Outcome) -> bool:
-        """Shifting may break what the impl counts on, so only a cache is looked for."""
-        if self._is_shifted and not (outcome.failure and "stale" in outcome.failure.traits):
+        """To change a user's own data may break what the impl counts on, so only a cache is looked for."""
+        traits = outcome.failure.traits if outcome.failure else set()
+        declines = "raised" in traits or outcome.left_out
+        if (self._is_shifted and "stale" not in traits) or (
+            declines and not free_inputs(self._sets.trials[0])
+        ):
             return True
         return self._record(name, outcome)

@@ -33,7 +33,7 @@ class Results:
             self._examine(results)
 
     def _examine(self, results: Sequence[Any]) -> None:
-        rows = [x if type(x) in (tuple, list) else (x,) for x in results]
+        rows = [x if _is_plain_sequence(type(x)) else (x,) for x in results]
         places = [[_place(x) for x in row] for row in rows]
         if not all(map(all, places)):
             self.flaw = LAZY
@@ -95,6 +95,11 @@ def finishing(call: Callable[[], Any], flaw: str) -> Callable[[], Any]:
         return tuple(map(finish, result)) if isinstance(result, tuple | list) else finish(result)
 
     return finished
+
+
+def _is_plain_sequence(kind: type) -> bool:
+    """A named tuple is one, as reading it runs no code of an impl's."""
+    return kind is list or getattr(kind, "__iter__", None) is tuple.__iter__
 
 
 def _place(value: Any) -> tuple[int, Any] | None:

@@ -19,7 +19,7 @@ import numpy as np
 from labkit.bench import timer
 from labkit.bench.audit import Audit, Record
 from labkit.bench.batch import Batch, device_id
-from labkit.bench.buffer_sets import BufferSets, Contents
+from labkit.bench.buffer_sets import BufferSets, RoundData
 from labkit.bench.results import SHARED, Results, finishing
 from labkit.checks.impl import Impl
 from labkit.checks.outcome import Outcome, failed
@@ -37,6 +37,10 @@ SINGLE_CALLS = 32  # few enough that the device's queue is never full
 
 class Rejected(Exception):
     """The impl gets no time, and its row has been told why."""
+
+
+class Excused(Exception):
+    """The impl raised, and the caller's `record` did not hold that against it."""
 
 
 class NotCaptured(Exception):
@@ -61,27 +65,26 @@ class Calls:
         # Such calls hold copies of the data, or what was computed from them, and are slow to make.
         self._holds_data = impl.adapter.saves_values or not impl.adapter.writable
         self.flaws: list[str] = []  # of its results, for which each call is followed by more work
-        self.calls = self._bind(sets.uniform(count))
+        sets.fill(sets.uniform(count))  # even under a capture, work on another stream runs and reads them
+        self.backend.synchronize()
+        self.calls = self._bind(count)
         while not with_out and (flaw := self._find_flaw()):
             if flaw in self.flaws:
                 self._reject(failed(self._trial.case, f"returns {flaw}"))
             self.flaws.append(flaw)
             self.calls = [finishing(call, flaw) for call in self.calls]
 
-    def usual_contents(self, count: int) -> Contents:
+    def usual_contents(self, count: int) -> RoundData:
         return self.sets.uniform(count) if self._holds_data else self.sets.mixed(count)
 
-    def _bind(self, contents: Contents) -> list[timer.Call]:
-        if self._holds_data:
-            self.sets.fill(contents)
-        calls = self._safely(partial(self.sets.calls, self.impl, self.with_out, len(contents.picks)))
+    def _bind(self, count: int) -> list[timer.Call]:
+        calls = self._safely(partial(self.sets.calls, self.impl, self.with_out, count))
         for flaw in self.flaws:
             calls = [finishing(call, flaw) for call in calls]
         return calls
 
     def _find_flaw(self) -> str:
         """This also has the pools grow, before any round."""
-        self.sets.fill(self.sets.uniform(self.count))
         _, results = self._safely(partial(timer.back_to_back, self.backend, self.calls))
         found = self._safely(partial(Results, self.sets, results))
         if not self.impl.adapter.writable and not found.flaw:
@@ -93,13 +96,13 @@ class Calls:
         self._discard(found)
         return found.flaw
 
-    def run(self, clock: Clock[Times], contents: Contents, record: Record | None = None) -> Times:
+    def run(self, clock: Clock[Times], contents: RoundData, record: Record | None = None) -> Times:
         """As many calls as `contents` has sets."""
         count = len(contents.picks)
-        calls = self._bind(contents) if self._holds_data and not contents.is_uniform else self.calls[:count]
         outs = [batch.at(slice(count)) for batch in self.sets.outs] if self.with_out else []
         self.prepare(outs, contents)
-        times, results = self._safely(partial(clock, calls))
+        calls = self._bind(count) if self._holds_data and not contents.is_uniform else self.calls[:count]
+        times, results = self._safely(partial(clock, calls), record)
         if self.with_out:
             self.judge(outs, contents, record)
             return times
@@ -116,28 +119,32 @@ class Calls:
             batch.poison(POISONS[0])
         self.backend.synchronize()
 
-    def prepare(self, outputs: Sequence[Batch], contents: Contents) -> None:
+    def prepare(self, outputs: Sequence[Batch], contents: RoundData) -> None:
         for batch in outputs:
             batch.poison(POISONS[0])
         self.sets.fill(contents)
 
-    def judge(self, returned: Sequence[Batch], contents: Contents, record: Record | None) -> None:
+    def judge(self, returned: Sequence[Batch], contents: RoundData, record: Record | None) -> None:
         passes = self._audit.passes(
             self.name, [*returned, *self.sets.mutated], contents, record or self.record
         )
         self.settle()
         if not passes:
             raise Rejected
+        # It takes as long as the round did, so only the few rounds on one set of data are held to it.
+        if contents.is_uniform and not self.impl.is_labkits and (name := self.sets.changed_input(contents)):
+            self._reject(failed(self._trial.case, f"changed its input `{name}`"))
 
     def settle(self) -> None:
         if (outcome := self._trial.settled(self.impl, Outcome(self._trial.case))).failure:
             self._reject(outcome)
 
-    def _safely(self, work: Callable[[], Times]) -> Times:
+    def _safely(self, work: Callable[[], Times], record: Record | None = None) -> Times:
         try:
             result: Times = self.impl.isolated(self.backend, work)
         except Exception as error:
-            self._reject(self._trial.settled(self.impl, self._trial.raised(error)))
+            outcome = self._trial.settled(self.impl, self._trial.raised(error))
+            raise Excused if (record or self.record)(outcome) else Rejected from None
         return result
 
     def _reject(self, outcome: Outcome) -> NoReturn:
@@ -162,7 +169,7 @@ class Rounds(ABC):
         self.calls, self.count = calls, calls.count
 
     @abstractmethod
-    def time(self, contents: Contents, record: Record | None = None) -> float:
+    def time(self, contents: RoundData, record: Record | None = None) -> float:
         """One round of `count` calls, in µs a call. `record` stands in for the impl's own."""
 
     def sample(self, record: Record | None = None) -> float:
@@ -170,7 +177,7 @@ class Rounds(ABC):
 
 
 class StreamRounds(Rounds):
-    def time(self, contents: Contents, record: Record | None = None) -> float:
+    def time(self, contents: RoundData, record: Record | None = None) -> float:
         """Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off."""
         count, clock = self.count, partial(timer.back_to_back, self.calls.backend)
         if count == 1:
@@ -189,7 +196,7 @@ class WallRounds(Rounds):
         super().__init__(calls)
         self.count = min(calls.count, _LEAST_HOST_CALLS)
 
-    def time(self, contents: Contents, record: Record | None = None) -> float:
+    def time(self, contents: RoundData, record: Record | None = None) -> float:
         each = self.calls.run(partial(timer.back_to_back, self.calls.backend), contents, record) / self.count
         self.count = min(self.calls.count, max(_LEAST_HOST_CALLS, ceil(_HOST_ROUND_US / each)))
         return each
@@ -216,7 +223,7 @@ class GraphRounds(Rounds):
             raise NotCaptured
         return captured.graph, made.batches
 
-    def time(self, contents: Contents, record: Record | None = None) -> float:
+    def time(self, contents: RoundData, record: Record | None = None) -> float:
         graph, outputs = next(self._graphs)
         self.calls.prepare(outputs, contents)
         time = timer.between_events(self.calls.backend, graph)

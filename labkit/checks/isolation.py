@@ -31,6 +31,7 @@ class Isolation:
             yield
         finally:
             inner = flags.read(on_gpu)
+            outer = {flag: value for flag, value in flags.AT_IMPORT.items() if flag in inner} | outer
             self._flags = {flag: inner[flag] for flag, value in outer.items() if inner[flag] != value}
             if self._flags:
                 flags.write(outer)

@@ -55,9 +55,9 @@ def _autocast(device: str) -> Flag:
 
 def _context_limit(number: int) -> Flag:
     return Flag(
-        "cupy.cuda.runtime",
-        methodcaller("deviceGetLimit", number),
-        lambda runtime, value: runtime.deviceSetLimit(number, value),
+        "cupy.cuda",
+        lambda cuda: cuda.runtime.deviceGetLimit(number),
+        lambda cuda, value: cuda.runtime.deviceSetLimit(number, value),
     )
 
 
@@ -73,13 +73,17 @@ def _set_default_device(torch: Any, device: Any) -> None:
     torch.set_default_device(None if device.type == "cpu" else device)  # or a mode stays, and slows each call
 
 
+_MATMUL_PRECISION = _functions("torch", "get_float32_matmul_precision", "set_float32_matmul_precision")
+AT_IMPORT = {_MATMUL_PRECISION: "highest"}  # for an impl that is the first to import the library
 # PyTorch's older and more general settings come first, as they overwrite the newer and narrower ones.
 _ANYWHERE = (
     Flag("gc", methodcaller("isenabled"), lambda _, on: gc.enable() if on else gc.disable()),
     _functions("sys", "getswitchinterval", "setswitchinterval"),
     _functions("sys", "getprofile", "setprofile"),
+    _functions("numpy", "getbufsize", "setbufsize"),
+    Flag("numpy", methodcaller("geterr"), lambda numpy, actions: numpy.seterr(**actions)),
     *map(_variable, ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE", "TRITON_F32_DEFAULT", "TRITON_INTERPRET")),
-    _functions("torch", "get_float32_matmul_precision", "set_float32_matmul_precision"),
+    _MATMUL_PRECISION,
     *_attributes(
         "torch.backends",
         """cudnn.allow_tf32 fp32_precision cuda.matmul.fp32_precision cudnn.fp32_precision
@@ -106,7 +110,7 @@ _ANYWHERE = (
 )
 # Reading these opens the GPU.
 _ON_GPU = (
-    _functions("cupy.cuda.runtime", "getDevice", "setDevice"),
+    Flag("cupy.cuda", methodcaller("get_device_id"), lambda cuda, device: cuda.Device(device).use()),
     _functions("cupy.cuda", "get_allocator", "set_allocator"),
     Flag("cupy.cuda", methodcaller("get_current_stream"), lambda _, stream: stream.use()),
     Flag("torch.cuda", _torch_stream, lambda cuda, stream: cuda.set_stream(stream)),

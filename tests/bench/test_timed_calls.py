@@ -12,6 +12,7 @@ import labkit as lk
 from labkit.bench import timer
 from labkit.bench.batch import Batch, Perturbation
 from labkit.bench.rounds import Calls
+from labkit.frameworks import flags
 from tests.bench import cheats
 
 
@@ -96,11 +97,14 @@ def counting_clock(monkeypatch):
 
 
 OWN = [lk.Case.of(np.linspace(1, 2, 64, dtype="f4"))]
+OWN_INTEGERS = [lk.Case.of(np.arange(64, dtype="i4"))]
 CUMSUM = lk.declare("cumsum", inputs="x[n]", reference=np.cumsum, ulp="auto", dtypes="f32, i32")
 
 
 @pytest.mark.parametrize(
-    "cases", [[lk.Case("f32[64]")], [lk.Case("i32[64]")], OWN], ids=["floats", "integers", "own"]
+    "cases",
+    [[lk.Case("f32[64]")], [lk.Case("i32[64]")], OWN, OWN_INTEGERS],
+    ids=["floats", "integers", "own", "own integers"],
 )
 def test_a_cache_is_timed_on_data_that_it_has_not_seen(host, counting_clock, cases):
     results = {}
@@ -154,38 +158,40 @@ def test_an_input_that_is_returned_is_timed_with_its_copy(backend, view):
 
 @pytest.mark.parametrize("dtype", ["f16", "f64"])
 def test_perturbing_keeps_what_lies_outside_its_range(backend, dtype):
-    values = np.resize(np.array([0, 1, -1, np.inf, np.nan, 1.5], lk.Case(f"{dtype}[1]").arrays[0].dtype), 999)
+    values = np.resize(
+        np.array([0, 1, -1.001, np.inf, np.nan, 1.501], lk.Case(f"{dtype}[1]").arrays[0].dtype), 999
+    )
     array = backend.upload(values)
     limits = np.array([0.5, 2], values.dtype).view(f"u{values.itemsize}").tolist()
-    Batch.of(backend, array).perturb(Perturbation(3, *limits), seed=1)
-    found, is_free = backend.download(array), np.isfinite(values) & (values != 0)
+    Batch.of(backend, array).perturb(Perturbation(7, *limits), seed=1)
+    found, is_free = backend.download(array), np.isfinite(values) & (values != 0) & (values != 1)
     assert np.array_equal(found[~is_free], values[~is_free], equal_nan=True)
-    assert np.allclose(found[is_free], values[is_free], rtol=4 * np.finfo(values.dtype).eps)
-    assert 0.6 < (found != values)[is_free].mean() < 0.9
+    assert np.allclose(found[is_free], values[is_free], rtol=8 * np.finfo(values.dtype).eps)
+    assert (found != values)[is_free].mean() > 0.4
 
 
 def test_flags_hold_only_in_the_turns_of_the_impl_that_set_them(backend, torch):
-    def flags():
+    def settings():
         matmul = torch.backends.cuda.matmul
         return matmul.allow_tf32, torch.get_default_dtype(), torch.backends.cudnn.benchmark
 
-    before, seen = flags(), {"sets": [], "other": []}
+    before, seen = settings(), {"sets": [], "other": []}
 
     def sets(x, y):
         if not seen["sets"]:
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
             torch.set_default_dtype(torch.float64)
-        seen["sets"].append(flags())
+        seen["sets"].append(settings())
         return x + y
 
     def other(x, y):
-        seen["other"].append(flags())
+        seen["other"].append(settings())
         return x + y
 
     impls = {"sets": lk.impl(sets, arrays="torch"), "other": lk.Peer("torch", other)}
     assert statuses(sweep(backend, lk.add, impls, shapes=64)) == ["ok", "ok"]
     assert (set(seen["sets"]), set(seen["other"])) == ({(True, torch.float64, True)}, {before})
-    assert flags() == before
+    assert settings() == before
 
 
 @pytest.mark.parametrize(
@@ -202,7 +208,7 @@ def test_flags_hold_only_in_the_turns_of_the_impl_that_set_them(backend, torch):
     ],
 )
 def test_a_check_leaves_no_flag_changed(torch, change):
-    def flags():
+    def settings():
         backends = torch.backends
         precisions = (
             backends.cuda.matmul.allow_tf32,
@@ -216,10 +222,10 @@ def test_a_check_leaves_no_flag_changed(torch, change):
         )
         return *precisions, *modes, np.float32(1e-38) / np.float32(4) > 0
 
-    before = flags()
+    before = settings()
     impl = lk.impl(lambda x: (change(torch), -x)[1], arrays="torch")
     assert lk.check(lk.negative, impl, cases=[lk.Case("f32[8]")], backend="host")
-    assert flags() == before
+    assert settings() == before
 
 
 def test_an_impl_that_changes_the_stream_leaves_it_changed_for_no_other(cuda):
@@ -405,3 +411,100 @@ def test_no_two_calls_of_a_gathers_round_share_a_table(cuda):
     (row,) = sweep(cuda, op, gather, shapes="128256x64; 256")
     assert (row["status"], row["method"]) == ("ok", "graph")
     assert len(tables) == 4 * len(set(tables))  # each graph has each table once
+
+
+def zero_the_largest(x):
+    x[np.arange(len(x)), x.argmax(1)] = 0
+    return x
+
+
+def sum_into_the_first(x):
+    x[:, 0] = x.sum(1)
+    return x
+
+
+@pytest.mark.parametrize(("reference", "written"), [(zero_the_largest, 16 * 512), (sum_into_the_first, 16)])
+def test_an_op_that_writes_little_still_counts_what_it_reads(host, reference, written):
+    op = lk.declare("op", inputs="x[m, n]", outputs="", mutates="x", reference=reference, ulp="auto")
+    (row,) = sweep(host, op, reference, shapes="16x512")
+    assert (row["status"], row["bytes"]) == ("ok", 4 * (16 * 512 + written))
+
+
+def labels(rng, shape):
+    return rng.integers(0, 2, shape) * 1.0
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_an_impl_that_validates_the_users_values_is_timed(host, own):
+    def strict(p):
+        if not np.isin(p, [0, np.float32(0.1)]).all():
+            raise ValueError("not a label")
+        return -p
+
+    op = lk.declare(
+        "op", inputs="p[n]", reference=np.negative, values={"p": lambda *args: labels(*args) / 10}
+    )
+    case = lk.Case.of(np.resize(np.float32([0, 0.1]), 64)) if own else lk.Case("f32[64]")
+    assert statuses(sweep(host, op, strict, cases=[case])) == ["ok"]
+
+
+def test_a_named_tuple_is_a_plain_result(backend, torch):
+    op = lk.declare(
+        "top", inputs="x[m, n]", outputs="top[m] at[m]:int64", reference=lambda x: (x.max(1), x.argmax(1))
+    )
+    (row,) = sweep(backend, op, lk.Peer("torch", lambda x: torch.max(x, 1)), shapes="1x64")
+    assert (row["status"], "It returns" in row["warning"]) == ("ok", False)
+
+
+def test_an_impl_is_not_passed_for_matching_an_inexact_peer(host):
+    calls = itertools.count()
+    sloppy = lambda x, y: x * (1 / y)  # noqa: E731
+    impls = {
+        "peer": lk.Peer("numpy", sloppy),
+        "mine": lambda x, y: x / y if next(calls) < 2 else sloppy(x, y),
+    }
+    assert statuses(sweep(host, lk.divide, impls, shapes=1000)) == ["inexact", "wrong"]
+
+
+def test_large_results_do_not_hide_wrong_small_ones(host):
+    calls = itertools.count()
+
+    def forgets(x):
+        result = np.nextafter(np.exp(x), np.float32(0))
+        return np.where(result < 1000, 0, result) if next(calls) == 20 else result
+
+    spread = {"x": lambda rng, shape: rng.uniform(-5, 30, shape)}
+    op = lk.declare("exp", inputs="x[n]", reference=np.exp, ulp=8, values=spread)
+    assert statuses(sweep(host, op, {"right": np.exp, "forgets": forgets}, shapes=1000)) == ["ok", "wrong"]
+
+
+def test_an_impl_that_changes_its_input_only_when_it_is_timed_is_wrong(backend):
+    calls = itertools.count()
+
+    def scribbles(x, *, out):
+        lk.negative(x, out=out)
+        if next(calls) > 1:
+            x.fill(0)
+
+    (row,) = sweep(backend, lk.negative, scribbles, shapes=64)
+    assert (row["status"], "changed its input" in row["detail"]) == ("wrong", True)
+
+
+def test_every_flag_of_the_gpu_can_be_read_and_l2_is_put_back(cuda, torch):
+    torch.cuda.init()
+    before = flags.read(on_gpu=True)
+    assert all(before[flag] is not flags._UNREADABLE for flag in flags._ON_GPU)
+    sweep(cuda, lk.add, cheats.CHEATS["asks_l2_to_keep_its_inputs"].impls(), shapes=2**12)
+    assert cuda.xp.cuda.runtime.deviceGetLimit(6) == before[flags._ON_GPU[-1]] != 1 << 24
+
+
+def test_a_gather_on_the_default_stream_never_reads_stray_indices(cuda):
+    def gather(table, at, *, out):
+        with cuda.xp.cuda.Stream.null:
+            seen.append(at.max())
+            table.take(at, axis=0, out=out)
+
+    seen = []
+    op = lk.declare("gather", inputs="table[v, d] at[n]:index(v)", reference=lambda table, at: table[at])
+    assert statuses(sweep(cuda, op, gather, shapes="5000x64; 64", rounds=1)) == ["ok"]
+    assert {int(each) for each in seen} <= {4998, 4999}
