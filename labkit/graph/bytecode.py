@@ -1,10 +1,11 @@
 """What a function's code names, read from its bytecode."""
 
 import dis
+import inspect
 from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, get_args
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
@@ -57,6 +58,17 @@ def uses_of(code: CodeType) -> Uses:
             assigned.update(inner.assigned, constant.co_varnames)
     variables = dict.fromkeys(read for read in reads if read and read.scope != "constant")
     return Uses(tuple(variables), tuple(imports), tuple(compared), frozenset(assigned))
+
+
+def classes_named(frame: FrameType) -> Iterator[type]:
+    """By the code that is running there: alone, in a tuple or in a union."""
+    for read in uses_of(frame.f_code).reads:
+        value: Any = (frame.f_globals if read.scope == "global" else frame.f_locals).get(read.name)
+        for name in read.attributes:
+            value = inspect.getattr_static(value, name, None)
+        is_union = type(value).__module__ in ("types", "typing")
+        members = value if type(value) is tuple else get_args(value) if is_union else (value,)
+        yield from (member for member in members if issubclass(type(member), type))
 
 
 def _read(name: str, argument: str) -> Read | None:

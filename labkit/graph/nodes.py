@@ -15,11 +15,13 @@ from labkit import dtypes
 from labkit.dtypes import DType, Weak
 from labkit.errors import TraceError
 from labkit.graph.builtins import builtin
+from labkit.graph.bytecode import classes_named
 from labkit.graph.signature import Operand
 from labkit.layout import Layout, Shape
 from labkit.scalars import Number
 
 _LIBRARIES = ("labkit", "numpy")
+_ARRAY_CLASSES = ("ndarray", "Tensor", "Array")
 _MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
 
 # While a function is traced: the refusals that stand even if it catches them.
@@ -29,9 +31,13 @@ refusals: ContextVar[list[Exception]] = ContextVar("refusals")
 def untraceable(what: str) -> TraceError:
     """An error that names the line of the user's function."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame and _is_in_library(frame):
         frame = frame.f_back
     return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
+
+
+def _is_in_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
 def _needs_value(what: str) -> TraceError:
@@ -107,6 +113,18 @@ class Traced:
 
     def __repr__(self) -> str:
         return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this before it says no. One trace serves every library's arrays."""
+        frame = sys._getframe(1)
+        is_users = refusals.get(None) is not None and not _is_in_library(frame)
+        if is_users and any(kind.__name__ in _ARRAY_CLASSES for kind in classes_named(frame)):
+            raise _needs_value(
+                "A traced array belongs to no library's class. To tell it from a number, test `x.ndim`, "
+                "or `isinstance(x, numbers.Number)`."
+            )
+        return type(self)
 
     def _follow(self, *sources: "Traced") -> None:
         self.depth = 1 + max(source.depth for source in sources)

@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from labkit.graph.nodes import Scalar, refusals
+from labkit.graph.bytecode import uses_of
+from labkit.graph.nodes import Argument, Scalar, refusals, untraceable
 from labkit.graph.watch import Watch
 
 
 def call_traced(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    _require_no_test_of_aliasing(function, args, keywords)
     if _may_test_numbers(function, args, keywords):
         args = list(map(_real, args))
         keywords = {name: _real(value) for name, value in keywords.items()}
@@ -21,6 +23,24 @@ def call_traced(function: Callable[..., Any], args: Sequence[Any], keywords: Map
     if caught:  # the function went on, down a branch that the real value might not take
         raise caught[0]
     return result
+
+
+def _require_no_test_of_aliasing(
+    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> None:
+    """An array that is passed twice gets two stand-ins, so `x is y` would be False."""
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return
+    uses = uses_of(function.__code__)
+    names = [x.name if x and x.scope == "local" and not x.attributes else "" for x in uses.compared]
+    for left, right in zip(names[::2], names[1::2], strict=True):
+        if left and right and uses.assigned.isdisjoint((left, right)):
+            bound = inspect.signature(function, follow_wrapped=False).bind(*args, **keywords).arguments
+            x, y = bound.get(left), bound.get(right)
+            if isinstance(x, Argument) and isinstance(y, Argument) and x is not y and x.layout == y.layout:
+                raise untraceable(
+                    f"A fused function cannot tell whether {left} is {right}. Test that outside it."
+                )
 
 
 def _real(value: Any) -> Any:

@@ -376,6 +376,40 @@ def test_a_functions_own_argument_may_be_tested_with_is():
         assert op(X, s)[0] == lk.grad(own)(X, X, s)[0] == wanted
 
 
+ARRAYS = (list, np.ndarray)
+EITHER = list | np.ndarray
+
+
+@pytest.mark.parametrize(
+    "test",
+    [lambda y: isinstance(y, np.ndarray), lambda y: isinstance(y, ARRAYS), lambda y: isinstance(y, EITHER)],
+)
+def test_an_array_cannot_be_tested_for_a_librarys_class(test):
+    op = lk.fuse(lambda x, y: x * (2 if test(y) else 3))
+    assert op(X, 1.0)[0] == 3
+    with pytest.raises(lk.TraceError, match=r"(?s)no library's class.*test_outside_state\.py, line"):
+        op(X, X)
+
+
+def test_an_array_can_be_told_from_a_number():
+    @lk.fuse
+    def op(x, y, *, table=(3,)):
+        return x * (2 if is_number(y) or isinstance(table, np.ndarray) else 3)
+
+    def is_number(y):
+        return isinstance(y, numbers.Number) or isinstance(y, float)
+
+    assert [op(X, y)[0] for y in (1.0, X)] == [2, 3]
+
+
+def test_two_arrays_cannot_be_tested_with_is():
+    op = lk.fuse(lambda x, y: x * (2 if y is x else 3))
+    with pytest.raises(lk.TraceError, match="whether y is x"):
+        op(X, X)
+    assert op(X, 1.0)[0] == op(X, X[:1])[0] == 3
+    assert lk.fuse(lambda x: op(x, x))(X)[0] == 2
+
+
 def forgiving(s):
     try:
         return s > 0 and 2
