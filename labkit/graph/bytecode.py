@@ -27,6 +27,7 @@ class Uses(NamedTuple):
     imports: tuple[str, ...]
     compared: tuple[Read | None, ...]  # the operands of `is`, with None for one that is computed
     assigned: frozenset[str]
+    names: frozenset[str]  # of globals and attributes, whatever they are taken from
 
 
 @lru_cache(maxsize=4096)
@@ -35,6 +36,7 @@ def uses_of(code: CodeType) -> Uses:
     imports: list[str] = []
     compared: list[Read | None] = []
     assigned: set[str] = set()
+    names = set(code.co_names)
     for name, argument in _operations(code):
         last = reads[-1] if reads else None
         if name in ("LOAD_ATTR", "LOAD_METHOD") and last:
@@ -55,9 +57,10 @@ def uses_of(code: CodeType) -> Uses:
             reads += inner.reads
             imports += inner.imports
             compared += inner.compared
+            names |= inner.names
             assigned.update(inner.assigned, constant.co_varnames)
     variables = dict.fromkeys(read for read in reads if read and read.scope != "constant")
-    return Uses(tuple(variables), tuple(imports), tuple(compared), frozenset(assigned))
+    return Uses(tuple(variables), tuple(imports), tuple(compared), frozenset(assigned), frozenset(names))
 
 
 def classes_named(frame: FrameType) -> Iterator[type]:

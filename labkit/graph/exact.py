@@ -52,6 +52,10 @@ def is_small_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.nbytes <= _MOST_BYTES and not value.dtype.hasobject
 
 
+def is_keyed_by_contents(value: Any) -> bool:
+    return _parts(value) is not None or is_small_array(value)
+
+
 def _parts(value: Any) -> Any:
     kind = type(value)
     if kind in (tuple, list, set, frozenset):

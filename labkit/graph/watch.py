@@ -5,8 +5,10 @@ import inspect
 import operator
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from functools import partial, partialmethod
+from pathlib import Path, PurePath
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -22,7 +24,7 @@ from typing import Any, Generic
 import numpy as np
 
 from labkit.graph.bytecode import Read, uses_of
-from labkit.graph.exact import exact, is_small_array
+from labkit.graph.exact import exact, is_keyed_by_contents, is_small_array
 from labkit.graph.nodes import Traced
 
 # Their functions' results follow from their arguments, but for those with the names below.
@@ -35,6 +37,10 @@ _IMPURE_NAMES = frozenset(
     {"random", "open", "input", "eval", "exec", "globals", "__import__", "geterr", "get_printoptions"}
     | {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "datetime64"}
 )
+# What settings commonly hold, from packages that are not pure as a whole.
+_TORCH_VALUES = frozenset(f"torch.{name}" for name in ("dtype", "device", "Size", "finfo", "iinfo"))
+_PURE_NAMES = _TORCH_VALUES | {"argparse.Namespace", "argparse._AttributeHolder"}
+_FILE_METHODS = frozenset(dir(Path)) - frozenset(dir(PurePath))
 # Too large to read through. What is not pure in them counts as hidden state.
 _LIBRARIES = _PURE_PACKAGES | sys.stdlib_module_names | {"torch", "cupy", "jax", "scipy", "pandas"}
 _IDENTITY_TESTS = (type, id, hasattr, operator.is_, operator.is_not)
@@ -72,7 +78,21 @@ class Watch:
         self._guards: dict[str, None] = {}  # Python expressions over `_held`
         self._held: dict[str, Any] = {}
         self._seen: dict[tuple[int, ...], Any] = {}
-        self._waiting = deque([("", function), *arguments.items()])
+        self._waiting: deque[tuple[str, Any]] = deque()
+        self._names: set[str] = set()  # that any of the code uses
+        self._has_path = False
+        self._follow([("", function)])
+        outside = [each[0] for each in self._seen.values()]
+        self._follow(arguments.items())
+        if self._has_path and self._names & _FILE_METHODS:
+            self._give_up()
+        # A call's key cannot tell `settings is DEFAULT` from settings that only equal it.
+        for value in filter(is_keyed_by_contents, arguments.values() if self.tested else ()):
+            if any(type(each) is type(value) and exact(each) == exact(value) for each in outside):
+                self._give_up()
+
+    def _follow(self, labelled: Iterable[tuple[str, Any]]) -> None:
+        self._waiting += labelled
         while self._waiting:
             self._visit(*self._waiting.popleft())
 
@@ -128,6 +148,8 @@ class Watch:
             self._require_pure(value.__name__)
         elif isinstance(value, type):
             self._class(value)
+        elif isinstance(value, PurePath) and _is_library_class(kind):
+            self._has_path = True
         elif is_small_array(value):
             self.found[label].add(value.tobytes())
             self._guard("{}({}) == {}", exact, value, exact(value))
@@ -160,6 +182,7 @@ class Watch:
             if name.isidentifier() and not name.startswith("__"):
                 self._attributes(label, function, [name])
         uses = uses_of(code)
+        self._names |= uses.names
         for name in uses.imports:
             self._require_pure(name)
         for read in uses.reads:
@@ -218,6 +241,8 @@ class Watch:
                     label, value = f"{label}.{name}", found
                     continue
             stored = inspect.getattr_static(value, name, _MISSING)
+            if stored is _MISSING and _is_torch_module(value) and hasattr(value, name):
+                stored = getattr(value, name)  # a submodule, a parameter or a buffer
             if stored is _MISSING or type(type(value).__getattribute__) is FunctionType:
                 break
             if type(stored) is property and not isinstance(value, type):
@@ -276,16 +301,16 @@ class Watch:
 
 def _is_pure(name: str) -> bool:
     parts = name.split(".")
-    return parts[0].lstrip("_") in _PURE_PACKAGES and _IMPURE_NAMES.isdisjoint(parts)
+    return name in _PURE_NAMES or (parts[0].lstrip("_") in _PURE_PACKAGES and _IMPURE_NAMES.isdisjoint(parts))
 
 
 def _is_constant(value: Any) -> bool:
     kind = type(value)
     if kind is np.ufunc:  # else it may call a Python function
         return getattr(np, value.__name__, None) is value
-    is_dtype = f"{kind.__module__}.{kind.__name__}" == "torch.dtype"
+    is_torchs = f"{kind.__module__}.{kind.__name__}" in _TORCH_VALUES
     is_plain = issubclass(kind, _PLAIN) and _is_native(kind)
-    return is_plain or is_dtype or value is NotImplemented or issubclass(kind, _STATELESS)
+    return is_plain or is_torchs or value is NotImplemented or issubclass(kind, _STATELESS)
 
 
 def _is_native(kind: type) -> bool:
@@ -314,7 +339,12 @@ def _is_library_class(kind: type) -> bool:
 def _hides_state(kind: type) -> bool:
     if _is_native(kind):
         return kind not in _TRANSPARENT
-    return _is_library_class(kind) and not _is_pure(kind.__module__)
+    return _is_library_class(kind) and not _is_pure(f"{kind.__module__}.{kind.__name__}")
+
+
+def _is_torch_module(value: Any) -> bool:
+    """With PyTorch's own `__getattr__`, which only looks in the module's tables."""
+    return getattr(getattr(type(value), "__getattr__", None), "__module__", "") == "torch.nn.modules.module"
 
 
 def _is_stored(owner: Any, name: str, found: Any) -> bool:
@@ -327,11 +357,12 @@ def _is_stored(owner: Any, name: str, found: Any) -> bool:
 
 def _members(kind: type) -> dict[str, Any]:
     """Without Python's own bookkeeping, such as `__annotations__` and an enum's `_member_map_`."""
+    mark = "_" if issubclass(kind, Enum) else "__"
     return {
         name: member
         for name, member in vars(kind).items()
         if not name.startswith(("__annotat", "_abc_"))
-        and (isinstance(member, _METHODS) or not name[0] == name[-1] == "_")
+        and (isinstance(member, _METHODS) or not (name.startswith(mark) and name.endswith(mark)))
     }
 
 

@@ -1,5 +1,6 @@
 """A trace is reused only for a call that would have traced the same."""
 
+import argparse
 import contextvars
 import copy
 import dataclasses
@@ -263,6 +264,45 @@ def test_what_is_unchanged_is_traced_once():
     assert len(traces) == 1
 
 
+def test_settings_with_paths_and_pytorchs_values_are_traced_once(torch, tmp_path):
+    traces, model = [], torch.nn.Sequential(OrderedDict(norm=torch.nn.LayerNorm(4, eps=2.0)))
+    settings = argparse.Namespace(scale=1.0, out=tmp_path, device=torch.device("cpu"), shape=torch.Size([1]))
+
+    @lk.fuse
+    def op(x, *, by):
+        traces.append(1)
+        return x * by.scale * model.norm.eps * model.norm.weight.shape[0] * torch.finfo(torch.half).bits
+
+    assert [op(X, by=settings)[0] for _ in range(3)] == [128] * 3
+    assert len(traces) == 1
+    settings.scale = 2.0
+    assert op(X, by=settings)[0] == 256
+    model.norm = torch.nn.LayerNorm(2, eps=1.0)
+    assert op(X, by=settings)[0] == 64
+
+
+def test_a_file_behind_a_path_is_followed(tmp_path):
+    op = lk.fuse(lambda x, *, by: x * float((by.scale / "scale").read_text()))
+    for value in (2, 3):
+        (tmp_path / "scale").write_text(str(value))
+        assert op(X, by=Settings(tmp_path))[0] == value
+
+
+def test_settings_are_told_from_their_equal_by_is():
+    usual, equal = Frozen(1.0), Frozen(1.0)
+    op = lk.fuse(lambda x, *, by: x * (2 if by is usual else 3))
+    assert [op(X, by=each)[0] for each in (usual, equal, usual)] == [2, 3, 2]
+
+
+def test_a_class_attribute_between_underscores_is_followed():
+    class Own:
+        _scale_ = 2.0
+
+    op, own = lk.fuse(lambda x, *, by: x * by._scale_), Own()
+    for Own._scale_ in (2.0, 3.0):
+        assert op(X, by=own)[0] == Own._scale_
+
+
 def test_a_replaced_default_is_refused():
     def function(x, *, by=2.0):
         return x * by
@@ -397,7 +437,7 @@ def test_an_array_can_be_told_from_a_number():
         return x * (2 if is_number(y) or isinstance(table, np.ndarray) else 3)
 
     def is_number(y):
-        return isinstance(y, numbers.Number) or isinstance(y, float)
+        return isinstance(y, float | numbers.Number)
 
     assert [op(X, y)[0] for y in (1.0, X)] == [2, 3]
 
