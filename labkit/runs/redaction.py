@@ -19,10 +19,12 @@ REDACTED, ELIDED = "[redacted]", ".../"
 SHORTEST_SOUGHT = 4  # a shorter secret is taken out only beside its name, or it would take other text along
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # a traceback has these in the middle of its words
-_DATA_URL = re.compile(r"(;base64,[A-Za-z0-9+/=]+)")
+_DATA_URL = re.compile(r"(;base64,\n?(?:[A-Za-z0-9+/]{76}\\?\n)*[A-Za-z0-9+/=]+)")  # Matplotlib wraps its own
+_SCRIPT = re.compile(r"(<script\b.*?</script>)", re.DOTALL | re.IGNORECASE)
 _BINARY_OUTPUT = re.compile(r"image/(?!svg).*|application/pdf")
 _SEGMENT = r"(?:[\w.@%+~=-]|\\_)+"
 _PATH_START = r"(?:(?<![\w/.~+)\]}])|(?<=\\[nt])|(?<=-[IL])|(?<=-isystem)|(?<=://)(?=/))"
+_LIKE_CODE = re.compile(r"/[^/]+/(?:[gim]|g[im]|ig)|[/\d.]+")  # a regular expression, or divisors
 _QUOTED_PATH = r"""(?:^|(?<=["'`]))/[\w.][^"'`\n:,/]*/[^"'`\n:,]*(?=["'`]|\Z)"""  # which may hold spaces
 
 _withheld: tuple[str, ...] = ()
@@ -89,8 +91,11 @@ def _record(record: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]
 
 def _redacted(value: Any, name: str, known: tuple[str, ...]) -> Any:
     if isinstance(value, Mapping):
+        long = tuple(
+            each for each in known if len(each) >= 8
+        )  # "data" would take a notebook's own keys along
         return {
-            _redacted(key, "", ()): _redacted(item, inner_name(name, key), known)
+            _redacted(key, "", long): _redacted(item, inner_name(name, key), known)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple | set):
@@ -102,23 +107,28 @@ def _redacted(value: Any, name: str, known: tuple[str, ...]) -> Any:
         return REDACTED
     if isinstance(value, Number):
         return value
-    shared = _text(text, known, tagged=False)
+    shared = _text(text, known, tagged=False, is_script=name == "application/javascript")
     return value if shared == text else shared
 
 
 @lru_cache(maxsize=4096)  # rows repeat their cells, and a notebook is saved after each of its own
-def _text(text: str, known: tuple[str, ...], tagged: bool) -> str:
-    plain = _COLOUR.sub("", text)
-    pieces = _DATA_URL.split(plain)
-    pieces[::2] = [_without_paths(_without_secrets(piece, known, tagged), tagged) for piece in pieces[::2]]
-    shared = "".join(pieces)
+def _text(text: str, known: tuple[str, ...], tagged: bool, is_script: bool = False) -> str:
+    plain, shared = _COLOUR.sub("", text), ""
+    for number, part in enumerate(_SCRIPT.split(plain)):
+        in_script = is_script or number % 2 == 1
+        pieces = _DATA_URL.split(part)
+        pieces[::2] = [
+            _without_paths(_without_secrets(piece, known, tagged, in_script), tagged, in_script)
+            for piece in pieces[::2]
+        ]
+        shared += "".join(pieces)
     return text if shared == plain else shared
 
 
-def _without_secrets(text: str, known: tuple[str, ...], tagged: bool) -> str:
+def _without_secrets(text: str, known: tuple[str, ...], tagged: bool, in_script: bool = False) -> str:
     found = [match.span() for pattern in _spellings(known) for match in pattern.finditer(text)]
     pieces, position = [], 0
-    for start, end in sorted([*found, *secret_spans(text)], key=lambda span: (span[0], -span[1])):
+    for start, end in sorted([*found, *secret_spans(text, in_script)], key=lambda span: (span[0], -span[1])):
         secret = text[start:end]
         if start >= position and not secret.startswith(REDACTED):
             pieces += [text[position:start], REDACTED, _tag(secret) if tagged else ""]
@@ -148,7 +158,7 @@ def _spellings(secrets: tuple[str, ...]) -> list[re.Pattern[str]]:
     return list(map(re.compile, patterns))
 
 
-def _without_paths(text: str, tagged: bool) -> str:
+def _without_paths(text: str, tagged: bool, in_script: bool) -> str:
     if "/" not in text:
         return text
     home = os.path.expanduser("~")
@@ -157,6 +167,8 @@ def _without_paths(text: str, tagged: bool) -> str:
         path = match[0].rstrip("/")
         if path == home:  # its last part is the user's name
             return "~"
+        if (in_script or _LIKE_CODE.fullmatch(path)) and not _starts_in_a_folder(path):
+            return match[0]
         folder, name = os.path.split(path)
         if folder == "/" and not (re.search(r"\.[a-z]{2,5}$", name) or os.path.exists(path)):
             return match[0]  # such as the divisor in "x /n"
@@ -165,6 +177,11 @@ def _without_paths(text: str, tagged: bool) -> str:
     own = re.escape(home) + r"(?![\w.-])" if home != "/" else "(?!)"  # it may hold spaces, or be /root
     bare = rf"{own}(?:/{_SEGMENT})*|/{_SEGMENT}(?:/+{_SEGMENT})+|/[A-Za-z][\w.-]*+(?!>)"
     return re.sub(rf"{_QUOTED_PATH}|{_PATH_START}(?:{bare})", shortened, text)
+
+
+def _starts_in_a_folder(path: str) -> bool:
+    first = re.match(r"/\w[\w.-]*/", path)
+    return first is not None and os.path.isdir(first[0])
 
 
 @lru_cache(maxsize=1024)

@@ -62,8 +62,9 @@ def inner_name(outer: str, key: object) -> str:
     return outer if _CREDENTIAL.search(_snake_case(outer)) else str(key)
 
 
-def secret_spans(text: str) -> Iterator[tuple[int, int]]:
-    for pattern in _NAMED:
+def secret_spans(text: str, in_script: bool = False) -> Iterator[tuple[int, int]]:
+    """In JavaScript, a value without quotes is code."""
+    for pattern in _NAMED[:1] if in_script else _NAMED:
         for match in pattern.finditer(text):
             if is_secret(match["name"], match["secret"]):
                 yield match.span("secret")

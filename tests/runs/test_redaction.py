@@ -48,6 +48,9 @@ def test_what_is_taken_out(text, shared):
         "hf_rms_norm hf_RMSNorm _Z8rms_normPK6__halfS1_PS_if GPU-4bd1aaf2-9569-38f4-4010-dbc365694f75",
         "<td>3 GB/s</td><br/></var> reports/runs/a ../b/c ~/d/e https://example.org:80/a/b (n+1)/2/3",
         "data:image/png;base64," + base64.b64encode(b"\xff\xd8\xff" * 30).decode(),
+        "data:video/mp4;base64," + base64.encodebytes(b"\xff\xd8\xff" * 90).decode(),
+        "data:image/jpeg;base64,\n" + base64.b64encode(b"\xff\xd8\xff" * 30).decode(),
+        "Javascript('s.replace(/a/g, b)'); bytes /1024/1024",
     ],
 )
 def test_what_stays(text):
@@ -69,6 +72,22 @@ def test_what_stays(text):
 def test_a_parameters_secret_is_found_in_other_text(parameters, secret):
     with withholding(secrets_among(parameters)):
         assert redacted(f"refused {secret} twice") == "refused [redacted] twice"
+
+
+@pytest.mark.parametrize(
+    ("kind", "around"), [("text/html", "<SCRIPT defer>{}</SCRIPT>"), ("application/javascript", "{}")]
+)
+def test_a_script_keeps_its_code(kind, around, tmp_path):
+    code = 's.replace(/a/g, "").split(/./g).test(/ab+c/i); t.token=e, fetch("/api/kernels"); '
+    private = f'show("{tmp_path}/a.csv", "hunter22", {{password: "sesame"}})'
+    shared = 'show(".../a.csv", "[redacted]", {password: "[redacted]"})'
+    with withholding(["hunter22"]):
+        assert redacted({kind: around.format(code + private)}) == {kind: around.format(code + shared)}
+
+
+def test_a_secret_is_found_among_a_mappings_keys():
+    with withholding(["hunter22", "data"]):
+        assert redacted({"data": {"hunter22": 1}}) == {"data": {"[redacted]": 1}}
 
 
 def test_ordinary_parameters_are_no_secrets():
