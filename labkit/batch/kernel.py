@@ -82,7 +82,7 @@ def serve(settings_file: str, notebook_folder: str, connection_file: str, *optio
     from ipykernel.ipkernel import IPythonKernel
     from ipykernel.kernelapp import IPKernelApp
 
-    class Kernel(IPythonKernel):
+    class BatchKernel(IPythonKernel):
         async def do_execute(self, *args: Any, **keywords: Any) -> Any:
             # papermill sends no ids, without which %%cuda would take a later cell for an edit of an earlier.
             return await super().do_execute(*args, **keywords | {"cell_id": uuid4().hex})
@@ -99,4 +99,4 @@ def serve(settings_file: str, notebook_folder: str, connection_file: str, *optio
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report
     with withholding(given.secrets):
-        App.launch_instance(["-f", connection_file, *options], kernel_class=Kernel)
+        App.launch_instance(["-f", connection_file, *options], kernel_class=BatchKernel)
