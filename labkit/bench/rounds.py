@@ -32,6 +32,7 @@ Clock = Callable[[Sequence[timer.Call]], tuple[Times, list[Any]]]
 _GRAPHS = 4
 _HOST_ROUND_US = 1000  # an emulated kernel may take this long on a few thousand elements
 _LEAST_HOST_CALLS = 4
+_WARM_CALLS = 8
 SINGLE_CALLS = 32  # few enough that the device's queue is never full
 
 
@@ -152,10 +153,17 @@ class Calls:
         raise Rejected
 
     def host_time(self) -> float:
-        """The µs that a call takes to return."""
-        clock = partial(timer.call_by_call, self.backend, waits=False)
-        times = [self.run(clock, self.sets.uniform(min(self.count, SINGLE_CALLS))) for _ in range(2)]
-        return float(np.median(np.concatenate(times)[:, 0]))
+        """The µs that a call takes to return. The first few are slow, and so some go before."""
+        count = min(self.count, SINGLE_CALLS)
+        turns = 1 if self._trial.call.overwritten else ceil(_WARM_CALLS / count)
+
+        def clock(calls: Sequence[timer.Call]) -> tuple[np.ndarray, list[Any]]:
+            self.backend.synchronize()
+            for call in list(calls) * (turns - 1):
+                call()
+            return timer.call_by_call(self.backend, calls, waits=False)
+
+        return float(np.median(self.run(clock, self.sets.uniform(count))[:, 0]))
 
     def serial_time(self) -> float:
         """The least µs that a call takes the device, when it has ended before the next begins."""

@@ -19,7 +19,7 @@ Call = Callable[[], Any]
 Sampler = Callable[[], float]  # one round, in µs a call
 
 ROTATION = 4  # a round's buffers span at least this many times the cache, unless they are tiny
-_ROUND_BYTES = 2 << 30  # on a GPU: so many that what stays in L2 at the end is about 1%
+_ROUND_BYTES = 7 << 28  # on a GPU: so many that what stays in L2 at the end is about 1%
 _MOST_ALLOCATED = 4 << 30
 _SHARE_OF_FREE_MEMORY = 4  # the rest is for results, and for the copies that a peer may need
 _HOST_CACHE_BYTES = 8 << 20
@@ -40,7 +40,8 @@ def calls_in_a_round(backend: Backend, moved: int, allocated: int) -> int:
     else:
         free = backend.xp.cuda.Device().mem_info[0] + backend.xp.get_default_memory_pool().free_bytes()
         most, span, room = MOST_CALLS, _ROUND_BYTES, min(_MOST_ALLOCATED, free // _SHARE_OF_FREE_MEMORY)
-    return max(1, min(most, ceil_div(span, max(moved, 1)), ceil_div(room, max(allocated, 1))))
+    wanted = max(round(span / max(moved, 1)), ceil_div(ROTATION * cache_bytes(backend), max(moved, 1)))
+    return max(1, min(most, wanted, ceil_div(room, max(allocated, 1))))
 
 
 def cache_flusher(backend: Backend) -> Callable[[], None]:
@@ -63,7 +64,8 @@ def back_to_back(backend: Backend, calls: Sequence[Call]) -> tuple[float, list[A
 def call_by_call(backend: Backend, calls: Sequence[Call], waits: bool) -> tuple[np.ndarray, list[Any]]:
     """For each call, the µs until it returns and, if `waits`, from there until the device is idle."""
     times, results = [], []
-    backend.synchronize()
+    if waits:
+        backend.synchronize()
     for call in calls:
         start = perf_counter()
         results.append(call())
