@@ -32,11 +32,11 @@ class RoundData(NamedTuple):
 class BufferSets:
     """`trials` are two of one case, with different data, and `moved` the bytes that a call touches."""
 
-    def __init__(self, trials: Sequence[Trial], moved: int) -> None:
+    def __init__(self, trials: Sequence[Trial], moved: int, method: str) -> None:
         self.trials, self.backend, self._call = trials, trials[0].backend, trials[0].call
         first = trials[0]
         allocated = sum(x.pitch for x in first.arrays) + sum(x.nbytes for x in first.out_specs)
-        self.count = timer.calls_in_a_round(self.backend, moved, allocated)
+        self.count = timer.calls_in_a_round(self.backend, method, moved, allocated)
         self.inputs = [GuardedArray(self.backend, x.spec, self.count) for x in first.arrays]
         self._memory = [self._batch(x, x.memory) for x in self.inputs]
         by_input = zip(*(trial.arrays for trial in trials), strict=True)

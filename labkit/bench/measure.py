@@ -128,7 +128,9 @@ class _Measurement:
         second.load()
         second.relocate()
         with timer.timing_stream(backend), np.errstate(all="ignore"):
-            race = Race(self.running, BufferSets([first, second], self._call.nbytes), audit, self._record)
+            race = Race(
+                self.running, partial(BufferSets, [first, second], self._call.nbytes), audit, self._record
+            )
             method = job.settings["method"] or ("graph" if backend.name == "cuda" else "wall")
             timings = race.run(method, job.settings["rounds"], job.case.seed)
             warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""

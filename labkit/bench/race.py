@@ -33,7 +33,7 @@ from labkit.graph.contract import REFUSALS
 
 _CONTROL_ROUNDS = 5  # at most. Noise only slows a round, so one that is as quick as the others ends them
 _NOISE = {"graph": 1.02, "stream": 1.04, "wall": 1.25}
-_SINGLE_CALL_NOISE_US = 3
+_SINGLE_CALL_NOISE_US = 2
 
 
 @dataclass
@@ -51,18 +51,16 @@ class Timing:
 
 
 class Race:
-    """`record` notes an impl's outcome in its row, and says whether the impl is still to be timed."""
+    """`make_sets` takes the method. `record` notes an impl's outcome, and says if it is still to be timed."""
 
     def __init__(
         self,
         impls: Mapping[str, Impl],
-        sets: BufferSets,
+        make_sets: Callable[[str], BufferSets],
         audit: Audit,
         record: Callable[[str, Outcome], bool],
     ) -> None:
-        self._impls, self._sets, self._audit, self._record = dict(impls), sets, audit, record
-        self._backend = sets.backend
-        self._pool = self._backend.xp.cuda.MemoryPool() if self._backend.name == "cuda" else None
+        self._impls, self._make_sets, self._audit, self._record = dict(impls), make_sets, audit, record
         self._calls: dict[str, Calls] = {}
         self._rounds: dict[str, Rounds] = {}
         self._timings: dict[str, Timing] = {}
@@ -71,11 +69,9 @@ class Race:
 
     def run(self, method: str, rounds: int, seed: int) -> dict[str, Timing]:
         """Of the impls that were right throughout."""
-        for name in list(self._impls):
-            with self._turn_of(name):
-                self._calls[name] = self._bind(name, self._impls[name].takes_out, self._sets.count)
         self.method = method if method != "graph" or self._capture_all() else "stream"
         if self.method != "graph":
+            self._bind_all(self.method)
             kind = StreamRounds if self.method == "stream" else WallRounds
             self._rounds = {name: kind(self._calls[name]) for name in self._impls}
         names = list(self._impls)
@@ -96,6 +92,15 @@ class Race:
         except Rejected:
             del self._impls[name]
 
+    def _bind_all(self, method: str) -> None:
+        self._calls, self._rounds = {}, {}
+        vars(self).pop("_sets", None)  # before the next take their memory
+        self._sets = sets = self._make_sets(method)
+        self._pool = sets.backend.xp.cuda.MemoryPool() if method != "wall" else None
+        for name, impl in list(self._impls.items()):
+            with self._turn_of(name):
+                self._calls[name] = self._bind(name, impl.takes_out, sets.count)
+
     def _bind(self, name: str, with_out: bool, count: int) -> Calls:
         record = partial(self._record, name)
         return Calls(name, self._impls[name], with_out, self._sets, self._audit, record, count)
@@ -110,6 +115,7 @@ class Race:
         """False if an impl is right, but not in a graph. One that is wrong either way costs nobody theirs."""
         if not all(impl.adapter.capturable for impl in self._impls.values()):
             return False
+        self._bind_all("graph")
         for name in list(self._impls):
             with self._turn_of(name):
                 if not self._capture(name):
@@ -135,15 +141,10 @@ class Race:
         return True
 
     def _describe(self, name: str) -> None:
-        impl, calls, rounds, timing = (
-            self._impls[name],
-            self._calls[name],
-            self._rounds[name],
-            self._timings[name],
-        )
-        timing.warnings += [
-            f"It returns {flaw}, so its time includes making a plain array." for flaw in calls.flaws
-        ]
+        impl, calls = self._impls[name], self._calls[name]
+        rounds, timing = self._rounds[name], self._timings[name]
+        for flaw in calls.flaws:
+            timing.warnings.append(f"It returns {flaw}, so its time includes making a plain array.")
         if isinstance(rounds, WallRounds):
             timing.host_us = median(timing.samples)
             return
@@ -166,7 +167,10 @@ class Race:
             times.append(self._calls[name].serial_time())
             if times[-1] <= usual:
                 return
-        timing.raise_to(min(times), "Its calls overlap. One at a time they take {factor} times as long")
+        timing.raise_to(
+            min(times) + _SINGLE_CALL_NOISE_US,
+            "Its calls overlap. One at a time they take {factor} times as long",
+        )
 
     def _control_caches(self) -> None:
         """Rounds on data that no impl has seen, each after one on data that all have, in case of drift."""

@@ -33,6 +33,7 @@ _GRAPHS = 4
 _HOST_ROUND_US = 1000  # an emulated kernel may take this long on a few thousand elements
 _LEAST_HOST_CALLS = 4
 _WARM_CALLS = 8
+_COLD_START_US = 200  # by which the first call may take the host longer than the others
 SINGLE_CALLS = 32  # few enough that the device's queue is never full
 
 
@@ -169,7 +170,9 @@ class Calls:
         """The least µs that a call takes the device, when it has ended before the next begins."""
         clock = partial(timer.call_by_call, self.backend, waits=True)
         times = self.run(clock, self.sets.uniform(min(self.count, SINGLE_CALLS)))
-        return float(times.sum(1).mean() - np.median(times[:, 0])) - timer.launch_latency(self.backend)
+        host = np.median(times[:, 0])
+        cold_start = min(times[0, 0] - host, _COLD_START_US)
+        return float((times.sum() - cold_start) / len(times) - host) - timer.launch_latency(self.backend)
 
 
 class Rounds(ABC):

@@ -19,7 +19,8 @@ Call = Callable[[], Any]
 Sampler = Callable[[], float]  # one round, in µs a call
 
 ROTATION = 4  # a round's buffers span at least this many times the cache, unless they are tiny
-_ROUND_BYTES = 7 << 28  # on a GPU: so many that what stays in L2 at the end is about 1%
+# So many that what stays in L2 at the end is about 1%. The host's clock is less steady than the device's.
+_ROUND_BYTES = {"graph": 7 << 28, "stream": 4 << 30}
 _MOST_ALLOCATED = 4 << 30
 _SHARE_OF_FREE_MEMORY = 4  # the rest is for results, and for the copies that a peer may need
 _HOST_CACHE_BYTES = 8 << 20
@@ -32,16 +33,17 @@ def cache_bytes(backend: Backend) -> int:
     return int(backend.xp.cuda.Device().attributes["L2CacheSize"])
 
 
-def calls_in_a_round(backend: Backend, moved: int, allocated: int) -> int:
+def calls_in_a_round(backend: Backend, method: str, moved: int, allocated: int) -> int:
     """Each has buffers of `allocated` bytes to itself, and moves `moved`: of a gather's table, very few."""
+    moved, allocated = max(moved, 1), max(allocated, 1)
+    wanted = ceil_div(ROTATION * cache_bytes(backend), moved)
     if backend.name == "host":
         most = _MOST_TINY_HOST_CALLS if moved <= _TINY_BYTES else _MOST_HOST_CALLS
-        span, room = ROTATION * cache_bytes(backend), _MOST_ALLOCATED // 4
-    else:
-        free = backend.xp.cuda.Device().mem_info[0] + backend.xp.get_default_memory_pool().free_bytes()
-        most, span, room = MOST_CALLS, _ROUND_BYTES, min(_MOST_ALLOCATED, free // _SHARE_OF_FREE_MEMORY)
-    wanted = max(round(span / max(moved, 1)), ceil_div(ROTATION * cache_bytes(backend), max(moved, 1)))
-    return max(1, min(most, wanted, ceil_div(room, max(allocated, 1))))
+        return min(wanted, most, ceil_div(_MOST_ALLOCATED, allocated))
+    free = backend.xp.cuda.Device().mem_info[0] + backend.xp.get_default_memory_pool().free_bytes()
+    wanted = min(max(wanted, round(_ROUND_BYTES[method] / moved)), ceil_div(_MOST_ALLOCATED, allocated))
+    least = 2 if method == "stream" else 1  # it takes one call off
+    return min(max(wanted, least), MOST_CALLS, ceil_div(free // _SHARE_OF_FREE_MEMORY + 1, allocated))
 
 
 def cache_flusher(backend: Backend) -> Callable[[], None]:

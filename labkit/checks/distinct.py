@@ -32,14 +32,12 @@ def find_tuples(
     count = int(backend.download(found).view(np.uint64)[0])
     if count > capacity:
         return None
-    rows = backend.download(records[: 8 * width * count]).reshape(count, 8 * width)
-    flat = rows[:, :8].copy().view(np.int64).ravel()
-    order = flat.argsort()
+    rows = backend.download(records[: 8 * width * count]).view(np.int64).reshape(count, width)
+    rows = rows.take(rows[:, 0].argsort(), axis=0)
     fields = [
-        rows[order, 8 + 16 * i :][:, : array.itemsize].copy().view(array.dtype)
-        for i, array in enumerate(arrays)
+        rows.view(np.uint8)[:, 8 + 16 * i :][:, : x.itemsize].view(x.dtype) for i, x in enumerate(arrays)
     ]
-    return flat[order], [field.ravel() for field in fields]
+    return rows[:, 0], [field.ravel() for field in fields]
 
 
 def padded(values: Shape) -> list[int]:
