@@ -5,7 +5,8 @@ same data. A call that differs from it by much more than that impl's right calls
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,77 +24,104 @@ _SLACK = 2  # atomic additions give other last bits in every call
 Record = Callable[[Outcome], bool]
 
 
+@dataclass
+class _Baseline:
+    outputs: Sequence[Array]
+    is_a_peers: bool = False  # then it may be inexact, which a user's impl may not
+    # By impl: the largest differences from it in a call that was judged right.
+    accepted: dict[str, Any] = field(default_factory=lambda: defaultdict(float))
+
+    def allow(self, name: str, differences: np.ndarray) -> None:
+        self.accepted[name] = np.maximum(self.accepted[name], differences)
+
+
 class Audit:
     def __init__(self, trials: Sequence[Trial], peers: Collection[str]) -> None:
-        self._trials, self._peers = trials, peers
-        # For each trial, by the kind of outputs.
-        self._baselines: list[dict[Any, list[Array]]] = [{}, {}]
-        # For each trial, by impl and kind: the largest differences in a call that was judged right.
-        self._accepted: list[dict[Any, Any]] = [defaultdict(float), defaultdict(float)]
+        self._trials, self._peers, self._backend = trials, peers, trials[0].backend
+        self._baselines: list[dict[Any, _Baseline]] = [{}, {}]  # for each trial, by the outputs' strides
 
-    def forget(self, pick: int) -> None:
-        """That trial has other data now."""
+    def load(self, pick: int, varied: bool = False) -> None:
+        """Give that trial new data."""
         self._baselines[pick].clear()
-        self._accepted[pick].clear()
+        self._trials[pick].load(varied)
 
     def accept(self, name: str, arrays: Sequence[Array]) -> None:
         """The outputs of one call, which was judged right on the first trial's data."""
-        backend = self._trials[0].backend
-        if any(is_device_array(x) != (backend.name == "cuda") for x in arrays):
+        if any(is_device_array(x) != (self._backend.name == "cuda") for x in arrays):
             return
-        outputs = [Batch.of(backend, x) for x in arrays]
-        if self._kind(name, outputs) in self._baselines[0]:
-            self._allow(name, 0, outputs, self._differences(name, outputs, np.zeros(1, int))[0])
+        outputs = self._batches(arrays)
+        if baseline := self._find(name, 0, outputs):
+            baseline.allow(name, self._differences(outputs, {0: baseline}, np.zeros(1, int))[0])
         else:
-            self._baselines[0][self._kind(name, outputs)] = [batch.copy_of(0) for batch in outputs]
+            self._keep(name, 0, [batch.copy_of(0) for batch in outputs])
 
     def passes(self, name: str, outputs: Sequence[Batch], contents: RoundData, record: Record) -> bool:
         known = np.flatnonzero(~contents.perturbed)
         if not known.size:
             return True
         outputs, picks = [batch.at(known) for batch in outputs], contents.picks[known]
-        for pick in set(picks.tolist()):
-            if self._kind(name, outputs) not in self._baselines[pick]:
-                last = int(np.flatnonzero(picks == pick)[-1])
-                copies = [batch.copy_of(last) for batch in outputs]
-                if not record(self._trials[pick].judge(copies, guarded=True)):
+
+        def judged(call: int) -> list[Array] | None:
+            """A copy of the call's outputs, if they are right."""
+            copies = [batch.copy_of(call) for batch in outputs]
+            return copies if record(self._trials[picks[call]].judge(copies, guarded=True)) else None
+
+        baselines = {}
+        for pick, last in {pick: call for call, pick in enumerate(picks.tolist())}.items():
+            if not (baseline := self._find(name, pick, outputs)):
+                if not (copies := judged(last)):
                     return False
-                self._baselines[pick][self._kind(name, outputs)] = copies
-        differences = self._differences(name, outputs, picks)
-        while (call := self._most_suspect(name, outputs, picks, differences)) is not None:
-            pick = int(picks[call])
-            trial, copies = self._trials[pick], [batch.copy_of(call) for batch in outputs]
-            if not record(trial.judge(copies, guarded=True)):
+                baseline = self._keep(name, pick, copies)
+            baselines[pick] = baseline
+        differences = self._differences(outputs, baselines, picks)
+        while (call := _most_suspect(name, baselines, picks, differences)) is not None:
+            if not (copies := judged(call)):
                 return False
-            judged = [Batch.of(trial.backend, x) for x in copies]
-            if (self._differences(name, judged, picks[[call]])[0] != differences[call]).any():
-                return record(failed(trial.case, "was still writing its result after it had returned"))
-            self._allow(name, pick, outputs, differences[call])
+            if (
+                self._differences(self._batches(copies), baselines, picks[[call]]) != differences[call]
+            ).any():
+                return record(
+                    failed(self._trials[0].case, "was still writing its result after it had returned")
+                )
+            baselines[picks[call]].allow(name, differences[call])
         return True
 
-    def _differences(self, name: str, outputs: Sequence[Batch], picks: np.ndarray) -> np.ndarray:
+    def _find(self, name: str, pick: int, outputs: Sequence[Batch]) -> _Baseline | None:
+        if not self._baselines[pick] and (wanted := self._trials[pick].wanted_on_device):
+            self._baselines[pick][_strides(wanted)] = _Baseline(wanted)  # which spares a copy
+        found = self._baselines[pick].get(_strides(outputs))
+        return None if found and found.is_a_peers and name not in self._peers else found
+
+    def _keep(self, name: str, pick: int, outputs: Sequence[Array]) -> _Baseline:
+        baseline = self._baselines[pick][_strides(outputs)] = _Baseline(outputs, name in self._peers)
+        return baseline
+
+    def _batches(self, arrays: Sequence[Array]) -> list[Batch]:
+        return [Batch.of(self._backend, x) for x in arrays]
+
+    def _differences(
+        self, outputs: Sequence[Batch], baselines: Mapping[int, _Baseline], picks: np.ndarray
+    ) -> np.ndarray:
         """A row for each call."""
-        baselines = [each.get(self._kind(name, outputs)) for each in self._baselines]
-        return np.hstack(
-            [
-                batch.differences([batch.backend.address(x[i]) if x else 0 for x in baselines], picks)
-                for i, batch in enumerate(outputs)
-            ]
-        )
+        columns = []
+        for number, batch in enumerate(outputs):
+            others = [0, 0]
+            for pick, baseline in baselines.items():
+                others[pick] = self._backend.address(baseline.outputs[number])
+            columns.append(batch.differences(others, picks))
+        return np.hstack(columns)
 
-    def _most_suspect(
-        self, name: str, outputs: Sequence[Batch], picks: np.ndarray, differences: np.ndarray
-    ) -> int | None:
-        accepted = np.zeros((2, differences.shape[1]))
-        accepted[0], accepted[1] = (each[name, self._kind(name, outputs)] for each in self._accepted)
-        beyond = np.where(differences / _SLACK > accepted[picks], differences, 0)
-        columns = np.flatnonzero(beyond.any(axis=0))
-        return int(beyond[:, columns[-1]].argmax()) if columns.size else None
 
-    def _allow(self, name: str, pick: int, outputs: Sequence[Batch], differences: np.ndarray) -> None:
-        key = name, self._kind(name, outputs)
-        self._accepted[pick][key] = np.maximum(self._accepted[pick][key], differences)
+def _most_suspect(
+    name: str, baselines: Mapping[int, _Baseline], picks: np.ndarray, differences: np.ndarray
+) -> int | None:
+    accepted = np.zeros((2, differences.shape[1]))
+    for pick, baseline in baselines.items():
+        accepted[pick] = baseline.accepted[name]
+    beyond = np.where(differences / _SLACK > accepted[picks], differences, 0)
+    columns = np.flatnonzero(beyond.any(axis=0))
+    return int(beyond[:, columns[-1]].argmax()) if columns.size else None
 
-    def _kind(self, name: str, outputs: Sequence[Batch]) -> Any:
-        """Outputs of one kind share a baseline. A peer's may be inexact, which a user's may not."""
-        return name in self._peers, *(batch.strides for batch in outputs)
+
+def _strides(outputs: Sequence[Batch | Array]) -> Any:
+    return tuple(each.strides for each in outputs)

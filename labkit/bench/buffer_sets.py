@@ -14,6 +14,8 @@ from labkit.checks.guarded import GuardedArray
 from labkit.checks.impl import Impl
 from labkit.checks.trial import Trial
 
+_LARGE_BYTES = 2 << 30  # in one set
+
 
 class RoundData(NamedTuple):
     """What the sets hold in one round."""
@@ -37,6 +39,7 @@ class BufferSets:
         first = trials[0]
         allocated = sum(x.pitch for x in first.arrays) + sum(x.nbytes for x in first.out_specs)
         self.count = timer.calls_in_a_round(self.backend, method, moved, allocated)
+        self.is_large = allocated > _LARGE_BYTES
         self.inputs = [GuardedArray(self.backend, x.spec, self.count) for x in first.arrays]
         self._memory = [self._batch(x, x.memory) for x in self.inputs]
         by_input = zip(*(trial.arrays for trial in trials), strict=True)

@@ -116,6 +116,8 @@ class Race:
         if not all(impl.adapter.capturable for impl in self._impls.values()):
             return False
         self._bind_all("graph")
+        if self._sets.is_large:  # the graphs' pool cannot draw on what the usual one has cached
+            self._sets.backend.release()
         for name in list(self._impls):
             with self._turn_of(name):
                 if not self._capture(name):
@@ -197,14 +199,12 @@ class Race:
 
     def _reload_second(self) -> None:
         """A user's own data cannot be drawn again, so they are shifted, once."""
-        second = self._sets.trials[1]
         if not self._is_shifted:
-            self._is_shifted = bool(second.case.data)
+            self._is_shifted = bool(self._sets.trials[1].case.data)
             try:
-                second.load(varied=self._is_shifted)
+                self._audit.load(1, varied=self._is_shifted)
             except REFUSALS:
-                second.load()
-            self._audit.forget(1)
+                self._audit.load(1)
 
     def _record_unseen(self, name: str, outcome: Outcome) -> bool:
         """To change a user's own data may break what the impl counts on, so only a cache is looked for."""

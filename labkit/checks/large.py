@@ -1,6 +1,5 @@
 """A trial whose arrays are filled and examined where they live: for benchmarks, and past 2^31 elements."""
 
-from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -35,16 +34,16 @@ class LargeTrial(Trial):
             count, style = self._colours(array, operand), values.VARIED if varied else self.case.values
             self._palettes.append(values.draw(self.rng, count, array.spec.dtype, operand, style))
         self.restore()
-        self._known: Sequence[Array] = []
+        self.wanted_on_device = []
         self._on_host = False
         if not self._on_device:
             self._download()
         elif self.oracle.is_elementwise:  # so that a scalar that the op refuses raises here
             self.oracle.elementwise([palette[:1] for palette in self._palettes])
         elif self._looks_up:
-            self._known = [self._looked_up()]
+            self.wanted_on_device = [self._looked_up()]
         else:
-            self._known = self.oracle.stepwise([array.arrays[0] for array in self.arrays])
+            self.wanted_on_device = self.oracle.stepwise([array.arrays[0] for array in self.arrays])
 
     def _colours(self, array: GuardedArray, operand: CallOperand) -> int:
         """The size of an operand's palette."""
@@ -111,11 +110,11 @@ class LargeTrial(Trial):
     def _judged_on_device(self, number: int, result: Array, guarded: bool) -> Outcome | None:
         """None if the result has too many distinct values, as one that is far off may."""
         inputs = [array.arrays[0] for array in self.arrays]
-        others = [self._known[number]] if self._known else self.oracle.spread(inputs)
+        others = [self.wanted_on_device[number]] if self.wanted_on_device else self.oracle.spread(inputs)
         if not (found := distinct.find_tuples(self.backend, [result, *others], result.shape)):
             return None
         flat, (got, *beside) = found
-        if self._known:
+        if self.wanted_on_device:
             outputs = self.call.outputs
             return self._judged(number, got, Expected(outputs, beside * len(outputs)), [], flat, guarded)
         return self._judged(number, got, self.oracle.elementwise(beside), beside, flat, guarded)

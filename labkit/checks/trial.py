@@ -49,6 +49,7 @@ class Trial:
         self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self.poison = POISONS[0]
         self.outputs: list[Array] = []  # of the last attempt: those returned, then the mutated inputs
+        self.wanted_on_device: Sequence[Array] = []  # the right outputs, if they were computed there
         self._shapes: list[Shape] = []
         self._earlier: Expected | None = None  # of the data before
         self._bound: dict[tuple[Impl, bool], Callable[[], Any]] = {}

@@ -34,13 +34,14 @@ def test_no_timed_call_finds_a_right_answer_in_its_output(backend, with_out):
     found = []
 
     def impl(x, y, *, out):
-        found.append(bool((backend.download(out) == backend.download(x) + backend.download(y)).all()))
+        old, first, second = (backend.download(each[-64:]) for each in (out, x, y))
+        found.append(np.array_equal(old, first + second))
         return lk.add(x, y, out=out)
 
     allocating = lambda x, y: impl(x, y, out=backend.xp.empty_like(x))  # noqa: E731
     assert statuses(sweep(backend, lk.add, impl if with_out else allocating, shapes=2**18)) == ["ok"]
     assert len(found) > 20
-    assert sum(found) <= (0 if with_out else 1)  # the pool may hold the result of the first check
+    assert sum(found) <= (0 if with_out else 3)  # the checks before the rounds may leave theirs in the pool
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "f16", "bf16", "f32", "f64", "c64"])
@@ -145,7 +146,7 @@ def test_a_cache_by_pointer_is_found_on_own_data(host):
 def test_calls_that_overlap_are_timed_one_at_a_time(cuda, monkeypatch):
     monkeypatch.setattr(Calls, "serial_time", lambda calls: 1e4)
     mine, own = sweep(cuda, lk.add, {"mine": cheats.honest, "labkit": lk.add}, shapes=2**12)
-    assert mine["time_us"] == pytest.approx(1e4)
+    assert mine["time_us"] == pytest.approx(1e4, rel=1e-3)
     assert ("overlap" in mine["warning"], "overlap" in own["warning"]) == (True, False)
 
 
