@@ -14,9 +14,9 @@ import labkit as lk
 from labkit.backends.cuda.backend import load_kernel
 from labkit.backends.launch import POINTER, ArgumentBuffer
 from labkit.cases.calls import as_op
-from labkit.checks.impl import as_impl
 from labkit.checks.large import LargeTrial
-from labkit.checks.oracle import Oracle
+from labkit.impls.impl import as_impl
+from labkit.reference.oracle import Oracle
 
 ADD = """
 __global__ void add(const float* x, const float* y, float* out, int n) {

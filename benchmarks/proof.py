@@ -14,12 +14,12 @@ from time import perf_counter
 import labkit as lk
 from labkit.cases.calls import CaseMaker
 from labkit.checks.check import generate
-from labkit.checks.impl import as_impl
-from labkit.checks.oracle import Oracle
-from labkit.checks.repetition import find_repetition
 from labkit.dtypes import ALL
-from labkit.graph.signature import ARITHMETIC
+from labkit.impls.impl import as_impl
 from labkit.ops import BUILTINS
+from labkit.reference.oracle import Oracle
+from labkit.reference.repetition import find_repetition
+from labkit.spec.signature import ARITHMETIC
 
 # An op of each family, and the dtype in which it is tried past 2^32 elements.
 FAMILIES = {

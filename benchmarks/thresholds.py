@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 import labkit as lk
 from labkit.cases.calls import as_op
+from labkit.compiler.stage import cut_into_stages
 from labkit.engine.elementwise import thresholds
-from labkit.graph.nodes import stand_ins
-from labkit.graph.stage import cut_into_stages
+from labkit.trace.nodes import stand_ins
 
 NEIGHBOURS = {
     "SHIFTED_ROW_BYTES": (100, 1600),

@@ -1,23 +1,25 @@
 # The public names. __init__.py reads this file, and loads each at first use.
 
+from .api.declare import declare as declare, elementwise as elementwise, fuse as fuse
+from .api.gradient import grad as grad
+from .api.op import Op as Op
+from .api.pytorch import to_torch as to_torch
 from .backends import get_backend as get_backend
 from .backends.base import Backend as Backend
 from .backends.cuda.inspection import Difference as Difference, Inspection as Inspection
 from .backends.launch import Launch as Launch
 from .bench.profile import profile as profile
+from .bench.suites.named import suite as suite
 from .bench.sweep import sweep as sweep
 from .bench.tune import tune as tune
 from .bench.tuned import Tuned as Tuned
 from .cases.case import Case as Case
 from .cases.spelling import names as names, parse as parse
-from .cases.suites import suite as suite
-from .checks.bounds.elementwise import rounded as rounded
 from .checks.check import check as check
 from .checks.exhaustive import Survey as Survey, check_exhaustive as check_exhaustive
-from .checks.impl import Impl as Impl, Peer as Peer, dense_only as dense_only, impl as impl
 from .checks.outcome import Failure as Failure
-from .checks.ulp import assert_close as assert_close, ulp_distance as ulp_distance
 from .checks.verdict import Verdict as Verdict
+from .compiler.explain import Explanation as Explanation
 from .engine.tuning import Tuning as Tuning
 from .errors import (
     BackendError as BackendError,
@@ -26,14 +28,11 @@ from .errors import (
     TraceError as TraceError,
     Unsupported as Unsupported,
 )
-from .graph.declare import declare as declare, elementwise as elementwise, fuse as fuse
-from .graph.explain import Explanation as Explanation
-from .graph.gradient import grad as grad
-from .graph.nodes import Traced as Traced, positions as positions
-from .graph.op import Op as Op
-from .graph.pytorch import to_torch as to_torch
+from .impls.impl import Impl as Impl, Peer as Peer, dense_only as dense_only, impl as impl
 from .layout import Layout as Layout
 from .magic import load_ipython_extension as load_ipython_extension
+from .numerics.bounds.elementwise import rounded as rounded
+from .numerics.ulp import assert_close as assert_close, ulp_distance as ulp_distance
 from .ops.arithmetic import (
     abs as abs,
     add as add,
@@ -96,5 +95,6 @@ from .raw.kernel import Kernel as Kernel
 from .runs.compare import compare as compare
 from .runs.comparison import Comparison as Comparison
 from .runs.results import Profile as Profile, Run as Run, load as load
+from .trace.nodes import Traced as Traced, positions as positions
 
 __version__: str

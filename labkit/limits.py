@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,3 +27,11 @@ def listed(items: Iterable[Item], what: str) -> list[Item]:
     if len(taken) > CASES:
         raise ValueError(f"Too many {what}: the limit is {CASES:,}.")
     return taken
+
+
+def small_file(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file at {path}.")
+    require_within(path.stat().st_size, FILE_BYTES, f"bytes in {path}")
+    return path

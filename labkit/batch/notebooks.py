@@ -154,7 +154,7 @@ def _like(default: Any, value: Any) -> Any:
 
 
 def _checks(notebook: Notebook) -> dict[str, Callable[[Any], object]]:
-    from labkit.cases.files import read_case_table
+    from labkit.bench.case_tables import read_case_table
     from labkit.cases.layouts import arrange
     from labkit.frameworks import ADAPTERS
     from labkit.ops import BUILTINS

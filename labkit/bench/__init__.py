@@ -1,1 +1,1 @@
-"""Timing: the timer, the peers, sweeps, their results and comparisons."""
+"""Timing: the timer, sweeps, tuning and profiles."""

@@ -11,8 +11,8 @@ from labkit.bench import timer
 from labkit.bench.batch import Batch, Perturbation
 from labkit.bench.perturbation import perturbations
 from labkit.checks.guarded import GuardedArray
-from labkit.checks.impl import Impl
 from labkit.checks.trial import Trial
+from labkit.impls.impl import Impl
 
 _LARGE_BYTES = 2 << 30  # in one set
 

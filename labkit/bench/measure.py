@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from labkit import frameworks
+from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.backends.cuda import nvml
@@ -20,17 +21,16 @@ from labkit.bench.buffer_sets import BufferSets
 from labkit.bench.provenance import begin_sweep
 from labkit.bench.race import Race, Timing
 from labkit.cases.case import ArraySpec, Case
-from labkit.checks.impl import Impl
-from labkit.checks.isolation import wait_until_idle
 from labkit.checks.large import large_trial
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.checks.repeated import RepeatedTrial
 from labkit.checks.trial import Trial
 from labkit.errors import BackendError, LaunchError
-from labkit.graph.contract import REFUSALS
-from labkit.graph.op import Op
+from labkit.impls.impl import Impl
+from labkit.impls.isolation import wait_until_idle
+from labkit.reference.oracle import Oracle
 from labkit.runs.rows import TIMED, Row, complete
+from labkit.spec.contract import REFUSALS
 
 _HOST_BOUND = 0.9  # of a call's time
 

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
+from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.bench import ncu
 from labkit.bench.measure import Job
 from labkit.bench.sweep import backend_name, list_cases, list_jobs
 from labkit.cases.case import Case
 from labkit.checks.large import large_trial
-from labkit.checks.oracle import Oracle
 from labkit.errors import BackendError
 from labkit.frameworks import wait_for
-from labkit.graph.op import Op
 from labkit.harness import ambient
+from labkit.reference.oracle import Oracle
 from labkit.runs.results import Profile
 from labkit.runs.rows import Row, is_timed
 

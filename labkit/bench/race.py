@@ -27,9 +27,9 @@ from labkit.bench.rounds import (
     WallRounds,
     capture,
 )
-from labkit.checks.impl import Impl
 from labkit.checks.outcome import Outcome
-from labkit.graph.contract import REFUSALS
+from labkit.impls.impl import Impl
+from labkit.spec.contract import REFUSALS
 
 _CONTROL_ROUNDS = 5  # at most. Noise only slows a round, so one that is as quick as the others ends them
 _NOISE = {"graph": 1.02, "stream": 1.04, "wall": 1.25}

@@ -10,10 +10,10 @@ from labkit.backends import is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.bench.batch import Batch
 from labkit.bench.buffer_sets import BufferSets
-from labkit.checks import ulp
 from labkit.checks.outcome import Outcome, failed
 from labkit.frameworks import as_own, wait_for
 from labkit.frameworks.plain import place_of
+from labkit.numerics import ulp
 
 # Why a result cannot be taken as it is. Each ends the sentence "It returns".
 LAZY = "an object that may work when it is read"

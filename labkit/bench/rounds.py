@@ -21,9 +21,9 @@ from labkit.bench.audit import Audit, Record
 from labkit.bench.batch import Batch, device_id
 from labkit.bench.buffer_sets import BufferSets, RoundData
 from labkit.bench.results import SHARED, Results, finishing
-from labkit.checks.impl import Impl
 from labkit.checks.outcome import Outcome, failed
 from labkit.checks.trial import POISONS
+from labkit.impls.impl import Impl
 
 Times = TypeVar("Times")
 Clock = Callable[[Sequence[timer.Call]], tuple[Times, list[Any]]]

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes as table, limits
+from labkit.api.op import Op
 from labkit.backends import get_backend
+from labkit.bench.case_tables import read_case_table
 from labkit.bench.measure import Job
 from labkit.cases.calls import CaseMaker, as_op, infer, param_grid, takes
 from labkit.cases.case import Case
-from labkit.cases.files import read_case_table
 from labkit.cases.spelling import ShapesLike, parse_dtypes, parse_names, parse_shapes
-from labkit.checks.impl import Impl, as_impl, own_impl
-from labkit.checks.peers import is_known, peer_for
 from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
 from labkit.frameworks import ADAPTERS, is_installed
-from labkit.graph.op import Op
 from labkit.harness import ambient
+from labkit.impls.impl import Impl, as_impl, own_impl
+from labkit.impls.peers import is_known, peer_for
 from labkit.runs.results import Run
 
 _METHODS = {"cuda": ("graph", "stream"), "host": ("wall",)}

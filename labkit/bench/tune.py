@@ -9,6 +9,7 @@ from math import prod
 from statistics import geometric_mean
 from typing import Any
 
+from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.bench.sweep import backend_name, list_cases, list_jobs
 from labkit.bench.tuned import Candidate, Tuned
@@ -17,14 +18,13 @@ from labkit.cases.case import Case
 from labkit.cases.spelling import ShapesLike
 from labkit.checks.check import generate
 from labkit.checks.checker import Checker
-from labkit.checks.impl import as_impl
 from labkit.checks.outcome import Outcome
 from labkit.dtypes import DTypesLike
 from labkit.engine.tuning import Tuning
 from labkit.errors import unknown_name
-from labkit.graph.op import Op
 from labkit.harness import ambient
 from labkit.harness.worker import Fault
+from labkit.impls.impl import as_impl
 from labkit.runs.results import Run
 from labkit.runs.rows import Row, grouped, is_timed
 

@@ -14,10 +14,10 @@ from labkit.cases.drawing import dims_in_cases, takes_family
 from labkit.cases.edge_cases import AWKWARD_SIZES, LARGE, misaligned, several_views, with_operand
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows
 from labkit.dtypes import DType
-from labkit.graph.contract import REFUSALS
-from labkit.graph.dimensions import LEADING, names_of, shape_of
-from labkit.graph.signature import PROMOTED
 from labkit.layout import ceil_div
+from labkit.spec.contract import REFUSALS
+from labkit.spec.dimensions import LEADING, names_of, shape_of
+from labkit.spec.signature import PROMOTED
 
 _FEW = 3
 _PAST_A_TILE = 131

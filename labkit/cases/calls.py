@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes, limits
+from labkit.api.gradient import PREFIX, grad
+from labkit.api.op import Op
 from labkit.cases.case import IN_PLACE, ArraySpec, Case
 from labkit.cases.layouts import arrange
 from labkit.cases.spelling import parse_value
 from labkit.dtypes import BOOL, FLOAT32, INT64, DType
 from labkit.errors import unknown_name
-from labkit.graph.contract import REFUSALS, Call, Contract, Params
-from labkit.graph.dimensions import names_of, shape_of, sizes_of
-from labkit.graph.gradient import PREFIX, grad
-from labkit.graph.op import Op
-from labkit.graph.signature import PROMOTED, Operand
 from labkit.layout import Shape
 from labkit.ops import NAMED
+from labkit.spec.contract import REFUSALS, Call, Contract, Params
+from labkit.spec.dimensions import names_of, shape_of, sizes_of
+from labkit.spec.signature import PROMOTED, Operand
 
 
 def as_op(op: Op | str) -> Op:

@@ -12,9 +12,9 @@ from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows, 
 from labkit.cases.rare_values import RareValues
 from labkit.cases.values import Generator
 from labkit.errors import unknown_name
-from labkit.graph.contract import CallOperand
-from labkit.graph.dimensions import Dim, Dims, names_of, split
-from labkit.graph.signature import PROMOTED, Operand
+from labkit.spec.contract import CallOperand
+from labkit.spec.dimensions import Dim, Dims, names_of, split
+from labkit.spec.signature import PROMOTED, Operand
 
 _MATRIX = (Dim("rows"), Dim("columns"))
 

@@ -13,9 +13,9 @@ from labkit.cases import values
 from labkit.cases.calls import CaseMaker, infer
 from labkit.cases.case import ArraySpec, Case
 from labkit.dtypes import INT32, INT64, UINT8, DType
-from labkit.graph.contract import RANKS, REFUSALS, Call
-from labkit.graph.signature import PROMOTED
 from labkit.layout import VECTOR_BYTES, Shape
+from labkit.spec.contract import RANKS, REFUSALS, Call
+from labkit.spec.signature import PROMOTED
 
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)  # of vectors, warps and blocks
 AWKWARD_SIZES = sorted({width + step for width in _WIDTHS for step in (-1, 0, 1)})

@@ -9,8 +9,8 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases.calls import infer
 from labkit.cases.case import IN_PLACE, Case, with_data
-from labkit.graph.contract import REFUSALS, Contract
 from labkit.layout import Shape
+from labkit.spec.contract import REFUSALS, Contract
 
 
 def in_place_cases(contract: Contract, groups: Sequence[Sequence[Case]]) -> list[Case]:

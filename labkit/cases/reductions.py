@@ -12,9 +12,9 @@ from labkit.cases.case import Case
 from labkit.cases.edge_cases import EdgeCases, with_operand
 from labkit.cases.hard_rows import EXTREME_PAIRS, HardRows
 from labkit.dtypes import FLOAT32, FLOATS, DType
-from labkit.graph.contract import RANKS, REFUSALS
-from labkit.graph.dimensions import LEADING
-from labkit.graph.signature import PROMOTED
+from labkit.spec.contract import RANKS, REFUSALS
+from labkit.spec.dimensions import LEADING
+from labkit.spec.signature import PROMOTED
 
 # Along any of their axes: side by side in vectors and not, narrow and wide, few and many.
 _SOLIDS = ((3, 21, 520), (3, 197, 64), (2, 1031, 3), (150, 5, 7), (300, 9, 49), (2, 3, 4099))

@@ -17,8 +17,9 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases.case import Case
 from labkit.dtypes import BOOL, FLOAT32, DType
-from labkit.graph.contract import CallOperand, Domain
 from labkit.scalars import Number
+from labkit.spec.contract import CallOperand
+from labkit.spec.dimensions import Domain
 
 Generator = np.random.Generator
 PLAIN_RANGE = (0.25, 2.25)

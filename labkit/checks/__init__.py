@@ -1,1 +1,1 @@
-"""Proof that an impl is right: ULP distances, the oracle, guarded trials and verdicts."""
+"""Whether an impl is right: guarded trials, and the verdict on them."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from labkit import dtypes as table, limits
+from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.cases.by_dimension import DimensionCases
@@ -19,18 +20,17 @@ from labkit.cases.in_place import in_place_cases
 from labkit.cases.reductions import ReductionCases
 from labkit.cases.spelling import parse_dtypes
 from labkit.checks.checker import Checker, is_large
-from labkit.checks.impl import Impl, as_impl, own_impl
 from labkit.checks.naming import Names
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, by_size
-from labkit.checks.peers import peer_for
 from labkit.checks.sanitizer import first_finding
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import DType, DTypesLike
 from labkit.errors import BackendError
-from labkit.graph.contract import RANKS, REFUSALS
-from labkit.graph.op import Op
 from labkit.harness import ambient
+from labkit.impls.impl import Impl, as_impl, own_impl
+from labkit.impls.peers import peer_for
+from labkit.reference.oracle import Oracle
+from labkit.spec.contract import RANKS, REFUSALS
 
 
 def check(

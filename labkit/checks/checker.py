@@ -8,24 +8,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from math import prod
 
+from labkit.api.op import Op
 from labkit.backends.base import Backend
 from labkit.cases.case import ArraySpec, Case
 from labkit.cases.layouts import place
-from labkit.checks.cost import is_too_costly
 from labkit.checks.guarded import GUARD_BYTES
-from labkit.checks.impl import Impl
 from labkit.checks.large import large_trial
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, failed
-from labkit.checks.repetition import find_repetition
 from labkit.checks.trial import Trial
 from labkit.dtypes import DType
 from labkit.errors import BackendError, LaunchError, TraceError
-from labkit.graph.contract import AUTO, REFUSALS
-from labkit.graph.dimensions import names_of
-from labkit.graph.op import Op
-from labkit.graph.signature import PROMOTED, Operand
 from labkit.harness.progress import progress_bar
+from labkit.impls.impl import Impl
+from labkit.reference.cost import is_too_costly
+from labkit.reference.oracle import Oracle
+from labkit.reference.repetition import find_repetition
+from labkit.spec.contract import AUTO, REFUSALS
+from labkit.spec.dimensions import names_of
+from labkit.spec.signature import PROMOTED, Operand
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat

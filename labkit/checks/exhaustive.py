@@ -9,26 +9,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from labkit import dtypes
+from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Array, Backend
 from labkit.backends.launch import Launch
 from labkit.cases.calls import as_op
 from labkit.cases.case import ArraySpec, Case
-from labkit.checks import ulp
 from labkit.checks.check import subject_of, verdict_fields
 from labkit.checks.checker import labelled
 from labkit.checks.guarded import GuardedArray
-from labkit.checks.impl import Impl
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Failure, Outcome, wrong_values
-from labkit.checks.tolerance import Judgement, judge
 from labkit.checks.trial import POISONS
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import BOOL, FLOAT64, DType
 from labkit.engine.headers import read
-from labkit.graph.op import Op
-from labkit.graph.signature import PROMOTED
 from labkit.harness import ambient
+from labkit.impls.impl import Impl
+from labkit.numerics import ulp
+from labkit.numerics.closeness import Judgement, judge
+from labkit.reference.oracle import Oracle
+from labkit.spec.signature import PROMOTED
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

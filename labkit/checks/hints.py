@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Failure, Outcome
-from labkit.checks.ulp import FARTHEST
+from labkit.numerics.ulp import FARTHEST
 
 _STALE = "it gave the result of the call before: something is cached by address or shape"
 _UNWRITTEN = "some elements were never written"

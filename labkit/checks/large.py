@@ -10,13 +10,13 @@ from labkit.backends.base import Array, Backend
 from labkit.cases import values
 from labkit.cases.case import VALUES
 from labkit.checks import distinct
-from labkit.checks.expected import Expected
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome
 from labkit.checks.repeated import RepeatedTrial
 from labkit.checks.trial import Trial
-from labkit.graph.contract import CallOperand
+from labkit.reference.expected import Expected
+from labkit.reference.oracle import Oracle
+from labkit.spec.contract import CallOperand
 
 _COMBINATIONS = 1 << 16  # of the inputs' palettes
 _ON_DEVICE_FROM = 1 << 17  # elements; NumPy is quicker on fewer

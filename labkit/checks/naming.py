@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import labkit
-from labkit.graph.gradient import Gradient
-from labkit.graph.op import Op
+from labkit.api.gradient import Gradient
+from labkit.api.op import Op
 
 UNNAMED: list[object] = []  # kept for the replay lines that had no other way to name them
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.cases.case import Case
-from labkit.checks import ulp
-from labkit.checks.tolerance import Judgement
+from labkit.numerics import ulp
+from labkit.numerics.closeness import Judgement
 
 
 @dataclass

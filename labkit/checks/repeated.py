@@ -11,17 +11,18 @@ from labkit.backends.base import Array, Backend
 from labkit.backends.launch import Launch
 from labkit.cases.drawing import draw_arrays
 from labkit.cases.rare_values import RareValues
-from labkit.checks import distinct, ulp
-from labkit.checks.bounds.bounded import Bounded
-from labkit.checks.bounds.sums import unordered_loss
-from labkit.checks.expected import Expected
+from labkit.checks import distinct
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray, palette_launch
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Outcome, merged
-from labkit.checks.repetition import Repetition, Span, find_repetition, take_rows
-from labkit.checks.touched import with_touched
 from labkit.checks.trial import INPUT_POISON, Trial
-from labkit.graph.contract import Call
+from labkit.numerics import ulp
+from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.bounds.sums import unordered_loss
+from labkit.reference.expected import Expected
+from labkit.reference.oracle import Oracle
+from labkit.reference.repetition import Repetition, Span, find_repetition, take_rows
+from labkit.reference.touched import with_touched
+from labkit.spec.contract import Call
 
 _LONGEST_RUN = 1 << 16  # of additions in one accumulator, in a kernel that is worth timing
 

@@ -4,15 +4,15 @@ import re
 import sys
 from collections.abc import Sequence
 
+from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.cuda.toolkit import toolkit_program
 from labkit.cases.case import Case
 from labkit.checks.checker import Checker
-from labkit.checks.impl import Impl
 from labkit.checks.outcome import Failure
 from labkit.errors import BackendError
-from labkit.graph.op import Op
 from labkit.harness import ambient
+from labkit.impls.impl import Impl
 
 _FINDINGS = 86  # the exit status that the sanitizer is told to use
 _MARK = "labkit: case "

@@ -15,17 +15,17 @@ from labkit.backends.base import Array, Backend
 from labkit.backends.host import order
 from labkit.cases.case import IN_PLACE, ArraySpec, with_data
 from labkit.cases.drawing import draw_arrays
-from labkit.checks import ulp
-from labkit.checks.expected import Expected
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
-from labkit.checks.impl import Impl
-from labkit.checks.oracle import Oracle
 from labkit.checks.outcome import Failure, Outcome, failed, merged, wrong_values
-from labkit.checks.tolerance import beyond_rounding, overflowed_midway
 from labkit.errors import BackendError, Unsupported
 from labkit.frameworks import as_own
-from labkit.graph.contract import Call
+from labkit.impls.impl import Impl
 from labkit.layout import Shape
+from labkit.numerics import ulp
+from labkit.numerics.closeness import beyond_rounding, overflowed_midway
+from labkit.reference.expected import Expected
+from labkit.reference.oracle import Oracle
+from labkit.spec.contract import Call
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 # The first is a large number in every dtype, so that an accumulator that was not zeroed shows.

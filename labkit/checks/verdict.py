@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 from labkit.checks.hints import hints
 from labkit.checks.naming import UNNAMED
 from labkit.checks.outcome import Failure, Outcome, by_size
-from labkit.checks.ulp import FARTHEST
-from labkit.graph.contract import AUTO
 from labkit.harness import ambient
+from labkit.numerics.ulp import FARTHEST
+from labkit.spec.contract import AUTO
 from labkit.text.table import Cell, Table, whole
 
 _AS_CODE = ("", "replay", "smallest failure")  # the notes that HTML sets in a fixed width

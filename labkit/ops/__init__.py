@@ -1,6 +1,6 @@
 """The built-in ops, in a file for each family."""
 
-from labkit.graph.op import Op
+from labkit.api.op import Op
 from labkit.ops import arithmetic, chains, comparisons, functions, one_hot, reductions, rows, selection
 from labkit.ops.help import describe
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from labkit.api.declare import elementwise
 from labkit.dtypes import ALL, BOOL, FLOAT64, INT8, DType, kind, real_part
 from labkit.engine.headers import read
-from labkit.graph.declare import elementwise
-from labkit.graph.nodes import Traced
 from labkit.ops.functions import log
 from labkit.ops.selection import where
+from labkit.trace.nodes import Traced
 
 _HERE = Path(__file__).parent
 _declare = partial(elementwise, dtypes="all", header=read(_HERE / "arithmetic.cuh"))

@@ -5,12 +5,12 @@ ones, where it must give zeros.
 """
 
 from labkit import dtypes
+from labkit.api.declare import elementwise, fuse
 from labkit.dtypes import FLOAT32, FLOAT64, DType, as_dtype
-from labkit.graph.declare import elementwise, fuse
-from labkit.graph.formula import Computed, stored_dtype
-from labkit.graph.nodes import Traced, without_new_axes
-from labkit.graph.reduced import COMMON, SCALED_SUM, SUM_SCALE, reduce
 from labkit.ops import reductions as over
+from labkit.trace.formula import Computed, stored_dtype
+from labkit.trace.nodes import Traced, without_new_axes
+from labkit.trace.reduced import COMMON, SCALED_SUM, SUM_SCALE, reduce
 
 _unless_common = elementwise(
     "centre",

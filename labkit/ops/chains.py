@@ -1,11 +1,11 @@
 """The fused chains that the suites name. They are no public ops: a user would write them like this."""
 
-from labkit.graph.declare import fuse
-from labkit.graph.nodes import Traced
-from labkit.graph.op import Op
+from labkit.api.declare import fuse
+from labkit.api.op import Op
 from labkit.ops import reductions
 from labkit.ops.rows import rms_norm, softmax
 from labkit.ops.selection import masked_fill
+from labkit.trace.nodes import Traced
 
 
 def _count_less(x: Traced, y: Traced) -> Traced:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from labkit.graph.declare import elementwise
+from labkit.api.declare import elementwise
 
 _test = partial(elementwise, out_dtype="bool", dtypes="all")
 _PAIR = "x:comparand y:comparand"

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from labkit.api.declare import elementwise
+from labkit.api.op import Op
 from labkit.dtypes import FLOAT16, DType, kind
 from labkit.engine.headers import read
-from labkit.graph.declare import elementwise
-from labkit.graph.nodes import Traced
-from labkit.graph.op import Op
 from labkit.ops.selection import where
+from labkit.trace.nodes import Traced
 
 
 def _as_float(dtype: DType) -> DType:

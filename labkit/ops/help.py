@@ -2,8 +2,8 @@
 
 import inspect
 
-from labkit.graph.help import help_text
-from labkit.graph.op import Op
+from labkit.api.help import help_text
+from labkit.api.op import Op
 
 _SUMMARIES = {
     "add": "x + y, broadcast and promoted as in NumPy. Integers wrap.",

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from labkit.api.declare import fuse
+from labkit.api.op import Op
 from labkit.backends.launch import Launch
+from labkit.compiler.program import require_in_range
 from labkit.dtypes import as_dtype, c_type
 from labkit.engine.headers import divisor_words, pack_words, prelude, read
 from labkit.errors import unknown_name
-from labkit.graph.contract import Samples
-from labkit.graph.declare import fuse
-from labkit.graph.nodes import (
+from labkit.layout import VECTOR_BYTES, Layout, ceil_div
+from labkit.ops.selection import full_like, where
+from labkit.spec.contract import Samples
+from labkit.spec.dimensions import Domain
+from labkit.trace.nodes import (
     Argument,
-    Domain,
     Scalar,
     Traced,
     arguments_behind,
@@ -23,10 +27,6 @@ from labkit.graph.nodes import (
     untraceable,
     without_new_axes,
 )
-from labkit.graph.op import Op
-from labkit.graph.program import require_in_range
-from labkit.layout import VECTOR_BYTES, Layout, ceil_div
-from labkit.ops.selection import full_like, where
 
 _OUT_OF_RANGE = ("zero", "raise", "wrap")
 _THREADS = 128

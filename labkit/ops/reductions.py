@@ -9,16 +9,16 @@ from typing import Any, Literal
 import numpy as np
 
 from labkit import dtypes
+from labkit.api.declare import elementwise, fuse
+from labkit.api.op import Op
 from labkit.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, as_dtype
-from labkit.graph import reduced
-from labkit.graph.builtins import builtin
-from labkit.graph.contract import Samples
-from labkit.graph.declare import elementwise, fuse
-from labkit.graph.formula import Derivative, widened
-from labkit.graph.nodes import Scalar, Traced, without_new_axes
-from labkit.graph.op import Op
-from labkit.graph.reduced import Reducer, as_axes, fits_int32, indices, reduce
 from labkit.layout import Shape, power_up
+from labkit.spec.contract import Samples
+from labkit.trace import reduced
+from labkit.trace.builtins import builtin
+from labkit.trace.formula import Derivative, widened
+from labkit.trace.nodes import Scalar, Traced, without_new_axes
+from labkit.trace.reduced import Reducer, as_axes, fits_int32, indices, reduce
 
 _in_int32 = partial(elementwise, dtypes="int32", promote=lambda _: INT32)
 _key = _in_int32(

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from labkit.graph.backward import differentiating
-from labkit.graph.contract import Params
-from labkit.graph.declare import fuse
-from labkit.graph.formula import Derivative
-from labkit.graph.nodes import Traced, positions, untraceable
-from labkit.graph.op import Op
-from labkit.graph.reduced import as_axes
+from labkit.api.declare import fuse
+from labkit.api.op import Op
 from labkit.ops import centring, reductions as over
 from labkit.ops.functions import exp, log, rsqrt
 from labkit.ops.selection import where
+from labkit.spec.contract import Params
+from labkit.trace.backward import differentiating
+from labkit.trace.formula import Derivative
+from labkit.trace.nodes import Traced, positions, untraceable
+from labkit.trace.reduced import as_axes
 
 
 def _softmax(x: Traced, axis: Any = -1) -> Traced:

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from labkit.graph.declare import elementwise
-from labkit.graph.op import Op
+from labkit.api.declare import elementwise
+from labkit.api.op import Op
 
 _declare = partial(elementwise, dtypes="all")
 

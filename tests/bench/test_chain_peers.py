@@ -3,9 +3,9 @@
 import pytest
 
 import labkit as lk
-from labkit.checks.peers.chain_form import chain_form
-from labkit.checks.peers.forms import TorchForms
 from labkit.frameworks import is_installed
+from labkit.impls.peers.chain_form import chain_form
+from labkit.impls.peers.forms import TorchForms
 
 
 def attend(scores, scale):

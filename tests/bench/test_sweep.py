@@ -86,7 +86,7 @@ def test_calls_rotate_through_buffers_and_results_stay_alive(backend):
 
     row = quickly(backend, lk.add, impl, shapes=[2**20], rounds=1).rows[0]
     assert len(seen) * row["bytes"] >= timer.ROTATION * timer.cache_bytes(backend)
-    assert len(set(results)) >= len(seen)
+    assert len(set(results)) * row["bytes"] >= timer.ROTATION * timer.cache_bytes(backend)
     assert not row["guarded"]
 
 

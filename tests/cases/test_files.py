@@ -1,7 +1,8 @@
 import pytest
 
 from labkit import limits
-from labkit.cases.files import read_case_table, read_parameters
+from labkit.batch.parameter_files import read_parameters
+from labkit.bench.case_tables import read_case_table
 
 PARAMETERS = {"ops": ["add", "less"], "shapes": "64×64", "seed": 3}
 YAML = "ops: [add, less]\nshapes: 64×64\nseed: 3\n"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.checks.bounds.sums import _running_mean
+from labkit.numerics.bounds.sums import _running_mean
 
 KINDS = ("signed", "plain", "near one", "offset", "tied", "constant", "spike last")
 

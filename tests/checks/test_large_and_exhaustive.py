@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.checks.impl import as_impl
 from labkit.checks.large import LargeTrial
-from labkit.checks.oracle import Oracle
+from labkit.impls.impl import as_impl
+from labkit.reference.oracle import Oracle
 
 LARGE = {
     "elementwise": (lk.add, lk.Case("float16[600x700] transposed; float16[700]", values="wide")),

@@ -5,7 +5,7 @@ import pytest
 
 import labkit as lk
 from labkit.checks.check import generate
-from labkit.checks.impl import as_impl
+from labkit.impls.impl import as_impl
 
 
 def check(op, impl, params=None):

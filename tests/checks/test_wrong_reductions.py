@@ -5,7 +5,7 @@ import pytest
 
 import labkit as lk
 from labkit.checks.check import generate
-from labkit.checks.impl import as_impl
+from labkit.impls.impl import as_impl
 
 
 def failures(op, impl, is_of_the_kind, dtypes="float32"):

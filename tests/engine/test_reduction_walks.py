@@ -12,9 +12,9 @@ from labkit.backends.base import NVRTC_OPTIONS, Capacity
 from labkit.backends.cuda import nvrtc
 from labkit.backends.cuda.inspection import inspect_kernel
 from labkit.cases.calls import as_op
-from labkit.graph.arguments import each_of
-from labkit.graph.cutting import Cutter
-from labkit.graph.nodes import stand_ins
+from labkit.compiler.arguments import each_of
+from labkit.compiler.cutting import Cutter
+from labkit.trace.nodes import stand_ins
 from tests.strategies import for_examples, views
 from tests.transfer import run, upload_views
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import assume, strategies as st
 
 import labkit as lk
-from labkit.graph.cutting import Cutter
-from labkit.graph.nodes import stand_ins
+from labkit.compiler.cutting import Cutter
 from labkit.layout import layout_of
+from labkit.trace.nodes import stand_ins
 from tests.numpy_rules import random_values
 from tests.strategies import for_examples, parts_of, shapes, views
 from tests.transfer import owner, upload_views

@@ -1,0 +1,1 @@
+"""Op, and the ways to make one."""

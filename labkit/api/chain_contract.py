@@ -1,0 +1,265 @@
+"""The contract of a function made of other ops. What it takes is found by tracing small calls."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from math import prod
+from traceback import extract_tb
+from typing import Any, NamedTuple
+
+import labkit
+from labkit import dtypes
+from labkit.api.traced_contracts import TracedContract, steps_called
+from labkit.dtypes import DType
+from labkit.errors import TraceError
+from labkit.layout import Layout, Shape, dense_strides
+from labkit.spec.contract import AUTO, RANKS, REFUSALS, Call, Contract, Params, Rounding, Samples
+from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, shape_of, sizes_of
+from labkit.spec.signature import PROMOTED, Operand
+from labkit.trace.backward import ChainCall, differentiating
+from labkit.trace.exact import exact
+from labkit.trace.formula import Computed, Derivative, check_role, keep_wide, steps_in_order
+from labkit.trace.nodes import Argument, Expanded, Traced, arguments_behind, name_line, stand_ins
+from labkit.trace.reduced import Reduced
+from labkit.trace.step_references import StepReferences
+from labkit.trace.tracing import call_traced
+
+_SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
+ROWS = (Dim(LEADING), Dim("d"))  # of an operand that nothing is said of, in a chain that reduces
+_GUESSES = (ROWS, ROWS[:1], ROWS[1:])
+_MOST_GUESSED = 4
+
+
+class _Attempt(NamedTuple):
+    error: Exception | None
+    revised: list[Operand]  # as the steps have asked for them
+    reduces: bool
+    rank: int
+    results: int
+
+
+@dataclass(frozen=True, eq=False)
+class ChainContract(TracedContract):
+    """Of a function made of other ops."""
+
+    function: Callable[..., Any]
+    wide: bool
+    derivative: Derivative | None = None  # in place of its steps'
+    by_rows: bool = False  # it is checked as a chain that reduces is, even if it does not
+
+    def operands(self, params: Params) -> list[Operand]:
+        found = self._first_taken(params)
+        return self._with_dimensions(found, params) if found.reduces else found.revised
+
+    def _with_dimensions(self, found: _Attempt, params: Params) -> list[Operand]:
+        """Those with none are rows if they can be, else a value for each row, or one for each column."""
+        arrays = [x for x in found.revised if x.role != "fill"]
+        unknown = [x.name for x in arrays if x.dims is None]
+        choices = sorted(
+            product(_GUESSES, repeat=min(len(unknown), _MOST_GUESSED)), key=lambda c: -c.count(ROWS)
+        )
+        guesses = (dict(zip(unknown, choice, strict=False)) for choice in choices)
+        candidates = [
+            [x._replace(dims=guess.get(x.name, ROWS)) if x.name in unknown else x for x in found.revised]
+            for guess in guesses
+            if ROWS in guess.values() or len(unknown) < len(arrays)
+        ]
+        params = {**self.samples.usual, **params}
+        # Sizes that all differ, so that nothing broadcasts by chance.
+        attempts = (self._try(each, params, tuple(range(5, 5 + max(2, found.rank)))) for each in candidates)
+        fitting = (each for each, attempt in zip(candidates, attempts, strict=True) if not attempt.error)
+        return next(fitting, candidates[0] if candidates else found.revised)
+
+    def reduces(self, params: Params) -> bool:
+        return self._first_taken(params).reduces
+
+    def result_count(self) -> int:
+        """In a small call, which gives 1 to each parameter that needs a value. 0 if that is refused."""
+        known = {*self.signature.defaults, *self.samples.usual, self.samples.dtype}
+        return self._first_taken({name: 1 for name in self.signature.params if name not in known}).results
+
+    def _reduces(self, roots: Sequence[Traced]) -> bool:
+        return self.by_rows or any(isinstance(step, Reduced) for step in steps_in_order(roots))
+
+    def _first_taken(self, params: Params) -> _Attempt:
+        """An operand that was given no role or dimensions takes those that its steps ask for."""
+        operands, errors = super().operands(params), []
+        params = {**self.samples.usual, **params}
+        for rank in RANKS:
+            attempt = self._try(operands, params, (3,) * rank)
+            while attempt.revised != operands:
+                operands = attempt.revised
+                attempt = self._try(operands, params, (3,) * rank)
+            if not attempt.error:
+                return attempt
+            errors.append(attempt.error)
+        if all(isinstance(error, TraceError) for error in errors):
+            raise errors[-1]
+        return attempt
+
+    def samples_for(self, params: Params) -> Samples:
+        """A parameter that it hands on to a step is tried at that step's samples."""
+        given, operands = (
+            {**self.signature.param_defaults, **self.samples.usual, **params},
+            self.operands(params),
+        )
+        steps: list[tuple[Contract, Params]] = []
+        token = steps_called.set(steps)
+        try:
+            for rank in RANKS:
+                self._try(operands, given, (3,) * rank)
+        finally:
+            steps_called.reset(token)
+        samples = self.samples
+        for step, passed in steps:
+            handed_on = {name for name in passed if name in given and passed[name] is given[name]}
+            varied = [x for x in step.samples.varied if x.keys() <= handed_on and x not in samples.varied]
+            samples = replace(samples, varied=[*samples.varied, *varied])
+            if step.samples.axis in handed_on:
+                samples = replace(samples, axis=step.samples.axis)
+            if step.samples.huge.keys() & handed_on:
+                samples = replace(samples, huge=step.samples.huge)
+        return samples
+
+    def _try(self, operands: Sequence[Operand], params: Params, shape: Shape) -> _Attempt:
+        samples = [3 if x.role == "fill" else _sample(x, shape) for x in operands]
+        if self.samples.dtype:
+            params = {self.samples.dtype: "float32", **params}
+        traced: list[Traced] = []
+        roots: Sequence[Traced] = ()
+        error = None
+        try:
+            inputs, params = self.bind(samples, params)
+            traced = stand_ins(inputs)
+            roots = self.trace(traced, params)
+        except REFUSALS as refusal:
+            error = refusal
+        named = dict(zip(self.signature.input_names, traced, strict=False))
+        revised = [_as_asked(x, named.get(x.name), bool(error)) for x in operands]
+        return _Attempt(error, revised, self._reduces(roots), len(shape), len(roots))
+
+    def _call(self, traced: Sequence[Traced], roots: Sequence[Traced], supplied: int, params: Params) -> Call:
+        call = super()._call(traced, roots, supplied, params)
+        if self._reduces(roots):
+            call = self._reducing(call, roots, params)
+        if self.reference is None and (call.reduces or any(x.auto for x in call.outputs)):
+            return call._replace(by_steps=partial(self._by_steps, traced))
+        return call
+
+    def _reducing(self, call: Call, roots: Sequence[Traced], params: Params) -> Call:
+        """As a declared op's call: operands have dimensions, and lie nowhere in the result."""
+        declared = self._declared(call, params)
+        operands = [x._replace(axes=None, declared=declared.get(x.name, x.declared)) for x in call.operands]
+        arrays = [(x.name, x.declared.dims or (), x.layout.shape) for x in operands if x.layout]
+        sizes: Sizes = {}
+        with suppress(ValueError):  # they may be broadcast
+            sizes = sizes_of(arrays)
+        last_sizes = {dims[-1].name: shape[-1:] for _, dims, shape in reversed(arrays) if dims and shape}
+        for i, operand in enumerate(operands):
+            if size := {**last_sizes, **sizes}.get(operand.declared.domain or "?"):
+                operands[i] = operand._replace(domain=Domain(prod(size), strict=True))
+        promoted, each = _precision(call, roots), self.outputs[0]
+        each = each._replace(ulp=each.ulp or AUTO) if self.reference is None else each
+        outputs = self._outputs(each, roots, promoted)
+        largest = max(prod(step.shape) for step in (*roots, *steps_in_order(roots)))
+        return Call(tuple(operands), outputs, promoted, sizes, reduces=True, largest_step=largest)
+
+    def _declared(self, call: Call, params: Params) -> dict[str, Operand]:
+        return {x.name: x.in_call(params) for x in self.operands(params)}
+
+    def _by_steps(
+        self, like: Sequence[Traced], inputs: Sequence[Any], params: Params, rounding: Rounding
+    ) -> tuple[Any, ...]:
+        """The inputs' floats are widened, so `like` has their dtypes, and the numbers as they were given."""
+        traced = [
+            replace(x, shape=given.shape) if isinstance(x, Argument) else x
+            for x, given in zip(like, inputs, strict=True)
+        ]
+        references = StepReferences(inputs, rounding)
+        return tuple(references.value(root, is_result=True) for root in self.trace(traced, params))
+
+    def _traced_with(self) -> tuple[Any, ...]:
+        return self.function, self.derivative
+
+    def _require_same_defaults(self) -> None:
+        """Calls are bound with those that the function had when it was fused."""
+        now = inspect.signature(self.function).parameters
+        for name, default in self.signature.defaults.items():
+            if name in now and exact(now[name].default) != exact(default):
+                raise TraceError(f"{self.name}: the default of {name} has been replaced. Call lk.fuse again.")
+
+    def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:
+        self._note(params)
+        if self.signature.defaults:
+            self._require_same_defaults()
+        for spec, operand in zip(self.signature.inputs, inputs, strict=True):
+            for argument in arguments_behind(operand) if spec.dims is not None else ():
+                argument.declared = argument.declared or spec.in_call(params)
+            check_role(self.name, spec, operand)
+        args, keywords = self.signature.arrange(inputs, params)
+        already_wide = keep_wide.get()
+        token = keep_wide.set(self.wide or already_wide)
+        try:
+            result = call_traced(self.function, args, keywords)
+        except (TypeError, AttributeError) as error:
+            raise _with_line(error) from error.__cause__
+        finally:
+            keep_wide.reset(token)
+        roots = result if isinstance(result, tuple) and result else (result,)
+        if others := [type(root).__name__ for root in roots if not isinstance(root, Traced)]:
+            raise TraceError(f"{self.name} must return a traced value or a tuple of them, not {others[0]}.")
+        roots = roots if already_wide else tuple(map(_rounded, roots))
+        if self.derivative and differentiating.get():
+            return ChainCall(self.signature, self.derivative, inputs, params, roots).results()
+        return roots
+
+
+def _sample(operand: Operand, shape: Shape) -> Layout:
+    if operand.dims is not None:
+        sizes = {dim.name: shape[:-1] if dim.name == LEADING else shape[-1:] for dim in operand.dims}
+        shape = shape_of(operand.dims, sizes)
+    return Layout(_SAMPLE_DTYPES.get(operand.role, dtypes.FLOAT32), shape, dense_strides(shape))
+
+
+def _as_asked(operand: Operand, node: Traced | None, was_refused: bool) -> Operand:
+    if not isinstance(node, Argument):
+        return operand
+    if was_refused and operand.role == "value":
+        operand = operand._replace(role=node.asked_role or operand.role)
+    if operand.dims is None and (asked := node.declared) and asked.dims != ROWS:
+        operand = operand._replace(dims=asked.dims, domain=asked.domain, ignore=asked.ignore)
+    return operand
+
+
+def _precision(call: Call, roots: Sequence[Traced]) -> DType:
+    """The operands' dtype, but float64 only if no step computes in less."""
+    given = [x.layout.dtype for x in call.operands if x.layout and x.role in PROMOTED]
+    floats = [dtype for dtype in given if dtypes.kind(dtype) in "fc"]
+    steps = [step.dtype for step in steps_in_order(roots) if step.dtype in dtypes.FLOATS]
+    promoted = dtypes.promote(*(floats or steps or given or [call.promoted]))
+    is_mixed = promoted == dtypes.FLOAT64 and any(dtype != promoted for dtype in steps)
+    return dtypes.FLOAT32 if is_mixed else promoted
+
+
+def _with_line(error: Exception) -> Exception:
+    """Other libraries refuse a traced value in their own words, which name its class and not the line."""
+    classes = ("Argument", "Applied", "Reduced", "Scalar", "Expanded", "Positions")
+    if isinstance(error, TraceError) or not any(f"{name}'" in str(error) for name in classes):
+        return error
+    _, own, *inner = extract_tb(error.__traceback__)  # past `trace` and `call_traced`
+    last = [frame for frame in inner if frame.filename == inner[0].filename][-1] if inner else own
+    line = name_line(last.filename, last.lineno or 0)
+    if (method := getattr(error, "name", None)) in dir(labkit):
+        return TraceError(f"A traced value has no method {method}. Write lk.{method}(x, ...).{line}")
+    return TraceError(f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}")
+
+
+def _rounded(result: Traced) -> Traced:
+    """The same node where nothing changes, as a gradient finds its variables by identity."""
+    if isinstance(result, Expanded):
+        source = _rounded(result.source)
+        return result if source is result.source else replace(result, source=source)
+    return replace(result, rounds=True) if isinstance(result, Computed) and not result.rounds else result

@@ -1,0 +1,230 @@
+"""`grad`: an op's backward pass, as another op."""
+
+import inspect
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from labkit import dtypes
+from labkit.api.chain_contract import ROWS, ChainContract
+from labkit.api.op import Op
+from labkit.api.traced_contracts import FormulaContract
+from labkit.backends.base import Array
+from labkit.errors import unknown_name
+from labkit.spec.contract import AUTO, Call, Contract, Output, Params, Samples
+from labkit.spec.signature import ABSENT, Operand, Signature, TupleSignature
+from labkit.trace.backward import differentiating, gradients, no_derivative, variable
+from labkit.trace.formula import arguments_read, keep_wide
+from labkit.trace.nodes import Scalar, Traced
+
+PREFIX = "grad."  # of a gradient's name
+
+
+def grad(op: Op, wrt: str | Sequence[str] | None = None) -> Op:
+    """The op's backward pass: an op that takes the cotangent, and then the op's own arguments.
+
+    wrt: the names of the inputs whose gradients it returns. By default, the float arrays of each call.
+
+    One gradient is an array and several are a tuple, each with its input's shape and dtype. An op with
+    several results takes a tuple of cotangents, with None for a result that is not used. Where a derivative
+    is undefined, it follows PyTorch.
+    """
+    if not isinstance(op, Op):
+        raise TypeError(f"grad takes an op, not {type(op).__name__}. Make one of a function with lk.fuse.")
+    contract = op.contract
+    if not contract.has_kernel:
+        raise TypeError(f"{op.name} has no derivative: it is declared by its reference alone. Use lk.fuse.")
+    return gradient_of(op, None if wrt is None else _input_names(contract.signature, wrt))
+
+
+def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:
+    names = wrt.replace(",", " ").split() if isinstance(wrt, str) else wrt
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"wrt takes names of inputs, as in wrt={signature.input_names[0]!r}, not {wrt!r}.")
+    for name in names:
+        if name not in signature.input_names:
+            raise unknown_name(f"input of {signature.op_name}", name, signature.input_names)
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"wrt must name at least one input, and each once: got {wrt!r}.")
+    return tuple(names)
+
+
+class Gradient(Op):
+    def __init__(self, primal: Op, wrt: tuple[str, ...] | None, results: int | None = None) -> None:
+        """`results`: how many the op has, if a call has shown that."""
+        super().__init__(_contract(primal, wrt, results))
+        self.primal, self.wrt, self._cotangent_count = primal, wrt, self.contract.cotangent_count
+        inputs = ", ".join(wrt) if wrt else "its float arrays"
+        self.__doc__ = f"The gradients of {primal.name} with respect to {inputs}, given the cotangent."
+
+    def __call__(self, *args: Any, out: Array = None, **keywords: object) -> Array:
+        return Op.__call__(self._taking(args), *args, out=out, **keywords)
+
+    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return Op._bind(self._taking(args), args, keywords)
+
+    def _ready(self, args: Sequence[Any], out: Array, keywords: Mapping[str, Any]) -> Any:
+        return Op._ready(self._taking(args), args, out, keywords)
+
+    def _taking(self, args: Sequence[Any]) -> "Gradient":
+        """The results were counted on a small call, which the op may refuse or answer differently."""
+        count = len(args[0]) if args and isinstance(args[0], tuple | list) else 1
+        is_mine = not args or count == self._cotangent_count
+        return self if is_mine else gradient_of(self.primal, self.wrt, count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return grad, (self.primal, self.wrt)
+
+
+# So that a `grad` in a loop does not plan again.
+gradient_of = lru_cache(maxsize=1024)(Gradient)
+
+
+@dataclass(frozen=True, eq=False)
+class _Backward:
+    """The function that a gradient's contract traces."""
+
+    forward: Contract
+    wrt: tuple[str, ...] | None
+
+    def __call__(self, cotangent: Traced | tuple[Traced, ...], /, *args: Any, **keywords: Any) -> Any:
+        inputs, params = self.forward.signature.bind(args, keywords)
+        named = dict(zip(self.forward.signature.input_names, inputs, strict=True))
+        variables = {name: variable(named[name]) for name in self.names(named)}
+        cotangents = cotangent if isinstance(cotangent, tuple) else (cotangent,)
+        token = differentiating.set(True)
+        try:
+            roots = self.forward.trace(list((named | variables).values()), params)
+        finally:
+            differentiating.reset(token)
+        self._require_cotangents(cotangents, roots)
+        seeds = [(root, x) for root, x in zip(roots, cotangents, strict=True) if not _is_absent(x)]
+        token = keep_wide.set(True)  # the op's own steps have been traced, and round as they do in it
+        try:
+            return tuple(gradients(self.forward.name, seeds, list(variables.values())))
+        finally:
+            keep_wide.reset(token)
+
+    def _traced_with(self) -> tuple[Any, ...]:
+        return (self.forward,)
+
+    def names(self, inputs: Mapping[str, Traced]) -> Sequence[str]:
+        floats = [name for name, x in inputs.items() if x.kind == "f" and not isinstance(x, Scalar)]
+        for name in self.wrt or ():
+            if name not in floats:
+                given = "a number" if isinstance(inputs[name], Scalar) else inputs[name].dtype
+                raise TypeError(
+                    f"{self.forward.name}: only a float array has a gradient, and {name} is {given}."
+                )
+        if not floats:
+            raise TypeError(
+                f"{self.forward.name}: only an array of real floats has a gradient, and none is given."
+            )
+        return self.wrt or floats
+
+    def _require_cotangents(self, cotangents: Sequence[Traced], roots: Sequence[Traced]) -> None:
+        name = self.forward.name
+        if len(roots) != len(cotangents):
+            wanted = f"a tuple of {len(roots)} cotangents" if len(roots) > 1 else "one cotangent"
+            raise TypeError(f"The gradient of {name} takes {wanted}, one a result, not {len(cotangents)}.")
+        if all(root.kind in "biu" for root in roots):
+            raise TypeError(f"{name} has no derivative: it gives {roots[0].dtype}, which is no float.")
+        for cotangent, root in zip(cotangents, roots, strict=True):
+            if root.kind != "f" or _is_absent(cotangent):
+                continue
+            if cotangent.kind != "f" and cotangent.dtype is not int:
+                raise TypeError(f"{name}: a cotangent must be of real floats, not {cotangent!r}.")
+            if cotangent.shape != root.shape and not isinstance(cotangent, Scalar):
+                raise ValueError(
+                    f"{name}: a cotangent must have its result's shape, {root.shape}, not {cotangent.shape}."
+                )
+
+
+def _is_absent(cotangent: Traced) -> bool:
+    """Nothing then flows back from its result, where a 0 would give NaN with an infinite derivative."""
+    return isinstance(cotangent, Scalar) and cotangent.dtype is bool and operator.index(cotangent) == ABSENT
+
+
+@dataclass(frozen=True, eq=False)
+class _GradientContract(ChainContract):
+    function: _Backward
+
+    def operands(self, params: Params) -> list[Operand]:
+        cotangents = self.signature.inputs[: self.cotangent_count]
+        return [*(x._replace(dims=ROWS) for x in cotangents), *self.function.forward.operands(params)]
+
+    def reduces(self, params: Params) -> bool:
+        return True
+
+    def result_count(self) -> int:
+        floats = [x for x in self.function.forward.operands({}) if x.role not in ("mask", "index", "fill")]
+        return len(self.function.wrt or floats)
+
+    def samples_for(self, params: Params) -> Samples:
+        return self.function.forward.samples_for(params)
+
+    def _declared(self, call: Call, params: Params) -> dict[str, Operand]:
+        """A cotangent has the dimensions of an input of its shape, or of that input's rows or columns."""
+        declared, count = super()._declared(call, params), self.cotangent_count
+        inputs = [(declared[x.name].dims or (), x.layout.shape) for x in call.operands[count:] if x.layout]
+        known = [*inputs, *((dims[:-1], shape[:-1]) for dims, shape in inputs if len(dims) > 1)]
+        known += [(dims[-1:], shape[-1:]) for dims, shape in inputs]
+        for name, _, layout, *_ in call.operands[:count]:
+            matching = (dims for dims, shape in known if layout and shape == layout.shape)
+            declared[name] = declared[name]._replace(dims=next(matching, ROWS))
+        return declared
+
+    def _call(self, traced: Sequence[Traced], roots: Sequence[Traced], supplied: int, params: Params) -> Call:
+        call = super()._call(traced, roots, supplied, params)
+        inputs = dict(zip(self.signature.input_names, traced, strict=True))
+        names = self.function.names(dict(list(inputs.items())[self.cotangent_count :]))
+        read = {self.signature.input_names[position] for position in arguments_read(roots)}
+        return call._replace(
+            operands=tuple(x._replace(share_read=x.name in read) for x in call.operands),
+            outputs=tuple(x._replace(name=f"d{name}") for x, name in zip(call.outputs, names, strict=True)),
+        )
+
+
+def _contract(primal: Op, wrt: tuple[str, ...] | None, results: int | None) -> Contract:
+    own = primal.contract
+    if isinstance(own, FormulaContract) and not own.formula.derivative:
+        raise no_derivative(own.name)
+    if isinstance(own, ChainContract):
+        forward = replace(own, by_rows=True, pointwise=False)
+    else:
+        forward = ChainContract(
+            own.name, own.signature, own.outputs, own.dtypes, None, own.samples, primal, False, by_rows=True
+        )
+    name = ".".join([f"{PREFIX}{own.name}", *(wrt or ())])
+    signature = _with_cotangents(name, own.signature, results or max(1, forward.result_count()))
+    function = _Backward(forward, wrt)
+    return _GradientContract(
+        name,
+        signature,
+        (Output(ulp=AUTO),),
+        dtypes.FLOATS,
+        None,
+        own.samples,
+        function,
+        wide=False,
+        by_rows=True,
+        forward=forward,
+    )
+
+
+def _with_cotangents(op_name: str, own: Signature, count: int) -> Signature:
+    name = "cotangent"
+    while name in own.names:  # as in a gradient's gradient
+        name = f"outer_{name}"
+    is_positional = any(p.kind == p.POSITIONAL_ONLY for p in own.parameters)
+    kind = inspect.Parameter.POSITIONAL_ONLY if is_positional else inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind), *own.parameters]
+    inputs = (Operand(name, is_cotangent=True), *own.arguments)
+    lengths = {**own.lengths, **({name: count} if count > 1 else {})}
+    return (
+        TupleSignature(op_name, parameters, inputs, lengths)
+        if lengths
+        else Signature(op_name, parameters, inputs)
+    )

@@ -1,0 +1,161 @@
+"""The contract of an op that is declared by its dimensions and its reference."""
+
+import inspect
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import isfinite, prod
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.api.index_probe import IndexProbe
+from labkit.dtypes import DType
+from labkit.layout import Layout
+from labkit.spec.contract import Call, CallOperand, CallOutput, Contract, Output, Params
+from labkit.spec.dimensions import LEADING, Domain, Sizes, names_of, shape_of, sizes_of
+from labkit.spec.signature import PROMOTED
+from labkit.trace.nodes import Traced
+
+Work = Callable[..., float]  # of dimensions, parameters and `itemsize`, by name
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceContract(Contract):
+    flops: Work | None = None
+    bytes: Work | None = None
+    has_kernel = False
+    broadcasts = False
+
+    def trace(self, inputs: Sequence[Traced], params: Params) -> NoReturn:
+        raise TypeError(f"{self.name} is declared by its reference alone. Give check or sweep an impl of it.")
+
+    def infer(self, operands: Sequence[Any], params: Params) -> Call:
+        inputs, all_params = self.bind(operands, params)
+        sizes, promoted = self._sizes(inputs), self._promoted(inputs)
+        described = [
+            CallOperand(
+                spec.name,
+                spec.role,
+                x if isinstance(x, Layout) else None,
+                share_read=spec.role != "like",
+                declared=spec.in_call(params),
+            )
+            for spec, x in zip(self.signature.inputs, inputs, strict=True)
+        ]
+        if any(x.role == "index" and x.layout for x in described):
+            described = self._with_indices(described, inputs, all_params, sizes)
+        supplied = tuple(x for x in described if x.name not in params)
+        counts = {name: (int(n),) for name, n in all_params.items() if isinstance(n, Integral)}
+        outputs = tuple(self._in_call(x, supplied, {**counts, **sizes}, promoted) for x in self.outputs)
+        work = partial(self._work, sizes=sizes, others={**all_params, "itemsize": promoted.itemsize})
+        return Call(supplied, outputs, promoted, sizes, work(self.flops), work(self.bytes))
+
+    def apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
+        """The reference may write to the inputs that the op mutates."""
+        assert self.reference is not None
+        mutated = [x.name for x in self.outputs if x.mutated]
+        pairs = zip(self.signature.input_names, inputs, strict=True)
+        args, keywords = self.signature.arrange([x.copy() if n in mutated else x for n, x in pairs], params)
+        # NumPy warns of the mean of an empty row.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            try:
+                result = self.reference(*args, **keywords)
+            except IndexError as error:
+                for each in (x.in_call(params) for x in self.signature.inputs if x.ignore is not None):
+                    error.add_note(
+                        f"{each.name} also holds {each.ignore}, which the reference must pass over."
+                    )
+                raise
+        names = [x.name for x in self.outputs]
+        if isinstance(result, tuple) and not names[0]:
+            raise TypeError(
+                f"{self.name}: the reference returns a tuple. "
+                "Name its parts, as in outputs='y[rows, d] mean[rows]:float32'."
+            )
+        results = result if isinstance(result, tuple) else () if result is None else (result,)
+        if len(results) != len(names) or any(x is None for x in results):
+            wanted = ", ".join(names) or "an array"
+            raise TypeError(f"{self.name}: the reference must return {wanted}, but gives {_kinds(results)}.")
+        return results
+
+    def _sizes(self, inputs: Sequence[Any]) -> Sizes:
+        """Where nothing is derived from them, arrays may differ from their dimensions, and be broadcast."""
+        pairs = zip(self.signature.inputs, inputs, strict=True)
+        try:
+            return sizes_of((x.name, x.dims, np.shape(given)) for x, given in pairs if x.dims is not None)
+        except ValueError as error:
+            if self.flops or self.bytes or self.outputs[0].name:
+                raise ValueError(f"{self.name}: {error}") from None
+            return {}
+
+    def _promoted(self, inputs: Sequence[Any]) -> DType:
+        """Operands with a dtype of their own count only if there are no others."""
+        pairs = zip(self.signature.inputs, inputs, strict=True)
+        arrays = [(spec, x.dtype) for spec, x in pairs if isinstance(x, Layout)]
+        for spec, dtype in arrays:
+            if spec.dtype is not None and dtype != spec.dtype:
+                raise TypeError(f"{self.name}: {spec.name} is declared as {spec.dtype}, not {dtype}.")
+        numbers = [(spec, dtype) for spec, dtype in arrays if spec.role in PROMOTED] or arrays[:1]
+        free = [dtype for spec, dtype in numbers if spec.dtype is None]
+        return dtypes.promote(*(free or [dtype for _, dtype in numbers]))
+
+    def _in_call(
+        self, output: Output, operands: Sequence[CallOperand], sizes: Sizes, promoted: DType
+    ) -> CallOutput:
+        if output.mutated:
+            layouts = {x.name: x.layout for x in operands if x.layout}
+            if output.name not in layouts:
+                raise TypeError(f"{self.name} mutates {output.name}, which must therefore be an array.")
+            layout = layouts[output.name]
+            made = output.in_call(layout.dtype, layout.shape, promoted)
+            return made._replace(written_to=list(layouts).index(output.name))
+        if unknown := [name for name in names_of([output.dims]) if name not in sizes]:
+            raise TypeError(f"{self.name}: {unknown[0]} sizes {output.name}, so it must be a whole number.")
+        shape = None if output.dims is None else shape_of(output.dims, sizes)
+        if min(shape or (0,)) < 0:
+            raise ValueError(f"{self.name}: {output.name} would have the shape {shape}.")
+        return output.in_call(promoted if output.dtype is None else output.dtype, shape, promoted)
+
+    def _work(self, function: Work | None, sizes: Sizes, others: Params) -> int | None:
+        """The function counts for one entry of the leading dimensions."""
+        if function is None:
+            return None
+        known = {**others, **{name: size[0] for name, size in sizes.items() if name != LEADING}}
+        parameters = inspect.signature(function).parameters
+        takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+        amount = function(**{name: x for name, x in known.items() if takes_all or name in parameters})
+        if not isinstance(amount, Real) or not isfinite(amount) or amount < 0:
+            raise TypeError(f"{self.name}: flops and bytes must give a number, 0 or more, not {amount!r}.")
+        return round(float(amount)) * prod(sizes.get(LEADING, ()))
+
+    def _with_indices(
+        self, operands: list[CallOperand], inputs: Sequence[Any], params: Params, sizes: Sizes
+    ) -> list[CallOperand]:
+        """With each index's domain, and the share that is read of each array that one gathers from."""
+        probe = IndexProbe(partial(self.apply_reference, params=params), self.signature.inputs, inputs)
+        counts = [value for value in params.values() if isinstance(value, int)]
+        bounds = {**params, **probe.sizes, **{name: prod(size) for name, size in sizes.items()}}
+        shares = probe.shares_read()
+        for i, spec in enumerate(self.signature.inputs):
+            operand = operands[i]
+            if i in shares:
+                operands[i] = operand._replace(share_read=shares[i] * operand.share_read)
+            elif spec.role == "index" and operand.layout:
+                if spec.domain:
+                    size = int(spec.domain) if spec.domain.isdecimal() else bounds[spec.domain]
+                    domain = Domain(operator.index(size), strict=True)
+                else:
+                    domain = probe.domain(i, counts)
+                if domain.size < 1 and operand.layout.size:
+                    raise ValueError(f"{self.name}: {spec.name} has nothing to index.")
+                operands[i] = operand._replace(domain=domain, gathers=bool(shares))
+        return operands
+
+
+def _kinds(results: Sequence[Any]) -> str:
+    return ", ".join("None" if x is None else "an array" for x in results) or "None"

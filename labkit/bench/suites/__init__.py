@@ -1,0 +1,1 @@
+"""Named sets of cases to time."""

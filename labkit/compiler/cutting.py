@@ -1,0 +1,229 @@
+"""How a graph is cut into stages. Pure."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from labkit import dtypes
+from labkit.backends.base import Capacity
+from labkit.compiler.crossing import Crossing, crossings
+from labkit.compiler.frame import Frame, reductions_under, row_values_under
+from labkit.compiler.lowering import Lowering
+from labkit.compiler.row_stage import RowLowering, row_stage
+from labkit.compiler.stage import Stage, elementwise_stage
+from labkit.engine.elementwise.plan import Plan
+from labkit.engine.reduction.plan import RowPlan
+from labkit.engine.reduction.planner import Division
+from labkit.engine.tuning import Tuning
+from labkit.layout import Layout, broadcast
+from labkit.trace.formula import COPY, Applied, Computed, steps_in_order
+from labkit.trace.nodes import Argument, Traced
+from labkit.trace.reduced import Reduced, first_parts, merging
+
+
+class Cutter:
+    """Each stage's buffers join the values, after the op's inputs, where later stages find them."""
+
+    def __init__(self, names: Sequence[str], capacity: Capacity, tuning: Tuning) -> None:
+        self.stages: list[Stage] = []
+        self._names, self._input_count = list(names), len(names)
+        self._capacity, self._tuning = capacity, tuning
+        self._stored: dict[int, Traced] = {}
+        self._given: dict[int, Layout] = {}  # the caller's `out` for a node
+        self._buffers: dict[int, int] = {}  # which one a node is written to
+        self._merges: dict[Frame, Tuning] = {}  # the frames in which partial results are merged
+        self._written: list[Computed] = []  # kept, so that no other node gets one's id
+
+    def cut(self, roots: Sequence[Traced], outs: Sequence[Layout] | None, fused: bool) -> list[int]:
+        """Which buffer holds each root. Unless `fused`, every step is a stage."""
+        results: list[Computed] = []
+        for number, root in enumerate(roots):  # each gets a buffer of its own, even an input or a repeat
+            is_new = isinstance(root, Computed) and not any(root is other for other in results)
+            result = root if isinstance(root, Computed) and is_new else COPY(root)
+            results.append(result if outs is None else self._into(result, outs[number]))
+        for step in () if fused else steps_in_order(results):
+            self._write([step])
+        self._write(results)
+        self._require_honoured()
+        return [self._buffers[id(self._last_form(result))] for result in results]
+
+    def _into(self, result: Computed, out: Layout) -> Computed:
+        """A step that gives what `out` is to hold."""
+        _check_out(result, out)
+        if out.dtype != result.dtype:
+            result = COPY(result, dtype=out.dtype)
+        if out.shape != result.shape:
+            result = COPY(result)
+            result.shape = out.shape
+        self._given[id(result)] = out
+        return result
+
+    def _last_form(self, node: Computed) -> Computed:
+        """The node, or the reduction that merges its parts."""
+        form = self._stored.get(id(node))
+        return self._last_form(form) if isinstance(form, Reduced) else node
+
+    def _write(self, wanted: Sequence[Computed]) -> None:
+        while pending := self._unwritten(wanted):
+            if any(map(self._write_crossing, crossings(pending, self._stored))):
+                continue
+            if frame := self._frame_for(pending):
+                self._write_in(frame, pending)
+            elif earlier := [node for root in pending for node in self._under(root)]:
+                self._write(earlier)
+            elif len(alike := self._alike(pending)) > 1:  # the reduction kernel writes several results
+                self._write_in(Frame(alike[0].shape, tuple(range(alike[0].ndim))), alike)
+            else:
+                self._write_elementwise(pending[0])
+
+    def _unwritten(self, wanted: Sequence[Computed]) -> list[Computed]:
+        forms = {id(form): form for form in map(self._last_form, wanted)}
+        return [form for key, form in forms.items() if key not in self._buffers]
+
+    def _alike(self, plain: Sequence[Computed]) -> list[Computed]:
+        """Those of the first one's shape, if all their arrays are dense or broadcast."""
+        alike = [root for root in plain if root.shape == plain[0].shape]
+        if len(alike) == 1 or self._tuning != self._tuning.for_reduction():
+            return alike[:1]
+        lowering = Lowering(plain[0].shape, self._names, self._stored)
+        for root in alike:
+            lowering.visit(root, tuple(range(root.ndim)))
+        outs = [self._given[id(root)] for root in alike if id(root) in self._given]
+        is_dense = all(x.is_dense or not all(x.strides) for x in (*lowering.ordering, *outs))
+        return alike if is_dense else alike[:1]
+
+    def _frame_for(self, pending: Sequence[Computed]) -> Frame | None:
+        """That of the latest reduction whose kernel could also write a result."""
+        candidates = [(node, root) for root in pending for node in self._under(root)]
+        for node, root in sorted(candidates, key=lambda pair: -pair[0].depth):
+            if any(each is node for each in self._nearest(Frame.of(node), root)):
+                return Frame.of(node)
+        return None
+
+    def _nearest(self, frame: Frame, root: Traced) -> list[Reduced]:
+        """The root's nearest reductions that the frame holds."""
+        place = frame.place(root)
+        under = [] if place is None else reductions_under(root, place, self._stored)
+        return [node for node, axes in under if frame.holds(node, axes)]
+
+    def _under(self, root: Traced) -> list[Reduced]:
+        return [node for node, _ in reductions_under(root, tuple(range(root.ndim)), self._stored)]
+
+    def _write_in(self, frame: Frame, pending: Sequence[Computed]) -> None:
+        """One step towards those results that fit the frame."""
+        plain = [root for root in pending if root.shape == frame.shape and not self._under(root)]
+        roots = [*(root for root in pending if self._nearest(frame, root)), *plain]
+        under = (reductions_under(root, frame.place(root) or (), self._stored, frame) for root in roots)
+        if others := [node for each in under for node, axes in each if not frame.holds(node, axes)]:
+            self._write(others)
+        else:
+            self._write_rows(frame, roots, plain)
+
+    def _tuning_in(self, frame: Frame) -> Tuning:
+        """A path is forced on the caller's rows, and not on partial results."""
+        return self._merges.get(frame) or self._tuning.for_reduction()
+
+    def _write_rows(self, frame: Frame, roots: Sequence[Computed], plain: Sequence[Computed]) -> None:
+        """`plain` are those of the roots that need no reduction."""
+        tuning = self._tuning_in(frame)
+        lower = partial(RowLowering, roots, frame, self._names, self._stored)
+        lowering = lower(is_online=True)
+        outs = self._outs(lowering)
+        if any(out.size for out in outs):
+            planner = lowering.planner(outs, self._capacity, tuning)
+            if planner.leaves_transposing() and (first := self._row_values(frame, roots)):
+                self._write(first)
+                return
+            can_divide = lowering.first_pass() or len(plain) == len(roots)
+            # Each further pass would cost a read, and a plain result could not take its input's place.
+            may_read_twice = lowering.row_function.passes == 2 and not plain
+            if can_divide and (division := planner.division(may_read_twice)):
+                self._divide(lowering, division, plain, tuning)
+                return
+            if planner.plan().hold == "registers":  # where another pass is cheaper than a second exp
+                lowering = lower(is_online=False)
+        self._add(row_stage(lowering, outs, self._capacity, tuning), roots)
+
+    def _row_values(self, frame: Frame, roots: Sequence[Computed]) -> list[Computed]:
+        whole = (root for root in roots if frame.varies(frame.place(root) or ()))
+        return [node for root in whole for node in row_values_under(root, frame, self._stored)]
+
+    def _write_crossing(self, crossing: Crossing) -> bool:
+        """One stage that reads the rows once, if its sums fit. Each of those then merges its parts."""
+        frame, roots, sums = crossing
+        parts = [first_parts(node, node.axes)[0] for node in sums]
+        tuning = self._tuning_in(frame)
+        lower = partial(RowLowering, [*roots, *parts], frame, self._names, self._stored)
+        lowering = lower(is_online=True)
+        planner = lowering.planner(self._outs(lowering, 1), self._capacity, tuning)
+        if not planner.can_sum_across():
+            return False
+        if planner.plan().hold == "registers":
+            lowering = lower(is_online=False)
+        tiles = lowering.planner(self._outs(lowering, 1), self._capacity, tuning).plan().tiles
+        self._add(row_stage(lowering, self._outs(lowering, tiles), self._capacity, tuning), lowering.roots)
+        for node, part in zip(sums, parts, strict=True):
+            self._replace(node, merging(node, node.axes, [self._stored[id(part)]]), splits=1)  # they are few
+        return True
+
+    def _divide(
+        self, whole: RowLowering, division: Division, plain: Sequence[Computed], tuning: Tuning
+    ) -> None:
+        """A stage for the parts of the first pass. Each of its reductions then only merges those."""
+        parts = [(node, form, first_parts(form, division.axes)) for node, form in whole.first_pass()]
+        roots = [*(part for _, _, own in parts for part in own), *plain]
+        lowering = RowLowering(roots, Frame(whole.shape, division.axes), self._names, self._stored, False)
+        outs = self._outs(lowering, division.splits)
+        self._add(row_stage(lowering, outs, self._capacity, tuning, division.splits), roots)
+        for node, form, own in parts:
+            self._replace(node, merging(form, division.axes, [self._stored[id(part)] for part in own]))
+
+    def _replace(self, node: Reduced, merge: Reduced, splits: int | None = None) -> None:
+        tuning = Tuning(index_bits=self._tuning.index_bits, overlap=self._tuning.overlap, splits=splits)
+        self._merges[Frame.of(merge)] = tuning
+        self._stored[id(node)] = merge
+        if id(node) in self._given:
+            self._given[id(merge)] = self._given[id(node)]
+
+    def _outs(self, lowering: RowLowering, splits: int | None = None) -> list[Layout]:
+        roots = enumerate(lowering.roots)
+        return [self._given.get(id(root)) or lowering.allocated(number, splits) for number, root in roots]
+
+    def _write_elementwise(self, root: Computed) -> None:
+        assert isinstance(root, Applied)
+        tuning, out = self._tuning.for_elementwise(), self._given.get(id(root))
+        self._add(elementwise_stage(root, self._names, self._stored, out, tuning), [root])
+
+    def _add(self, stage: Stage, roots: Sequence[Computed]) -> None:
+        for root, out in zip(roots, stage.outs, strict=True):
+            self._buffers[id(root)] = len(self._names) - self._input_count
+            self._stored[id(root)] = Argument(out.dtype, out.shape, len(self._names), out)
+            self._names.append(stage.name)
+        self._written += roots
+        self.stages.append(stage)
+
+    def _require_honoured(self) -> None:
+        plans, tuning = {type(stage.plan) for stage in self.stages if stage.launch}, self._tuning
+        if plans and tuning != tuning.for_elementwise() and RowPlan not in plans:
+            raise tuning.refuse("this call has no reduction")
+        if plans and tuning != tuning.for_reduction() and Plan not in plans:
+            raise tuning.refuse("this call has only reductions")
+
+
+def _check_out(result: Traced, out: Layout) -> None:
+    if not dtypes.can_cast(dtypes.as_dtype(result.dtype), out.dtype):
+        raise TypeError(
+            f"The {result.dtype} result cannot go into a {out.dtype} `out` under same_kind casting. "
+            "Pass another `out`, or cast with astype."
+        )
+    try:
+        fits = broadcast(result.shape, out.shape) == out.shape
+    except ValueError:
+        fits = False
+    # NumPy broadcasts an elementwise result to `out`, and no reduction's.
+    if not fits or (out.shape != result.shape and reductions_under(result, tuple(range(result.ndim)), {})):
+        raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
+    if out.overlaps_itself():
+        raise ValueError(
+            f"`out` overlaps itself (shape {out.shape}, strides {out.byte_strides}), so results would "
+            "overwrite each other. Pass a dense array."
+        )

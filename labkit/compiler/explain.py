@@ -1,0 +1,129 @@
+"""What `op.explain` returns."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from labkit.backends.base import NVRTC_OPTIONS
+from labkit.backends.cuda.inspection import Inspection, inspect_kernel
+from labkit.backends.launch import Launch
+from labkit.compiler.program import Program
+from labkit.compiler.stage import Stage
+from labkit.engine.elementwise.walks import Strips, Tiles
+from labkit.engine.reduction.plan import RowPlan
+from labkit.engine.tuning import Tuning
+
+
+class Explanation:
+    """The plan for one call. It prints as a summary, then the part of the source made for this call.
+
+    `source` is the whole text, `tuning` the planner's choices, and `inspect()` gives registers and SASS.
+    """
+
+    def __init__(self, name: str, program: Program) -> None:
+        self._name, self._stages, self._backend = name, program.stages, program.backend.name
+
+    @property
+    def launch(self) -> Launch | None:
+        return self._only_stage().launch
+
+    @property
+    def source(self) -> str:
+        """The whole text that is compiled. Empty if the result is."""
+        return self.launch.source if self.launch else ""
+
+    @property
+    def tuning(self) -> Tuning:
+        """The planner's choices, to change with `dataclasses.replace` and pass back as `tuning=`."""
+        return self._choices(self._only_stage())
+
+    def inspect(self, arch: str | None = None) -> Inspection:
+        """Registers, spills, access widths, PTX and SASS. No GPU is needed."""
+        if not self.launch:
+            raise ValueError("The result is empty, so there is no kernel to inspect.")
+        return inspect_kernel(self.launch.source, self.launch.entry, NVRTC_OPTIONS, arch)
+
+    def summary(self) -> str:
+        if len(self._stages) == 1:
+            return self._describe(self._name, self._stages[0])
+        return "\n\n".join(self._describe(f"{self._name}, {stage.name}", stage) for stage in self._stages)
+
+    def __repr__(self) -> str:
+        sources = (stage.launch.source for stage in self._stages if stage.launch and stage.plan)
+        lines = (line for source in sources for line in source.rpartition('"entry.cuh"')[2].splitlines())
+        code = "\n".join(line for line in lines if not line.startswith(("#line", "//")))
+        return f"{self.summary()}\n\n{code.strip()}".strip()
+
+    def _only_stage(self) -> Stage:
+        if len(self._stages) > 1:
+            raise TypeError(f"This call of {self._name} is {len(self._stages)} kernels. See `summary()`.")
+        return self._stages[0]
+
+    def _choices(self, stage: Stage) -> Tuning:
+        if not (stage.plan and stage.launch):
+            return Tuning()
+        plan, merge = stage.plan, stage.tuning.merge is not False
+        if isinstance(plan, RowPlan):
+            # The block and turns follow from the rest, unless they were forced.
+            return replace(
+                stage.tuning,
+                vector=plan.lanes,
+                unroll=plan.steps,
+                merge=merge,
+                index_bits=plan.index_bits,
+                walk=plan.walk,
+                overlap=stage.launch.overlap,
+                hold=plan.hold,
+                team=plan.team,
+                cluster=plan.cluster,
+                splits=plan.splits,
+            )
+        walk = plan.walk
+        choices = Tuning(
+            vector=walk.lanes,
+            block=walk.threads,
+            unroll=walk.steps,
+            merge=merge,
+            index_bits=plan.index_bits,
+            walk=type(walk).__name__.lower(),
+            overlap=stage.launch.overlap,
+        )
+        if isinstance(walk, Tiles):
+            return replace(choices, tile=walk.across, warp=walk.warp_across, shared=bool(plan.staged))
+        return replace(choices, turns=walk.turns) if isinstance(walk, Strips) else choices
+
+    def _describe(self, name: str, stage: Stage) -> str:
+        results = ", ".join(f"{out.dtype}{list(out.shape)}" for out in stage.outs)
+        title = f"{name} -> {results} on {self._backend}"
+        launch, plan = stage.launch, stage.plan
+        if not launch:
+            return f"{title}\nThe result is empty: no launch."
+        lines = [title, f"grid:    {launch.blocks} blocks of {launch.threads} threads"]
+        if not plan:
+            return "\n".join([*lines, f"kernel:  the op's own, {launch.entry}"])
+        if isinstance(plan, RowPlan):
+            return "\n".join([*lines, f"choices: {self._choices(stage)}", *_rows(stage, plan)])
+        lines += [f"walk:    {plan.walk}", f"choices: {self._choices(stage)}"]
+        rows = zip(("out", *stage.labels), (plan.space.out, *plan.space.inputs), plan.accesses(), strict=True)
+        for i, (label, operand, access) in enumerate(rows, start=-1):
+            how = f"{access}, held" if i in plan.held else str(access)
+            if i in plan.staged:
+                how = "through shared memory"
+            extents, strides = zip(*reversed(operand.dims), strict=True)
+            lines.append(f"{label + ':':<8} {how}; merged to shape {extents}, strides {strides}")
+        return "\n".join(lines)
+
+
+def _rows(stage: Stage, plan: RowPlan) -> Iterator[str]:
+    space, threads = plan.space, plan.team * plan.parts
+    yield f"rows:    {space.rows} of {space.length}; {plan.rows_a_block} a block, {threads} threads a row"
+    for i, label in enumerate((*["out"] * len(stage.outs), *stage.labels)):
+        how = plan.access(i) if space.operands[i].varies else "one value a row"
+        if space.operands[i].use == "summed":
+            how = "summed across a block's rows, in shared memory"
+        if i in plan.staged:
+            how += ", through a tile in shared memory"
+        if i in plan.held:
+            how += ", held in registers" if plan.hold == "registers" else ", held in shared memory"
+        elif space.operands[i].use == "reread" and i not in plan.staged:
+            how += ", read in each pass"
+        yield f"{label + ':':<8} {how}"

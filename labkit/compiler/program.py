@@ -1,0 +1,152 @@
+"""Stages made ready for one kind of call: planned once, then launched with new addresses and scalars."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import count
+from operator import itemgetter
+from typing import Any
+
+from labkit.backends.base import Allocating, Array, Backend
+from labkit.backends.launch import POINTER, Launcher
+from labkit.compiler.arguments import each_of
+from labkit.compiler.lowering import Getter
+from labkit.compiler.overlap import Overlap
+from labkit.compiler.stage import Stage
+from labkit.frameworks import adopt
+from labkit.trace.nodes import Argument, Traced
+
+
+class Program:
+    """`values`, in its methods, has an address for each array input and the number for each scalar."""
+
+    def __init__(
+        self,
+        stages: list[Stage],
+        outputs: list[int],
+        inputs: Sequence[Traced],
+        backend: Backend,
+        device: int | None,
+        holds: Callable[[], bool] | None = None,
+    ) -> None:
+        self.holds = holds  # whether all that the trace read is unchanged. None if nothing can change
+        self.stages, self._outputs = stages, outputs
+        self._results = itemgetter(*outputs)  # of the buffers: one array, or a tuple
+        self.backend, self.device = backend, device
+        self._input_count = len(inputs)
+        self._bounds = [
+            (x.position, domain.size)
+            for x in inputs
+            if isinstance(x, Argument)
+            for domain in x.domains
+            if domain.strict
+        ]
+        self._layouts = [out for stage in stages for out in stage.outs]
+        self._allocators = [
+            backend.allocator(out.shape, out.dtype, None if out.is_dense else out.byte_strides, device)
+            for out in self._layouts
+        ]
+        self._scratch = [i for i in range(len(self._layouts)) if i not in outputs]
+        last = stages[-1]
+        self._is_one_launch = len(self._layouts) == 1 and last.launch is not None and not self._bounds
+
+        # What `Op.__call__` uses in place of `run`, once that has loaded a program of one launch.
+        self.launch: Launcher | None = None
+        self.allocate, self.address = self._allocators[-1], backend.address
+        passes_values_on = [position for position, _ in last.reads] == list(range(len(inputs)))
+        self.getters = None if passes_values_on and len(last.getters) == len(inputs) else last.getters
+
+    @cached_property
+    def clashes(self) -> Callable[[Sequence[int], int], tuple[int, ...]]:
+        """The inputs that must be copied before the only result is written at that address."""
+        return self._overlap(self._outputs[0]).clashes
+
+    def clashes_of_several(self, values: Sequence[int], addresses: Sequence[int]) -> tuple[int, ...]:
+        """The same for several results, which must not share memory with each other."""
+        for number, (earlier, address) in enumerate(zip(self._earlier_results, addresses, strict=True)):
+            if shared := earlier.clashes(addresses, address):
+                raise ValueError(f"out[{shared[0]}] and out[{number}] share memory. Give each its own.")
+        pairs = zip(self._overlaps, addresses, strict=True)
+        return tuple(position for overlap, address in pairs for position in overlap.clashes(values, address))
+
+    @cached_property
+    def _overlaps(self) -> list[Overlap]:
+        return list(map(self._overlap, self._outputs))
+
+    @cached_property
+    def _earlier_results(self) -> list[Overlap]:
+        layouts = [self._layouts[buffer] for buffer in self._outputs]
+        return [Overlap(out, [], list(enumerate(layouts[:i]))) for i, out in enumerate(layouts)]
+
+    def _overlap(self, buffer: int) -> Overlap:
+        """With the inputs that the stage which writes it reads, and those that later ones do."""
+        writers = [(i, out) for i, stage in enumerate(self.stages) for out in stage.writes or stage.outs]
+        number, out = writers[buffer]
+        own, *later = ([x for x in stage.reads if x[0] < self._input_count] for stage in self.stages[number:])
+        return Overlap(out, own, [read for reads in later for read in reads])
+
+    @cached_property
+    def _launchers(self) -> list[Launcher | None]:
+        return [
+            self.backend.launcher(stage.launch, _codes(stage), self.device) if stage.launch else None
+            for stage in self.stages
+        ]
+
+    def buffers(self, out: Array = None) -> list[Array]:
+        """The arrays that the stages write, in order. `out` is a tuple if there are several results."""
+        given = {} if out is None else dict(zip(self._outputs, each_of(out), strict=True))
+        if self._scratch and (memory := self.graph_memory()):
+            with memory:
+                given |= {i: self._allocators[i]() for i in self._scratch}
+        return [given[i] if i in given else allocate() for i, allocate in enumerate(self._allocators)]
+
+    def graph_memory(self) -> Allocating | None:
+        return self.backend.graph_memory(self.device)
+
+    def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
+        for position, size in self._bounds:
+            require_in_range(adopt(arrays[position]), size)
+        launches = zip(self._launchers, self._arguments(values, buffers), strict=True)
+        for launcher, arguments in launches:
+            if launcher:
+                launcher(arguments)
+        if self._is_one_launch:
+            self.launch = self._launchers[0]
+        return self._results(buffers)
+
+    def prepare(
+        self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]
+    ) -> Callable[[], Any]:
+        stage = self.stages[0]
+        if self._is_one_launch and stage.launch:
+            (arguments,) = self._arguments(values, buffers)
+            return self.backend.prepared(stage.launch, _codes(stage), arguments, buffers[0], self.device)
+
+        def run() -> Any:
+            is_captured = self._scratch and self.graph_memory()  # the graph may outlive this function
+            return self.run(arrays, values, self.buffers(self._results(buffers)) if is_captured else buffers)
+
+        return run
+
+    def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[list[Any]]:
+        """Every stage's, before any launch, so that a scalar that is refused leaves nothing written."""
+        known = [*values, *map(self.address, buffers)]
+        return [[get(known) for get in getters] for getters in self._all_getters]
+
+    @cached_property
+    def _all_getters(self) -> list[list[Getter]]:
+        positions = count(self._input_count)
+        return [[*(itemgetter(next(positions)) for _ in stage.outs), *stage.getters] for stage in self.stages]
+
+
+def _codes(stage: Stage) -> list[str]:
+    return [POINTER] * len(stage.outs) + [
+        POINTER if isinstance(get, itemgetter) else "16s" for get in stage.getters
+    ]
+
+
+def require_in_range(indices: Array, size: int) -> None:
+    if not indices.size:
+        return
+    for index in (int(indices.min()), int(indices.max())):
+        if not 0 <= index < size:
+            raise IndexError(f"The index {index} is out of range for depth {size}. See `out_of_range`.")

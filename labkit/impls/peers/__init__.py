@@ -1,0 +1,109 @@
+"""A library's own form of a built-in or of a chain of them, as a baseline."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from labkit.api.gradient import Gradient
+from labkit.api.op import Op
+from labkit.api.transcript import is_chain
+from labkit.cases.case import Case
+from labkit.errors import Unsupported, unknown_name
+from labkit.frameworks import ADAPTERS, is_installed
+from labkit.frameworks.base import Adapter
+from labkit.frameworks.jax import JaxBackward
+from labkit.frameworks.torch import CompiledTorchBackward, TorchBackward
+from labkit.impls.impl import Peer
+from labkit.impls.peers.chain_form import chain_form
+from labkit.impls.peers.forms import JaxForms, LigerForms, NumPyForms, TorchForms
+from labkit.ops import NAMED
+
+_FORMS = {"torch": TorchForms, "torch.compile": TorchForms, "jax": JaxForms, "liger": LigerForms}
+_BACKWARDS: dict[str, Callable[..., Adapter]] = {
+    "torch": TorchBackward,
+    "torch.compile": CompiledTorchBackward,
+    "jax": JaxBackward,
+    "liger": TorchBackward,
+}
+
+
+def is_known(op: Op) -> bool:
+    primal = op.primal if isinstance(op, Gradient) else op
+    return NAMED.get(primal.name) is primal
+
+
+def peer_for(library: str, op: Op, case: Case | None = None) -> Peer:
+    """A user's chain has a form only for a given `case`."""
+    if library not in ADAPTERS:
+        raise unknown_name("peer", library, ADAPTERS)
+    if not is_known(op):
+        return _KnownForm(library, _users_form(library, op, case))
+    if isinstance(op, Gradient):
+        return _backward_peer(library, op)
+    return _KnownForm(library, _forms(library).form(op))
+
+
+def _forms(library: str) -> NumPyForms:
+    return _FORMS.get(library, NumPyForms)(library)
+
+
+def _users_form(library: str, op: Op, case: Case | None) -> Callable[..., Any]:
+    if not case or not is_chain(op.contract):
+        raise ValueError(
+            f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
+        )
+    try:
+        return chain_form(op, case, _forms(library))
+    except Unsupported as reason:
+        return partial(_lacking, str(reason))
+
+
+def _backward_peer(library: str, op: Gradient) -> Peer:
+    if library not in _BACKWARDS:
+        return _KnownForm(library, partial(_lacking, f"{library} has no autodiff"))
+    if (library, op.primal.name) == ("liger", "cross_entropy"):
+        return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
+    positional = op.primal.contract.signature.positional
+    wrt = tuple(map(positional.index, op.wrt)) if op.wrt else None
+    return _KnownBackward(library, _forms(library).form(op.primal), wrt)
+
+
+def _lacking(reason: str, /, *args: Any, **keywords: Any) -> Any:
+    raise Unsupported(reason)
+
+
+class _KnownForm(Peer):
+    """The call is the library's own, so if it raises, the library lacks the case."""
+
+    is_known_form = True
+
+    def run(self, bind: Callable[[], Callable[[], Any]]) -> Any:
+        try:
+            return super().run(bind)
+        except (MemoryError, Unsupported):
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
+            raise Unsupported(f"{self.library} raises {cause}") from error
+
+
+class _KnownBackward(_KnownForm):
+    """The library's own derivative of a form. `wrt` counts its arguments; None takes the float arrays."""
+
+    def __init__(self, library: str, function: Callable[..., Any], wrt: tuple[int, ...] | None) -> None:
+        super().__init__(library, function)
+        self._wrt = wrt
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.library, self.function, self._wrt)
+
+    def _signature(self) -> inspect.Signature:
+        cotangent = inspect.Parameter("cotangent", inspect.Parameter.POSITIONAL_ONLY)
+        return inspect.Signature([cotangent, *super()._signature().parameters.values()])
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        if not is_installed(self.name):
+            raise Unsupported(f"{self.name} is not installed")
+        return _BACKWARDS[self.name](self.function, self._wrt)

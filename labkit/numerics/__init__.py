@@ -1,0 +1,1 @@
+"""How close is right: distances in ULP, and values that carry a bound."""

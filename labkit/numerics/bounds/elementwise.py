@@ -1,0 +1,276 @@
+"""Bounds through ufuncs, comparisons, branches and conversions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.dtypes import BOOL, FLOAT64, DType
+from labkit.numerics.bounds.bounded import RULES, Arithmetic, Bounded, cannot_follow, rule
+
+Value = TypeVar("Value")
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_SELECTIONS = (np.maximum, np.minimum, np.fmax, np.fmin)
+_SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
+# These are exact, and constant between their jumps.
+_STAIRS = (np.rint, np.floor, np.ceil, np.trunc, np.sign, np.heaviside, np.floor_divide)
+_POWERS = (np.power, np.float_power)
+
+
+def rounded(value: Value) -> Value:
+    """In a reference under ulp="auto": a kernel may round `value` to the operands' dtype here."""
+    if not isinstance(value, Bounded) or value.arithmetic.operands not in dtypes.FLOATS:
+        return value
+    return _maybe_rounded(value, value.arithmetic.operands)  # type: ignore[return-value]
+
+
+def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> Any:
+    """A step of a chain, as the next one gets it. Floats stay in float64."""
+    if not isinstance(value, Bounded):
+        if dtype not in dtypes.FLOATS:
+            return dtypes.cast(value, dtype)
+        return (dtypes.cast(value, dtype) if rounds else value).astype(FLOAT64)
+    if dtype not in dtypes.FLOATS:
+        return value.astype(dtype)
+    x = value.astype(FLOAT64)
+    if ulp or atol:  # a budget counts from the reference's rounded result
+        with np.errstate(all="ignore"):
+            allowed = np.maximum((2 * ulp + 1) * _half_ulp(np.abs(x.value) + x.bound, dtype), atol)
+        return Bounded(
+            x.arithmetic, x.value, np.where(np.isfinite(x.value), x.bound + allowed, x.bound), True
+        )
+    return x.astype(dtype) if rounds else x
+
+
+def _half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
+    info = dtypes.finfo(dtype)
+    half_ulp = np.ldexp(float(info.eps) / 4, np.frexp(np.maximum(size, float(info.tiny)))[1])
+    return np.where(size > float(info.max), np.inf, half_ulp)
+
+
+def _maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
+    value = x.value.astype(FLOAT64)
+    bound = x.bound + _half_ulp(np.abs(value) + x.bound, dtype)
+    unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
+    return Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
+
+
+@rule("__call__")
+def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, out: Any = (), **keywords: Any) -> Any:
+    mask, dtype = keywords.pop("where", True), keywords.pop("dtype", None)
+    if keywords or ufunc.nout > 1 or (ufunc.signature and ufunc not in RULES):
+        cannot_follow(f"np.{ufunc.__name__}({', '.join(f'{name}=' for name in keywords)})".removesuffix("()"))
+    if dtype is not None:
+        inputs = tuple(astype(arithmetic, x, dtype) for x in inputs)
+    result = RULES[ufunc](arithmetic, *inputs) if ufunc in RULES else _apply(arithmetic, ufunc, inputs)
+    if not out:
+        return result
+    result = result if mask is True else where(arithmetic, mask, result, out[0])
+    if not isinstance(out[0], Bounded) and out[0].dtype.kind == "f":
+        # `total += x` binds its name to the result. Under another name the plain array must not seem right.
+        if out[0] is not inputs[0]:
+            cannot_follow(f"np.{ufunc.__name__} into a plain array", "Make it with np.zeros_like(x).")
+        out[0][...] = np.nan
+        return result
+    out[0][...] = result
+    return out[0]
+
+
+@rule("outer")
+def _outer(arithmetic: Arithmetic, ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    a, b = arithmetic.wrap(a), arithmetic.wrap(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
+
+
+def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bounded:
+    operands = [arithmetic.wrap(x) for x in inputs]
+    # A Python number stays one, so that integers keep their width.
+    weak = [given if type(given) is int else x.value for given, x in zip(inputs, operands, strict=True)]
+    value = _as_floats(ufunc, *weak)
+    if ufunc in _SIGN_CHANGES:
+        return Bounded(arithmetic, value, operands[0].bound.copy(), operands[0].has_slack)
+    if ufunc in _COMPARISONS:
+        return _compared(value, *operands)
+    if ufunc in _SELECTIONS:
+        return monotone(ufunc, operands)
+    if value.dtype.kind != "f" or ufunc in _STAIRS:
+        return _stairs(ufunc, value, operands)
+    inherited = _inherited(ufunc, value, [x.value.astype(FLOAT64, copy=False) for x in operands], operands)
+    result = arithmetic.step(value, inherited, operands)
+    if ufunc is np.multiply and np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
+        skipped = np.isnan(value) & (is_zero(operands[0]) | is_zero(operands[1]))
+        return Bounded(arithmetic, value, np.where(skipped, np.inf, result.bound), True)
+    return _over_overflow(result, *operands) if ufunc is np.divide else result
+
+
+def is_zero(x: Bounded) -> Any:
+    return (x.value == 0) & (x.bound == 0)
+
+
+def _as_floats(ufunc: np.ufunc, *values: Any) -> np.ndarray:
+    """np.frompyfunc, which is how a reference gets math.erf, gives objects."""
+    result = np.asarray(ufunc(*values))
+    return result.astype(FLOAT64) if result.dtype == object else result
+
+
+def _over_overflow(quotient: Bounded, a: Bounded, b: Bounded) -> Bounded:
+    """A sigmoid divides by an exp that overflows, and is near 0 all the same."""
+    tiny = quotient.arithmetic.tiny
+    if np.isfinite(b.bound).all():
+        return quotient
+    reach = np.abs(a.value) + a.bound
+    vanishes = np.isinf(b.bound) & (np.abs(b.value) * tiny >= 1) & (reach * tiny < 1)
+    bound = np.where(vanishes, 2 * reach * tiny, quotient.bound)
+    return Bounded(quotient.arithmetic, quotient.value, bound, True)
+
+
+def _inherited(ufunc: np.ufunc, value: Any, values: Sequence[np.ndarray], operands: Sequence[Bounded]) -> Any:
+    """How far the operands' bounds can move the result."""
+    a, b = values[0], values[-1]
+    slacks = [x.slack for x in operands]
+    a_slack, b_slack = slacks[0], slacks[-1]
+    if ufunc in (np.add, np.subtract):
+        return a_slack + b_slack
+    if ufunc in (np.multiply, np.square):
+        return np.abs(a) * b_slack + (np.abs(b) + b_slack) * a_slack
+    if ufunc is np.divide:
+        return (a_slack + np.abs(value) * b_slack) / np.maximum(np.abs(b) - b_slack, 0)
+    if ufunc is np.sqrt:  # a variance near 0 is still never negative
+        return np.maximum(np.sqrt(a + a_slack) - value, value - np.sqrt(np.maximum(a - a_slack, 0)))
+    if ufunc in (np.sin, np.cos):
+        return np.minimum(a_slack, 2)
+    spread = _spread(partial(_as_floats, ufunc), value, values, slacks)
+    if ufunc is np.reciprocal or ufunc in _POWERS:
+        has_pole = (a_slack >= np.abs(a)) & (ufunc is np.reciprocal or b < 0)
+        return np.where(has_pole, np.inf, spread)
+    return spread
+
+
+def _spread(function: Callable[..., Any], value: Any, values: Sequence[Any], bounds: Sequence[Any]) -> Any:
+    """Each operand is moved to both ends of its bound in turn. NaN if one of them leaves the domain."""
+    total = np.zeros(())
+    for i, bound in enumerate(bounds):
+        if bound.any():
+            low, high = (function(*values[:i], values[i] + by, *values[i + 1 :]) for by in (-bound, bound))
+            total = total + np.maximum(_apart(low, value), _apart(high, value))
+    return total
+
+
+def _apart(a: Any, b: Any) -> Any:
+    return np.where(a == b, 0, np.abs(np.subtract(a, b, dtype=FLOAT64)))
+
+
+def _stairs(ufunc: np.ufunc, value: np.ndarray, operands: Sequence[Bounded]) -> Bounded:
+    """Exact, unless a jump falls within an operand's bound."""
+    arithmetic, bounds = operands[0].arithmetic, [x.bound for x in operands]
+    unsure = reduce(np.logical_or, (bound > 0 for bound in bounds))
+    if not unsure.any():
+        return arithmetic.exact(value)
+    if value.dtype == BOOL or ufunc in (*_STAIRS, np.add, np.subtract, np.multiply):
+        takes_floats = value.dtype != BOOL or all(x.is_float for x in operands)
+        if takes_floats:
+            spread = _spread(ufunc, value, [x.value for x in operands], bounds)
+            vague = reduce(np.logical_or, (~np.isfinite(x.value + x.bound) & (x.bound > 0) for x in operands))
+            return Bounded(arithmetic, value, np.where(vague, np.inf, np.where(unsure, spread, 0)))
+    return Bounded(arithmetic, value, np.where(unsure, 1 if value.dtype == BOOL else np.inf, 0))
+
+
+def _compared(value: np.ndarray, a: Bounded, b: Bounded) -> Bounded:
+    reach = a.bound + b.bound
+    vague = (~np.isfinite(a.value) & (a.bound > 0)) | (~np.isfinite(b.value) & (b.bound > 0))
+    return Bounded(a.arithmetic, value, ((reach > 0) & (_apart(a.value, b.value) <= reach)) | vague)
+
+
+def monotone(function: Callable[..., Any], operands: Sequence[Bounded]) -> Bounded:
+    """For a function that picks among its operands' elements, and never falls when one rises."""
+    arithmetic, value = operands[0].arithmetic, np.asarray(function(*(x.value for x in operands)))
+    if all(x.is_exact for x in operands):
+        return arithmetic.exact(value)
+    low, high = (function(*ends) for ends in zip(*map(_ends, operands), strict=True))
+    bound = np.maximum(_apart(low, value), _apart(high, value))
+    return Bounded(arithmetic, value, np.where(np.isnan(low), 0, np.where(np.isnan(bound), np.inf, bound)))
+
+
+def _ends(x: Bounded) -> tuple[np.ndarray, np.ndarray]:
+    vague = np.isinf(x.bound) | (~np.isfinite(x.value) & (x.bound > 0))
+    return np.where(vague, -np.inf, x.value - x.bound), np.where(vague, np.inf, x.value + x.bound)
+
+
+@rule(np.where)
+def where(arithmetic: Arithmetic, condition: Any, *branches: Any) -> Any:
+    if not branches:
+        return np.nonzero(condition)
+    condition = astype(arithmetic, condition, BOOL)
+    a, b = map(arithmetic.wrap, branches)
+    weak = [given if type(given) is int else x.value for given, x in zip(branches, (a, b), strict=True)]
+    bound = np.where(condition.value, a.bound, b.bound)
+    if not condition.is_exact:  # where the branches meet, as in a ReLU, either will do
+        gap, reach = _apart(a.value, b.value), a.bound + b.bound
+        bound = np.where(condition.bound > 0, np.where(gap <= 2 * reach, gap + reach, np.inf), bound)
+    return Bounded(arithmetic, np.where(condition.value, *weak), bound)
+
+
+@rule(np.select)
+def _select(
+    arithmetic: Arithmetic, condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
+) -> Any:
+    result = default
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        result = where(arithmetic, condition, choice, result)
+    return result
+
+
+@rule(np.clip)
+def _clip(
+    arithmetic: Arithmetic, x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    x = arithmetic.wrap(x)
+    for ufunc, limits in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
+        for limit in limits:
+            x = x if limit is None else ufunc(x, limit)
+    return x
+
+
+@rule(np.round, np.around)
+def _round(arithmetic: Arithmetic, x: Bounded, decimals: int = 0) -> Any:
+    if decimals:
+        return np.rint(x * 10.0**decimals) / 10.0**decimals
+    return np.rint(x) if x.is_float else x
+
+
+@rule(np.nan_to_num)
+def _nan_to_num(arithmetic: Arithmetic, x: Bounded, **replacements: Any) -> Bounded:
+    known = np.isfinite(x.value) | (x.bound == 0)
+    return Bounded(arithmetic, np.nan_to_num(x.value, **replacements), np.where(known, x.bound, np.inf))
+
+
+@rule(np.isneginf)
+def _isneginf(arithmetic: Arithmetic, x: Bounded) -> Any:
+    return x == -np.inf
+
+
+@rule(np.isposinf)
+def _isposinf(arithmetic: Arithmetic, x: Bounded) -> Any:
+    return x == np.inf
+
+
+@rule(np.astype)
+def astype(arithmetic: Arithmetic, given: Any, dtype: Any) -> Bounded:
+    x, dtype = arithmetic.wrap(given), np.dtype(dtype)
+    if dtype == x.dtype or (x.is_float and dtype == np.longdouble):
+        return x.copy()
+    if dtype == BOOL:
+        return _apply(arithmetic, np.not_equal, [x, 0])
+    if dtypes.kind(dtype) == "f":
+        wide = Bounded(arithmetic, x.value.astype(FLOAT64), x.bound)
+        return wide if dtype.itemsize >= 8 else _maybe_rounded(wide, dtype)
+    if dtype.kind not in "iu":
+        cannot_follow(f"astype({dtype})")
+    if x.dtype == BOOL or (x.is_exact and not x.is_float):
+        return Bounded(arithmetic, x.value.astype(dtype), x.bound.copy())
+    whole, limits = _apply(arithmetic, np.trunc, [x]), np.iinfo(dtype)
+    fits = (whole.value >= limits.min) & (whole.value <= limits.max)  # C leaves the rest undefined
+    return Bounded(arithmetic, x.value.astype(dtype), np.where(fits, whole.bound, np.inf))

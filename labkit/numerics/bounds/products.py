@@ -1,0 +1,69 @@
+"""Bounds through matrix products and their kin."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow, rule
+from labkit.numerics.bounds.elementwise import is_zero
+from labkit.numerics.bounds.sums import finite_sizes, summed, unordered_loss
+
+
+def _contracted(
+    arithmetic: Arithmetic, function: Callable[..., Any], given: Sequence[Any], count: Any = None
+) -> Bounded:
+    """`function` sums `count` products, each of one element of every operand."""
+    operands = [arithmetic.wrap(x) for x in given]
+    value = np.asarray(function(*(x.value for x in operands)))
+    is_float = any(x.is_float for x in operands)
+    if not is_float and all(x.is_exact for x in operands):
+        return arithmetic.exact(value)
+    sizes, slacks = [finite_sizes(x.value) for x in operands], [x.slack for x in operands]
+    ones = [np.broadcast_to(1.0, x.shape) for x in operands]
+    inherited = np.zeros(())
+    reaches: list[np.ndarray] = []
+    for i, slack in enumerate(slacks):
+        if (unknown := np.isinf(slack)).any():  # apart, since 0 times inf is NaN
+            inherited = inherited + np.where(function(*ones[:i], 1.0 * unknown, *ones[i + 1 :]), np.inf, 0)
+            slack = np.where(unknown, 0, slack)
+        inherited = inherited + function(*reaches, slack, *sizes[i + 1 :])
+        reaches.append(sizes[i] + slack)
+    if np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
+        for i, j in permutations(range(len(operands)), 2):
+            factors = list(ones)
+            factors[i], factors[j] = 1.0 * is_zero(operands[i]), 1.0 * ~np.isfinite(operands[j].value)
+            inherited = inherited + np.where(function(*factors), np.inf, 0)
+    if not is_float:
+        return Bounded(arithmetic, value, inherited)
+    size, count = function(*sizes), function(*ones) if count is None else count
+    flushed = np.minimum(size, count * arithmetic.tiny)
+    return summed(
+        arithmetic, value, size, inherited, unordered_loss(arithmetic, value, size, count) + flushed
+    )
+
+
+@rule(np.matmul)
+def _matmul(arithmetic: Arithmetic, a: Any, b: Any) -> Bounded:
+    return _contracted(arithmetic, np.matmul, [a, b], np.shape(a)[-1])
+
+
+@rule(np.einsum)
+def _einsum(arithmetic: Arithmetic, subscripts: Any, *operands: Any, optimize: Any = True) -> Bounded:
+    if not isinstance(subscripts, str):
+        cannot_follow("np.einsum with lists of subscripts", "Give them as text.")
+    return _contracted(arithmetic, partial(np.einsum, subscripts, optimize=True), operands)
+
+
+def _bilinear(
+    function: Callable[..., Any], arithmetic: Arithmetic, a: Any, b: Any, *args: Any, **keywords: Any
+) -> Bounded:
+    if "out" in keywords:
+        cannot_follow(f"np.{function.__name__} with out=")
+    return _contracted(arithmetic, lambda x, y: function(x, y, *args, **keywords), [a, b])
+
+
+for _function in (np.dot, np.vdot, np.vecdot, np.inner, np.outer, np.tensordot, np.convolve, np.correlate):
+    rule(_function)(partial(_bilinear, _function))

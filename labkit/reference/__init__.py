@@ -1,0 +1,1 @@
+"""The results that a case should give."""

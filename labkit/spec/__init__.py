@@ -1,0 +1,1 @@
+"""What an op promises: its operands, dimensions, parameters and tolerance."""

@@ -1,0 +1,390 @@
+"""Stand-ins for an op's operands. An op runs once on these, for each kind of call, and leaves a graph."""
+
+import linecache
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.dtypes import DType, Weak
+from labkit.errors import TraceError
+from labkit.layout import Layout, Shape
+from labkit.scalars import Number
+from labkit.spec.dimensions import Domain
+from labkit.spec.signature import Operand
+from labkit.trace.builtins import builtin
+from labkit.trace.bytecode import classes_named
+
+_LIBRARIES = ("labkit", "numpy")
+_ARRAY_CLASSES = ("ndarray", "Tensor", "Array")
+_MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
+
+# While a function is traced: the refusals that stand even if it catches them.
+refusals: ContextVar[list[Exception]] = ContextVar("refusals")
+
+
+def untraceable(what: str) -> TraceError:
+    """An error that names the line of the user's function."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _is_in_library(frame):
+        frame = frame.f_back
+    return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
+
+
+def _is_in_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+
+
+def _needs_value(what: str) -> TraceError:
+    error = untraceable(what)
+    refusals.get([]).append(error)
+    return error
+
+
+def name_line(file: str, line: int) -> str:
+    return f"\n  at {file}, line {line}: {linecache.getline(file, line).strip()}"
+
+
+def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+    def method(self: "Traced", other: Any) -> "Traced":
+        x, y = (as_traced(other), self) if reflected else (self, as_traced(other))
+        if isinstance(x, Scalar) and isinstance(y, Scalar) and x.is_weak and y.is_weak:
+            return Scalar.derived(python, x, y)
+        if name.startswith("logical") and not x.kind == y.kind == "b":
+            x.ask_for("mask")
+            y.ask_for("mask")
+            raise untraceable(f"& and | are traced on bools only. Use lk.{name}.")
+        return builtin(name)(x, y)
+
+    return method
+
+
+def _unary(name: str, python: Callable[[Any], Any]) -> Any:
+    def method(self: "Traced") -> "Traced":
+        if name.startswith("logical") and (self.kind != "b" or self.is_weak):
+            self.ask_for("mask")
+            raise untraceable(f"~ is traced on arrays of bools only. Use lk.{name}.")
+        if isinstance(self, Scalar) and self.is_weak:
+            return Scalar.derived(python, self)
+        return builtin(name)(self)
+
+    return method
+
+
+class BuiltinCall(NamedTuple):
+    """A call of a built-in, as a chain wrote it."""
+
+    name: str
+    inputs: Sequence["Traced"]
+    params: Mapping[str, Any]
+
+
+@dataclass(eq=False, repr=False)
+class Traced:
+    """An array or a number inside a fused function: it has a `dtype` and a `shape`, and no contents.
+
+    It takes labkit's ops, Python's operators, `astype`, and new axes as in `x[:, None]`.
+    """
+
+    dtype: DType | Weak
+    shape: Shape
+    depth: int = field(default=0, init=False)  # the longest run of steps that leads here
+    step: BuiltinCall | None = field(default=None, init=False)  # which made it, for a peer to repeat
+
+    __array_ufunc__ = None  # so that a NumPy scalar's operators defer to the ones below
+
+    __add__, __radd__ = _binary("add", operator.add), _binary("add", operator.add, True)
+    __sub__, __rsub__ = _binary("subtract", operator.sub), _binary("subtract", operator.sub, True)
+    __mul__, __rmul__ = _binary("multiply", operator.mul), _binary("multiply", operator.mul, True)
+    __truediv__, __rtruediv__ = _binary("divide", operator.truediv), _binary("divide", operator.truediv, True)
+    __pow__, __rpow__ = _binary("power", operator.pow), _binary("power", operator.pow, True)
+    __and__ = __rand__ = _binary("logical_and", operator.and_)
+    __or__ = __ror__ = _binary("logical_or", operator.or_)
+    __eq__, __ne__ = _binary("equal", operator.eq), _binary("not_equal", operator.ne)
+    __lt__, __le__ = _binary("less", operator.lt), _binary("less_equal", operator.le)
+    __gt__, __ge__ = _binary("greater", operator.gt), _binary("greater_equal", operator.ge)
+    __neg__, __abs__ = _unary("negative", operator.neg), _unary("abs", operator.abs)
+    __invert__ = _unary("logical_not", operator.invert)
+
+    def __repr__(self) -> str:
+        return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this before it says no. One trace serves every library's arrays."""
+        frame = sys._getframe(1)
+        is_users = refusals.get(None) is not None and not _is_in_library(frame)
+        if is_users and any(kind.__name__ in _ARRAY_CLASSES for kind in classes_named(frame)):
+            raise _needs_value(
+                "A traced array belongs to no library's class. To tell it from a number, test `x.ndim`, "
+                "or `isinstance(x, numbers.Number)`."
+            )
+        return type(self)
+
+    def _follow(self, *sources: "Traced") -> None:
+        self.depth = 1 + max(source.depth for source in sources)
+        if self.depth > _MOST_DEPTH:
+            raise untraceable(f"A chain may be at most {_MOST_DEPTH} steps deep. Split it in two.")
+
+    def __pos__(self) -> "Traced":
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_weak(self) -> bool:
+        return not isinstance(self.dtype, np.dtype)
+
+    @property
+    def kind(self) -> str:
+        return dtypes.kind(np.dtype(self.dtype))
+
+    def astype(self, dtype: dtypes.DTypeLike) -> "Traced":
+        return builtin("astype")(self, dtype)
+
+    def __getitem__(self, index: Any) -> "Traced":
+        """New axes only: x[:, None], x[..., None]."""
+        items = index if isinstance(index, tuple) else (index,)
+        kept = [item for item in items if item is not None and item is not ...]
+        whole = all(isinstance(item, slice) and item == slice(None) for item in kept)
+        if not whole or len(kept) > self.ndim:
+            raise untraceable("Only None, : and ... can index a traced value. Take the view outside.")
+        if not any(item is ... for item in items):
+            items = (*items, ...)
+        marks = np.empty((0,) * self.ndim)[items].shape  # 0 for each of its own dimensions
+        return self.expanded([axis for axis, mark in enumerate(marks) if not mark], len(marks))
+
+    def expanded(self, axes: Sequence[int], rank: int) -> "Traced":
+        """With its own dimensions at `axes` of `rank`, and size 1 elsewhere."""
+        sizes = dict(zip(axes, self.shape, strict=True))
+        return Expanded(self.dtype, tuple(sizes.get(axis, 1) for axis in range(rank)), self, tuple(axes))
+
+    def ask_for(self, role: str) -> None:
+        """Note that a step has refused this value, and would take it if its arrays had `role`."""
+        for argument in arguments_behind(self):
+            argument.asked_role = role
+
+    def passed_on(self) -> Sequence["Traced"]:
+        """Those of its operands whose dtype and values it takes on."""
+        return ()
+
+    def placements(self, axes: Shape) -> Iterator[tuple["Traced", Shape]]:
+        """What it is made of, each with the result's axes at which that lies when this lies at `axes`."""
+        return iter(())
+
+    def __bool__(self) -> NoReturn:
+        raise _needs_value("A fused function cannot branch on a traced value. Use lk.where.")
+
+    def __hash__(self) -> NoReturn:
+        raise _needs_value(
+            "A traced value cannot be looked up in a set or a dict. Make a number that steers the function "
+            "keyword-only, as in f(x, *, mode)."
+        )
+
+    def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise untraceable(
+            "A traced value has no contents yet, so only labkit's ops and operators can take it."
+        )
+
+    __array__ = __array_function__ = __float__ = __complex__ = __iter__ = _refuse
+
+    def __index__(self) -> int:
+        self.ask_for("fill")
+        self._refuse()
+
+
+@dataclass(eq=False, repr=False)
+class Argument(Traced):
+    """An array that was passed in, or that an earlier stage wrote."""
+
+    position: int
+    layout: Layout
+    domains: list[Domain] = field(default_factory=list)  # from the steps that take it as an index
+    asked_role: str = ""
+    declared: Operand | None = None  # by the first op that takes it and names its dimensions
+
+
+@dataclass(eq=False, repr=False)
+class Scalar(Traced):
+    """A number that is known when the op is called, and reaches the kernel as a launch argument.
+
+    One trace serves every value of its type. So whatever shows the value either pins it or is refused.
+    """
+
+    given: Any  # in the call that is being traced
+    evaluate: Callable[[Sequence[Any]], Number]  # from any call's arguments
+    sources: tuple["Scalar", ...] = ()
+    function: Callable[..., Any] | None = None  # of its sources
+    pinned: bool = False  # its value has shaped the graph
+    is_constant: bool = False  # the same in every call
+
+    @staticmethod
+    def of(value: Any, position: int | None = None) -> "Scalar":
+        """A constant, or the argument at `position`."""
+        number = as_number(value)
+        dtype = dtypes.as_dtype(value.dtype) if isinstance(value, np.generic) else type(number)
+        if position is None:
+            return Scalar(dtype, (), value, lambda _: number, is_constant=True)
+        if number is value:
+            return Scalar(dtype, (), value, operator.itemgetter(position))
+        plain: Any = type(value).item if isinstance(value, np.generic) else dtype
+        return Scalar(dtype, (), value, lambda values: plain(values[position]))
+
+    @staticmethod
+    def derived(function: Callable[..., Any], *sources: "Scalar") -> "Scalar":
+        """Python's own arithmetic on Python numbers, done again at every call."""
+        sample = function(*(source.sample for source in sources))
+        scalar: Scalar = Scalar(
+            type(sample), (), sample, lambda values: scalar._compute(values, {}), sources, function
+        )
+        scalar._follow(*sources)
+        return scalar
+
+    def _compute(self, values: Sequence[Any], known: dict[int, Number]) -> Number:
+        """`known` spares a value that is used twice from being computed twice."""
+        if self.function is None:
+            return self.evaluate(values)
+        if id(self) not in known:
+            result = known[id(self)] = self.function(*[x._compute(values, known) for x in self.sources])
+            if type(result) is not self.dtype:
+                raise TraceError(
+                    f"A scalar was traced as {type(self.given).__name__}, but is now {result!r}. Pass floats."
+                )
+        return known[id(self)]
+
+    @property
+    def sample(self) -> Number:
+        return as_number(self.given)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` and `match`. A call's key holds the type."""
+        return type(self.given)
+
+    def __index__(self) -> int:
+        self.pin()
+        return operator.index(self.sample)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return repr(self.pin())
+
+    def __str__(self) -> str:
+        return str(self.pin())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.pin(), spec)
+
+    def _refuse_value(self) -> NoReturn:
+        raise _needs_value(
+            "A number that is passed by position is traced, so only ops and operators can take it. "
+            "Make it keyword-only, as in f(x, *, mode)."
+        )
+
+    __float__ = __complex__ = _refuse_value
+    __iter__ = None  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(self.given, name):
+            self._refuse_value()
+        raise AttributeError(f"'Scalar' object has no attribute {name!r}", name=name)
+
+    def pin(self) -> Any:
+        """Its value, for which alone the trace then holds."""
+        self.pinned = True
+        for source in self.sources:
+            if not source.pinned:
+                source.pin()
+        return self.given
+
+
+@dataclass(eq=False, repr=False)
+class Positions(Traced):
+    """0, 1, 2, ... in C order, with no memory behind it."""
+
+
+@dataclass(eq=False, repr=False)
+class Expanded(Traced):
+    source: Traced
+    axes: Shape
+
+    def __post_init__(self) -> None:
+        self._follow(self.source)
+
+    def passed_on(self) -> Sequence[Traced]:
+        return (self.source,)
+
+    def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
+        yield self.source, tuple(axes[axis] for axis in self.axes)
+
+
+def without_new_axes(node: Traced) -> Traced:
+    return without_new_axes(node.source) if isinstance(node, Expanded) else node
+
+
+def arguments_behind(node: Traced) -> list[Argument]:
+    found, waiting = {id(node): node}, [node]
+    while waiting:
+        new = {id(x): x for x in waiting.pop().passed_on() if id(x) not in found}
+        found |= new
+        waiting += new.values()
+    return [x for x in found.values() if isinstance(x, Argument)]
+
+
+def stand_ins(operands: Sequence[Any]) -> list[Traced]:
+    """For a call's operands, each a Layout or a number."""
+    return [
+        Argument(x.dtype, x.shape, position, x) if isinstance(x, Layout) else Scalar.of(x, position)
+        for position, x in enumerate(operands)
+    ]
+
+
+def axes_of_arguments(root: Traced) -> dict[int, Shape]:
+    """Where each array's dimensions lie in the result, by position. One that lies two ways is left out."""
+    found: dict[int, set[Shape]] = {}
+    waiting, seen = [(root, tuple(range(root.ndim)))], set()
+    while waiting:
+        node, axes = waiting.pop()
+        if isinstance(node, Argument):
+            found.setdefault(node.position, set()).add(axes)
+        elif (id(node), axes) not in seen:
+            seen.add((id(node), axes))
+            waiting += node.placements(axes)
+    return {position: ways.pop() for position, ways in found.items() if len(ways) == 1}
+
+
+def positions(length: int) -> Traced:
+    """Inside a fused function, the integers from 0 to `length` - 1. They cost no memory."""
+    length = operator.index(length)
+    if length < 0:
+        raise ValueError(f"positions needs a length of 0 or more, not {length}.")
+    return Positions(dtypes.INT32 if length < 2**31 else dtypes.INT64, (length,))
+
+
+def as_number(value: Any) -> Any:
+    """A NumPy scalar, or a subclass of a Python number such as an enum, as the plain number."""
+    if isinstance(value, np.generic):
+        return value.item()
+    kinds: tuple[type, ...] = dtypes.WEAK_TYPES
+    return next((kind(value) for kind in kinds if isinstance(value, kind)), value)
+
+
+def as_traced(value: Any) -> Traced:
+    if isinstance(value, Traced):
+        return value
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if isinstance(value, (*dtypes.WEAK_TYPES, np.generic)):
+        return Scalar.of(value)
+    if hasattr(value, "__dlpack__"):
+        raise untraceable("A fused function cannot use an array from outside. Pass it as an argument.")
+    raise untraceable(
+        f"A fused function's operands are traced values and numbers, not {type(value).__name__}."
+    )
