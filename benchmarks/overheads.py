@@ -14,7 +14,7 @@ import labkit as lk
 from labkit.backends.cuda.backend import load_kernel
 from labkit.backends.launch import POINTER, ArgumentBuffer
 from labkit.cases.calls import as_op
-from labkit.checks.large import LargeTrial
+from labkit.checks.trial import Trial
 from labkit.impls.impl import as_impl
 from labkit.reference.oracle import Oracle
 
@@ -109,7 +109,7 @@ def print_host_times_on_tensors():
 
 def first_call(op, case):
     """ms until the call returns, and bytes that it allocates besides its result."""
-    trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
+    trial = Trial(Oracle(op, case), lk.get_backend("cuda"), large=True)
     call = trial.bound(as_impl(op), guarded=True)
     pool = cupy.get_default_memory_pool()
     allocations = []
@@ -123,7 +123,7 @@ def new_kernels(suite):
     sources, kernels = set(), {}
     for case in lk.suite(suite):
         op = as_op(case.op)
-        trial = LargeTrial(Oracle(op, case), lk.get_backend("cuda"))
+        trial = Trial(Oracle(op, case), lk.get_backend("cuda"), large=True)
         call = trial.bound(as_impl(op), guarded=False)
         stages = op._ready(call.args, None, call.keywords)[0].stages
         if not sources.issuperset(own := [stage.launch.source for stage in stages]):

@@ -12,13 +12,13 @@ from itertools import product
 from time import perf_counter
 
 import labkit as lk
-from labkit.cases.calls import CaseMaker
+from labkit.cases.maker import CaseMaker
 from labkit.checks.check import generate
 from labkit.dtypes import ALL
 from labkit.impls.impl import as_impl
 from labkit.ops import BUILTINS
+from labkit.reference.independence import find_repetition
 from labkit.reference.oracle import Oracle
-from labkit.reference.repetition import find_repetition
 from labkit.spec.signature import ARITHMETIC
 
 # An op of each family, and the dtype in which it is tried past 2^32 elements.
@@ -29,7 +29,7 @@ FAMILIES = {
     "add": "float16",
     "one_hot": "float16",
 }
-REDUCING = [name for name, op in BUILTINS.items() if op.contract.reduces({})]
+REDUCING = [name for name, op in BUILTINS.items() if op.contract({}).by_rows]
 ELEMENTWISE = [name for name in BUILTINS if name not in REDUCING]
 HALVES = ("float16", "bfloat16")
 # One of each access mode and each walk, for a given dtype.
@@ -63,7 +63,7 @@ def _record(name):
     op = BUILTINS[name]
     targets = [{"dtype": dtype} for dtype in ALL] if name == "astype" else [{}]
     cases = [
-        CaseMaker(op.contract, params).make([(65_539,)], [dtype], values=values)
+        CaseMaker(op.contract(params), params).make([(65_539,)], [dtype], values=values)
         for dtype, params, values in product(op.dtypes, targets, ("special", "wide"))
     ]
     return lk.check(name, cases=cases, backend="cuda").record()
@@ -82,7 +82,7 @@ def pairs():
     print("## Every 16-bit input\n\n| Op | Dtype | Inputs | Not exact | Max ULP | Seconds | Verdict |")
     print("|---|---|--:|--:|--:|--:|---|")
     for op in map(BUILTINS.get, ELEMENTWISE):
-        numbers_only = all(x.role in ARITHMETIC for x in op.contract.signature.inputs)
+        numbers_only = all(x.role in ARITHMETIC for x in op.definition.signature.inputs)
         for dtype in HALVES if numbers_only else ():
             survey, seconds = timed(lk.check_exhaustive, op, dtype=dtype, backend="cuda")
             counts = f"{survey.inputs:,} | {survey.histogram[1:].sum():,} | {survey.max_ulp}"
@@ -140,15 +140,15 @@ def _huge_rows(name):
 
 
 def _sanitized_rows(name):
-    maker = CaseMaker(BUILTINS[name].contract, {})
+    maker = CaseMaker(BUILTINS[name].contract({}), {})
     paths = [(text, -1) for text in (*ROWS, TURNED)]
-    if maker.contract.samples.along:
+    if maker.contract.parameters.axis:
         paths += [(text, 0) for text in COLUMNS]
     cases = []
     for text, axis in paths:
         (x,) = lk.Case(f"float16{text}").arrays
         case = maker.make([x.shape], [x.dtype], values="signed")
-        params = {"axis": axis} if maker.contract.samples.along else {}
+        params = {"axis": axis} if maker.contract.parameters.axis else {}
         out = "transposed" if text == TURNED else "dense"
         cases.append(replace(case, operands=[x, *case.operands[1:]], params=params, out=out))
     return lk.check(name, cases=cases, sanitize=True).record()

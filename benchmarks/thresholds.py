@@ -27,7 +27,7 @@ MOST_CASES = 4
 
 
 def launch_of(case):
-    contract = as_op(case.op).contract
+    contract = as_op(case.op).definition
     inputs = stand_ins([x.as_layout() if hasattr(x, "layout") else x for x in case.operands])
     roots = contract.trace(inputs, case.params)
     (stage,), _ = cut_into_stages(roots, inputs, contract.signature.input_names, None, lk.Tuning())

@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from labkit import dtypes as table
-from labkit.api.chain_contract import ChainContract
+from labkit.api.chain_definition import ChainDefinition
+from labkit.api.definition import OpDefinition
 from labkit.api.help import help_text
 from labkit.api.op import Op
-from labkit.api.reference_contract import ReferenceContract, Work
-from labkit.api.traced_contracts import FormulaContract
+from labkit.api.reference_definition import ReferenceDefinition, Work
+from labkit.api.traced_definition import FormulaDefinition
 from labkit.backends.launch import Launch
 from labkit.dtypes import DType, DTypeLike, DTypesLike
 from labkit.errors import unknown_name
-from labkit.spec.contract import Contract, Output, Samples
+from labkit.spec.contract import Output, Parameters
 from labkit.spec.dimensions import names_of
 from labkit.spec.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
 from labkit.spec.tolerance import Allowance, Budget, dtypes_in, with_tolerances
@@ -55,11 +56,11 @@ def elementwise(
     _require_derivative(name, derivative)
     operands = parse_inputs(inputs)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
-    samples, rule = Samples(fill=-1e4), None
+    meanings, rule = Parameters(fill=-1e4), None
     if isinstance(out_dtype, str) and out_dtype == "given":
         default = None if any(each.role == "like" for each in operands) else _Parameter.empty
         parameters.append(_Parameter("dtype", _Parameter.POSITIONAL_OR_KEYWORD, default=default))
-        samples = replace(samples, dtype="dtype")
+        meanings = replace(meanings, dtype="dtype")
     elif out_dtype is not None:
         rule = (
             out_dtype
@@ -68,7 +69,7 @@ def elementwise(
         )
     if len(operands) == 2 and all(each.role in ARITHMETIC for each in operands):
         parameters.append(_Parameter("axis", _Parameter.KEYWORD_ONLY, default=None))
-        samples = replace(samples, axis="axis")
+        meanings = replace(meanings, start="axis")
     signature, outputs = Signature(name, parameters, operands), with_tolerances([Output()], ulp, atol)
     formula = Formula(
         name,
@@ -84,10 +85,8 @@ def elementwise(
     )
     if bounded := next((each.name for each in operands if each.domain), None):
         raise ValueError(f"{name}: only lk.declare and lk.fuse take a domain. Write '{bounded}:index'.")
-    op = _traced_op(
-        FormulaContract(name, signature, outputs, formula.dtypes, reference, samples, formula, pointwise=True)
-    )
-    op.__doc__ = help_text(op.contract, f"The C++ expression `{expression}`, for each element.")
+    op = _traced_op(FormulaDefinition(name, signature, outputs, formula.dtypes, reference, meanings, formula))
+    op.__doc__ = help_text(op.definition, f"The C++ expression `{expression}`, for each element.")
     return op
 
 
@@ -120,15 +119,17 @@ def fuse(
     parameters = list(inspect.signature(function).parameters.values())
     operands = parse_inputs(inputs or [p.name for p in parameters if p.kind != p.KEYWORD_ONLY])
     signature = Signature(name, parameters, operands)
-    outputs, samples = with_tolerances([Output()], ulp, atol), _with_axis(_samples(signature), signature)
+    outputs, meanings = with_tolerances([Output()], ulp, atol), _parameters(signature)
+    if meanings.axis:  # the engine has other paths for the first axis and the last
+        meanings = replace(meanings, axes=(-1, 0))
     for each in operands:
         if each.domain and each.domain not in (known := names_of(x.dims for x in operands)):
             raise unknown_name(f"dimension of {name}, as the domain of {each.name}:", each.domain, known)
-    contract = ChainContract(
-        name, signature, outputs, table.ALL, reference, samples, function, wide, derivative
+    definition = ChainDefinition(
+        name, signature, outputs, table.ALL, reference, meanings, function, wide, derivative
     )
-    op = _traced_op(contract, kernel)
-    op.__doc__ = help_text(contract, function.__doc__ and inspect.cleandoc(function.__doc__))
+    op = _traced_op(definition, kernel)
+    op.__doc__ = help_text(definition, function.__doc__ and inspect.cleandoc(function.__doc__))
     return op
 
 
@@ -141,7 +142,7 @@ def declare(
     mutates: str | Sequence[str] = (),
     out_dtype: DTypeLike | None = None,
     dtypes: DTypesLike = "floats",
-    ulp: Budget = 0,
+    ulp: Budget = "auto",
     atol: Allowance = 0,
     values: Mapping[str, str | Callable[..., Any]] | None = None,
     flops: Work | None = None,
@@ -175,12 +176,19 @@ def declare(
             raise unknown_name(f"dimension or parameter of {name}", size, sizes)
     for work in (flops, bytes):
         _require_work(name, work, [*sizes, "itemsize"])
-    samples = _with_axis(_samples(signature), signature)
-    op = Op(ReferenceContract(name, signature, results, dtypes_in(dtypes), reference, samples, flops, bytes))
+    meanings = _parameters(signature)
+    op = Op(
+        ReferenceDefinition(name, signature, results, dtypes_in(dtypes), reference, meanings, flops, bytes)
+    )
     op.__doc__ = help_text(
-        op.contract, f"{name} has a reference and no kernel: give `check` or `sweep` an impl."
+        op.definition, f"{name} has a reference and no kernel: give `check` or `sweep` an impl."
     )
     return op
+
+
+def redefined(op: Op, **facts: Any) -> Op:
+    """A built-in says more of itself than a user's declaration can."""
+    return Op(replace(op.definition, **facts), op._kernel)
 
 
 def _constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]:
@@ -230,29 +238,23 @@ def _require_work(name: str, work: Any, known: Sequence[str]) -> None:
             raise unknown_name(f"dimension or parameter of {name}", each.name, known)
 
 
-def _with_axis(samples: Samples, signature: Signature) -> Samples:
-    """An axis is known by its name, as long as its default is one."""
-    for name in ("axis", "dim"):
-        default = signature.defaults.get(name, -1)
-        if name in signature.params and (default is None or type(default) is int):
-            usual: dict[str, int] = {} if name in signature.defaults else {name: -1}
-            return replace(samples, usual={**samples.usual, **usual}, along=name)
-    return samples
-
-
-def _traced_op(contract: Contract, kernel: Callable[..., Launch | None] | None = None) -> Op:
-    for each in contract.signature.inputs:
+def _traced_op(definition: OpDefinition, kernel: Callable[..., Launch | None] | None = None) -> Op:
+    for each in definition.signature.inputs:
         if each.dtype is not None:
-            raise ValueError(f"{contract.name}: only lk.declare takes a dtype for an operand.")
-    return Op(contract, kernel)
+            raise ValueError(f"{definition.name}: only lk.declare takes a dtype for an operand.")
+    return Op(definition, kernel)
 
 
-def _samples(signature: Signature) -> Samples:
-    """A user's op may hand `depth` or `dtype` on to a built-in. A default of its own is never replaced."""
-    needs_depth = "depth" in signature.params and "depth" not in signature.defaults
-    default = signature.defaults.get("dtype")
-    takes_dtype = "dtype" in signature.params and (default is None or table.names_a_dtype(default))
-    return Samples({"depth": 10} if needs_depth else {}, dtype="dtype" if takes_dtype else "")
+def _parameters(signature: Signature) -> Parameters:
+    """The one place where a user's parameters are known by their names, and only if their defaults fit."""
+    defaults = signature.defaults
+    usual = {"depth": 10} if "depth" in signature.params and "depth" not in defaults else {}
+    axes = (name for name in ("axis", "dim") if type(defaults.get(name)) in (int, type(None)))
+    axis = next((name for name in axes if name in signature.params), "")
+    if axis and axis not in defaults:
+        usual[axis] = -1
+    is_dtype = defaults.get("dtype") is None or table.names_a_dtype(defaults["dtype"])
+    return Parameters(axis, dtype="dtype" if "dtype" in signature.params and is_dtype else "", usual=usual)
 
 
 def _require_derivative(name: str, derivative: Any) -> None:

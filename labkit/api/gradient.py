@@ -4,16 +4,18 @@ import inspect
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from labkit import dtypes
-from labkit.api.chain_contract import ROWS, ChainContract
+from labkit.api.chain_definition import ROWS, ChainDefinition
+from labkit.api.definition import OpDefinition
 from labkit.api.op import Op
-from labkit.api.traced_contracts import FormulaContract
+from labkit.api.traced_definition import FormulaDefinition
 from labkit.backends.base import Array
 from labkit.errors import unknown_name
-from labkit.spec.contract import AUTO, Call, Contract, Output, Params, Samples
+from labkit.spec.call import Call, Params
+from labkit.spec.contract import AUTO, Contract, Output
 from labkit.spec.signature import ABSENT, Operand, Signature, TupleSignature
 from labkit.trace.backward import differentiating, gradients, no_derivative, variable
 from labkit.trace.formula import arguments_read, keep_wide
@@ -33,10 +35,9 @@ def grad(op: Op, wrt: str | Sequence[str] | None = None) -> Op:
     """
     if not isinstance(op, Op):
         raise TypeError(f"grad takes an op, not {type(op).__name__}. Make one of a function with lk.fuse.")
-    contract = op.contract
-    if not contract.has_kernel:
+    if not op.definition.has_kernel:
         raise TypeError(f"{op.name} has no derivative: it is declared by its reference alone. Use lk.fuse.")
-    return gradient_of(op, None if wrt is None else _input_names(contract.signature, wrt))
+    return gradient_of(op, None if wrt is None else _input_names(op.definition.signature, wrt))
 
 
 def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:
@@ -54,8 +55,8 @@ def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:
 class Gradient(Op):
     def __init__(self, primal: Op, wrt: tuple[str, ...] | None, results: int | None = None) -> None:
         """`results`: how many the op has, if a call has shown that."""
-        super().__init__(_contract(primal, wrt, results))
-        self.primal, self.wrt, self._cotangent_count = primal, wrt, self.contract.cotangent_count
+        super().__init__(definition := _definition(primal, wrt, results))
+        self.primal, self.wrt, self._cotangent_count = primal, wrt, definition.cotangent_count
         inputs = ", ".join(wrt) if wrt else "its float arrays"
         self.__doc__ = f"The gradients of {primal.name} with respect to {inputs}, given the cotangent."
 
@@ -84,9 +85,9 @@ gradient_of = lru_cache(maxsize=1024)(Gradient)
 
 @dataclass(frozen=True, eq=False)
 class _Backward:
-    """The function that a gradient's contract traces."""
+    """The function that a gradient traces."""
 
-    forward: Contract
+    forward: OpDefinition
     wrt: tuple[str, ...] | None
 
     def __call__(self, cotangent: Traced | tuple[Traced, ...], /, *args: Any, **keywords: Any) -> Any:
@@ -148,26 +149,27 @@ def _is_absent(cotangent: Traced) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _GradientContract(ChainContract):
+class _GradientDefinition(ChainDefinition):
     function: _Backward
 
-    def operands(self, params: Params) -> list[Operand]:
-        cotangents = self.signature.inputs[: self.cotangent_count]
-        return [*(x._replace(dims=ROWS) for x in cotangents), *self.function.forward.operands(params)]
+    def resolve(self, params: Params) -> Contract:
+        primal = self.function.forward.resolve(params)
+        cotangents = [x._replace(dims=ROWS) for x in self.signature.inputs[: self.cotangent_count]]
+        operands = [*cotangents, *primal.operands]
+        infer = partial(self._infer, operands)
+        return self._contract(operands, infer, parameters=primal.parameters, by_rows=True, primal=primal)
 
-    def reduces(self, params: Params) -> bool:
-        return True
+    @property
+    def cotangent_count(self) -> int:
+        return len(self.signature.inputs) - len(self.function.forward.signature.inputs)
 
     def result_count(self) -> int:
-        floats = [x for x in self.function.forward.operands({}) if x.role not in ("mask", "index", "fill")]
-        return len(self.function.wrt or floats)
+        operands = self.function.forward.resolve({}).operands
+        return len(self.function.wrt or [x for x in operands if x.role not in ("mask", "index", "fill")])
 
-    def samples_for(self, params: Params) -> Samples:
-        return self.function.forward.samples_for(params)
-
-    def _declared(self, call: Call, params: Params) -> dict[str, Operand]:
+    def _declared(self, call: Call, resolved: Sequence[Operand], params: Params) -> dict[str, Operand]:
         """A cotangent has the dimensions of an input of its shape, or of that input's rows or columns."""
-        declared, count = super()._declared(call, params), self.cotangent_count
+        declared, count = super()._declared(call, resolved, params), self.cotangent_count
         inputs = [(declared[x.name].dims or (), x.layout.shape) for x in call.operands[count:] if x.layout]
         known = [*inputs, *((dims[:-1], shape[:-1]) for dims, shape in inputs if len(dims) > 1)]
         known += [(dims[-1:], shape[-1:]) for dims, shape in inputs]
@@ -176,8 +178,15 @@ class _GradientContract(ChainContract):
             declared[name] = declared[name]._replace(dims=next(matching, ROWS))
         return declared
 
-    def _call(self, traced: Sequence[Traced], roots: Sequence[Traced], supplied: int, params: Params) -> Call:
-        call = super()._call(traced, roots, supplied, params)
+    def _refined(
+        self,
+        call: Call,
+        resolved: Sequence[Operand],
+        traced: Sequence[Traced],
+        roots: Sequence[Traced],
+        params: Params,
+    ) -> Call:
+        call = super()._refined(call, resolved, traced, roots, params)
         inputs = dict(zip(self.signature.input_names, traced, strict=True))
         names = self.function.names(dict(list(inputs.items())[self.cotangent_count :]))
         read = {self.signature.input_names[position] for position in arguments_read(roots)}
@@ -187,30 +196,37 @@ class _GradientContract(ChainContract):
         )
 
 
-def _contract(primal: Op, wrt: tuple[str, ...] | None, results: int | None) -> Contract:
-    own = primal.contract
-    if isinstance(own, FormulaContract) and not own.formula.derivative:
+def _definition(primal: Op, wrt: tuple[str, ...] | None, results: int | None) -> _GradientDefinition:
+    own = primal.definition
+    if isinstance(own, FormulaDefinition) and not own.formula.derivative:
         raise no_derivative(own.name)
-    if isinstance(own, ChainContract):
+    if isinstance(own, ChainDefinition):
         forward = replace(own, by_rows=True, pointwise=False)
     else:
-        forward = ChainContract(
-            own.name, own.signature, own.outputs, own.dtypes, None, own.samples, primal, False, by_rows=True
+        forward = ChainDefinition(
+            own.name,
+            own.signature,
+            own.outputs,
+            own.dtypes,
+            None,
+            own.parameters,
+            primal,
+            False,
+            by_rows=True,
         )
     name = ".".join([f"{PREFIX}{own.name}", *(wrt or ())])
     signature = _with_cotangents(name, own.signature, results or max(1, forward.result_count()))
     function = _Backward(forward, wrt)
-    return _GradientContract(
+    return _GradientDefinition(
         name,
         signature,
         (Output(ulp=AUTO),),
         dtypes.FLOATS,
         None,
-        own.samples,
+        own.parameters,
         function,
         wide=False,
         by_rows=True,
-        forward=forward,
     )
 
 

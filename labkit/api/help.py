@@ -1,9 +1,10 @@
-"""An op's help: what it does, its arguments and its accuracy. All but the first come from its contract."""
+"""An op's help: what it does, its arguments and its accuracy. All but the first come from its definition."""
 
 from collections.abc import Mapping
 
 from labkit import dtypes
-from labkit.spec.contract import AUTO, Contract, Output
+from labkit.api.definition import OpDefinition
+from labkit.spec.contract import AUTO, Output
 from labkit.spec.signature import Operand
 
 _ROLES = {
@@ -20,24 +21,24 @@ _LAUNCHING = {
 }
 
 
-def help_text(contract: Contract, summary: str | None, meanings: Mapping[str, str] = {}) -> str:
+def help_text(definition: OpDefinition, summary: str | None, meanings: Mapping[str, str] = {}) -> str:
     """`meanings` are those of its parameters."""
-    signature = contract.signature
-    arguments = {x.name: _operand(contract, x) for x in signature.inputs}
+    signature = definition.signature
+    arguments = {x.name: _operand(definition, x) for x in signature.inputs}
     arguments |= {name: meanings[name] for name in signature.params if name in meanings}
-    arguments |= _LAUNCHING if contract.has_kernel else {}
+    arguments |= _LAUNCHING if definition.has_kernel else {}
     width = max(map(len, arguments), default=0) + 2
     table = "\n".join(f"{name + ':':<{width}}{text}." for name, text in arguments.items())
-    facts = [] if contract.dtypes == dtypes.ALL else [f"Dtypes: {dtypes.names(contract.dtypes)}."]
-    if contract.reference:
-        facts += [_accuracy(output) for output in contract.outputs]
+    facts = [] if definition.dtypes == dtypes.ALL else [f"Dtypes: {dtypes.names(definition.dtypes)}."]
+    if definition.reference:
+        facts += [_accuracy(output) for output in definition.outputs]
     return "\n\n".join(filter(None, [summary, table, "\n".join(facts)]))
 
 
-def _operand(contract: Contract, x: Operand) -> str:
+def _operand(definition: OpDefinition, x: Operand) -> str:
     if x.role in _ROLES:
         return _ROLES[x.role]
-    return "an array or a number" if contract.broadcasts and x.dims is None else "an array"
+    return "an array or a number" if definition.has_kernel and x.dims is None else "an array"
 
 
 def _accuracy(output: Output) -> str:

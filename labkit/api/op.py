@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import labkit
+from labkit.api.definition import OpDefinition
 from labkit.backends import backend_of, device_of, is_array, is_device_array
 from labkit.backends.base import Array
 from labkit.compiler.arguments import (
@@ -28,6 +29,7 @@ from labkit.errors import TraceError
 from labkit.frameworks import adopt, is_tensor, keep_alive, tensor_types
 from labkit.frameworks.torch import Torch, borrow, device_view, in_order, leads, locate, memory_check
 from labkit.scalars import Number
+from labkit.spec.call import Params
 from labkit.spec.contract import Contract
 from labkit.trace.builtins import builtin
 from labkit.trace.exact import exact
@@ -55,17 +57,18 @@ class Op:
     and `unfused` runs a chain step by step. `check`, `sweep` and `grad` take it.
     """
 
-    dtypes = property(lambda self: self.contract.dtypes)
-    reference = property(lambda self: self.contract.reference)
-    ulp = property(lambda self: self.contract.outputs[0].ulp)
-    atol = property(lambda self: self.contract.outputs[0].atol)
+    dtypes = property(lambda self: self.definition.dtypes)
+    reference = property(lambda self: self.definition.reference)
+    ulp = property(lambda self: self.definition.outputs[0].ulp)
+    atol = property(lambda self: self.definition.outputs[0].atol)
 
-    def __init__(self, contract: Contract, kernel: OwnKernel | None = None, fused: bool = True) -> None:
-        self.contract, self._kernel, self._fused = contract, kernel, fused
-        self.name, self.budget = contract.name, contract.outputs[0].budget
-        self._signature = contract.signature
+    def __init__(self, definition: OpDefinition, kernel: OwnKernel | None = None, fused: bool = True) -> None:
+        self.definition, self._kernel, self._fused = definition, kernel, fused
+        self.name, self.budget = definition.name, definition.outputs[0].budget
+        self._signature = definition.signature
         self._plain_count = self._signature.plain_count
         self._programs: dict[tuple[Any, ...], Any] = {}
+        self._contracts: dict[object, Contract] = {}
         self.__name__, self.__signature__ = self.name, self._signature.public()
 
     def __call__(self, *args: Array | Number, out: Array = None, **keywords: object) -> Array:
@@ -195,10 +198,21 @@ class Op:
         """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
         return Explanation(self.name, self._ready(args, out, keywords)[0])
 
+    def contract(self, params: Params) -> Contract:
+        """For calls that name `params`."""
+        key = exact(dict(params))
+        if (contract := self._contracts.get(key)) is None:
+            contract = self._contracts[key] = self.definition.resolve(params)
+        return contract
+
+    def forget_contracts(self) -> None:
+        """Before a check or a sweep, as what its functions read may have changed since the last."""
+        self._contracts = {}
+
     @cached_property
     def unfused(self) -> "Op":
         """The same op with a launch, and an array, for each step."""
-        return Op(self.contract, fused=False)
+        return Op(self.definition, fused=False)
 
     def steps(self, *args: Array | Number, **keywords: object) -> list[tuple[str, Array]]:
         """The name and the result of each launch, in order: on `unfused`, of each step."""
@@ -260,7 +274,7 @@ class Op:
         if out is not None or settings.keys() & {"backend", "tuning"}:
             raise untraceable("Steps take no out, backend or tuning. Give those to the fused op.")
         traced = [as_traced(x) for x in inputs]
-        roots = self.contract.trace(traced, settings)
+        roots = self.definition.trace(traced, settings)
         if self.is_builtin and not any(roots[0] is x for x in traced):
             roots[0].step = BuiltinCall(self.name, traced, settings)
         return roots[0] if len(roots) == 1 else roots
@@ -292,11 +306,11 @@ class Op:
         tuning = params.pop("tuning", AUTOMATIC)
         if not isinstance(tuning, Tuning):
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
-        if self.contract.accumulates_in_out and out is not None and params.get("dtype") is None:
+        if self.definition.accumulates_in_out and out is not None and params.get("dtype") is None:
             params["dtype"] = wider_float(inputs[0], *each_of(out))
         holds = Watch(self, params).compiled()
         traced = stand_ins([layout_in(x, backend) if is_array(x) else x for x in inputs])
-        roots = self.contract.trace(traced, params)
+        roots = self.definition.trace(traced, params)
         outs = None if out is None else [layout_in(each, backend) for each in each_of(out)]
         if outs is not None and len(outs) != len(roots):
             given = f"{len(outs)} arrays" if isinstance(out, tuple) else "one array"
@@ -314,7 +328,7 @@ class Op:
 
     def _traced_with(self) -> tuple[Any, ...]:
         """For a Watch: what holds the user's functions that a trace may run."""
-        return () if self.is_builtin or not self.contract.has_kernel else (self.contract, self._kernel)
+        return () if self.is_builtin or not self.definition.has_kernel else (self.definition, self._kernel)
 
     @property
     def is_builtin(self) -> bool:
@@ -323,15 +337,17 @@ class Op:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.is_builtin:
             return builtin, (self.name,)
-        return _unpickled, (self.contract, self._kernel, self._fused, dict(Watch(self, {}).found))
+        return _unpickled, (self.definition, self._kernel, self._fused, dict(Watch(self, {}).found))
 
     def __repr__(self) -> str:
         return f"<Op {self.name}{self.__signature__}>"
 
 
-def _unpickled(contract: Contract, kernel: OwnKernel | None, fused: bool, found: Mapping[str, Any]) -> Op:
+def _unpickled(
+    definition: OpDefinition, kernel: OwnKernel | None, fused: bool, found: Mapping[str, Any]
+) -> Op:
     """A pickle only names a module, so another process imports it without the changes made to it since."""
-    op = Op(contract, kernel, fused)
+    op = Op(definition, kernel, fused)
     for name, value in Watch(op, {}).found.items():
         before = found.get(name, value)
         if before - value and value - before:  # else one of them only reaches further

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.api.chain_contract import ChainContract
+from labkit.api.chain_definition import ChainDefinition
+from labkit.api.definition import OpDefinition
 from labkit.errors import Unsupported
-from labkit.spec.contract import Contract
 from labkit.trace.builtins import builtin
 from labkit.trace.nodes import Argument, Expanded, Positions, Scalar, Traced, stand_ins
 
@@ -28,16 +28,16 @@ class Line(NamedTuple):
 class Transcript:
     """Of one call, whose operands are layouts and numbers. Raises Unsupported if a step is no built-in."""
 
-    def __init__(self, contract: Contract, operands: Sequence[Any], params: Mapping[str, Any]) -> None:
-        assert isinstance(contract, ChainContract)
-        args = contract.signature.arrange(list(map(Earlier, range(len(operands)))), params)[0]
+    def __init__(self, definition: OpDefinition, operands: Sequence[Any], params: Mapping[str, Any]) -> None:
+        assert isinstance(definition, ChainDefinition)
+        args = definition.signature.arrange(list(map(Earlier, range(len(operands)))), params)[0]
         self.argument_count = len(args)
         self._places = {x.position: Earlier(place) for place, x in enumerate(args) if isinstance(x, Earlier)}
         self._written: dict[int, Earlier] = {}
         self.lines: list[Line] = []
-        inputs, all_params = contract.bind(operands, params)
+        inputs, all_params = definition.signature.complete(operands, params)
         # A compiler widens by itself, and an eager peer would pay for each cast.
-        roots = replace(contract, wide=False).trace(stand_ins(inputs), all_params)
+        roots = replace(definition, wide=False).trace(stand_ins(inputs), all_params)
         self.results = list(map(self._write, roots))
 
     def _write(self, node: Traced) -> Any:
@@ -54,7 +54,7 @@ class Transcript:
 
     def _line(self, node: Traced) -> Line:
         if node.step:
-            signature = builtin(node.step.name).contract.signature
+            signature = builtin(node.step.name).definition.signature
             # torch.compile cannot trace a NumPy dtype.
             params = {n: x.name if isinstance(x, np.dtype) else x for n, x in node.step.params.items()}
             args, keywords = signature.arrange(list(map(self._write, node.step.inputs)), params)
@@ -70,5 +70,5 @@ class Transcript:
         raise Unsupported("a step of the chain is no built-in, so the library has no form of it")
 
 
-def is_chain(contract: Contract) -> bool:
-    return type(contract) is ChainContract
+def is_chain(definition: OpDefinition) -> bool:
+    return type(definition) is ChainDefinition

@@ -87,8 +87,6 @@ class Audit:
         return True
 
     def _find(self, name: str, pick: int, outputs: Sequence[Batch]) -> _Baseline | None:
-        if not self._baselines[pick] and (wanted := self._trials[pick].wanted_on_device):
-            self._baselines[pick][_strides(wanted)] = _Baseline(wanted)  # which spares a copy
         found = self._baselines[pick].get(_strides(outputs))
         return None if found and found.is_a_peers and name not in self._peers else found
 

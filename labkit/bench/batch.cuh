@@ -1,4 +1,4 @@
-// Fills and compares one operand of all the calls of a round, at the speed of the memory. This file follows palette.cuh.
+// Fills and compares one operand of all the calls of a round, at the speed of the memory. This file follows elements.cuh.
 
 constexpr int kMostCalls = 256;
 constexpr u64 kChunkBytes = 32 << 10;

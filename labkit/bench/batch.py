@@ -12,8 +12,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.backends.base import Array, Backend
 from labkit.backends.launch import Launch, Launcher
-from labkit.checks import guarded
-from labkit.checks.distinct import padded
+from labkit.checks.contents import ELEMENTS_HEADER, padded
 from labkit.dtypes import DType
 from labkit.engine.headers import read
 from labkit.layout import VECTOR_BYTES, Layout, Shape, ceil_div
@@ -147,4 +146,4 @@ def _launcher(backend: Backend, device: int, entry: str, blocks: int, argument_b
 
 @cache
 def _source() -> str:
-    return read(Path(guarded.__file__).with_name("palette.cuh")) + read(Path(__file__).with_suffix(".cuh"))
+    return read(ELEMENTS_HEADER) + read(Path(__file__).with_suffix(".cuh"))

@@ -21,9 +21,7 @@ from labkit.bench.buffer_sets import BufferSets
 from labkit.bench.provenance import begin_sweep
 from labkit.bench.race import Race, Timing
 from labkit.cases.case import ArraySpec, Case
-from labkit.checks.large import large_trial
 from labkit.checks.outcome import Outcome
-from labkit.checks.repeated import RepeatedTrial
 from labkit.checks.trial import Trial
 from labkit.errors import BackendError, LaunchError
 from labkit.impls.impl import Impl
@@ -120,9 +118,8 @@ class _Measurement:
         first.relocate()
         if job.case.values == "plain":
             self._check_varied(second)
-        if isinstance(second, RepeatedTrial):
-            for kind in second.rare_kinds():
-                self._check_on(second, kind, partial(second.load, rare=kind))
+        for kind in second.rare_kinds():
+            self._check_on(second, kind, partial(second.load, rare=kind))
         if not self.running:
             return
         second.load()
@@ -141,7 +138,7 @@ class _Measurement:
     def _first_trial(self) -> Trial | None:
         """None if the op itself does not take the case."""
         try:
-            trial = large_trial(Oracle(self.job.op, self.job.case), self.backend)
+            trial = Trial(Oracle(self.job.op, self.job.case), self.backend, large=True)
             trial.load()
         except REFUSALS as error:
             for row in self.rows.values():
@@ -151,12 +148,12 @@ class _Measurement:
         out_dtype = "; ".join(output.dtype.name for output in call.outputs)
         for row in self.rows.values():
             row.update(out_dtype=out_dtype, elements=call.elements, bytes=call.nbytes)
-            row["by_rows"] = trial.oracle.is_by_rows
+            row["by_rows"] = call.by_rows
         return trial
 
     def _check(self, name: str, trial: Trial, audit: Audit) -> None:
         job, impl, row = self.job, self.job.impls[name], self.rows[name]
-        if reason := impl.reason_to_leave_out(job.op.contract, job.case, trial.call, job.case.params):
+        if reason := impl.reason_to_leave_out(trial.contract, job.case, trial.call, job.case.params):
             row.update(status="unsupported", detail=reason)
             return
         row["checked"] = f"{job.case.values} values"

@@ -7,7 +7,7 @@ from labkit.bench.batch import Perturbation
 from labkit.cases.values import PLAIN_RANGE
 from labkit.checks.trial import Trial
 from labkit.dtypes import DType
-from labkit.spec.contract import CallOperand
+from labkit.spec.call import CallOperand
 
 
 def free_inputs(trial: Trial) -> list[int]:

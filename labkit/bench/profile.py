@@ -10,7 +10,7 @@ from labkit.bench import ncu
 from labkit.bench.measure import Job
 from labkit.bench.sweep import backend_name, list_cases, list_jobs
 from labkit.cases.case import Case
-from labkit.checks.large import large_trial
+from labkit.checks.trial import Trial
 from labkit.errors import BackendError
 from labkit.frameworks import wait_for
 from labkit.harness import ambient
@@ -76,14 +76,14 @@ class _ProfiledJob(Job):
         oracle = Oracle(self.op, self.case)
         if not oracle.call.mutated:
             return oracle.call.bytes_read
-        trial = large_trial(oracle, get_backend("cuda"))
+        trial = Trial(oracle, get_backend("cuda"), large=True)
         trial.load()
         return trial.counted().bytes_read
 
 
 def _call_each(job: Job) -> None:
     """In ncu's child. The first call compiles, and lets an autotuner settle."""
-    trial = large_trial(Oracle(job.op, job.case), get_backend("cuda"))
+    trial = Trial(Oracle(job.op, job.case), get_backend("cuda"), large=True)
     trial.load()
     for impl in job.impls.values():
         call = trial.bound(impl, impl.takes_out)

@@ -1,6 +1,7 @@
 """`sweep`: from what a user lists to the jobs that measure it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, product
@@ -15,8 +16,9 @@ from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.bench.case_tables import read_case_table
 from labkit.bench.measure import Job
-from labkit.cases.calls import CaseMaker, as_op, infer, param_grid, takes
+from labkit.cases.calls import as_op, infer, param_grid
 from labkit.cases.case import Case
+from labkit.cases.maker import CaseMaker
 from labkit.cases.spelling import ShapesLike, parse_dtypes, parse_names, parse_shapes
 from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
@@ -25,6 +27,7 @@ from labkit.harness import ambient
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import is_known, peer_for
 from labkit.runs.results import Run
+from labkit.spec.contract import REFUSALS
 
 _METHODS = {"cuda": ("graph", "stream"), "host": ("wall",)}
 _DEFAULT_SHAPES = {"cuda": "2^12, 2^16, 2^20, 2^23, 2^26", "host": "2^10, 2^14, 2^18"}
@@ -99,7 +102,7 @@ def list_jobs(
         case = replace(case, op=op.name)
         # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
         for impl in contenders[op].values():
-            case = case if impl.baseline else impl.fitted(op.contract, case)
+            case = case if impl.baseline else impl.fitted(op.contract(case.params), case)
         details = ", ".join(filter(None, [case.suite, case.name, f"seed {case.seed}"]))
         by_key.setdefault(case.key, {}).setdefault(details, (op, case))
     if not by_key:
@@ -125,7 +128,8 @@ def list_cases(
     op: Any, shapes: Any, dtypes: Any, layouts: Any, params: Any, cases: Any, backend: str
 ) -> list[tuple[Op, Case]]:
     """A sweep's cases. Raises now, and not halfway through, if an op does not take one."""
-    ops = _ops(op)
+    for each in (ops := _ops(op)):
+        each.forget_contracts()
     shapes, layouts = (
         (x[: limits.CASES + 1] if x.ndim else x).tolist() if isinstance(x, np.ndarray) else x
         for x in (shapes, layouts)
@@ -140,7 +144,7 @@ def list_cases(
         chosen = [(each, case) for case in limits.listed(cases, "cases") for each in _ops_of(case, ops)]
         limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
     for each, case in chosen:
-        infer(each.contract, case)
+        infer(each, case)
     return chosen
 
 
@@ -175,7 +179,8 @@ class _Grid:
         for op, chosen, grid in by_op:
             for params in grid:
                 first = None if self.from_table else (shapes[0], chosen[0], layouts[0])
-                maker = CaseMaker(op.contract, _with_counts(op, params, first))
+                params = _with_counts(op, params, first)
+                maker = CaseMaker(op.contract(params), params)
                 for entry, layout, shape in product(chosen, layouts, shapes):
                     cases.append((op, maker.make(shape, entry, layout)))
         return cases
@@ -186,12 +191,12 @@ class _Grid:
         if not self.ops:
             raise ValueError("Name an op to sweep, or give cases that name theirs.")
         shapes, layouts = parse_shapes(self.shapes), parse_names(self.layouts or "dense")
-        known = [name for op in self.ops for name in op.contract.signature.names]
-        by_op = [(op, self._dtypes(op), param_grid(op.contract, self.params, known)) for op in self.ops]
+        known = [name for op in self.ops for name in op.definition.signature.names]
+        by_op = [(op, self._dtypes(op), param_grid(op, self.params, known)) for op in self.ops]
         return shapes, layouts, by_op
 
     def _dtypes(self, op: Op) -> list[tuple[DType, ...]]:
-        taken = op.contract.dtypes
+        taken = op.dtypes
         if self.dtypes is None:
             usual = [dtype for dtype in (table.FLOAT32, table.FLOAT16) if dtype in taken]
             return [(usual[0] if usual else taken[0],)]
@@ -207,11 +212,13 @@ def _with_counts(op: Op, params: Mapping[str, Any], trial: tuple[Any, Any, str] 
     `trial` case, of those shapes, dtypes and layout.
     """
     whole = (name for name, value in params.items() if isinstance(value, float) and value.is_integer())
-    counts = {name: int(params[name]) for name in whole if op.contract.is_count(name)}
+    counts = {name: int(params[name]) for name in whole if op.contract(params).is_count(name)}
     for name in list(counts):
-        maker = CaseMaker(op.contract, {**params, **counts, name: params[name]})
-        if trial and takes(op.contract, maker.make(*trial)):
-            del counts[name]
+        as_float = {**params, **counts, name: params[name]}
+        with suppress(*REFUSALS):
+            if trial and (contract := op.contract(as_float)).has_run:
+                infer(op, CaseMaker(contract, as_float).make(*trial))
+                del counts[name]
     return {**params, **counts}
 
 
@@ -256,5 +263,5 @@ def _contenders(op: Op, impls: Any) -> dict[str, Impl]:
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
     contenders = {name: as_impl(function) for name, function in named.items()}
     for contender in contenders.values():
-        contender.require_fits(op.contract)
+        contender.require_fits(op)
     return contenders

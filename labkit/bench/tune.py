@@ -116,7 +116,7 @@ def _require_names(op: Op, build: Any, choice: Mapping[str, Any]) -> None:
             signature(build).bind(**choice)
         except TypeError as error:
             raise TypeError(f"build must take the grid's names, {', '.join(choice)}: {error}.") from None
-    elif not op.contract.has_kernel:
+    elif not op.definition.has_kernel:
         raise TypeError(
             f"{op.name} is declared by its reference alone. Give tune a function that builds impls."
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from enum import Flag, auto
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,6 +23,29 @@ VALUES = ("plain", "signed", "wide", "special")
 IN_PLACE = "in:"  # starts an `out` that names, for each output, the input that it overwrites
 _ARRAY = re.compile(r"(\w+)\[([\dx]*)\]\s*(\S*)")
 _TYPED_SCALAR = re.compile(r"(\w+)\((.*)\)")
+
+
+class Tag(Flag):
+    """How `check` treats a case that it has made."""
+
+    NONE = 0
+    OPTIONAL = auto()  # not every op takes such a call, and one that is refused is dropped
+    EXTREME = auto()  # past what a reference may be written for. If that raises, the case is skipped
+    ONE_CALL = auto()  # its paths are those of other cases, so a second call would add nothing
+    EACH_AXIS = auto()  # it is repeated at each of the contract's `axes`
+    IRREGULAR = auto()  # its operands differ in shape, strides or type
+    TILED = auto()  # several dimensions are past a tile
+    MIXED_DTYPES = auto()
+    IN_PLACE = auto()  # only for an impl that says that it can
+    HUGE = auto()  # only on request
+
+
+class Kind(NamedTuple):
+    """Of an entry in kinds.py."""
+
+    name: str = ""
+    tags: Tag = Tag.NONE
+    hint: str = ""
 
 
 class ArraySpec(NamedTuple):
@@ -51,7 +75,8 @@ class Case:
     op:          a built-in's name, for a sweep of cases that differ in their op.
     out:         the layout of the output that an impl is given.
     values:      "plain" (positive, near 1), "signed" or "wide", drawn from `seed`.
-    name, suite: what a report calls it, and under which heading.
+    name, suite: what a report calls it, and under which heading. They change no verdict.
+    kind:        set by `check` on the cases that it makes.
 
     `Case.of(x, weight)` makes one whose `data` are your own arrays.
     """
@@ -65,6 +90,7 @@ class Case:
     name: str = ""
     suite: str = ""
     data: OwnData | None = field(default=None, kw_only=True)
+    kind: Kind = field(default=Kind(), kw_only=True, compare=False)
 
     @classmethod
     def of(cls, *operands: object, **params: object) -> "Case":
@@ -100,6 +126,14 @@ class Case:
         return [operand for operand in self.operands if isinstance(operand, ArraySpec)]
 
     @property
+    def layouts(self) -> list[Any]:
+        """Its operands, as a contract's `infer` takes them."""
+        return [x.as_layout() if isinstance(x, ArraySpec) else x for x in self.operands]
+
+    def has(self, tag: Tag) -> bool:
+        return tag in self.kind.tags
+
+    @property
     def text(self) -> str:
         return "; ".join(
             f"{x.dtype}({x.item()})" if isinstance(x, np.generic) else str(x) for x in self.operands
@@ -124,7 +158,11 @@ class Case:
         if self.data:
             return f"<Case {self.key}>"
         default = Case(())
-        changed = [f.name for f in fields(self)[1:] if getattr(self, f.name) != getattr(default, f.name)]
+        changed = [
+            f.name
+            for f in fields(self)[1:]
+            if f.compare and getattr(self, f.name) != getattr(default, f.name)
+        ]
         return (
             f"Case({', '.join([repr(self.text), *(f'{name}={getattr(self, name)!r}' for name in changed)])})"
         )

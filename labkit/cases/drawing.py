@@ -12,11 +12,9 @@ from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows, 
 from labkit.cases.rare_values import RareValues
 from labkit.cases.values import Generator
 from labkit.errors import unknown_name
-from labkit.spec.contract import CallOperand
-from labkit.spec.dimensions import Dim, Dims, names_of, split
-from labkit.spec.signature import PROMOTED, Operand
-
-_MATRIX = (Dim("rows"), Dim("columns"))
+from labkit.spec.call import CallOperand
+from labkit.spec.dimensions import Dims, names_of, split
+from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 
 
 def draw_arrays(
@@ -42,12 +40,6 @@ def draw_arrays(
     # A kernel skips the rows that it ignores, and would seem the faster for it.
     ignoring = varied or case.values != "plain"
     return [_as_declared(rng, x, each.declared, ignoring) for x, each in zip(arrays, operands, strict=True)]
-
-
-def dims_in_cases(operands: Sequence[Operand]) -> list[Dims]:
-    """An array with no dimensions of its own has the first one's, or is a matrix."""
-    usual = _MATRIX if operands[0].dims is None else operands[0].dims
-    return [usual if x.dims is None else x.dims for x in operands]
 
 
 def takes_family(operand: Operand, dtype: dtypes.DType, name: str) -> bool:

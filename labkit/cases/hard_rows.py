@@ -164,6 +164,9 @@ FAMILIES = {
     "spike last": Family(_spike_last, suits_integers=True),
     "masked": Family(_masked, ("positive", "finite")),
     "NaN": Family(partial(_holding, np.nan), ("positive", "finite")),
+}
+USUAL = tuple(FAMILIES)  # every op gets these
+FAMILIES |= {
     "infinite": Family(partial(_holding, np.inf), ("positive", "finite")),
     "assorted": Family(_assorted, ("positive",)),
     "extremes": Family(_extremes, ("positive", "finite")),

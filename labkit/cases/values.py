@@ -18,7 +18,7 @@ from labkit import dtypes
 from labkit.cases.case import Case
 from labkit.dtypes import BOOL, FLOAT32, DType
 from labkit.scalars import Number
-from labkit.spec.contract import CallOperand
+from labkit.spec.call import CallOperand
 from labkit.spec.dimensions import Domain
 
 Generator = np.random.Generator

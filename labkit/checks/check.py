@@ -10,14 +10,11 @@ from labkit import dtypes as table, limits
 from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
-from labkit.cases.by_dimension import DimensionCases
-from labkit.cases.calls import CaseMaker, as_op, param_grid
-from labkit.cases.case import Case
+from labkit.cases.calls import as_op, param_grid
+from labkit.cases.case import Case, Tag
 from labkit.cases.drawing import untried
-from labkit.cases.edge_cases import EdgeCases
-from labkit.cases.gradients import GradientCases
-from labkit.cases.in_place import in_place_cases
-from labkit.cases.reductions import ReductionCases
+from labkit.cases.generator import generate_cases
+from labkit.cases.maker import CaseMaker
 from labkit.cases.spelling import parse_dtypes
 from labkit.checks.checker import Checker, is_large
 from labkit.checks.naming import Names
@@ -61,7 +58,8 @@ def check(
     """
     op = as_op(op)
     subject = subject_of(op, impl)
-    subject.require_fits(op.contract)
+    subject.require_fits(op)
+    op.forget_contracts()
     where = get_backend(backend or ("cuda" if huge or sanitize else None))
     if where.name != "cuda" and (huge or sanitize):
         raise BackendError("huge=True and sanitize=True need the cuda back end.")
@@ -102,8 +100,8 @@ def verdict_fields(
         "backend": backend.name,
         "device": backend.describe()["device"],
         "outcomes": outcomes,
-        "guarded": subject.takes_out or all(output.mutated for output in op.contract.outputs),
-        "atol": max(_largest(output.atol) for output in op.contract.outputs),
+        "guarded": subject.takes_out or all(output.mutated for output in op.definition.outputs),
+        "atol": max(_largest(output.atol) for output in op.definition.outputs),
         "untried": _untried(op, outcomes),
         "call": "",
     }
@@ -117,16 +115,16 @@ def verdict_fields(
 
 def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     """An impl that has a parameter's default written into it passes, unless a case gives another value."""
-    contract = op.contract
+    signature = op.definition.signature
     given = {name for each in outcomes for name in each.case.params}
-    notes = [untried(x) for x in contract.signature.inputs if x.values]
+    notes = [untried(x) for x in signature.inputs if x.values]
     notes += [
         f"`{x.name}` had no index out of range but the ignored one"
-        for x in contract.signature.inputs
+        for x in signature.inputs
         if x.ignore is not None
     ]
-    for name, default in contract.signature.param_defaults.items():
-        if name not in given and name not in contract.samples and name != contract.samples.along:
+    for name, default in signature.param_defaults.items():
+        if name not in given and not op.definition.parameters.are_tried(name):
             notes.append(f"`{name}` was only {default!r}; `params` gives it other values")
     return notes
 
@@ -146,33 +144,13 @@ def generate(
     op: Op, impl: Impl, dtypes: Any, params: Any, seed: int, huge: bool = False
 ) -> tuple[list[Case], set[str]]:
     """The cases that `check` runs, and the names of the arguments that the user has asked for."""
-    grid = param_grid(op.contract, params)
+    grid = param_grid(op, params)
+    without = (Tag.NONE if impl.in_place else Tag.IN_PLACE) | (Tag.NONE if huge else Tag.HUGE)
     cases: list[Case] = []
     for each in grid:
-        maker = CaseMaker(op.contract, each)
-        edge_cases = _case_source(maker, seed, impl)
-        entries = _dtype_entries(op, maker, dtypes)
-        made = [case for entry in entries for case in edge_cases.cases(entry)]
-        made += edge_cases.mixed([entry[0] for entry in entries if len(entry) == 1])
-        if impl.in_place:
-            made += in_place_cases(op.contract, [list(edge_cases.in_place(entry)) for entry in entries])
-        if huge:
-            made += [case for entry in entries for case in edge_cases.huge(entry)]
-        distinct: dict[str, Case] = {}
-        for case in made:
-            distinct.setdefault(case.key, case)
-        cases += distinct.values()
+        entries = _dtype_entries(op, CaseMaker(op.contract(each), each), dtypes)
+        cases += generate_cases(op, each, entries, seed, impl.multiples, without)
     return cases, {name for each in grid for name in each}
-
-
-def _case_source(maker: CaseMaker, seed: int, impl: Impl) -> EdgeCases | DimensionCases | GradientCases:
-    if maker.forward:
-        return GradientCases(maker, seed, impl.multiples)
-    if maker.contract.reduces(maker.params):
-        return ReductionCases(maker, seed, impl.multiples)
-    return (
-        EdgeCases(maker, seed) if maker.contract.broadcasts else DimensionCases(maker, seed, impl.multiples)
-    )
 
 
 def _dtype_entries(op: Op, maker: CaseMaker, dtypes: Any) -> list[tuple[DType, ...]]:
@@ -191,7 +169,7 @@ def _dtype_entries(op: Op, maker: CaseMaker, dtypes: Any) -> list[tuple[DType, .
 
 def _refusal(op: Op, maker: CaseMaker, chosen: Sequence[DType]) -> Exception | None:
     """The op's error for these dtypes, if it does not take them."""
-    contract = op.contract
+    contract = maker.contract
     if not contract.broadcasts:
         free = [dtype for dtype, x in zip(chosen, maker.arrays, strict=False) if x.dtype is None]
         dtype = chosen[0] if len(chosen) == 1 or not free else free[0]
@@ -202,11 +180,11 @@ def _refusal(op: Op, maker: CaseMaker, chosen: Sequence[DType]) -> Exception | N
     for rank in RANKS:
         try:
             case = maker.make([(3,) * rank], chosen)
-            if case.params.get(contract.samples.axis) in range(limits.RANK):
-                case = replace(case, params={**case.params, contract.samples.axis: 0})  # fits equal ranks
+            if case.params.get(contract.parameters.start) in range(limits.RANK):
+                case = replace(case, params={**case.params, contract.parameters.start: 0})  # fits equal ranks
             oracle = Oracle(op, case)
             if oracle.is_elementwise and case.params.keys() & contract.signature.input_names:  # they must fit
-                oracle.elementwise([np.ones(1, x.dtype) for x in case.arrays])
+                oracle.arguments([np.ones(x.shape, x.dtype) for x in case.arrays])
             return None
         except REFUSALS as error:
             errors.append(error)

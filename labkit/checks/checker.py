@@ -10,19 +10,18 @@ from math import prod
 
 from labkit.api.op import Op
 from labkit.backends.base import Backend
-from labkit.cases.case import ArraySpec, Case
+from labkit.cases.case import ArraySpec, Case, Tag
 from labkit.cases.layouts import place
+from labkit.checks.attempts import attempt_all
 from labkit.checks.guarded import GUARD_BYTES
-from labkit.checks.large import large_trial
 from labkit.checks.outcome import Outcome, failed
 from labkit.checks.trial import Trial
 from labkit.dtypes import DType
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.harness.progress import progress_bar
 from labkit.impls.impl import Impl
-from labkit.reference.cost import is_too_costly
+from labkit.reference.independence import find_repetition
 from labkit.reference.oracle import Oracle
-from labkit.reference.repetition import find_repetition
 from labkit.spec.contract import AUTO, REFUSALS
 from labkit.spec.dimensions import names_of
 from labkit.spec.signature import PROMOTED, Operand
@@ -30,9 +29,7 @@ from labkit.spec.signature import PROMOTED, Operand
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
 _FEW_CASES = 16
-_SURE_TO_BE_CHEAP = 4097  # along one dimension
-# By name: cases that go past what a reference may have been written for.
-_MAY_BE_REFUSED = ("long", "hard rows", "axis", "tiles", "huge")
+_MOST_IN_A_STEP = 1 << 25  # elements. With their bounds and temporaries, they take 2 GiB
 
 
 @dataclass
@@ -57,7 +54,7 @@ class Checker:
         made = list(map(self._oracle, cases))
         oracles = [each for each in made if isinstance(each, Oracle)]
         refused = [each for each in made if isinstance(each, Outcome)]
-        if self.op.contract.has_kernel and len(refused) > max(len(oracles), _FEW_CASES):
+        if len(refused) > max(len(oracles), _FEW_CASES):
             raise TypeError(
                 f"{self.op.name} refuses most of its cases, such as {refused[-1].case.text}. "
                 "Give its operands' dimensions, as in lk.fuse(..., inputs='x[..., d, d] scale[...]')."
@@ -91,20 +88,21 @@ class Checker:
         try:
             return Oracle(self.op, case)
         except REFUSALS as error:
-            may_be_refused = self.op.contract.has_kernel or _is_empty(case) or case.name in _MAY_BE_REFUSED
+            may_be_refused = (
+                self.op.contract(case.params).broadcasts or _is_empty(case) or case.has(Tag.EXTREME)
+            )
             if self.strict or not may_be_refused:
                 raise
             return self._refused(case, "the op", error)
 
     def _refused(self, case: Case, who: str, error: Exception) -> Outcome | None:
-        """An op with a kernel is offered all manner of calls. A declared one's are made to fit it."""
-        if self.op.contract.has_kernel and (
-            case.name == "broadcast" or not self.op.contract.reduces(case.params)
-        ):
+        """It is counted if it was made to fit the op's dimensions, and dropped if it was only offered."""
+        contract = self.op.contract(case.params)
+        if case.has(Tag.OPTIONAL) or not contract.by_rows:
             return None
         # Cases that differ only in their sizes get one reason.
         reason = re.sub(r"\b([2-9]|\d\d+)\b", "n", str(error).partition("\n")[0])
-        group = _group(case, self.op.contract.operands(case.params))
+        group = _group(case, contract.operands)
         return Outcome(case, left_out=f"{who} raises {type(error).__name__}: {reason}", group=group)
 
     def _labelled(self, oracle: Oracle) -> Outcome | None:
@@ -120,11 +118,8 @@ class Checker:
             return Outcome(case, left_out="an earlier case ran past the time limit")
         if reason := self.impl.reason_to_leave_out(oracle.contract, case, call, self.asked):
             return Outcome(case, left_out=reason)
-        if (
-            call.reduces
-            and any(x.dtype.kind == "c" for x in case.arrays)
-            and any(x.auto for x in call.outputs)
-        ):
+        needs_bound = call.by_rows and any(x.auto and not x.atol for x in call.outputs)
+        if needs_bound and any(x.dtype.kind == "c" for x in case.arrays):
             return Outcome(case, left_out="no bound can be derived for complex values")
         if not (self.strict or is_large(oracle)) and call.elements > _MOST_ON_HOST:  # as of an outer product
             return Outcome(case, left_out="their results are too large")
@@ -149,7 +144,7 @@ class Checker:
         case = oracle.case
         if large := is_large(oracle) or oracle.call.elements > _MOST_ON_HOST:
             self.backend.release()
-        trial = (large_trial if large else Trial)(oracle, self.backend, self.guard)
+        trial = Trial(oracle, self.backend, large, self.guard)
         try:
             trial.load()
         except (MemoryError, BackendError, LaunchError, TraceError):
@@ -158,7 +153,7 @@ class Checker:
             if self.strict or not _is_refusal(oracle, error):
                 raise
             return self._refused(case, "the reference", error)
-        return trial.run(self.impl)
+        return attempt_all(trial, self.impl)
 
 
 def _is_empty(case: Case) -> bool:
@@ -167,27 +162,19 @@ def _is_empty(case: Case) -> bool:
 
 def _is_refusal(oracle: Oracle, error: Exception) -> bool:
     """Whether the reference may raise this for the case. Any other error is its bug."""
-    case, contract = oracle.case, oracle.contract
-    if not contract.has_kernel and (case.name in _MAY_BE_REFUSED or _is_short(oracle)):
+    case = oracle.case
+    if case.has(Tag.EXTREME) or _is_short(oracle):
         return True
     # A scalar that does not fit, or a reduction over nothing.
-    has_scalar = len(case.arrays) < len(case.operands) or oracle.compares_unfused
+    has_scalar = len(case.arrays) < len(case.operands) or not oracle.call.reference
     return (has_scalar or _is_empty(case)) and isinstance(error, ValueError | OverflowError)
 
 
 def _is_out_of_reach(oracle: Oracle) -> bool:
-    case = oracle.case
-    if not oracle.is_by_rows:
-        return False
-    size = sum(prod(x.shape) for x in case.arrays)
-    if case.name == "huge":
+    size = sum(prod(x.shape) for x in oracle.case.arrays)
+    if oracle.case.has(Tag.HUGE):
         return size + oracle.call.elements > _MOST_UNREPEATED and not find_repetition(oracle)
-    if oracle.call.reduces:
-        return max(size, oracle.call.largest_step) > _MOST_ON_HOST
-    is_long = case.name in ("long", "hard rows") and any(
-        n > _SURE_TO_BE_CHEAP for x in case.arrays for n in x.shape
-    )
-    return is_long and (size > _MOST_ON_HOST or is_too_costly(oracle))
+    return oracle.call.by_rows and (size > _MOST_ON_HOST or oracle.call.largest_step > _MOST_IN_A_STEP)
 
 
 def _is_short(oracle: Oracle) -> bool:
@@ -200,7 +187,7 @@ def _is_short(oracle: Oracle) -> bool:
 def is_large(oracle: Oracle) -> bool:
     """Whether the case is examined where it lives, and not by NumPy alone."""
     lengths = [max(place(x.shape, x.layout).length, prod(x.shape)) for x in oracle.case.arrays]
-    counts_results = oracle.contract.pointwise or oracle.case.name == "huge"
+    counts_results = oracle.contract.pointwise or oracle.case.has(Tag.HUGE)
     return max([*lengths, oracle.call.elements if counts_results else 0]) > _MOST_ON_HOST
 
 
@@ -221,4 +208,4 @@ def _group(case: Case, operands: Sequence[Operand]) -> str:
     free = [(x, operand) for x, operand in numbers if operand.dtype is None] or numbers
     names = {x.dtype.name for x, _ in free}
     names = names - {"bool"} or names or {"scalars"}
-    return "mixed" if len(names) > 1 or case.name == "mixed dtypes" else names.pop()
+    return "mixed" if len(names) > 1 or case.has(Tag.MIXED_DTYPES) else names.pop()

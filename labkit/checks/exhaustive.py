@@ -18,7 +18,8 @@ from labkit.cases.case import ArraySpec, Case
 from labkit.checks.check import subject_of, verdict_fields
 from labkit.checks.checker import labelled
 from labkit.checks.guarded import GuardedArray
-from labkit.checks.outcome import Failure, Outcome, wrong_values
+from labkit.checks.judging import judge_output
+from labkit.checks.outcome import Failure, Outcome
 from labkit.checks.trial import POISONS
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import BOOL, FLOAT64, DType
@@ -26,7 +27,7 @@ from labkit.engine.headers import read
 from labkit.harness import ambient
 from labkit.impls.impl import Impl
 from labkit.numerics import ulp
-from labkit.numerics.closeness import Judgement, judge
+from labkit.reference.expected import Expected
 from labkit.reference.oracle import Oracle
 from labkit.spec.signature import PROMOTED
 
@@ -111,12 +112,12 @@ def check_exhaustive(
     backend: "cuda" or "host". By default cuda, where there is a GPU.
     """
     op, dtype, where = as_op(op), dtypes.as_dtype(dtype), get_backend(backend)
-    contract = op.contract
+    contract = op.contract({})
     arity = len(contract.signature.inputs)
     if dtypes.kind(dtype) != "f" or dtype.itemsize != 2:
         raise TypeError(f"Only float16 and bfloat16 have few enough values to try them all, not {dtype}.")
     takes_numbers = arity <= 2 and all(x.role in PROMOTED for x in contract.signature.inputs)
-    if not (takes_numbers and contract.broadcasts and contract.reference):
+    if not (takes_numbers and contract.broadcasts and op.reference):
         raise TypeError(f"{op.name} is not an elementwise op of one or two numbers with a reference.")
     if not isinstance(every, int) or not 1 <= every <= _PATTERNS:
         raise ValueError(f"every must be a whole number from 1 to {_PATTERNS}, not {every!r}.")
@@ -139,7 +140,8 @@ def _all_values(dtype: DType) -> np.ndarray:
 
 def _reference(oracle: Oracle, *inputs: Array) -> Array:
     """Neither widened nor rounded, so that it may run on the device."""
-    return oracle.contract.apply_reference(*oracle.contract.bind(inputs, {}))[0]
+    assert oracle.call.reference
+    return oracle.call.reference(*oracle.contract.signature.complete(inputs, {}))[0]
 
 
 def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> Array:
@@ -158,22 +160,21 @@ def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> 
 
 
 def _judge_row(
-    oracle: Oracle, inputs: list[np.ndarray], got: np.ndarray
-) -> tuple[Outcome, np.ndarray, Judgement]:
+    oracle: Oracle, backend: Backend, inputs: list[np.ndarray], got: np.ndarray
+) -> tuple[Outcome, Expected]:
     """65,536 results against NumPy."""
-    wanted = oracle.elementwise(inputs).wanted(0, got.shape)
-    judged = judge(oracle.call.outputs[0], got, wanted, inputs)
-    outcome = Outcome(oracle.case, max_ulp=int(judged.distance.max()), overflowed=judged.overflowed)
-    if judged.wrong.any():
-        named = oracle.named_inputs(inputs)
-        outcome.failure = wrong_values(oracle.case, got, wanted, named, judged)
-    return outcome, wanted, judged
+    expected, named = oracle.expected(inputs, backend), oracle.inputs_by_element(inputs)
+    outcome = judge_output(oracle.case, expected, 0, (got, None), got.shape, named, None, True)
+    if outcome.failure:  # a place in this row is a value
+        outcome.failure.traits.discard("tail")
+    return outcome, expected
 
 
 def _unary(oracle: Oracle, impl: Impl, backend: Backend) -> tuple[Outcome, np.ndarray]:
     x = _all_values(oracle.case.arrays[0].dtype)
     got = backend.download(_call(oracle, impl, backend, [backend.upload(x)]))
-    outcome, wanted, judged = _judge_row(oracle, [x], got)
+    outcome, expected = _judge_row(oracle, backend, [x], got)
+    wanted, judged = expected.wanted(0, x.shape), expected.judge(0, got, [x])
     cells = np.zeros((256, 256, _WORST + 1), np.uint32)
     counters = cells.reshape(_PATTERNS, -1)
     counters[np.arange(_PATTERNS), np.minimum(judged.distance, _DISTANCES - 1)] = 1
@@ -231,7 +232,7 @@ class _Pairs:
 
     def _failure_in(self, row: int, got: Array) -> Failure:
         inputs = [np.full(_PATTERNS, self.values[row * self.every]), self.values]
-        outcome, _, _ = _judge_row(self.oracle, inputs, self.backend.download(got))
+        outcome, _ = _judge_row(self.oracle, self.backend, inputs, self.backend.download(got))
         return outcome.failure or Failure(self.oracle.case, "")
 
     def _launch(self, entry: str, blocks: int, first: int) -> Launch:

@@ -1,30 +1,15 @@
 """An operand's memory: its elements, the gaps between them, and a guard band at each end."""
 
-from pathlib import Path
-
 import numpy as np
 
 from labkit.backends.base import Array, Backend
-from labkit.backends.launch import Launch
 from labkit.cases.case import ArraySpec
 from labkit.cases.layouts import place
 from labkit.dtypes import UINT8
-from labkit.engine.headers import read
 from labkit.layout import ceil_div
 
 GUARD_BYTES = 8192  # a block of 512 threads that all overrun by a vector
 _ALIGNMENT = 256
-_THREADS = 256
-
-
-def palette_launch(backend: Backend, entry: str, count: int, words: list[int]) -> Launch:
-    """A kernel of palette.cuh or repeated.cuh over `count` elements."""
-    blocks = max(1, min(ceil_div(count, 4 * _THREADS), 1 << 16))
-    constants = np.array([word % 2**64 for word in words], np.uint64).tobytes()
-    source = "".join(read(Path(__file__).with_name(name)) for name in ("palette.cuh", "repeated.cuh"))
-    if backend.name == "host":  # where threads take turns, so more of them only cost switches
-        return Launch(source, entry, 1, 1, constants)
-    return Launch(source, entry, blocks, _THREADS, constants)
 
 
 class GuardedArray:
@@ -82,17 +67,6 @@ class GuardedArray:
         """Whether the bands at both ends are still poison."""
         bands = (self.buffer[: self._guard], self.buffer[self.nbytes - self._guard :])
         return all((self.backend.download(band) == poison).all() for band in bands)
-
-    def scatter(self, palette: np.ndarray, seed: int, only_compare: bool = False) -> bool:
-        """Fill the array with random picks from `palette`, or only say whether it holds those.
-
-        A palette as long as the buffer is taken in order.
-        """
-        differs = self.backend.upload(np.zeros(1, np.uint32))
-        words = [self.length, palette.itemsize, len(palette), seed, only_compare]
-        launch = palette_launch(self.backend, "labkit_scatter", self.length, words)
-        self.backend.run(launch, self.buffer[self._guard :], self.backend.upload(palette), differs)
-        return not self.backend.download(differs)[0]
 
 
 def as_bytes(array: Array) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from labkit.cases.case import Tag
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Failure, Outcome
 from labkit.numerics.ulp import FARTHEST
@@ -17,9 +18,7 @@ _ROUNDS_AGAIN = (
     "the errors have the size of another rounding to 16 bits, or to TF32: is an accumulator or an "
     "intermediate that narrow? If an intermediate is meant to be, mark it in the reference with lk.rounded"
 )
-_IF_MEANT = "If that is meant, say so with lk.dense_only"
 _ORDINARY_SIZE = 4097
-_NOT_DENSE_ONLY = {"not dense", "broadcast", "scalar", "mixed dtypes"}
 
 # By what every wrong element has in common. The first that applies is given.
 _BY_TRAIT = {
@@ -29,20 +28,12 @@ _BY_TRAIT = {
     "tie": "only ties and NaN are wrong: the opposite test, negated, is not the same test",
     "last bit": "only the last bit is wrong: is a value rounded twice, truncated or approximated?",
 }
-# By the names of the cases that fail, while others pass.
-_BY_CASES = {
-    "only when misaligned": {"misaligned"},
-    f"only when an array is not dense: are strides ignored? {_IF_MEANT}": {"not dense"},
-    "only when an operand is broadcast": {"broadcast"},
-    "only with mixed dtypes": {"mixed dtypes"},
-    "only with some scalars: are they converted once, and to the right type?": {"scalar", "fill value"},
-    "only when `out` is an input: is something read after it was written?": {"in place"},
-    "only with some values of the axis: is it ignored?": {"axis"},
-    "only where a parameter is not at its default: is it ignored?": {"parameter"},
-    "only on the case of over a million elements": {"large"},
-    "only when several dimensions are past a tile together": {"tiles", "large"},
-    "only past 2^31 elements or bytes: an index is too narrow": {"huge"},
-    f"only when operands differ in shape, strides or type. {_IF_MEANT}": _NOT_DENSE_ONLY,
+# By a tag that failed cases of several kinds share, while others pass.
+_BY_TAG = {
+    Tag.TILED: "only when several dimensions are past a tile together",
+    Tag.IRREGULAR: (
+        "only when operands differ in shape, strides or type. If that is meant, say so with lk.dense_only"
+    ),
 }
 
 
@@ -97,8 +88,9 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     lowest = min(map(rank, failures))
     if lowest > 2 and not any(each.passed and rank(each) >= lowest for each in outcomes):
         return f"only with {lowest} or more dimensions"
-    names = {failure.case.name for failure in failures}
-    if hint := next((hint for hint, kinds in _BY_CASES.items() if names <= kinds), ""):
+    own = {failure.case.kind.hint for failure in failures}
+    shared = [hint for tag, hint in _BY_TAG.items() if all(failure.case.has(tag) for failure in failures)]
+    if hint := next(filter(None, [*own, *shared] if len(own) == 1 else shared), ""):
         return hint
     shortest = min(max((n for x in each.case.arrays for n in x.shape), default=0) for each in failures)
     if shortest > _ORDINARY_SIZE:

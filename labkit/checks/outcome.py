@@ -1,16 +1,14 @@
-"""How one case went, and what the wrong elements have in common."""
+"""How one case went."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from labkit import dtypes
 from labkit.cases.case import Case
 from labkit.numerics import ulp
-from labkit.numerics.closeness import Judgement
 
 
 @dataclass
@@ -55,7 +53,6 @@ class Outcome:
     used: float = 0
     unjudged: int = 0
     is_weak: bool = False
-    excused: int = 0
     budget: int | str = 0
     group: str = ""  # the row of the verdict's table that it counts in
 
@@ -86,49 +83,9 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         used=max(each.used for each in outcomes),
         unjudged=sum(each.unjudged for each in outcomes),
         is_weak=any(each.is_weak for each in outcomes),
-        excused=sum(each.excused for each in outcomes),
     )
 
 
 def failed(case: Case, what: str, *traits: str) -> Outcome:
     """An outcome that is not about the values."""
     return Outcome(case, Failure(case, what, traits=set(traits)))
-
-
-def wrong_values(
-    case: Case,
-    got: np.ndarray,
-    wanted: np.ndarray,
-    inputs: Mapping[str, np.ndarray],
-    judged: Judgement,
-    first: int | None = None,
-) -> Failure:
-    """The failure of one-dimensional results, some of which are wrong. `first` is the one to show."""
-    wrong = np.flatnonzero(judged.wrong)
-    first = int(wrong[0]) if first is None else first
-    return Failure(
-        case,
-        f"{len(wrong):,} of {got.size:,} elements {'is' if len(wrong) == 1 else 'are'} wrong",
-        (first,),
-        {name: values[first] for name, values in inputs.items()},
-        got[first],
-        wanted[first],
-        None if got.dtype == dtypes.BOOL else int(judged.distance[first]),
-        _traits(got[wrong], wanted[wrong], [values[wrong] for values in inputs.values()]),
-        bound=None if judged.bound is None else float(judged.bound[first]),
-    )
-
-
-@np.errstate(invalid="ignore")
-def _traits(got: np.ndarray, wanted: np.ndarray, inputs: list[np.ndarray]) -> set[str]:
-    """What is true of every one of these wrong elements."""
-    has_nan = np.any([x != x for x in (wanted, *inputs)], axis=0)
-    is_test = got.dtype == dtypes.BOOL and len(inputs) == 2
-    tests = {
-        "zero sign": ulp.wrong_zero(got, wanted),
-        "subnormal": np.any([ulp.is_subnormal(x) for x in (wanted, *inputs)], axis=0),
-        "nan": has_nan,
-        "tie": is_test and has_nan | (inputs[0] == inputs[1]),
-        "last bit": dtypes.kind(got.dtype) == "f" and ulp.distance(got, wanted) == 1,
-    }
-    return {trait for trait, holds in tests.items() if np.all(holds)}

@@ -1,7 +1,10 @@
-// A large array that repeats a few distinct rows, in runs of `distinct` rows that are each turned by a random amount.
+// A large array that repeats a few distinct rows, in runs of `distinct` rows that are each rotated by a random amount.
 // A run holds them all, or the first half twice. The second kind grows more frequent along the array, so that no two
 // parts of it add up alike, and makes up half of the runs, rounded down. A last short run holds the first rows.
-// A thread takes one element of the distinct rows, wherever it repeats. This file follows palette.cuh.
+// A thread takes one element of the distinct rows, wherever it repeats. This file follows elements.cuh.
+
+#define FOR_EACH(i, count) \
+  for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); i += u64(gridDim.x) * blockDim.x)
 
 struct Repeated {
   u64 count, rows, distinct, inner, seed;
@@ -36,10 +39,10 @@ __device__ inline void for_each_repeat(const Repeated& r, u64 element, Visit vis
     due += 2 * run + 1;
     const bool is_halved = due >= 2 * runs;
     if (is_halved) due -= 2 * runs;
-    const u64 turn = (scramble(run + r.seed) >> 32) * r.distinct >> 32;
+    const u64 shift = (scramble(run + r.seed) >> 32) * r.distinct >> 32;
     const int times = !is_halved ? 1 : which < half ? 2 : 0;
     for (int time = 0; time < times; ++time) {
-      const u64 place = which + time * half + turn;
+      const u64 place = which + time * half + shift;
       visit_row(run * r.distinct + (place < r.distinct ? place : place - r.distinct));
     }
   }
@@ -48,14 +51,11 @@ __device__ inline void for_each_repeat(const Repeated& r, u64 element, Visit vis
 
 extern "C" __global__ void labkit_repeat(char* data, const char* distinct_rows, unsigned* differs, const Repeated r) {
   FOR_EACH(element, r.count) {
-    for (u64 piece = 0; piece < r.size; piece += 8) {
-      const u64 bits = get(distinct_rows + element * r.size + piece, r.size);
-      for_each_repeat(r, element, [&](u64 offset, u64) {
-        char* to = data + offset + piece;
-        if (!r.only_compare) put(to, r.size, bits);
-        else if (get(to, r.size) != bits) *differs = 1;
-      });
-    }
+    const u64 bits = get(distinct_rows + element * r.size, r.size);
+    for_each_repeat(r, element, [&](u64 offset, u64) {
+      if (!r.only_compare) put(data + offset, r.size, bits);
+      else if (get(data + offset, r.size) != bits) *differs = 1;
+    });
   }
 }
 

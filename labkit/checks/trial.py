@@ -1,4 +1,4 @@
-"""One impl on one case, under guard."""
+"""One case under guard, for `check` and `sweep` alike: its buffers, its data, and an impl's calls on them."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -12,60 +12,106 @@ import numpy as np
 from labkit import dtypes
 from labkit.backends import is_array
 from labkit.backends.base import Array, Backend
-from labkit.backends.host import order
 from labkit.cases.case import IN_PLACE, ArraySpec, with_data
 from labkit.cases.drawing import draw_arrays
-from labkit.checks.guarded import GUARD_BYTES, GuardedArray, as_bytes
-from labkit.checks.outcome import Failure, Outcome, failed, merged, wrong_values
+from labkit.cases.rare_values import RareValues
+from labkit.checks.contents import DeviceContents, HostContents
+from labkit.checks.guarded import GUARD_BYTES, GuardedArray
+from labkit.checks.judging import judge_output
+from labkit.checks.outcome import Outcome, failed, merged
 from labkit.errors import BackendError, Unsupported
 from labkit.frameworks import as_own
 from labkit.impls.impl import Impl
-from labkit.layout import Shape
-from labkit.numerics import ulp
-from labkit.numerics.closeness import beyond_rounding, overflowed_midway
 from labkit.reference.expected import Expected
+from labkit.reference.independence import find_repetition
 from labkit.reference.oracle import Oracle
-from labkit.spec.contract import Call
+from labkit.reference.touched import with_touched
+from labkit.spec.call import Call
 
 # Two, so that a right answer that looks like one of them cannot hide an element that was never written.
 # The first is a large number in every dtype, so that an accumulator that was not zeroed shows.
 POISONS = (0x5B, 0xA5)
-INPUT_POISON = 0x99  # another, or a copy that ran past the end would leave the guard band as it was
-_TAIL = 1024
-_ILL_CONDITIONED = 0.01  # the share of results that may lie near a pole, where rounding explains any error
 _SURE_TO_FIT_BYTES = 1 << 28  # an impl that runs out of memory on less is at fault
-_CALLED_ONCE_ABOVE = 1 << 19
-_CALLED_ONCE = ("long", "hard rows")  # by name: their paths are those of other cases
-_ALL_ORDERS_UP_TO = 1 << 13
 
 
 class Trial:
-    """Fills the case's arrays from the host, and has NumPy look at every byte afterwards."""
+    """A `large` one repeats a few rows if it can, and is filled and examined where its buffers are."""
 
-    def __init__(self, oracle: Oracle, backend: Backend, guard: int = GUARD_BYTES) -> None:
-        self.oracle, self.backend, self._guard = oracle, backend, guard
-        self.contract, self.case = oracle.contract, oracle.case
-        self.arrays = [GuardedArray(backend, spec, guard=guard) for spec in self.case.arrays]
-        self.rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
-        self.poison = POISONS[0]
-        self.outputs: list[Array] = []  # of the last attempt: those returned, then the mutated inputs
-        self.wanted_on_device: Sequence[Array] = []  # the right outputs, if they were computed there
-        self._shapes: list[Shape] = []
-        self._earlier: Expected | None = None  # of the data before
+    def __init__(self, oracle: Oracle, backend: Backend, large: bool, guard: int = GUARD_BYTES) -> None:
+        self.backend, self._is_large, self._guard = backend, large, guard
+        self.contract, self.case, self.call = oracle.contract, oracle.case, oracle.call
+        self._repetition = find_repetition(oracle) if large else None
+        self._oracle = self._repetition.sample if self._repetition else oracle  # of the data that are drawn
+        self._rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
+        self._loaded: list[Expected] = []  # for the data before, and for the present ones
         self._bound: dict[tuple[Impl, bool], Callable[[], Any]] = {}
+        self.poison = POISONS[0]
+        self._new_buffers()
 
     @property
-    def call(self) -> Call:
-        """The oracle's, with the shapes that only the reference tells, once it has run."""
-        call = self.oracle.call
-        if not self._shapes or self.contract.broadcasts:
-            return call
-        pairs = zip(call.outputs, self._shapes, strict=True)
-        return call._replace(outputs=tuple(output._replace(shape=shape) for output, shape in pairs))
+    def expected(self) -> Expected:
+        return self._loaded[-1]
+
+    def load(self, varied: bool = False, rare: str = "") -> None:
+        """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
+        few = RareValues(rare, max(x.size for x in self.expected.values)) if rare else None
+        # Indices are drawn over the domains of the whole case.
+        data = draw_arrays(self._rng, self._oracle.case, self.call.arrays, varied, few)
+        expected = self._oracle.expected(data, self.backend)
+        shapes = [x.shape for x in expected.values]
+        if self._repetition:
+            expected, shapes = self._repetition.with_sums(expected, data), list(self._repetition.shapes)
+        pairs = zip(self.call.outputs, shapes, strict=True)
+        outputs = tuple(x._replace(shape=shape) if x.is_open else x for x, shape in pairs)
+        earlier = self._loaded[-1:] if outputs == self.call.outputs else []
+        self._data, self._loaded, self.call = data, [*earlier, expected], self.call._replace(outputs=outputs)
+        self._bound = {key: call for key, call in self._bound.items() if not key[0].adapter.saves_values}
+        self._contents: HostContents | DeviceContents
+        if self._is_large:
+            self._contents = DeviceContents(
+                self.backend, data, self._repetition, int(self._rng.integers(2**62))
+            )
+        else:
+            self._contents = HostContents(self.arrays, data)
+        self._write(range(len(self.arrays)))
+
+    def rare_kinds(self) -> list[str]:
+        """Of RareValues, on which a result could show that only a part of its row was read."""
+        largest = max((prod(x.shape) for x in self.case.arrays), default=0)
+        shrunk = [x for x in self.call.outputs if prod(x.shape or ()) < largest]
+        if self.case.data or not shrunk:  # a result for each element needs them all
+            return []
+        gives_bools = any(x.dtype == dtypes.BOOL for x in shrunk)
+        return ["peaked", "dipped", *(["mostly zero", "mostly nonzero"] if gives_bools else [])]
 
     def counted(self) -> Call:
         """After `load`: the call, whose bytes are only those that it touches."""
-        return self.call
+        return with_touched(self.call, self._oracle, self._data, self.expected.wide)
+
+    def reset(self) -> None:
+        """The same data again, in the inputs that a call overwrites."""
+        self._write(self.call.overwritten)
+
+    def relocate(self) -> None:
+        """The same data in other buffers, out of reach of an impl that has kept these."""
+        self._new_buffers()
+        self._write(range(len(self.arrays)))
+
+    def twin(self) -> Self:
+        """A trial of the same case, to `load` with other data."""
+        other = copy(self)
+        other._new_buffers()
+        return other
+
+    def _write(self, positions: Sequence[int]) -> None:
+        for position in positions:
+            self._contents.write(position, self.arrays[position])
+
+    def _new_buffers(self) -> None:
+        self.arrays = [GuardedArray(self.backend, spec, guard=self._guard) for spec in self.case.arrays]
+        self.outputs: list[Array] = []  # of the last attempt: those returned, then the mutated inputs
+        self._bound = {}
+        vars(self).pop("outs", None)
 
     @property
     def out_specs(self) -> list[ArraySpec]:
@@ -81,7 +127,7 @@ class Trial:
         """What an impl gets as `out`."""
         own = iter(outs)
         arrays = tuple(
-            next(own) if x.written_to is None else inputs[x.written_to] for x in self.oracle.call.returned
+            next(own) if x.written_to is None else inputs[x.written_to] for x in self.call.returned
         )
         return arrays[0] if len(arrays) == 1 else arrays
 
@@ -91,7 +137,7 @@ class Trial:
 
         def bind(inputs: Sequence[Array], outs: Sequence[Array] | None) -> Callable[[], Any]:
             args, keywords = impl.arrange(self.contract, with_data(self.case, inputs), params)
-            if outs is not None and self.oracle.call.returned:
+            if outs is not None and self.call.returned:
                 keywords["out"] = self.out(inputs, outs)
             return impl.adapter.bind(args, keywords)
 
@@ -103,97 +149,6 @@ class Trial:
         if key not in self._bound or not impl.adapter.writable:  # immutable arrays are copies of the old data
             self._bound[key] = self.binder(impl)(_views(self.arrays), _views(self.outs) if guarded else None)
         return self._bound[key]
-
-    def load(self, varied: bool = False) -> None:
-        """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
-        self._host = draw_arrays(self.rng, self.case, self.call.arrays, varied)
-        self._images = [array.image(INPUT_POISON) for array in self.arrays]
-        for array, image, host in zip(self.arrays, self._images, self._host, strict=True):
-            array.elements(image)[...] = host
-        self.restore()
-        self._expect(self.oracle.expected(self._host, self.backend))
-
-    def _expect(self, expected: Expected) -> None:
-        shapes = [x.shape for x in expected.values]
-        self._earlier = self.expected if shapes == self._shapes else None
-        self.expected: Expected = expected
-        self._shapes = shapes
-        self._bound = {key: call for key, call in self._bound.items() if not key[0].adapter.saves_values}
-
-    def restore(self) -> None:
-        """The same data again."""
-        for array, image in zip(self.arrays, self._images, strict=True):
-            array.write(image)
-
-    def relocate(self) -> None:
-        """The same data in other buffers, out of reach of an impl that has kept these."""
-        self._new_buffers()
-        self.restore()
-
-    def twin(self) -> Self:
-        """A trial of the same case, to `load` with other data."""
-        other = copy(self)
-        other._new_buffers()
-        return other
-
-    def _new_buffers(self) -> None:
-        self.arrays = [GuardedArray(self.backend, x.spec, guard=self._guard) for x in self.arrays]
-        self.outputs, self._bound = [], {}
-        vars(self).pop("outs", None)
-
-    def reset(self) -> None:
-        """The same, in the inputs that a call overwrites."""
-        if self.call.overwritten:
-            self.restore()
-
-    def run(self, impl: Impl) -> Outcome:
-        """After `load`: call twice, with fresh data between, and once more if the impl can allocate.
-
-        On the host, the calls run a user's kernel in different orders of warps and blocks.
-        """
-        guarded, size = impl.takes_out, max(self.call.elements, *(x.length for x in self.arrays), 0)
-        ascending, reverse, shuffled = order.ORDERS
-        with order.use(ascending) as usage:
-            outcomes = [self._attempt_in_order(impl, ascending)]
-        if (failure := outcomes[0].failure) and "unwritten" in failure.traits:
-            self._tell_from_unzeroed(impl, failure)
-        if not outcomes[-1].passed or size > _CALLED_ONCE_ABOVE or self.case.name in _CALLED_ONCE:
-            return outcomes[0]
-        self.poison = POISONS[1]
-        self.load()
-        outcomes.append(self._attempt_in_order(impl, reverse))
-        again = []
-        if outcomes[-1].passed and usage.launches and size <= _ALL_ORDERS_UP_TO:
-            again.append(self._attempt_in_order(impl, shuffled))
-        if all(each.passed for each in outcomes + again) and guarded and not impl.needs_out:
-            again += [self.attempt(impl, False)] if self.case.out == "dense" else []
-        for each in outcomes[1:] + again:  # an element counts once
-            each.unjudged = each.excused = 0
-        for each in again:
-            each.overflowed = 0
-        return merged(outcomes + again)
-
-    def _tell_from_unzeroed(self, impl: Impl, failure: Failure) -> None:
-        """What is added to the first poison is lost in it, and so looks unwritten. The second is small."""
-        self.poison = POISONS[1]
-        again = self.attempt(impl, True).failure
-        if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
-            what = "the result depends on what `out` held, as if an accumulator were not zeroed"
-            failure.what = self._placed(what, failure.output)
-            failure.traits.remove("unwritten")
-
-    def _attempt_in_order(self, impl: Impl, chosen: str) -> Outcome:
-        """Wrong values that change with the order show a race."""
-        with order.use(chosen) as usage:
-            outcome = self.attempt(impl, impl.takes_out)
-        failure = outcome.failure
-        if usage.launches and failure and failure.index is not None and self.case.name not in _CALLED_ONCE:
-            with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
-                other = self.attempt(impl, impl.takes_out)
-            if other.passed or (other.failure and _differ(failure, other.failure)):
-                failure.what += f", with {chosen}"
-                failure.traits.add("race")
-        return outcome
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
         self.outputs = []
@@ -257,135 +212,44 @@ class Trial:
     def _examine(self, result: Any, guarded: bool) -> Outcome:
         if isinstance(results := self.returned(result), Outcome):
             return results
-        for operand, intact in zip(self.call.arrays, self._inputs_intact(), strict=True):
-            if not intact and operand.name in (x.name for x in self.call.outputs if not x.returned):
+        for position, (operand, array) in enumerate(zip(self.call.arrays, self.arrays, strict=True)):
+            if self._contents.is_intact(position, array, position in self.call.overwritten):
+                continue
+            if position in self.call.mutated:
                 return failed(self.case, f"wrote outside `{operand.name}`, which it mutates")
-            if not intact:
-                return failed(self.case, f"changed its input `{operand.name}`, or the memory around it")
+            return failed(self.case, f"changed its input `{operand.name}`, or the memory around it")
         for out in self.outs if guarded else ():
-            if stray := self._stray_write(out):
+            if stray := self._contents.stray_write(out, self.poison):
                 return failed(self.case, stray)
         self.outputs = results + [self.arrays[position].arrays[0] for position in self.call.mutated]
         return self.judge(self.outputs, guarded)
 
     def judge(self, outputs: Sequence[Array], guarded: bool) -> Outcome:
         """Of the values alone, wherever they lie. `guarded` says that they held poison before the call."""
-        return merged([self._compare(number, array, guarded) for number, array in enumerate(outputs)])
+        outcomes, poison = [], self.poison if guarded else None
+        for number, output in enumerate(outputs):
+            inputs = self._oracle.inputs_by_element(self._data) if number == 0 else {}
+            for sample in self._contents.samples(number, output):
+                outcome = judge_output(
+                    self.case,
+                    self.expected,
+                    number,
+                    sample,
+                    output.shape,
+                    inputs,
+                    poison,
+                    self._oracle.is_elementwise,
+                )
+                if outcome.failure and self._is_stale(number, sample[0]):
+                    outcome.failure.traits.add("stale")
+                outcomes.append(outcome)
+        return merged(outcomes)
 
-    def _inputs_intact(self) -> list[bool]:
-        intact = []
-        for position, (array, image) in enumerate(zip(self.arrays, self._images, strict=True)):
-            now = array.read()
-            if position in self.call.overwritten:
-                array.elements(now)[...] = array.elements(image)
-            intact.append(np.array_equal(now, image))
-        return intact
-
-    def _stray_write(self, out: GuardedArray) -> str:
-        """What was written outside the output, if anything."""
-        offset = out.first_stray_write(out.read(), self.poison)
-        if offset is None:
-            return ""
-        return f"wrote outside its output, at byte {offset} of an array of {out.spec.nbytes} bytes"
-
-    def _compare(self, number: int, result: Array, guarded: bool) -> Outcome:
-        """`number` counts the outputs."""
-        inputs = self.oracle.spread(self._host) if number == 0 else []
-        spread = [np.broadcast_to(x, result.shape).ravel() for x in inputs]
-        return self._judged(number, ulp.on_host(result), self.expected, spread, None, guarded)
-
-    def _judged(
-        self,
-        number: int,
-        result: np.ndarray,
-        expected: Expected,
-        arrays: Sequence[np.ndarray],
-        flat: np.ndarray | None,
-        guarded: bool,
-    ) -> Outcome:
-        """`flat` is where these elements lie in the result, if they stand for others like them."""
-        inputs = self.oracle.named_inputs(arrays) if arrays else {}
-        output = self.call.outputs[number]
-        judged = expected.judge(number, result, list(inputs.values()))
-        outcome = Outcome(
-            self.case,
-            max_ulp=int(judged.distance.max(initial=0)),
-            overflowed=judged.overflowed,
-            used=judged.used,
-            unjudged=judged.unjudged,
-            is_weak=judged.is_weak,
-            excused=judged.excused,
-        )
-        if not judged.wrong.any():
-            outcome.left_out = judged.left_out
-            if judged.unjudged == result.size > 0:
-                outcome.left_out = f"no element of {output.name or 'the result'} could be judged"
-            return outcome
-        got, wanted = result.ravel(), expected.wanted(number, result.shape)
-        beyond = beyond_rounding(got, wanted, list(inputs.values()), judged, self.oracle.is_elementwise)
-        unwritten = guarded & _still_poison(got, self.poison, judged.wrong, beyond)
-        position, size = (
-            int((unwritten if unwritten.any() else judged.wrong).argmax()),
-            prod(output.shape or ()),
-        )
-        outcome.failure = failure = wrong_values(self.case, got, wanted, inputs, judged, position)
-        at_least = "" if flat is None else " or more"
-        if missed := int(unwritten.sum()):
-            outcome.max_ulp = int(judged.distance[~unwritten].max(initial=0))
-            verb, others = "was" if missed == 1 else "were", int(judged.wrong.sum()) - missed
-            failure.what = f"{missed:,}{at_least} of {size:,} elements {verb} never written"
-            failure.what += f", and {others:,} more {'is' if others == 1 else 'are'} wrong" if others else ""
-        elif flat is not None:
-            failure.what = f"{judged.wrong.sum():,} or more of {size:,} elements are wrong"
-        position = position if flat is None else int(flat[position])
-        failure.what = self._placed(failure.what, number)
-        failure.index = tuple(map(int, np.unravel_index(position, output.shape or ())))
-        failure.output = number
-        is_exact = self.oracle.is_elementwise and not (output.ulp or output.atol)
-        stray = 0 if is_exact else _ILL_CONDITIONED
-        far_off = (judged.wrong if is_exact else beyond)[np.isfinite(wanted)].sum() > stray * got.size
-        overflows = not judged.auto_passes and overflowed_midway(got[beyond], wanted[beyond])
-        has_floats = any(dtypes.kind(x) in "fc" for x in (got.dtype, *(x.dtype for x in self.case.arrays)))
-        tests = {
-            "unwritten": missed,
-            "tail": flat is None and position >= size - (size % _TAIL or _TAIL),
-            "rounding": not beyond.any(),
-            # A derived bound allows for what cancels, and integers do not round.
-            "gross": output.auto or far_off or overflows or not has_floats,
-            "stale": flat is None
-            and self._earlier
-            and not self._earlier.judge(number, result, []).wrong.any(),
-            "long": size > 4 * _TAIL,
-            "auto": output.auto,
-            "auto passes": judged.auto_passes,
-        }
-        failure.traits |= {trait for trait, holds in tests.items() if holds}
-        return outcome
-
-    def _placed(self, what: str, number: int) -> str:
-        """With the output's name, unless it is the only result."""
-        output = self.call.outputs[number]
-        return f"in {output.name}, {what}" if len(self.call.outputs) > 1 or not output.returned else what
+    def _is_stale(self, number: int, result: np.ndarray) -> bool:
+        """Whether it is right for the data before."""
+        earlier = [] if self._repetition else self._loaded[:-1]
+        return any(not expected.judge(number, result, []).wrong.any() for expected in earlier)
 
 
 def _views(guarded: Sequence[GuardedArray]) -> list[Array]:
     return [each.arrays[0] for each in guarded]
-
-
-def _still_poison(got: np.ndarray, poison: int, wrong: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-    """The wrong elements that were never written. A few among many wrong values look so by chance."""
-    alike = wrong & (as_bytes(got).reshape(-1, got.itemsize) == poison).all(axis=1)
-    if np.array_equal(alike, wrong):
-        return alike
-    alike &= beyond
-    return alike & (int(alike.sum()) * 256**got.itemsize > 16 * int(beyond.sum()))
-
-
-@np.errstate(invalid="ignore")
-def _differ(first: Failure, second: Failure) -> bool:
-    """By more than another order of atomic additions would explain."""
-    if (first.output, first.index) != (second.output, second.index):
-        return False
-    return not np.isclose(
-        np.complex128(first.got), np.complex128(second.got), rtol=0.1, atol=1e-3, equal_nan=True
-    )

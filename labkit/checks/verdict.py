@@ -175,11 +175,6 @@ class Verdict:
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
         if self.atol:
             yield "allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"
-        if count := sum(outcome.excused for outcome in self.outcomes):
-            yield (
-                "hard rows",
-                f'{count:,} results exceed the budget there, and pass within the bound of ulp="auto"',
-            )
         if self.unjudged:
             cause = "a step of the reference overflows, or a branch or a pole lies within the bound"
             yield "not judged", f"{self.unjudged:,} result{'s' * (self.unjudged > 1)}, where {cause}"

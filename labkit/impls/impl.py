@@ -10,12 +10,13 @@ from typing import Any, ClassVar, Literal, overload
 from labkit.api.gradient import Gradient
 from labkit.api.op import Op
 from labkit.backends.base import Array, Backend
-from labkit.cases.case import IN_PLACE, Case
+from labkit.cases.case import IN_PLACE, Case, Tag
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
 from labkit.frameworks.base import Adapter
 from labkit.impls.isolation import Isolation
-from labkit.spec.contract import Call, Contract, Params
+from labkit.spec.call import Call, Params
+from labkit.spec.contract import Contract
 from labkit.spec.dimensions import LEADING, names_of
 
 Arrays = Literal["torch", "jax"] | None
@@ -162,12 +163,12 @@ class Impl:
                 return f"it takes only multiples of {multiple} for {name}"
         return "it takes dense arrays only" if self.dense and not _is_dense(contract, case, call) else ""
 
-    def require_fits(self, contract: Contract) -> None:
+    def require_fits(self, op: Op) -> None:
         """Raises if what is said of it has no meaning for this op."""
-        known = [name for name in names_of(x.dims for x in contract.signature.inputs) if name != LEADING]
+        known = [name for name in names_of(x.dims for x in op.definition.signature.inputs) if name != LEADING]
         for name in self.multiples:
             if name not in known:
-                raise unknown_name(f"dimension of {contract.name}, in {self.name}'s multiples:", name, known)
+                raise unknown_name(f"dimension of {op.name}, in {self.name}'s multiples:", name, known)
 
     def _accepts(self, name: str) -> bool:
         return any(p.name == name or p.kind == p.VAR_KEYWORD for p in self._parameters.values())
@@ -290,7 +291,7 @@ def _on_trial(function: Any) -> Impl:
 
 def own_impl(op: Op, remedy: str) -> Impl:
     """labkit's kernel for the op."""
-    if not op.contract.has_kernel:
+    if not op.definition.has_kernel:
         raise TypeError(f"{op.name} is declared by its reference alone. {remedy}")
     return Impl(op, "labkit")
 
@@ -322,5 +323,5 @@ def _is_dense(contract: Contract, case: Case, call: Call) -> bool:
         and all(x.as_layout().is_dense for x in case.arrays)
         and case.out.startswith(("dense", "offset", IN_PLACE))
         and (not contract.broadcasts or bool(call.sizes) or len({x.shape for x in case.arrays}) == 1)
-        and case.name != "mixed dtypes"
+        and not case.has(Tag.MIXED_DTYPES)
     )

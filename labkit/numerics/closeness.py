@@ -1,4 +1,4 @@
-"""Which results are close enough."""
+"""Which results are close enough: by a budget in ULP, or by the derived bound."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,7 +9,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.numerics import ulp
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.spec.contract import CallOutput
+from labkit.spec.call import CallOutput
 
 _FEW_ULP = 4
 _TELLING_SHARE = 0.02
@@ -23,13 +23,12 @@ class Judgement(NamedTuple):
     used: float = 0  # the largest share of the bound, or of `atol` where the budget is exceeded
     unjudged: int = 0
     is_weak: bool = False  # hardly any element could have shown a fault
-    excused: int = 0  # past the budget, and within the bound
-    auto_passes: bool = False
     bound: np.ndarray | None = None
-    left_out: str = ""  # why it is no pass, though nothing is wrong
 
 
-def judge(output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
+def judge_by_budget(
+    output: CallOutput, got: np.ndarray, wanted: np.ndarray, inputs: Sequence[np.ndarray]
+) -> Judgement:
     """All are one-dimensional. `inputs` are the operands of each element, where that has a meaning."""
     if got.dtype == dtypes.BOOL:  # an impl may store only 0 and 1: anything else is poison
         wrong = got.view(np.uint8) != wanted
@@ -109,14 +108,6 @@ def beyond_rounding(
     allowed = np.where(np.isfinite(allowed), allowed, 0) + float(info.tiny) * (size < 2 * info.tiny)
     is_near = np.abs(dtypes.widen(got) - dtypes.widen(wanted)) <= allowed
     return beyond & ~is_near & (judged.distance > _FEW_ULP)
-
-
-def overflowed_midway(got: np.ndarray, wanted: np.ndarray) -> bool:
-    """Whether a result is not finite, though the right one is nowhere near the end of its range."""
-    if dtypes.kind(got.dtype) not in "fc":
-        return False
-    moderate = float(dtypes.finfo(dtypes.real_part(got.dtype)).max) ** 0.5
-    return bool((~np.isfinite(got) & (np.abs(dtypes.widen(wanted)) < moderate)).any())
 
 
 def _judge_by_modulus(

@@ -50,12 +50,12 @@ _PARAMETERS = {
 
 
 def describe(op: Op) -> None:
-    samples = op.contract.samples
-    if samples.axis:
+    parameters = op.definition.parameters
+    if parameters.start:
         axis = "where the shorter operand's dimensions start in the other's; by default as in NumPy"
     else:
         axis = (
-            "the one to work along; in a reduction, None is all" if samples.along else "the new one's place"
+            "the one to work along; in a reduction, None is all" if parameters.axis else "the new one's place"
         )
-    summary = _SUMMARIES.get(op.name) or inspect.cleandoc(op.contract.function.__doc__)  # type: ignore[attr-defined]
-    op.__doc__ = help_text(op.contract, summary, _PARAMETERS | {"axis": axis})
+    summary = _SUMMARIES.get(op.name) or inspect.cleandoc(op.definition.function.__doc__)  # type: ignore[attr-defined]
+    op.__doc__ = help_text(op.definition, summary, _PARAMETERS | {"axis": axis})

@@ -1,14 +1,12 @@
 """one_hot: a comparison of the indices with the output's own coordinate."""
 
 import operator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from labkit.api.declare import fuse
-from labkit.api.op import Op
+from labkit.api.declare import fuse, redefined
 from labkit.backends.launch import Launch
 from labkit.compiler.program import require_in_range
 from labkit.dtypes import as_dtype, c_type
@@ -16,7 +14,7 @@ from labkit.engine.headers import divisor_words, pack_words, prelude, read
 from labkit.errors import unknown_name
 from labkit.layout import VECTOR_BYTES, Layout, ceil_div
 from labkit.ops.selection import full_like, where
-from labkit.spec.contract import Samples
+from labkit.spec.contract import Parameters
 from labkit.spec.dimensions import Domain
 from labkit.trace.nodes import (
     Argument,
@@ -114,7 +112,7 @@ def _by_rows(
     return Launch(source, "lk::labkit_one_hot", blocks, _THREADS, pack_words(words, bits), overlap=True)
 
 
-_SAMPLES = Samples(
+_PARAMETERS = Parameters(
     usual={"depth": 10},
     varied=[
         *({"depth": depth} for depth in (1, 2, 3, 17, 32, 1000)),
@@ -127,6 +125,10 @@ _SAMPLES = Samples(
     dtype="dtype",
 )
 _chain = fuse(
-    _one_hot, name="one_hot", inputs="indices:index on_value:fill off_value:fill", reference=_reference
+    _one_hot,
+    name="one_hot",
+    inputs="indices:index on_value:fill off_value:fill",
+    reference=_reference,
+    kernel=_by_rows,
 )
-one_hot = Op(replace(_chain.contract, samples=_SAMPLES, pointwise=True), kernel=_by_rows)
+one_hot = redefined(_chain, parameters=_PARAMETERS, pointwise=True)

@@ -9,11 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from labkit import dtypes
-from labkit.api.declare import elementwise, fuse
+from labkit.api.declare import elementwise, fuse, redefined
 from labkit.api.op import Op
 from labkit.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, as_dtype
 from labkit.layout import Shape, power_up
-from labkit.spec.contract import Samples
 from labkit.trace import reduced
 from labkit.trace.builtins import builtin
 from labkit.trace.formula import Derivative, widened
@@ -124,15 +123,20 @@ def _declare(
 ) -> Op:
     """`several`: whether it takes a tuple of axes."""
     chain = fuse(function, name=name, inputs="x[..., d]", reference=reference, ulp=ulp, derivative=derivative)
-    has_dtype = "dtype" in chain.contract.signature.params
+    has_dtype = "dtype" in chain.definition.signature.params
     varied: list[dict[str, Any]] = [{"keepdims": True}, {"axis": 1, "keepdims": True}]
     if several:
         varied += [{"axis": axes} for axes in ((0, 2), (1, 2), (0, 1), ())]
     if has_dtype:
         # Over all the axes, the bound would hide a rounding to the input's dtype.
         varied += [{"dtype": "float32"}, {"dtype": "float32", "axis": -1}]
-    samples = Samples(varied=varied, along="axis", picks=picks, adds=not picks)
-    return Op(replace(chain.contract, samples=samples, accumulates_in_out=has_dtype))
+    return redefined(
+        chain,
+        parameters=replace(chain.definition.parameters, varied=varied, dtype=""),
+        # Right kernels that only compare agree on any special value, and those that only add on +inf.
+        special_rows="extremes" if picks else "infinite",
+        accumulates_in_out=has_dtype,
+    )
 
 
 def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from labkit.api.declare import fuse
+from labkit.api.declare import fuse, redefined
 from labkit.api.op import Op
 from labkit.ops import centring, reductions as over
 from labkit.ops.functions import exp, log, rsqrt
 from labkit.ops.selection import where
-from labkit.spec.contract import Params
+from labkit.spec.call import Params
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import Derivative
 from labkit.trace.nodes import Traced, positions, untraceable
@@ -188,10 +188,10 @@ def _declare(
     varied: Sequence[Params] = (),
 ) -> Op:
     name = function.__name__.removeprefix("_")
-    contract = fuse(
+    chain = fuse(
         function, wide=True, name=name, inputs=inputs, reference=reference, ulp="auto", derivative=derivative
-    ).contract
-    return Op(replace(contract, samples=replace(contract.samples, varied=varied)))
+    )
+    return redefined(chain, parameters=replace(chain.definition.parameters, varied=varied))
 
 
 _EPS = [{"eps": 0.25}]  # large enough to show in 16 bits

@@ -1,31 +1,18 @@
-"""Whether a large case can be made of a few distinct rows, so that the reference need only run on those.
+"""A large case as a few distinct rows that repeat, so that the reference need only run on those."""
 
-That holds along a dimension if each output's rows depend on the same rows of the inputs alone, or if the
-output is their sum. Nothing declares that, so the reference is tried.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from math import prod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from labkit.cases.case import ArraySpec, Case, with_data
-from labkit.cases.drawing import dims_in_cases, draw_arrays
 from labkit.layout import Shape
+from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.bounds.sums import unordered_loss
+from labkit.reference.expected import Expected
 from labkit.reference.oracle import Oracle
-from labkit.spec.dimensions import LEADING, Dim, Dims, Sizes, names_of, shape_of, sizes_of, split
-
-_WORTH_IT_FROM = 1 << 21  # elements
-_DISTINCT_ELEMENTS, _LEAST_DISTINCT_ROWS = 1 << 19, 8
-_MOST_SUMMED_ROWS = 1024  # distinct ones. With more, their two halves would add up too nearly alike
-_AFFORDABLE_ELEMENTS = 1 << 25
-_CACHED_ANYWAY_BYTES = 1 << 20
-_PROBE_DISTINCT, _PROBE_ROWS, _PROBE_SIZE = 3, 1 << 16, 4
 
 Span = range | None  # the axes of an array that count its rows. None: it has none
+_LONGEST_RUN = 1 << 16  # of additions in one accumulator, in a kernel that is worth timing
 
 
 class Repetition(NamedTuple):
@@ -34,43 +21,44 @@ class Repetition(NamedTuple):
     sample: Oracle  # of the case that has only the distinct rows
     inputs: Sequence[Span]
     outputs: Sequence[Span]  # None for one that is summed over the rows
-    shapes: Sequence[Shape]  # of the outputs
+    shapes: Sequence[Shape]  # of the whole case's outputs
+
+    def shrunk(self, shape: Shape, span: range) -> Shape:
+        return with_rows(shape, span, self.distinct)
+
+    def with_sums(self, once: Expected, data: Sequence[np.ndarray]) -> Expected:
+        """An output that sums the rows has each run of them: whole, halved or short. See repeated.cuh."""
+        if all(self.outputs):
+            return once
+        runs, rest = divmod(self.rows, self.distinct)
+        halved, rank = runs // 2, max(len(span) for span in self.inputs if span)
+        wide = [x if span else x * (runs - halved) for x, span in zip(once.wide, self.outputs, strict=True)]
+        for count, times in ((self.distinct // 2, 2 * halved), (rest, 1)):
+            if count:
+                first = take_rows(data, self.inputs, np.arange(count).reshape(*[1] * (rank - 1), -1))
+                parts = zip(wide, self.sample.unrounded(first), self.outputs, strict=True)
+                wide = [x if span else np.asarray(x + times * more) for x, more, span in parts]
+
+        def derive(loops: bool) -> list[Bounded]:
+            assert once.derive
+            bounds = list(once.derive(loops))
+            for number, (x, span) in enumerate(zip(bounds, self.outputs, strict=True)):
+                if not span:  # repeated terms round alike
+                    bias = unordered_loss(x.arithmetic, wide[number], 0, min(self.rows, _LONGEST_RUN))
+                    bound = x.bound * (runs + halved + 1) + bias * x.is_float
+                    bounds[number] = Bounded(x.arithmetic, wide[number], bound)
+            return bounds
+
+        return Expected(once.outputs, wide, once.derive and derive)
 
 
-def find_repetition(oracle: Oracle) -> Repetition | None:
-    case = oracle.case
-    if not oracle.is_by_rows or case.data or max(_elements(case), oracle.call.elements) < _WORTH_IT_FROM:
-        return None
-    declared, candidates = dims_in_cases([x.declared for x in oracle.call.arrays]), []
-    for dims in (declared, *([_axis_by_axis(declared, case)] if oracle.call.reduces else [])):
-        with suppress(ValueError):  # an array is broadcast
-            sizes = sizes_of(("", own, x.shape) for own, x in zip(dims, case.arrays, strict=True))
-            candidates += [_Dimension(oracle, dims, sizes, name) for name in names_of(dims)]
-    with_sums = None  # whose bound is looser
-    for candidate in sorted(filter(_Dimension.may_repeat, candidates), key=_Dimension.cost):
-        if with_sums and candidate.cost() > _AFFORDABLE_ELEMENTS:
-            break
-        found = candidate.repetition()
-        if found and all(found.outputs):
-            return found
-        with_sums = with_sums or found
-    return with_sums
-
-
-def _axis_by_axis(all_dims: Sequence[Dims], case: Case) -> list[Dims]:
-    """A name for each leading axis, as any of them may be reduced, and none for one that is broadcast."""
-    named = []
-    for dims, array in zip(all_dims, case.arrays, strict=True):
-        if dims[:1] == (Dim(LEADING),):
-            count = len(array.shape) - len(dims) + 1
-            dims = (*(Dim(f"{LEADING}{count - i}") for i in range(count)), *dims[1:])
-        pairs = zip(dims, array.shape, strict=False)
-        named.append(tuple(Dim("", offset=1) if size == 1 else dim for dim, size in pairs))
-    return named
+def with_rows(shape: Shape, span: Span, rows: int) -> Shape:
+    """They all lie along the last axis of the span."""
+    return (*shape[: span.start], *[1] * (len(span) - 1), rows, *shape[span.stop :]) if span else shape
 
 
 def take_rows(arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndarray) -> list[np.ndarray]:
-    """From arrays whose rows all lie along the last axis of their span. `rows` has the new span's shape."""
+    """From arrays whose rows lie so. `rows` has the new span's shape."""
     taken = []
     for array, span in zip(arrays, spans, strict=True):
         if span is not None:
@@ -78,125 +66,3 @@ def take_rows(arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndar
             array = array.take(rows, span.start)
         taken.append(array)
     return taken
-
-
-def _elements(case: Case) -> int:
-    return sum(prod(x.shape) for x in case.arrays)
-
-
-class _Dimension:
-    def __init__(self, oracle: Oracle, dims: Sequence[Dims], sizes: Sizes, name: str) -> None:
-        self._oracle, self._dims, self._sizes, self._name = oracle, dims, sizes, name
-        self._arrays, self._rank = oracle.case.arrays, len(sizes[name])
-        self._rows = prod(sizes[name])
-        self._spans = [self._span(own, x.shape) for own, x in zip(dims, self._arrays, strict=True)]
-        held = sum(prod(x.shape) for x, span in zip(self._arrays, self._spans, strict=True) if span)
-        results = zip(oracle.contract.outputs, oracle.call.outputs, strict=False)
-        held = max([held, *(prod(x.shape or ()) for own, x in results if Dim(name) in (own.dims or ()))])
-        self._distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_ELEMENTS * self._rows // max(held, 1) // 2 * 2)
-        operands = zip(oracle.call.arrays, self._spans, strict=True)
-        self._repeats_indices = any(x.role == "index" and span for x, span in operands)
-
-    def _span(self, dims: Dims, shape: Shape) -> Span:
-        if Dim(self._name) not in dims:
-            return None
-        start = sum(map(len, (split(dims, shape) or [])[: dims.index(Dim(self._name))]))
-        return range(start, start + self._rank)
-
-    def may_repeat(self) -> bool:
-        each = zip(self._oracle.call.arrays, self._arrays, self._dims, self._spans, strict=True)
-        for operand, spec, dims, span in each:
-            if [dim for dim in dims if dim.name == self._name] not in ([], [Dim(self._name)]):
-                return False
-            if span and span.stop == len(spec.shape) and callable(operand.declared.values):
-                return False  # it may have to be sorted, or to add up to 1
-            if self._repeats_indices and not span and spec.nbytes > _CACHED_ANYWAY_BYTES:
-                return False  # few distinct indices would keep a table in the cache
-        used = [x.dtype for x in self._arrays] + [x.dtype for x in self._oracle.call.outputs]
-        is_real = all(dtype.kind != "c" for dtype in used)
-        return is_real and self._rows >= 2 * self._distinct
-
-    def cost(self) -> int:
-        return _elements(self._case({self._name: self._line(self._distinct)}))
-
-    def repetition(self) -> Repetition | None:
-        try:
-            spans, shapes = self._agreed(list(self._probes()))
-            distinct = self._distinct if all(spans) else min(self._distinct, _MOST_SUMMED_ROWS)
-            sample = Oracle(self._oracle.op, self._case({self._name: self._line(distinct)}))
-        except Exception:  # a reference that does not take the probe may raise anything
-            return None
-        if self._repeats_indices and not all(spans):  # a scatter's collisions would change
-            return None
-        return Repetition(self._rows, distinct, sample, self._spans, spans, shapes)
-
-    def _line(self, rows: int) -> Shape:
-        return *(1,) * (self._rank - 1), rows
-
-    def _case(self, changed: Mapping[str, Shape]) -> Case:
-        case, sizes = self._oracle.case, {**self._sizes, **changed}
-        specs = [
-            ArraySpec(x.dtype, shape_of(own, sizes)) for x, own in zip(self._arrays, self._dims, strict=True)
-        ]
-        return replace(case, operands=with_data(case, specs), out="dense")
-
-    def _probes(self) -> Iterator[tuple[list[Span], list[Shape]]]:
-        """Many short rows, to see if their positions matter; then a few of the real length."""
-        short = {
-            name: tuple(min(n, _PROBE_SIZE) for n in size) if name != LEADING else (1,) * len(size)
-            for name, size in self._sizes.items()
-        }
-        many = self._sizes[self._name] if self._rows <= _PROBE_ROWS else self._line(_PROBE_ROWS)
-        try:
-            yield self._probe(short, many)
-        except _NotByRows:
-            raise
-        except Exception:  # the reference counts on the real sizes
-            yield self._probe({}, self._line(self._distinct + 2))
-        yield self._probe({}, (*(1,) * (self._rank - 2), *((2, 4) if self._rank > 1 else (8,))))
-
-    def _agreed(self, probes: list[tuple[list[Span], list[Shape]]]) -> tuple[list[Span], list[Shape]]:
-        if probes[0][0] != probes[-1][0]:
-            raise _NotByRows
-        return probes[-1]
-
-    def _probe(self, sizes: Mapping[str, Shape], leading: Shape) -> tuple[list[Span], list[Shape]]:
-        """Each output's span, and its shape with the real rows."""
-        case = replace(self._case({**sizes, self._name: self._line(_PROBE_DISTINCT)}), values="plain")
-        oracle, rng = Oracle(self._oracle.op, case), np.random.default_rng(0)
-        arrays = draw_arrays(rng, case, oracle.call.arrays)
-        rows = rng.permutation(np.arange(prod(leading)) % _PROBE_DISTINCT)
-
-        def results(picked: np.ndarray) -> list[np.ndarray]:
-            return oracle.unrounded(take_rows(arrays, self._spans, picked), case.params)
-
-        # Each row alone, so that one whose result depends on the others shows.
-        alone = [results(np.full(self._line(1), row)) for row in range(_PROBE_DISTINCT)]
-        spans: list[Span] = []
-        shapes: list[Shape] = []
-        for together, *singles in zip(results(rows.reshape(leading)), *alone, strict=True):
-            if singles[0].shape == together.shape:
-                span, shape = None, together.shape
-                predicted = sum(int(times) * x for times, x in zip(np.bincount(rows), singles, strict=True))
-            else:
-                last = max(i for i, size in enumerate(together.shape) if size != singles[0].shape[i])
-                span = range(last + 1 - self._rank, last + 1)
-                shape = (
-                    *together.shape[: span.start],
-                    *self._sizes[self._name],
-                    *together.shape[span.stop :],
-                )
-                (predicted,) = take_rows([np.concatenate(singles, last)], [span], rows.reshape(leading))
-            if not _agree(np.asarray(predicted), together):
-                raise _NotByRows
-            spans.append(span)
-            shapes.append(shape)
-        return spans, shapes
-
-
-def _agree(predicted: np.ndarray, found: np.ndarray) -> bool:
-    return predicted.shape == found.shape and np.allclose(predicted, found, 1e-9, 1e-12 * np.abs(found).max())
-
-
-class _NotByRows(Exception):
-    """The probe has run, and its results do not follow from the distinct rows'."""

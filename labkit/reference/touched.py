@@ -8,7 +8,7 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.reference.oracle import Oracle
-from labkit.spec.contract import Call
+from labkit.spec.call import Call
 
 _SECTOR_BYTES = 32
 _NEARLY_ALL = 0.9
@@ -45,7 +45,7 @@ class _Probe(NamedTuple):
         given = [
             np.broadcast_to(content, x.shape) if i == self.position else x for i, x in enumerate(self.arrays)
         ]
-        return self.oracle.unrounded(given, self.oracle.case.params)
+        return self.oracle.unrounded(given)
 
 
 def _shares(

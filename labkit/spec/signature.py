@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.errors import unknown_name
-from labkit.spec.dimensions import Dims, parse_dims
+from labkit.spec.dimensions import Dim, Dims, parse_dims
 
 ROLES = {
     "value": "a number, promoted with the others",
@@ -29,6 +29,7 @@ RESERVED = ("out", "backend", "tuning")
 # Stands for a tuple's member that is None. Its type sets it apart from a cotangent of 0.0 in a call's key.
 ABSENT = False
 
+_MATRIX = (Dim("rows"), Dim("columns"))
 _OPERAND = re.compile(r"(\w+)(?:\[([^\]]*)\])?((?::\s*\w+(?:\([^)]*\))?)*)(?:[\s,]+|$)")
 _SUFFIX = re.compile(r":\s*(\w+)(?:\(([^)]*)\))?")
 _DOMAIN = re.compile(r"\s*(\w+)\s*(?:,\s*ignore\s*=\s*(-?\d+)\s*)?")
@@ -50,6 +51,12 @@ class Operand(NamedTuple):
         if self.ignore is None or not isinstance(given, Integral):
             return self
         return self._replace(ignore=int(given))
+
+
+def dims_in_cases(arrays: Sequence[Operand]) -> list[Dims]:
+    """An array with no dimensions of its own has the first one's, or is a matrix."""
+    usual = _MATRIX if not arrays or arrays[0].dims is None else arrays[0].dims
+    return [usual if x.dims is None else x.dims for x in arrays]
 
 
 def parse_operands(text: str | Sequence[str]) -> tuple[Operand, ...]:
@@ -152,6 +159,10 @@ class Signature:
                 break
             args.append(keywords.pop(name))
         return args, keywords
+
+    def complete(self, operands: Sequence[Any], params: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """All the inputs and all the parameters of a case's call, defaults included."""
+        return self.bind(*self.arrange(operands, params))
 
     def public(self) -> inspect.Signature:
         extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in RESERVED]

@@ -346,18 +346,15 @@ def stand_ins(operands: Sequence[Any]) -> list[Traced]:
     ]
 
 
-def axes_of_arguments(root: Traced) -> dict[int, Shape]:
-    """Where each array's dimensions lie in the result, by position. One that lies two ways is left out."""
-    found: dict[int, set[Shape]] = {}
-    waiting, seen = [(root, tuple(range(root.ndim)))], set()
+def placed_nodes(roots: Sequence[Traced]) -> Iterator[tuple[Traced, Shape]]:
+    """The nodes as far as any reduction, each once for every way in which its axes lie in the results."""
+    waiting, seen = [(root, tuple(range(root.ndim))) for root in roots], set()
     while waiting:
         node, axes = waiting.pop()
-        if isinstance(node, Argument):
-            found.setdefault(node.position, set()).add(axes)
-        elif (id(node), axes) not in seen:
+        if (id(node), axes) not in seen:
             seen.add((id(node), axes))
             waiting += node.placements(axes)
-    return {position: ways.pop() for position, ways in found.items() if len(ways) == 1}
+            yield node, axes
 
 
 def positions(length: int) -> Traced:

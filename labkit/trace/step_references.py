@@ -9,7 +9,8 @@ import numpy as np
 from labkit import dtypes, scalars
 from labkit.dtypes import FLOAT64, DType
 from labkit.errors import TraceError
-from labkit.spec.contract import AUTO, Rounding
+from labkit.spec.call import Rounding
+from labkit.spec.contract import AUTO
 from labkit.trace.formula import Applied, Computed, stored_dtype
 from labkit.trace.nodes import Argument, Expanded, Scalar, Traced
 from labkit.trace.reduced import SUM, Reduced

@@ -54,8 +54,8 @@ def picked(x, at):
 )
 def test_an_array_counts_whole_unless_it_is_only_gathered_from(reference, read):
     op = lk.declare("loss", inputs="x[rows, classes] at[rows]:index", reference=reference)
-    call = infer(op.contract, lk.Case("float32[100x3000]; int64[100]"))
-    assert (call.operands[1].domain, call.nbytes) == ((3000, True), 4 * read + 800)
+    call = infer(op, lk.Case("float32[100x3000]; int64[100]"))
+    assert (call.operands[1].domain, call.nbytes) == ((3000, True), 4 * read + 800 + 400)
 
 
 LEVELS = np.arange(16.0)
@@ -91,9 +91,7 @@ TABLE = "t[rows, d] i[n]:index"
     ],
 )
 def test_the_reference_shows_an_indexs_domain_and_what_is_read(inputs, reference, case, domain, read):
-    table, index = infer(
-        lk.declare("op", inputs=inputs, reference=reference).contract, lk.Case(f"f32{case}")
-    ).operands
+    table, index = infer(lk.declare("op", inputs=inputs, reference=reference), lk.Case(f"f32{case}")).operands
     assert (index.domain, round(table.share_read * table.layout.size)) == (domain, read)
 
 
@@ -126,12 +124,12 @@ def test_a_parameter_may_bound_an_index():
     op = lk.declare(
         "count", inputs="ids[n]:index(bins)", reference=lambda ids, bins: np.eye(bins)[ids].sum(0)
     )
-    assert infer(op.contract, lk.Case("int64[9]", {"bins": 700})).operands[0].domain == (700, True)
+    assert infer(op, lk.Case("int64[9]", {"bins": 700})).operands[0].domain == (700, True)
 
 
 def test_a_chains_index_is_drawn_over_the_depth_of_its_one_hot():
     op = lk.fuse(lambda labels: lk.one_hot(labels - 1, 700) * 0.5)
-    call = infer(op.contract, lk.Case("int64[9]"))
+    call = infer(op, lk.Case("int64[9]"))
     assert (call.operands[0].role, call.operands[0].domain) == ("index", (700, False))
 
 
@@ -201,7 +199,7 @@ def test_cases_that_differ_only_in_seed_or_name_get_a_row_each(host, tmp_path):
     ],
 )
 def test_a_chains_roles_are_those_that_its_steps_ask_for(function, roles):
-    assert [x.role for x in lk.fuse(function).contract.operands({})] == roles.split()
+    assert [x.role for x in lk.fuse(function).contract({}).operands] == roles.split()
 
 
 def test_a_chain_that_gives_its_mask_an_axis_is_checked_with_a_mask_of_lower_rank(backend):

@@ -37,7 +37,7 @@ def check(op, impl, case):
 )
 def test_dimensions_give_the_outputs_shape(dims, given, made):
     inputs, outputs = dims.split(" -> ")
-    assert infer(declare(inputs, outputs=outputs).contract, lk.Case(f"f32[{given}]")).outputs[0].shape == made
+    assert infer(declare(inputs, outputs=outputs), lk.Case(f"f32[{given}]")).outputs[0].shape == made
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_each_output_and_dtype_has_its_own_tolerance():
         atol={"q": 1},
     )
     for dtype, budget in (("float16", 2), ("bfloat16", 1)):
-        outputs = infer(op.contract, lk.Case(f"{dtype}[4]; f32[4]")).outputs
+        outputs = infer(op, lk.Case(f"{dtype}[4]; f32[4]")).outputs
         assert [(x.dtype.name, x.ulp, x.auto, x.atol) for x in outputs] == [
             (dtype, budget, False, 0),
             ("float32", 0, True, 0),
@@ -238,7 +238,7 @@ def test_rows_that_are_shorter_than_k_are_left_out_of_a_top_k():
 
 def test_a_huge_product_has_a_huge_result_too():
     op = declare("a[m, k] b[k, n]", np.matmul, outputs="c[m, n]")
-    assert max(infer(op.contract, case).elements for case in cases_of(op, huge=True)) > 2**32
+    assert max(infer(op, case).elements for case in cases_of(op, huge=True)) > 2**32
 
 
 def test_work_is_counted_as_declared():

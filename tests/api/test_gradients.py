@@ -157,7 +157,7 @@ def by_steps(op, cotangents, inputs):
     """The graph of the op's gradient, worked out by its steps' references. No kernel is compiled."""
     op, inputs = gradient_of(op, None, len(cotangents)), [*cotangents, *inputs]
     layouts = [layout_of(x.dtype, x.shape, x.strides, 0) for x in inputs]
-    results = op.contract.infer(layouts, {}).by_steps(inputs, {}, lambda x, dtype, *_: x.astype(dtype))
+    results = op.contract({}).infer(layouts, {}).reference(inputs, {}, lambda x, dtype, *_: x.astype(dtype))
     return [np.asarray(x, "float64") for x in results]
 
 
@@ -272,7 +272,7 @@ def test_products_that_underflow_before_they_cancel_are_no_fault():
 def test_each_gradient_has_its_inputs_dtype():
     inputs = [np.ones((3, 4), "float16"), np.ones((3, 4), "float16"), np.ones(4, "float32"), np.ones(4, BF16)]
     layouts = [layout_of(x.dtype, x.shape, x.strides, 0) for x in inputs]
-    outputs = lk.grad(lk.layer_norm).contract.infer(layouts, {}).outputs
+    outputs = lk.grad(lk.layer_norm).contract({}).infer(layouts, {}).outputs
     assert [(x.dtype, x.shape) for x in outputs] == [(x.dtype, x.shape) for x in inputs[1:]]
 
 

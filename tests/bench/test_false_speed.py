@@ -151,7 +151,17 @@ def test_a_peer_that_is_wrong_only_on_small_results_gets_no_time(host):
 )
 def test_signed_values_reject_no_right_impl(host, reference, impl, dtype):
     op = lk.declare("op", inputs="a[n] b[n]", reference=reference, ulp=4)
-    assert statuses(sweep(host, op, impl or reference, shapes=2**16, dtypes=dtype)) == [("ok", True)]
+
+    def in_float32(a, b):
+        return (impl or reference)(a.astype("f4"), b.astype("f4")).astype(a.dtype)
+
+    assert statuses(sweep(host, op, in_float32, shapes=2**16, dtypes=dtype)) == [("ok", True)]
+
+
+def test_a_few_wrong_results_on_signed_values_cost_the_time(host):
+    op = lk.declare("op", inputs="a[n]", reference=np.tanh, ulp=4)
+    impls = {"right": np.tanh, "wrong on outliers": lambda a: np.where(a < -119, 0, np.tanh(a))}
+    assert statuses(sweep(host, op, impls, shapes=2**16)) == [("ok", True), ("wrong", False)]
 
 
 def test_what_one_impl_damages_is_not_blamed_on_the_next(host):

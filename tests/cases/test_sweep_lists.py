@@ -7,7 +7,7 @@ import pytest
 
 import labkit as lk
 from labkit.bench.sweep import list_cases
-from labkit.cases.calls import CaseMaker
+from labkit.cases.maker import CaseMaker
 
 HUGE = "1..2^40x1..2^40x1..2^40"
 

@@ -93,7 +93,7 @@ def test_float32_passes_and_a_small_error_does_not(name):
 
 def into_plain(x):
     y = np.zeros(x.shape)
-    y[:] = x
+    y[:] = x / 3
     return y
 
 
@@ -120,7 +120,7 @@ def element_into_plain(x):
         (lambda x: x.view(np.int64) * 1.0, ".view"),
         (lambda x: (x * 1j).imag, "complex128"),
         (lambda x: np.sum(x, 1, initial=3), "np.sum"),
-        (lambda x: x * (2 if isinstance(x, np.ndarray) else 3), "type of its arrays"),
+        (lambda x: x * (0.1 if isinstance(x, np.ndarray) else 0.3), "type of its arrays"),
         (into_plain, "np.zeros_like"),
         (into_plain_rows, "np.zeros_like"),
         (element_into_plain, "np.zeros_like"),
@@ -253,18 +253,22 @@ def test_a_failure_that_auto_would_pass_says_so():
     assert "auto" not in str(check(op, lambda x: x[:, 1:].sum(-1), case))
 
 
-def test_on_hard_rows_a_budget_gives_way_to_the_bound_but_exactness_does_not():
+@pytest.mark.parametrize("reference", [lambda x: x.sum(-1), lambda x: np.asarray(x).sum(-1)])
+def test_a_budget_holds_on_hard_rows_too(reference):
     case = lk.Case("f32[8x1000]", values="cancelling")
-    verdict = check(declare(lambda x: x.sum(-1), ulp=4), lambda x: x.sum(-1), case)
-    assert verdict.ok
-    assert "exceed the budget" in str(verdict)
-    assert not check(declare(lambda x: x.sum(-1), ulp=0), lambda x: x.sum(-1), case)
+    assert check(declare(reference, ulp=4), lambda x: x.sum(-1), case).failures
 
 
-def test_with_no_bound_a_small_error_on_hard_rows_is_neither_a_pass_nor_a_failure():
-    op, case = declare(lambda x: np.asarray(x).sum(-1), ulp=4), lk.Case("f32[8x1000]", values="cancelling")
-    assert "no bound can be derived" in next(iter(check(op, lambda x: x.sum(-1), case).left_out))
-    assert check(op, lambda x: x[:, 1:].sum(-1), case).failures
+def test_a_failed_budget_points_to_auto_where_that_would_pass():
+    op, case = declare(lambda x: x.sum(-1), ulp=4), lk.Case("f32[8x1000]", values="cancelling")
+    assert 'ulp="auto"' in check(op, lambda x: x.sum(-1), case).hints[-1]
+    assert "auto" not in str(check(op, lambda x: x[:, 1:].sum(-1), case))
+
+
+def test_an_atol_alone_judges_a_reference_that_cannot_be_followed():
+    op, case = declare(lambda x: np.fft.fft(x).real, atol=1e-3), lk.Case("f32[4x64]")
+    assert check(op, lambda x: np.fft.fft(x).real, case)
+    assert check(op, lambda x: np.fft.fft(x).real + 0.01, case).failures
 
 
 def test_a_kernel_may_skip_what_an_exact_zero_weights():

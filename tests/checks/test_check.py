@@ -41,7 +41,7 @@ def test_each_reference_agrees_with_an_independent_one(name):
     def independent(*operands):
         return rules.expected(name, *operands)[0]
 
-    arity = len(BUILTINS[name].contract.signature.inputs)
+    arity = len(BUILTINS[name].definition.signature.inputs)
     cases = [lk.Case("; ".join([f"{dtype}[4096]"] * arity), values="special") for dtype in rules.REAL[1:]]
     assert on_host(name, independent, cases=cases).require().passed == len(cases)
 
@@ -236,7 +236,7 @@ def test_a_fused_functions_masks_are_found_by_trying():
 def test_a_chain_is_checked_on_the_ranks_that_it_takes():
     op = lk.fuse(lambda x: x * x.shape[-6])
     verdict = on_host(op, lambda x: x * x.shape[0], dtypes="int32").require()
-    assert [len(outcome.case.arrays[0].shape) for outcome in verdict.outcomes] == [6]
+    assert {len(outcome.case.arrays[0].shape) for outcome in verdict.outcomes} == {6}
 
 
 def test_an_outer_product_is_not_tried_on_a_million_by_a_million():

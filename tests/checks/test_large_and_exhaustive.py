@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.checks.large import LargeTrial
+from labkit.checks.trial import Trial
 from labkit.impls.impl import as_impl
+from labkit.reference.independence import find_repetition
 from labkit.reference.oracle import Oracle
 
 LARGE = {
@@ -19,7 +20,7 @@ flip = lk.Kernel("__global__ void flip(void* bytes, int at) { static_cast<char*>
 
 def tampered(backend, name, tamper):
     op, case = LARGE[name]
-    trial = LargeTrial(Oracle(op, case), backend)
+    trial = Trial(Oracle(op, case), backend, large=True)
     trial.load()
     return trial.attempt(as_impl(lambda *args, out: tamper(args[0], op(*args, out=out))), guarded=True)
 
@@ -67,7 +68,7 @@ def test_results_beyond_float64_count_as_overflow_and_underflow(backend):
 
 
 def planted(op, expression):
-    inputs = op.contract.signature.input_names
+    inputs = op.definition.signature.input_names
     return lk.elementwise("planted", expression, inputs=inputs, reference=op.reference)
 
 
@@ -113,3 +114,33 @@ def test_a_zero_of_the_wrong_sign_is_found_among_the_pairs(backend):
 def test_what_cannot_be_exhausted_is_refused(op, keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         lk.check_exhaustive(op, backend="host", **keywords)
+
+
+@pytest.mark.parametrize(
+    ("op", "case", "rows"),
+    [
+        (lk.add, "f32[8x300x400]; f32[8x300x400] transposed", 960_000),
+        (lk.add, "f32[80x30x400]; f32[400]", 2400),
+        (lk.less, "f32[900x1]; f32[1x2000]", 2000),
+        (lk.fuse(lambda x, y: (x + y, x * 2)), "f32[900x2000]; f32[2000]", 2000),
+        (lk.fuse(lambda x: x * lk.positions(x.shape[1])), "f32[900x2000]", 900),
+        (lk.fuse(lambda x: x * lk.positions(x.shape[0])), "f32[900000]", None),
+        (lk.fuse(lambda x: x / x.shape[0]), "f32[900000]", None),
+        (lk.fuse(lambda x: -x if x.shape[0] > 500_000 else lk.abs(x)), "f32[900000]", None),
+        (lk.fuse(lambda x: x[:, None] - x), "f32[2000]", None),
+    ],
+)
+def test_a_graph_repeats_rows_only_where_they_are_computed_alike(op, case, rows):
+    found = find_repetition(Oracle(op, lk.Case(case)))
+    assert (found and found.rows) == rows
+
+
+@pytest.mark.parametrize("part", [0, 1])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_either_part_of_a_large_complex_result_is_judged(backend, dtype, part):
+    def spoilt(x, y, *, out):
+        flip[1, 1](lk.multiply(x, y, out=out)[250_001:], (part + 1) * out.itemsize // 2 - 1)
+
+    impls = {"right": lk.multiply, "spoilt": spoilt}
+    run = lk.sweep(lk.multiply, impls, shapes=300_000, dtypes=dtype, backend=backend.name, rounds=1)
+    assert [row["status"] for row in run.rows] == ["ok", "wrong"]

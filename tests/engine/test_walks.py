@@ -31,7 +31,7 @@ def subtract_exactly(backend, x, y, out, tuning):
     layouts = [layout_of(a.dtype, a.shape, a.strides, backend.address(a)) for a in (*moved, moved_out)]
     inputs = stand_ins(layouts[:2])
     cutter = Cutter("xy", backend.capacity(), tuning)
-    cutter.cut(lk.subtract.contract.trace(inputs, {}), layouts[2:], fused=True)
+    cutter.cut(lk.subtract.definition.trace(inputs, {}), layouts[2:], fused=True)
     return cutter.stages[0].plan
 
 

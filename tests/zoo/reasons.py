@@ -18,7 +18,7 @@ FEW = 3
 
 def described(op, case):
     """What the table's conditions see of a case: each dimension's size by its name, and these."""
-    rows, call = hard_rows(case.values), infer(op.contract, case)
+    rows, call = hard_rows(case.values), infer(op, case)
     ranks = {x.name: len(spec.shape) for x, spec in zip(call.arrays, case.arrays, strict=True)}
     if rows and rows.operand and ranks[rows.operand] < max(ranks.values()):
         rows = None  # they are in a weight, and the rows themselves are ordinary
@@ -54,7 +54,7 @@ def _default_cases(launcher, dtype):
         (case, described(op, case))
         for case in generate(op, impl, dtype, None, 0)[0]
         if not _is_empty(case)
-        and not impl.reason_to_leave_out(op.contract, case, infer(op.contract, case), ())
+        and not impl.reason_to_leave_out(op.contract(case.params), case, infer(op, case), ())
     ]
 
 

@@ -15,7 +15,7 @@ def to_torch(op: Op) -> Callable[..., Any]:
         raise TypeError(
             f"to_torch takes an op, not {type(op).__name__}. Make one of a function with lk.fuse."
         )
-    if not op.contract.has_kernel:
+    if not op.definition.has_kernel:
         raise TypeError(
             f"{op.name} has no kernel to call: it is declared by its reference alone. Use lk.fuse."
         )

@@ -27,7 +27,7 @@ def function_of(op: Op) -> Callable[..., Any]:
     name = op.name.replace(".", "_")
     function: Any = FunctionType(entry.__code__.replace(co_name=name), globals(), closure=entry.__closure__)
     function.__qualname__, function.__doc__ = name, op.__doc__
-    function.__signature__ = inspect.Signature(op.contract.signature.parameters)
+    function.__signature__ = inspect.Signature(op.definition.signature.parameters)
     return function
 
 
@@ -44,5 +44,5 @@ def _bind_and_call(op: Op, args: tuple[Any, ...], keywords: dict[str, Any]) -> A
             f"to_torch({op.name}) takes no `{refused[0]}`: PyTorch allocates its results, and autograd calls "
             "its gradient. Call the op itself."
         )
-    results = call(op, *op.contract.signature.bind(args, keywords))
+    results = call(op, *op.definition.signature.bind(args, keywords))
     return results[0] if len(results) == 1 else tuple(results)

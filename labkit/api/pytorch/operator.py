@@ -29,7 +29,7 @@ _operator = torch.ops.labkit.call.default
 def call(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> Sequence[torch.Tensor]:
     tensors, numbers = [], []
     kinds: list[type] = []
-    for name, value in zip(op.contract.signature.input_names, inputs, strict=True):
+    for name, value in zip(op.definition.signature.input_names, inputs, strict=True):
         if isinstance(value, torch.Tensor):
             tensors.append(value)
             kinds.append(torch.Tensor)
@@ -94,7 +94,7 @@ def _run(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], tex
     results = variant.outcome(_specs(tensors), numbers).results
     outs = [torch.empty(shape, dtype=dtype, device=device) for dtype, shape, device in results]
     inputs = variant.inputs([x.detach() if x.requires_grad else x for x in tensors], numbers)
-    args, keywords = variant.op.contract.signature.arrange(inputs, variant.params)
+    args, keywords = variant.op.definition.signature.arrange(inputs, variant.params)
     variant.op(*args, out=outs[0] if len(outs) == 1 else tuple(outs), **keywords)
     return outs
 

@@ -40,7 +40,7 @@ class Variant:
 
     def __init__(self, name: str, op: Op, kinds: tuple[type, ...], params: Mapping[str, Any]) -> None:
         self.name, self.op, self.params, self._kinds = name, op, params, kinds
-        named = zip(op.contract.signature.input_names, kinds, strict=True)
+        named = zip(op.definition.signature.input_names, kinds, strict=True)
         self.tensor_names = [name for name, kind in named if kind is torch.Tensor]
         self._outcomes: dict[tuple[Any, ...], Forward] = {}
         self.compiled: dict[str, Forward] = {}  # what compiled graphs count on, by their text of the results
@@ -81,7 +81,7 @@ class Variant:
         layouts = [Layout(dtypes.as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape)) for x in specs]
         holds = Watch(self.op, self.params).compiled()
         traced = stand_ins(self.inputs(layouts, numbers))
-        roots = self.op.contract.trace(traced, self.params)
+        roots = self.op.definition.trace(traced, self.params)
         results = (TensorSpec(getattr(torch, np.dtype(x.dtype).name), x.shape, device) for x in roots)
         scalars = (x for x in traced if isinstance(x, Scalar))
         pinned = tuple(i for i, x in enumerate(scalars) if x.pinned)

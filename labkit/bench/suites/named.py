@@ -39,10 +39,10 @@ def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]
 def _shrunk(case: Case, largest: int) -> Case:
     """Every size above a cap becomes the cap, so that operands still broadcast."""
     cap = max(n for x in case.arrays for n in (2, *x.shape))
-    call = infer(as_op(case.op).contract, case)
+    call = infer(as_op(case.op), case)
     widest = max((x.shape for x in case.arrays), key=prod)
-    shape = widest if call.reduces else call.outputs[0].shape or ()
-    new_axes = [] if call.reduces else call.added_axes
+    shape = widest if call.by_rows else call.outputs[0].shape or ()
+    new_axes = [] if call.by_rows else call.added_axes
     added = min(prod(shape[axis] for axis in new_axes), largest)
 
     def elements() -> int:

@@ -54,7 +54,7 @@ class Draw(Random):
             return replace(case, operands=operands)
 
         def nbytes(n: int) -> int:
-            return infer(BUILTINS[case.op].contract, with_size(n)).nbytes
+            return infer(BUILTINS[case.op], with_size(n)).nbytes
 
         return with_size(max(2, self.randint(*_BYTES) // (nbytes(3) - nbytes(2))))
 

@@ -49,7 +49,7 @@ def _forms(library: str) -> NumPyForms:
 
 
 def _users_form(library: str, op: Op, case: Case | None) -> Callable[..., Any]:
-    if not case or not is_chain(op.contract):
+    if not case or not is_chain(op.definition):
         raise ValueError(
             f"labkit does not know {op.name} in {library}. Pass lk.Peer({library!r}, function) as an impl."
         )
@@ -64,7 +64,7 @@ def _backward_peer(library: str, op: Gradient) -> Peer:
         return _KnownForm(library, partial(_lacking, f"{library} has no autodiff"))
     if (library, op.primal.name) == ("liger", "cross_entropy"):
         return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
-    positional = op.primal.contract.signature.positional
+    positional = op.primal.definition.signature.positional
     wrt = tuple(map(positional.index, op.wrt)) if op.wrt else None
     return _KnownBackward(library, _forms(library).form(op.primal), wrt)
 

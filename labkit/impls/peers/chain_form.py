@@ -7,7 +7,7 @@ from typing import Any
 
 from labkit.api.op import Op
 from labkit.api.transcript import Earlier, Line, Transcript
-from labkit.cases.case import ArraySpec, Case
+from labkit.cases.case import Case
 from labkit.impls.peers.forms import NumPyForms
 from labkit.ops import BUILTINS
 
@@ -30,8 +30,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 def chain_form(op: Op, case: Case, forms: NumPyForms) -> Callable[..., Any]:
     """A function of the case's arguments."""
-    operands = [x.as_layout() if isinstance(x, ArraySpec) else x for x in case.operands]
-    transcript = Transcript(op.contract, operands, case.params)
+    transcript = Transcript(op.definition, case.layouts, case.params)
     steps = [(_function(line, forms), line) for line in transcript.lines]
     return partial(_run, steps, transcript.results, transcript.argument_count)
 

@@ -1,9 +1,10 @@
-"""The contract of an op that is declared by its dimensions and its reference."""
+"""An op that is declared by its dimensions and its reference."""
 
 import inspect
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import isfinite, prod
@@ -13,29 +14,67 @@ from typing import Any, NoReturn
 import numpy as np
 
 from labkit import dtypes
+from labkit.api.definition import OpDefinition
 from labkit.api.index_probe import IndexProbe
+from labkit.api.recording import Recording
 from labkit.dtypes import DType
-from labkit.layout import Layout
-from labkit.spec.contract import Call, CallOperand, CallOutput, Contract, Output, Params
+from labkit.layout import Layout, Shape
+from labkit.spec.call import Call, CallOperand, CallOutput, Params
+from labkit.spec.contract import Contract, Output
 from labkit.spec.dimensions import LEADING, Domain, Sizes, names_of, shape_of, sizes_of
-from labkit.spec.signature import PROMOTED
+from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 from labkit.trace.nodes import Traced
 
 Work = Callable[..., float]  # of dimensions, parameters and `itemsize`, by name
+_PRIMES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41)
+_MOST_RECORDED = 1 << 28  # the product of all the sizes
 
 
 @dataclass(frozen=True, eq=False)
-class ReferenceContract(Contract):
+class ReferenceDefinition(OpDefinition):
     flops: Work | None = None
     bytes: Work | None = None
     has_kernel = False
-    broadcasts = False
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> NoReturn:
         raise TypeError(f"{self.name} is declared by its reference alone. Give check or sweep an impl of it.")
 
-    def infer(self, operands: Sequence[Any], params: Params) -> Call:
-        inputs, all_params = self.bind(operands, params)
+    def resolve(self, params: Params) -> Contract:
+        operands = self._supplied(params)
+        recording = self._record(operands, {**self.parameters.usual, **params})
+        infer = partial(self._infer, recording)
+        return self._contract(operands, infer, broadcasts=False, by_rows=True, has_run=bool(recording))
+
+    def _record(self, operands: Sequence[Operand], params: Params) -> Recording | None:
+        """None if the reference takes no small case. Every output then has a bound, and no forecast shape."""
+        all_dims = dims_in_cases([x for x in operands if x.role != "fill"])
+        numbers = [*self.signature.param_defaults.values(), *params.values()]
+        numbers += [dim.offset for dims in all_dims for dim in dims]
+        primes = (p for p in _PRIMES if all(n % p for n in numbers if type(n) is int and n))
+        sizes = dict(zip(names_of(all_dims), primes, strict=False))
+        # A reference may cut its rows into heads or groups.
+        wide = sizes | {name: 128 * sizes.get(name, 1) for name in names_of(dims[-1:] for dims in all_dims)}
+        for each in (sizes, wide):
+            with suppress(Exception):  # a user's reference may raise anything
+                if prod(each.values()) <= _MOST_RECORDED:
+                    shapes = (shape_of(dims, {name: (n,) for name, n in each.items()}) for dims in all_dims)
+                    examples = [3 if x.role == "fill" else self._example(x, next(shapes)) for x in operands]
+                    inputs, all_params = self.signature.complete(examples, params)
+                    return Recording(partial(self._apply_reference, params=all_params), inputs, each)
+        return None
+
+    def _example(self, operand: Operand, shape: Shape) -> np.ndarray:
+        """Floats all differ, so that a step that computes gives new ones. Indices all collide."""
+        values = np.random.default_rng(list(operand.name.encode())).uniform(0.25, 2.25, shape)
+        if operand.role in ("mask", "truth"):
+            return values > 1
+        dtype = operand.dtype or next((x for x in self.dtypes if x in dtypes.FLOATS), self.dtypes[0])
+        if operand.role == "index" or dtype.kind in "biu":
+            return np.ones(shape, dtypes.INT64 if operand.role == "index" else dtype)
+        return values * (1j if dtype.kind == "c" else 1)
+
+    def _infer(self, recording: Recording | None, operands: Sequence[Any], params: Params) -> Call:
+        inputs, all_params = self.signature.complete(operands, params)
         sizes, promoted = self._sizes(inputs), self._promoted(inputs)
         described = [
             CallOperand(
@@ -53,9 +92,11 @@ class ReferenceContract(Contract):
         counts = {name: (int(n),) for name, n in all_params.items() if isinstance(n, Integral)}
         outputs = tuple(self._in_call(x, supplied, {**counts, **sizes}, promoted) for x in self.outputs)
         work = partial(self._work, sizes=sizes, others={**all_params, "itemsize": promoted.itemsize})
-        return Call(supplied, outputs, promoted, sizes, work(self.flops), work(self.bytes))
+        call = Call(supplied, outputs, promoted, self._apply_reference, by_rows=True, sizes=sizes)
+        call = call._replace(flops=work(self.flops), declared_bytes=work(self.bytes))
+        return _as_recorded(call, recording) if recording else call
 
-    def apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
+    def _apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
         """The reference may write to the inputs that the op mutates."""
         assert self.reference is not None
         mutated = [x.name for x in self.outputs if x.mutated]
@@ -119,7 +160,8 @@ class ReferenceContract(Contract):
         shape = None if output.dims is None else shape_of(output.dims, sizes)
         if min(shape or (0,)) < 0:
             raise ValueError(f"{self.name}: {output.name} would have the shape {shape}.")
-        return output.in_call(promoted if output.dtype is None else output.dtype, shape, promoted)
+        made = output.in_call(promoted if output.dtype is None else output.dtype, shape, promoted)
+        return made._replace(is_open=shape is None)
 
     def _work(self, function: Work | None, sizes: Sizes, others: Params) -> int | None:
         """The function counts for one entry of the leading dimensions."""
@@ -137,7 +179,7 @@ class ReferenceContract(Contract):
         self, operands: list[CallOperand], inputs: Sequence[Any], params: Params, sizes: Sizes
     ) -> list[CallOperand]:
         """With each index's domain, and the share that is read of each array that one gathers from."""
-        probe = IndexProbe(partial(self.apply_reference, params=params), self.signature.inputs, inputs)
+        probe = IndexProbe(partial(self._apply_reference, params=params), self.signature.inputs, inputs)
         counts = [value for value in params.values() if isinstance(value, int)]
         bounds = {**params, **probe.sizes, **{name: prod(size) for name, size in sizes.items()}}
         shares = probe.shares_read()
@@ -155,6 +197,28 @@ class ReferenceContract(Contract):
                     raise ValueError(f"{self.name}: {spec.name} has nothing to index.")
                 operands[i] = operand._replace(domain=domain, gathers=bool(shares))
         return operands
+
+
+def _as_recorded(call: Call, recording: Recording) -> Call:
+    """With the shapes, the cost and the exactness that the reference has shown."""
+    all_dims = dims_in_cases([x.declared for x in call.arrays])
+    layouts = [x.layout for x in call.operands if x.layout]
+    sizes: Sizes = {}
+    with suppress(ValueError):  # an array is broadcast
+        sizes = sizes_of(("", dims, x.shape) for dims, x in zip(all_dims, layouts, strict=True))
+
+    def output(number: int, x: CallOutput) -> CallOutput:
+        dims = recording.dims(number, [dim for dims in all_dims for dim in dims]) if x.is_open else None
+        if dims is not None and sizes.keys() >= set(names_of([dims])):
+            x = x._replace(shape=shape_of(dims, sizes))
+        holds_inputs = all(dtypes.promote(each.dtype, x.dtype) == x.dtype for each in layouts)
+        is_exact = recording.is_exact(number, holds_inputs)
+        return x._replace(auto=x.auto and not is_exact, is_exact=is_exact)
+
+    largest = recording.largest_step({name: prod(size) for name, size in sizes.items()})
+    return call._replace(
+        outputs=tuple(output(*each) for each in enumerate(call.outputs)), largest_step=largest
+    )
 
 
 def _kinds(results: Sequence[Any]) -> str:

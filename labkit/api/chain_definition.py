@@ -1,7 +1,7 @@
-"""The contract of a function made of other ops. What it takes is found by tracing small calls."""
+"""An op that is a function made of other ops. What it takes is found by tracing small calls."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import labkit
 from labkit import dtypes
-from labkit.api.traced_contracts import TracedContract, steps_called
+from labkit.api.traced_definition import TracedDefinition, outputs_of, steps_called
 from labkit.dtypes import DType
 from labkit.errors import TraceError
 from labkit.layout import Layout, Shape, dense_strides
-from labkit.spec.contract import AUTO, RANKS, REFUSALS, Call, Contract, Params, Rounding, Samples
+from labkit.numerics.bounds.elementwise import as_stored
+from labkit.spec.call import Call, Params, Rounding
+from labkit.spec.contract import AUTO, RANKS, REFUSALS, Contract, Parameters
 from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, shape_of, sizes_of
 from labkit.spec.signature import PROMOTED, Operand
 from labkit.trace.backward import ChainCall, differentiating
@@ -39,20 +41,31 @@ class _Attempt(NamedTuple):
     reduces: bool
     rank: int
     results: int
+    steps: list[tuple[Parameters, Params]]  # the ops that it has called
 
 
 @dataclass(frozen=True, eq=False)
-class ChainContract(TracedContract):
-    """Of a function made of other ops."""
-
+class ChainDefinition(TracedDefinition):
     function: Callable[..., Any]
     wide: bool
     derivative: Derivative | None = None  # in place of its steps'
     by_rows: bool = False  # it is checked as a chain that reduces is, even if it does not
+    pointwise: bool = False  # as in its contract, and so is the next
+    special_rows: str = ""
 
-    def operands(self, params: Params) -> list[Operand]:
-        found = self._first_taken(params)
-        return self._with_dimensions(found, params) if found.reduces else found.revised
+    def resolve(self, params: Params) -> Contract:
+        given = {**self.parameters.usual, **params}
+        found = self._first_taken(given, self._supplied(params))
+        operands = self._with_dimensions(found, given) if found.reduces else found.revised
+        return self._contract(
+            operands,
+            partial(self._infer, operands),
+            parameters=self._with_handed_on(found.steps, self.signature.param_defaults | given),
+            rank=found.rank,
+            by_rows=found.reduces,
+            pointwise=self.pointwise,
+            special_rows=self.special_rows,
+        )
 
     def _with_dimensions(self, found: _Attempt, params: Params) -> list[Operand]:
         """Those with none are rows if they can be, else a value for each row, or one for each column."""
@@ -67,27 +80,23 @@ class ChainContract(TracedContract):
             for guess in guesses
             if ROWS in guess.values() or len(unknown) < len(arrays)
         ]
-        params = {**self.samples.usual, **params}
         # Sizes that all differ, so that nothing broadcasts by chance.
         attempts = (self._try(each, params, tuple(range(5, 5 + max(2, found.rank)))) for each in candidates)
         fitting = (each for each, attempt in zip(candidates, attempts, strict=True) if not attempt.error)
         return next(fitting, candidates[0] if candidates else found.revised)
 
-    def reduces(self, params: Params) -> bool:
-        return self._first_taken(params).reduces
-
     def result_count(self) -> int:
         """In a small call, which gives 1 to each parameter that needs a value. 0 if that is refused."""
-        known = {*self.signature.defaults, *self.samples.usual, self.samples.dtype}
-        return self._first_taken({name: 1 for name in self.signature.params if name not in known}).results
+        known = {*self.signature.defaults, self.parameters.dtype}
+        params = {name: 1 for name in self.signature.params if name not in known}
+        return self._first_taken({**params, **self.parameters.usual}, self._supplied({})).results
 
     def _reduces(self, roots: Sequence[Traced]) -> bool:
         return self.by_rows or any(isinstance(step, Reduced) for step in steps_in_order(roots))
 
-    def _first_taken(self, params: Params) -> _Attempt:
+    def _first_taken(self, params: Params, operands: list[Operand]) -> _Attempt:
         """An operand that was given no role or dimensions takes those that its steps ask for."""
-        operands, errors = super().operands(params), []
-        params = {**self.samples.usual, **params}
+        errors = []
         for rank in RANKS:
             attempt = self._try(operands, params, (3,) * rank)
             while attempt.revised != operands:
@@ -100,58 +109,56 @@ class ChainContract(TracedContract):
             raise errors[-1]
         return attempt
 
-    def samples_for(self, params: Params) -> Samples:
-        """A parameter that it hands on to a step is tried at that step's samples."""
-        given, operands = (
-            {**self.signature.param_defaults, **self.samples.usual, **params},
-            self.operands(params),
-        )
-        steps: list[tuple[Contract, Params]] = []
-        token = steps_called.set(steps)
-        try:
-            for rank in RANKS:
-                self._try(operands, given, (3,) * rank)
-        finally:
-            steps_called.reset(token)
-        samples = self.samples
+    def _with_handed_on(self, steps: Sequence[tuple[Parameters, Params]], given: Params) -> Parameters:
+        """A parameter that it hands on to a step is tried at that step's values."""
+        own = self.parameters
         for step, passed in steps:
             handed_on = {name for name in passed if name in given and passed[name] is given[name]}
-            varied = [x for x in step.samples.varied if x.keys() <= handed_on and x not in samples.varied]
-            samples = replace(samples, varied=[*samples.varied, *varied])
-            if step.samples.axis in handed_on:
-                samples = replace(samples, axis=step.samples.axis)
-            if step.samples.huge.keys() & handed_on:
-                samples = replace(samples, huge=step.samples.huge)
-        return samples
+            varied = [x for x in step.varied if x.keys() <= handed_on and x not in own.varied]
+            own = replace(own, varied=[*own.varied, *varied])
+            if step.start in handed_on:
+                own = replace(own, start=step.start)
+            if step.huge.keys() & handed_on:
+                own = replace(own, huge=step.huge)
+        return own
 
     def _try(self, operands: Sequence[Operand], params: Params, shape: Shape) -> _Attempt:
         samples = [3 if x.role == "fill" else _sample(x, shape) for x in operands]
-        if self.samples.dtype:
-            params = {self.samples.dtype: "float32", **params}
+        if self.parameters.dtype:
+            params = {self.parameters.dtype: "float32", **params}
         traced: list[Traced] = []
         roots: Sequence[Traced] = ()
-        error = None
+        steps: list[tuple[Parameters, Params]] = []
+        error, token = None, steps_called.set(steps)
         try:
-            inputs, params = self.bind(samples, params)
+            inputs, params = self.signature.complete(samples, params)
             traced = stand_ins(inputs)
             roots = self.trace(traced, params)
         except REFUSALS as refusal:
             error = refusal
+        finally:
+            steps_called.reset(token)
         named = dict(zip(self.signature.input_names, traced, strict=False))
         revised = [_as_asked(x, named.get(x.name), bool(error)) for x in operands]
-        return _Attempt(error, revised, self._reduces(roots), len(shape), len(roots))
+        return _Attempt(error, revised, self._reduces(roots), len(shape), len(roots), steps)
 
-    def _call(self, traced: Sequence[Traced], roots: Sequence[Traced], supplied: int, params: Params) -> Call:
-        call = super()._call(traced, roots, supplied, params)
+    def _refined(
+        self,
+        call: Call,
+        resolved: Sequence[Operand],
+        traced: Sequence[Traced],
+        roots: Sequence[Traced],
+        params: Params,
+    ) -> Call:
         if self._reduces(roots):
-            call = self._reducing(call, roots, params)
-        if self.reference is None and (call.reduces or any(x.auto for x in call.outputs)):
-            return call._replace(by_steps=partial(self._by_steps, traced))
-        return call
+            call = self._by_rows(call, self._declared(call, resolved, params), roots)
+        if self.reference is not None:
+            return call
+        has_bound = call.by_rows or any(x.auto for x in call.outputs)
+        return call._replace(reference=partial(self.by_steps, traced) if has_bound else None)
 
-    def _reducing(self, call: Call, roots: Sequence[Traced], params: Params) -> Call:
+    def _by_rows(self, call: Call, declared: Mapping[str, Operand], roots: Sequence[Traced]) -> Call:
         """As a declared op's call: operands have dimensions, and lie nowhere in the result."""
-        declared = self._declared(call, params)
         operands = [x._replace(axes=None, declared=declared.get(x.name, x.declared)) for x in call.operands]
         arrays = [(x.name, x.declared.dims or (), x.layout.shape) for x in operands if x.layout]
         sizes: Sizes = {}
@@ -163,15 +170,23 @@ class ChainContract(TracedContract):
                 operands[i] = operand._replace(domain=Domain(prod(size), strict=True))
         promoted, each = _precision(call, roots), self.outputs[0]
         each = each._replace(ulp=each.ulp or AUTO) if self.reference is None else each
-        outputs = self._outputs(each, roots, promoted)
+        outputs = outputs_of(each, roots, promoted)
         largest = max(prod(step.shape) for step in (*roots, *steps_in_order(roots)))
-        return Call(tuple(operands), outputs, promoted, sizes, reduces=True, largest_step=largest)
+        return Call(
+            tuple(operands),
+            outputs,
+            promoted,
+            call.reference,
+            by_rows=True,
+            sizes=sizes,
+            largest_step=largest,
+        )
 
-    def _declared(self, call: Call, params: Params) -> dict[str, Operand]:
-        return {x.name: x.in_call(params) for x in self.operands(params)}
+    def _declared(self, call: Call, resolved: Sequence[Operand], params: Params) -> dict[str, Operand]:
+        return {x.name: x.in_call(params) for x in resolved}
 
-    def _by_steps(
-        self, like: Sequence[Traced], inputs: Sequence[Any], params: Params, rounding: Rounding
+    def by_steps(
+        self, like: Sequence[Traced], inputs: Sequence[Any], params: Params, rounding: Rounding = as_stored
     ) -> tuple[Any, ...]:
         """The inputs' floats are widened, so `like` has their dtypes, and the numbers as they were given."""
         traced = [

@@ -1,0 +1,411 @@
+"""The table of the cases that `check` runs. An entry that does not suit a contract yields nothing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import combinations, islice, product
+from math import prod
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.cases import values
+from labkit.cases.builder import Builder, with_operand, with_params
+from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
+from labkit.cases.drawing import takes_family
+from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
+from labkit.layout import VECTOR_BYTES, Shape
+from labkit.spec.contract import RANKS
+from labkit.spec.dimensions import LEADING, names_of, shape_of
+from labkit.spec.signature import PROMOTED
+
+Entry = Callable[[Builder], Iterable[Case]]
+KINDS: list[tuple[Kind, Entry]] = []  # of two equal cases, the earlier kind's is kept
+
+_LARGE = 2**20 + 37
+_MOST_WORK = 1 << 26  # the product of all the sizes, past which a reference may take minutes
+_ROW_LENGTHS = (2, 67, 1032)  # a thread's, a warp's and a block's work; the last takes whole vectors
+_LONG_ROW = 8200
+_MANY_ROWS = 269  # for more than one wave of 256 blocks
+# The shape of the result, and of the operand that is broadcast to it.
+_BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
+    ((40, 64), (64,)),
+    ((129, 37), (37,)),
+    ((19, 21), (19, 1)),
+    ((70, 3), (3,)),
+    ((65_539, 2), (2,)),  # more rows than a grid has blocks along y
+    ((9, 5), ()),
+    ((2, 3, 2, 3, 2, 5), (3, 1, 3, 1, 5)),
+    ((4, 1, 48), (5, 1, 33, 1)),  # and the other way too
+)
+_ROWS = Tag.EXTREME | Tag.ONE_CALL | Tag.EACH_AXIS
+_STRIDES = "only when an array is not dense: are strides ignored? If that is meant, say so with lk.dense_only"
+_SCALARS = "only with some scalars: are they converted once, and to the right type?"
+_HUGE = "only past 2^31 elements or bytes: an index is too narrow"
+
+
+def kind(name: str, tags: Tag = Tag.NONE, hint: str = "") -> Callable[[Entry], Entry]:
+    """`hint` is given where only cases of this kind fail."""
+
+    def register(entry: Entry) -> Entry:
+        KINDS.append((Kind(name, tags, hint), entry))
+        return entry
+
+    return register
+
+
+# Sizes.
+
+
+@kind("dense", Tag.EACH_AXIS)
+def awkward_sizes(b: Builder) -> Iterator[Case]:
+    """Each dimension around the widths of vectors, warps and blocks."""
+    longest = 4097 if b.row_dims else min(16_385, _LARGE // b.growth)
+    sizes = sorted({2**power + step for power in range(1, 15) for step in (-1, 0, 1)})
+    for name, size in product(b.names, (0, *(size for size in sizes if size <= longest))):
+        yield b.sized({name: size})
+    yield b.sized(dict.fromkeys(b.names, 1))
+
+
+@kind(
+    "tiles", Tag.TILED | Tag.EXTREME | Tag.EACH_AXIS, "only when several dimensions are past a tile together"
+)
+def past_a_tile(b: Builder) -> Iterator[Case]:
+    for together in combinations(b.names, len(b.names) if len(b.names) <= 3 else 2) if not b.is_flat else ():
+        yield b.sized({name: 131 + 2 * i for i, name in enumerate(together)})
+
+
+@kind("large", Tag.TILED | Tag.EACH_AXIS, "only on the case of over a million elements")
+def large(b: Builder) -> Iterator[Case]:
+    side = int((_LARGE // b.growth) ** (1 / max(1, *map(len, b.dims)))) + 1
+    if side ** len(b.names) > _MOST_WORK:
+        side = int((_MOST_WORK / 4) ** (1 / len(b.names))) + 3
+    yield b.sized(dict.fromkeys(b.names, side))
+    if b.is_flat and not b.contract.pointwise:  # it may take no vector
+        yield b.shaped((1025, 1025))
+
+
+@kind("dense", Tag.EACH_AXIS)
+def ranks(b: Builder) -> Iterator[Case]:
+    shapes: list[Shape] = [(), (1, 1), (5, 7), (2, 3, 4)]
+    if b.is_flat:  # an entry is then one element, and not a row
+        shapes[2:] = [(2, 0, 3), (7, 33), (3, 5, 7), (2, 3, 4, 5), (2, 3, 2, 3, 5), (3, 2, 3, 2, 2, 5)]
+    return (b.sized(b.unequal(odd=True) | {LEADING: shape}) for shape in shapes if LEADING in b.names)
+
+
+@kind("dense")
+def squares(b: Builder) -> Iterator[Case]:
+    """A chain may need as many rows as columns."""
+    if b.contract.broadcasts and not b.contract.pointwise and LEADING in b.names:
+        yield from (b.ending_in(side, side) for side in (33, 67))
+
+
+@kind("long", _ROWS)
+def long_rows(b: Builder) -> Iterator[Case]:
+    """Past a grid's y dimension and 16-bit counts, past Triton's largest block, and as vocabularies are."""
+    for name in b.row_dims:
+        lengths = {65_539: "near one", 131_075: "spike last"}
+        if name in b.inner:
+            lengths |= {32_000: "spike first", 50_257: "near one", 128_256: "spike last"}
+        yield from (b.sized({name: size}, HardRows(family, name)) for size, family in lengths.items())
+        if name in b.inner:
+            others = [other for other in b.names[:2] if other != name]
+            yield from (b.sized({other: _MANY_ROWS, name: 4104}) for other in others[:1])
+            # One masked row alone may be one that a loss ignores.
+            yield from (b.rows(name, 65_544, HardRows(family, name)) for family in ("assorted", "masked"))
+
+
+# Values.
+
+
+@kind("dense")
+def special_values(b: Builder) -> Iterator[Case]:
+    if not b.row_dims:
+        yield b.sized({b.names[-1]: max(64, 8192 // b.growth)}, "special")
+
+
+@kind("hard rows", _ROWS)
+def rows_that_outgrow_registers(b: Builder) -> Iterator[Case]:
+    """And then shared memory: kernels change their method at these lengths."""
+    for name, size in product(b.row_dims, (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)):
+        if name in b.inner:
+            yield b.sized({name: size}, HardRows("spike last", name))
+
+
+@kind("hard rows", _ROWS)
+def hard_values(b: Builder) -> Iterator[Case]:
+    """In all the operands of the highest rank that have the dimension, and then in each alone."""
+    small = b.sized({})
+    call = b.call(small)
+    gives_whole_numbers = call and any(dtypes.kind(x.dtype) in "biu" for x in call.outputs)
+    for name in b.row_dims:
+        each = zip(b.arrays, small.arrays, b.dims, strict=True)
+        holders = [(x, spec) for x, spec, dims in each if x.role in PROMOTED and name in names_of([dims])]
+        rank = max((len(spec.shape) for _, spec in holders), default=0)
+        for x, spec in holders:
+            if len(spec.shape) < rank and takes_family(x, spec.dtype, "tied"):  # a weight with zeros
+                yield b.rows(name, 67, HardRows("tied", name, x.name))
+        holders = [(x, spec) for x, spec in holders if len(spec.shape) == rank]
+        lengths = (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS
+        for family, length in product(
+            DECIDING if holders and gives_whole_numbers else (), (*lengths, 131_075)
+        ):
+            yield b.rows(name, length, HardRows(family, name))
+        for family in USUAL:
+            takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
+            yield from (b.rows(name, length, HardRows(family, name)) for length in lengths if takers)
+            if len(holders) > 1 and name in b.inner:
+                yield from (b.rows(name, 67, HardRows(family, name, operand)) for operand in takers)
+        if any(dtypes.kind(spec.dtype) in "iu" for _, spec in holders):
+            yield from (b.rows(name, length, "whole range") for length in lengths)
+            # The long sum passes 2^32 in 16-bit integers, and what float32 counts in 8-bit ones.
+            for family, length in product(AT_THE_LIMITS, (67, 262_147)):
+                yield b.rows(name, length, HardRows(family, name))
+
+
+@kind("hard rows", _ROWS)
+def special_rows(b: Builder) -> Iterator[Case]:
+    if (family := b.contract.special_rows) and b.dtypes[0] in dtypes.FLOATS:
+        for name, length in product(b.row_dims, (67, 1032)):
+            yield b.sized(dict.fromkeys(b.names, EXTREME_PAIRS) | {name: length}, HardRows(family, name))
+
+
+@kind("hard rows", Tag.EXTREME | Tag.ONE_CALL)
+def each_pair_of_extremes(b: Builder) -> Iterator[Case]:
+    """Alone, for a reduction of everything."""
+    if b.contract.special_rows == "extremes" and b.dtypes[0] in dtypes.FLOATS:
+        yield from (b.ending_in(1, 67 + pair, values="extremes") for pair in range(EXTREME_PAIRS))
+
+
+@kind("long", Tag.EXTREME | Tag.ONE_CALL)
+def decided_at_the_end(b: Builder) -> Iterator[Case]:
+    """For an op that gives one number: the last of two million elements decides it."""
+    if b.row_dims and (names := names_of([max(b.dims, key=len)])):
+        case = b.sized({names[0]: _MANY_ROWS} | {names[-1]: _LONG_ROW * (1 if names[1:] else _MANY_ROWS)})
+        if (call := b.call(case)) and any(x.shape == () for x in call.outputs):
+            yield from (replace(case, values=family) for family in ("lone last", "hole last"))
+
+
+@kind("hard rows", Tag.EXTREME | Tag.ONE_CALL)
+def hard_cotangents(b: Builder) -> Iterator[Case]:
+    """Terms near one show a narrow accumulator, so they come at every length. No cotangent is infinite."""
+    cases = [*long_rows(b), *hard_values(b), *special_rows(b)] if b.cotangents else []
+    for case in map(b.whole, b.along_each_axis(cases)):
+        rows = hard_rows(case.values)
+        if rows and not rows.operand and rows.family in (*USUAL, *AT_THE_LIMITS) and rows.family != "masked":
+            for operand, cotangent in zip(b.cotangents, case.operands, strict=False):
+                if rows.family == "near one" or _ROW_LENGTHS[-1] in cotangent.shape:
+                    yield replace(case, values=str(rows._replace(operand=operand.name)))
+
+
+# Layouts.
+
+
+@kind("misaligned", Tag.EACH_AXIS, "only when misaligned")
+def misaligned(b: Builder) -> Iterator[Case]:
+    """Each array, `out`, and all of them together, at every address between two vectors."""
+    odd, case = b.sized(b.unequal(odd=True)), b.sized(b.unequal(odd=False))
+    if b.row_dims:  # rows that start at every address
+        yield from (with_operand(odd, slot, layout="offset") for slot in b.slots)
+        yield replace(odd, out="offset")
+    narrowest = min(x.dtype.itemsize for x in case.arrays)
+    for skip in range(1, max(2, VECTOR_BYTES // narrowest)):
+        layout, together = "offset" if skip == 1 else f"offset:{skip}", case
+        for slot in b.slots:
+            if skip == 1 or skip * case.operands[slot].dtype.itemsize < VECTOR_BYTES:
+                yield with_operand(case, slot, layout=layout)
+            together = with_operand(together, slot, layout=layout)
+        yield replace(case, out=layout)
+        yield replace(together, out=layout)
+
+
+@kind("not dense", Tag.IRREGULAR | Tag.EACH_AXIS, _STRIDES)
+def views(b: Builder) -> Iterator[Case]:
+    odd, whole = b.sized(b.unequal(odd=True)), b.sized(b.unequal(odd=False))
+    for slot in b.slots:
+        for layout in ("strided", "reversed", "transposed", "cropped"):
+            yield with_operand(odd, slot, layout=layout)
+        # A vector with a stride, or rows that take whole vectors while their pitch does not.
+        for layout in ("strided", "reversed") if b.is_flat else ("cropped",):
+            yield with_operand(whole, slot, layout=layout)
+    # All the arrays in one layout, which a kernel may take for dense, and then each in another.
+    layouts = ("transposed", "cropped", "strided")
+    for first, step in ((0, 0), (1, 0), (0, 1)) if len(b.slots) > 1 else ():
+        case = odd
+        for i, slot in enumerate(b.slots):
+            case = with_operand(case, slot, layout=layouts[(first + step * i) % len(layouts)])
+        yield case
+    yield from (replace(odd, out=layout) for layout in layouts)
+    if b.is_flat:  # a vector, whole tiles, and images
+        yield replace(whole, out="strided")
+        yield with_operand(b.shaped((128, 144)), b.slots[-1], layout="transposed")
+        yield with_operand(b.shaped((2, 3, 9, 11)), b.slots[0], layout="permuted:0,2,3,1")
+
+
+@kind("not dense", Tag.IRREGULAR, _STRIDES)
+def views_of_cotangents(b: Builder) -> Iterator[Case]:
+    for case, slot in product(map(b.whole, _samples(b)), range(len(b.cotangents))):
+        for layout in ("strided", "reversed", "transposed", "cropped"):
+            yield with_operand(case, slot, layout=layout)
+
+
+@kind("misaligned", hint="only when misaligned")
+def misaligned_cotangents(b: Builder) -> Iterator[Case]:
+    for case, slot in product(map(b.whole, _samples(b)), range(len(b.cotangents))):
+        yield with_operand(case, slot, layout="offset")
+
+
+def _samples(b: Builder) -> list[Case]:
+    """In the first, no two dimensions are alike."""
+    longest = 16_385 if b.is_flat else 4097
+    return [*(b.sized(b.unequal(odd)) for odd in (True, False)), *(b.sized({n: longest}) for n in b.names)]
+
+
+@kind("in place", Tag.IN_PLACE, "only when `out` is an input: is something read after it was written?")
+def in_place(b: Builder) -> Iterator[Case]:
+    """Each output on each input that is like it."""
+    cases = list(map(b.whole, _samples(b)))
+    if call := b.whole_call(cases[0]):
+        inputs = [x for position, x in enumerate(call.arrays) if position not in call.overwritten]
+        for (number, output), x in product(enumerate(call.returned), inputs):
+            if x.layout and (output.dtype, output.shape) == (x.layout.dtype, x.layout.shape):
+                yield from (replace(case, out=f"{IN_PLACE}{',' * number}{x.name}") for case in cases)
+
+
+@kind("broadcast", Tag.IRREGULAR | Tag.OPTIONAL, "only when an operand is broadcast")
+def broadcasts(b: Builder) -> Iterator[Case]:
+    """Each array in turn is the small one."""
+    count = len(b.arrays)
+    for small in range(count) if count > 1 and b.contract.broadcasts else ():
+        for full, part in _BROADCASTS:
+            yield b.shaped(*(part if i == small else full for i in range(count)))
+        if name := b.parameters.start:
+            start = b.params.get(name, 0)
+            full = (*[2] * (min(start, 8) if isinstance(start, int | np.integer) else 0), 5, 6, 7, 7)
+            case = b.shaped(*((5, 6) if i == small else full for i in range(count)))
+            yield with_params(case, {name: start})
+
+
+@kind("broadcast", Tag.IRREGULAR | Tag.OPTIONAL, "only when an operand is broadcast")
+def new_axes(b: Builder) -> Iterator[Case]:
+    """A chain that gives an operand new axes, as in x + y[:, None], wants that one of a lower rank."""
+    if not b.is_flat or b.contract.pointwise or len(b.arrays) < 2:
+        return
+    for call in islice(filter(None, (b.call(b.shaped((3,) * rank)) for rank in RANKS)), 2):
+        rank, placed = len(call.outputs[0].shape or ()), [x.axes or () for x in call.arrays]
+        moved = [axes != tuple(range(rank - len(axes), rank)) for axes in placed]
+        for inner in ((7, 33), (67, 128), (130, 3)) if any(moved) else ():
+            full = (*range(2, rank), *inner)
+            parts = [tuple(full[axis] for axis in axes) for axes in placed]
+            yield b.shaped(*(part if is_moved else full for part, is_moved in zip(parts, moved, strict=True)))
+
+
+# Scalars and dtypes.
+
+
+@kind("scalar", Tag.IRREGULAR | Tag.OPTIONAL, _SCALARS)
+def scalars(b: Builder) -> Iterator[Case]:
+    if b.is_flat:
+        case, dtype = _among_scalars(b)
+        for slot, operand in enumerate(b.contract.operands):
+            if operand.role == "fill":
+                yield with_operand(case, slot, ArraySpec(dtype, ()))
+            elif slot in b.numbers and len(b.numbers) > 1:
+                yield from (with_operand(case, slot, number) for number in values.scalars(dtype))
+                if operand.role == "comparand" and dtype.kind in "iu":
+                    yield with_operand(case, slot, 1 << 8 * dtype.itemsize)
+
+
+@kind("fill value", Tag.OPTIONAL, _SCALARS)
+def fill_values(b: Builder) -> Iterator[Case]:
+    for slot, operand in enumerate(b.contract.operands):
+        if operand.role == "fill" and b.is_flat:
+            case, dtype = _among_scalars(b)
+            yield from (with_operand(case, slot, number) for number in values.scalars(dtype))
+
+
+def _among_scalars(b: Builder) -> tuple[Case, dtypes.DType]:
+    case = b.shaped((67,), values="special")
+    return case, dtypes.promote(*([case.operands[slot].dtype for slot in b.numbers] or b.dtypes[:1]))
+
+
+@kind("mixed dtypes", Tag.MIXED_DTYPES | Tag.IRREGULAR | Tag.OPTIONAL, "only with mixed dtypes")
+def mixed_dtypes(b: Builder) -> Iterator[Case]:
+    """The first operand with others in the next dtype, in far ones, or in float32 as a weight often is."""
+    if not b.contract.broadcasts or len(b.dtypes) > 1:
+        return
+    for slot, operand in enumerate(b.contract.operands):
+        if operand.role in ("mask", "index") and b.is_flat:
+            for dtype in (dtypes.INT32, dtypes.INT64, dtypes.UINT8):
+                yield with_operand(b.shaped((67,)), slot, dtype=dtype)
+    own, count = b.mixes.index(b.dtypes[0]), len(b.mixes)
+    seconds = {b.mixes[(own + step) % count] for step in (1, count // 3, -4)} | {dtypes.FLOAT32}
+    for second in (x for x in b.mixes if x in seconds and x != b.dtypes[0] and len(b.numbers) > 1):
+        case = b.shaped((8192,), values="special") if b.is_flat else b.sized(b.unequal(odd=False))
+        for slot in b.numbers[1:]:
+            case = with_operand(case, slot, dtype=second)
+        yield case
+
+
+# Parameters.
+
+
+@kind("axis", Tag.EXTREME, "only with some values of the axis: is it ignored?")
+def every_axis(b: Builder) -> Iterator[Case]:
+    if b.free_axis and b.row_dims:
+        leading = {LEADING: (5, 7)} if LEADING in b.names else {}
+        for case in (b.sized(b.unequal(odd=True) | leading), *(b.sized({name: 1031}) for name in b.names)):
+            rank = max(len(x.shape) for x in case.arrays)
+            yield from (with_params(case, {b.free_axis: axis}) for axis in range(-rank, rank))
+        for case in _solids(b):
+            yield from (with_params(case, {b.free_axis: axis}) for axis in range(3))
+
+
+@kind("tiles", Tag.TILED | Tag.EXTREME, "only when several dimensions are past a tile together")
+def solids(b: Builder) -> Iterator[Case]:
+    for case in _solids(b):
+        yield case
+        yield with_operand(case, b.slots[0], layout="cropped")
+
+
+def _solids(b: Builder) -> Iterator[Case]:
+    """Along any of their axes: side by side in vectors and not, narrow and wide, few and many."""
+    shapes = ((3, 21, 520), (3, 197, 64), (2, 1031, 3), (150, 5, 7), (300, 9, 49), (2, 3, 4099))
+    return (b.ending_in(*shape) for shape in shapes if b.contract.broadcasts and LEADING in b.row_dims)
+
+
+@kind("parameter", Tag.OPTIONAL, "only where a parameter is not at its default: is it ignored?")
+def other_parameters(b: Builder) -> Iterator[Case]:
+    cases = [b.shaped((9, 31), values="special")] if b.is_flat else list(_solids(b))
+    for case, varied in product(cases, b.parameters.varied):
+        if varied.keys().isdisjoint(b.params):
+            yield with_params(case, varied)
+    if b.is_flat and (name := b.parameters.dtype) and name not in b.params:
+        operands = [x if isinstance(x, ArraySpec) else 3 for x in cases[0].operands]  # 3 fits every dtype
+        yield from (with_params(replace(cases[0], operands=operands), {name: x.name}) for x in dtypes.ALL)
+
+
+# Past what 32 bits can count.
+
+
+@kind("huge", Tag.HUGE | Tag.EXTREME | Tag.EACH_AXIS, _HUGE)
+def huge_arrays(b: Builder) -> Iterator[Case]:
+    """Each in turn, with a sign and without."""
+    results = [x.dims for x in b.contract.outputs if x.dims is not None]
+    for dims, count in product(dict.fromkeys([*b.dims, *results]), (2**31, 2**32)):
+        if (names := names_of([dims])) and set(names) <= set(b.row_dims):
+            sizes = dict.fromkeys(names, 5) | {names[-1]: 32_771}
+            others = prod(shape_of(dims, b.fitted(sizes | {names[0]: 1})))
+            yield b.sized(sizes | {names[0]: count // max(others, 1) + 2}, "whole range")
+
+
+@kind("huge", Tag.HUGE | Tag.EXTREME, _HUGE)
+def huge_layouts(b: Builder) -> Iterator[Case]:
+    if b.is_flat and b.parameters.huge:
+        yield from (with_params(b.shaped((rows,)), b.parameters.huge) for rows in (65_537, 131_073))
+    elif b.is_flat:
+        yield from (b.shaped((size,)) for size in (2**31 - 2, 2**31 + 5, 2**32 + 5))
+        few, matrix = b.shaped((3,)), b.shaped((65_537, 32_771))
+        yield with_operand(few, b.slots[0], layout=f"strided:{2**30 // few.arrays[0].dtype.itemsize}")
+        yield with_operand(matrix, b.slots[-1], layout="transposed")
+        if len(b.slots) > 1:
+            yield with_operand(matrix, b.slots[-1], shape=(32_771,))

@@ -1,0 +1,69 @@
+"""The calls that `check` makes on one case: on fresh data, in other orders of warps, and without `out`."""
+
+import numpy as np
+
+from labkit.backends.host import order
+from labkit.cases.case import Tag
+from labkit.checks.judging import placed
+from labkit.checks.outcome import Failure, Outcome, merged
+from labkit.checks.trial import POISONS, Trial
+from labkit.impls.impl import Impl
+
+_CALLED_ONCE_ABOVE = 1 << 19
+_ALL_ORDERS_UP_TO = 1 << 13
+
+
+def attempt_all(trial: Trial, impl: Impl) -> Outcome:
+    """After `load`. On the host, the calls run a user's kernel in different orders of warps and blocks."""
+    size = max(trial.call.elements, *(x.length for x in trial.arrays), 0)
+    ascending, reverse, shuffled = order.ORDERS
+    with order.use(ascending) as usage:
+        first = _attempt_in_order(trial, impl, ascending)
+    if first.failure and "unwritten" in first.failure.traits:
+        _tell_from_unzeroed(trial, impl, first.failure)
+    if not first.passed or size > _CALLED_ONCE_ABOVE or trial.case.has(Tag.ONE_CALL):
+        return first
+    trial.poison = POISONS[1]
+    trial.load()
+    later = [_attempt_in_order(trial, impl, reverse)]
+    if later[-1].passed and usage.launches and size <= _ALL_ORDERS_UP_TO:
+        later.append(_attempt_in_order(trial, impl, shuffled))
+    if later[-1].passed and impl.takes_out and not impl.needs_out and trial.case.out == "dense":
+        later.append(trial.attempt(impl, False))
+    for each in later:  # an element counts once
+        each.unjudged = 0
+    for each in later[1:]:
+        each.overflowed = 0
+    return merged([first, *later])
+
+
+def _tell_from_unzeroed(trial: Trial, impl: Impl, failure: Failure) -> None:
+    """What is added to the first poison is lost in it, and so looks unwritten. The second is small."""
+    trial.poison = POISONS[1]
+    again = trial.attempt(impl, True).failure
+    if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
+        what = "the result depends on what `out` held, as if an accumulator were not zeroed"
+        failure.what = placed(what, trial.expected, failure.output)
+        failure.traits.remove("unwritten")
+
+
+def _attempt_in_order(trial: Trial, impl: Impl, chosen: str) -> Outcome:
+    """Wrong values that change with the order show a race."""
+    with order.use(chosen) as usage:
+        outcome = trial.attempt(impl, impl.takes_out)
+    failure = outcome.failure
+    if usage.launches and failure and failure.index is not None and not trial.case.has(Tag.ONE_CALL):
+        with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
+            other = trial.attempt(impl, impl.takes_out)
+        if other.passed or (other.failure and _differ(failure, other.failure)):
+            failure.what += f", with {chosen}"
+            failure.traits.add("race")
+    return outcome
+
+
+@np.errstate(invalid="ignore")
+def _differ(first: Failure, second: Failure) -> bool:
+    """By more than another order of atomic additions would explain."""
+    if (first.output, first.index) != (second.output, second.index):
+        return False
+    return not np.isclose(np.complex128(first.got), np.complex128(second.got), 0.1, 1e-3, equal_nan=True)
