@@ -54,7 +54,7 @@ def fetch(name: str, build: Callable[[], bytes]) -> bytes:
 def fetch_file(name: str, build: Callable[[], bytes]) -> Path:
     """As `fetch`, for a library that must be a file. The loader ignores the checksum at its end.
 
-    Another process may evict the file at any time: see `despite_eviction`.
+    Another process may evict the file at any time: see `retry_if_evicted`.
     """
     place = folder() or _temporary_folder()
     if _read(place / name) is None:
@@ -67,7 +67,7 @@ def fetch_file(name: str, build: Callable[[], bytes]) -> Path:
     return place / name
 
 
-def despite_eviction(fetch_and_use: Callable[[], Result]) -> Result:
+def retry_if_evicted(fetch_and_use: Callable[[], Result]) -> Result:
     """Call it again if a file that it fetched was gone when it came to open it."""
     for _ in range(_REFETCHES):
         with suppress(FileNotFoundError):

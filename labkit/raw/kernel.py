@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, NoReturn, Self
 
 from labkit.backends import backend_of, device_of
 from labkit.backends.cache import digest
@@ -18,19 +18,11 @@ from labkit.frameworks.torch import Torch, in_order, leads, locate
 from labkit.raw import source as sources, templates
 from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.definitions import Definition, define
-from labkit.raw.on_host import HostLauncher
+from labkit.raw.instance import Instance
 from labkit.raw.options import split_arch
-from labkit.raw.signature import Address, KernelSignature
+from labkit.raw.signature import Address
 
 _MOST_KINDS = 4096
-
-
-class _Instance(Protocol):
-    """A kernel with its template arguments, on one back end."""
-
-    def signature(self, device: Any) -> KernelSignature: ...
-
-    def __call__(self, device: Any, geometry: Geometry, arguments: Sequence[Any]) -> None: ...
 
 
 class Kernel:
@@ -59,8 +51,8 @@ class Kernel:
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
         self._specialized: dict[tuple[tuple[str, str], ...], Self] = {}
-        self._launchers: dict[tuple[Any, ...], _Instance] = {}
-        self._on_tensors: dict[tuple[Any, ...], tuple[_Instance, int, list[int]]] = {}
+        self._instances: dict[tuple[Any, ...], Instance] = {}
+        self._on_tensors: dict[tuple[Any, ...], tuple[Instance, int, list[int]]] = {}
         self._definition: Definition | None = None
         if not sources.is_text(source):
             self._definition = define(f"file {self.fingerprint}", dict(self._unit.files))
@@ -112,7 +104,7 @@ class Kernel:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_specialized": {}, "_launchers": {}, "_on_tensors": {}}
+        return self.__dict__ | {"_specialized": {}, "_instances": {}, "_on_tensors": {}}
 
     def __repr__(self) -> str:
         template = ", ".join(self._template.get(p.name, p.name) for p in self._declaration.template)
@@ -137,27 +129,30 @@ class Kernel:
                 kinds.append(type(value))
         known = self._on_tensors.get(key := tuple(kinds))
         if known and not geometry.is_empty:
-            launcher, gpu, written = known
+            instance, gpu, written = known
             for position in written:
                 Torch.mark_written(given[position])
-            in_order(gpu, launcher, gpu, geometry, values)
+            in_order(gpu, instance, gpu, geometry, values)
             return
-        launcher, device = self._check_and_launch(geometry, given)
+        instance, device = self._check_and_launch(geometry, given)
         if device is not None and not any(hasattr(x, "__dlpack__") for x in values):
             if len(self._on_tensors) >= _MOST_KINDS:
                 self._on_tensors.clear()
-            written = [i for i in launcher.signature(device).written if given[i] is not None]
-            self._on_tensors[key] = launcher, device, written
+            written = [i for i in instance.signature(device).written if given[i] is not None]
+            self._on_tensors[key] = instance, device, written
 
-    def _check_and_launch(self, geometry: Geometry, given: Sequence[Any]) -> tuple[_Instance, int | None]:
+    def _check_and_launch(self, geometry: Geometry, given: Sequence[Any]) -> tuple[Instance, int | None]:
         arguments, has_tensors = given, False
-        launcher = self._launchers.get(_kinds(arguments))
-        is_new = launcher is None  # a first launch, or another library's arrays
-        if launcher is None:
+        instance = self._instances.get(_kinds(arguments))
+        is_new = instance is None  # a first launch, or another library's arrays
+        if instance is None:
             has_tensors = sum(map(is_tensor, given)) > 0
             arguments = list(map(adopt, given))
-            kinds = _kinds(arguments)
-            launcher = self._launchers[kinds] = self._launchers.get(kinds) or self._build_launcher(arguments)
+            if (kinds := _kinds(arguments)) not in self._instances:
+                backend_of(arguments)  # refuses a mix of host and device arrays
+                template = templates.resolve(self._declaration, self._template, arguments)
+                self._instances[kinds] = Instance(self._unit, self._declaration, template, self._host_timeout)
+            instance = self._instances[kinds]
         if geometry.is_empty and not any(getattr(argument, "size", 1) == 0 for argument in arguments):
             raise LaunchError(
                 f"Invalid launch: grid {geometry.grid} and block {geometry.block} hold no thread, "
@@ -165,27 +160,16 @@ class Kernel:
             )
         device = device_of(arguments)
         if is_new:
-            for position in launcher.signature(device).written:
+            for position in instance.signature(device).written:
                 if position < len(given):
                     mark_written(given[position])
         if device is not None and (has_tensors or leads(device)):
-            in_order(device, launcher, device, geometry, arguments)
+            in_order(device, instance, device, geometry, arguments)
         else:
-            launcher(device, geometry, arguments)
+            instance(device, geometry, arguments)
         if is_new:
             keep_alive(given, arguments)
-        return launcher, device
-
-    def _build_launcher(self, arguments: Sequence[Any]) -> _Instance:
-        backend = backend_of(arguments)
-        template = templates.resolve(self._declaration, self._template, arguments)
-        if backend.name == "host":
-            return HostLauncher(self._unit, self._declaration, template, self._host_timeout)
-        from labkit.raw.on_gpu import GpuLauncher  # imports CuPy
-
-        return GpuLauncher(
-            self._unit, self._declaration, templates.instance_name(self._declaration, template)
-        )
+        return instance, device
 
 
 def tie_to_cell(kernel: Kernel) -> Definition:

@@ -3,15 +3,14 @@
 import math
 import operator
 import struct
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.backends import is_array, is_device_array
+from labkit.backends.launch import POINTER
 from labkit.dtypes import DType
 from labkit.errors import CompileError
 from labkit.raw.declarations import Declaration
@@ -26,35 +25,40 @@ class Address(int):
     """Of a device array whose like has passed its parameter's checks before."""
 
 
-@dataclass(frozen=True)
-class KernelParameter(ABC):
-    label: str
-    size: int
+class _Parameter:
+    """From one record of the binary. `convert` gives an argument as a launch takes it, or raises."""
 
-    @abstractmethod
-    def convert(self, value: Any) -> Any:
-        """The argument in the form that a launch takes. Raises if it does not suit."""
+    def __init__(
+        self, label: str, access: bytes, kind: bytes, element_size: int, size: int, alignment: int
+    ) -> None:
+        self.label, self.size, self.alignment, self.writable = label, size, alignment, access == b"w"
+        self.code = f"{size}s" if access == b"v" else POINTER
+        element = _ELEMENTS.get((kind.decode(), element_size))
+        is_pair = kind == b"f" and element_size > 2 and size == 2 * element_size
+        self.as_complex = (np.dtype(f"c{size}"),) if is_pair else ()  # what a float2 or double2 stands for
+        if access != b"v":
+            as_bool = (dtypes.BOOL,) if element_size == 1 else ()  # masks are often read as bytes
+            # Empty for void* and pointers to structs.
+            self.accepted = () if element is None else (element, *self.as_complex, *as_bool)
+            self.convert = self._pointer
+        elif element is None or size != element_size:
+            self.convert = self._struct
+        elif element.kind in "biu":
+            limits = (0, 1) if element == dtypes.BOOL else (np.iinfo(element).min, np.iinfo(element).max)
+            self.lowest, self.highest = limits
+            self.dtype, self.convert = element, self._integer
+        else:
+            self.dtype, self.convert = element, self._real
 
-    def wrong_type(self, wanted: str, value: Any) -> TypeError:
-        given = f"an array of {value.dtype}" if is_array(value) else repr(value)
-        return TypeError(f"{self.label} takes {wanted}, not {given[:80]}.")
-
-
-@dataclass(frozen=True)
-class Pointer(KernelParameter):
-    accepted: tuple[DType, ...]  # empty for void* and pointers to structs
-    writable: bool
-    alignment: int
-
-    def convert(self, value: Any) -> Any:
-        """A device array's address, a host array itself, or None for a null pointer."""
+    def _pointer(self, value: Any) -> Any:
+        """A device array's address, a host array itself, or 0 for a null pointer."""
         if value is None or type(value) is Address:
-            return value
+            return value or 0
         on_host = isinstance(value, np.ndarray)
         if not on_host and not is_device_array(value):
-            raise self.wrong_type("an array", value)
+            raise self._wrong_type("an array", value)
         if value.dtype not in self.accepted and (self.accepted or value.dtype.hasobject):
-            raise self.wrong_type(f"an array of {self.accepted[0] if self.accepted else 'numbers'}", value)
+            raise self._wrong_type(f"an array of {self.accepted[0] if self.accepted else 'numbers'}", value)
         if not (value.flags.c_contiguous if on_host else value._c_contiguous):  # CuPy's `flags` is slow
             raise ValueError(
                 f"{self.label} is not C-contiguous (shape {value.shape}, strides {value.strides}), and a "
@@ -70,28 +74,16 @@ class Pointer(KernelParameter):
             )
         return value if on_host else address
 
-
-@dataclass(frozen=True)
-class Integer(KernelParameter):
-    dtype: DType
-    lowest: int
-    highest: int
-
-    def convert(self, value: Any) -> bytes:
+    def _integer(self, value: Any) -> bytes:
         if type(value) is not int:
             if not isinstance(value, int | np.integer | np.bool_):
-                raise self.wrong_type("a bool" if self.dtype == dtypes.BOOL else "an integer", value)
+                raise self._wrong_type("a bool" if self.dtype == dtypes.BOOL else "an integer", value)
             value = int(value)
         if not self.lowest <= value <= self.highest:
             raise OverflowError(f"{self.label} has type {self.dtype}, which cannot hold {value}.")
         return value.to_bytes(self.size, "little", signed=self.lowest < 0)
 
-
-@dataclass(frozen=True)
-class Real(KernelParameter):
-    dtype: DType
-
-    def convert(self, value: Any) -> bytes:
+    def _real(self, value: Any) -> bytes:
         try:
             if type(value) is float and self.size > 2:
                 return struct.pack("=f" if self.size == 4 else "=d", value)
@@ -102,29 +94,26 @@ class Real(KernelParameter):
     def _round(self, value: Any) -> bytes:
         numeric = isinstance(value, np.generic) and dtypes.kind(value.dtype) in "biuf"
         if not numeric and not isinstance(value, int | float):
-            raise self.wrong_type("a real number", value)
+            raise self._wrong_type("a real number", value)
         exact = np.asarray(value)
         rounded = dtypes.cast(np.asarray(float(value)) if exact.dtype.hasobject else exact, self.dtype)
         if math.isinf(float(rounded)) and math.isfinite(float(value)):
             raise OverflowError
         return rounded.tobytes()
 
-
-@dataclass(frozen=True)
-class Record(KernelParameter):
-    """A struct or vector passed by value."""
-
-    accepted: tuple[DType, ...]  # the complex dtype that a float2 or double2 stands for
-
-    def convert(self, value: Any) -> bytes:
-        if self.accepted and isinstance(value, complex | np.complexfloating):
-            return np.asarray(value, self.accepted[0]).tobytes()
+    def _struct(self, value: Any) -> bytes:
+        """A struct or vector passed by value."""
+        if self.as_complex and isinstance(value, complex | np.complexfloating):
+            return np.asarray(value, self.as_complex[0]).tobytes()
         content = value.tobytes() if isinstance(value, np.void) else value
         if not isinstance(content, bytes) or len(content) != self.size:
-            raise self.wrong_type(
-                f"a struct of {self.size} bytes (a NumPy structured scalar, or bytes)", value
-            )
+            wanted = f"a struct of {self.size} bytes (a NumPy structured scalar, or bytes)"
+            raise self._wrong_type(wanted, value)
         return content
+
+    def _wrong_type(self, wanted: str, value: Any) -> TypeError:
+        given = f"an array of {value.dtype}" if is_array(value) else repr(value)
+        return TypeError(f"{self.label} takes {wanted}, not {given[:80]}.")
 
 
 class KernelSignature:
@@ -141,37 +130,17 @@ class KernelSignature:
         self.names = [name or f"#{position}" for position, name in enumerate(names, 1)]
         self.kernel = kernel.name
         records = _RECORD.iter_unpack(binary[start : start + count * _RECORD.size])
-        self.parameters = [
-            _parameter(f"Argument {name} of {kernel.name}", *record)
+        parameters = [
+            _Parameter(f"Argument {name} of {kernel.name}", *record)
             for name, record in zip(self.names, records, strict=True)
         ]
-        self.written = [
-            i for i, each in enumerate(self.parameters) if isinstance(each, Pointer) and each.writable
-        ]
-        self._converters = [parameter.convert for parameter in self.parameters]
+        self.codes = [parameter.code for parameter in parameters]
+        self.written = [position for position, parameter in enumerate(parameters) if parameter.writable]
+        self._converters = [parameter.convert for parameter in parameters]
 
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
-        """What `Pointer.convert` gives for each pointer, and bytes for each value."""
-        if len(arguments) != len(self.parameters):
+        """An address or a host array for each pointer, and bytes for each value."""
+        if len(arguments) != len(self.names):
             declared = f"{self.kernel}({', '.join(self.names)})"
             raise TypeError(f"{declared} takes {len(self.names)} arguments, not {len(arguments)}.")
         return list(map(operator.call, self._converters, arguments))
-
-
-def _parameter(
-    label: str, access: bytes, kind: bytes, element_size: int, size: int, alignment: int
-) -> KernelParameter:
-    element = _ELEMENTS.get((kind.decode(), element_size))
-    is_pair = kind == b"f" and element_size > 2 and size == 2 * element_size
-    as_complex = (np.dtype(f"c{size}"),) if is_pair else ()
-    if access != b"v":
-        as_bool = (dtypes.BOOL,) if element_size == 1 else ()  # masks are often read as bytes
-        accepted = () if element is None else (element, *as_complex, *as_bool)
-        return Pointer(label, 8, accepted, access == b"w", alignment)
-    if element is None or size != element_size:
-        return Record(label, size, as_complex)
-    if element == dtypes.BOOL:
-        return Integer(label, size, element, 0, 1)
-    if element.kind in "iu":
-        return Integer(label, size, element, np.iinfo(element).min, np.iinfo(element).max)
-    return Real(label, size, element)

@@ -1,4 +1,3 @@
-import ctypes
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,8 @@ import pytest
 
 from labkit.backends.cuda import nvrtc
 from labkit.backends.host import compiler
+from labkit.backends.includes import Unit
+from labkit.backends.launch import Launch
 from labkit.errors import BackendError, CompileError, LaunchError
 
 ROTATE = """
@@ -24,34 +25,35 @@ extern "C" __global__ void rotate(const __grid_constant__ Arguments arguments) {
 TRIPLE = 'extern "C" __global__ void triple(float* x) { *x *= 3; }'
 
 
-def rotate(x, offset=0, block=(4, 1, 1)):
-    arguments = np.array([x.ctypes.data, offset], "uint64")
-    params = (ctypes.c_void_p * 1)(arguments.ctypes.data)
-    compiler.load_kernel(ROTATE, "rotate").launch((2, 1, 1), block, 16, ctypes.addressof(params))
-
-
 @pytest.mark.parametrize("command", ["g++", "clang++"])
-def test_a_host_kernel_runs_and_survives_a_failed_launch(command, monkeypatch):
+def test_a_host_kernel_runs_and_survives_a_failed_launch(host, command, monkeypatch):
     if not shutil.which(command):
         pytest.skip(f"{command} is not installed")
     monkeypatch.setenv("CXX", command)
     x = np.arange(8, dtype="float32") ** 2
+
+    def rotate(offset=0, threads=4):
+        arguments = np.array([x.ctypes.data, offset], "uint64").tobytes()
+        host.run(Launch(f"{ROTATE} // by {command}", "rotate", 2, threads, arguments, shared_bytes=16))
+
     with pytest.raises(LaunchError, match="misaligned address: a 16-byte access"):
-        rotate(x, offset=1)
-    with pytest.raises(LaunchError, match="1 to 1024 threads"):
-        rotate(x, block=(64, 32, 1))
-    rotate(x)
+        rotate(offset=1)
+    with pytest.raises(LaunchError, match="1024 threads"):
+        rotate(threads=(64, 32))
+    with pytest.raises(LaunchError, match="empty"):
+        rotate(threads=0)
+    rotate()
     assert x.tolist() == [1, 2, 3, 0, 5, 6, 7, 4]
 
 
 def test_no_compiler_is_explained(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "absent++")
     with pytest.raises(BackendError, match=r"CXX=absent\+\+.*Install g\+\+"):
-        compiler.load_kernel(TRIPLE, "triple")
+        compiler.build_kernel(Unit(TRIPLE), "triple")
     monkeypatch.delenv("CXX")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(BackendError, match="none is on PATH"):
-        compiler.load_kernel(TRIPLE, "triple")
+        compiler.build_kernel(Unit(TRIPLE), "triple")
 
 
 def test_no_nvrtc_is_explained():
@@ -66,7 +68,7 @@ def test_no_nvrtc_is_explained():
 def test_both_compilers_honour_line_directives():
     source = '#line 40 "mine.cuh"\n__global__ void broken() { typo(); }'
     with pytest.raises(CompileError, match=r"mine\.cuh:40:.*typo"):
-        compiler.load_kernel(source, "broken")
+        compiler.build_kernel(Unit(source), "broken")
     with pytest.raises(CompileError, match=r"mine\.cuh\(40\).*typo"):
         nvrtc.compile_cubin(source, "sm_90")
 

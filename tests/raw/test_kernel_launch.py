@@ -1,13 +1,21 @@
 import pickle
+import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
 import pytest
 
+from labkit.backends.geometry import parse_geometry
 from labkit.dtypes import BFLOAT16
 from labkit.errors import LaunchError
+from labkit.raw import source
+from labkit.raw.declarations import find_kernels
+from labkit.raw.instance import Instance
 from labkit.raw.kernel import Kernel
+from labkit.raw.signature import Address
 
 SCALE = """
 template <typename T, int ITEMS = 1, typename Wide = T>
@@ -196,6 +204,28 @@ def test_threads_launch_at_once(backend, x):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda by: scale[1, 8](x, outs[by], by, 8), range(64)))
     assert [backend.download(out)[1] for out in outs] == list(range(64))
+
+
+def test_the_driver_gets_addresses_and_values_in_their_slots(monkeypatch):
+    launched = []
+
+    class Loaded:
+        def __init__(self, cubin, name, device):
+            pass
+
+        def launcher(self, geometry, arguments):
+            def launch(values):
+                arguments.buffer.pack(arguments.buffer.storage, 0, *values)
+                launched.append(struct.unpack_from("=Q8xQ8xf12xi", arguments.buffer.storage))
+
+            return launch
+
+    monkeypatch.setitem(sys.modules, "labkit.backends.cuda.kernel", SimpleNamespace(CudaKernel=Loaded))
+    instance = Instance(source.read(SCALE, ()), find_kernels(SCALE)["scale"], {"T": "float"}, 1.0)
+    for blocks in (1, 0):
+        instance(0, parse_geometry((blocks, 8)), [Address(4096), None, 1.5, 8])
+    assert launched == [(4096, 0, 1.5, 8)]
+    assert instance.signature(0).written == [1]
 
 
 def test_a_launch_is_captured_from_the_current_stream(cuda):

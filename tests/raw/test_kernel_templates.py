@@ -33,7 +33,7 @@ def test_an_instance_runs(backend, kernel, dtype, expected):
 def test_specialising_at_each_call_loads_the_kernel_once(host, monkeypatch):
     kernel, x = Kernel(SOURCE, "defaults"), np.full(1, 3, "int32")
     kernel.specialize(N=32, ADD=1)[1, 1](x)
-    monkeypatch.setattr(Kernel, "_build_launcher", None)
+    monkeypatch.setattr("labkit.raw.instance.compile_for_host", None)
     x[0] = 3
     kernel.specialize(ADD=1, N=32)[1, 1](x)
     assert x.tolist() == [-17]

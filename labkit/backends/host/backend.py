@@ -2,7 +2,9 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from math import prod
 from operator import attrgetter
 from pathlib import Path
@@ -11,11 +13,16 @@ from typing import Any
 import numpy as np
 
 from labkit.backends.base import Array, Backend, once
+from labkit.backends.cache import retry_if_evicted
 from labkit.backends.host import compiler
+from labkit.backends.includes import gather
 from labkit.backends.launch import Launch, Launcher, ThreadArguments
 from labkit.dtypes import DType
+from labkit.errors import BackendError, CompileError, LaunchError
 
-_load = once(compiler.load_kernel)
+_ASCENDING = 0  # the first of order.ORDERS
+# The scheduler and each kernel's threadIdx and shared memory are globals: one launch at a time.
+_launching = threading.Lock()
 
 
 class HostBackend(Backend):
@@ -32,15 +39,17 @@ class HostBackend(Backend):
         }
 
     def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
-        kernel, geometry = _load(launch.source, launch.entry), launch.geometry
+        kernel, geometry = _load_kernel(launch.source, launch.entry), launch.geometry
+        start = partial(_runtime().labkit_launch, kernel, *geometry.grid, *geometry.block)
         arguments = ThreadArguments(codes, launch.constants)
 
         def run(values: Sequence[Any]) -> None:
             buffer = arguments.buffer
             buffer.pack(buffer.storage, 0, *values)
-            kernel.launch(
-                geometry.grid, geometry.block, geometry.shared_bytes, ctypes.addressof(buffer.table)
-            )
+            with _launching:
+                failure = start(geometry.shared_bytes, buffer.table, _ASCENDING)
+            if failure:
+                raise LaunchError(failure.decode())
 
         return run
 
@@ -80,6 +89,32 @@ class HostBackend(Backend):
 
     def synchronize(self) -> None:
         """A host launch has ended when it returns."""
+
+
+@once
+def _load_kernel(source: str, entry: str) -> ctypes.c_void_p:
+    """labkit's own kernels are trusted, so they run in this process and not in the sandbox."""
+    library = retry_if_evicted(lambda: _load(compiler.build_kernel(gather(source), entry)))
+    return ctypes.cast(library.labkit_kernel, ctypes.c_void_p)
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    runtime = retry_if_evicted(lambda: _load(compiler.build_runtime()))
+    runtime.labkit_launch.restype = ctypes.c_char_p
+    return runtime
+
+
+def _load(library: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        library.stat()  # raises FileNotFoundError if it was evicted
+        if "symbol" in str(error):
+            raise CompileError(f"The kernel uses something that is not defined: {error}") from error
+        raise BackendError(
+            f"A compiled kernel did not load: {error}. Set LABKIT_CACHE_DIR to a folder without noexec."
+        ) from error
 
 
 def _processor() -> str:

@@ -1,6 +1,5 @@
 """CUDA source to a library for the CPU, through the C++ compiler and the shim."""
 
-import ctypes
 import os
 import platform
 import re
@@ -9,14 +8,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from functools import cache
 from pathlib import Path
 
-from labkit.backends.cache import despite_eviction, digest, fetch_file
-from labkit.backends.geometry import Dim3
-from labkit.backends.includes import Unit, gather
-from labkit.errors import BackendError, CompileError, LaunchError
+from labkit.backends.cache import digest, fetch_file
+from labkit.backends.includes import Unit
+from labkit.errors import BackendError, CompileError
 
 SHIM = Path(__file__).parent / "shim"
 
@@ -45,32 +42,6 @@ _DYNAMIC_SHARED = re.compile(
 )
 _STATIC_SHARED = re.compile(r"\bstatic\s+(?=(?:volatile\s+)?__shared__)|(?<=__shared__)[ \t]+static\b")
 _ALIGNED_SHARED = re.compile(rf"(__shared__)(\s+)({_ALIGNMENT})")
-
-_FORWARD = 0  # the first of order.ORDERS
-
-# The scheduler and each kernel's threadIdx and shared memory are globals: one launch at a time.
-_launching = threading.Lock()
-
-
-class HostKernel:
-    """A trusted kernel, loaded into this process."""
-
-    def __init__(self, library: Path) -> None:
-        self._run = _runtime().labkit_launch
-        self._kernel = ctypes.cast(_load(library).labkit_kernel, ctypes.c_void_p)
-
-    def launch(self, grid: Dim3, block: Dim3, shared_bytes: int, params: int) -> None:
-        """Run to the end. `params` is the address of a void*[], as for cuLaunchKernel."""
-        with _launching:
-            failure = self._run(self._kernel, *grid, *block, shared_bytes, ctypes.c_void_p(params), _FORWARD)
-        if failure:
-            raise LaunchError(failure.decode())
-
-
-def load_kernel(source: str, entry: str, options: tuple[str, ...] = ()) -> HostKernel:
-    """Compile the kernel `entry` with these C++ compiler options, and load it."""
-    unit = gather(source, options)
-    return despite_eviction(lambda: HostKernel(build_kernel(unit, entry)))
 
 
 def build_kernel(unit: Unit, entry: str) -> Path:
@@ -185,22 +156,3 @@ def _build(
 
     toolchain = (command, release, platform.machine(), platform.libc_ver(), _shim_digest())
     return fetch_file(f"{digest(source, headers, flags, libraries, toolchain)}.so", build)
-
-
-def _load(library: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(library))
-    except OSError as error:
-        library.stat()  # raises FileNotFoundError if it was evicted
-        if "symbol" in str(error):
-            raise CompileError(f"The kernel uses something that is not defined: {error}") from error
-        raise BackendError(
-            f"A compiled kernel did not load: {error}. Set LABKIT_CACHE_DIR to a folder without noexec."
-        ) from error
-
-
-@cache
-def _runtime() -> ctypes.CDLL:
-    runtime = despite_eviction(lambda: _load(build_runtime()))
-    runtime.labkit_launch.restype = ctypes.c_char_p
-    return runtime

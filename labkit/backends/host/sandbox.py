@@ -8,30 +8,42 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from labkit.backends.geometry import Geometry
+from labkit.backends.cache import retry_if_evicted
+from labkit.backends.geometry import Geometry, too_many_threads
 from labkit.backends.host import compiler
+from labkit.backends.host.order import begin_launch
 from labkit.backends.host.shared_arrays import SharedArrays
+from labkit.backends.launch import Launcher
 from labkit.errors import CompileError, LaunchError, TimeLimitError
 
 _MEMORY_KEPT = 256 << 20  # more than this is given back after the launch
 
 
-@dataclass(frozen=True)
-class SandboxLaunch:
+@dataclass
+class SandboxKernel:
+    """A user's kernel on the host. Its launchers take an array, 0 or bytes for each argument."""
+
     entry: str
-    library: Path
-    geometry: Geometry
-    arguments: dict[str, np.ndarray | bytes | None]
+    build: Callable[[], Path]  # gives its library, which may be evicted from the cache at any time
+    names: Sequence[str]  # of its parameters
     flush_subnormals: bool
     timeout: float
-    order: int  # a place in order.ORDERS
+    max_threads: int | None
+    library: Path | None = None
+
+    def launcher(self, geometry: Geometry) -> Launcher:
+        if self.max_threads and geometry.threads > self.max_threads:
+            raise too_many_threads(self.entry, geometry.threads, self.max_threads)
+        return lambda values: retry_if_evicted(partial(_run, self, geometry, values, begin_launch()))
 
 
 class Sandbox:
@@ -56,39 +68,40 @@ class Sandbox:
     def is_reusable(self) -> bool:
         return self._child.poll() is None and self._memory.size <= _MEMORY_KEPT
 
-    def run(self, launch: SandboxLaunch) -> None:
-        shared = SharedArrays({name: a for name, a in launch.arguments.items() if isinstance(a, np.ndarray)})
+    def run(self, kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order: int) -> None:
+        library = kernel.library = kernel.library or kernel.build()
+        arguments = dict(zip(kernel.names, values, strict=True))
+        shared = SharedArrays({name: a for name, a in arguments.items() if isinstance(a, np.ndarray)})
         if shared.size > self._memory.size:
             self._memory_file.truncate(shared.size)
             self._memory = np.frombuffer(mmap.mmap(self._memory_file.fileno(), shared.size), np.uint8)
         shared.copy_in(self._memory)
         reply = self._ask(
-            library=str(launch.library),
-            geometry=[*launch.geometry.grid, *launch.geometry.block, launch.geometry.shared_bytes],
+            library=str(library),
+            geometry=[*geometry.grid, *geometry.block, geometry.shared_bytes],
             memory_bytes=self._memory.size,
             accessible=[(region.first_page, region.end_page) for region in shared.regions],
             arguments=[
                 value.hex() if isinstance(value, bytes) else shared.offsets.get(name)
-                for name, value in launch.arguments.items()
+                for name, value in arguments.items()
             ],
-            flush_subnormals=launch.flush_subnormals,
-            timeout=launch.timeout,
-            order=launch.order,
+            flush_subnormals=kernel.flush_subnormals,
+            timeout=kernel.timeout,
+            order=order,
         )
         self._show_printed()
-        if "unloadable" in reply:
-            for library in (self._runtime, launch.library):
-                library.stat()  # raises FileNotFoundError if it was evicted
-            raise CompileError(
-                f"{launch.entry} compiled for the host, but did not load: {reply['unloadable']}"
-            )
+        if "error" in reply:
+            kernel.library = None
+            for path in (self._runtime, library):
+                path.stat()  # raises FileNotFoundError if it was evicted
+            raise CompileError(f"{kernel.entry} compiled for the host, but did not load: {reply['error']}")
         if "failure" in reply:
             near_an_array = shared.regions and 0 <= reply.get("fault_offset", -1) < self._memory.size
             place = f" That is {shared.locate(reply['fault_offset'])}." if near_an_array else ""
             kind = TimeLimitError if "host_timeout" in reply["failure"] else LaunchError
-            raise kind(f"{launch.entry} failed on the host. {reply['failure']}{place}")
+            raise kind(f"{kernel.entry} failed on the host. {reply['failure']}{place}")
         if stray := shared.copy_out(self._memory):
-            raise LaunchError(f"{launch.entry} {stray}.")
+            raise LaunchError(f"{kernel.entry} {stray}.")
 
     def close(self) -> None:
         self._child.kill()
@@ -119,7 +132,7 @@ _sandbox: Sandbox | None = None
 _lock = threading.Lock()
 
 
-def run(launch: SandboxLaunch) -> None:
+def _run(kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order: int) -> None:
     """Run to the end. A launch that raises has changed no array."""
     global _sandbox
     with _lock:
@@ -127,7 +140,7 @@ def run(launch: SandboxLaunch) -> None:
             _close()
             _sandbox = Sandbox()
         try:
-            _sandbox.run(launch)
+            _sandbox.run(kernel, geometry, values, order)
         except BaseException:  # after a fault or Ctrl-C, the child is in no known state
             _close()
             raise

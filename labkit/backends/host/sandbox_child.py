@@ -9,49 +9,43 @@ import signal
 import sys
 import threading
 import time
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 _PRINTED_BYTES = 1 << 20  # a launch's printf output beyond this is dropped, as on a GPU
 
+_libc = ctypes.CDLL(None)
+_libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_map = lru_cache(maxsize=1)(mmap.mmap)
 
-class Server:
-    def __init__(self, runtime: str, memory_file: int) -> None:
-        self._libc = ctypes.CDLL(None)
-        self._libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-        self._runtime_file = runtime
-        self._memory_file = memory_file
-        self._memory: mmap.mmap | None = None
 
-    def launch(self, request: dict[str, Any]) -> dict[str, Any]:
-        try:
-            runtime = _load_runtime(self._runtime_file)
-            kernel = _load(request["library"])
-        except OSError as error:
-            return {"unloadable": str(error)}
-        start = self._map(request["memory_bytes"], request["accessible"])
-        values = [_value(argument, start) for argument in request["arguments"]]
-        params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        runtime.labkit_catch_faults(ctypes.c_double(request["timeout"]))
-        runtime.labkit_flush_subnormals(request["flush_subnormals"])
-        failure = runtime.labkit_launch(kernel, *request["geometry"], params, request["order"])
-        self._libc.fflush(None)
-        if failure is None:
-            return {}
-        fault_offset = runtime.labkit_fault_address() - start
-        return {"failure": failure.decode(errors="replace"), "fault_offset": fault_offset}
+def _launch(runtime_file: str, memory_file: int, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        runtime, kernel = _load_runtime(runtime_file), _load(request["library"])
+    except OSError as error:
+        return {"error": str(error)}
+    start = _guard(_map(memory_file, request["memory_bytes"]), request["accessible"])
+    values = [_value(argument, start) for argument in request["arguments"]]
+    params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    runtime.labkit_catch_faults(ctypes.c_double(request["timeout"]))
+    runtime.labkit_flush_subnormals(request["flush_subnormals"])
+    failure = runtime.labkit_launch(kernel, *request["geometry"], params, request["order"])
+    _libc.fflush(None)
+    if failure is None:
+        return {}
+    fault_offset = runtime.labkit_fault_address() - start
+    return {"failure": failure.decode(errors="replace"), "fault_offset": fault_offset}
 
-    def _map(self, size: int, accessible: list[tuple[int, int]]) -> int:
-        """The shared memory's address. All of it faults but for the accessible ranges."""
-        if self._memory is None or len(self._memory) != size:
-            self._memory = mmap.mmap(self._memory_file, size)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        guard = 0
-        for first, end in [*accessible, (size, size)]:
-            self._libc.mprotect(start + guard, first - guard, 0)
-            self._libc.mprotect(start + first, end - first, mmap.PROT_READ | mmap.PROT_WRITE)
-            guard = end
-        return start
+
+def _guard(memory: mmap.mmap, accessible: list[tuple[int, int]]) -> int:
+    """The shared memory's address. All of it faults but for the accessible ranges."""
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    guard = 0
+    for first, end in [*accessible, (len(memory), len(memory))]:
+        _libc.mprotect(start + guard, first - guard, 0)
+        _libc.mprotect(start + first, end - first, mmap.PROT_READ | mmap.PROT_WRITE)
+        guard = end
+    return start
 
 
 @cache
@@ -87,9 +81,8 @@ def main(runtime: str, memory_file: str, parent: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (_PRINTED_BYTES, _PRINTED_BYTES))
     threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
-    server = Server(runtime, int(memory_file))
     for line in sys.stdin:
-        print(json.dumps(server.launch(json.loads(line))), file=replies, flush=True)
+        print(json.dumps(_launch(runtime, int(memory_file), json.loads(line))), file=replies, flush=True)
 
 
 if __name__ == "__main__":

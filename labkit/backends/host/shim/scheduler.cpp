@@ -208,16 +208,12 @@ void on_signal(int number, siginfo_t* details, void*) {
 
 }  // namespace
 
-// Returns null, or what went wrong.
+// Returns null, or what went wrong. geometry.py has held the sizes to CUDA's limits.
 EXPORT const char* labkit_launch(Kernel* launched, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned dynamic_bytes,
                                  void** arguments, Order order) {
-  if (!grid_x || !grid_y || !grid_z || grid_x >> 31 || grid_y >> 16 || grid_z >> 16)
-    return "Invalid launch: a grid is 1 to 2147483647 blocks in x, and 1 to 65535 in y and z.";
   block_threads = block_x * block_y * block_z;
-  if (!block_threads || block_threads > max_threads || block_x > max_threads || block_y > max_threads || block_z > 64)
-    return "Invalid launch: a block is 1 to 1024 threads, at most 64 in z.";
-  if (dynamic_bytes > max_dynamic_shared) return "Invalid launch: a block has at most 227 KiB of shared memory.";
+  if (!grid_x || !grid_y || !grid_z || !block_threads) return "Invalid launch: the grid or the block is empty.";
 
   kernel = launched;
   *kernel->scheduler = &scheduler;
