@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 
 from labkit import dtypes
 from labkit.report import figure as style
-from labkit.report.figure import FONT_SIZE, INK, MUTED, Plot, literal, stack, subtitle
+from labkit.report.figure import FONT_SIZE, INK, MUTED, Plot, stack, subtitle
 from labkit.runs.rows import device_label
 
 if TYPE_CHECKING:
@@ -56,9 +56,7 @@ def _histogram(surveys: Sequence[Survey]) -> Plot:
         axes.set(yscale="log", ylim=(0.5, 8 * max(survey.inputs for survey in surveys)))
         axes.yaxis.set_major_formatter(short)
         axes.set_xticks(distances, [*map(str, distances[:-1]), f"{distances[-1]} or more"])
-        axes.set_xlabel("error in ULP", size=FONT_SIZE, color=MUTED)
-        axes.set_ylabel("results", size=FONT_SIZE, color=MUTED)
-        style.tidy(axes, grid="y")
+        style.tidy(axes, grid="y", xlabel="error in ULP", ylabel="results")
         style.legend(figure, [_swatch(impl, marker["color"]) for impl, marker in styles.items()])
 
     first = surveys[0]
@@ -86,15 +84,14 @@ def _maps(surveys: Sequence[Survey]) -> Plot:
         axes.tick_params(labelsize=FONT_SIZE - 1.5)
 
     def draw(figure: SubFigure) -> None:
-        grid = figure.subplots(down, across, squeeze=False).ravel()
+        grid = style.panels(figure, len(surveys) + 1, across)
         for axes, survey in zip(grid, surveys, strict=False):
             paint(axes, survey, _error_colours(survey), _caption(survey))
-        paint(grid[len(surveys)], surveys[0], _region_colours(surveys[0]), "the right answer")
-        for axes in grid[len(surveys) + 1 :]:
-            axes.set_visible(False)
-        for axes in grid[np.arange(len(grid)) % across > 0]:
-            axes.tick_params(labelleft=False)
-            axes.set_ylabel("")
+        paint(grid[-1], surveys[0], _region_colours(surveys[0]), "the right answer")
+        for axes in grid:
+            if axes not in grid[::across]:
+                axes.tick_params(labelleft=False)
+                axes.set_ylabel("")
         _legend(figure, [survey.worst[np.ix_(line.cells, line.cells)] for survey in surveys])
 
     facts = subtitle(
@@ -116,8 +113,7 @@ def _profiles(surveys: Sequence[Survey]) -> Plot:
             shown = np.flatnonzero(share)
             colours = _error_colours(survey)[line.cells[shown]]
             axes.bar(line.ends[0] + shown, share[shown], 1, align="edge", color=colours)
-            axes.set_ylim(0, 1.05 * max(1, np.max(shares)))
-            axes.set_ylabel("% inexact", size=FONT_SIZE, color=MUTED)
+            axes.set(ylim=(0, 1.05 * max(1, np.max(shares))), ylabel="% inexact")
             if not survey.histogram[1:].any():
                 note = "every result is correctly rounded"
                 axes.text(0.5, 0.5, note, transform=axes.transAxes, ha="center", size=FONT_SIZE, color=MUTED)
@@ -150,7 +146,7 @@ class _NumberLine:
             label = "1" if size == 1 else f"10^{{{np.log10(size):.0f}}}"
             ticks |= {self._place(size): f"${label}$", -self._place(size): f"$-{label}$"}
         axis.set_ticks(list(ticks), list(ticks.values()))
-        axis.set_label_text(name, size=FONT_SIZE, color=MUTED)
+        axis.set_label_text(name)
 
 
 def _error_colours(survey: Survey) -> np.ndarray:
@@ -179,7 +175,7 @@ def _swatch(label: str, colour: str) -> tuple[str, dict[str, Any]]:
 
 
 def _finish(axes: Axes, title: str, grid: str | None = None) -> None:
-    axes.set_title(literal(title, 44), size=FONT_SIZE + 0.5, color=INK, loc="left")
+    style.panel_title(axes, title, 44)
     style.tidy(axes, grid)
 
 

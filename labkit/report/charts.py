@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from statistics import geometric_mean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -56,8 +56,8 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
     ceiling, styles = _ceiling(rows, metric), style.styles(section.impls)
 
     def draw(figure: SubFigure) -> None:
-        grid = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
-        for axes, (label, panel) in zip(grid, shown, strict=False):
+        grid = style.panels(figure, len(shown), across, sharex=True, sharey=True)
+        for axes, (label, panel) in zip(grid, shown, strict=True):
             for impl, line in grouped(panel, lambda row: row["impl"]).items():
                 x, y = zip(*sorted((row["bytes"], row[metric.column]) for row in line), strict=True)
                 axes.plot(
@@ -65,8 +65,7 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
                 )
             if ceiling:
                 axes.axhline(ceiling, **CEILING)
-            title = literal(label or "same shapes", 130 // across)
-            axes.set_title(title, size=FONT_SIZE + 0.5, color=INK, loc="left", y=1)
+            style.panel_title(axes, label or "same shapes", 130 // across, y=1)
         grid[0].set_xscale("log")
         _mark_log_axis(grid[0].xaxis, [row["bytes"] for row in rows])
         grid[0].xaxis.set_major_formatter(EngFormatter("B"))
@@ -74,13 +73,11 @@ def against_size(section: Section, metric: Metric = BANDWIDTH) -> Plot | None:
         for axes in grid:
             style.tidy(axes, grid="both")
             axes.tick_params(axis="x", labelbottom=True, labelsize=FONT_SIZE - 1, labelcolor=MUTED)
-        for axes in grid[len(shown) :]:
-            axes.set_visible(False)
-        for axes in grid[max(0, len(shown) - across) : len(shown)]:
-            axes.set_xlabel("bytes read and written", size=FONT_SIZE, color=MUTED)
+        for axes in grid[-across:]:
+            axes.set_xlabel("bytes read and written")
         for axes in grid[::across]:
-            axes.set_ylabel(metric.unit, size=FONT_SIZE, color=MUTED)
-        _legend(figure, section, rows, ceiling, metric)
+            axes.set_ylabel(metric.unit)
+        _legend(figure, styles, rows, metric)
 
     facts = subtitle(section.device, *in_common(rows, SERIES), first_of(len(shown), len(panels), "panels"))
     return Plot("bandwidth", f"{metric.title} against size", facts, max(3.4, 0.7 + 1.8 * down), draw)
@@ -93,17 +90,11 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY, most: int = MAX_
         return None
 
     def merit(case: dict[str, Row]) -> float:
-        judged = [
-            case[impl] for impl in ([section.subject] if section.subject else section.own) if impl in case
-        ]
+        judged = [case[impl] for impl in section.judged if impl in case]
         if not all(map(is_timed, judged)):
             return -math.inf
-        values = [
-            -row[metric.column] if metric.is_time else row[metric.column]
-            for row in judged
-            if row[metric.column]
-        ]
-        return max(values, default=math.inf)
+        values = filter(None, (row[metric.column] for row in judged))
+        return max((-value if metric.is_time else value for value in values), default=math.inf)
 
     cases = section.cases
     if len(cases) > most:
@@ -132,13 +123,11 @@ def by_case(section: Section, metric: Metric = PERCENT_OF_COPY, most: int = MAX_
         if ceiling:
             axes.axvline(ceiling, **CEILING)
         axes.set_yticks(range(len(cases)), [literal(label(next(iter(case.values())))) for case in cases])
-        axes.set_ylim(len(cases) - 0.4, -0.6)
-        axes.set_xlabel(metric.unit, size=FONT_SIZE, color=MUTED)
         _scale(axes, "x", metric, rows)
-        style.tidy(axes, grid="both")
+        style.tidy(axes, grid="both", xlabel=metric.unit, ylim=(len(cases) - 0.4, -0.6))
         axes.tick_params(axis="x", labeltop=len(cases) > 20)
         axes.tick_params(axis="y", labelsize=FONT_SIZE - 1)
-        _legend(figure, section, rows, ceiling, metric)
+        _legend(figure, styles, rows, metric)
 
     total = len(section.cases)
     extent = f"the worst {len(cases)} of {total:,} cases" if total > len(cases) else count(total, "case")
@@ -162,18 +151,16 @@ def steps(section: Section) -> Plot | None:
     down = math.ceil(len(panels) / across)
 
     def draw(figure: SubFigure) -> None:
-        grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+        grid = style.panels(figure, len(panels), across, sharey=True)
         ceiling = _ceiling(rows, PERCENT_OF_COPY)
-        for axes, (title, panel) in zip(grid, panels, strict=False):
+        for axes, (title, panel) in zip(grid, panels, strict=True):
             _draw_steps(axes, panel, section.impls)
             if ceiling:
                 axes.axvline(ceiling, **CEILING)
             if len(cases) > 1:  # else the subtitle has said it all
-                axes.set_title(literal(title, 120 // across), size=FONT_SIZE + 0.5, color=INK, loc="left")
+                style.panel_title(axes, title, 120 // across)
             _scale(axes, "x", PERCENT_OF_COPY, rows)
             axes.minorticks_off()
-        for axes in grid[len(panels) :]:
-            axes.set_visible(False)
 
     caveat = "no guide to a GPU" if rows[0]["backend"] == "host" else ""
     facts = subtitle(section.device, caveat, *in_common(rows, DESCRIPTION), "gains are over the step before")
@@ -201,9 +188,7 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str]) -> None:
             notes.append(untimed[0] if len(rows) == 1 else f"{untimed[0]} in {len(untimed)} of {len(rows)}")
         _margin_note(axes, y, "   ".join(notes), style.status_colour(untimed) if untimed else INK)
     axes.set_yticks(range(len(impls)), [literal(impl, 36) for impl in impls])
-    axes.set_ylim(len(impls) - 0.5, -0.5)
-    axes.set_xlabel(PERCENT_OF_COPY.unit, size=FONT_SIZE, color=MUTED)
-    style.tidy(axes, grid="x")
+    style.tidy(axes, grid="x", xlabel=PERCENT_OF_COPY.unit, ylim=(len(impls) - 0.5, -0.5))
 
 
 def _margin_note(axes: Axes, y: int, text: str, colour: str) -> None:
@@ -228,16 +213,11 @@ def _ceiling(rows: list[Row], metric: Metric) -> float | None:
     return median(ceilings) if ceilings else None
 
 
-def _needs_log_scale(rows: list[Row], metric: Metric) -> bool:
-    """A kernel on the host can be a thousand times as slow as NumPy, which would flatten all else."""
-    values = [*(row[metric.column] for row in rows), *filter(None, [_ceiling(rows, metric)])]
-    return metric.is_time or (rows[0]["backend"] == "host" and max(values) > 10 * min(values))
-
-
 def _scale(axes: Axes, name: str, metric: Metric, rows: list[Row]) -> None:
     axis, values = getattr(axes, f"{name}axis"), [row[metric.column] for row in rows]
     values += filter(None, [_ceiling(rows, metric)])
-    if _needs_log_scale(rows, metric):
+    # A kernel on the host can be a thousand times as slow as NumPy, which would flatten all else.
+    if metric.is_time or (rows[0]["backend"] == "host" and max(values) > 10 * min(values)):
         axes.set(**{f"{name}scale": "log", f"{name}lim": (min(values) / 2, max(values) * 1.3)})
         _mark_log_axis(axis, values)
     else:
@@ -251,17 +231,10 @@ def _mark_log_axis(axis: Axis, values: list[float]) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=12) if narrow else LogLocator(numticks=6))
 
 
-def _legend(
-    figure: SubFigure, section: Section, rows: list[Row], ceiling: float | None, metric: Metric
-) -> None:
+def _legend(figure: SubFigure, styles: dict[str, dict[str, Any]], rows: list[Row], metric: Metric) -> None:
     drawn = {row["impl"] for row in rows}
-    entries = [
-        (impl, marker | {"linewidth": 0})
-        for impl, marker in style.styles(section.impls).items()
-        if impl in drawn
-    ]
-    if ceiling:
-        entries.append(
-            (f"copy, {ceiling:,.0f} GB/s" if metric is BANDWIDTH else metric.ceiling_name, CEILING)
-        )
+    entries = [(impl, marker | {"linewidth": 0}) for impl, marker in styles.items() if impl in drawn]
+    if ceiling := _ceiling(rows, metric):
+        name = f"copy, {ceiling:,.0f} GB/s" if metric is BANDWIDTH else metric.ceiling_name
+        entries.append((name, CEILING))
     style.legend(figure, entries)

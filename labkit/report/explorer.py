@@ -16,7 +16,7 @@ from labkit.runs.rows import Row, device_label, grouped
 Case = dict[str, Row]  # its rows by impl
 
 ALL = "all"
-_MOST_PLOTTED, _MOST_ROWS = 40, 200
+_MOST_PLOTTED = 40
 # What a case answers to, by control. It has a dtype if any operand has.
 _FILTERS: dict[str, Callable[[Row], list[str]]] = {
     "sweep": lambda row: [row["section"]],
@@ -119,7 +119,7 @@ class Explorer:
         ]
         shown = [(section, METRICS[self._value("metric")](section)) for section in sections]
         chosen = overview(Run(rows, self._meta))
-        return render("explorer.html", **chosen, whole=self._whole, shown=shown, max_rows=_MOST_ROWS)
+        return render("explorer.html", **chosen, whole=self._whole, shown=shown)
 
     def _value(self, name: str) -> Any:
         return self._controls[name].value

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from PIL import Image
 
+from labkit.layout import ceil_div
+
 WIDTH, HEADING_HEIGHT = 10.0, 0.55  # inches
 DPI = 120
 FONT_SIZE = 8.5
@@ -95,7 +97,23 @@ def status_colour(statuses: Iterable[str]) -> str:
     return MUTED if set(statuses) == {"unsupported"} else ALARM
 
 
-def tidy(axes: Axes, grid: Any = None) -> None:
+def panels(figure: SubFigure, count: int, across: int, **sharing: Any) -> list[Axes]:
+    """That many axes, row by row."""
+    grid = figure.subplots(ceil_div(count, across), across, squeeze=False, **sharing).ravel()
+    for axes in grid[count:]:
+        axes.set_visible(False)
+    return list(grid[:count])
+
+
+def panel_title(axes: Axes, text: str, width: int, **place: Any) -> None:
+    axes.set_title(literal(text, width), size=FONT_SIZE + 0.5, color=INK, loc="left", **place)
+
+
+def tidy(axes: Axes, grid: Any = None, **settings: Any) -> None:
+    """`settings` are those of `Axes.set`, such as `xlabel`."""
+    axes.set(**settings)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set(size=FONT_SIZE, color=MUTED)
     axes.spines[:].set_visible(False)
     axes.minorticks_off()
     axes.tick_params(labelsize=FONT_SIZE, labelcolor=INK, length=0)

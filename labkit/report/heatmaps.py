@@ -11,20 +11,10 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgba
 from matplotlib.figure import SubFigure
 
+from labkit.report import figure as style
 from labkit.report.charts import DESCRIPTION, KIND, MAX_CASES, Metric, by_case
-from labkit.report.figure import (
-    ALARM,
-    FONT_SIZE,
-    INK,
-    MUTED,
-    Plot,
-    first_of,
-    literal,
-    status_colour,
-    subtitle,
-    tidy,
-)
-from labkit.report.sections import Section, distinct, facet, in_common, labeller, rival
+from labkit.report.figure import ALARM, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
+from labkit.report.sections import Section, baseline_row, distinct, facet, in_common, labeller
 from labkit.report.tables import ulp_text
 from labkit.runs.rows import Row, grouped, identity, is_timed
 from labkit.runs.speedup import ratio_text
@@ -49,7 +39,7 @@ def speedup(section: Section, most: int = MAX_CASES) -> Plot | None:
     gains = {identity(row): gain for impl in challengers for row, gain in section.speedups(impl, baseline)}
     rows: list[Row] = [
         case[impl]
-        | {"speedup": gains.get(identity(case[impl])), "gap": _gap(rival(case, baseline), baseline)}
+        | {"speedup": gains.get(identity(case[impl])), "gap": _gap(baseline_row(case, baseline), baseline)}
         for case in section.cases
         for impl in challengers
         if impl in case
@@ -83,7 +73,7 @@ def _gap(base: Row | None, baseline: str) -> str:
 def _speedup_tile(rows: list[Row]) -> Tile:
     gains = [row["speedup"] for row in rows if row["speedup"]]
     if untimed := [row["status"] for row in rows if not is_timed(row)]:
-        return Tile(untimed[0].replace("_", " "), "white", status_colour(untimed))
+        return Tile(untimed[0].replace("_", " "), "white", style.status_colour(untimed))
     if not gains:
         return Tile(literal(rows[0]["gap"], 28), "white", MUTED)
     gain = geometric_mean(gains)
@@ -158,8 +148,7 @@ def _heatmap(
         axes.pcolormesh(colours, edgecolors="white", linewidth=1)
         axes.set_xticks(np.arange(len(columns)) + 0.5, [literal(column, 30) for column in columns], **slant)
         axes.set_yticks(np.arange(len(shown)) + 0.5, [literal(line) for line in shown])
-        axes.set(xlim=(0, slots), ylim=(len(shown), 0))
-        tidy(axes)
+        style.tidy(axes, xlim=(0, slots), ylim=(len(shown), 0))
 
     height = 0.35 + 0.24 * len(shown) + (0.045 * longest if slant else 0)
     return Plot(kind, title, subtitle(facts, first_of(len(shown), len(lines), "lines")), height, draw)

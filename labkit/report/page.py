@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Picture(NamedTuple):
 class Chapter(NamedTuple):
     title: str
     anchor: str
-    parts: list[Picture | str]  # text is Markdown
+    parts: Sequence[Picture | str]  # text is Markdown
     section: Section | None = None
     notebook: str = ""  # whose cells it quotes
 
@@ -48,33 +49,40 @@ class _Names:
         self._taken.add(name)
         return name
 
+    def picture(self, name: str, caption: str, png: bytes) -> Picture:
+        return Picture(f"plots/{self.make(name)}.png", caption, png)
+
 
 def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
     """For a folder of the user's choice. `source` is the run's own, which has a batch's notebooks."""
     require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
-    run = _shared(run)
-    chapters = _chapters(run, _excerpts_in(source or folder))
+    files = _files(run, _excerpts_in(source or folder))
     at_risk = foreign_pages(folder)
     if not (holds_report(folder) or (folder / REQUEST).exists()):
-        for picture in _pictures(chapters):
-            path = folder / picture.path
-            if path.exists() and not picture.png.startswith(path.read_bytes()):
+        pictures = {folder / name: png for name, png in files.items() if isinstance(png, bytes)}
+        for path, png in pictures.items():
+            if path.exists() and not png.startswith(path.read_bytes()):
                 at_risk.append(path)
     if at_risk:
         raise FileExistsError(
             f"{at_risk[0]} is not a labkit report's, and would be lost. Choose another folder."
         )
-    return _write(run, folder, chapters)
+    replace_files(folder, files)
+    return folder / "index.html"
 
 
 def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -> Path:
     """Write the report, with the executed notebooks' cells that are tagged "report". Returns index.html."""
-    run = _shared(run)
-    return _write(run, Path(folder), _chapters(run, _excerpts_of(notebooks)))
+    replace_files(Path(folder), _files(run, _excerpts_of(notebooks)))
+    return Path(folder, "index.html")
 
 
-def _shared(run: Run) -> Run:
-    return Run(*Contents(run.rows, run.meta, run.verdicts).redacted())
+def _files(run: Run, excerpts: Excerpts) -> dict[str, str | bytes]:
+    run = Run(*Contents(run.rows, run.meta, run.verdicts).redacted())
+    chapters = _chapters(run, excerpts)
+    context = overview(run) | {"run": run, "chapters": chapters}
+    # The pages go first, since it is they that show the plots to be a report's.
+    return {name: render(name, **context) for name in PAGES} | _pictures(chapters)
 
 
 def _excerpts_of(notebooks: Sequence[Path]) -> Excerpts:
@@ -91,7 +99,7 @@ def _excerpts_in(source: Path) -> Excerpts:
 def _chapters(run: Run, excerpts: Excerpts) -> list[Chapter]:
     names = _Names()
     chapters = [_measured(section, names) for section in split(run.rows)]
-    drawn = {picture.png for picture in _pictures(chapters)}
+    drawn = set(_pictures(chapters).values())
     for name, parts in excerpts.items():
         path = Path(name)
         # A plot that the report has drawn from the same rows is not shown twice.
@@ -103,36 +111,21 @@ def _chapters(run: Run, excerpts: Excerpts) -> list[Chapter]:
     return chapters
 
 
-def _pictures(chapters: list[Chapter]) -> list[Picture]:
-    return [part for chapter in chapters for part in chapter.parts if isinstance(part, Picture)]
-
-
-def _write(run: Run, folder: Path, chapters: list[Chapter]) -> Path:
-    context = overview(run) | {"run": run, "chapters": chapters}
-    pages = {name: render(name, **context) for name in PAGES}
-    # The pages go first, since it is they that show the plots to be a report's.
-    replace_files(folder, pages | {picture.path: picture.png for picture in _pictures(chapters)})
-    return folder / "index.html"
+def _pictures(chapters: list[Chapter]) -> dict[str, bytes]:
+    return {part.path: part.png for each in chapters for part in each.parts if isinstance(part, Picture)}
 
 
 def _measured(section: Section, names: _Names) -> Chapter:
     anchor = names.make(section.title)
     pictures = [
-        Picture(
-            f"plots/{names.make(f'{anchor} {plot.kind}')}.png", f"{plot.title}, {section.device}", plot.png
-        )
+        names.picture(f"{anchor} {plot.kind}", f"{plot.title}, {section.device}", plot.png)
         for plot in suitable_plots(section)
     ]
-    return Chapter(section.title, anchor, [*pictures], section)
+    return Chapter(section.title, anchor, pictures, section)
 
 
 def _quoted(notebook: Path, excerpts: Sequence[bytes | str], names: _Names) -> Chapter:
-    def picture(png: bytes) -> Picture:
-        return Picture(
-            f"plots/{names.make(f'{notebook.stem} figure')}.png", f"A plot from {notebook.name}", png
-        )
-
+    picture = partial(names.picture, f"{notebook.stem} figure", f"A plot from {notebook.name}")
     parts = [picture(part) if isinstance(part, bytes) else redacted(part) for part in excerpts]
-    return Chapter(
-        f"From {notebook.name}", names.make(f"from {notebook.stem}"), parts, notebook=notebook.name
-    )
+    anchor = names.make(f"from {notebook.stem}")
+    return Chapter(f"From {notebook.name}", anchor, parts, notebook=notebook.name)

@@ -10,13 +10,15 @@ import jinja2
 from markupsafe import Markup
 
 from labkit.report import tables
-from labkit.report.sections import distinct
+from labkit.report.plots import suitable_plots
+from labkit.report.sections import distinct, split
 from labkit.runs.results import Run, standing
 from labkit.runs.rows import Row, case_id, device_label, grouped, is_failure, under_test
 from labkit.runs.speedup import PAIRED_FLOOR
 from labkit.runs.standing import Standing, subject
 from labkit.text import markdown
 
+MAX_SECTIONS, MAX_ROWS = 4, 200  # in a cell's output, which is saved in its notebook
 PERCENT_NOTE = (
     '"% of copy" is the bytes that a case must read and write, over its time, against a large copy timed in '
     "the same run. Small cases fall far short of it, and one that mostly reads or mostly writes can pass 100."
@@ -25,6 +27,13 @@ PERCENT_NOTE = (
 
 def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
+
+
+def run_html(run: Run) -> str:
+    """A run as a cell's output: the table, and the plots that suit it."""
+    sections = split(run.rows)
+    shown = [(section, suitable_plots(section)) for section in sections[:MAX_SECTIONS]]
+    return render("cell.html", **overview(run), shown=shown, hidden=len(sections) - len(shown))
 
 
 def overview(run: Run) -> dict[str, Any]:
@@ -141,6 +150,7 @@ def _environment() -> jinja2.Environment:
         "tables": tables,
         "percent_note": PERCENT_NOTE,
         "loss_floor": f"{PAIRED_FLOOR:.1%}",
+        "max_rows": MAX_ROWS,
+        "profiles": lambda section: Run(section.rows, {}).profiles,
     }
-    environment.globals |= {"profiles": lambda section: Run(section.rows, {}).profiles}
     return environment

@@ -78,9 +78,12 @@ class Section:
         return ordered or self.impls[:1]
 
     @property
+    def judged(self) -> list[str]:
+        return [self.subject] if self.subject else self.own
+
+    @property
     def challengers(self) -> list[str]:
-        judged = [self.subject] if self.subject else self.own
-        return [impl for impl in judged if impl not in self.baselines]
+        return [impl for impl in self.judged if impl not in self.baselines]
 
     @property
     def device(self) -> str:
@@ -104,15 +107,15 @@ class Section:
 
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
         """`impl`'s row and its speed-up, for each case in which both were timed."""
-        return [(row, speedup(base, row).ratio) for row, base in self.meetings(impl, baseline)]
+        return [(row, speedup(base, row).ratio) for row, base in self.timed_pairs(impl, baseline)]
 
-    def meetings(self, impl: str, baseline: str) -> list[tuple[Row, Row]]:
+    def timed_pairs(self, impl: str, baseline: str) -> list[tuple[Row, Row]]:
         """The rows of both, for each case in which both were timed."""
-        met = ((case.get(impl), rival(case, baseline)) for case in self.cases)
-        return [(row, base) for row, base in met if row and base and is_timed(row) and is_timed(base)]
+        pairs = ((case.get(impl), baseline_row(case, baseline)) for case in self.cases)
+        return [(row, base) for row, base in pairs if row and base and is_timed(row) and is_timed(base)]
 
 
-def rival(case: dict[str, Row], baseline: str) -> Row | None:
+def baseline_row(case: dict[str, Row], baseline: str) -> Row | None:
     if baseline in case or baseline != FASTEST_PEER:
         return case.get(baseline)
     peers = (row for row in case.values() if row["peer"] and is_timed(row))

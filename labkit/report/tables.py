@@ -72,8 +72,8 @@ def losses(section: Section) -> Table:
         return Table([], [])
     baseline = FASTEST_PEER if len(section.baselines) > 1 else section.baselines[0]
     impls = ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]
-    met = (pair for impl in impls for pair in section.meetings(impl, baseline))
-    found = sorted(((speedup(best, row).ratio, row, best) for row, best in met), key=lambda loss: loss[0])
+    pairs = (pair for impl in impls for pair in section.timed_pairs(impl, baseline))
+    found = sorted(((speedup(best, row).ratio, row, best) for row, best in pairs), key=lambda loss: loss[0])
     return Table(
         ["Case", "Slower by", "Beaten by", "Impl", "Layout", "Time, µs", "Its time, µs"],
         (

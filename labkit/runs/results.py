@@ -126,7 +126,7 @@ class Run:
         return f"<{kind} of {len(set(map(case_id, self.rows)))} cases on {devices}: {counts}>"
 
     def _repr_html_(self) -> str:
-        from labkit.report.display import run_html
+        from labkit.report.render import run_html
 
         return run_html(self)
 

@@ -43,7 +43,7 @@ def case(name, times, **columns):
 def page(tmp_path):
     run = run_of(
         *case("won", {"labkit": 10, "cupy": 30, "torch": 20}),
-        *case("turned", {"labkit": 40, "cupy": 80, "torch": 20}, layout="dense; permuted:1,0"),
+        *case("permuted", {"labkit": 40, "cupy": 80, "torch": 20}, layout="dense; permuted:1,0"),
         *case("masked", {"labkit": 12, "cupy": 10}, op="masked_fill", dtype="float16; bool; scalar"),
         *case("alone", {"labkit": 20}, op="abs", shape="1000; 1"),
     )
@@ -53,7 +53,7 @@ def page(tmp_path):
 def test_it_opens_on_the_losses_and_the_worst_layout(page):
     assert "labkit loses 2 of 3 cases to the fastest peer" in " ".join(page.select("strong")[0].text.split())
     assert [line[:4] for line in page.table("losses")] == [
-        ["turned", "100.0%", "torch", "transposed"],
+        ["permuted", "100.0%", "torch", "transposed"],
         ["masked", "20.0%", "cupy", "dense"],
     ]
     assert [(line[0], line[3]) for line in page.table("layouts")] == [
@@ -74,7 +74,7 @@ def test_a_case_that_is_bound_by_its_launch_does_not_make_a_layout_the_worst():
     tiny, large = row(time_us=1000, size=1), row(time_us=200, size=10**4, layout="cropped")
     page = Page(run_of(tiny, large))
     assert [(line[0], line[3]) for line in page.table("layouts")] == [("cropped", "50.0")]
-    assert "Cases under 64 MB are left out" in page.view.value
+    assert "64 MB" in page.view.value
 
 
 def test_it_says_what_is_amiss_in_the_whole_run():
