@@ -35,24 +35,18 @@ def parse_geometry(index: Any) -> Geometry:
 
 
 def _parse(index: tuple[Any, ...]) -> Geometry:
-    grid, block = _dimensions("grid", index[0], _MAX_GRID), _block(index[1])
+    grid, block = _dimensions("grid", index[0], _MAX_GRID), _dimensions("block", index[1], _MAX_BLOCK)
+    if (threads := math.prod(block)) > _MAX_THREADS:
+        raise LaunchError(f"Invalid launch: the block {index[1]} has more than {_MAX_THREADS} threads.")
     shared_bytes = _whole("shared memory size", index[2]) if len(index) == 3 else 0
     if not 0 <= shared_bytes <= _MAX_SHARED_BYTES:
         raise LaunchError(
             f"Invalid launch: shared memory is 0 to {_MAX_SHARED_BYTES} bytes, not {shared_bytes}."
         )
-    threads = block[0] * block[1] * block[2]
     return Geometry(grid, block, shared_bytes, threads, threads == 0 or 0 in grid)
 
 
 _remembered = lru_cache(maxsize=1024)(_parse)  # for plain integers only: 4.0 would find 4
-
-
-def _block(block: Any) -> Dim3:
-    sizes = _dimensions("block", block, _MAX_BLOCK)
-    if math.prod(sizes) > _MAX_THREADS:
-        raise LaunchError(f"Invalid launch: the block {block} has more than {_MAX_THREADS} threads.")
-    return sizes
 
 
 def too_many_threads(kernel: str, threads: int, limit: int) -> LaunchError:

@@ -46,9 +46,8 @@ class ArgumentBuffer:
         sizes = [struct.calcsize(code) for code in codes]
         slots = [ceil_div(size, 16) * 16 for size in sizes]
         starts = list(accumulate(slots, initial=0))
-        self.storage = (
-            ctypes.c_longdouble * (starts[-1] // 16 + len(constants) // 16 + 1)
-        )()  # aligned to 16
+        # A long double is aligned to 16.
+        self.storage = (ctypes.c_longdouble * (starts[-1] // 16 + len(constants) // 16 + 1))()
         address = ctypes.addressof(self.storage)
         ctypes.memmove(address + starts[-1], constants, len(constants))
         self.table = (ctypes.c_void_p * len(starts))(*(address + start for start in starts))

@@ -27,8 +27,10 @@ def _attributes(module: str, paths: str) -> Iterator[Flag]:
     return (Flag(module, attrgetter(path), partial(assign, path)) for path in paths.split())
 
 
-def _functions(module: str, getter: str, setter: str) -> Flag:
-    return Flag(module, methodcaller(getter), lambda root, value: getattr(root, setter)(value))
+def _functions(module: str, getter: str, setter: str, *arguments: Any) -> Flag:
+    """Both functions take `arguments` first."""
+    get, put = attrgetter(getter), attrgetter(setter)
+    return Flag(module, lambda root: get(root)(*arguments), lambda root, value: put(root)(*arguments, value))
 
 
 def _variable(name: str) -> Flag:
@@ -43,22 +45,6 @@ def _variable(name: str) -> Flag:
 
 def _jax_option(name: str) -> Flag:
     return Flag("jax", attrgetter(f"config.{name}"), lambda jax, value: jax.config.update(name, value))
-
-
-def _autocast(device: str) -> Flag:
-    return Flag(
-        "torch",
-        methodcaller("is_autocast_enabled", device),
-        lambda torch, value: torch.set_autocast_enabled(device, value),
-    )
-
-
-def _context_limit(number: int) -> Flag:
-    return Flag(
-        "cupy.cuda",
-        lambda cuda: cuda.runtime.deviceGetLimit(number),
-        lambda cuda, value: cuda.runtime.deviceSetLimit(number, value),
-    )
 
 
 def _flushes_subnormals(_: Any) -> bool:
@@ -104,7 +90,7 @@ _ANYWHERE = (
     _functions("torch", "is_anomaly_enabled", "set_anomaly_enabled"),
     Flag("torch", methodcaller("get_default_device"), _set_default_device),
     Flag("torch", _flushes_subnormals, lambda torch, on: torch.set_flush_denormal(on)),
-    *map(_autocast, ("cpu", "cuda")),
+    *(_functions("torch", "is_autocast_enabled", "set_autocast_enabled", where) for where in ("cpu", "cuda")),
     *_attributes("torch._dynamo.config", "disable suppress_errors"),
     *map(_jax_option, ("jax_default_matmul_precision", "jax_enable_x64", "jax_disable_jit")),
 )
@@ -114,8 +100,8 @@ _ON_GPU = (
     _functions("cupy.cuda", "get_allocator", "set_allocator"),
     Flag("cupy.cuda", methodcaller("get_current_stream"), lambda _, stream: stream.use()),
     Flag("torch.cuda", _torch_stream, lambda cuda, stream: cuda.set_stream(stream)),
-    _context_limit(5),  # cudaLimitMaxL2FetchGranularity
-    _context_limit(6),  # cudaLimitPersistingL2CacheSize
+    # cudaLimitMaxL2FetchGranularity and cudaLimitPersistingL2CacheSize
+    *(_functions("cupy.cuda", "runtime.deviceGetLimit", "runtime.deviceSetLimit", limit) for limit in (5, 6)),
 )
 
 

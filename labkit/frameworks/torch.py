@@ -224,9 +224,8 @@ def borrow(tensor: Any) -> Array:
     dtype = dtypes.as_dtype(tensor.dtype)
     if dtype not in dtypes.EXTENSIONS:
         return np.from_dlpack(tensor)
-    bits = tensor.view(
-        getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
-    )  # NumPy's DLPack lacks the dtype
+    # NumPy's DLPack lacks the dtype.
+    bits = tensor.view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}"))
     return np.from_dlpack(bits).view(dtype)
 
 

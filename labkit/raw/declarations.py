@@ -14,12 +14,8 @@ _TOKEN = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\w+|::|<<|[<>=!]=|&&|\|\||->|\.
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"}
 _BUILT_IN_TYPES = {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double"}
 _VALUE_TYPES = _BUILT_IN_TYPES | {"auto", "size_t", "int32_t", "int64_t", "uint32_t", "uint64_t"}
-_OPERATORS = {
-    "decltype",
-    "alignas",
-    "__align__",
-    "__attribute__",
-}  # their brackets are no part of a declarator
+# Their brackets are no part of a declarator.
+_OPERATORS = {"decltype", "alignas", "__align__", "__attribute__"}
 _CLOSING = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 Tokens = tuple[str, ...]
@@ -101,13 +97,11 @@ def _read_head(head: Tokens, scope: str) -> Declaration | None:
         return None
     name, parameters = calls[-1]
     bounds = next((_split(inside) for name, inside in calls if name == "__launch_bounds__"), [])
-    variadic = "..." in parameters
+    declared = (_read_parameter(part) for part in _split(parameters) if part != ("void",))
     return Declaration(
         scope + name,
         tuple(map(_read_parameter, _split(template[0]))) if template else (),
-        None
-        if variadic
-        else tuple(_read_parameter(part) for part in _split(parameters) if part != ("void",)),
+        None if "..." in parameters else tuple(declared),
         bounds[0] if bounds else (),
     )
 

@@ -1,4 +1,4 @@
-"""Errors in a kernel template that no arguments would mend. NVRTC reads a template only at its first use."""
+"""Errors in a kernel template that no arguments would fix. NVRTC reads a template only at its first use."""
 
 import re
 

@@ -19,17 +19,13 @@ from labkit.dtypes import DType
 from labkit.errors import LaunchError
 from labkit.layout import Layout
 
-# No textures or device runtime, and no second cache behind labkit's. By the NVRTC that brought them.
-_QUICKER_COMPILE = {"--minimal": (12, 4), "--no-cache": (12, 9)}
-
 _get_device = runtime.getDevice
 _blank_array = cupy.ndarray.__mro__[1].__new__
 
 
 @once
 def load_kernel(source: str, entry: str, device: int) -> CudaKernel:
-    release = tuple(map(int, nvrtc.version().split(".")))
-    lean = tuple(option for option, since in _QUICKER_COMPILE.items() if release >= since)
+    lean = ("--minimal",) if nvrtc.release() >= (12, 4) else ()  # no textures or device runtime: quicker
     cubin = nvrtc.compile_cubin(source, str(gpu_arch(device)), NVRTC_OPTIONS + lean)
     return CudaKernel(cubin, entry.rpartition("::")[2], device)
 

@@ -38,7 +38,7 @@ def warning(pci_bus_id: str) -> str:
     causes = dict.fromkeys(cause for bit, cause in _THROTTLES.items() if reasons & bit)
     warnings = [f"throttled: {', '.join(causes)}"] if causes else []
     users = _ask("nvmlDeviceGetComputeRunningProcesses", gpu) or []  # under MIG, this takes privileges
-    if (others := _strangers([user.pid for user in users])) > 0:
+    if (others := _count_other_users([user.pid for user in users])) > 0:
         warnings.append(f"busy: other processes have this GPU open ({others})")
     return "; ".join(warnings)
 
@@ -52,8 +52,8 @@ def _ask(function: str, subject: Any) -> Any:
     return None
 
 
-def _strangers(pids: list[int]) -> int:
-    """Of a GPU's users. This process's ancestors are none: a notebook only waits for its worker."""
+def _count_other_users(pids: list[int]) -> int:
+    """This process's ancestors do not count: a notebook only waits for its worker."""
     if os.getpid() in pids:
         return len(pids) - len({os.getpid(), *_ancestors()}.intersection(pids))
     # In a container NVML's pids are not ours, so they can only be counted.

@@ -57,7 +57,7 @@ def compile_cubin(source: str | Unit, arch: str, options: tuple[str, ...] = (), 
     if release() >= (12, 9):
         flags.append("--no-cache")  # NVRTC's own cache would initialise the driver, and skip the ptxas log
     key = digest(unit.text, unit.headers, flags, entry, _identity())
-    stored = fetch(f"{key}.cubin", lambda: _pack(_compile(unit, flags, entry, arch)))
+    stored = fetch(f"{key}.cubin", lambda: _compile(unit, flags, entry))
     description, _, image = stored.partition(b"\n")
     log, ptx, symbol = json.loads(description)
     return Cubin(image, log, ptx, symbol, arch)
@@ -136,11 +136,8 @@ def _identity() -> tuple[str, int]:
     return name, Path(path).stat().st_size if path else 0
 
 
-def _pack(cubin: Cubin) -> bytes:
-    return json.dumps([cubin.log, cubin.ptx, cubin.symbol]).encode() + b"\n" + cubin.image
-
-
-def _compile(unit: Unit, flags: list[str], entry: str, arch: str) -> Cubin:
+def _compile(unit: Unit, flags: list[str], entry: str) -> bytes:
+    """A line of JSON with the log, the PTX and the symbol, and then the image."""
     nvrtc = _library()
     names = [name.encode() for name, _ in unit.headers]
     texts = [text.encode() for _, text in unit.headers]
@@ -160,19 +157,14 @@ def _compile(unit: Unit, flags: list[str], entry: str, arch: str) -> Cubin:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         if status:
-            if (missing := _MISSING_HEADER.search(log)) and headers.lacks_package_of(
-                missing[1], release()[0]
-            ):
+            missing = _MISSING_HEADER.search(log)
+            if missing and headers.lacks_package_of(missing[1], release()[0]):
                 install = installation.pip_command(release())
                 raise BackendError(f"The CUDA header {missing[1]} is not installed. Run: {install}.\n{log}")
             raise CompileError(f"NVRTC {version()} could not compile the kernel:\n{log or status.name}")
-        return Cubin(
-            image=output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-            log=log,
-            ptx=text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
-            symbol=_result(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode() if entry else "",
-            arch=arch,
-        )
+        symbol = _result(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode() if entry else ""
+        description = json.dumps([log, text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol])
+        return description.encode() + b"\n" + output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

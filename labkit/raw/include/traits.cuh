@@ -22,52 +22,47 @@ using void_t = void;
 template <class T>
 __device__ T&& declval() noexcept;
 
-}  // namespace std
-
-namespace labkit {
-
 template <class T>
-struct Is {
+struct type_identity {
   using type = T;
 };
+template <class T>
+using type_identity_t = typename type_identity<T>::type;
 
+// Helpers have reserved names, so that `using namespace std` clashes with none of a user's.
 template <class T, class... Listed>
-struct IsAmong : std::false_type {};
+struct _IsAmong : false_type {};
 template <class T, class... Rest>
-struct IsAmong<T, T, Rest...> : std::true_type {};
+struct _IsAmong<T, T, Rest...> : true_type {};
 template <class T, class First, class... Rest>
-struct IsAmong<T, First, Rest...> : IsAmong<T, Rest...> {};
-
-}  // namespace labkit
-
-namespace std {
+struct _IsAmong<T, First, Rest...> : _IsAmong<T, Rest...> {};
 
 // Choices.
 
 template <bool Condition, class T = void>
 struct enable_if {};
 template <class T>
-struct enable_if<true, T> : labkit::Is<T> {};
+struct enable_if<true, T> : type_identity<T> {};
 template <bool Condition, class T = void>
 using enable_if_t = typename enable_if<Condition, T>::type;
 
 template <bool Condition, class Then, class Else>
-struct conditional : labkit::Is<Then> {};
+struct conditional : type_identity<Then> {};
 template <class Then, class Else>
-struct conditional<false, Then, Else> : labkit::Is<Else> {};
+struct conditional<false, Then, Else> : type_identity<Else> {};
 template <bool Condition, class Then, class Else>
 using conditional_t = typename conditional<Condition, Then, Else>::type;
 
 // From one type to another.
 
-#define LABKIT_CHANGE(name, ...)            \
-  template <class T>                        \
-  struct name : labkit::Is<__VA_ARGS__> {}; \
-  template <class T>                        \
+#define LABKIT_CHANGE(name, ...)               \
+  template <class T>                           \
+  struct name : type_identity<__VA_ARGS__> {}; \
+  template <class T>                           \
   using name##_t = typename name<T>::type;
 #define LABKIT_CASE(name, pattern, ...) \
   template <class T>                    \
-  struct name<pattern> : labkit::Is<__VA_ARGS__> {};
+  struct name<pattern> : type_identity<__VA_ARGS__> {};
 
 LABKIT_CHANGE(remove_const, T)
 LABKIT_CASE(remove_const, const T, T)
@@ -88,10 +83,9 @@ LABKIT_CASE(remove_pointer, T* const __restrict__, T)
 LABKIT_CHANGE(remove_extent, T)
 LABKIT_CASE(remove_extent, T[], T)
 template <class T, size_t N>
-struct remove_extent<T[N]> : labkit::Is<T> {};
+struct remove_extent<T[N]> : type_identity<T> {};
 LABKIT_CHANGE(add_const, const T)
 LABKIT_CHANGE(add_pointer, remove_reference_t<T>*)
-LABKIT_CHANGE(type_identity, T)
 LABKIT_CHANGE(underlying_type, __underlying_type(T))
 
 // Questions.
@@ -106,9 +100,9 @@ LABKIT_CHANGE(underlying_type, __underlying_type(T))
   struct name : bool_constant<(__VA_ARGS__)> {}; \
   template <class A, class B>                    \
   constexpr bool name##_v = name<A, B>::value;
-#define LABKIT_AMONG(...) labkit::IsAmong<remove_cv_t<T>, __VA_ARGS__>::value
+#define LABKIT_AMONG(...) _IsAmong<remove_cv_t<T>, __VA_ARGS__>::value
 
-LABKIT_RELATION(is_same, labkit::IsAmong<A, B>::value)
+LABKIT_RELATION(is_same, _IsAmong<A, B>::value)
 LABKIT_RELATION(is_base_of, __is_base_of(A, B))
 LABKIT_QUESTION(is_void, LABKIT_AMONG(void))
 LABKIT_QUESTION(is_floating_point, LABKIT_AMONG(float, double, long double))
@@ -144,43 +138,34 @@ struct disjunction<First, Rest...> : conditional_t<bool(First::value), First, di
 template <class... T>
 constexpr bool disjunction_v = disjunction<T...>::value;
 
-}  // namespace std
-
-namespace labkit {
+// Those that are built on the others.
 
 template <class To>
-__device__ void accept(To);
+__device__ void _Accept(To);
 
 template <class From, class To, class = void>
-struct Converts : std::bool_constant<std::is_void_v<From> && std::is_void_v<To>> {};
+struct _Converts : bool_constant<is_void_v<From> && is_void_v<To>> {};
 template <class From, class To>
-struct Converts<From, To, decltype(accept<To>(std::declval<From>()))> : std::true_type {};
+struct _Converts<From, To, decltype(_Accept<To>(declval<From>()))> : true_type {};
 
 // The integer among these that is as wide as T, with T's const. Of long and long long, each keeps to its kind.
 template <class T, class Char, class Short, class Int, class Long, class LongLong>
-struct AsWide {
-  static_assert(std::is_integral_v<T> || std::is_enum_v<T>, "only an integer has a signed and an unsigned form");
-  using Wide = std::conditional_t<IsAmong<std::remove_cv_t<T>, long long, unsigned long long>::value, LongLong, Long>;
-  using Narrow = std::conditional_t<sizeof(T) == 1, Char, std::conditional_t<sizeof(T) == 2, Short, Int>>;
-  using Plain = std::conditional_t<sizeof(T) == 8, Wide, Narrow>;
-  using type = std::conditional_t<std::is_const_v<T>, const Plain, Plain>;
+struct _AsWide {
+  static_assert(is_integral_v<T> || is_enum_v<T>, "only an integer has a signed and an unsigned form");
+  using Wide = conditional_t<_IsAmong<remove_cv_t<T>, long long, unsigned long long>::value, LongLong, Long>;
+  using Narrow = conditional_t<sizeof(T) == 1, Char, conditional_t<sizeof(T) == 2, Short, Int>>;
+  using Plain = conditional_t<sizeof(T) == 8, Wide, Narrow>;
+  using type = conditional_t<is_const_v<T>, const Plain, Plain>;
 };
 
 template <class T>
-using Decayed = std::conditional_t<std::is_array_v<T> || std::is_function_v<T>, std::remove_extent_t<T>*,
-                                   std::remove_cv_t<T>>;
+using _Decayed = conditional_t<is_array_v<T> || is_function_v<T>, remove_extent_t<T>*, remove_cv_t<T>>;
 
-}  // namespace labkit
-
-namespace std {
-
-// Those that are built on the others.
-
-LABKIT_RELATION(is_convertible, labkit::Converts<A, B>::value)
-LABKIT_CHANGE(decay, labkit::Decayed<remove_reference_t<T>>)
-LABKIT_CHANGE(make_signed, typename labkit::AsWide<T, signed char, short, int, long, long long>::type)
-LABKIT_CHANGE(make_unsigned, typename labkit::AsWide<T, unsigned char, unsigned short, unsigned, unsigned long,
-                                                     unsigned long long>::type)
+LABKIT_RELATION(is_convertible, _Converts<A, B>::value)
+LABKIT_CHANGE(decay, _Decayed<remove_reference_t<T>>)
+LABKIT_CHANGE(make_signed, typename _AsWide<T, signed char, short, int, long, long long>::type)
+LABKIT_CHANGE(make_unsigned, typename _AsWide<T, unsigned char, unsigned short, unsigned, unsigned long,
+                                              unsigned long long>::type)
 
 template <class First, class... Rest>
 struct common_type : decay<First> {};
@@ -190,7 +175,7 @@ template <class... T>
 using common_type_t = typename common_type<T...>::type;
 
 template <class Function, class... Arguments>
-struct invoke_result : labkit::Is<decltype(declval<Function>()(declval<Arguments>()...))> {};
+struct invoke_result : type_identity<decltype(declval<Function>()(declval<Arguments>()...))> {};
 template <class Function, class... Arguments>
 using invoke_result_t = decltype(declval<Function>()(declval<Arguments>()...));
 

@@ -34,7 +34,7 @@ void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
 }
 
 #ifdef __clang__
-// cpu.py puts a call to this before each copy of a struct.
+// compiler.py puts a call to this before each copy of a struct.
 extern "C" __attribute__((used)) void labkit_check_copy(const void* address, unsigned alignment) {
   if (unsigned excess = size_t(address) % alignment)
     labkit::scheduler->fail("misaligned address: an access that needs %u-byte alignment is %u bytes off", alignment,
