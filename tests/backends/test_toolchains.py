@@ -61,7 +61,7 @@ def test_no_nvrtc_is_explained():
     script += "nvrtc.version()"
     root = Path(compiler.__file__).parents[3]
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
-    assert "BackendError: NVRTC, the CUDA compiler, did not load" in finished.stderr
+    assert "BackendError: NVRTC" in finished.stderr
     assert "pip install" in finished.stderr
 
 

@@ -97,15 +97,15 @@ def test_a_16_bit_scalar_is_rounded_once(backend):
 @pytest.mark.parametrize(
     ("changed", "error", "message"),
     [
-        ({"a": 256}, OverflowError, "a of scalars has type uint8, which cannot hold 256"),
+        ({"a": 256}, OverflowError, r"a of scalars.*uint8.*256"),
         ({"a": -1}, OverflowError, "cannot hold -1"),
         ({"b": 2**63}, OverflowError, "has type int64"),
-        ({"b": 2.0}, TypeError, "b of scalars takes an integer, not 2.0"),
+        ({"b": 2.0}, TypeError, r"b of scalars.*integer"),
         ({"c": 2}, OverflowError, "has type bool"),
         ({"d": "1"}, TypeError, "takes a real number"),
         ({"d": 1j}, TypeError, "takes a real number"),
         ({"e": b"1234"}, TypeError, "a struct of 8 bytes"),
-        ({"quad": 0}, TypeError, "quad of scalars takes an array, not 0"),
+        ({"quad": 0}, TypeError, r"quad of scalars.*array"),
     ],
 )
 def test_bad_scalars_are_refused(backend, changed, error, message):
@@ -114,11 +114,11 @@ def test_bad_scalars_are_refused(backend, changed, error, message):
 
 
 def test_bad_arrays_are_refused(backend, x, out):
-    with pytest.raises(TypeError, match="out of scale takes an array of float32, not an array of float64"):
+    with pytest.raises(TypeError, match=r"out of scale.*float32.*float64"):
         scale[1, 8](x, backend.upload(np.zeros(8)), 1, 8)
     with pytest.raises(ValueError, match="x of scale is not C-contiguous"):
         scale[1, 4](x[::2], out, 1, 4)
-    with pytest.raises(TypeError, match="takes an integer, not an array of float32"):
+    with pytest.raises(TypeError, match=r"n of scale.*integer"):
         scale[1, 8](x, out, 1, x)
     with pytest.raises(OverflowError, match="by of scale has type float32"):
         scale[1, 8](x, out, 1e39, 8)

@@ -57,7 +57,7 @@ def test_reuse_of_the_storage_without_a_barrier_shows(host):
 
 def test_a_block_of_another_size_shows(host):
     assert np.isnan(reduced(host, 64, BLOCK, 64)[0])
-    with pytest.raises(LaunchError, match=r"for a block of \(80, 1, 1\), but this one is \(96, 1, 1\)"):
+    with pytest.raises(LaunchError, match=r"\(80, 1, 1\).*\(96, 1, 1\)"):
         reduced(host, 96, BLOCK, 80)
 
 

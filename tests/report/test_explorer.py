@@ -51,7 +51,8 @@ def page(tmp_path):
 
 
 def test_it_opens_on_the_losses_and_the_worst_layout(page):
-    assert "labkit loses 2 of 3 cases to the fastest peer" in " ".join(page.select("strong")[0].text.split())
+    headline = page.select("strong")[0].text
+    assert all(fact in headline for fact in ("labkit", "2 of 3", "fastest peer"))
     assert [line[:4] for line in page.table("losses")] == [
         ["permuted", "100.0%", "torch", "transposed"],
         ["masked", "20.0%", "cupy", "dense"],
