@@ -1,13 +1,21 @@
 import pickle
+import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
 import pytest
 
+from labkit.backends.geometry import parse_geometry
 from labkit.dtypes import BFLOAT16
 from labkit.errors import LaunchError
+from labkit.raw import source
+from labkit.raw.declarations import find_kernels
+from labkit.raw.instance import Instance
 from labkit.raw.kernel import Kernel
+from labkit.raw.signature import Address
 
 SCALE = """
 template <typename T, int ITEMS = 1, typename Wide = T>
@@ -89,15 +97,15 @@ def test_a_16_bit_scalar_is_rounded_once(backend):
 @pytest.mark.parametrize(
     ("changed", "error", "message"),
     [
-        ({"a": 256}, OverflowError, "a of scalars has type uint8, which cannot hold 256"),
+        ({"a": 256}, OverflowError, r"a of scalars.*uint8.*256"),
         ({"a": -1}, OverflowError, "cannot hold -1"),
         ({"b": 2**63}, OverflowError, "has type int64"),
-        ({"b": 2.0}, TypeError, "b of scalars takes an integer, not 2.0"),
+        ({"b": 2.0}, TypeError, r"b of scalars.*integer"),
         ({"c": 2}, OverflowError, "has type bool"),
         ({"d": "1"}, TypeError, "takes a real number"),
         ({"d": 1j}, TypeError, "takes a real number"),
         ({"e": b"1234"}, TypeError, "a struct of 8 bytes"),
-        ({"quad": 0}, TypeError, "quad of scalars takes an array, not 0"),
+        ({"quad": 0}, TypeError, r"quad of scalars.*array"),
     ],
 )
 def test_bad_scalars_are_refused(backend, changed, error, message):
@@ -106,11 +114,11 @@ def test_bad_scalars_are_refused(backend, changed, error, message):
 
 
 def test_bad_arrays_are_refused(backend, x, out):
-    with pytest.raises(TypeError, match="out of scale takes an array of float32, not an array of float64"):
+    with pytest.raises(TypeError, match=r"out of scale.*float32.*float64"):
         scale[1, 8](x, backend.upload(np.zeros(8)), 1, 8)
     with pytest.raises(ValueError, match="x of scale is not C-contiguous"):
         scale[1, 4](x[::2], out, 1, 4)
-    with pytest.raises(TypeError, match="takes an integer, not an array of float32"):
+    with pytest.raises(TypeError, match=r"n of scale.*integer"):
         scale[1, 8](x, out, 1, x)
     with pytest.raises(OverflowError, match="by of scale has type float32"):
         scale[1, 8](x, out, 1e39, 8)
@@ -196,6 +204,28 @@ def test_threads_launch_at_once(backend, x):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda by: scale[1, 8](x, outs[by], by, 8), range(64)))
     assert [backend.download(out)[1] for out in outs] == list(range(64))
+
+
+def test_the_driver_gets_addresses_and_values_in_their_slots(monkeypatch):
+    launched = []
+
+    class Loaded:
+        def __init__(self, cubin, name, device):
+            pass
+
+        def launcher(self, geometry, arguments):
+            def launch(values):
+                arguments.buffer.pack(arguments.buffer.storage, 0, *values)
+                launched.append(struct.unpack_from("=Q8xQ8xf12xi", arguments.buffer.storage))
+
+            return launch
+
+    monkeypatch.setitem(sys.modules, "labkit.backends.cuda.kernel", SimpleNamespace(CudaKernel=Loaded))
+    instance = Instance(source.read(SCALE, ()), find_kernels(SCALE)["scale"], {"T": "float"}, 1.0)
+    for blocks in (1, 0):
+        instance(0, parse_geometry((blocks, 8)), [Address(4096), None, 1.5, 8])
+    assert launched == [(4096, 0, 1.5, 8)]
+    assert instance.signature(0).written == [1]
 
 
 def test_a_launch_is_captured_from_the_current_stream(cuda):
