@@ -7,9 +7,12 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, get_args
 
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-_CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
-_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_SCOPES = {
+    **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "global"),
+    **dict.fromkeys(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"), "local"),
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "constant"),
+}
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 class Read(NamedTuple):
@@ -24,43 +27,34 @@ class Uses(NamedTuple):
     """Of a function and of those that are defined inside it."""
 
     reads: tuple[Read, ...]
-    imports: tuple[str, ...]
-    compared: tuple[Read | None, ...]  # the operands of `is`, with None for one that is computed
-    assigned: frozenset[str]
-    names: frozenset[str]  # of globals and attributes, whatever they are taken from
+    imports: frozenset[str]
+    compared: tuple[Read | None, ...]  # the operands of `is`, with None for one that is computed or assigned
+    names: frozenset[str]  # of attributes, whatever they are taken from
 
 
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
+    operations = list(_operations(code))
     reads: list[Read | None] = []  # None for any other instruction
-    imports: list[str] = []
-    compared: list[Read | None] = []
-    assigned: set[str] = set()
-    names = set(code.co_names)
-    for name, argument in _operations(code):
+    operands: list[Read | None] = []
+
+    def arguments_of(*wanted: str) -> frozenset[str]:
+        return frozenset(argument for name, argument in operations if name in wanted)
+
+    for name, argument in operations:
         last = reads[-1] if reads else None
-        if name in ("LOAD_ATTR", "LOAD_METHOD") and last:
+        if name in _ATTRIBUTE_LOADS and last:
             reads[-1] = last._replace(attributes=(*last.attributes, argument))
             continue
         if name == "IS_OP" and last != Read("constant", "None"):
-            compared += reads[-2:]
-        elif name == "IMPORT_NAME":
-            imports.append(argument)
-        elif name == "IMPORT_FROM":
-            imports.append(f"{imports[-1]}.{argument}")
-        elif name in ("STORE_FAST", "STORE_DEREF", "STORE_GLOBAL"):
-            assigned.add(argument)
-        reads.append(_read(name, argument))
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner = uses_of(constant)
-            reads += inner.reads
-            imports += inner.imports
-            compared += inner.compared
-            names |= inner.names
-            assigned.update(inner.assigned, constant.co_varnames)
-    variables = dict.fromkeys(read for read in reads if read and read.scope != "constant")
-    return Uses(tuple(variables), tuple(imports), tuple(compared), frozenset(assigned), frozenset(names))
+            operands += reads[-2:]
+        reads.append(Read(_SCOPES[name], argument) if name in _SCOPES else None)
+    assigned = arguments_of("STORE_FAST", "STORE_DEREF", "STORE_GLOBAL")
+    compared = tuple(x if x and x.name not in assigned else None for x in operands)
+    variables = tuple(dict.fromkeys(read for read in reads if read and read.scope != "constant"))
+    modules = arguments_of("IMPORT_NAME")
+    imports = modules | {f"{module}.{name}" for module in modules for name in arguments_of("IMPORT_FROM")}
+    return Uses(variables, imports, compared, arguments_of(*_ATTRIBUTE_LOADS))
 
 
 def classes_named(frame: FrameType) -> Iterator[type]:
@@ -74,14 +68,6 @@ def classes_named(frame: FrameType) -> Iterator[type]:
         yield from (member for member in members if issubclass(type(member), type))
 
 
-def _read(name: str, argument: str) -> Read | None:
-    if name in _GLOBAL_LOADS:
-        return Read("global", argument)
-    if name == "LOAD_FAST" or name in _CELL_LOADS:
-        return Read("local", argument)
-    return Read("constant", argument) if name in _CONSTANT_LOADS else None
-
-
 def _operations(code: CodeType) -> Iterator[tuple[str, str]]:
     """Each instruction's name and argument, in one spelling for every version of Python."""
     for each in dis.get_instructions(code):
@@ -91,7 +77,10 @@ def _operations(code: CodeType) -> Iterator[tuple[str, str]]:
             actions = [word for word in each.opname.split("_") if word in ("LOAD", "STORE")]
             names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
             yield from ((f"{action}_FAST", name) for action, name in zip(actions, names, strict=False))
-        elif each.opname in _CONSTANT_LOADS:
+        elif _SCOPES.get(each.opname) == "constant":
             yield each.opname, each.argrepr
         elif each.opname != "EXTENDED_ARG":
             yield each.opname, each.argval
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from (("STORE_FAST", name) for name in inner.co_varnames)
+        yield from _operations(inner)

@@ -1,7 +1,9 @@
 """Keys under which two values are equal only if they trace alike: 0.0 is not -0.0, and 1 is not True."""
 
 import struct
+from collections.abc import Iterable
 from dataclasses import is_dataclass
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,6 @@ _AS_THEY_ARE = frozenset((int, bool, str, bytes, type, type(None)))
 _MOST_BYTES = 1 << 16  # a larger array is not worth a copy at each call
 _MOST_DEPTH = 8  # a value may contain itself
 _bits = struct.Struct("d").pack
-
-
-class _Identity:
-    """Holds its object, so that no other can take its id."""
-
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def __hash__(self) -> int:
-        return id(self._value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._value is other._value
 
 
 def exact(value: Any, depth: int = 0) -> object:
@@ -44,7 +33,7 @@ def exact(value: Any, depth: int = 0) -> object:
         return kind, value.dtype, value.shape, value.tobytes()
     parts = _parts(value) if depth < _MOST_DEPTH else None
     if parts is None:
-        return _Identity(value)
+        return MethodType(id, value)  # holds its object, and compares and hashes it by identity
     return kind, *[exact(part, depth + 1) for part in parts]
 
 
@@ -52,8 +41,9 @@ def is_small_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.nbytes <= _MOST_BYTES and not value.dtype.hasobject
 
 
-def is_keyed_by_contents(value: Any) -> bool:
-    return _parts(value) is not None or is_small_array(value)
+def content_keys(values: Iterable[Any]) -> set[object]:
+    """Of those values whose keys do not tell them from a copy."""
+    return {exact(value) for value in values if _parts(value) is not None or is_small_array(value)}
 
 
 def _parts(value: Any) -> Any:

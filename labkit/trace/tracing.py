@@ -31,16 +31,14 @@ def _require_no_test_of_aliasing(
     """An array that is passed twice gets two stand-ins, so `x is y` would be False."""
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
         return
-    uses = uses_of(function.__code__)
-    names = [x.name if x and x.scope == "local" and not x.attributes else "" for x in uses.compared]
+    compared = uses_of(function.__code__).compared
+    names = [x.name if x and x.scope == "local" and not x.attributes else "" for x in compared]
     for left, right in zip(names[::2], names[1::2], strict=True):
-        if left and right and uses.assigned.isdisjoint((left, right)):
+        if left and right:
             bound = inspect.signature(function, follow_wrapped=False).bind(*args, **keywords).arguments
             x, y = bound.get(left), bound.get(right)
             if isinstance(x, Argument) and isinstance(y, Argument) and x is not y and x.layout == y.layout:
-                raise untraceable(
-                    f"A fused function cannot tell whether {left} is {right}. Test that outside it."
-                )
+                raise untraceable(f"A trace cannot tell whether {left} is {right}. Test that outside the op.")
 
 
 def _real(value: Any) -> Any:

@@ -4,27 +4,19 @@ import builtins
 import inspect
 import operator
 import sys
+import types
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import partial, partialmethod
 from pathlib import Path, PurePath
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Generic
 
 import numpy as np
 
 from labkit.trace.bytecode import Read, uses_of
-from labkit.trace.exact import exact, is_keyed_by_contents, is_small_array
+from labkit.trace.exact import content_keys, exact, is_small_array
 from labkit.trace.nodes import Traced
 
 # Their functions' results follow from their arguments, but for those with the names below.
@@ -33,10 +25,11 @@ _PURE_PACKAGES = frozenset(
     | {"abc", "collections", "copy", "dataclasses", "enum", "fractions", "numbers", "types", "typing"}
     | {"contextlib", "reprlib", "warnings"}
 )
-_IMPURE_NAMES = frozenset(
-    {"random", "open", "input", "eval", "exec", "globals", "__import__", "geterr", "get_printoptions"}
-    | {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "datetime64"}
+_IMPURE_IN_NUMPY = frozenset(
+    {"random", "geterr", "get_printoptions", "datetime64"}
+    | {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"}
 )
+_IMPURE_NAMES = _IMPURE_IN_NUMPY | {"open", "input", "eval", "exec", "globals", "__import__"}
 # What settings commonly hold, from packages that are not pure as a whole.
 _TORCH_VALUES = frozenset(f"torch.{name}" for name in ("dtype", "device", "Size", "finfo", "iinfo"))
 _PURE_NAMES = _TORCH_VALUES | {"argparse.Namespace", "argparse._AttributeHolder"}
@@ -46,18 +39,12 @@ _LIBRARIES = _PURE_PACKAGES | sys.stdlib_module_names | {"torch", "cupy", "jax",
 _IDENTITY_TESTS = (type, id, hasattr, operator.is_, operator.is_not)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.dtype, np.number, np.bool_)
 _STATELESS = (Traced, MemberDescriptorType, type(np.sum), type(inspect.Attribute.name))
-_CONTAINERS = (tuple, list, deque, set, frozenset, dict, MappingProxyType)
-# The attributes in which other types that are written in C keep their state.
-_FIELDS: dict[Any, tuple[str, ...]] = {
-    partial: ("func", "args", "keywords"),
-    property: ("fget",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    defaultdict: ("default_factory",),
-    slice: ("start", "stop", "step"),
-}
-_TRANSPARENT = (object, Generic, SimpleNamespace, OrderedDict, *_PLAIN, *_CONTAINERS, *_FIELDS)
+_CONTAINERS = (tuple, list, deque, set, frozenset, dict, types.MappingProxyType)
 _METHODS = (FunctionType, staticmethod, classmethod, partial, partialmethod)
+# Written in C, but their items, `vars` and slots show all their state.
+_TRANSPARENT = {object, Generic, types.SimpleNamespace, OrderedDict, defaultdict, property, slice}
+_TRANSPARENT.update(_PLAIN, _CONTAINERS, _METHODS)
+_SIMPLE_DESCRIPTORS = (MemberDescriptorType, FunctionType, staticmethod, partial)
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`. No class statement makes one
 _MOST_OBJECTS = 500
 _MISSING: Any = object()
@@ -78,23 +65,24 @@ class Watch:
         self._guards: dict[str, None] = {}  # Python expressions over `_held`
         self._held: dict[str, Any] = {}
         self._seen: dict[tuple[int, ...], Any] = {}
-        self._waiting: deque[tuple[str, Any]] = deque()
-        self._names: set[str] = set()  # that any of the code uses
-        self._has_path = False
-        self._follow([("", function)])
-        outside = [each[0] for each in self._seen.values()]
-        self._follow(arguments.items())
-        if self._has_path and self._names & _FILE_METHODS:
+        self._waiting: list[tuple[str, Any]] = []
+        self._names: set[str] = set()  # of the attributes that any of the code reads
+        outside, given = self._follow([("", function)]), self._follow(arguments.items())
+        has_path = any(issubclass(type(each), PurePath) for each in (*outside, *given))
+        # Judged by name, as a local variable may hold NumPy or the path.
+        if self._names & _IMPURE_IN_NUMPY or (has_path and self._names & _FILE_METHODS):
             self._give_up()
         # A call's key cannot tell `settings is DEFAULT` from settings that only equal it.
-        for value in filter(is_keyed_by_contents, arguments.values() if self.tested else ()):
-            if any(type(each) is type(value) and exact(each) == exact(value) for each in outside):
-                self._give_up()
+        given = [*arguments.values(), *(each for each in given if type(each) is not tuple)]
+        if self.tested and content_keys(given) & content_keys(outside):
+            self._give_up()
 
-    def _follow(self, labelled: Iterable[tuple[str, Any]]) -> None:
-        self._waiting += labelled
-        while self._waiting:
-            self._visit(*self._waiting.popleft())
+    def _follow(self, labelled: Iterable[tuple[str, Any]]) -> list[Any]:
+        """Guard these values and all that they lead to, and return all those."""
+        self._waiting = list(labelled)
+        for label, value in self._waiting:  # which grows
+            self._visit(label, value)
+        return [value for _, value in self._waiting]
 
     def compiled(self) -> Callable[[], bool] | None:
         """Tells whether all is as it was, in one expression, for speed. None if nothing can change."""
@@ -148,12 +136,10 @@ class Watch:
             self._require_pure(value.__name__)
         elif isinstance(value, type):
             self._class(value)
-        elif isinstance(value, PurePath) and _is_library_class(kind):
-            self._has_path = True
         elif is_small_array(value):
             self.found[label].add(value.tobytes())
             self._guard("{}({}) == {}", exact, value, exact(value))
-        else:
+        elif not (isinstance(value, PurePath) and _is_library_class(kind)):
             self._object(label, value)
 
     def _require_pure(self, name: str) -> None:
@@ -186,8 +172,6 @@ class Watch:
         for name in uses.imports:
             self._require_pure(name)
         for read in uses.reads:
-            if "random" in read.attributes:  # of a NumPy that a local variable holds
-                self._give_up()
             if read.scope == "global":
                 self._global(function, read)
             elif read.name in cells:
@@ -198,10 +182,8 @@ class Watch:
             self._waiting.append((label, owner))
         outside = {*cells, *code.co_varnames[: owner is not _MISSING]}
         for operand in uses.compared:
-            if operand is None or operand.name in uses.assigned:
-                self.tested.add((None, ""))
-            elif operand.scope == "local" and operand.name not in outside:
-                self.tested.add((function, operand.name))
+            if operand is None or (operand.scope == "local" and operand.name not in outside):
+                self.tested.add((function, operand.name) if operand else (None, ""))
 
     def _defaults(self, function: FunctionType) -> None:
         label = function.__name__
@@ -220,7 +202,7 @@ class Watch:
         self._guard("{}[{}] is {}", space, read.name, space[read.name])
         self._attributes(f"{function.__name__}: {read.name}", space[read.name], read.attributes)
 
-    def _cell(self, label: str, cell: CellType, read: Read) -> None:
+    def _cell(self, label: str, cell: types.CellType, read: Read) -> None:
         try:
             value = cell.cell_contents
         except ValueError:  # not assigned yet
@@ -248,24 +230,24 @@ class Watch:
             if type(stored) is property and not isinstance(value, type):
                 self._guard(f"type({{}}).{name} is {{}}", value, stored)
                 return self._method(f"{label}.{name}", stored.fget, value)
-            if type(stored) is FunctionType and getattr(getattr(value, name), "__self__", None) is value:
-                self._guard(
-                    f"{{0}}.{name}.__func__ is {{1}} and {{0}}.{name}.__self__ is {{0}}", value, stored
-                )
-                return self._method(f"{label}.{name}", stored, value)
-            if not _is_stored(value, name, stored):
+            is_computed = hasattr(type(stored), "__get__") and type(stored) not in _SIMPLE_DESCRIPTORS
+            if is_computed or (stored := getattr(value, name, _MISSING)) is _MISSING:
                 break
-            stored = getattr(value, name)
-            self._guard(f"{{}}.{name} is {{}}", value, stored)
+            test = "==" if type(stored) is MethodType else "is"  # a method is bound anew each time
+            self._guard(f"{{}}.{name} {test} {{}}", value, stored)
             label, value = f"{label}.{name}", stored
         self._waiting.append((label, value))
 
     def _class(self, kind: type) -> None:
         if _is_native(kind) or _is_library_class(kind):
             return self._require_pure(f"{kind.__module__}.{kind.__name__}")
-        members = _members(kind)
-        self._guard("{}({}({}), {})", _are_same, _members, kind, members)
-        self._waiting += [(f"{kind.__name__}.{name}", member) for name, member in members.items()]
+        self._guard_items(vars(kind))
+        # Python's own bookkeeping is not followed, such as `__annotations__` and an enum's `_member_map_`.
+        mark = "_" if issubclass(kind, Enum) else "__"
+        for name, member in vars(kind).items():
+            is_pythons = name.startswith(mark) and name.endswith(mark) and not isinstance(member, _METHODS)
+            if not (is_pythons or name.startswith(("__annotat", "_abc_"))):
+                self._waiting.append((f"{kind.__name__}.{name}", member))
         self._waiting += [(base.__name__, base) for base in (*kind.__bases__, type(kind)) if base is not type]
 
     def _object(self, label: str, value: Any) -> None:
@@ -274,29 +256,35 @@ class Watch:
             return self._give_up()
         if issubclass(kind, _CONTAINERS):
             self.found[f"len({label})"].add(str(len(value)))
-        if issubclass(kind, dict | MappingProxyType):
-            self._mapping(label, value)
-        elif issubclass(kind, _CONTAINERS):
-            self._items(label, value)
+            self._container(label, value)
         if kind in _CONTAINERS:
             return
-        state = _state(value)
-        self._guard("type({}) is {} and {}({}({}), {})", value, kind, _are_same, _state, value, state)
-        self._waiting += [(f"{label}.{name}", part) for name, part in state.items()]
+        object.__getstate__(value)  # adds `__slotnames__` to the class now, and not after it is guarded
+        self._guard("type({}) is {}", value, kind)
         self._waiting.append((kind.__name__, kind))
+        if kind.__dictoffset__:
+            self._guard("vars({}) is {}", value, vars(value))
+            self._container(label, vars(value))
+        for slot in _slots(kind):
+            try:
+                part = slot.__get__(value)
+            except AttributeError:  # it is empty
+                return self._give_up()
+            self._guard("{}({}) is {}", slot.__get__, value, part)
+            self._waiting.append((f"{label}.{slot.__name__}", part))
 
-    def _mapping(self, label: str, value: Mapping[Any, Any]) -> None:
-        items = dict(value.items())
-        self._guard("{}({}, {})", _are_same, value, items)
-        for key, item in items.items():
-            self._waiting += [(label, key), (f"{label}[{key!r}]" if type(key) in _PLAIN else label, item)]
-
-    def _items(self, label: str, value: Any) -> None:
-        items = list(value)
+    def _container(self, label: str, value: Any) -> None:
         if not isinstance(value, tuple | frozenset):
-            self._guard("len({0}) == len({1}) and all(map({2}, {0}, {1}))", value, items, operator.is_)
-        has_order = not isinstance(value, set | frozenset)
-        self._waiting += [(f"{label}[{i}]" if has_order else label, item) for i, item in enumerate(items)]
+            self._guard_items(value)
+        has_order = isinstance(value, Sequence)
+        self._waiting += [(f"{label}[{i}]" if has_order else label, item) for i, item in enumerate(value)]
+        for key, item in value.items() if isinstance(value, Mapping) else ():
+            self._waiting.append((f"{label}[{key!r}]" if type(key) in _PLAIN else label, item))
+
+    def _guard_items(self, value: Any) -> None:
+        self._guard("len({0}) == len({1}) and all(map({2}, {0}, {1}))", value, list(value), operator.is_)
+        if isinstance(value, Mapping):
+            self._guard("all(map({}, {}.values(), {}))", operator.is_, value, list(value.values()))
 
 
 def _is_pure(name: str) -> bool:
@@ -347,33 +335,7 @@ def _is_torch_module(value: Any) -> bool:
     return getattr(getattr(type(value), "__getattr__", None), "__module__", "") == "torch.nn.modules.module"
 
 
-def _is_stored(owner: Any, name: str, found: Any) -> bool:
-    """Whether the attribute is simply there, and no descriptor computes it."""
-    if type(found) is MemberDescriptorType:
-        return hasattr(owner, name)
-    is_own = not isinstance(owner, type) and getattr(owner, "__dict__", {}).get(name) is found
-    return is_own or not hasattr(type(found), "__get__")
-
-
-def _members(kind: type) -> dict[str, Any]:
-    """Without Python's own bookkeeping, such as `__annotations__` and an enum's `_member_map_`."""
-    mark = "_" if issubclass(kind, Enum) else "__"
-    return {
-        name: member
-        for name, member in vars(kind).items()
-        if not name.startswith(("__annotat", "_abc_"))
-        and (isinstance(member, _METHODS) or not (name.startswith(mark) and name.endswith(mark)))
-    }
-
-
-def _state(value: Any) -> dict[str, Any]:
-    """An object's attributes, those in slots too."""
-    found: Any = object.__getstate__(value)
-    own, slots = found if isinstance(found, tuple) else (found, None)
-    fields = {name: getattr(value, name) for base in type(value).__mro__ for name in _FIELDS.get(base, ())}
-    return {**(own or {}), **(slots or {}), **fields}
-
-
-def _are_same(now: Mapping[Any, Any], before: Mapping[Any, Any]) -> bool:
-    is_ = operator.is_
-    return len(now) == len(before) and all(map(is_, [*now, *now.values()], [*before, *before.values()]))
+def _slots(kind: type) -> list[MemberDescriptorType]:
+    """Its `__slots__`, and the fields that it has in C, such as a partial's `args`."""
+    members = (x for base in kind.__mro__ for x in vars(base).values() if type(x) is MemberDescriptorType)
+    return [x for x in members if not x.__name__.endswith(("__dict__", "offset__"))]

@@ -127,6 +127,22 @@ def in_class():
     return lambda x: x * Child().get(), functools.partial(setattr, Base, "scale")
 
 
+def in_empty_slot():
+    owner = Slotted(0)
+    del owner.scale
+    return lambda x: x * getattr(owner, "scale", 2.0), functools.partial(setattr, owner, "scale")
+
+
+def in_replaced_method():
+    layer = Layer(2.0)
+    return layer.forward, lambda value: setattr(layer, "get", Layer(value).get)
+
+
+def in_keywords():
+    function = functools.partial(lambda x, *, by: x * by, by=2.0)
+    return lambda x: function(x), functools.partial(function.keywords.__setitem__, "by")
+
+
 def in_code():
     def helper():
         return 2.0
@@ -161,6 +177,9 @@ PLACES = {
     "cell": in_cell,
     "class": in_class,
     "code": in_code,
+    "empty slot": in_empty_slot,
+    "replaced method": in_replaced_method,
+    "partial's keywords": in_keywords,
     "module": lambda: in_attribute(ModuleType("config"), reading),
     "namespace": lambda: in_attribute(SimpleNamespace(), reading),
     "slots": lambda: in_attribute(Slotted(0), reading),
@@ -294,6 +313,19 @@ def test_settings_are_told_from_their_equal_by_is():
     assert [op(X, by=each)[0] for each in (usual, equal, usual)] == [2, 3, 2]
 
 
+def test_nested_settings_are_told_from_their_equal_by_is():
+    usual, equal = Frozen(1.0), Frozen(1.0)
+    op = lk.fuse(lambda x, *, by: x * (2 if by.scale is usual else 3))
+    assert [op(X, by=Frozen(each))[0] for each in (usual, equal, usual)] == [2, 3, 2]
+
+
+def test_a_file_is_followed_through_a_numpy_that_is_an_argument(tmp_path):
+    op, file = lk.fuse(lambda x, *, xp=np: x * xp.load(file)), str(tmp_path / "scale.npy")
+    for value in (2, 3):
+        np.save(file, value)
+        assert op(X)[0] == value
+
+
 def test_a_class_attribute_between_underscores_is_followed():
     class Own:
         _scale_ = 2.0
@@ -350,6 +382,15 @@ def test_arrays_in_a_list_are_told_apart_by_every_bit():
     op = lk.fuse(lambda x, *, by: x * by[0][-1000])
     for value in (1.0, 1 + 1e-12):
         assert op(X, by=[np.full(2000, value)])[0] == value
+
+
+def test_parameters_that_claim_to_be_equal_are_told_apart():
+    class Alike(Layer):
+        def __eq__(self, other):
+            return True
+
+    op = lk.fuse(times)
+    assert [op(X, by=Alike(value))[0] for value in (2.0, 3.0, 4.0)] == [2, 3, 4]
 
 
 def test_a_function_as_a_parameter_is_followed():
