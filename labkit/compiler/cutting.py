@@ -5,14 +5,14 @@ from functools import partial
 
 from labkit import dtypes
 from labkit.backends.base import Capacity
-from labkit.compiler.crossing import Crossing, crossings
+from labkit.compiler.column_sums import ColumnSums, column_sums
 from labkit.compiler.frame import Frame, reductions_under, row_values_under
 from labkit.compiler.lowering import Lowering
 from labkit.compiler.row_stage import RowLowering, row_stage
 from labkit.compiler.stage import Stage, elementwise_stage
 from labkit.engine.elementwise.plan import Plan
 from labkit.engine.reduction.plan import RowPlan
-from labkit.engine.reduction.planner import Division
+from labkit.engine.reduction.planner import SplitReduction
 from labkit.engine.tuning import Tuning
 from labkit.layout import Layout, broadcast
 from labkit.trace.formula import COPY, Applied, Computed, steps_in_order
@@ -64,7 +64,7 @@ class Cutter:
 
     def _write(self, wanted: Sequence[Computed]) -> None:
         while pending := self._unwritten(wanted):
-            if any(map(self._write_crossing, crossings(pending, self._stored))):
+            if any(map(self._write_column_sums, column_sums(pending, self._stored))):
                 continue
             if frame := self._frame_for(pending):
                 self._write_in(frame, pending)
@@ -133,11 +133,11 @@ class Cutter:
             if planner.leaves_transposing() and (first := self._row_values(frame, roots)):
                 self._write(first)
                 return
-            can_divide = lowering.first_pass() or len(plain) == len(roots)
+            can_split = lowering.first_pass() or len(plain) == len(roots)
             # Each further pass would cost a read, and a plain result could not take its input's place.
             may_read_twice = lowering.row_function.passes == 2 and not plain
-            if can_divide and (division := planner.division(may_read_twice)):
-                self._divide(lowering, division, plain, tuning)
+            if can_split and (split := planner.split_reduction(may_read_twice)):
+                self._write_split(lowering, split, plain, tuning)
                 return
             if planner.plan().hold == "registers":  # where another pass is cheaper than a second exp
                 lowering = lower(is_online=False)
@@ -147,9 +147,9 @@ class Cutter:
         whole = (root for root in roots if frame.varies(frame.place(root) or ()))
         return [node for root in whole for node in row_values_under(root, frame, self._stored)]
 
-    def _write_crossing(self, crossing: Crossing) -> bool:
+    def _write_column_sums(self, group: ColumnSums) -> bool:
         """One stage that reads the rows once, if its sums fit. Each of those then merges its parts."""
-        frame, roots, sums = crossing
+        frame, roots, sums = group
         parts = [first_parts(node, node.axes)[0] for node in sums]
         tuning = self._tuning_in(frame)
         lower = partial(RowLowering, [*roots, *parts], frame, self._names, self._stored)
@@ -165,17 +165,17 @@ class Cutter:
             self._replace(node, merging(node, node.axes, [self._stored[id(part)]]), splits=1)  # they are few
         return True
 
-    def _divide(
-        self, whole: RowLowering, division: Division, plain: Sequence[Computed], tuning: Tuning
+    def _write_split(
+        self, whole: RowLowering, split: SplitReduction, plain: Sequence[Computed], tuning: Tuning
     ) -> None:
         """A stage for the parts of the first pass. Each of its reductions then only merges those."""
-        parts = [(node, form, first_parts(form, division.axes)) for node, form in whole.first_pass()]
+        parts = [(node, form, first_parts(form, split.axes)) for node, form in whole.first_pass()]
         roots = [*(part for _, _, own in parts for part in own), *plain]
-        lowering = RowLowering(roots, Frame(whole.shape, division.axes), self._names, self._stored, False)
-        outs = self._outs(lowering, division.splits)
-        self._add(row_stage(lowering, outs, self._capacity, tuning, division.splits), roots)
+        lowering = RowLowering(roots, Frame(whole.shape, split.axes), self._names, self._stored, False)
+        outs = self._outs(lowering, split.splits)
+        self._add(row_stage(lowering, outs, self._capacity, tuning, split.splits), roots)
         for node, form, own in parts:
-            self._replace(node, merging(form, division.axes, [self._stored[id(part)] for part in own]))
+            self._replace(node, merging(form, split.axes, [self._stored[id(part)] for part in own]))
 
     def _replace(self, node: Reduced, merge: Reduced, splits: int | None = None) -> None:
         tuning = Tuning(index_bits=self._tuning.index_bits, overlap=self._tuning.overlap, splits=splits)

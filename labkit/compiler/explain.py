@@ -63,7 +63,7 @@ class Explanation:
             return Tuning()
         plan, merge = stage.plan, stage.tuning.merge is not False
         if isinstance(plan, RowPlan):
-            # The block and turns follow from the rest, unless they were forced.
+            # `block` and `turns` follow from the rest, unless they were forced.
             return replace(
                 stage.tuning,
                 vector=plan.lanes,

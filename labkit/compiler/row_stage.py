@@ -22,7 +22,7 @@ from labkit.trace.reduced import ALL, ANY, SUM, Reduced, online
 
 
 class RowLowering(Lowering):
-    """Walks the graphs under `roots`, all of whose reductions the frame holds, or are roots that cross it."""
+    """Walks the graphs under `roots`, all of whose reductions the frame holds, or are column sums."""
 
     def __init__(
         self, roots: Sequence[Computed], frame: Frame, names: Sequence[str], stored: Stored, is_online: bool

@@ -347,7 +347,7 @@ def stand_ins(operands: Sequence[Any]) -> list[Traced]:
 
 
 def axes_of_arguments(root: Traced) -> dict[int, Shape]:
-    """Where each array's dimensions lie in the result, by position. One that lies two ways is left out."""
+    """Where each array's dimensions lie in the result, by position. One that lies two ways is skipped."""
     found: dict[int, set[Shape]] = {}
     waiting, seen = [(root, tuple(range(root.ndim)))], set()
     while waiting:

@@ -44,7 +44,7 @@ PATHS = {
     "short": (once, [{"walk": "short", "team": team, "turns": 2} for team in (1, 4)]),
     "columns": (once, [{"walk": "columns", "team": team} for team in (1, 3, 16)]),
     "interleaved": (once, [{"walk": "interleaved", "team": team} for team in (1, 3, 16)]),
-    "turned": (thrice, [{"walk": "interleaved", "hold": "shared", "team": team} for team in (1, 3, 8)]),
+    "transposed": (thrice, [{"walk": "interleaved", "hold": "shared", "team": team} for team in (1, 3, 8)]),
     "splits": (once, [{"walk": walk, "splits": 3} for walk in ("rows", "columns", "interleaved")]),
     "staged": (thrice, [{"splits": 2}]),
     "registers": (
@@ -225,7 +225,7 @@ def test_a_result_in_another_order_is_left_to_the_elementwise_kernel(backend, op
 
 
 @pytest.mark.parametrize("length", [64, 71, 123, 568, 1277])
-def test_short_16_bit_rows_are_turned_in_one_launch(backend, length):
+def test_short_16_bit_rows_are_transposed_in_one_launch(backend, length):
     if length > 128 and backend.capacity().cluster < 4:
         pytest.skip("the device has no clusters")
     rows = 17_001 if backend.name == "cuda" else 133
@@ -239,7 +239,7 @@ def test_short_16_bit_rows_are_turned_in_one_launch(backend, length):
         np.testing.assert_allclose(backend.download(out), backend.download(op(*inputs)), 2e-3, 1e-5)
 
 
-def test_fewer_rows_are_turned_where_shared_memory_is_short(backend):
+def test_fewer_rows_are_transposed_where_shared_memory_is_short(backend):
     x = np.random.default_rng(0).normal(size=(37, 9001)).astype("float32")
     got = run(backend, lk.softmax, x, tuning=lk.Tuning(walk="interleaved", hold="shared"))
     np.testing.assert_allclose(got, run(backend, lk.softmax, x), 1e-4)

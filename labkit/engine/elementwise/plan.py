@@ -172,7 +172,7 @@ def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
 def _long_strips(
     space: Space, dim: int, lanes: int, held: Collection[int], tuning: Tuning
 ) -> tuple[int, int]:
-    """Lanes and turns: steps enough to pay for loading the held inputs. More would scatter the writes."""
+    """Lanes and `turns`: steps enough to pay for loading the held inputs. More would scatter the writes."""
     start = origin(space.out, lanes)
     scattered = sum(
         x.itemsize for i, x in enumerate(space.inputs) if i in held and access(x, lanes, start).by_lane
@@ -192,8 +192,8 @@ def _tiled(space: Space, tuning: Tuning) -> Plan | None:
         for operand in sorted(space.inputs, key=lambda x: (not all(x.strides), -x.itemsize)):
             if operand.phase is not None and (cut := walks.cut(space, operand, 2 if asked else 8 * lanes)):
                 return (
-                    _staged(space, cut, tuning)
-                    or _turned(space, cut, tuning)
+                    _staged_in_chunks(space, cut, tuning)
+                    or _staged_by_lane(space, cut, tuning)
                     or _through_l1(space, cut, lanes, tuning)
                 )
     if asked:
@@ -203,7 +203,7 @@ def _tiled(space: Space, tuning: Tuning) -> Plan | None:
     return None
 
 
-def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
+def _staged_in_chunks(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     """Tiles in which the transposed inputs pass through shared memory, with vectors on both sides."""
     staged = frozenset(
         i for i, x in enumerate(space.inputs) if x.strides[0] and walks.can_stage(space, x, cut)
@@ -228,7 +228,7 @@ def _staged(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     return None
 
 
-def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
+def _staged_by_lane(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
     """The same for any alignment, a lane at a time."""
     staged = frozenset(
         i
@@ -264,7 +264,7 @@ def _turned(space: Space, cut: walks.Cut, tuning: Tuning) -> Plan | None:
 
 
 def _through_l1(space: Space, cut: walks.Cut, lanes: int, tuning: Tuning) -> Plan:
-    """Tiles for any alignment: a warp covers a few columns of several rows, and L1 does the turning."""
+    """Tiles for any alignment: a warp covers a few columns of several rows, and L1 does the transpose."""
     across = _tile_width(ceil_div(cut.columns, lanes), (16, 8) if cut.depth > 16 else (64, 32, 16, 8), 0)
     across = tuning.tile or min(max(across, tuning.warp or 1), tuning.block or _THREADS)
     warp = min(across, 16 if cut.depth <= 4 else 8)

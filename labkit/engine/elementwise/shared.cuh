@@ -1,8 +1,8 @@
-// Transposed operands, turned in shared memory.
+// Operands that are transposed in shared memory.
 
 namespace lk {
 
-// One tile of a transposed operand. It is read down the columns in 16-byte chunks and turned in shared memory.
+// One tile of a transposed operand. It is read down the columns in 16-byte chunks, and then along the rows.
 template <class T, class Walk, int Id> struct ChunkTile {
   static constexpr int kChunk = 16 / sizeof(T), kChunks = Walk::kRows / kChunk;  // chunks in a column
   static constexpr int kLoads = Walk::kColumns * kChunks / kThreads;

@@ -1,4 +1,4 @@
-// A walk deals the output out to threads. Positions are flat: they count elements in the output's memory order.
+// A walk assigns the output to threads. Positions are flat: they count elements in the output's memory order.
 // A thread takes kSteps vectors of kLanes elements; a block has kThreads threads.
 
 namespace lk {

@@ -1,4 +1,4 @@
-"""The three ways to deal the output out to threads. Pure; the counterpart of walks.cuh."""
+"""The three ways to assign the output to threads. Pure; the counterpart of walks.cuh."""
 
 from dataclasses import dataclass
 from math import gcd, lcm, prod
@@ -51,7 +51,7 @@ class Strips(Flat):
     pitch: int
     dim: int
     hop: int  # indices of `dim` from one step to the next
-    turns: int  # of `steps` steps
+    turns: int  # loop iterations, of `steps` steps each
 
     def c_type(self) -> str:
         return "Strips"
@@ -118,7 +118,7 @@ class Tiles(Flat):
 
 
 def strips(space: Space, dim: int, shape: Flat, turns: int, most_work: float, forced: bool) -> Strips | None:
-    """Strips along `dim` of at most `turns` turns, unless they leave threads idle or cut too fine."""
+    """Strips along `dim` of at most `turns` iterations, unless they leave threads idle or cut too fine."""
     lanes, steps, threads = shape.lanes, shape.steps, shape.threads
     count, period = space.extents[dim], space.inside(dim)
     length = count * period

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from labkit.engine.reduction import thresholds
-from labkit.engine.reduction.dealing import THREADS, Dealer
+from labkit.engine.reduction.mapping import THREADS, ThreadMapping
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.layout import ceil_div, power_down, power_up
 
 _SECTOR_BYTES = 32
 
 
-class AcrossRows(Dealer):
+class AcrossRows(ThreadMapping):
     def in_registers(self, plan: RowPlan) -> RowPlan:
         plan = replace(plan, cluster=self.tuning.cluster or 1)
         team = ceil_div(plan.vectors_a_thread, self.register_steps(plan))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from labkit.engine.reduction import thresholds
-from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, THREADS, Dealer
+from labkit.engine.reduction.mapping import MOST_STEPS, MOST_THREADS, THREADS, ThreadMapping
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.layout import ceil_div, power_down, power_up
 
@@ -15,7 +15,7 @@ def whole_team(threads: int) -> int:
     return power_up(threads) if threads <= WARP else min(ceil_div(threads, WARP) * WARP, MOST_THREADS)
 
 
-class AlongRows(Dealer):
+class AlongRows(ThreadMapping):
     def in_registers(self, plan: RowPlan) -> RowPlan:
         space, plan = plan.space, replace(plan, cluster=self.tuning.cluster or 1)
         # With few rows the time is one thread's, so each gets less.
@@ -89,7 +89,7 @@ class SummedRows(AlongRows):
     def in_registers(self, plan: RowPlan) -> RowPlan:
         plan = super().in_registers(plan)
         is_light = plan.steps * plan.lanes * plan.space.summed_bytes <= thresholds.LIGHT_SUMS_BYTES
-        return self._in_turns(plan, 3 * THREADS if is_light else 2 * THREADS)
+        return self._persistent(plan, 3 * THREADS if is_light else 2 * THREADS)
 
     def _held_vectors(self, plan: RowPlan) -> int:
         # Several sums of narrow elements are bound by instructions, of which a small team spends fewer.
@@ -97,16 +97,16 @@ class SummedRows(AlongRows):
         return super()._held_vectors(plan) if is_heavy or plan.vectors > 2 * THREADS else 2
 
     def in_shared(self, plan: RowPlan) -> RowPlan:
-        return self._in_turns(super().in_shared(plan), MOST_THREADS)
+        return self._persistent(super().in_shared(plan), MOST_THREADS)
 
     def streamed(self, plan: RowPlan) -> RowPlan:
         needed = power_up(ceil_div(plan.space.length * plan.space.summed_bytes, self.held_bytes))
         cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
         plan = replace(plan, steps=self.streamed_steps(plan), cluster=cluster)
         team = min(whole_team(ceil_div(plan.vectors_a_thread, plan.steps)), 2 * THREADS)
-        return self._in_turns(self.no_idle_steps(self._with_team(plan, team)), MOST_THREADS)
+        return self._persistent(self.no_idle_steps(self._with_team(plan, team)), MOST_THREADS)
 
-    def _in_turns(self, plan: RowPlan, resident_threads: int) -> RowPlan:
+    def _persistent(self, plan: RowPlan, resident_threads: int) -> RowPlan:
         by_memory = (self.capacity.shared_bytes + _RESERVED_BYTES) // (plan.shared_bytes + _RESERVED_BYTES)
         by_registers = resident_threads // plan.most_threads * plan.most_threads // plan.threads
         resident = max(1, min(by_memory, by_registers))
@@ -152,6 +152,6 @@ class ShortRows(AlongRows):
         idle = -rows % plan.slots
         if rows <= plan.slots or 8 * idle <= rows or self.tuning.block:
             return replace(plan, tile_rows=rows)
-        # A few more teams spare the tile a turn that is mostly idle.
+        # A few more teams spare the tile an iteration that is mostly idle.
         teams = ceil_div(rows, rows // plan.slots)
         return replace(plan, tile_rows=rows, slots=ceil_div(teams * plan.team, WARP) * WARP // plan.team)

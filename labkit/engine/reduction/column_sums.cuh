@@ -1,5 +1,5 @@
 // Sums across rows, such as a norm's weight's gradient, in the kernel that reduces along them.
-// A block takes its rows in turns, and a thread the same places in each. The block leaves one partial row.
+// A block loops over its rows, and a thread takes the same places in each. The block leaves one partial row.
 
 namespace lk {
 

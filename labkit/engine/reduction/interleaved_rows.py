@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from labkit.engine.reduction import thresholds
-from labkit.engine.reduction.dealing import MOST_THREADS, THREADS, Dealer
+from labkit.engine.reduction.mapping import MOST_THREADS, THREADS, ThreadMapping
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.layout import ceil_div, power_down, power_up
 
 
-class InterleavedRows(Dealer):
+class InterleavedRows(ThreadMapping):
     """Blocks are wide, as short and unaligned runs of loads and stores crowd L2."""
 
     def in_registers(self, plan: RowPlan) -> RowPlan:
@@ -23,10 +23,10 @@ class InterleavedRows(Dealer):
 
     def in_shared(self, plan: RowPlan) -> RowPlan:
         row_bytes = plan.space.length * sum(plan.space.operands[i].itemsize for i in plan.held)
-        needed = power_up(ceil_div(thresholds.TURNED_ROWS * row_bytes, thresholds.TURNED_BYTES))
+        needed = power_up(ceil_div(thresholds.SHARED_TILE_ROWS * row_bytes, thresholds.SHARED_TILE_BYTES))
         cluster = self.tuning.cluster or min(needed, self.capacity.cluster)
         plan = replace(plan, cluster=cluster, steps=self.tuning.unroll or 2)
-        plan = self._with_team(plan, 2 * THREADS // thresholds.TURNED_ROWS, 2 * THREADS)
+        plan = self._with_team(plan, 2 * THREADS // thresholds.SHARED_TILE_ROWS, 2 * THREADS)
         while plan.shared_bytes > self.capacity.shared_bytes and plan.slots > 1 and not self.tuning.block:
             plan = replace(plan, slots=plan.slots // 2)
         return plan

@@ -1,4 +1,4 @@
-"""A plan of a reduction: how its rows are dealt out, and the launch arguments that say so. Pure."""
+"""A plan of a reduction: how its rows map to threads, and the launch arguments that say so. Pure."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +23,7 @@ class RowPlan:
     slots: int = 1  # teams in a block
     steps: int = 1  # vectors that a thread loads together
     hold: str = "none"
-    tile_rows: int = 0  # if a block takes its rows in turns; else it takes one for each slot
+    tile_rows: int = 0  # if a block loops over its rows; else it takes one for each slot
     cluster: int = 1
     splits: int = 1
     index_bits: int = 32
@@ -142,7 +142,7 @@ class RowPlan:
         return prod(dim[0] for dim in self.space.kept[:-1])
 
     @cached_property
-    def turned(self) -> list[int]:
+    def transposed(self) -> list[int]:
         """The inputs that neighbouring threads load along a row, for interleaved teams to read."""
         if (self.walk, self.hold) != ("interleaved", "shared"):
             return []
@@ -153,7 +153,7 @@ class RowPlan:
         """The operands that are loaded once, for all the passes."""
         reread = [i for i, x in enumerate(self.space.operands) if x.use == "reread"]
         if self.hold == "shared":
-            return [i for i in self.space.large if i in reread or i in self.turned]
+            return [i for i in self.space.large if i in reread or i in self.transposed]
         return reread if self.hold == "registers" else []
 
     def access(self, operand: int) -> str:

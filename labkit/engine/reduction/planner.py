@@ -7,14 +7,14 @@ from typing import NamedTuple
 from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.across_rows import AcrossRows
 from labkit.engine.reduction.along_rows import AlongRows, ShortRows, SummedRows, whole_team
-from labkit.engine.reduction.dealing import MOST_STEPS, MOST_THREADS, Dealer, OnDevice
 from labkit.engine.reduction.interleaved_rows import InterleavedRows
+from labkit.engine.reduction.mapping import MOST_STEPS, MOST_THREADS, OnDevice, ThreadMapping
 from labkit.engine.reduction.plan import WARP, RowPlan
 from labkit.engine.reduction.space import RowSpace
 from labkit.engine.tuning import Tuning
 from labkit.layout import VECTOR_BYTES, Shape, ceil_div, power_down
 
-_DEALERS: dict[str, type[Dealer]] = {
+_MAPPINGS: dict[str, type[ThreadMapping]] = {
     "rows": AlongRows,
     "short": ShortRows,
     "columns": AcrossRows,
@@ -23,7 +23,7 @@ _DEALERS: dict[str, type[Dealer]] = {
 _MOST_BLOCKS = 2**31 - 1
 
 
-class Division(NamedTuple):
+class SplitReduction(NamedTuple):
     """A first launch reduces only these axes, each row in so many parts. A second merges what it leaves."""
 
     axes: Shape
@@ -35,7 +35,7 @@ class RowPlanner(OnDevice):
     space: RowSpace
     total_bytes: int  # of the largest of one row's totals
 
-    def division(self, may_read_twice: bool) -> Division | None:
+    def split_reduction(self, may_read_twice: bool) -> SplitReduction | None:
         """None if one launch serves. `may_read_twice` allows one for speed, where the rows could be held."""
         space, tuning = self.space, self.tuning
         if tuning.splits == 1 or not space.length:
@@ -43,16 +43,16 @@ class RowPlanner(OnDevice):
         if tuning.splits and tuning.hold not in (None, "none"):
             raise tuning.refuse("a row that is split over launches cannot be held")
         if tuning.splits:
-            return Division(space.axes, tuning.splits)
+            return SplitReduction(space.axes, tuning.splits)
         whole = self._chosen()
         if may_read_twice and self._holds_poorly(whole):
             streaming = replace(self, tuning=replace(tuning, hold="none"))
-            return Division(space.axes, max(2, streaming._splits()))
+            return SplitReduction(space.axes, max(2, streaming._splits()))
         if whole.hold != "none" or whole.walk == "short" or tuning.hold:
             return None
         axes = self._first_axes(whole)
         splits = replace(self, space=replace(space, axes=axes))._splits()
-        return Division(axes, splits) if splits > 1 or axes != space.axes else None
+        return SplitReduction(axes, splits) if splits > 1 or axes != space.axes else None
 
     def _holds_poorly(self, plan: RowPlan) -> bool:
         """Whether few warps would move long columns an element at a time. Two reads are faster than that."""
@@ -64,8 +64,8 @@ class RowPlanner(OnDevice):
         return is_by_element and is_long and self._is_large() and not self._is_forced()
 
     def leaves_transposing(self) -> bool:
-        """Whether the rows are better read again, by the elementwise kernel, whose tiles can turn them."""
-        return self._is_transposing() and not self._turns_in_shared()
+        """Whether the rows are better read again, by the elementwise kernel, whose tiles transpose them."""
+        return self._is_transposing() and not self._transposes_in_shared()
 
     def _is_transposing(self) -> bool:
         space = self.space
@@ -79,15 +79,15 @@ class RowPlanner(OnDevice):
     def _is_forced(self) -> bool:
         return self.tuning != Tuning(index_bits=self.tuning.index_bits, overlap=self.tuning.overlap)
 
-    def _turns_in_shared(self) -> bool:
-        """Whether interleaved teams can turn the rows. Wide elements gain nothing by that."""
+    def _transposes_in_shared(self) -> bool:
+        """Whether interleaved teams can transpose the rows. Wide elements gain nothing by that."""
         space = self.space
-        if not (space.is_reread and space.turns_rows and space.widest == 2) or space.summed_bytes:
+        if not (space.is_reread and space.is_row_transpose and space.widest == 2) or space.summed_bytes:
             return False
         row_bytes = space.length * sum(space.operands[i].itemsize for i in space.large_inputs)
-        blocks = min(self.capacity.cluster, thresholds.TURNED_CLUSTER)
-        room = blocks * min(thresholds.TURNED_BYTES, self.capacity.shared_bytes // 2)
-        return thresholds.TURNED_ROWS * row_bytes <= room and self._is_transposing()
+        blocks = min(self.capacity.cluster, thresholds.SHARED_TILE_CLUSTER)
+        room = blocks * min(thresholds.SHARED_TILE_BYTES, self.capacity.shared_bytes // 2)
+        return thresholds.SHARED_TILE_ROWS * row_bytes <= room and self._is_transposing()
 
     def can_sum_across(self) -> bool:
         """Whether the sums across rows fit into the kernel, as the tuning asks for it."""
@@ -114,7 +114,7 @@ class RowPlanner(OnDevice):
             "only a row that several passes read is held": plan.hold != "none" and not self.space.is_reread,
             "a row is too long for registers": plan.hold == "registers" and is_too_long,
             "an empty row is not held": plan.hold != "none" and not self.space.length,
-            "only short or summed rows are taken in turns": self.tuning.turns and not plan.tile_rows,
+            "`turns` is only for short or summed rows": self.tuning.turns and not plan.tile_rows,
             "a short row is not shared among blocks": is_short and plan.parts > 1,
             f"this device's clusters have at most {most} blocks": plan.cluster > most,
             f"a block of {plan.slots} teams of {plan.team} is not possible": not self._can_merge(plan),
@@ -168,26 +168,26 @@ class RowPlanner(OnDevice):
         plan = RowPlan(space, walk, self._lanes(walk), self.total_bytes, splits=splits)
         if walk == "short" and not (plan.staged and space.length):
             raise tuning.refuse("the short walk needs rows that lie one after another")
-        dealer = (SummedRows if space.summed_bytes else _DEALERS[walk])(self.capacity, tuning)
-        ways = {"registers": dealer.in_registers, "shared": dealer.in_shared, "none": dealer.streamed}
-        if hold := tuning.hold or ("shared" if self._turns_in_shared() else None):
+        mapping = (SummedRows if space.summed_bytes else _MAPPINGS[walk])(self.capacity, tuning)
+        ways = {"registers": mapping.in_registers, "shared": mapping.in_shared, "none": mapping.streamed}
+        if hold := tuning.hold or ("shared" if self._transposes_in_shared() else None):
             return ways[hold](replace(plan, hold=hold))
         if space.is_reread and space.length:
-            held = dealer.in_registers(replace(plan, hold="registers"))
+            held = mapping.in_registers(replace(plan, hold="registers"))
             is_small_team = held.team <= thresholds.REGISTER_TEAM or held.steps <= 2 or tuning.team
-            if is_small_team and held.vectors_a_thread <= dealer.register_steps(held) and self._fits(held):
+            if is_small_team and held.vectors_a_thread <= mapping.register_steps(held) and self._fits(held):
                 return held
-            held = plan if walk == "short" else dealer.in_shared(replace(plan, hold="shared"))
+            held = plan if walk == "short" else mapping.in_shared(replace(plan, hold="shared"))
             if held.held and self._fits(held):
                 return held
-        return dealer.streamed(plan)
+        return mapping.streamed(plan)
 
     def _walk(self, splits: int) -> str:
-        if self._turns_in_shared():
+        if self._transposes_in_shared():
             return "interleaved"
         tuning = self.tuning
-        is_shared_out = splits > 1 or tuning.cluster not in (None, 1) or (tuning.team or 1) > WARP
-        if not (is_shared_out or tuning.hold == "shared" or self.space.summed_bytes) and self._is_short():
+        is_wide = splits > 1 or tuning.cluster not in (None, 1) or (tuning.team or 1) > WARP
+        if not (is_wide or tuning.hold == "shared" or self.space.summed_bytes) and self._is_short():
             return "short"
         if self.space.runs_along_rows:
             return "rows"

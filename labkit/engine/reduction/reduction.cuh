@@ -141,7 +141,7 @@ struct Thread {
     return held;
   }
 
-  // `finish_copies` must follow. An array that lies along interleaved rows is turned on its way: the `loader` is
+  // `finish_copies` must follow. An array that lies along interleaved rows is transposed on its way: the `loader` is
   // this thread as it would be in a team of neighbours, and a barrier must follow too.
   template <class Array> LK_INLINE auto in_shared(const Array& array, const Thread& loader) const {
     const auto own = line(array);

@@ -20,7 +20,7 @@ _LINES = {
     "": "line({})",
     "registers": "in_registers({})",
     "shared": "in_shared({}, thread)",
-    "turned": "in_shared({}, Thread(geometry.walk, tile, 0, false))",
+    "transposed": "in_shared({}, Thread(geometry.walk, tile, 0, false))",
 }
 
 
@@ -46,7 +46,7 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
             tuple(map(len, plan.space.maps(i))),
             plan.access(i),
             i in plan.staged,
-            "turned" if i in plan.turned else plan.hold if i in plan.held else "",
+            "transposed" if i in plan.transposed else plan.hold if i in plan.held else "",
         )
         for i in range(len(plan.space.operands))
     )
@@ -143,9 +143,9 @@ class _Writer:
             if result.varies and not result.is_summed:
                 yield f"const auto written{i} = thread.line(result{i});"
         holds = {form.hold for form in self._forms.values()}
-        if holds & {"shared", "turned"}:
+        if holds & {"shared", "transposed"}:
             yield "finish_copies();"
-        if "turned" in holds:
+        if "transposed" in holds:
             yield "__syncthreads();"
         for number in range(function.passes + 1):
             for value in function.steps:

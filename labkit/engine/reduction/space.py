@@ -104,7 +104,7 @@ class RowSpace:
         return all(runs.values()) and runs[False].isdisjoint(runs[True])
 
     @property
-    def turns_rows(self) -> bool:
+    def is_row_transpose(self) -> bool:
         """Whether the inputs run along the rows, and the results across them."""
         inner = (self.reduced[0] if i in self.large_inputs else self.kept[0] for i in self.large)
         return all(dim[1 + i] == 1 for i, dim in zip(self.large, inner, strict=True))

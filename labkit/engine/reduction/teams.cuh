@@ -76,7 +76,7 @@ template <class Total> LK_INLINE void merge_down_columns(Total& total, uint32 te
 
 // The blocks of a cluster post their totals into each other's shared memory. A barrier there counts the bytes
 // that arrive, which spares the fence that a barrier of the whole cluster would need.
-// Two mailboxes take turns, as no block can be more than one merge ahead of another.
+// The mailboxes are double-buffered, as no block can be more than one merge ahead of another.
 struct Mailboxes {
   uint32 offset;  // of their two barriers; the totals follow
   uint32 slots, slot;

@@ -49,9 +49,9 @@ LARGE_ELEMENTS = 4
 TRANSPOSED_BYTES = 32
 # And from this length, for narrow elements and for wide ones. Rows of 20 float16 get 82 in one and 26 in two.
 TRANSPOSED_LENGTH = (64, 1024)
-# A block that turns 16-bit rows takes this many, in these bytes, and a cluster has so many at most.
+# A block that transposes 16-bit rows takes this many, in these bytes, and a cluster has so many at most.
 # A softmax of 305 gets 62, and 48 with 64 rows. One of 1,807 gets 49 at best, and 44 in two launches.
-TURNED_ROWS, TURNED_BYTES, TURNED_CLUSTER = 128, 80 << 10, 4
+SHARED_TILE_ROWS, SHARED_TILE_BYTES, SHARED_TILE_CLUSTER = 128, 80 << 10, 4
 # Columns of odd width from this length, for narrow elements and for wide ones, go to interleaved teams. A
 # float16 softmax down 179 gets 82 for 45, and down 30 gets 76 for 85.
 INTERLEAVED_LENGTH = (64, 128)

@@ -258,9 +258,9 @@ def _bincount(arithmetic: Arithmetic, x: Any, weights: Any = None, minlength: in
 
 
 def unordered_loss(arithmetic: Arithmetic, value: Any, size: Any, count: Any) -> Any:
-    """For sums whose terms are not at hand. Errors that all lean one way, as a tensor core's do, add up."""
-    lean = np.minimum(count, _LONGEST_LOOP) / 16 * finite_sizes(np.asarray(value))
-    return arithmetic.eps * np.maximum(np.sqrt(count) * size, lean)
+    """For sums whose terms are not at hand. Biased errors, such as a tensor core's, add up."""
+    bias = np.minimum(count, _LONGEST_LOOP) / 16 * finite_sizes(np.asarray(value))
+    return arithmetic.eps * np.maximum(np.sqrt(count) * size, bias)
 
 
 def _plain(value: Any) -> Any:

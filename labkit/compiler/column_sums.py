@@ -1,4 +1,4 @@
-"""Results that reduce along rows and sums across the same rows, which one kernel can serve. Pure."""
+"""Column sums: sums across rows that share a kernel with results that reduce along those rows. Pure."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from labkit.trace.nodes import Traced
 from labkit.trace.reduced import SUM, Reduced
 
 
-class Crossing(NamedTuple):
+class ColumnSums(NamedTuple):
     frame: Frame
     roots: list[Computed]  # the results that the frame's kernel writes whole
     sums: list[Reduced]  # across its rows
 
 
-def crossings(pending: Sequence[Computed], stored: Stored) -> Iterator[Crossing]:
-    """One for each frame in which some of the pending results' reductions cross."""
+def column_sums(pending: Sequence[Computed], stored: Stored) -> Iterator[ColumnSums]:
+    """One for each frame in which the pending results reduce both along the rows and across them."""
 
     def under(root: Traced, frame: Frame | None = None) -> list[tuple[Reduced, tuple[int, ...]]]:
         axes = frame.place(root) if frame else None
@@ -29,13 +29,13 @@ def crossings(pending: Sequence[Computed], stored: Stored) -> Iterator[Crossing]
     nearest = list({id(node): node for root in pending for node, _ in under(root)}.values())
     inner = [node for each in nearest for node, _ in under(each.operands[0])]
     for frame in dict.fromkeys(map(Frame.of, (*nearest, *inner))):
-        sums = [node for node in nearest if _crosses(node, frame) and fits(node.operands[0], frame)]
+        sums = [node for node in nearest if _is_column_sum(node, frame) and fits(node.operands[0], frame)]
         roots = [root for root in pending if fits(root, frame) and (under(root) or root.shape == frame.shape)]
         if sums and any(map(under, (*roots, *(node.operands[0] for node in sums)))):
-            yield Crossing(frame, roots, sums)
+            yield ColumnSums(frame, roots, sums)
 
 
-def _crosses(node: Reduced, frame: Frame) -> bool:
+def _is_column_sum(node: Reduced, frame: Frame) -> bool:
     """Whether it adds floats along just those axes that the frame keeps."""
     if node.reducer is not SUM or node.accumulator not in dtypes.FLOATS or node.full_shape != frame.shape:
         return False

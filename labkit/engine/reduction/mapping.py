@@ -1,4 +1,4 @@
-"""What the walks share in dealing rows out to threads. Pure."""
+"""What the walks share in assigning rows to threads. Pure."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -28,8 +28,8 @@ class OnDevice:
         return self.capacity.shared_bytes // 2 - thresholds.UNHELD_BYTES
 
 
-class Dealer(OnDevice, ABC):
-    """Each way takes a plan that has its walk, lanes, splits and hold, and chooses the rest."""
+class ThreadMapping(OnDevice, ABC):
+    """Has a method for each `hold`, which takes a plan with its walk, lanes and splits and sets the rest."""
 
     @abstractmethod
     def in_registers(self, plan: RowPlan) -> RowPlan: ...
