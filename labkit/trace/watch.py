@@ -44,7 +44,8 @@ _METHODS = (FunctionType, staticmethod, classmethod, partial, partialmethod)
 # Written in C, but their items, `vars` and slots show all their state.
 _TRANSPARENT = {object, Generic, types.SimpleNamespace, OrderedDict, defaultdict, property, slice}
 _TRANSPARENT.update(_PLAIN, _CONTAINERS, _METHODS)
-_SIMPLE_DESCRIPTORS = (MemberDescriptorType, FunctionType, staticmethod, partial)
+# Their `__get__` runs no code of the user's.
+_SIMPLE_DESCRIPTORS = (MemberDescriptorType, FunctionType, MethodType, staticmethod, partial, type(np.sum))
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`. No class statement makes one
 _MOST_OBJECTS = 500
 _MISSING: Any = object()
