@@ -6,8 +6,9 @@ Prints Markdown; needs a GPU.
 from unittest.mock import patch
 
 import labkit as lk
+from labkit.backends.base import Capacity
 from labkit.cases.calls import as_op
-from labkit.compiler.stage import cut_into_stages
+from labkit.compiler.cutting import Cutter
 from labkit.engine.elementwise import thresholds
 from labkit.trace.nodes import stand_ins
 
@@ -28,10 +29,11 @@ MOST_CASES = 4
 
 def launch_of(case):
     contract = as_op(case.op).contract
-    inputs = stand_ins([x.as_layout() if hasattr(x, "layout") else x for x in case.operands])
-    roots = contract.trace(inputs, case.params)
-    (stage,), _ = cut_into_stages(roots, inputs, contract.signature.input_names, None, lk.Tuning())
-    return stage.launch
+    operands = [x.as_layout() if hasattr(x, "as_layout") else x for x in case.operands]
+    inputs, params = contract.bind(operands, case.params)
+    cutter = Cutter(contract.signature.input_names, Capacity(132, 227 << 10, 8), lk.Tuning())
+    cutter.cut(contract.trace(stand_ins(inputs), params), None, True)
+    return [stage.launch for stage in cutter.stages]
 
 
 def slowdown(case, name, value):
