@@ -1,7 +1,6 @@
 """How a graph is cut into stages. Pure."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from labkit import dtypes
 from labkit.backends.base import Capacity
@@ -125,8 +124,7 @@ class Cutter:
     def _write_rows(self, frame: Frame, roots: Sequence[Computed], plain: Sequence[Computed]) -> None:
         """`plain` are those of the roots that need no reduction."""
         tuning = self._tuning_in(frame)
-        lower = partial(RowLowering, roots, frame, self._names, self._stored)
-        lowering = lower(is_online=True)
+        lowering = RowLowering(roots, frame, self._names, self._stored, is_online=True)
         outs = self._outs(lowering)
         if any(out.size for out in outs):
             planner = lowering.planner(outs, self._capacity, tuning)
@@ -137,10 +135,9 @@ class Cutter:
             # Each further pass would cost a read, and a plain result could not take its input's place.
             may_read_twice = lowering.row_function.passes == 2 and not plain
             if can_split and (split := planner.split_reduction(may_read_twice)):
-                self._write_split(lowering, split, plain, tuning)
+                self._write_split(lowering, split, plain)
                 return
-            if planner.plan().hold == "registers":  # where another pass is cheaper than a second exp
-                lowering = lower(is_online=False)
+            lowering = lowering.for_hold(planner.plan().hold)
         self._add(row_stage(lowering, outs, self._capacity, tuning), roots)
 
     def _row_values(self, frame: Frame, roots: Sequence[Computed]) -> list[Computed]:
@@ -152,27 +149,23 @@ class Cutter:
         frame, roots, sums = group
         parts = [first_parts(node, node.axes)[0] for node in sums]
         tuning = self._tuning_in(frame)
-        lower = partial(RowLowering, [*roots, *parts], frame, self._names, self._stored)
-        lowering = lower(is_online=True)
+        lowering = RowLowering([*roots, *parts], frame, self._names, self._stored, is_online=True)
         planner = lowering.planner(self._outs(lowering, 1), self._capacity, tuning)
         if not planner.can_sum_across():
             return False
-        if planner.plan().hold == "registers":
-            lowering = lower(is_online=False)
+        lowering = lowering.for_hold(planner.plan().hold)
         tiles = lowering.planner(self._outs(lowering, 1), self._capacity, tuning).plan().tiles
         self._add(row_stage(lowering, self._outs(lowering, tiles), self._capacity, tuning), lowering.roots)
         for node, part in zip(sums, parts, strict=True):
             self._replace(node, merging(node, node.axes, [self._stored[id(part)]]), splits=1)  # they are few
         return True
 
-    def _write_split(
-        self, whole: RowLowering, split: SplitReduction, plain: Sequence[Computed], tuning: Tuning
-    ) -> None:
+    def _write_split(self, whole: RowLowering, split: SplitReduction, plain: Sequence[Computed]) -> None:
         """A stage for the parts of the first pass. Each of its reductions then only merges those."""
         parts = [(node, form, first_parts(form, split.axes)) for node, form in whole.first_pass()]
         roots = [*(part for _, _, own in parts for part in own), *plain]
         lowering = RowLowering(roots, Frame(whole.shape, split.axes), self._names, self._stored, False)
-        outs = self._outs(lowering, split.splits)
+        outs, tuning = self._outs(lowering, split.splits), self._tuning_in(whole.frame)
         self._add(row_stage(lowering, outs, self._capacity, tuning, split.splits), roots)
         for node, form, own in parts:
             self._replace(node, merging(form, split.axes, [self._stored[id(part)] for part in own]))

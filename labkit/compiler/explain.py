@@ -9,8 +9,11 @@ from labkit.backends.launch import Launch
 from labkit.compiler.program import Program
 from labkit.compiler.stage import Stage
 from labkit.engine.elementwise.walks import Strips, Tiles
+from labkit.engine.reduction.mapping import MOST_STEPS
 from labkit.engine.reduction.plan import RowPlan
 from labkit.engine.tuning import Tuning
+
+_ROW_CHOICES = ("walk", "hold", "team", "cluster", "splits")  # a RowPlan and a Tuning name these alike
 
 
 class Explanation:
@@ -61,32 +64,16 @@ class Explanation:
     def _choices(self, stage: Stage) -> Tuning:
         if not (stage.plan and stage.launch):
             return Tuning()
-        plan, merge = stage.plan, stage.tuning.merge is not False
+        plan = stage.plan
+        merge, overlap = stage.tuning.merge is not False, stage.launch.overlap
+        choices = Tuning(merge=merge, overlap=overlap, index_bits=plan.index_bits)
         if isinstance(plan, RowPlan):
-            # `block` and `turns` follow from the rest, unless they were forced.
-            return replace(
-                stage.tuning,
-                vector=plan.lanes,
-                unroll=plan.steps,
-                merge=merge,
-                index_bits=plan.index_bits,
-                walk=plan.walk,
-                overlap=stage.launch.overlap,
-                hold=plan.hold,
-                team=plan.team,
-                cluster=plan.cluster,
-                splits=plan.splits,
-            )
-        walk = plan.walk
-        choices = Tuning(
-            vector=walk.lanes,
-            block=walk.threads,
-            unroll=walk.steps,
-            merge=merge,
-            index_bits=plan.index_bits,
-            walk=type(walk).__name__.lower(),
-            overlap=stage.launch.overlap,
-        )
+            # `block` and `turns` follow from the rest, unless forced. So do more steps than `unroll` takes.
+            unroll = plan.steps if plan.steps <= MOST_STEPS else None
+            choices = replace(choices, block=stage.tuning.block, turns=stage.tuning.turns, unroll=unroll)
+            return replace(choices, vector=plan.lanes, **{name: getattr(plan, name) for name in _ROW_CHOICES})
+        walk, name = plan.walk, type(plan.walk).__name__.lower()
+        choices = replace(choices, walk=name, vector=walk.lanes, block=walk.threads, unroll=walk.steps)
         if isinstance(walk, Tiles):
             return replace(choices, tile=walk.across, warp=walk.warp_across, shared=bool(plan.staged))
         return replace(choices, turns=walk.turns) if isinstance(walk, Strips) else choices
@@ -103,7 +90,7 @@ class Explanation:
         if isinstance(plan, RowPlan):
             return "\n".join([*lines, f"choices: {self._choices(stage)}", *_rows(stage, plan)])
         lines += [f"walk:    {plan.walk}", f"choices: {self._choices(stage)}"]
-        rows = zip(("out", *stage.labels), (plan.space.out, *plan.space.inputs), plan.accesses(), strict=True)
+        rows = zip(("out", *stage.labels), plan.space.operands, plan.accesses(), strict=True)
         for i, (label, operand, access) in enumerate(rows, start=-1):
             how = f"{access}, held" if i in plan.held else str(access)
             if i in plan.staged:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from operator import itemgetter
 from typing import Any
 
@@ -26,7 +26,7 @@ class Program:
         inputs: Sequence[Traced],
         backend: Backend,
         device: int | None,
-        holds: Callable[[], bool] | None = None,
+        holds: Callable[[], bool] | None,
     ) -> None:
         self.holds = holds  # whether all that the trace read is unchanged. None if nothing can change
         self.stages, self._outputs = stages, outputs
@@ -58,7 +58,7 @@ class Program:
     @cached_property
     def clashes(self) -> Callable[[Sequence[int], int], tuple[int, ...]]:
         """The inputs that must be copied before the only result is written at that address."""
-        return self._overlap(self._outputs[0]).clashes
+        return self._overlaps[0].clashes
 
     def clashes_of_several(self, values: Sequence[int], addresses: Sequence[int]) -> tuple[int, ...]:
         """The same for several results, which must not share memory with each other."""
@@ -70,19 +70,16 @@ class Program:
 
     @cached_property
     def _overlaps(self) -> list[Overlap]:
-        return list(map(self._overlap, self._outputs))
+        """Of each result, with the inputs that its own stage reads, and those that later stages do."""
+        writers = [(i, out) for i, stage in enumerate(self.stages) for out in stage.writes or stage.outs]
+        reads = [[x for x in stage.reads if x[0] < self._input_count] for stage in self.stages]
+        results = (writers[buffer] for buffer in self._outputs)
+        return [Overlap(out, reads[i], list(chain(*reads[i + 1 :]))) for i, out in results]
 
     @cached_property
     def _earlier_results(self) -> list[Overlap]:
         layouts = [self._layouts[buffer] for buffer in self._outputs]
         return [Overlap(out, [], list(enumerate(layouts[:i]))) for i, out in enumerate(layouts)]
-
-    def _overlap(self, buffer: int) -> Overlap:
-        """With the inputs that the stage which writes it reads, and those that later ones do."""
-        writers = [(i, out) for i, stage in enumerate(self.stages) for out in stage.writes or stage.outs]
-        number, out = writers[buffer]
-        own, *later = ([x for x in stage.reads if x[0] < self._input_count] for stage in self.stages[number:])
-        return Overlap(out, own, [read for reads in later for read in reads])
 
     @cached_property
     def _launchers(self) -> list[Launcher | None]:

@@ -40,6 +40,12 @@ class RowLowering(Lowering):
         )
         self.row_function = RowFunction(self.function(), frozenset(self._varying), results)
 
+    def for_hold(self, hold: str) -> "RowLowering":
+        """In registers another pass is cheaper than the second exp of an online softmax."""
+        if hold != "registers" or all(node is form for node, form, _ in self._reductions):
+            return self
+        return RowLowering(self.roots, self.frame, self._names, self._stored, is_online=False)
+
     def is_summed(self, root: Computed) -> bool:
         """Across the rows. Its buffer holds a partial row for each block."""
         return isinstance(root, Reduced) and Frame.of(root) != self.frame

@@ -79,7 +79,8 @@ class Tuning:
 
     def _without(self, names: tuple[str, ...], walks: tuple[str, ...]) -> "Tuning":
         cleared: dict[str, Any] = dict.fromkeys(names)
-        return replace(self, walk=None if self.walk in walks else self.walk, **cleared)
+        walk = None if self.walk in walks else self.walk
+        return self if self is AUTOMATIC else replace(self, walk=walk, **cleared)
 
     def refuse(self, reason: str) -> ValueError:
         return ValueError(f"{self} cannot be honoured: {reason}.")

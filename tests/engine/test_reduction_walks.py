@@ -199,6 +199,12 @@ def test_an_explanation_keeps_a_forced_block_and_turns(shape, axis, forced):
     assert lk.softmax.explain(x, axis, tuning=explained.tuning).launch == explained.launch
 
 
+def test_a_row_that_takes_more_registers_than_unroll_can_ask_for_is_explained():
+    x = np.ones((2, 100_000), "float32")
+    explained = lk.softmax.explain(x, tuning=lk.Tuning(hold="registers"))
+    assert lk.softmax.explain(x, tuning=explained.tuning).launch == explained.launch
+
+
 @pytest.mark.parametrize("capacity", [H100, Capacity(128, 99 << 10, 1), Capacity(1, 64 << 10, 1)], ids=str)
 def test_the_planner_has_a_plan_for_any_call(capacity):
     rng = np.random.default_rng(0)

@@ -30,6 +30,10 @@ class Space(NamedTuple):
     inputs: tuple[StridedOperand, ...]
 
     @property
+    def operands(self) -> tuple[StridedOperand, ...]:
+        return self.out, *self.inputs
+
+    @property
     def size(self) -> int:
         return prod(self.extents)
 

@@ -34,7 +34,7 @@ class Plan:
         """The output's, then each input's."""
         start = self.origin
         anywhere = self.staged if isinstance(self.walk, Tiles) and self.walk.halo else ()
-        operands = enumerate((self.space.out, *self.space.inputs), start=-1)
+        operands = enumerate(self.space.operands, start=-1)
         return [access(operand, self.walk.lanes, None if i in anywhere else start) for i, operand in operands]
 
     @property
@@ -53,7 +53,7 @@ class Plan:
         size, bits = self.space.size, self.index_bits
         length = self.walk.segment(size)
         words = [length, size // length, self.origin, self.edge_blocks, *self.walk.words(bits)]
-        for operand in (self.space.out, *self.space.inputs):
+        for operand in self.space.operands:
             words += map_words(operand.base, self.walk.advance(operand), operand.dims, bits)
         return pack_words(words, bits)
 
@@ -61,7 +61,8 @@ class Plan:
 def plan(out: Layout, inputs: Sequence[Layout], coordinates: Sequence[bool], tuning: Tuning) -> Plan:
     """Plan a non-empty `out`. Inputs have its shape; `coordinates` marks those that have no memory."""
     space = iteration_space(out, inputs, coordinates, tuning.merge is not False)
-    chosen = _tiled(space, tuning) or _in_strips(space, tuning) or _flat(space, tuning)
+    lanes = _lanes(space, tuning)
+    chosen = _tiled(space, lanes, tuning) or _in_strips(space, lanes, tuning) or _flat(space, lanes, tuning)
     uniform = {i for i, operand in enumerate(space.inputs) if not any(operand.strides)}
     chosen = replace(
         chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [out, *inputs], tuning)
@@ -111,11 +112,10 @@ def _streamed(space: Space, lanes: int, held: Collection[int] = ()) -> list[tupl
     return [(itemsize, read) for itemsize, read in reads if not read.is_splat]
 
 
-def _flat(space: Space, tuning: Tuning) -> Plan:
+def _flat(space: Space, lanes: int, tuning: Tuning) -> Plan:
     """Memory is busiest with about 32 bytes in flight a thread, in blocks that are small and soon done."""
-    lanes = _lanes(space, tuning)
     # Bytes that are not aligned are bound by instructions, of which a long vector spends fewer on addresses.
-    is_bytes = all(x.itemsize == 1 for x in (space.out, *space.inputs))
+    is_bytes = all(x.itemsize == 1 for x in space.operands)
     # But a long one spans two rows more often, and is then read a lane at a time.
     spanning = sum(read.mode == "shifted" and read.spans for _, read in _streamed(space, lanes))
     if is_bytes and lanes == 8 and spanning < 2 and not tuning.vector and _is_vector(space.out, 16):
@@ -127,15 +127,14 @@ def _flat(space: Space, tuning: Tuning) -> Plan:
     return Plan(space, Flat(lanes, steps, tuning.block or (_THREADS // 2 if small else _THREADS)))
 
 
-def _in_strips(space: Space, tuning: Tuning) -> Plan | None:
+def _in_strips(space: Space, plain_lanes: int, tuning: Tuning) -> Plan | None:
     """Strips pay where instructions run short: few bytes move for each element, and an input can be held."""
     if tuning.walk not in (None, "strips"):
         return None
     forced = bool(tuning.walk or tuning.turns)
-    plain_lanes = _lanes(space, tuning)
     plain = _streamed(space, plain_lanes)
     threads = tuning.block or _THREADS // 2
-    moved = sum(x.itemsize for x in (space.out, *space.inputs) if all(x.strides))  # bytes an element
+    moved = sum(x.itemsize for x in space.operands if all(x.strides))  # bytes an element
 
     def still(dim: int) -> frozenset[int]:
         return frozenset(i for i, operand in enumerate(space.inputs) if not operand.strides[dim])
@@ -185,10 +184,9 @@ def _long_strips(
     return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * thresholds.BUSY_THREADS)))
 
 
-def _tiled(space: Space, tuning: Tuning) -> Plan | None:
+def _tiled(space: Space, lanes: int, tuning: Tuning) -> Plan | None:
     asked = tuning.walk == "tiles" or tuning.tile or tuning.warp or tuning.shared
     if tuning.walk in (None, "tiles"):
-        lanes = _lanes(space, tuning)
         for operand in sorted(space.inputs, key=lambda x: (not all(x.strides), -x.itemsize)):
             if operand.phase is not None and (cut := walks.cut(space, operand, 2 if asked else 8 * lanes)):
                 return (

@@ -1,51 +1,21 @@
 """A function and a plan in, the kernel's text out. Pure. Sizes never enter the text."""
 
-from functools import lru_cache
 from pathlib import Path
-from string import Template
-from typing import NamedTuple
 
 from labkit.dtypes import c_type
-from labkit.engine.elementwise.access import Access
 from labkit.engine.elementwise.plan import Plan
 from labkit.engine.function import Function
-from labkit.engine.headers import prelude, read
+from labkit.engine.headers import assemble
 
 ENTRY = "lk::labkit_elementwise"
-_HERE = Path(__file__).parent
-
-
-class _Variant(NamedTuple):
-    """All that the text takes from a plan."""
-
-    constants: tuple[int, int, int, int]
-    walk: str
-    arrays: tuple[tuple[int, Access, str], ...]  # rank, access, wrapper
+_NAMES = ("walks.cuh", "operands.cuh", "shared.cuh", "elementwise.cuh", "entry.cuh")
+_FILES = [Path(__file__).with_name(name) for name in _NAMES]
 
 
 def kernel_source(function: Function, plan: Plan) -> str:
-    walk, operands = plan.walk, (plan.space.out, *plan.space.inputs)
-    staging = "Staged" if plan.chunked else "Turned"
-    arrays = tuple(
-        (len(operand.dims), access, "Held" if i in plan.held else staging if i in plan.staged else "")
-        for i, (operand, access) in enumerate(zip(operands, plan.accesses(), strict=True), start=-1)
-    )
-    constants = (plan.index_bits, walk.lanes, walk.steps, walk.threads)
-    return _source(function, _Variant(constants, walk.c_type(), arrays))
-
-
-@lru_cache(maxsize=4096)
-def _source(function: Function, variant: _Variant) -> str:
-    index_bits, lanes, steps, threads = variant.constants
-    parts = [
-        prelude(index_bits),
-        f"namespace lk {{ constexpr int kLanes = {lanes}, kSteps = {steps}, kThreads = {threads}; }}",
-        *(read(_HERE.parent / name) for name in ("complex.cuh", "loads.cuh")),
-        *(read(_HERE / name) for name in ("walks.cuh", "operands.cuh", "shared.cuh", "elementwise.cuh")),
-        *dict.fromkeys(step.header for step in function.steps if step.header),
-        Template(read(_HERE / "entry.cuh")).substitute(_computation(function) | _memory(function, variant)),
-    ]
-    return "\n".join(parts)
+    sizes = f"kLanes = {plan.walk.lanes}, kSteps = {plan.walk.steps}, kThreads = {plan.walk.threads}"
+    fields = _computation(function) | _memory(function, plan)
+    return assemble(plan.index_bits, f"namespace lk {{ constexpr int {sizes}; }}", _FILES, function, fields)
 
 
 def _computation(function: Function) -> dict[str, str]:
@@ -62,9 +32,9 @@ def _computation(function: Function) -> dict[str, str]:
     }
 
 
-def _memory(function: Function, variant: _Variant) -> dict[str, str]:
-    geometry, parameters, operands = [f"{variant.walk} walk;"], [], []
-    arrays = iter(variant.arrays)
+def _memory(function: Function, plan: Plan) -> dict[str, str]:
+    geometry, parameters, operands = [f"{plan.walk.c_type()} walk;"], [], []
+    arrays = enumerate(zip(plan.space.operands, plan.accesses(), strict=True), start=-1)
     everything = [("out", c_type(function.steps[-1].dtype)), *(x[:2] for x in function.operands)]
     for i, (kind, element) in enumerate(everything):
         name = f"in{i - 1}" if i else "out"
@@ -72,7 +42,8 @@ def _memory(function: Function, variant: _Variant) -> dict[str, str]:
             parameters.append(f"{element} {name}")
             operands.append(f"Scalar<{element}>{{{name}}}")
             continue
-        rank, (mode, short, spans), wrapper = next(arrays)
+        number, (operand, (mode, short, spans)) = next(arrays)
+        rank = len(operand.dims)
         geometry.append(f"Map<{rank}> {name};")
         if kind == "coordinate":
             data, value = f"Counting<{element}>", "{}"
@@ -81,9 +52,11 @@ def _memory(function: Function, variant: _Variant) -> dict[str, str]:
             parameters.append(f"{data} {name}")
         array = f"Array<{element}, {data}, {rank}, {mode}, {short}, {str(spans).lower()}>"
         fields = f"{{{value}, geometry.{name}}}"
-        if wrapper:
-            array = f"Held<{array}>" if wrapper == "Held" else f"{wrapper}<{element}, {array}, {i}>"
-            fields = f"{{{fields}}}"
+        if number in plan.held:
+            array, fields = f"Held<{array}>", f"{{{fields}}}"
+        elif number in plan.staged:
+            wrapper = "Staged" if plan.chunked else "Turned"
+            array, fields = f"{wrapper}<{element}, {array}, {i}>", f"{{{fields}}}"
         operands.append(array + fields)
     return {
         "geometry": "\n  ".join(geometry),

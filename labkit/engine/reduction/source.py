@@ -1,55 +1,21 @@
 """A function of rows and a plan in, the kernel's text out. Pure. Sizes never enter the text."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
-from string import Template
-from typing import NamedTuple
 
 from labkit.dtypes import c_type
 from labkit.engine.function import StepArgument
-from labkit.engine.headers import prelude, read
+from labkit.engine.headers import assemble
 from labkit.engine.reduction.passes import RowFunction
 from labkit.engine.reduction.plan import RowPlan
 
 ENTRY = "lk::labkit_reduction"
 _HERE = Path(__file__).parent
+_FILES = [_HERE / name for name in ("reducers.cuh", "teams.cuh", "operands.cuh", "reduction.cuh")]
 _WALKS = {"rows": "rows", "short": "short_rows", "columns": "columns", "interleaved": "interleaved"}
-
-_LINES = {
-    "": "line({})",
-    "registers": "in_registers({})",
-    "shared": "in_shared({}, thread)",
-    "transposed": "in_shared({}, Thread(geometry.walk, tile, 0, false))",
-}
-
-
-class _ArrayForm(NamedTuple):
-    ranks: tuple[int, ...]
-    access: str
-    is_staged: bool
-    hold: str
-
-
-class _RowVariant(NamedTuple):
-    """All that the text takes from a plan."""
-
-    index_bits: int
-    constants: str
-    head_rank: int
-    arrays: tuple[_ArrayForm, ...]  # the results, then the operands that are not scalars
 
 
 def kernel_source(function: RowFunction, plan: RowPlan) -> str:
-    arrays = tuple(
-        _ArrayForm(
-            tuple(map(len, plan.space.maps(i))),
-            plan.access(i),
-            i in plan.staged,
-            "transposed" if i in plan.transposed else plan.hold if i in plan.held else "",
-        )
-        for i in range(len(plan.space.operands))
-    )
     constants = (
         f"#define LK_CLUSTER {plan.cluster}\n"
         "namespace lk {\n"
@@ -64,32 +30,20 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
         f"constexpr bool kInRegisters = {str(plan.hold == 'registers').lower()};\n"
         "}"
     )
-    return _source(function, _RowVariant(plan.index_bits, constants, len(plan.head[1]), arrays))
-
-
-@lru_cache(maxsize=4096)
-def _source(function: RowFunction, variant: _RowVariant) -> str:
-    parts = [
-        prelude(variant.index_bits),
-        variant.constants,
-        *(read(_HERE.parent / name) for name in ("complex.cuh", "loads.cuh")),
-        *(read(_HERE / name) for name in ("reducers.cuh", "teams.cuh", "operands.cuh", "reduction.cuh")),
-        *([read(_HERE / "column_sums.cuh")] if function.sums_across else []),
-        *dict.fromkeys(step.header for step in function.function.steps if step.header),
-        Template(read(_HERE / "entry.cuh")).substitute(_Writer(function, variant).fields()),
-    ]
-    return "\n".join(parts)
+    files = [*_FILES, *([_HERE / "column_sums.cuh"] if function.sums_across else []), _HERE / "entry.cuh"]
+    return assemble(plan.index_bits, constants, files, function.function, _Writer(function, plan).fields())
 
 
 class _Writer:
     """Operand 3 is the parameter `in3`, the `array3`, this thread's `line3`, and the value `v3`."""
 
-    def __init__(self, function: RowFunction, variant: _RowVariant) -> None:
-        self._function, self._variant = function, variant
+    def __init__(self, function: RowFunction, plan: RowPlan) -> None:
+        self._function, self._plan = function, plan
         self._operands = function.function.operands
         self._merges = [x for number in range(function.passes) for x in function.reductions(number)]
-        forms = iter(variant.arrays[len(function.results) :])
-        self._forms = {i: next(forms) for i, x in enumerate(self._operands) if x.kind != "scalar"}
+        # The plan counts the results, and then the operands that are not scalars.
+        arrays = (i for i, x in enumerate(self._operands) if x.kind != "scalar")
+        self._in_plan = {value: i for i, value in enumerate(arrays, len(function.results))}
 
     def fields(self) -> dict[str, str]:
         function = self._function
@@ -97,33 +51,31 @@ class _Writer:
         return {"steps": "\n\n".join(steps), "body": "\n    ".join(self._body()), **self._memory()}
 
     def _memory(self) -> dict[str, str]:
-        function = self._function
-        geometry, parameters, arrays, in_shared = [f"Walk<{self._variant.head_rank}> walk;"], [], [], []
+        function, plan = self._function, self._plan
+        geometry, parameters, arrays, in_shared = [f"Walk<{len(plan.head[1])}> walk;"], [], [], []
 
-        def declare(
-            name: str, element: str, data: str, value: str, form: _ArrayForm, kind: str = "Array"
-        ) -> None:
-            maps = f"Maps<{form.ranks[0]}, {form.ranks[1]}>"
-            kind, tile = ("Staged", ", tile") if form.is_staged else (kind, "")
+        def declare(name: str, element: str, data: str, value: str, i: int, kind: str = "Array") -> None:
+            maps = "Maps<{}, {}>".format(*map(len, plan.space.maps(i)))
+            kind, tile = ("Staged", ", tile") if i in plan.staged else (kind, "")
             geometry.append(f"{maps} {name};")
             arguments = f"{value}, geometry.{name}{tile}"
-            arrays.append(f"const {kind}<{element}, {data}, {form.access}, {maps}> {name}{{{arguments}}};")
+            arrays.append(f"const {kind}<{element}, {data}, {plan.access(i)}, {maps}> {name}{{{arguments}}};")
             if kind != "Array":
                 in_shared.append(f", {name}")
 
-        for i, (result, form) in enumerate(zip(function.results, self._variant.arrays, strict=False)):
+        for i, result in enumerate(function.results):
             element = c_type(result.dtype)
             parameters.append(f"{element}* out{i}")
             kind = "ColumnSums" if result.is_summed else "Array"
-            declare(f"result{i}", element, f"{element}*", f"out{i}", form, kind)
+            declare(f"result{i}", element, f"{element}*", f"out{i}", i, kind)
         for i, (kind, element, _) in enumerate(self._operands):
             if kind == "scalar":
                 parameters.append(f"const {element} v{i}")
             elif kind == "coordinate":
-                declare(f"array{i}", element, f"Counting<{element}>", "{}", self._forms[i])
+                declare(f"array{i}", element, f"Counting<{element}>", "{}", self._in_plan[i])
             else:
                 parameters.append(f"const {element}* in{i}")
-                declare(f"array{i}", element, f"const {element}*", f"in{i}", self._forms[i])
+                declare(f"array{i}", element, f"const {element}*", f"in{i}", self._in_plan[i])
         return {
             "geometry": "\n  ".join(geometry),
             "parameters": ", ".join(parameters),
@@ -133,19 +85,18 @@ class _Writer:
         }
 
     def _body(self) -> Iterator[str]:
-        function = self._function
-        for i, form in self._forms.items():
+        function, plan = self._function, self._plan
+        for i in self._in_plan:
             if function.varies[i]:
-                yield f"const auto line{i} = thread.{_LINES[form.hold].format(f'array{i}')};"
+                yield f"const auto line{i} = thread.{self._line(i)};"
             else:
                 yield f"const auto v{i} = thread.row_value(array{i});"
         for i, result in enumerate(function.results):
             if result.varies and not result.is_summed:
                 yield f"const auto written{i} = thread.line(result{i});"
-        holds = {form.hold for form in self._forms.values()}
-        if holds & {"shared", "transposed"}:
+        if plan.held and plan.hold == "shared":
             yield "finish_copies();"
-        if "transposed" in holds:
+        if plan.transposed:
             yield "__syncthreads();"
         for number in range(function.passes + 1):
             for value in function.steps:
@@ -157,6 +108,15 @@ class _Writer:
         for i, result in enumerate(function.results):
             if not result.varies:
                 yield f"thread.store_row(result{i}, v{result.value});"
+
+    def _line(self, value: int) -> str:
+        plan, operand = self._plan, self._in_plan[value]
+        if operand not in plan.held:
+            return f"line(array{value})"
+        if plan.hold == "registers":
+            return f"in_registers(array{value})"
+        loader = "Thread(geometry.walk, tile, 0, false)" if operand in plan.transposed else "thread"
+        return f"in_shared(array{value}, {loader})"
 
     def _pass(self, number: int) -> Iterator[str]:
         function = self._function
@@ -185,5 +145,5 @@ class _Writer:
         return f"const auto v{value} = each<{width}>([&](int i) {{ return step{value}({arguments}); }});"
 
     def _lane(self, argument: StepArgument) -> str:
-        is_pack = argument.value in self._function.steps or argument.value in self._forms
+        is_pack = argument.value in self._function.steps or argument.value in self._in_plan
         return argument.converted(f"v{argument.value}{'[i]' if is_pack else ''}")

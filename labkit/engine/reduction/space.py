@@ -44,11 +44,11 @@ class RowSpace:
     operands: Sequence[RowOperand]  # the results first
     merge: bool = True
 
-    @property
+    @cached_property
     def length(self) -> int:
         return prod(self.shape[axis] for axis in self.axes)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return prod(n for axis, n in enumerate(self.shape) if axis not in self.axes)
 
@@ -118,7 +118,7 @@ class RowSpace:
                 axes.append(axis)
         return tuple(sorted(axes))
 
-    @property
+    @cached_property
     def is_reread(self) -> bool:
         return any(x.use == "reread" for x in self.operands)
 
@@ -137,7 +137,7 @@ class RowSpace:
         """Whether those are much of the traffic."""
         return self.result_bytes > 4 and self.length <= 32
 
-    @property
+    @cached_property
     def summed_bytes(self) -> int:
         """Of the sums across rows, for each element of a row."""
         return sum(x.itemsize for x in self.operands if x.use == "summed")
@@ -146,7 +146,7 @@ class RowSpace:
     def writes_rows(self) -> bool:
         return any(x.use == "written" and x.varies for x in self.operands)
 
-    @property
+    @cached_property
     def widest(self) -> int:
         return max((x.itemsize for x in self.operands if x.is_per_element), default=4)
 
