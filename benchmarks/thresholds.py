@@ -6,8 +6,9 @@ Prints Markdown; needs a GPU.
 from unittest.mock import patch
 
 import labkit as lk
+from labkit.backends.base import Capacity
 from labkit.cases.calls import as_op
-from labkit.compiler.stage import cut_into_stages
+from labkit.compiler.cutting import Cutter
 from labkit.engine.elementwise import thresholds
 from labkit.trace.nodes import stand_ins
 
@@ -27,16 +28,16 @@ MOST_CASES = 4
 
 
 def launch_of(case):
-    contract = as_op(case.op).definition
-    inputs = stand_ins([x.as_layout() if hasattr(x, "layout") else x for x in case.operands])
-    roots = contract.trace(inputs, case.params)
-    (stage,), _ = cut_into_stages(roots, inputs, contract.signature.input_names, None, lk.Tuning())
-    return stage.launch
+    definition = as_op(case.op).definition
+    inputs, params = definition.signature.complete(case.layouts, case.params)
+    cutter = Cutter(definition.signature.input_names, Capacity(132, 227 << 10, 8), lk.Tuning())
+    cutter.cut(definition.trace(stand_ins(inputs), params), None, True)
+    return [stage.launch for stage in cutter.stages]
 
 
 def slowdown(case, name, value):
     op = as_op(case.op)
-    planned_anew = lk.Op(op.contract)
+    planned_anew = lk.Op(op.definition)
 
     def changed(*args, out, **params):
         with patch.object(thresholds, name, value):

@@ -22,7 +22,7 @@ from labkit.trace.reduced import ALL, ANY, SUM, Reduced, online
 
 
 class RowLowering(Lowering):
-    """Walks the graphs under `roots`, all of whose reductions the frame holds, or are roots that cross it."""
+    """Walks the graphs under `roots`, all of whose reductions the frame holds, or are column sums."""
 
     def __init__(
         self, roots: Sequence[Computed], frame: Frame, names: Sequence[str], stored: Stored, is_online: bool
@@ -39,6 +39,12 @@ class RowLowering(Lowering):
             for value, place, root in zip(values, self.places, roots, strict=True)
         )
         self.row_function = RowFunction(self.function(), frozenset(self._varying), results)
+
+    def for_hold(self, hold: str) -> "RowLowering":
+        """In registers another pass is cheaper than the second exp of an online softmax."""
+        if hold != "registers" or all(node is form for node, form, _ in self._reductions):
+            return self
+        return RowLowering(self.roots, self.frame, self._names, self._stored, is_online=False)
 
     def is_summed(self, root: Computed) -> bool:
         """Across the rows. Its buffer holds a partial row for each block."""
