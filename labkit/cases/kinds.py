@@ -119,8 +119,8 @@ def long_rows(b: Builder) -> Iterator[Case]:
 
 @kind("dense")
 def special_values(b: Builder) -> Iterator[Case]:
-    if not b.row_dims:
-        yield b.sized({b.names[-1]: max(64, 8192 // b.growth)}, "special")
+    if not b.contract.by_rows:
+        yield b.sized(dict.fromkeys(b.names[-1:], max(64, 8192 // b.growth)), "special")
 
 
 @kind("hard rows", _ROWS)
@@ -204,7 +204,7 @@ def hard_cotangents(b: Builder) -> Iterator[Case]:
 def misaligned(b: Builder) -> Iterator[Case]:
     """Each array, `out`, and all of them together, at every address between two vectors."""
     odd, case = b.sized(b.unequal(odd=True)), b.sized(b.unequal(odd=False))
-    if b.row_dims:  # rows that start at every address
+    if not b.is_flat:  # rows that start at every address
         yield from (with_operand(odd, slot, layout="offset") for slot in b.slots)
         yield replace(odd, out="offset")
     narrowest = min(x.dtype.itemsize for x in case.arrays)
@@ -351,7 +351,7 @@ def mixed_dtypes(b: Builder) -> Iterator[Case]:
 
 @kind("axis", Tag.EXTREME, "only with some values of the axis: is it ignored?")
 def every_axis(b: Builder) -> Iterator[Case]:
-    if b.free_axis and b.row_dims:
+    if b.free_axis and b.contract.by_rows:
         leading = {LEADING: (5, 7)} if LEADING in b.names else {}
         for case in (b.sized(b.unequal(odd=True) | leading), *(b.sized({name: 1031}) for name in b.names)):
             rank = max(len(x.shape) for x in case.arrays)
