@@ -163,6 +163,13 @@ def hard_values(b: Builder) -> Iterator[Case]:
 
 
 @kind("hard rows", _ROWS)
+def hard_values_of_a_fixed_length(b: Builder) -> Iterator[Case]:
+    """Rows whose length is written as a number, as in x[n, 128]."""
+    if b.contract.by_rows and any(dims and not dims[-1].name for dims in b.dims):
+        yield from (b.sized(dict.fromkeys(b.names[:1], 5), family) for family in USUAL)
+
+
+@kind("hard rows", _ROWS)
 def special_rows(b: Builder) -> Iterator[Case]:
     if (family := b.contract.special_rows) and b.dtypes[0] in dtypes.FLOATS:
         for name, length in product(b.row_dims, (67, 1032)):

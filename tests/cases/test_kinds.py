@@ -70,3 +70,17 @@ def test_an_entry_brings_its_cases_and_its_hint(monkeypatch):
         [entry[0].hint],
     )
     assert replace(verdict.failures[0].case, name="") == lk.Case("int32[7919]", values="wide")
+
+
+def test_a_dimension_that_is_a_number_gets_hard_rows():
+    def normed(x, eps=1e-12):
+        wide = x.astype("f8")
+        return (wide / np.sqrt((wide * wide).mean(-1, keepdims=True) + eps)).astype(x.dtype)
+
+    def reference(x):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-12)
+
+    op = lk.declare("norm", inputs="x[4, 128]", reference=reference)
+    assert lk.check(op, normed, dtypes="f32", backend="host")
+    verdict = lk.check(op, lambda x: normed(x, eps=0), dtypes="f32", backend="host")
+    assert "zero" in {each.case.values for each in verdict.failures}
