@@ -29,8 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> bool:
-    # JupyterLab installs this, and nbformat then spends seconds on importing it, for nothing in a notebook.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     from labkit.batch.parameter_files import read_parameters
     from labkit.batch.request import Request
     from labkit.batch.runner import run_batch
