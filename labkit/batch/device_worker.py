@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from labkit.backends import get_backend
+from labkit.batch import reads
 from labkit.bench.provenance import begin_sweep
 from labkit.bench.timer import copy_gbps
 from labkit.errors import BackendError
@@ -33,6 +34,7 @@ class Task:
 
     def unpickle(self) -> Any:
         """In the worker, which sees the notebook's files and modules wherever this host has them."""
+        reads.watch()
         if os.path.isdir(self.directory):
             os.chdir(self.directory)
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
@@ -52,12 +54,14 @@ class JobResult:
     faults: dict[str, Fault] = field(default_factory=dict)  # by impl
     worker: str = ""
     device: str = ""
+    files_read: frozenset[tuple[str, str]] = frozenset()
 
 
 class DeviceWorker:
     def __init__(self) -> None:
         self._worker = Worker()
         self._devices: dict[str, tuple[str, str]] = {}  # the name and UUID of each opened back end
+        self._files_read: frozenset[tuple[str, str]] = frozenset()  # kept when a process is replaced
 
     def provenance(self, backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
         self._open(backend)
@@ -67,7 +71,7 @@ class DeviceWorker:
         device, uuid = self._open(job.backend)
         with _exclusive(uuid):
             outcome = self._isolate(job)
-        outcome.device, outcome.worker = device, uuid
+        outcome.device, outcome.worker, outcome.files_read = device, uuid, self._files_read
         return outcome
 
     def call(self, backend: str, task: Task) -> Any:
@@ -104,7 +108,8 @@ class DeviceWorker:
     def _measure(self, job: PickledJob, impls: Sequence[str]) -> list[Row]:
         self._open(job.backend)
         self._worker.call(copy_gbps, job.backend, 0, timeout=START_LIMIT_S)  # cached for the job
-        rows = self._worker.call(_run_job, job.task, impls, timeout=job.task.timeout)
+        rows, files = self._worker.call(_run_job, job.task, impls, timeout=job.task.timeout)
+        self._files_read |= files
         if any(row["status"] in FAULTS for row in rows):
             self._worker.stop()
         return rows
@@ -136,8 +141,8 @@ def _identify(backend_name: str) -> tuple[str, str]:
     return name, f"GPU-{UUID(bytes=bytes(uuid.bytes))}"
 
 
-def _run_job(task: Task, impls: Sequence[str]) -> list[Row]:
-    return task.unpickle().only(impls).run()
+def _run_job(task: Task, impls: Sequence[str]) -> tuple[list[Row], set[tuple[str, str]]]:
+    return task.unpickle().only(impls).run(), reads.files_read
 
 
 def _call(task: Task) -> Any:

@@ -1,6 +1,7 @@
 """One execution of a notebook through papermill, and what it turned out to hold."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,7 @@ from labkit.batch.kernel import managed_kernel
 from labkit.batch.notebooks import Notebook
 from labkit.batch.recorder import Settings
 from labkit.runs.redaction import redacted, without_secrets
-from labkit.runs.rows import Row
+from labkit.runs.rows import Row, grouped
 from labkit.runs.staging import replace_files
 
 INTERRUPTED = "Interrupted."
@@ -53,17 +54,29 @@ papermill_io.register(_RedactingWriter.scheme, _RedactingWriter())
 @dataclass
 class Execution:
     error: str = ""
-    keys: dict[int, dict[str, int]] = field(default_factory=dict)  # for each sweep, each key's position
+    keys: dict[int, list[str | None]] = field(
+        default_factory=dict
+    )  # of each sweep's cases, if they have rows
     metas: list[dict[str, Any]] = field(default_factory=list)
     verdicts: list[dict[str, Any]] = field(default_factory=list)
 
-    def holds(self, row: Row) -> bool:
-        """Whether a saved row is current. Sweeps that a failed notebook never reached keep theirs."""
-        keys = self.keys.get(row["sweep"])
-        return bool(self.error) if keys is None else row.get("key") in keys and not row.get("unverified")
+    def current(self, saved: Sequence[Row]) -> list[Row]:
+        """Those of the notebook's saved rows that are not stale, in its order."""
+        by_key = grouped(saved, lambda row: (row["sweep"], not row.get("unverified") and row.get("key")))
+        rows = [
+            row
+            for sweep, keys in self.keys.items()
+            for key in keys
+            if key
+            for row in by_key.get((sweep, key), ())
+        ]
+        # Sweeps that a failed notebook never reached keep theirs.
+        return rows + [row for row in saved if self.error and row["sweep"] not in self.keys]
 
-    def position(self, row: Row) -> tuple[int, int]:
-        return row["sweep"], self.keys.get(row["sweep"], {}).get(row.get("key", ""), 0)
+    def is_finished(self, rows: Sequence[Row]) -> bool:
+        """A notebook may catch what stopped a sweep, and run on to its end."""
+        asked = {(sweep, key) for sweep, keys in self.keys.items() for key in keys}
+        return self.error != INTERRUPTED and asked <= {(row["sweep"], row.get("key", "")) for row in rows}
 
 
 def execute(notebook: Notebook, parameters: dict[str, Any], settings: Settings) -> Execution:
@@ -78,8 +91,10 @@ def execute(notebook: Notebook, parameters: dict[str, Any], settings: Settings) 
             entry = json.loads(line)
             if "verdict" in entry:
                 execution.verdicts.append(entry["verdict"])
+            elif "key" in entry:
+                execution.keys[entry["sweep"]][entry["position"]] = entry["key"]
             else:
-                execution.keys[entry["sweep"]] = {key: index for index, key in enumerate(entry["keys"])}
+                execution.keys[entry["sweep"]] = entry["keys"]
                 execution.metas.append(entry["meta"])
     return execution
 
@@ -88,7 +103,7 @@ def _papermill(notebook: Notebook, parameters: dict[str, Any], settings: Setting
     """Why the notebook failed, or "" if it ran to its end."""
     papermill_translators.register("python3", _TupleTranslator)
     try:
-        with managed_kernel(settings, notebook.path.parent) as manager:
+        with managed_kernel(settings, notebook.path) as manager:
             executed = papermill.execute_notebook(
                 _literal(notebook.path),
                 _RedactingWriter.scheme + _literal(Path(settings.folder, f"{notebook.name}.ipynb")),

@@ -29,6 +29,7 @@ class BatchExecutor(Executor):
     def run(self, jobs: Jobs) -> Iterator[tuple[int, list[Row]]]:
         for index, result in self._pool.run(enumerate(map(self._pickled, jobs))):
             job = jobs[index]
+            self.files_read |= result.files_read
             yield index, [_row(job, impl, result) | {"worker": result.worker} for impl in job.impls]
 
     def _pickled(self, job: Job) -> PickledJob:

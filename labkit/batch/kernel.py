@@ -14,7 +14,9 @@ from uuid import uuid4
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
+from labkit.batch import reads
 from labkit.batch.executor import BatchExecutor
+from labkit.batch.keys import Keys
 from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.harness import ambient
 from labkit.harness.processes import python_command
@@ -24,7 +26,7 @@ SOCKET_PATH_BYTES = 107  # Linux's limit
 
 
 @contextmanager
-def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[AsyncKernelManager]]:
+def managed_kernel(settings: Settings, notebook: Path) -> Iterator[type[AsyncKernelManager]]:
     """The kernel manager's class, for papermill.
 
     Ctrl-C or SIGTERM kills the kernel and is raised afterwards: raised at once, it would tear papermill's
@@ -33,7 +35,7 @@ def managed_kernel(settings: Settings, notebook_folder: Path) -> Iterator[type[A
     scratch, interrupts = Path(settings.manifest).parent, []
     settings_file = scratch / "settings.json"  # other users can read a command line, but not this folder
     settings_file.write_text(json.dumps(asdict(settings)))
-    arguments = str(settings_file), str(notebook_folder), "{connection_file}"
+    arguments = str(settings_file), str(notebook), "{connection_file}"
     spec = KernelSpec(argv=python_command(serve, *arguments), language="python", display_name="labkit")
     managers: list[AsyncKernelManager] = []
 
@@ -77,15 +79,18 @@ def _short_path(folder: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def serve(settings_file: str, notebook_folder: str, connection_file: str, *options: str) -> None:
+def serve(settings_file: str, notebook: str, connection_file: str, *options: str) -> None:
     """The kernel process's main function."""
     from ipykernel.ipkernel import IPythonKernel
     from ipykernel.kernelapp import IPKernelApp
 
+    keys = Keys(Path(notebook))
+
     class BatchKernel(IPythonKernel):
-        async def do_execute(self, *args: Any, **keywords: Any) -> Any:
+        async def do_execute(self, code: str, *args: Any, **keywords: Any) -> Any:
+            keys.add(reads.fingerprint(code.encode()))  # the parameters are a cell too
             # papermill sends no ids, without which %%cuda would take a later cell for an edit of an earlier.
-            return await super().do_execute(*args, **keywords | {"cell_id": uuid4().hex})
+            return await super().do_execute(code, *args, **keywords | {"cell_id": uuid4().hex})
 
     class App(IPKernelApp):
         def init_iopub(self, context: Any) -> None:
@@ -94,8 +99,10 @@ def serve(settings_file: str, notebook_folder: str, connection_file: str, *optio
 
     log = os.fdopen(os.dup(2), "w", errors="backslashreplace")  # before ipykernel diverts it to the notebook
     given = Settings(**json.loads(Path(settings_file).read_bytes()))
-    ambient.install(ambient.Harness(BatchExecutor(given.timeout, given.scheduler), BatchRecorder(given, log)))
-    sys.path.append(notebook_folder)
+    executor = BatchExecutor(given.timeout, given.scheduler)
+    ambient.install(ambient.Harness(executor, BatchRecorder(given, log, keys)))
+    reads.watch(given.folder, os.path.dirname(settings_file))
+    sys.path.append(os.path.dirname(notebook))
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report
     with withholding(given.secrets):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from labkit.runs.folder import REQUEST
-from labkit.runs.redaction import ELIDED, redacted
+from labkit.runs.redaction import redacted, shared_path
 from labkit.runs.staging import replace_files
 
 
@@ -40,7 +40,7 @@ class Request:
             ) from None
 
     def write(self, folder: Path) -> None:
-        notebooks = {_shared_name(name): name for name in self.notebooks}
+        notebooks = {shared_path(name): name for name in self.notebooks}
         parameters = {name: redacted(value, name) for name, value in self.parameters.items()}
         private = {
             "notebooks": {shared: name for shared, name in notebooks.items() if shared != name},
@@ -52,14 +52,6 @@ class Request:
         if any(private.values()):
             fields["private"] = _write_private(private)
         replace_files(folder, {REQUEST: json.dumps(fields, indent=1, default=str) + "\n"})
-
-
-def _shared_name(notebook: str) -> str:
-    path = Path(notebook)
-    if not path.is_absolute():
-        return notebook
-    is_near = path.is_relative_to(Path.cwd()) and not Path.home().parent.is_relative_to(Path.cwd())
-    return str(path.relative_to(Path.cwd())) if is_near else ELIDED + path.name
 
 
 def _private_folder() -> Path:

@@ -194,12 +194,10 @@ def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
     }
     pending = set(saved.meta["pending_notebooks"])
     for name, execution in executions.items():
-        current = [row for row in saved.rows if row.get("notebook") == name and execution.holds(row)]
-        rows += sorted(current, key=execution.position)
+        current = execution.current([row for row in saved.rows if row.get("notebook") == name])
+        rows += current
         verdicts += map(dict, with_marks(execution.verdicts))
-        # A notebook may catch what stopped a sweep, and run on to its end.
-        asked = {(sweep, key) for sweep, keys in execution.keys.items() for key in keys}
-        if execution.error != INTERRUPTED and asked <= {(row["sweep"], row.get("key")) for row in current}:
+        if execution.is_finished(current):
             pending.discard(name)
         if execution.error not in ("", INTERRUPTED):
             errors[name] = execution.error

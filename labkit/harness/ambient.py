@@ -20,6 +20,8 @@ Jobs = Sequence[Any]  # of bench/measure.py. Here they only need `run` and `prov
 class Executor:
     """Where work runs. This one runs it in this process."""
 
+    files_read: frozenset[tuple[str, str]] = frozenset()  # by other processes: paths and fingerprints
+
     def call(self, backend: str, function: Callable[[], Result]) -> Result:
         """One case's worth of work. Where that is another process, it may raise Fault."""
         return function()

@@ -31,7 +31,7 @@ def call_saved(path: str) -> None:
     function(*arguments)
 
 
-def reduce_cupy_kernel(value: Any) -> tuple[Any, ...] | None:
+def _reduce_cupy_kernel(value: Any) -> tuple[Any, ...] | None:
     """A CuPy kernel's pickle recipe without its caches, or None for anything else.
 
     Once called, a kernel holds handles into this process's CUDA context, which CuPy would pickle as numbers.
@@ -50,7 +50,7 @@ def _is_cache(part: Any) -> bool:
     return isinstance(part, dict) and not all(isinstance(key, str) for key in part)
 
 
-def extension_of(value: Any) -> ModuleType | None:
+def _extension_of(value: Any) -> ModuleType | None:
     """The compiled module that `value` is or belongs to, if no import finds it, as with `load_inline`."""
     if isinstance(value, BuiltinFunctionType) and (name := value.__module__):
         modules = (
@@ -66,7 +66,7 @@ def extension_of(value: Any) -> ModuleType | None:
 
 
 def _reduce_extension(value: Any) -> tuple[Any, ...] | None:
-    if not (module := extension_of(value)):
+    if not (module := _extension_of(value)):
         return None
     if module is value:
         return _load_extension, (module.__name__, module.__file__)
@@ -86,7 +86,7 @@ def _load_extension(name: str, file: str) -> ModuleType:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         return (
-            reduce_cupy_kernel(value)
+            _reduce_cupy_kernel(value)
             or reduce_triton_function(value)
             or _reduce_extension(value)
             or super().reducer_override(value)

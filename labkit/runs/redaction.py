@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Number
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -55,6 +56,15 @@ def redacted(value: Any, name: str = "") -> Any:
 def without_secrets(text: str) -> str:
     """For the terminal, where a path is of use."""
     return _without_secrets(text, withheld(), tagged=False)
+
+
+def shared_path(name: str) -> str:
+    """Relative to the working directory, if it lies there and that gives no user's name away."""
+    path = Path(name)
+    if not path.is_absolute():
+        return name
+    is_near = path.is_relative_to(Path.cwd()) and not Path.home().parent.is_relative_to(Path.cwd())
+    return str(path.relative_to(Path.cwd())) if is_near else ELIDED + path.name
 
 
 def is_redacted(value: Any) -> bool:

@@ -40,8 +40,8 @@ COLUMNS: dict[str, type] = {
     "warning": str,
     "by_rows": bool,
 }
-BATCH_COLUMNS: dict[str, type] = {"notebook": str, "sweep": int, "key": str, "worker": str}
-KNOWN_COLUMNS = COLUMNS | BATCH_COLUMNS | {"unverified": str}
+_BATCH_COLUMNS = {"notebook": str, "sweep": int, "key": str, "worker": str, "worker_files": str}
+KNOWN_COLUMNS = COLUMNS | _BATCH_COLUMNS | {"unverified": str}
 
 TIMED = ("ok", "inexact")
 FAULTS = ("crashed", "timeout", "out_of_memory")

@@ -23,7 +23,7 @@ def one_row_for_each_notebook(monkeypatch):
     def execute(notebook, parameters, settings):
         status = "wrong" if notebook.name == "bad" else "ok"
         Journal(settings.folder).append_rows([row(status=status, notebook=notebook.name, sweep=1, key="k")])
-        return Execution(keys={1: {"k": 0}})
+        return Execution(keys={1: ["k"]})
 
     monkeypatch.setattr(runner, "execute", execute)
     monkeypatch.setattr("labkit.report.page.suitable_plots", lambda section: [])
@@ -75,7 +75,7 @@ def test_resuming_one_notebook_does_not_bury_the_failure_of_another(notebook, lo
 
 def test_an_edited_row_is_measured_again(notebook):
     assert main(["run", notebook("good"), "-o", "out"]) == 0
-    recorder = runner.Settings("good", "out", "", "", 1, None), None
+    recorder = runner.Settings("good", "out", "", "", 1, None), None, None
     assert BatchRecorder(*recorder).saved
     table = Path("out/results.csv")
     table.write_text(table.read_text().replace(",10.0,", ",5.0,"))

@@ -1,339 +1,246 @@
-import importlib.util
+"""Which rows `labkit run --resume` reuses, and which it measures again."""
+
+import os
+import shutil
 import subprocess
-import sys
 import sysconfig
-import threading
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.batch import keys, origins
+from labkit.batch import keys, reads
+from labkit.cli import main
 
-CELL = """
-import functools
-import numpy as np
-import labkit as lk
+PRELUDE = """
+    import os
+    import numpy as np
+    import labkit as lk
 
-kernel = lk.Kernel("__global__ void k(float* x) { x[0] = 1; }", options="-DUNROLL=2")
-TABLE = np.arange(5000)
-
-class Launcher:
-    def __init__(self, block):
-        self.block = block
-
-    @functools.cache
-    def blocks(self, size):
-        return size // self.block
-
-launcher = Launcher(256)
-
-def helper(x, depth=3):
-    return helper(x, depth - 1) if depth else x * TABLE[7]
-
-def make(scale):
-    def impl(x, bias):
-        if x.dtype.name in {"float16", "float32", "float64", "bfloat16"}:
-            kernel[launcher.blocks(x.size), 32](x)
-        return [helper(part) * scale + bias for part in x]
-    return impl
-
-op = lk.elementwise("twice", "x + x", inputs="x", reference=lambda x: x * 2)
-impls = {"mine": functools.partial(make(0.5), bias=9), "labkit": op, "add": lambda x: lk.add(x, x)}
-run = lk.sweep(op, impls, shapes="64", dtypes="f32", layouts="dense", peers=[], backend="host", seed=0)
+    def sweep(impl, shapes=8):
+        return lk.sweep("abs", {"mine": impl}, shapes=shapes, dtypes="f32", peers=[], backend="host")
 """
+
+
+@pytest.fixture
+def resume(monkeypatch):
+    """Runs a notebook into one folder, and says of each row whether it was reused."""
+    monkeypatch.setattr("labkit.report.page.suitable_plots", lambda section: [])
+
+    def resume(path, *options, status=0):
+        before = lk.load("out").rows if Path("out").exists() else []
+        assert main(["run", path, "--resume", "-o", "out", *options]) == status
+        return [row in before for row in lk.load("out").rows]
+
+    return resume
+
+
+@pytest.fixture
+def elsewhere(tmp_path_factory, monkeypatch):
+    """A folder of the user's on the import path, away from the notebook."""
+    folder = tmp_path_factory.mktemp("elsewhere")
+    monkeypatch.syspath_prepend(folder)
+    return folder
+
+
+def append(path, text="\n"):
+    Path(path).parent.mkdir(exist_ok=True)
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def test_an_unchanged_run_resumes_in_a_new_job(notebook, resume, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("LABKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cold")))
+    append("mine.py", "def impl(x): return abs(x)")
+    path = notebook(
+        "study",
+        PRELUDE,
+        "import mine; lk.check('abs', cases=lk.Case('float32[8]'), backend='host')",
+        "sweep(mine.impl).plot().savefig('plot.png')",
+        "%%writefile later.cu\n__global__ void idle() {}",
+        "lk.Kernel('later.cu'); print(os.getpid(), file=open('log.txt', 'a')); sweep(lk.abs)",
+    )
+    assert resume(path) == [False, False]
+    for name in ("slurm-7.out", "unrelated.py", "data/unread.npy", "far/below/kernel.cu"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    os.utime("mine.py")
+    for name in ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES", "TRITON_CACHE_DIR"):
+        monkeypatch.setenv(name, "7")
+    assert resume(path) == [True, True]
+
+
+def test_an_edit_redoes_the_sweeps_from_its_cell_on(notebook, resume):
+    def study(second):
+        return notebook("study", PRELUDE, "sweep(abs)", second, parameters="block = 1")
+
+    resume(study("sweep(abs)"))
+    assert resume(study("sweep(np.abs)")) == [True, False]
+    assert resume(study("sweep(np.abs)"), "-p", "block", "2") == [False, False]
+
+
+def test_what_the_notebook_has_read_is_in_the_key_wherever_it_lies(notebook, resume, elsewhere, monkeypatch):
+    append(elsewhere / "mine.py", "import os\nBLOCK = os.getenv('BLOCK')")
+    append(elsewhere / "top.cu", '#include "inner.cuh"\n__global__ void idle() {}')
+    append(elsewhere / "inner.cuh")
+    np.save(elsewhere / "table.npy", [1])
+    append("include/unseen.cuh")
+    monkeypatch.setenv("PLACE", str(elsewhere))
+    cell = """
+        import mine
+        place, unroll = os.environ["PLACE"], os.environ.get("UNROLL")
+        kernel, table = lk.Kernel(f"{place}/top.cu"), np.load(f"{place}/table.npy")
+        sweep(lambda x: abs(x) + 0 * len(mine.__name__))
+    """
+    path = notebook("study", PRELUDE, cell)
+    assert (resume(path), resume(path)) == ([False], [True])
+    changes = {
+        "a module": lambda: append(elsewhere / "mine.py"),
+        "a header": lambda: append(elsewhere / "inner.cuh"),
+        "data": lambda: np.save(elsewhere / "table.npy", [2]),
+        "a header that only a compiler would read": lambda: append("include/unseen.cuh"),
+        "a variable that a cell names": lambda: monkeypatch.setenv("UNROLL", "4"),
+        "a variable that a module names": lambda: monkeypatch.setenv("BLOCK", "4"),
+    }
+    for name, change in changes.items():
+        change()
+        assert resume(path) == [False], name
+
+
+@pytest.mark.parametrize("load", ["import mine", "import ctypes; ctypes.CDLL(os.environ['LIBRARY'])"])
+def test_a_rebuilt_extension_is_measured_again(notebook, resume, elsewhere, monkeypatch, load):
+    headers, library = sysconfig.get_path("include"), elsewhere / "mine.so"
+    if not Path(headers, "Python.h").exists():
+        pytest.skip("needs Python's headers")
+    source = """#include <Python.h>
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "mine"};
+    PyMODINIT_FUNC PyInit_mine() { return PyModule_Create(&definition); }"""
+    command = ["c++", "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
+    monkeypatch.setenv("LIBRARY", str(library))
+    path = notebook("study", PRELUDE, load, "sweep(abs)")
+    assert (resume(path), resume(path)) == ([False], [True])
+    append(library)
+    assert resume(path) == [False]
+
+
+def test_a_file_that_only_a_worker_reads(notebook, resume, elsewhere):
+    """Under the working directory it is compared. Elsewhere the run's folder may not name it."""
+    append("near.py", "impl = abs")
+    append(elsewhere / "far.py", "impl = abs")
+    cells = [f"sweep(lambda x: __import__('{name}').impl(x))" for name in ("near", "far")]
+    path = notebook("study", PRELUDE, *cells)
+    assert (resume(path), resume(path)) == ([False, False], [True, False])
+    assert [row["worker_files"] for row in lk.load("out").rows] == ["near.py", ".../far.py"]
+    append("near.py")
+    assert resume(path) == [False, False]
+
+
+def test_a_module_that_is_edited_during_the_run_is_measured_again(notebook, resume):
+    append("mine.py", "SCALE = 1\n")
+    path = notebook(
+        "study",
+        PRELUDE,
+        "from mine import SCALE",
+        "print('SCALE = 22', file=open('mine.py', 'w'), flush=True)",
+        "sweep(lambda x: abs(x) * SCALE)",
+    )
+    resume(path)
+    assert resume(path, status=1) == [False]
+
+
+def test_a_fault_is_retried_and_only_new_times_redo_later_sweeps(notebook, resume):
+    cell = """
+        def flaky(x):
+            return abs(x) if x.size == 8 or os.path.exists("fixed") else os._exit(1)
+
+        sweep(flaky, shapes="8, 16")
+    """
+    path = notebook("study", PRELUDE, cell, "sweep(abs)")
+    resume(path, status=1)
+    assert resume(path, status=1)[::2] == [True, True]
+    Path("fixed").touch()
+    assert resume(path) == [True, False, False]
+
+
+@pytest.mark.parametrize("impl", ["needs_room", "lk.Peer('numpy', needs_room)"])
+def test_what_a_full_disk_stopped_is_retried(notebook, resume, impl):
+    cell = """
+        def needs_room(x):
+            if not os.path.exists("room"):
+                raise OSError(28, "No space left on device")
+            return abs(x)
+    """
+    path = notebook("study", PRELUDE, cell, f"sweep({impl})")
+    resume(path, status=1)
+    (first,) = lk.load("out").rows
+    Path("room").touch()
+    resume(path)
+    (second,) = lk.load("out").rows
+    assert (second["status"], second["key"]) == ("ok", first["key"])
+
+
 META = {"backend": "cuda", "device": "H100", "driver": "13.0", "toolchain": "NVRTC 13.0", "created": "today"}
 
 
 @pytest.fixture
-def key_of(install_harness):
-    def key_of(cell=CELL, meta=META):
-        install_harness(recorder=SimpleNamespace(sweep=lambda jobs, _: keys.job_keys(jobs, [meta])))
-        namespace = {"__name__": "__main__"}
-        exec(cell, namespace)
-        return namespace["run"]
+def key_of(notebook, install_harness):
+    install_harness(recorder=SimpleNamespace(sweep=lambda jobs, _: jobs))
+    path = Path(notebook("study"))
+
+    def key_of(op="abs", name="mine", case="float32[8]", meta=META, **options):
+        case = lk.Case(case) if isinstance(case, str) else case
+        jobs = lk.sweep(op, {name: abs}, cases=[case], peers=[], backend="host", **options)
+        return keys.Keys(path).of_jobs(jobs, [meta])
 
     return key_of
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
+    "change",
     [
-        ("x[0] = 1", "x[0] = 2"),
-        ("UNROLL=2", "UNROLL=4"),
-        ("arange(5000)", "arange(5001)"),
-        ("Launcher(256)", "Launcher(128)"),
-        ("size // self.block", "size % self.block"),
-        ("depth=3", "depth=4"),
-        ("* scale +", "* scale -"),
-        ("make(0.5)", "make(0.25)"),
-        ("bias=9", "bias=8"),
-        ("lk.add(x, x)", "lk.subtract(x, x)"),
-        ('"x + x"', '"x * T(2)"'),
-        ("x * 2)", "x * 3)"),
-        ('shapes="64"', 'shapes="65"'),
-        ('layouts="dense"', 'layouts="offset"'),
-        ("seed=0", "seed=1"),
-        ("seed=0", "seed=0, rounds=7"),
+        {"op": "negative"},
+        {"name": "other"},
+        {"case": "float32[9]"},
+        {"case": "float32[8] offset"},
+        {"case": lk.Case("float32[8]", seed=1)},
+        {"rounds": 7},
+        *({"meta": META | {name: "another"}} for name in ("device", "driver", "toolchain")),
     ],
+    ids=str,
 )
-def test_an_edit_changes_the_key(key_of, old, new):
-    assert CELL.count(old) == 1
-    assert key_of() == key_of() != key_of(CELL.replace(old, new))
+def test_the_job_and_the_machine_are_in_the_key(key_of, change):
+    assert key_of() == key_of(meta=META | {"created": "tomorrow"}) != key_of(**change)
 
 
-def test_the_machine_changes_the_key_and_the_date_does_not(key_of):
-    assert key_of(meta=META | {"created": "tomorrow"}) == key_of()
-    for name in ("device", "driver", "toolchain"):
-        assert key_of(meta=META | {name: "another"}) != key_of()
+def test_the_users_own_values_are_in_the_key(key_of):
+    ones = lk.Case.of(np.ones(8, "f"))
+    assert key_of(case=ones) == key_of(case=replace(ones)) != key_of(case=lk.Case.of(np.zeros(8, "f")))
 
 
-def test_comments_and_line_numbers_do_not_change_the_key(key_of):
-    assert key_of(CELL.replace("    def impl", "    # why\n\n    def impl")) == key_of()
+def test_a_librarys_settings_are_in_the_key(key_of, monkeypatch):
+    before = key_of()
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert key_of() != before
 
 
-def test_another_process_finds_the_same_key(key_of, checkout_env):
-    prologue = (
-        "from labkit.batch import keys; from labkit.harness import ambient\n"
-        f"ambient.current().recorder.sweep = lambda jobs, _: keys.job_keys(jobs, [{META}])"
-    )
-    command = [sys.executable, "-c", f"{prologue}{CELL}print(run)"]
-    printed = subprocess.check_output(command, env=checkout_env | {"PYTHONHASHSEED": "1"}, text=True)
-    assert printed.strip() == str(key_of())
+def test_labkits_sources_and_each_installed_build_are_in_the_key(key_of, monkeypatch, elsewhere):
+    monkeypatch.setattr(keys, "PACKAGE", elsewhere / "labkit")
+    monkeypatch.setattr(keys, "INSTALLED", [str(elsewhere)])
+    found = []
+    for name in ["labkit/kernel.cuh", "mine-1.0.dist-info/RECORD"] * 2:
+        append(elsewhere / name)
+        found += key_of()
+    assert len(set(found)) == 4
 
 
-def test_labkits_own_kernel_sources_are_in_the_key(key_of, monkeypatch, tmp_path):
-    found = set()
-    for text in ("// before", "// after"):
-        package = tmp_path / text[3:]
-        (package / "engine").mkdir(parents=True)
-        (package / "engine/kernel.cuh").write_text(text)
-        (package / "dtypes.py").touch()
-        monkeypatch.setattr(keys, "_PACKAGE", package)
-        found.update(key_of())
-    assert len(found) == 2
-
-
-def impl_digest(cell, **names):
-    namespace = {"__name__": "__main__", "lk": lk, **names}
-    exec(cell, namespace)
-    return keys.digest(namespace["impl"])
-
-
-@pytest.fixture
-def fresh_imports(monkeypatch, tmp_path):
-    """Calling it forgets the modules in tmp_path, as a new process would."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def forget():
-        importlib.invalidate_caches()
-        for name in [name for name in sys.modules if name.partition(".")[0] in ("mine", "pkg", "wave")]:
-            del sys.modules[name]
-
-    yield forget
-    forget()
-
-
-@pytest.mark.parametrize(
-    ("cell", "file"),
-    [
-        ("import mine\ndef impl(x): return mine.scale(x)", "mine.py"),
-        ("def impl(x):\n import mine\n return mine.scale(x)", "mine.py"),
-        ("def impl(x):\n from pkg import sub\n return sub.scale(x)", "pkg/sub.py"),
-        ("def impl(x):\n import pkg.sub as s\n return s.scale(x)", "pkg/sub.py"),
-        ("def impl(x):\n from pkg.eager import scale\n return scale(x)", "pkg/sub.py"),
-        ("from pkg.lazy import impl", "pkg/sub.py"),
-        ("import wave\ndef impl(x): return wave.scale(x)", "wave.py"),  # hides one of Python's
-    ],
-)
-def test_the_users_own_modules_are_in_the_key(fresh_imports, cell, file):
-    Path("pkg").mkdir()
-    Path("pkg/__init__.py").touch()
-    Path("pkg/eager.py").write_text("from .sub import scale")
-    Path("pkg/lazy.py").write_text("def impl(x):\n from . import sub\n return sub.scale(x)")
-
-    def digest(factor):
-        Path(file).write_text(f"def scale(x): return x * {factor}")
-        fresh_imports()
-        return impl_digest(cell)
-
-    assert digest(2) == digest(2) != digest(30)
-
-
-def test_the_users_own_package_is_in_the_key_when_installed_under_one_version(fresh_imports, monkeypatch):
-    record = Path("site-packages/mine-1.0.dist-info/RECORD")
-    record.parent.mkdir(parents=True)
-    record.with_name("METADATA").write_text("Name: mine\nVersion: 1.0\n")
-    Path("site-packages/mine.py").touch()
-    monkeypatch.syspath_prepend(Path("site-packages").resolve())
-
-    def digest(file_hash):
-        record.write_text(f"mine.py,sha256={file_hash},0\n")
-        origins._installed_release.cache_clear()
-        return impl_digest("import mine\nimpl = lambda x: mine.scale(x)")
-
-    assert digest("a") == digest("a") != digest("b")
-    origins._installed_release.cache_clear()
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        """impl = lk.elementwise("g", "f(x)", inputs="x", reference=abs, header='#include "DIR/top.cuh"')""",
-        """op = lk.elementwise("g", "f(x)", inputs="x", reference=abs, header='#include <DIR/top.cuh>')
-impl = lk.fuse(lambda x: op(x) + 1)""",
-        "impl = lambda x: lk.Kernel('top.cuh')[1, 1](x)",
-        "import pathlib; path = pathlib.Path('DIR/top.cuh'); impl = lambda x: lk.Kernel(path)[1, 1](x)",
-    ],
-)
-def test_included_headers_are_in_the_key(tmp_path, cell):
-    Path("top.cuh").write_text('#include "inner.cuh"')
-
-    def digest(factor):
-        Path("inner.cuh").write_text(f"template <class T> __device__ T f(T x) {{ return x * {factor}; }}")
-        return impl_digest(cell.replace("DIR", str(tmp_path)))
-
-    assert digest(2) == digest(2) != digest(3)
-
-
-def test_the_state_of_the_users_own_decorator_is_in_the_key():
-    cell = """
-import functools
-class Tiled:
-    def __init__(self, function):
-        self.tile = TILE
-        functools.update_wrapper(self, function)
-impl = Tiled(lambda x: x)
-"""
-    assert impl_digest(cell, TILE=1) == impl_digest(cell, TILE=1)
-    assert impl_digest(cell + "impl.tile = 2", TILE=1) != impl_digest(cell, TILE=1)
-
-
-EXTENSION = """
-#include <Python.h>
-static PyObject* get(PyObject*, PyObject*) { return PyLong_FromLong(1); }
-static PyMethodDef methods[] = {{"get", get, METH_NOARGS}, {}};
-static PyMethodDef bound = {"bound", get, METH_NOARGS};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "mine", nullptr, -1, methods};
-PyMODINIT_FUNC PyInit_mine() {
-  PyObject* module = PyModule_Create(&definition);
-  // As pybind11 makes its functions.
-  PyObject* capsule = PyCapsule_New(methods, nullptr, nullptr);
-  PyModule_AddObject(module, "bound", PyCFunction_NewEx(&bound, capsule, PyUnicode_FromString("mine")));
-  return module;
-}
-"""
-
-
-def test_a_compiled_extension_is_keyed_by_its_file(fresh_imports):
-    headers = sysconfig.get_path("include")
-    if not Path(headers, "Python.h").exists():
-        pytest.skip("needs Python's headers")
-    file = Path("build/mine.so").resolve()
-    file.parent.mkdir()
-    command = ["c++", "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", file]
-    subprocess.run(command, input=EXTENSION, text=True, check=True)
-    spec = importlib.util.spec_from_file_location("mine", file)  # as load_inline does
-    module = importlib.util.module_from_spec(spec)
-
-    def digests():
-        return {keys.digest(value) for value in (module, module.get, module.bound)}
-
-    before = digests()
-    assert digests() == before
-    fresh_imports()  # a module loaded by its path need not be in sys.modules
-    assert digests() == before
-    with file.open("ab") as binary:
-        binary.write(b"rebuilt")
-    assert digests().isdisjoint(before)
-
-
-class JITFunction:
-    __module__ = "triton.runtime.jit"
-
-    def __init__(self, fn, **settings):
-        vars(self).update(settings, fn=fn, _hash_lock=threading.RLock(), cache={id(self): "compiled"})
-
-
-class Autotuner(JITFunction):
-    __module__ = "triton.runtime.autotuner"
-
-
-TRITON_CELL = """
-SCALE = 2
-
-@jit
-def helper(x):
-    return x * SCALE
-
-@lambda fn: wrapper(fn, configs=[Config(kwargs={"BLOCK": 128}, num_warps=4)], keys=["n"])
-@lambda fn: wrapper(fn, values={"EVEN": lambda args: args["n"] % 2 == 0})
-@jit
-def kernel(x, n, BLOCK: "tl.constexpr"):
-    tl.store(x, helper(tl.load(x)) + 1)
-
-def impl(x):
-    kernel[(1,)](x, x.size)
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("+ 1", "+ 2"),
-        ("x * S", "x / S"),
-        ("= 2", "= 3"),
-        ("128", "256"),
-        ("=4", "=8"),
-        ('["n"])', "[])"),
-        ("% 2", "% 4"),
-        (': "tl.constexpr"', ""),
-    ],
-)
-def test_a_triton_kernel_keeps_its_key_until_it_is_edited(old, new):
-    digest = partial(impl_digest, jit=JITFunction, wrapper=Autotuner, Config=SimpleNamespace)
-    assert TRITON_CELL.count(old) == 1
-    assert digest(TRITON_CELL) == digest(TRITON_CELL) != digest(TRITON_CELL.replace(old, new))
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "open('scale.txt').read()",
-        "np.load(x)",
-        "importlib.import_module('mine').scale(x)",
-        "ctypes.CDLL(x).scale()",
-        "torch.ops.mine.scale(x)",
-        "os.environ['BLOCK']",
-        "import not_installed",
-        "lk.Kernel(f'{x.dtype}.cu')",
-        "lk.Kernel('#include \"elsewhere.cuh\"')",
-        "lk.Kernel('#include <mine.cuh>', options='-Iheaders')",
-    ],
-)
-def test_what_cannot_be_followed_is_redone(body):
-    cell = f"def impl(x): {body}"
-    assert impl_digest(cell) != impl_digest(cell)
-
-
-def test_libraries_and_ordinary_cpp_can_be_followed():
-    cell = """
-from math import sqrt
-from numpy import add, dot, float16
-import numpy as np
-op = lk.elementwise("f", "x ? x : -INFINITY", inputs="x", reference=abs, header="#include <math.h>")
-def impl(x):
-    import os.path
-    from numpy import linalg
-    return op(x), sqrt, add, dot, float16, np, len, lk.dense_only
-"""
-    assert impl_digest(cell) == impl_digest(cell)
-
-
-def test_what_cannot_be_read_is_never_taken_for_unchanged():
-    lock = threading.Lock()
-    assert keys.digest([lk.add, lock]) != keys.digest([lk.add, lock])
-    assert keys.digest([lk.add]) == keys.digest([lk.add])
+def test_a_large_file_is_known_by_its_size_and_date(monkeypatch):
+    monkeypatch.setattr(reads, "LARGE_BYTES", 1)
+    append("weights", "ab")
+    before = reads.file_fingerprint("weights")
+    assert reads.file_fingerprint(shutil.copy2("weights", "copy")) == before
+    os.utime("weights", (0, 0))
+    assert reads.file_fingerprint("weights") != before

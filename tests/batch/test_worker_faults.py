@@ -14,7 +14,7 @@ import pytest
 
 import labkit as lk
 from labkit.batch.executor import BatchExecutor
-from labkit.batch.keys import digest
+from labkit.batch.keys import Keys
 from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.harness.worker import Fault, Worker
 from labkit.runs.folder import Journal
@@ -23,7 +23,7 @@ SHAPES, BAD_SIZE = "100, 200, 300", 200
 
 
 @pytest.fixture
-def batch(tmp_path, install_harness):
+def batch(tmp_path, notebook, install_harness):
     """Starts an attempt at the run in tmp_path, and returns its log."""
 
     def begin(timeout=120.0):
@@ -32,7 +32,8 @@ def batch(tmp_path, install_harness):
             "notebook", str(tmp_path), str(tmp_path / "manifest"), "labkit run", timeout, None
         )
         log = io.StringIO()
-        install_harness(executor=BatchExecutor(timeout, None), recorder=BatchRecorder(settings, log))
+        recorder = BatchRecorder(settings, log, Keys(Path(notebook("notebook"))))
+        install_harness(executor=BatchExecutor(timeout, None), recorder=recorder)
         return log
 
     return begin
@@ -122,10 +123,9 @@ def test_cupy_kernels_that_the_notebook_has_called_work_in_the_worker(batch, cud
         "elementwise": cuda.xp.ElementwiseKernel("T x, T y", "T z", "z = x + y", "plus"),
         "fused": cuda.xp.fuse(kernel_name="fused")(lambda x, y: x + y),
     }
-    unused, x = digest(impls), cuda.xp.ones(100, "f")
+    x = cuda.xp.ones(100, "f")
     for kernel in impls.values():
         kernel(x, x)
-    assert digest(impls) == unused
     batch()
     run = sweep({name: lambda x, y, f=kernel: f(x, y) for name, kernel in impls.items()}, 100, "cuda")
     assert [(row["status"], row["detail"]) for row in run.rows] == [("ok", "")] * 3
@@ -185,41 +185,6 @@ def test_one_worker_serves_every_sweep(batch):
     worker = Path("pid").read_text()
     sweep({"good": good})
     assert Path("pid").read_text() == worker != str(os.getpid())
-
-
-def test_resuming_redoes_what_is_missing_stale_or_lost_to_a_fault(batch):
-    def samples(run):
-        return {int(row["shape"][:3]): row["samples_us"] for row in run.rows}
-
-    flaky = failing_once(lambda: os.path.exists("mended") or os._exit(1))
-    batch()
-    first = samples(sweep({"impl": flaky}, shapes="100, 200"))
-    Path("mended").touch()
-    log = batch()
-    second = samples(sweep({"impl": flaky}))
-    assert "1 of 3 cases are saved already" in log.getvalue()
-    assert second[100] == first[100]
-    assert (bool(first[200]), bool(second[200]), bool(second[300])) == (False, True, True)
-
-    batch()
-    edited = sweep({"impl": lambda x, y: x - y})
-    assert [row["status"] for row in edited.rows] == ["wrong"] * 3
-
-
-@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lk.Peer("numpy", f)], ids=["impl", "peer"])
-def test_resuming_redoes_what_a_full_disk_stopped(batch, wrap):
-    def needs_room(x, y):
-        if not os.path.exists("room"):
-            raise OSError(28, "No space left on device")
-        return x + y
-
-    batch()
-    (first,) = sweep({"impl": wrap(needs_room)}, shapes=100).rows
-    assert "No space left" in first["detail"]
-    Path("room").touch()
-    batch()
-    (second,) = sweep({"impl": wrap(needs_room)}, shapes=100).rows
-    assert (second["status"], second["key"]) == ("ok", first["key"])
 
 
 def test_a_time_limit_also_ends_what_the_worker_started():

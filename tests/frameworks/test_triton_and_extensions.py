@@ -1,4 +1,4 @@
-"""Triton kernels and C++ extensions, from a notebook's cells to verdicts, workers and resume keys."""
+"""Triton kernels and C++ extensions, from a notebook's cells to verdicts and workers."""
 
 import io
 import linecache
@@ -7,7 +7,7 @@ import pytest
 
 import labkit as lk
 from labkit.batch.executor import BatchExecutor
-from labkit.batch.keys import digest
+from labkit.batch.keys import Keys
 from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.runs.folder import Journal
 
@@ -59,7 +59,9 @@ def from_cell(source):
 def in_workers(tmp_path, install_harness):
     Journal(tmp_path).append_meta({})
     settings = Settings("notebook", str(tmp_path), str(tmp_path / "manifest"), "labkit run", 120, None)
-    install_harness(executor=BatchExecutor(120, None), recorder=BatchRecorder(settings, io.StringIO()))
+    (tmp_path / "notebook.ipynb").touch()
+    recorder = BatchRecorder(settings, io.StringIO(), Keys(tmp_path / "notebook.ipynb"))
+    install_harness(executor=BatchExecutor(120, None), recorder=recorder)
 
 
 def timed(impls, **keywords):
@@ -73,14 +75,6 @@ def test_a_triton_kernel(cuda, in_workers):
     assert "wrote outside its output" in str(lk.check(lk.add, unmasked, cases=CASES))
     rows, details = timed({"right": right, "unmasked": unmasked})
     assert rows == [("ok", "graph"), ("wrong", "")], details
-
-
-def test_only_an_edit_changes_a_triton_kernels_resume_key(cuda):
-    used = from_cell(TRITON)
-    lk.check(lk.add, used, cases=CASES).require()
-    assert digest(used) == digest(from_cell(TRITON))
-    for old, new in [("x + y", "y + x"), ("2048", "4096"), ("i < n)\n", "n > i)\n")]:
-        assert digest(used) != digest(from_cell(TRITON.replace(old, new)))
 
 
 def test_a_triton_kernel_under_the_sanitizer(cuda):
@@ -125,4 +119,3 @@ def test_an_extension(cuda, in_workers, tmp_path, monkeypatch):
     assert [verdict.ok for verdict in verdicts] == [True, False, True]
     rows, details = timed(impls)
     assert rows == [("ok", "stream"), ("wrong", ""), ("ok", "stream")], details
-    assert digest(impls) == digest(impls)
