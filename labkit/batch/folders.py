@@ -46,11 +46,8 @@ def claim(folder: Path | None, resume: bool) -> Iterator[Path]:
         except OSError:  # NFS cannot lock a folder; the check below still refuses a second new run
             pass
         require_usable(folder, resume)
-        for path in _leftovers(folder):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+        for draft in _leftovers(folder):
+            shutil.rmtree(draft)
         yield folder
     finally:
         os.close(descriptor)
@@ -58,7 +55,7 @@ def claim(folder: Path | None, resume: bool) -> Iterator[Path]:
 
 def _leftovers(folder: Path) -> set[Path]:
     """Drafts of files, from a run that was killed or that filled the disk."""
-    return {*folder.glob(f"{STAGING_PREFIX}*"), *folder.glob(f".{REQUEST}")}
+    return set(folder.glob(f"{STAGING_PREFIX}*"))
 
 
 def _new_folder() -> Path:

@@ -144,8 +144,8 @@ def _begin(folder: Path, request: Request, notebooks: Sequence[Notebook], comman
     journal.append_meta({"command": command, "strict": request.strict, "interrupted": False})
     earlier = load(folder).meta
     pending = {*earlier.get("pending_notebooks", ()), *(each.name for each in notebooks)}
-    has_record = "pending_notebooks" in earlier or "failed_notebooks" in earlier
-    if earlier.get("missing_rows") or not has_record:  # any notebook's failure may be among what is lost
+    # Any notebook's failure may be among what is lost, of the rows or with run.json.
+    if earlier.get("missing_rows") or "pending_notebooks" not in earlier:
         pending |= set(map(_stem, request.notebooks))
     journal.append_meta({"pending_notebooks": sorted(pending)})
     remove_report(folder)

@@ -93,11 +93,6 @@ def _cautions(run: Run, found: Standing) -> list[str]:
             f"{which} ran on the host back end, on the CPU. That tests their results; "
             "their times say nothing about a GPU."
         )
-    if len(found.rejections) > len(found.failed_checks):
-        cautions.append(
-            "The checker rejected kernels written in a notebook; see Checks. "
-            "This run was saved by a labkit that did not record which of them were wrong on purpose."
-        )
     if found.interrupted:
         cautions.append("This run was interrupted. It holds the rows finished until then.")
     elif not found.finished:

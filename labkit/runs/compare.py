@@ -119,11 +119,8 @@ def _faults(run: Run, called: str, pairs: Sequence[Pair], only: Collection[str] 
         yield f"the table of {called} has {count(number, 'unverified row')} ({cause})"
     for name in found.failed_notebooks:
         yield f"notebook {name} of {called} stopped early"
-    impls = {row["impl"] for pair in pairs for row in pair.rows}
     for verdict in found.rejections:
-        # Release 0.1 could not mark a kernel as wrong on purpose, so its records are given the benefit.
-        if verdict in found.failed_checks or verdict.get("impl") in impls:
-            yield f"the check of {subject(verdict)} did not pass in {called}"
+        yield f"the check of {subject(verdict)} did not pass in {called}"
     shown = {id(row) for pair in pairs for row in pair.rows}
     for row in found.failed_rows:
         if id(row) not in shown and (not only or row["impl"] in only):

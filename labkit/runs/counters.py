@@ -1,6 +1,6 @@
 """A launch's hardware counters, as a run saves them, and their table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from labkit.runs.rows import Row
@@ -67,16 +67,9 @@ class Reading:
 
 
 def launches_of(row: Row) -> list[Counters]:
-    return [_from_saved(each) for each in row["profile"]["launches"]]
-
-
-def _from_saved(saved: Mapping[str, Any]) -> Counters:
-    """A later release may save more fields."""
-    x = Counters(**{name: saved[name] for name in Counters._fields if name in saved})
-    # Some saved runs have 0 for what was not counted. With the caches flushed, any launch moves something.
-    if x.dram_read_bytes == x.dram_written_bytes == 0:
-        return x._replace(dram_read_bytes=None, dram_written_bytes=None, dram_pct=x.dram_pct or None)
-    return x
+    """A later release may save more counters."""
+    launches = row["profile"]["launches"]
+    return [Counters(**{name: each[name] for name in Counters._fields if name in each}) for each in launches]
 
 
 def ratio(part: float, total: float) -> float:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.runs.entries import ALONE, entry_of, joined
+from labkit.runs.migration import migrated
 from labkit.runs.redaction import redacted_meta, redacted_rows, redacted_verdicts
 from labkit.runs.results_csv import read_rows, write_rows
 from labkit.runs.rows import Row, complete, identity
 from labkit.runs.staging import staged, write_synced
 from labkit.runs.standing import with_marks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
 REQUEST = "request.json"  # only a batch run has it
 
@@ -78,7 +79,7 @@ class Journal:
                 except ValueError:  # torn
                     continue
                 _require_known_format(self.path, entry)
-                yield entry
+                yield migrated(entry)
 
 
 def read_folder(folder: Path) -> Contents:
@@ -103,8 +104,9 @@ def read_results(path: Path) -> Contents:
     record = _read_record(beside)
     rows = read_rows(path)
     try:
+        record = migrated(record, rows)
         meta = dict(record["meta"])
-        rows, missing = joined(rows, record["rows"], meta)
+        rows, missing = joined(rows, record["rows"])
         if missing:
             meta["missing_rows"] = meta.get("missing_rows", 0) + missing
         return Contents(rows, meta, [dict(each) for each in record["verdicts"]])

@@ -13,10 +13,8 @@ Record: TypeAlias = Mapping[str, Any]  # of a verdict
 class Standing:
     def __init__(self, rows: Sequence[Row], meta: Mapping[str, Any], verdicts: Sequence[Record]) -> None:
         self._rows, self._verdicts, self._strict = rows, verdicts, bool(meta.get("strict"))
-        errors: Mapping[str, str] = meta.get("failed_notebooks") or {}
-        # Older runs record Ctrl-C as the error of a notebook.
-        self.failed_notebooks = {name: error for name, error in errors.items() if error != "Interrupted."}
-        self.interrupted = bool(meta.get("interrupted")) or self.failed_notebooks != errors
+        self.failed_notebooks: Mapping[str, str] = meta.get("failed_notebooks") or {}
+        self.interrupted = bool(meta.get("interrupted"))
         self.pending_notebooks: Sequence[str] = meta.get("pending_notebooks") or ()
         self.finished = not (meta.get("unfinished") or self.interrupted or self.pending_notebooks)
         self.unverified = Counter(row["unverified"] for row in rows if row.get("unverified"))  # by the cause
@@ -24,7 +22,7 @@ class Standing:
         self.failed_rows = list(filter(is_failure, rows))
         self.intended = [each for each in verdicts if not each["ok"] and each.get("expected")]
         self.rejections = [each for each in verdicts if not each["ok"] and not each.get("expected")]
-        self.failed_checks = [each for each in self.rejections if self._strict or not _predates_marks(each)]
+        self.failed_checks = [each for each in self.rejections if self._strict or not each.get("tolerated")]
         self.idle = [] if self.interrupted else self._idle()
 
     @property
@@ -72,11 +70,6 @@ class Standing:
             elif self._strict:
                 found.append("Nothing ran: no notebook called lk.check or lk.sweep.")
         return found
-
-
-def _predates_marks(rejection: Record) -> bool:
-    """Whether it is of a notebook's own kernel, and from a labkit that had no `expect_failure`."""
-    return "expected" not in rejection and "notebook" in rejection and rejection.get("impl") != "labkit"
 
 
 def subject(verdict: Record) -> str:

@@ -49,10 +49,9 @@ def test_a_run_goes_on_whichever_write_filled_the_disk(notebook, monkeypatch, ca
     assert failing >= 5
 
 
-@pytest.mark.parametrize("draft", [".request.json", ".saving-x/0"])
-def test_the_drafts_of_a_killed_run_are_not_other_files(notebook, draft):
-    Path("out", draft).parent.mkdir(parents=True)
-    Path("out", draft).write_text('{"noteb')
+def test_the_drafts_of_a_killed_run_are_not_other_files(notebook):
+    Path("out/.saving-x").mkdir(parents=True)
+    Path("out/.saving-x/0").write_text('{"noteb')
     assert main(["run", notebook("good"), "-o", "out"]) == 0
     assert not list(Path("out").glob(".*"))
 

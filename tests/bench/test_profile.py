@@ -65,12 +65,6 @@ def test_scattered_loads_are_not_blamed_while_no_memory_feels_them(saved):
     assert limit_of(row).startswith("is bound by latency")
 
 
-def test_a_gpu_with_no_counters_for_dram_shows_no_zeros(saved):
-    row = planted_row(saved, "reads_twice", dram_pct=0, dram_read_bytes=0, dram_written_bytes=0)
-    assert counter_table([row]).to_markdown().count("not counted") == 3
-    assert "from the caches" not in limit_of(row)
-
-
 def edited_log(edit):
     """ncu's output, after `edit` has changed each line's dict of cells."""
     lines = [line for line in (FIXTURE / "ncu.csv").read_text().splitlines() if line.startswith('"')]

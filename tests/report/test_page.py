@@ -43,7 +43,7 @@ def report(folder):
     verdicts = [
         verdict(),
         verdict(False, text="add is off at [3]"),
-        verdict(False, impl="naive", notebook="study"),
+        verdict(False, impl="naive", notebook="study", tolerated=True),
     ]
     run = run_of(
         *size_sweep(), crashed, *suite, verdicts=verdicts, failed_notebooks={"tour": "Cell 3 raised"}
@@ -152,7 +152,7 @@ def test_a_users_text_stays_text(tmp_path):
             ["Failed.", "never ran: labkit", "throttled: power"],
         ),
         (
-            run_of(verdicts=[verdict(False, impl="naive", notebook="study")]),
+            run_of(verdicts=[verdict(False, impl="naive", notebook="study", tolerated=True)]),
             ["1 check did not pass.", "rejected: naive as add; 0 of 1 check passed"],
         ),
         (

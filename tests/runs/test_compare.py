@@ -171,7 +171,7 @@ MINE = {"impl": "mine", "notebook": "study"}
     [
         (run_of(verdicts=[verdict(False)]), "check of labkit as add did not pass"),
         (run_of(verdicts=[verdict(False, **MINE, expected=False)]), "check of mine as add did not pass"),
-        (run_of(verdicts=[verdict(False, impl="after", notebook="study")]), "check of after as add"),
+        (run_of(verdicts=[verdict(False, **MINE, tolerated=True)]), "check of mine as add did not pass"),
         (run_of(failed_notebooks={"tour": "Cell 3 raised"}), "notebook tour of"),
         (run_of(interrupted=True), "was cut short"),
         (run_of(unfinished=True), "was cut short"),
@@ -193,9 +193,8 @@ def test_a_run_that_failed_or_was_cut_short_fails_the_gate(trouble, cause):
         assert cause in first_line
 
 
-@pytest.mark.parametrize("mark", [{"expected": True}, {}], ids=["marked", "saved before there were marks"])
-def test_a_deliberate_mistake_passes_the_gate(mark):
-    run = before_and_after(5.0) + run_of(verdicts=[verdict(False, **MINE, **mark)])
+def test_a_deliberate_mistake_passes_the_gate():
+    run = before_and_after(5.0) + run_of(verdicts=[verdict(False, **MINE, expected=True)])
     assert not compare(run, "before", "after").slower_than(0)
 
 

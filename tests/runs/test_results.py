@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labkit.runs.folder import Journal
-from labkit.runs.results import Run, load, standing
+from labkit.runs.results import Run, load
 from labkit.runs.rows import COLUMNS
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, verdict
 
@@ -185,8 +185,8 @@ def test_a_doubtful_table_is_refused_with_the_cause(tmp_path, text, cause):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("run.json", '{"format_version": 2}', "format version 2.*Upgrade"),
-        ("journal.jsonl", '{"format_version": 2}\n', "format version 2.*Upgrade"),
+        ("run.json", '{"format_version": 3}', "format version 3.*Upgrade"),
+        ("journal.jsonl", '{"format_version": 3}\n', "format version 3.*Upgrade"),
         ("run.json", '{"format_version": 1, "me', "run.json is damaged"),
         ("run.json", '{"format_version": 1}', "run.json is damaged"),
         ("run.json", "[]", "run.json is damaged"),
@@ -225,7 +225,7 @@ def test_a_journal_replaces_rows_and_resumes_a_finished_folder(tmp_path):
     journal.append_rows([row(status="crashed", notebook="a", sweep=1), row(notebook="a", sweep=2)])
     journal.finish()
     assert load(tmp_path).finished
-    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 2
 
     journal.append_verdict(verdict())
     journal.append_rows([row(time_us=5.0, notebook="a", sweep=1)])
@@ -251,11 +251,6 @@ def test_a_mark_on_one_check_does_not_cover_its_twin_in_a_resumed_run(tmp_path):
     assert (load(tmp_path).verdicts, load(tmp_path).ok) == (twins, False)
 
 
-def test_a_run_that_release_0_1_saved_after_ctrl_c_is_interrupted():
-    found = standing(run_of(row(), failed_notebooks={"sweep": "Interrupted."}))
-    assert (found.headline, found.finished, found.failed) == ("Interrupted", False, False)
-
-
 def test_adding_runs_keeps_every_row_and_both_origins(tmp_path):
     both = run_of(row(time_us=1.0)) + run_of(row(time_us=2.0, **HOST), commit="def5678")
     loaded = load(both.save(tmp_path))
@@ -272,13 +267,16 @@ def test_adding_runs_keeps_every_row_and_both_origins(tmp_path):
         (run_of(row("cupy", status="crashed")), False),
         (run_of(verdicts=[verdict(False, impl="mine")]), False),
         (run_of(verdicts=[verdict(False, notebook="study")]), False),
-        (run_of(verdicts=[verdict(False, notebook="study", impl="naive")]), True),  # it could not be marked
+        (run_of(verdicts=[verdict(False, notebook="study", impl="naive", tolerated=True)]), True),
         (run_of(verdicts=[verdict(False, notebook="study", impl="naive", expected=False)]), False),
         (run_of(verdicts=[verdict(False, notebook="study", impl="naive", expected=True)]), True),
         (run_of(row(), failed_notebooks={"tour": "Cell 3 raised"}), False),
-        (run_of(verdicts=[verdict(False, notebook="study", impl="naive")], strict=True), False),
+        (
+            run_of(verdicts=[verdict(False, notebook="study", impl="naive", tolerated=True)], strict=True),
+            False,
+        ),
         (run_of(verdicts=[verdict(False, notebook="study", expected=True)], strict=True), True),
-        (run_of(verdicts=[verdict(False, notebook="study", impl="naive", passed=0, failed=0)]), False),
+        (run_of(verdicts=[verdict(False, notebook="study", tolerated=True, passed=0, failed=0)]), False),
         (run_of(row(), interrupted=True), False),
         (run_of(row(status="unsupported")), False),
         (run_of(row(status="unsupported"), row("cupy")), False),

@@ -1,9 +1,17 @@
 """Runs as released versions saved them. They are never rewritten, and every release must open them."""
 
+import json
+import shutil
 from pathlib import Path
+
+import pytest
 
 import labkit as lk
 from labkit.report.page import write_report
+from labkit.runs.counters import launches_of
+from labkit.runs.folder import FORMAT_VERSION, Journal
+from labkit.runs.results import standing
+from tests.made_up_runs import row, verdict
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -29,3 +37,86 @@ def test_format_1_opens_whole(tmp_path):
     ).tolist() == [1.88]
     write_report(run, tmp_path)
     assert "bcast.divide.rgb.f32" in (tmp_path / "summary.md").read_text()
+
+
+def test_format_2_opens_whole():
+    run = lk.load(FIXTURES / "run-v2")
+    assert (run.ok, len(run.rows), run.verdicts[0]["expected"]) == (True, 4, True)
+    assert {(row["status"], len(row["samples_us"])) for row in run.rows} == {("ok", 8), ("unsupported", 0)}
+    assert run.rows[0]["worker_files"] == "mine.py"
+
+
+def test_the_present_format_has_a_fixture():
+    record = json.loads((FIXTURES / f"run-v{FORMAT_VERSION}" / "run.json").read_text())
+    assert record["format_version"] == FORMAT_VERSION
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    """Loads a copy of a fixture after an edit to its run.json, and checks that it can be saved again."""
+
+    def load(edit, fixture="run-v1"):
+        folder = shutil.copytree(FIXTURES / fixture, tmp_path / "run")
+        record = json.loads((folder / "run.json").read_text())
+        assert record["format_version"] == 1
+        edit(record)
+        (folder / "run.json").write_text(json.dumps(record))
+        run = lk.load(folder)
+        assert vars(lk.load(run.save(folder))) == vars(run)
+        return run
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("fields", "meta", "ok"),
+    [
+        ({}, {}, True),
+        ({"expected": False}, {}, True),
+        ({"expected": False}, {"strict": True}, False),
+        ({"expected": True}, {"strict": True}, True),
+        ({"impl": "labkit"}, {}, False),
+        ({"notebook": ""}, {}, False),
+    ],
+)
+def test_a_failed_check_in_version_1_keeps_its_outcome(version_1, fields, meta, ok):
+    def edit(record):
+        record["verdicts"][0] |= fields
+        record["meta"] |= meta
+
+    assert version_1(edit).ok is ok
+
+
+def test_a_notebooks_failed_check_fails_a_run_of_version_2(tmp_path):
+    failed = verdict(False, impl="draft", notebook="study", expected=False)
+    assert not lk.load(lk.Run([], {}, [failed]).save(tmp_path)).ok
+
+
+def test_ctrl_c_in_version_1_is_an_interruption(version_1):
+    run = version_1(lambda record: record["meta"].update(failed_notebooks={"sweep": "Interrupted."}))
+    assert (standing(run).headline, run.ok, run.meta["pending_notebooks"]) == (
+        "Interrupted",
+        False,
+        ["sweep"],
+    )
+
+
+def test_zeros_for_dram_in_version_1_were_not_counted(version_1):
+    def edit(record):
+        zeros = dict.fromkeys(("dram_pct", "dram_read_bytes", "dram_written_bytes"), 0)
+        record["rows"][0]["profile"]["launches"][0] |= zeros
+
+    (launch,) = launches_of(version_1(edit, "planted").rows[0])
+    assert (launch.dram_pct, launch.dram_read_bytes, launch.dram_written_bytes) == (None, None, None)
+    assert launch.local_load_sectors == 0
+
+
+def test_a_journal_of_version_1_opens_and_goes_on(tmp_path):
+    journal = Journal(shutil.copytree(FIXTURES / "journal-v1", tmp_path / "run"))
+    killed = lk.load(journal.folder)
+    assert (len(killed.rows), standing(killed).headline) == (4, "Unfinished")
+    journal.append_rows([row(notebook="later", sweep=1)])
+    journal.append_verdict(verdict(False, impl="draft", notebook="later", expected=False))
+    resumed = lk.load(journal.folder)
+    assert resumed.rows[:4] == killed.rows
+    assert [each["notebook"] for each in standing(resumed).failed_checks] == ["later"]
