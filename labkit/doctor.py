@@ -55,7 +55,7 @@ def examine() -> list[Finding]:
         _probe("nvdisasm", _nvdisasm, "pip install nvidia-cuda-nvdisasm, to read SASS"),
         _probe("C++ compiler", compiler.version, "install g++ or clang++, or set CXX", needed=not has_gpu),
         _probe("binary cache", _cache, "set LABKIT_CACHE_DIR to a folder that only you can write to"),
-        _probe("test kernel", _launch, "mend the lines above", needed=True),
+        _probe("test kernel", _launch, "fix the lines above", needed=True),
         _probe("profiler", lambda: _profiler(has_gpu), "lk.profile needs Nsight Compute's ncu, and counters"),
         *(_library(subject, module, fix.format(cuda=cuda)) for subject, module, fix in _OPTIONAL),
     ]

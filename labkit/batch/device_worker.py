@@ -63,19 +63,30 @@ class DeviceWorker:
         self._devices: dict[str, tuple[str, str]] = {}  # the name and UUID of each opened back end
         self._files_read: frozenset[tuple[str, str]] = frozenset()  # kept when a process is replaced
 
+    def open(self, backend: str) -> tuple[str, str]:
+        """The device's name and UUID."""
+        if not self._worker.running:
+            self._devices.clear()
+        if backend not in self._devices:
+            try:
+                self._devices[backend] = self._worker.call(_identify, backend, timeout=START_LIMIT_S)
+            except Fault as fault:
+                raise BackendError(f"A worker cannot open the {backend} back end. {fault.detail}") from None
+        return self._devices[backend]
+
     def provenance(self, backend: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
-        self._open(backend)
+        self.open(backend)
         return self._worker.call(begin_sweep, backend, seed, settings, timeout=START_LIMIT_S)
 
     def run(self, job: PickledJob) -> JobResult:
-        device, uuid = self._open(job.backend)
+        device, uuid = self.open(job.backend)
         with _exclusive(uuid):
             outcome = self._isolate(job)
         outcome.device, outcome.worker, outcome.files_read = device, uuid, self._files_read
         return outcome
 
     def call(self, backend: str, task: Task) -> Any:
-        _, uuid = self._open(backend)
+        _, uuid = self.open(backend)
         with _exclusive(uuid):
             return self._worker.call(_call, task, timeout=task.timeout)
 
@@ -106,23 +117,13 @@ class DeviceWorker:
         return alone
 
     def _measure(self, job: PickledJob, impls: Sequence[str]) -> list[Row]:
-        self._open(job.backend)
+        self.open(job.backend)
         self._worker.call(copy_gbps, job.backend, 0, timeout=START_LIMIT_S)  # cached for the job
         rows, files = self._worker.call(_run_job, job.task, impls, timeout=job.task.timeout)
         self._files_read |= files
         if any(row["status"] in FAULTS for row in rows):
             self._worker.stop()
         return rows
-
-    def _open(self, backend: str) -> tuple[str, str]:
-        if not self._worker.running:
-            self._devices.clear()
-        if backend not in self._devices:
-            try:
-                self._devices[backend] = self._worker.call(_identify, backend, timeout=START_LIMIT_S)
-            except Fault as fault:
-                raise BackendError(f"A worker cannot open the {backend} back end. {fault.detail}") from None
-        return self._devices[backend]
 
 
 def _identify(backend_name: str) -> tuple[str, str]:

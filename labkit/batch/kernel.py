@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 from uuid import uuid4
 
@@ -22,7 +23,13 @@ from labkit.harness import ambient
 from labkit.harness.processes import python_command
 from labkit.runs.redaction import withholding
 
-SOCKET_PATH_BYTES = 107  # Linux's limit
+LONGEST_TMPDIR = 70  # bytes. A socket's whole path may have about 100
+
+
+def scratch_folder() -> TemporaryDirectory[str]:
+    """A private folder for a kernel's settings and sockets."""
+    is_short = len(os.fsencode(gettempdir())) <= LONGEST_TMPDIR
+    return TemporaryDirectory(prefix="labkit-", dir=None if is_short else "/tmp")
 
 
 @contextmanager
@@ -44,7 +51,7 @@ def managed_kernel(settings: Settings, notebook: Path) -> Iterator[type[AsyncKer
 
         def __init__(self, **options: Any) -> None:
             # Sockets in a private folder: no port for another user to reach, or another run to race for.
-            files = {"ip": str(sockets / "kernel"), "connection_file": str(scratch / "kernel.json")}
+            files = {"ip": str(scratch / "kernel"), "connection_file": str(scratch / "kernel.json")}
             super().__init__(transport="ipc", **files, **options)
             managers.append(self)
 
@@ -57,26 +64,12 @@ def managed_kernel(settings: Settings, notebook: Path) -> Iterator[type[AsyncKer
 
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        with _short_path(scratch) as sockets:
-            yield Manager
+        yield Manager
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
         if interrupts:
             raise KeyboardInterrupt from None
-
-
-@contextmanager
-def _short_path(folder: Path) -> Iterator[Path]:
-    """A name for `folder` that leaves room for a socket's, however long TMPDIR is."""
-    if len(os.fsencode(folder / "kernel-10")) <= SOCKET_PATH_BYTES:
-        yield folder
-        return
-    descriptor = os.open(folder, os.O_DIRECTORY)
-    try:
-        yield Path("/proc/self").resolve() / "fd" / str(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def serve(settings_file: str, notebook: str, connection_file: str, *options: str) -> None:

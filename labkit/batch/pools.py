@@ -5,9 +5,9 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from types import ModuleType
@@ -16,7 +16,7 @@ from typing import Any
 from labkit.backends.cuda.devices import gpu_count
 from labkit.batch.device_worker import DeviceWorker, JobResult, PickledJob, Task
 from labkit.errors import BackendError
-from labkit.harness.worker import Fault
+from labkit.harness.worker import Fault, Result
 
 CONNECT_LIMIT_S = 30  # also for a lost worker to be replaced
 POLL_S = 5  # between looks at whether any worker is left
@@ -26,13 +26,13 @@ _worker_in_use = threading.Lock()  # a Dask worker may have several threads
 
 class LocalPool:
     def call(self, backend: str, task: Task) -> Any:
-        return _call(backend, task)
+        return _on_device(DeviceWorker.call, backend, task)
 
     def provenances(self, *request: Any) -> list[dict[str, Any]]:
-        return [_provenance(*request)]
+        return [_on_device(DeviceWorker.provenance, *request)]
 
     def run(self, jobs: Iterable[tuple[int, PickledJob]]) -> Iterator[tuple[int, JobResult]]:
-        return ((index, _run(job)) for index, job in jobs)
+        return ((index, _on_device(DeviceWorker.run, job)) for index, job in jobs)
 
 
 class DaskPool:
@@ -43,16 +43,13 @@ class DaskPool:
 
     def call(self, backend: str, task: Task) -> Any:
         with self._connected():
-            return self._result(self.client.submit(_call, backend, task, pure=False))
+            return self._result(self.client.submit(_on_device, DeviceWorker.call, backend, task, pure=False))
 
     def provenances(self, *request: Any) -> list[dict[str, Any]]:
         with self._connected():
-            places = [
-                {"workers": [name], "allow_other_workers": True} for name in sorted(self.client.nthreads())
-            ]
-            futures = [
-                self.client.submit(_provenance, *request, pure=False, **place) for place in places or [{}]
-            ]
+            ask = partial(self.client.submit, _on_device, DeviceWorker.provenance, *request, pure=False)
+            workers = sorted(self.client.nthreads())
+            futures = [ask(workers=[name], allow_other_workers=True) for name in workers] or [ask()]
             return [self._result(future) for future in futures]
 
     def run(self, jobs: Iterable[tuple[int, PickledJob]]) -> Iterator[tuple[int, JobResult]]:
@@ -178,23 +175,14 @@ def _device_worker() -> DeviceWorker:
     return worker
 
 
-def _provenance(*request: Any) -> dict[str, Any]:
+def _on_device(method: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a method of this process's DeviceWorker."""
     with _worker_in_use:
-        return _device_worker().provenance(*request)
-
-
-def _call(backend: str, task: Task) -> Any:
-    with _worker_in_use:
-        return _device_worker().call(backend, task)
-
-
-def _run(job: PickledJob) -> JobResult:
-    with _worker_in_use:
-        return _device_worker().run(job)
+        return method(_device_worker(), *arguments)
 
 
 def _run_on_cluster(job: PickledJob) -> JobResult:
-    outcome = _run(job)
+    outcome = _on_device(DeviceWorker.run, job)
     name = f"{socket.gethostname()}/{_distributed().get_worker().name}"
     outcome.worker = f"{name} {outcome.worker}".strip()
     return outcome

@@ -77,7 +77,7 @@ class BatchRecorder(Recorder):
                 self.journal.append_rows(rows[index])
                 failures = [f"{row['impl']}: {row['status']}" for row in rows[index] if is_failure(row)]
                 report(jobs[index].label, failures)
-        # The notebook may choose its next impl by these times. Those that every attempt redoes are left out.
+        # The notebook may choose its next impl by these times. Those that every attempt redoes do not count.
         done = (held for job, held in zip(jobs, rows, strict=True) if _is_done(job, held))
         self.keys.add([(row["status"], row["time_us"]) for held in done for row in held])
         return Run([row for held in rows for row in held], meta)

@@ -4,20 +4,18 @@ import logging
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from labkit.backends import get_backend
 from labkit.backends.cuda.devices import gpu_count
 from labkit.batch import folders, pools
-from labkit.batch.device_worker import START_LIMIT_S
+from labkit.batch.device_worker import DeviceWorker
 from labkit.batch.execution import INTERRUPTED, Execution, execute
+from labkit.batch.kernel import scratch_folder
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
 from labkit.batch.recorder import Settings
 from labkit.batch.request import Request
-from labkit.errors import BackendError
-from labkit.harness.worker import Fault, Worker
 from labkit.report.page import write_report
 from labkit.runs.folder import REQUEST, Contents, Journal
 from labkit.runs.pages import remove_report
@@ -71,12 +69,11 @@ def run_batch(
             executions: dict[str, Execution] = {}
             for notebook, values in zip(notebooks, parameters, strict=True):
                 _say(f"Running {notebook.name} into {folder}")
-                with TemporaryDirectory(prefix="labkit-") as scratch:
-                    manifest = str(Path(scratch, "manifest.jsonl"))
+                with scratch_folder() as scratch:
                     settings = Settings(
                         notebook.name,
                         str(folder.resolve()),
-                        manifest,
+                        str(Path(scratch, "manifest.jsonl")),
                         command,
                         timeout,
                         scheduler,
@@ -129,13 +126,8 @@ def _require_backend(name: object) -> None:
         get_backend("cuda" if name == "cuda" else "host").describe()
         return
     # A CUDA context in this process would shut the workers out of a GPU in exclusive mode.
-    worker = Worker()
-    try:
-        worker.call(lambda: get_backend("cuda").describe(), timeout=START_LIMIT_S)
-    except Fault as fault:
-        raise BackendError(f"A worker cannot open the cuda back end. {fault.detail}") from None
-    finally:
-        worker.stop()
+    with closing(DeviceWorker()) as worker:
+        worker.open("cuda")
 
 
 def _begin(folder: Path, request: Request, notebooks: Sequence[Notebook], command: str) -> None:

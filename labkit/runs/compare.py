@@ -1,14 +1,14 @@
 """Before against after: which rows face each other."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from labkit.errors import unknown_name
 from labkit.runs.comparison import Comparison, Pair
 from labkit.runs.results import Run, standing
 from labkit.runs.rows import Row, device_label, is_timed, rows_by_case, sweep_id, under_test
-from labkit.runs.speedup import speedup, unpaired_speedup
+from labkit.runs.speedup import Speedup, speedup, unpaired_speedup
 from labkit.runs.standing import subject
 from labkit.text.markdown import count
 
@@ -34,7 +34,7 @@ def _compare_impls(run: Run, before: str, after: str) -> Comparison:
         if name not in impls:
             raise unknown_name("impl", name, impls)
     pairs = [
-        _interleaved(contenders.get(before), contenders.get(after))
+        _pair(contenders.get(before), contenders.get(after), speedup)
         for contenders in rows_by_case(run.rows)
         if before in contenders or after in contenders
     ]
@@ -45,10 +45,10 @@ def _compare_impls(run: Run, before: str, after: str) -> Comparison:
     return Comparison(pairs, (before, after), [run.meta], faults=faults)
 
 
-def _interleaved(before: Row | None, after: Row | None) -> Pair:
+def _pair(before: Row | None, after: Row | None, measure: Callable[[Row, Row], Speedup]) -> Pair:
     if not (before and after and is_timed(before) and is_timed(after)):
         return Pair(before, after, None)
-    return Pair(before, after, speedup(before, after))
+    return Pair(before, after, measure(before, after))
 
 
 def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
@@ -57,7 +57,7 @@ def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
     before, after = _keyed(old, by_notebook), _keyed(new, by_notebook)
     if before.keys().isdisjoint(after):
         raise ValueError("The two runs share no case with the same impl, so there is nothing to compare.")
-    pairs = [_scaled(before.get(key), after.get(key)) for key in before | after]
+    pairs = [_pair(before.get(key), after.get(key), unpaired_speedup) for key in before | after]
     timed = [pair.rows for pair in pairs if pair.speedup]
     mismatches = list(dict.fromkeys(mismatch for rows in timed for mismatch in _mismatches(*rows)))
     if mismatches and not force:
@@ -73,7 +73,7 @@ def _compare_runs(old: Run, new: Run, force: bool) -> Comparison:
 
 
 def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
-    """The rows under test, by what they measure. Peers are left out: the change did not touch them."""
+    """The rows under test, by what they measure. Peers are skipped: the change did not touch them."""
     seen: Counter[tuple[str, ...]] = Counter()
     keyed = {}
     for row in sorted(under_test(run.rows), key=sweep_id):  # repeats of a case pair up in order
@@ -81,12 +81,6 @@ def _keyed(run: Run, by_notebook: bool) -> dict[tuple[Any, ...], Row]:
         seen[key] += 1
         keyed[(*key, seen[key])] = row
     return keyed
-
-
-def _scaled(before: Row | None, after: Row | None) -> Pair:
-    if not (before and after and is_timed(before) and is_timed(after)):
-        return Pair(before, after, None)
-    return Pair(before, after, unpaired_speedup(before, after))
 
 
 def _mismatches(before: Row, after: Row) -> Iterator[str]:

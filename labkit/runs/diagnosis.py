@@ -169,7 +169,7 @@ class _Work:
         if x.l1_pct < _BUSY_PCT or ratio(x.bank_conflicts, x.shared_wavefronts) < 0.5:
             return ""
         ways = x.shared_wavefronts / max(1, x.shared_wavefronts - x.bank_conflicts)
-        return f"has bank conflicts{self._where}: an access to shared memory takes {ways:.1f} turns"
+        return f"has bank conflicts{self._where}: an access to shared memory takes {ways:.1f} wavefronts"
 
     def cached_rereads(self) -> str:
         x = self.main

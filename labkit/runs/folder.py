@@ -47,11 +47,9 @@ class Journal:
     def append_verdict(self, record: Mapping[str, Any]) -> None:
         self._append(verdicts=redacted_verdicts([record]))
 
-    def finish(self, contents: Contents | None = None) -> None:
-        """Replace the journal with results.csv and run.json: of all that it holds, or of `contents`."""
-        contents = read_folder(self.folder) if contents is None else contents
-        meta = {name: value for name, value in contents.meta.items() if name != "unfinished"}
-        _write(self.folder, Contents(contents.rows, meta, contents.verdicts), replace=True)
+    def finish(self, contents: Contents) -> None:
+        """Replace the journal with results.csv and run.json."""
+        _write(self.folder, contents, replace=True)
         self.path.unlink(missing_ok=True)
 
     def replay(self, saved: Contents) -> Contents:

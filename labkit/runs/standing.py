@@ -66,7 +66,7 @@ class Standing:
         tried = any(each["ok"] or each.get("failed") for each in self._verdicts)
         if not (self._rows or tried or self.failed_notebooks) and self.finished:
             if self._verdicts:
-                found.append("Nothing ran: every case of every check was left out.")
+                found.append("Nothing ran: every case of every check was skipped.")
             elif self._strict:
                 found.append("Nothing ran: no notebook called lk.check or lk.sweep.")
         return found

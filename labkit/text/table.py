@@ -40,8 +40,8 @@ class Table:
         top, *body = ("| " + " | ".join(map(markdown.escape, line)) + " |" for line in self._texts(limit))
         rule = "|" + "".join("--:|" if right else "---|" for right in self._numeric)
         text = "\n".join([top, rule, *body])
-        left_out = len(self) - len(body)
-        return f"{text}\n\nAnd {left_out:,} more, in index.html." if left_out else text
+        hidden = len(self) - len(body)
+        return f"{text}\n\nAnd {hidden:,} more, in index.html." if hidden else text
 
     def to_html(self, limit: int | None = None) -> str:
         head = "".join(

@@ -63,7 +63,7 @@ def test_outputs_that_outrun_papermill_all_arrive(notebook, monkeypatch):
 def test_a_cluster_that_goes_away_stops_the_run(monkeypatch, lost):
     dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
     monkeypatch.setattr(pools, "POLL_S", 0.05)
-    monkeypatch.setattr(pools, "_run", lambda job: JobResult())
+    monkeypatch.setattr(pools, "_on_device", lambda method, *arguments: JobResult())
     quiet = {"dashboard_address": f"{pools.LOOPBACK}:0", "silence_logs": logging.CRITICAL}
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=1, processes=False, host=pools.LOOPBACK, protocol="tcp", **quiet

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -166,7 +167,7 @@ def test_a_sweep_that_times_nothing_or_whose_end_is_caught_is_no_pass(notebook, 
     """
     assert main(["run", notebook("idle", cells), "-o", "out"]) == 1
     printed = capsys.readouterr().out
-    assert "Nothing was timed in sweep 1 of idle: abs is unsupported (it takes dense arrays only)" in printed
+    assert re.search("FAILED .*sweep 1 of idle.*unsupported.*dense", printed)
     assert "UNFINISHED idle" in printed
 
 

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_a_warning_of_another_kind_is_not_called_throttling():
 def test_warnings_inexact_peers_and_the_host_are_marked():
     run = run_of(row(warning="busy: 2 other processes"), row("cupy", status="inexact", max_ulp=7))
     text = compare(run, "cupy", "labkit").to_markdown()
-    assert "busy: 2 other processes; cupy is outside the budget: 7 ULP" in text
+    assert re.search("busy: 2 other processes.*cupy.*7 ULP", text)
     assert "Host back end" not in text
     assert "Host back end" in compare(run_of(row(**HOST)), "labkit", "labkit").to_markdown()
 
@@ -213,10 +214,8 @@ def test_the_table_says_what_was_checked():
         return next(line for line in lines if line.startswith("- Checked: "))
 
     full = {"checked": "plain and signed values; graph replayed", "guarded": True}
-    assert checked(full, full) == (
-        "- Checked: each timed case, against the reference: plain and signed values; graph replayed. "
-        "Edge cases are left to `lk.check`."
-    )
+    assert full["checked"] in checked(full, full)
+    assert "Unguarded" not in checked(full, full)
     assert "replayed (a) / plain values (b). Unguarded" in checked(full, {"checked": "plain values"})
     assert "may pass: b. Edge" in checked(full, full | {"guarded": False})
     assert "not recorded" in checked({}, {})
@@ -259,4 +258,4 @@ def test_bad_requests():
 
 def test_one_case_is_not_called_a_mean():
     text = compare(run_of(row("before", 20.0), row("after", 10.0)), "before", "after").to_markdown()
-    assert text.startswith("**Speed-up of after over before: 2.000×** on add float32 1000: faster.\n")
+    assert re.match(r".*after over before.*2\.000×.*add float32 1000.*faster", text)

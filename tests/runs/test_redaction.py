@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import labkit as lk
-from labkit.runs.folder import Journal
+from labkit.runs.folder import Journal, read_folder
 from labkit.runs.redaction import redacted, withholding
 from labkit.runs.secrets import secrets_among
 from tests.made_up_runs import row, run_of, verdict
@@ -132,7 +132,7 @@ def test_rows_that_differ_only_in_what_is_taken_out_stay_apart(tmp_path, names):
     journal = Journal(tmp_path)
     journal.append_rows([row(names[0], status="wrong"), row(names[1])])
     impls = [row["impl"] for row in lk.load(tmp_path).rows]
-    journal.finish()
+    journal.finish(read_folder(tmp_path))
     assert [(row["impl"], row["status"]) for row in lk.load(tmp_path).rows] == [
         *zip(impls, ["wrong", "ok"], strict=True)
     ]

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from labkit.runs.folder import Journal
+from labkit.runs.folder import Journal, read_folder
 from labkit.runs.results import Run, load
 from labkit.runs.rows import COLUMNS
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, verdict
@@ -223,7 +223,7 @@ def test_a_journal_replaces_rows_and_resumes_a_finished_folder(tmp_path):
     journal.append_meta({"seed": 1})
     journal.append_verdict(verdict())
     journal.append_rows([row(status="crashed", notebook="a", sweep=1), row(notebook="a", sweep=2)])
-    journal.finish()
+    journal.finish(read_folder(tmp_path)._replace(meta={"seed": 1}))
     assert load(tmp_path).finished
     assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 2
 
@@ -247,7 +247,7 @@ def test_a_mark_on_one_check_does_not_cover_its_twin_in_a_resumed_run(tmp_path):
     twins = [verdict(False, notebook="study", expected=expected) for expected in (False, True)]
     journal = Journal(run_of(verdicts=twins).save(tmp_path))
     journal.append_meta({})
-    journal.finish()
+    journal.finish(read_folder(tmp_path)._replace(meta={}))
     assert (load(tmp_path).verdicts, load(tmp_path).ok) == (twins, False)
 
 
