@@ -21,6 +21,7 @@ from labkit.batch.keys import Keys
 from labkit.batch.recorder import BatchRecorder, Settings
 from labkit.harness import ambient
 from labkit.harness.processes import python_command
+from labkit.runs.folder import JOURNAL, RECORD, RESULTS
 from labkit.runs.redaction import withholding
 
 LONGEST_TMPDIR = 70  # bytes. A socket's whole path may have about 100
@@ -94,7 +95,7 @@ def serve(settings_file: str, notebook: str, connection_file: str, *options: str
     given = Settings(**json.loads(Path(settings_file).read_bytes()))
     executor = BatchExecutor(given.timeout, given.scheduler)
     ambient.install(ambient.Harness(executor, BatchRecorder(given, log, keys)))
-    reads.watch(given.folder, os.path.dirname(settings_file))
+    reads.watch(connection_file, *(os.path.join(given.folder, name) for name in (RESULTS, RECORD, JOURNAL)))
     sys.path.append(os.path.dirname(notebook))
     sys.argv[1:] = []
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"  # or plots would miss the report

@@ -24,7 +24,7 @@ _COMPILED = {".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc", ".inl", "
 
 class Keys:
     def __init__(self, notebook: Path) -> None:
-        self._folders = Path.cwd(), notebook.parent
+        self._folders = {Path.cwd(), notebook.parent}
         self._written = re.findall(r"%%writefile .*?([\w.-]+)\\n", notebook.read_text(errors="replace"))
         sources = sorted(file for file in PACKAGE.rglob("*.*") if file.suffix not in (".pyc", ".ipynb"))
         variables = sorted(item for item in os.environ.items() if _LIBRARY_VARIABLE.match(item[0]))
@@ -49,7 +49,7 @@ class Keys:
     @cached_property
     def _compiled_sources(self) -> list[tuple[str, str]]:
         """A compiler or the driver reads these unseen. Only near ones, as the folder may be a whole disk."""
-        near = {file for folder in self._folders for pattern in ("*", "*/*") for file in folder.glob(pattern)}
+        near = (file for folder in self._folders for pattern in ("*", "*/*") for file in folder.glob(pattern))
         sources = (file for file in near if file.suffix in _COMPILED and file.name not in self._written)
         return sorted((file.name, file_fingerprint(file)) for file in sources)
 

@@ -43,8 +43,8 @@ def file_fingerprint(path: str | Path) -> str:
 
 @cache
 def watch(*also_skipped: str) -> None:
-    """Fill `files_read` from now on."""
-    skipped = _not_the_users(*also_skipped)
+    """Fill `files_read` from now on, with the paths that start with none of these."""
+    skipped = [*_not_the_users(), *also_skipped]
     seen = set()
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -67,7 +67,7 @@ def watch(*also_skipped: str) -> None:
     sys.addaudithook(on_event)
 
 
-def _not_the_users(*more: str) -> list[str]:
+def _not_the_users() -> list[str]:
     """The folders of the system, of installed libraries and of caches."""
     toolkits = filter(None, ["/usr/local/cuda", os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH")])
     folders = [
@@ -75,6 +75,6 @@ def _not_the_users(*more: str) -> list[str]:
         for prefix in ("/", "/usr", sys.prefix, sys.base_prefix, *toolkits)
         for part in ("bin", "etc", "include", "lib", "lib64", "share", "targets")
     ]
-    others = ["/proc", "/sys", PACKAGE, *INSTALLED, binary_cache(), *map(os.getenv, _CACHE_VARIABLES), *more]
+    others = ["/proc", "/sys", PACKAGE, *INSTALLED, binary_cache(), *map(os.getenv, _CACHE_VARIABLES)]
     folders += map(Path, filter(None, others))
     return [f"{each}/" for folder in folders for each in {folder.absolute(), folder.resolve()}]
