@@ -4,20 +4,18 @@ import logging
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from labkit.backends import get_backend
 from labkit.backends.cuda.devices import gpu_count
 from labkit.batch import folders, pools
-from labkit.batch.device_worker import START_LIMIT_S
+from labkit.batch.device_worker import DeviceWorker
 from labkit.batch.execution import INTERRUPTED, Execution, execute
+from labkit.batch.kernel import scratch_folder
 from labkit.batch.notebooks import Notebook, assign_parameters, builtin_notebooks, find_notebooks
 from labkit.batch.recorder import Settings
 from labkit.batch.request import Request
-from labkit.errors import BackendError
-from labkit.harness.worker import Fault, Worker
 from labkit.report.page import write_report
 from labkit.runs.folder import REQUEST, Contents, Journal
 from labkit.runs.pages import remove_report
@@ -71,12 +69,11 @@ def run_batch(
             executions: dict[str, Execution] = {}
             for notebook, values in zip(notebooks, parameters, strict=True):
                 _say(f"Running {notebook.name} into {folder}")
-                with TemporaryDirectory(prefix="labkit-") as scratch:
-                    manifest = str(Path(scratch, "manifest.jsonl"))
+                with scratch_folder() as scratch:
                     settings = Settings(
                         notebook.name,
                         str(folder.resolve()),
-                        manifest,
+                        str(Path(scratch, "manifest.jsonl")),
                         command,
                         timeout,
                         scheduler,
@@ -129,13 +126,8 @@ def _require_backend(name: object) -> None:
         get_backend("cuda" if name == "cuda" else "host").describe()
         return
     # A CUDA context in this process would shut the workers out of a GPU in exclusive mode.
-    worker = Worker()
-    try:
-        worker.call(lambda: get_backend("cuda").describe(), timeout=START_LIMIT_S)
-    except Fault as fault:
-        raise BackendError(f"A worker cannot open the cuda back end. {fault.detail}") from None
-    finally:
-        worker.stop()
+    with closing(DeviceWorker()) as worker:
+        worker.open("cuda")
 
 
 def _begin(folder: Path, request: Request, notebooks: Sequence[Notebook], command: str) -> None:
@@ -144,8 +136,8 @@ def _begin(folder: Path, request: Request, notebooks: Sequence[Notebook], comman
     journal.append_meta({"command": command, "strict": request.strict, "interrupted": False})
     earlier = load(folder).meta
     pending = {*earlier.get("pending_notebooks", ()), *(each.name for each in notebooks)}
-    has_record = "pending_notebooks" in earlier or "failed_notebooks" in earlier
-    if earlier.get("missing_rows") or not has_record:  # any notebook's failure may be among what is lost
+    # Any notebook's failure may be among what is lost, of the rows or with run.json.
+    if earlier.get("missing_rows") or "pending_notebooks" not in earlier:
         pending |= set(map(_stem, request.notebooks))
     journal.append_meta({"pending_notebooks": sorted(pending)})
     remove_report(folder)
@@ -194,12 +186,10 @@ def _current(saved: Run, executions: Mapping[str, Execution]) -> Run:
     }
     pending = set(saved.meta["pending_notebooks"])
     for name, execution in executions.items():
-        current = [row for row in saved.rows if row.get("notebook") == name and execution.holds(row)]
-        rows += sorted(current, key=execution.position)
+        current = execution.current([row for row in saved.rows if row.get("notebook") == name])
+        rows += current
         verdicts += map(dict, with_marks(execution.verdicts))
-        # A notebook may catch what stopped a sweep, and run on to its end.
-        asked = {(sweep, key) for sweep, keys in execution.keys.items() for key in keys}
-        if execution.error != INTERRUPTED and asked <= {(row["sweep"], row.get("key")) for row in current}:
+        if execution.is_finished(current):
             pending.discard(name)
         if execution.error not in ("", INTERRUPTED):
             errors[name] = execution.error

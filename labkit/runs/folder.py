@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.runs.entries import ALONE, entry_of, joined
+from labkit.runs.migration import migrated
 from labkit.runs.redaction import redacted_meta, redacted_rows, redacted_verdicts
 from labkit.runs.results_csv import read_rows, write_rows
 from labkit.runs.rows import Row, complete, identity
 from labkit.runs.staging import staged, write_synced
 from labkit.runs.standing import with_marks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULTS, RECORD, JOURNAL = "results.csv", "run.json", "journal.jsonl"
 REQUEST = "request.json"  # only a batch run has it
 
@@ -46,11 +47,9 @@ class Journal:
     def append_verdict(self, record: Mapping[str, Any]) -> None:
         self._append(verdicts=redacted_verdicts([record]))
 
-    def finish(self, contents: Contents | None = None) -> None:
-        """Replace the journal with results.csv and run.json: of all that it holds, or of `contents`."""
-        contents = read_folder(self.folder) if contents is None else contents
-        meta = {name: value for name, value in contents.meta.items() if name != "unfinished"}
-        _write(self.folder, Contents(contents.rows, meta, contents.verdicts), replace=True)
+    def finish(self, contents: Contents) -> None:
+        """Replace the journal with results.csv and run.json."""
+        _write(self.folder, contents, replace=True)
         self.path.unlink(missing_ok=True)
 
     def replay(self, saved: Contents) -> Contents:
@@ -78,7 +77,7 @@ class Journal:
                 except ValueError:  # torn
                     continue
                 _require_known_format(self.path, entry)
-                yield entry
+                yield migrated(entry)
 
 
 def read_folder(folder: Path) -> Contents:
@@ -103,8 +102,9 @@ def read_results(path: Path) -> Contents:
     record = _read_record(beside)
     rows = read_rows(path)
     try:
+        record = migrated(record, rows)
         meta = dict(record["meta"])
-        rows, missing = joined(rows, record["rows"], meta)
+        rows, missing = joined(rows, record["rows"])
         if missing:
             meta["missing_rows"] = meta.get("missing_rows", 0) + missing
         return Contents(rows, meta, [dict(each) for each in record["verdicts"]])
