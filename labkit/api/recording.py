@@ -56,6 +56,11 @@ class Recording:
         rounds_once = step.function.__name__ == "astype" or (holds_inputs and step.is_correctly_rounded)
         return rounds_once and _are_among(result, [step.result])
 
+    @property
+    def roundings(self) -> int:
+        """In an exact run: 0 or 1."""
+        return len(self._computed)
+
     def largest_step(self, sizes: Mapping[str, int]) -> int:
         """In elements, at these sizes."""
 
@@ -80,7 +85,7 @@ class Recording:
     def _wrapped(self, result: Any) -> Any:
         if type(result) in (tuple, list):
             return type(result)(map(self._wrapped, result))
-        is_data = isinstance(result, np.ndarray | np.inexact | np.bool_)
+        is_data = isinstance(result, np.ndarray | np.generic)
         return _Recorded(self, np.asarray(result)) if is_data else result
 
     def as_number(self, kind: type, value: np.ndarray) -> Any:

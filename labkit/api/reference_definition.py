@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from math import isfinite, prod
+from math import inf, isfinite, prod
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -212,8 +212,9 @@ def _as_recorded(call: Call, recording: Recording) -> Call:
         if dims is not None and sizes.keys() >= set(names_of([dims])):
             x = x._replace(shape=shape_of(dims, sizes))
         holds_inputs = all(dtypes.promote(each.dtype, x.dtype) == x.dtype for each in layouts)
-        is_exact = recording.is_exact(number, holds_inputs)
-        return x._replace(auto=x.auto and not is_exact, is_exact=is_exact)
+        if not recording.is_exact(number, holds_inputs):
+            return x
+        return x._replace(auto=False, is_exact=True, most_steps=recording.roundings if x.auto else inf)
 
     largest = recording.largest_step({name: prod(size) for name, size in sizes.items()})
     return call._replace(

@@ -15,9 +15,10 @@ from labkit.layout import Shape, ceil_div
 from labkit.spec.call import Call, Params
 from labkit.spec.contract import REFUSALS
 from labkit.spec.dimensions import LEADING, Dim, names_of, shape_of
-from labkit.spec.signature import PROMOTED, dims_in_cases
+from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 
 Sizes = Mapping[str, int | Shape]
+Holder = tuple[Operand, DType]
 _FEW = 3
 
 
@@ -100,6 +101,14 @@ class Builder:
     def rows(self, along: str, length: int, values: object = None) -> Case:
         """Five rows of that length."""
         return self.sized(dict.fromkeys(self.names[:2], 5) | {along: length}, values)
+
+    def holders(self, name: str) -> tuple[list[Holder], list[Holder]]:
+        """The arrays of numbers that have that dimension: those of the highest rank, and the others."""
+        each = zip(self.arrays, self.sized({}).arrays, self.dims, strict=True)
+        found = [(x, spec) for x, spec, dims in each if x.role in PROMOTED and name in names_of([dims])]
+        rank = max((len(spec.shape) for _, spec in found), default=0)
+        highest = [(x, spec.dtype) for x, spec in found if len(spec.shape) == rank]
+        return highest, [(x, spec.dtype) for x, spec in found if len(spec.shape) < rank]
 
     def call(self, case: Case) -> Call | None:
         """None if the op does not take the case."""

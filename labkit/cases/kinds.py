@@ -16,7 +16,6 @@ from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL
 from labkit.layout import VECTOR_BYTES, Shape
 from labkit.spec.contract import RANKS
 from labkit.spec.dimensions import LEADING, names_of, shape_of
-from labkit.spec.signature import PROMOTED
 
 Entry = Callable[[Builder], Iterable[Case]]
 KINDS: list[tuple[Kind, Entry]] = []  # of two equal cases, the earlier kind's is kept
@@ -39,6 +38,7 @@ _BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
 )
 _ROWS = Tag.EXTREME | Tag.ONE_CALL | Tag.EACH_AXIS
 _STRIDES = "only when an array is not dense: are strides ignored? If that is meant, say so with lk.dense_only"
+_TILES = "only when several dimensions are past a tile together"
 _SCALARS = "only with some scalars: are they converted once, and to the right type?"
 _HUGE = "only past 2^31 elements or bytes: an index is too narrow"
 
@@ -66,12 +66,11 @@ def awkward_sizes(b: Builder) -> Iterator[Case]:
     yield b.sized(dict.fromkeys(b.names, 1))
 
 
-@kind(
-    "tiles", Tag.TILED | Tag.EXTREME | Tag.EACH_AXIS, "only when several dimensions are past a tile together"
-)
+@kind("tiles", Tag.TILED | Tag.EXTREME | Tag.EACH_AXIS, _TILES)
 def past_a_tile(b: Builder) -> Iterator[Case]:
-    for together in combinations(b.names, len(b.names) if len(b.names) <= 3 else 2) if not b.is_flat else ():
-        yield b.sized({name: 131 + 2 * i for i, name in enumerate(together)})
+    if not b.is_flat:
+        for together in combinations(b.names, len(b.names) if len(b.names) <= 3 else 2):
+            yield b.sized({name: 131 + 2 * i for i, name in enumerate(together)})
 
 
 @kind("large", Tag.TILED | Tag.EACH_AXIS, "only on the case of over a million elements")
@@ -134,32 +133,40 @@ def rows_that_outgrow_registers(b: Builder) -> Iterator[Case]:
 @kind("hard rows", _ROWS)
 def hard_values(b: Builder) -> Iterator[Case]:
     """In all the operands of the highest rank that have the dimension, and then in each alone."""
-    small = b.sized({})
-    call = b.call(small)
-    gives_whole_numbers = call and any(dtypes.kind(x.dtype) in "biu" for x in call.outputs)
     for name in b.row_dims:
-        each = zip(b.arrays, small.arrays, b.dims, strict=True)
-        holders = [(x, spec) for x, spec, dims in each if x.role in PROMOTED and name in names_of([dims])]
-        rank = max((len(spec.shape) for _, spec in holders), default=0)
-        for x, spec in holders:
-            if len(spec.shape) < rank and takes_family(x, spec.dtype, "tied"):  # a weight with zeros
-                yield b.rows(name, 67, HardRows("tied", name, x.name))
-        holders = [(x, spec) for x, spec in holders if len(spec.shape) == rank]
-        lengths = (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS
-        for family, length in product(
-            DECIDING if holders and gives_whole_numbers else (), (*lengths, 131_075)
-        ):
-            yield b.rows(name, length, HardRows(family, name))
+        highest, lower = b.holders(name)
         for family in USUAL:
-            takers = [x.name for x, spec in holders if takes_family(x, spec.dtype, family)]
-            yield from (b.rows(name, length, HardRows(family, name)) for length in lengths if takers)
-            if len(holders) > 1 and name in b.inner:
+            takers = [x.name for x, dtype in highest if takes_family(x, dtype, family)]
+            yield from (b.rows(name, n, HardRows(family, name)) for n in _row_lengths(b, name) if takers)
+            if len(highest) > 1 and name in b.inner:
                 yield from (b.rows(name, 67, HardRows(family, name, operand)) for operand in takers)
-        if any(dtypes.kind(spec.dtype) in "iu" for _, spec in holders):
-            yield from (b.rows(name, length, "whole range") for length in lengths)
-            # The long sum passes 2^32 in 16-bit integers, and what float32 counts in 8-bit ones.
+        for x, dtype in lower:
+            if takes_family(x, dtype, "tied"):  # a weight with zeros
+                yield b.rows(name, 67, HardRows("tied", name, x.name))
+
+
+@kind("hard rows", _ROWS)
+def one_element_decides(b: Builder) -> Iterator[Case]:
+    """For an op that gives bools or integers, as a test or a count does."""
+    call = b.call(b.sized({}))
+    if call and any(dtypes.kind(x.dtype) in "biu" for x in call.outputs):
+        for name, family in product(b.row_dims, DECIDING):
+            lengths = (*_row_lengths(b, name), 131_075) if b.holders(name)[0] else ()
+            yield from (b.rows(name, length, HardRows(family, name)) for length in lengths)
+
+
+@kind("hard rows", _ROWS)
+def hard_integers(b: Builder) -> Iterator[Case]:
+    """The longest sum passes 2^32 in 16-bit integers, and what float32 counts in 8-bit ones."""
+    for name in b.row_dims:
+        if any(dtypes.kind(dtype) in "iu" for _, dtype in b.holders(name)[0]):
+            yield from (b.rows(name, length, "whole range") for length in _row_lengths(b, name))
             for family, length in product(AT_THE_LIMITS, (67, 262_147)):
                 yield b.rows(name, length, HardRows(family, name))
+
+
+def _row_lengths(b: Builder, name: str) -> tuple[int, ...]:
+    return (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS
 
 
 @kind("hard rows", _ROWS)
@@ -195,7 +202,7 @@ def decided_at_the_end(b: Builder) -> Iterator[Case]:
 @kind("hard rows", Tag.EXTREME | Tag.ONE_CALL)
 def hard_cotangents(b: Builder) -> Iterator[Case]:
     """Terms near one show a narrow accumulator, so they come at every length. No cotangent is infinite."""
-    cases = [*long_rows(b), *hard_values(b), *special_rows(b)] if b.cotangents else []
+    cases = [*long_rows(b), *hard_values(b), *hard_integers(b)] if b.cotangents else []
     for case in map(b.whole, b.along_each_axis(cases)):
         rows = hard_rows(case.values)
         if rows and not rows.operand and rows.family in (*USUAL, *AT_THE_LIMITS) and rows.family != "masked":
@@ -367,7 +374,7 @@ def every_axis(b: Builder) -> Iterator[Case]:
             yield from (with_params(case, {b.free_axis: axis}) for axis in range(3))
 
 
-@kind("tiles", Tag.TILED | Tag.EXTREME, "only when several dimensions are past a tile together")
+@kind("tiles", Tag.TILED | Tag.EXTREME, _TILES)
 def solids(b: Builder) -> Iterator[Case]:
     for case in _solids(b):
         yield case

@@ -28,8 +28,8 @@ from labkit.spec.signature import PROMOTED, Operand
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
-_FEW_CASES = 16
 _MOST_IN_A_STEP = 1 << 25  # elements. With their bounds and temporaries, they take 2 GiB
+_FEW_CASES = 16
 
 
 @dataclass
@@ -172,7 +172,7 @@ def _is_refusal(oracle: Oracle, error: Exception) -> bool:
 
 def _is_out_of_reach(oracle: Oracle) -> bool:
     size = sum(prod(x.shape) for x in oracle.case.arrays)
-    if oracle.case.has(Tag.HUGE):
+    if oracle.case.has(Tag.HUGE) or (is_large(oracle) and not oracle.case.has(Tag.EXTREME)):
         return size + oracle.call.elements > _MOST_UNREPEATED and not find_repetition(oracle)
     return oracle.call.by_rows and (size > _MOST_ON_HOST or oracle.call.largest_step > _MOST_IN_A_STEP)
 

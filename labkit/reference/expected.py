@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from math import inf
 
 import numpy as np
 
 from labkit import dtypes
+from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.closeness import Judgement, judge_by_bound, judge_by_budget
 from labkit.spec.call import CallOutput
@@ -29,9 +31,15 @@ class Expected:
 
     def judge(self, number: int, got: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
         """The judgement is flat, as `inputs` are."""
-        if self.outputs[number].auto:
+        output = self.outputs[number]
+        if output.auto:
             return self._by_bound(number, got)
-        return judge_by_budget(self.outputs[number], got.ravel(), self.wanted(number, got.shape), inputs)
+        judged = judge_by_budget(output, got.ravel(), self.wanted(number, got.shape), inputs)
+        if judged.wrong.any() and self.derive and output.most_steps < inf:
+            with suppress(TraceError):  # on the small arrays that were recorded, a loop may have run once
+                if self.derive(False)[number].arithmetic.steps > output.most_steps:
+                    return self._by_bound(number, got)
+        return judged
 
     def auto_would_pass(self, number: int, got: np.ndarray) -> bool:
         """For a hint, where a number for the tolerance has failed."""

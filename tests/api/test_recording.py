@@ -83,6 +83,27 @@ def test_any_other_op_has_a_derived_bound_by_default(reference, impl):
     assert check(declare(reference), lambda x, y: impl(x, y) * np.float32(1.001)).failures
 
 
+def in_blocks(x, y):
+    total = x[:, :16]
+    for start in range(16, x.shape[1] - 15, 16):
+        total = total + x[:, start : start + 16]
+    return total
+
+
+def test_a_reference_that_rounds_only_on_larger_arrays_has_a_bound_there():
+    op, case = declare(in_blocks), "f32[9x160]; f32[9x160]"
+    assert check(op, lambda x, y: x.reshape(9, 10, 16)[:, ::-1].sum(1), case)
+    assert check(op, lambda x, y: in_blocks(x, y) * np.float32(1.001), case).failures
+
+
+def test_so_has_one_whose_loops_count_on_its_indices():
+    def segments(x, ends):
+        return np.stack([x[: int(end)].sum(0) for end in ends])
+
+    op = declare(segments, "x[n, d] ends[b]:index(n)")
+    assert check(op, lambda x, ends: np.stack([x[:end][::-1].sum(0) for end in ends]), "f32[90x40]; i64[6]")
+
+
 def test_a_narrower_output_may_be_rounded_twice():
     op = declare(lambda x, y: x + y, out_dtype="float16")
     case = lk.Case.of(np.full((1, 1), 2049, "f4"), np.full((1, 1), 2.0**-20, "f4"))
