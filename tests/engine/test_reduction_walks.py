@@ -133,10 +133,10 @@ def test_a_softmax_in_one_pass_survives_masks_and_spikes(backend, tuning):
 
 
 def stages_on(capacity, case):
-    contract = as_op(case.op).definition
-    inputs, params = contract.bind([x.as_layout() for x in case.arrays], case.params)
-    cutter = Cutter(contract.signature.input_names, capacity, lk.Tuning())
-    cutter.cut(contract.trace(stand_ins(inputs), params), None, fused=True)
+    definition = as_op(case.op).definition
+    inputs, params = definition.signature.complete([x.as_layout() for x in case.arrays], case.params)
+    cutter = Cutter(definition.signature.input_names, capacity, lk.Tuning())
+    cutter.cut(definition.trace(stand_ins(inputs), params), None, fused=True)
     return cutter.stages
 
 
