@@ -43,7 +43,7 @@ PATHS = (
 # Short rows, rows in registers, in shared memory and in a cluster's, split rows; the same down columns.
 ROWS = ("[999x49]", "[99x197] offset", "[9x4096]", "[300x20011]", "[2x128256]", "[3x70001] offset")
 COLUMNS = ("[21x520]", "[197x1031]", "[4099x64]", "[40000x3]", "[3x1031]", "[999x131]")
-# Enough rows to be turned in a cluster's shared memory, on their way to a transposed `out`.
+# Enough rows to be transposed in a cluster's shared memory, on their way to a transposed `out`.
 TURNED = "[2001x571]"
 
 

@@ -1,4 +1,4 @@
-"""Every broken kernel of tests/zoo, and its mended twin, through the whole check. Exits with 1 on any miss.
+"""Every broken kernel of tests/zoo, and its fixed twin, through the whole check. Exits with 1 on any miss.
 
 python benchmarks/zoo.py [--backend host] [--seeds 5] [--jobs 1] [part of a name ...]
 """

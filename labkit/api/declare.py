@@ -157,7 +157,8 @@ def declare(
     mutates:   the names of the inputs that the op writes to.
     out_dtype: that of the outputs that name none. By default the inputs'.
     dtypes:    those that it takes: a list, or "all", "real", "floats", "integers", "complex".
-    ulp:       the error allowed. "auto" derives a bound for each element from the reference.
+    ulp:       the error allowed. "auto" derives a bound for each element from the reference, or none where
+               that only moves, casts, or adds, subtracts or multiplies once.
                It and `atol` may be a dict by output, by dtype, or by both.
     values:    for each constrained input, "positive", "finite", or a function of (rng, shape).
     flops:     a function of the dimensions, by name, for TFLOP/s. `bytes` replaces the derived count.

@@ -1,1 +1,1 @@
-"""Broken kernels of declared ops, each with its mended twin."""
+"""Broken kernels of declared ops, each with its fixed twin."""

@@ -9,7 +9,7 @@ import labkit as lk
 from labkit.layout import ceil_div
 from tests.zoo import ops
 
-MENDED = "NONE"
+FIXED = "NONE"
 LAUNCHERS = {}
 
 
@@ -27,11 +27,11 @@ class Launcher:
     def kernel(self):
         return lk.Kernel(self._path)
 
-    def impl(self, fault=MENDED):
+    def impl(self, fault=FIXED):
         def launch(grid, block, *arguments):
             self.kernel[grid, block](*arguments, self.switches.index(fault))
 
-        name = self.name if fault == MENDED else f"{self.name} with {fault}"
+        name = self.name if fault == FIXED else f"{self.name} with {fault}"
         return lk.impl(partial(self._function, launch, fault), name=name, **self._settings)
 
 

@@ -10,7 +10,7 @@ import labkit as lk
 from labkit.cases.calls import infer
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.check import generate
-from tests.zoo.launchers import MENDED, Launcher
+from tests.zoo.launchers import FIXED, Launcher
 
 CHEAP = 40_000
 FEW = 3
@@ -70,7 +70,7 @@ class Twin(NamedTuple):
     def __str__(self):
         return f"{self.launcher.name}-{self.dtype}{'-huge' * self.huge}"
 
-    def check(self, backend, seed=0, switch=MENDED):
+    def check(self, backend, seed=0, switch=FIXED):
         """The whole check, as a user would run it."""
         op, impl = self.launcher.op, self.launcher.impl(switch)
         return lk.check(op, impl, dtypes=self.dtype, seed=seed, backend=backend, huge=self.huge)

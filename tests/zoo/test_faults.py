@@ -1,4 +1,4 @@
-"""Each broken kernel is rejected for its own reason, and its mended twin passes.
+"""Each broken kernel is rejected for its own reason, and its fixed twin passes.
 
 The whole check is slow on the host, so there each gets a few of its cases. benchmarks/zoo.py runs them all.
 """
@@ -10,7 +10,7 @@ import pytest
 import labkit as lk
 from labkit.checks.check import generate
 from tests.zoo.faults import FAULTS, TWINS
-from tests.zoo.launchers import LAUNCHERS, MENDED
+from tests.zoo.launchers import FIXED, LAUNCHERS
 
 
 def faults_on(backend):
@@ -22,8 +22,8 @@ def test_the_telling_cases_reject_a_fault_and_pass_its_twin(host, fault):
     launcher, cases = fault.launcher, fault.telling_cases()
     broken = lk.check(launcher.op, launcher.impl(fault.switch), cases=cases, backend=host.name)
     assert fault.misses(broken) == []
-    mended = lk.check(launcher.op, launcher.impl(), cases=cases, backend=host.name)
-    assert mended.passed == len(cases), mended
+    fixed = lk.check(launcher.op, launcher.impl(), cases=cases, backend=host.name)
+    assert fixed.passed == len(cases), fixed
 
 
 @faults_on("cuda")
@@ -46,7 +46,7 @@ def test_the_whole_check_passes_a_twin(cuda, twin, request):
 def test_every_switch_is_in_the_table():
     switches = [(name, each) for name, launcher in LAUNCHERS.items() for each in launcher.switches[1:]]
     assert sorted((fault.launcher.name, fault.switch) for fault in FAULTS) == sorted(switches)
-    assert {launcher.switches[0] for launcher in LAUNCHERS.values()} == {MENDED}
+    assert {launcher.switches[0] for launcher in LAUNCHERS.values()} == {FIXED}
 
 
 @pytest.mark.parametrize("twin", [each for each in TWINS if not each.huge], ids=str)
@@ -75,5 +75,5 @@ def test_a_backward_kernel_needs_no_reference_of_its_own(backend, switch):
 
     case = lk.Case("f32[9x67]; f32[9x67]; f32[67]; f32[67]", values="signed")
     verdict = lk.check(lk.grad(lk.layer_norm), mine, cases=[case], backend=backend.name)
-    wrong = {MENDED: None, "NO_MEAN_TERM": "dx", "DB_OF_FIRST_BLOCK": "dbias"}.get(switch, "dweight")
+    wrong = {FIXED: None, "NO_MEAN_TERM": "dx", "DB_OF_FIRST_BLOCK": "dbias"}.get(switch, "dweight")
     assert f"in {wrong}," in verdict.failures[0].what if wrong else verdict.passed == 1

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-// Each file has an `enum Fault`, whose first member is the mended kernel. It is an argument, not a template
+// Each file has an `enum Fault`, whose first member is the fixed kernel. It is an argument, not a template
 // parameter, so that one compilation serves the twin and all its faults.
 
 constexpr unsigned ALL_LANES = 0xffffffff;
