@@ -7,17 +7,17 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from labkit.api import roundings
+from labkit.api.roundings import History, Roundings
+from labkit.numerics.bounds.elementwise import rounded
+from labkit.spec.call import Call
 from labkit.spec.dimensions import Dim, Dims
-
-_SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
-_CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply)  # on any GPU, which division is not
-# These round nothing, but right kernels differ on which of two zeros they pick.
-_SELECTIONS = ("max", "min", "amax", "amin", "nanmax", "nanmin", "sort", "clip")
+from labkit.spec.signature import PROMOTED
 
 
 class Recording:
@@ -26,11 +26,13 @@ class Recording:
     def __init__(
         self, reference: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Any], sizes: Mapping[str, int]
     ) -> None:
-        self._sizes, self._inputs = sizes, list(_arrays(inputs))
+        self._sizes = sizes
         self._counts: set[int] = set()  # of each step's elements
-        self._computed: list[_Step] = []  # the first two steps that do more than move values
         self._has_branched = False
-        given = [_Recorded(self, x.copy()) if isinstance(x, np.ndarray) else x for x in inputs]
+        # What has gone into plain arrays, where the steps are not seen.
+        self._escaped: list[np.ndarray] = []
+        self._escaped_history = History()
+        given = [_Recorded(self, x.copy(), History()) if isinstance(x, np.ndarray) else x for x in inputs]
         with np.errstate(all="ignore"):
             self._results = reference(given)
 
@@ -41,25 +43,15 @@ class Recording:
         shape = np.shape(_plain(self._results[output]))
         return tuple(by_size[size] for size in shape) if by_size.keys() >= set(shape) else None
 
-    def is_exact(self, output: int, holds_inputs: bool) -> bool:
-        """Whether it is the inputs moved, cast, or added, subtracted or multiplied once.
-
-        `holds_inputs` says that its dtype holds theirs. Otherwise float32 arithmetic rounds twice.
-        """
-        result = np.asarray(_plain(self._results[output]))
-        if self._has_branched or len(self._computed) > 1:
+    @np.errstate(all="ignore")
+    def is_exact(self, output: int, call: Call) -> bool:
+        """Whether in that call it is the inputs moved or cast, and added, subtracted or multiplied once."""
+        result = self._results[output]
+        history = self._history(result if isinstance(result, _Recorded) else np.asarray(result))
+        if self._has_branched or (history.roundings == Roundings.ONE and not _is_float(result)):
             return False
-        if not self._computed:
-            is_followed = isinstance(self._results[output], _Recorded)
-            return is_followed or result.dtype.kind not in "fc" or _are_among(result, self._inputs)
-        (step,) = self._computed
-        rounds_once = step.function.__name__ == "astype" or (holds_inputs and step.is_correctly_rounded)
-        return rounds_once and _are_among(result, [step.result])
-
-    @property
-    def roundings(self) -> int:
-        """In an exact run: 0 or 1."""
-        return len(self._computed)
+        inputs = [x.layout.dtype for x in call.operands if x.layout and x.role in PROMOTED]
+        return history.is_exact(call.outputs[output].dtype, inputs)
 
     def largest_step(self, sizes: Mapping[str, int]) -> int:
         """In elements, at these sizes."""
@@ -74,52 +66,50 @@ class Recording:
         return max(map(scaled, self._counts - {0}), default=0)
 
     def call(self, function: Any, *args: Any, **keywords: Any) -> Any:
-        operands = [x.copy() for x in _arrays([args, [*keywords.values()]], constants=False)]
         result = function(*_plain(args), **{name: _plain(x) for name, x in keywords.items()})
-        for made in _arrays(args[:1] if result is None else [result]):  # the first is written in place
-            self._counts.add(made.size)
-            if len(self._computed) < 2 and not (step := _Step(function, operands, made.copy())).only_moves:
-                self._computed.append(step)
-        return self._wrapped(result)
+        self._has_branched |= type(result) is float
+        outs = list(_data([keywords.pop("out", None)]))
+        operands = list(_data([args, [*keywords.values()]]))
+        values = [np.asarray(_plain(x)) for x in operands]
 
-    def _wrapped(self, result: Any) -> Any:
-        if type(result) in (tuple, list):
-            return type(result)(map(self._wrapped, result))
-        is_data = isinstance(result, np.ndarray | np.generic)
-        return _Recorded(self, np.asarray(result)) if is_data else result
+        def noted(made: np.ndarray) -> _Recorded:
+            self._counts.add(made.size)
+            # A kernel compares with a constant as it holds it.
+            counted = [x for x in operands if isinstance(x, _Recorded) or roundings.is_float(made)]
+            given = History().absorb(*map(self._history, counted))
+            history = roundings.of_step(function, values, given, made, bool(outs))
+            shared = next((x for x in (*outs, *operands) if _shares_memory(made, x)), None)
+            if isinstance(shared, _Recorded):
+                history = shared._history.absorb(history)
+            elif shared is not None:
+                self.escape(made, history)
+            return _Recorded(self, made, history)
+
+        if result is None and operands:  # the first was written in place
+            noted(values[0])
+        return _each_array(result, noted)
+
+    def escape(self, value: np.ndarray, history: History) -> None:
+        self._escaped.append(value.copy())
+        self._escaped_history.absorb(history)
 
     def as_number(self, kind: type, value: np.ndarray) -> Any:
         """On other values, the reference may take other steps."""
         self._has_branched = True
         return kind(value)
 
-
-class _Step(NamedTuple):
-    function: Any
-    operands: Sequence[np.ndarray]
-    result: np.ndarray
-
-    @property
-    def only_moves(self) -> bool:
-        """Whether it gives no float but zeros and those that it was given."""
-        if self.result.dtype.kind not in "fc" or self.function in _SIGN_CHANGES:
-            return True
-        if isinstance(getattr(self.function, "__self__", self.function), np.ufunc):
-            return False
-        return self.function.__name__ not in _SELECTIONS and _are_among(self.result, self.operands)
-
-    @property
-    def is_correctly_rounded(self) -> bool:
-        """A kernel may hold a constant in 16 bits, and take a product with a mask for a choice."""
-        are_held = (x.dtype.kind in "fc" if x.ndim else _fits_8_bits(x) for x in self.operands)
-        return self.function in _CORRECTLY_ROUNDED and len(self.operands) > 1 and all(are_held)
+    def _history(self, value: Any) -> History:
+        if isinstance(value, _Recorded):
+            return value._history
+        own = History(roundings.of_constant(np.asarray(value), self._escaped))
+        return own.absorb(self._escaped_history) if isinstance(value, np.ndarray) else own
 
 
 class _Recorded(NDArrayOperatorsMixin):
     """An array that hands all that is done with it to NumPy, by way of the recording."""
 
-    def __init__(self, recording: Recording, value: np.ndarray) -> None:
-        self._recording, self._value = recording, value
+    def __init__(self, recording: Recording, value: np.ndarray, history: History) -> None:
+        self._recording, self._value, self._history = recording, value, history
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         return self._recording.call(
@@ -134,7 +124,7 @@ class _Recorded(NDArrayOperatorsMixin):
             raise AttributeError(name)
         if callable(found := getattr(self._value, name)):
             return partial(self._recording.call, getattr(np.ndarray, name), self)
-        return _Recorded(self._recording, found) if isinstance(found, np.ndarray) else found
+        return _Recorded(self._recording, found, self._history) if isinstance(found, np.ndarray) else found
 
     def __getitem__(self, key: Any) -> Any:
         return self._recording.call(operator.getitem, self, key)
@@ -143,6 +133,7 @@ class _Recorded(NDArrayOperatorsMixin):
         self._recording.call(operator.setitem, self, key, value)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        self._recording.escape(self._value, self._history)
         return np.array(self._value, dtype, copy=copy)
 
     def __len__(self) -> int:
@@ -158,25 +149,37 @@ class _Recorded(NDArrayOperatorsMixin):
         return self._recording.as_number(float, self._value)
 
 
+@rounded.register
+def _(value: _Recorded) -> _Recorded:
+    """Whether a kernel rounds here is its own choice."""
+    return _Recorded(value._recording, value._value, History(Roundings.SEVERAL))
+
+
 def _plain(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
     return value._value if isinstance(value, _Recorded) else value
 
 
-def _arrays(values: Any, constants: bool = True) -> Iterator[np.ndarray]:
-    """Numbers too. `constants` are the arrays that depend on no input, which a kernel may compute."""
+def _is_float(value: Any) -> bool:
+    return roundings.is_float(np.asarray(_plain(value)))
+
+
+def _data(values: Any) -> Iterator[Any]:
+    """The arrays and numbers among them."""
     for value in values:
         if type(value) in (tuple, list):
-            yield from _arrays(value, constants)
-        elif isinstance(value, _Recorded | Number | np.generic) or (constants and type(value) is np.ndarray):
-            yield np.asarray(_plain(value))
+            yield from _data(value)
+        elif isinstance(value, _Recorded | np.ndarray | Number | np.generic):
+            yield value
 
 
-def _are_among(values: np.ndarray, others: Sequence[np.ndarray]) -> bool:
-    floats = [x.ravel() for x in others if x.dtype.kind in "fc" or not x.ndim]
-    return values.dtype.kind in "fc" and bool(np.isin(values, np.concatenate([[0], *floats])).all())
+def _each_array(result: Any, change: Callable[[np.ndarray], Any]) -> Any:
+    if type(result) in (tuple, list):
+        return type(result)(_each_array(each, change) for each in result)
+    return change(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
 
 
-def _fits_8_bits(number: np.ndarray) -> bool:
-    return number.dtype.kind != "c" and float(np.frexp(float(number))[0] * 256).is_integer()
+def _shares_memory(array: np.ndarray, operand: Any) -> bool:
+    value = _plain(operand)
+    return isinstance(value, np.ndarray) and (array is value or np.may_share_memory(array, value))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from math import inf, isfinite, prod
+from math import isfinite, prod
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -67,11 +67,11 @@ class ReferenceDefinition(OpDefinition):
         """Floats all differ, so that a step that computes gives new ones. Indices all collide."""
         values = np.random.default_rng(list(operand.name.encode())).uniform(0.25, 2.25, shape)
         if operand.role in ("mask", "truth"):
-            return values > 1
+            return np.asarray(values > 1)
         dtype = operand.dtype or next((x for x in self.dtypes if x in dtypes.FLOATS), self.dtypes[0])
         if operand.role == "index" or dtype.kind in "biu":
             return np.ones(shape, dtypes.INT64 if operand.role == "index" else dtype)
-        return values * (1j if dtype.kind == "c" else 1)
+        return np.asarray(values * (1j if dtype.kind == "c" else 1))
 
     def _infer(self, recording: Recording | None, operands: Sequence[Any], params: Params) -> Call:
         inputs, all_params = self.signature.complete(operands, params)
@@ -92,6 +92,8 @@ class ReferenceDefinition(OpDefinition):
         counts = {name: (int(n),) for name, n in all_params.items() if isinstance(n, Integral)}
         outputs = tuple(self._in_call(x, supplied, {**counts, **sizes}, promoted) for x in self.outputs)
         work = partial(self._work, sizes=sizes, others={**all_params, "itemsize": promoted.itemsize})
+        if any(x.layout and x.layout.dtype.kind == "c" for x in supplied):  # they carry no bound
+            outputs = tuple(x._replace(auto=False) for x in outputs)
         call = Call(supplied, outputs, promoted, self._apply_reference, by_rows=True, sizes=sizes)
         call = call._replace(flops=work(self.flops), declared_bytes=work(self.bytes))
         return _as_recorded(call, recording) if recording else call
@@ -211,10 +213,9 @@ def _as_recorded(call: Call, recording: Recording) -> Call:
         dims = recording.dims(number, [dim for dims in all_dims for dim in dims]) if x.is_open else None
         if dims is not None and sizes.keys() >= set(names_of([dims])):
             x = x._replace(shape=shape_of(dims, sizes))
-        holds_inputs = all(dtypes.promote(each.dtype, x.dtype) == x.dtype for each in layouts)
-        if not recording.is_exact(number, holds_inputs):
-            return x
-        return x._replace(auto=False, is_exact=True, most_steps=recording.roundings if x.auto else inf)
+        if recording.is_exact(number, call):
+            return x._replace(auto=False, is_exact=True, falls_back=x.auto)
+        return x
 
     largest = recording.largest_step({name: prod(size) for name, size in sizes.items()})
     return call._replace(

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,15 @@ _LIBRARY_VARIABLE = re.compile(
     r"(CUDA|CUBLAS|CUDNN|CUPY|NVCC|NVIDIA|(PY)?TORCH|TRITON|JAX|XLA|OMP_|MKL_|OPENBLAS|CXX|LD_)"
     r"(?!.*(VISIBLE_DEVICES|CACHE_PATH|_DIR))"
 )
-_COMPILED = {".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc", ".inl", ".ptx", ".cubin", ".fatbin"}
+_COMPILED = re.compile(r"\.(cuh?|[ch](c|h|pp|xx|\+\+)?|in[cl]|[it]pp|tcc|ptx|cubin|fatbin)", re.IGNORECASE)
 
 
 class Keys:
     def __init__(self, notebook: Path) -> None:
         self._folders = {Path.cwd(), notebook.parent}
-        self._written = re.findall(r"%%writefile .*?([\w.-]+)\\n", notebook.read_text(errors="replace"))
+        self._relative = partial(os.path.relpath, start=Path.cwd())  # so that a project may be moved
+        written = re.findall(r"%%writefile .*?([\w./-]+)\\n", notebook.read_text(errors="replace"))
+        self._written = set(map(self._relative, written))
         sources = sorted(file for file in PACKAGE.rglob("*.*") if file.suffix not in (".pyc", ".ipynb"))
         variables = sorted(item for item in os.environ.items() if _LIBRARY_VARIABLE.match(item[0]))
         self._so_far = digest(sys.version, variables, [file.read_bytes() for file in sources])
@@ -41,7 +43,7 @@ class Keys:
             each.read_text("RECORD") or str(each.version) for each in distributions(path=INSTALLED)
         )
         beside = self._compiled_sources
-        files = sorted((os.path.basename(path), content) for path, content in files_read.copy())
+        files = sorted((self._relative(path), content) for path, content in files_read.copy())
         context = digest(self._so_far, sorted(devices), builds, beside, files)
         cases = ((type(job), job.op.name, [*job.impls], job.case, job.label, job.settings) for job in jobs)
         return ["k" + digest(context, case)[:19] for case in cases]  # the k keeps it text in a spreadsheet
@@ -50,8 +52,8 @@ class Keys:
     def _compiled_sources(self) -> list[tuple[str, str]]:
         """A compiler or the driver reads these unseen. Only near ones, as the folder may be a whole disk."""
         near = (file for folder in self._folders for pattern in ("*", "*/*") for file in folder.glob(pattern))
-        sources = (file for file in near if file.suffix in _COMPILED and file.name not in self._written)
-        return sorted((file.name, file_fingerprint(file)) for file in sources)
+        sources = {self._relative(file): file for file in near if _COMPILED.fullmatch(file.suffix)}
+        return sorted((name, file_fingerprint(sources[name])) for name in sources.keys() - self._written)
 
 
 def row_key(job_key: str, worker_files: Sequence[tuple[str, str]]) -> str:

@@ -19,6 +19,7 @@ LARGE_BYTES = 2**24
 _CACHED = re.compile(r"/(\.triton|\.cupy|torchinductor_[^/]*)/|/fontlist-[^/]*$")
 _CACHE_VARIABLES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 _PATH_ARGUMENT = {"open": 0, "ctypes.dlopen": 0, "import": 1}  # an import gives the path of an extension
+_READS_NOTHING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
 files_read: set[tuple[str, str]] = set()  # each path, and its fingerprint when it was read
 
@@ -50,7 +51,7 @@ def watch(*also_skipped: str) -> None:
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("tempfile.mkdtemp", "tempfile.mkstemp"):  # where compilers leave their output
             skipped.append(os.fsdecode(os.path.abspath(arguments[0])))
-        elif event in _PATH_ARGUMENT and not (event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)):
+        elif event in _PATH_ARGUMENT and not (event == "open" and arguments[2] & _READS_NOTHING):
             with suppress(OSError, TypeError, ValueError):  # a descriptor, or no file
                 note(os.fsdecode(os.path.abspath(arguments[_PATH_ARGUMENT[event]])))
 

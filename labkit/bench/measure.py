@@ -23,7 +23,7 @@ from labkit.bench.race import Race, Timing
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks.outcome import Outcome
 from labkit.checks.trial import Trial
-from labkit.errors import BackendError, LaunchError
+from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.impls.impl import Impl
 from labkit.impls.isolation import wait_until_idle
 from labkit.reference.oracle import Oracle
@@ -177,6 +177,8 @@ class _Measurement:
             return []
         try:
             load()
+        except TraceError:  # the results cannot be judged, which is no reason to time an impl
+            raise
         except REFUSALS:  # the reference takes positive values only
             return []
         taken = []

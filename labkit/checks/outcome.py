@@ -70,8 +70,10 @@ def by_size(outcomes: Sequence[Outcome]) -> list[Failure]:
 def merged(outcomes: Sequence[Outcome]) -> Outcome:
     """Of one case's outputs, or its calls. The failure is the first that rounding does not explain."""
 
-    def mildness(failure: Failure) -> tuple[bool, bool]:
-        return "auto passes" in failure.traits, "rounding" in failure.traits
+    def mildness(failure: Failure) -> tuple[bool, ...]:
+        traits = failure.traits
+        is_of_values = failure.index is not None
+        return is_of_values and "gross" not in traits, "auto passes" in traits, "rounding" in traits
 
     failure = min((each.failure for each in outcomes if each.failure), key=mildness, default=None)
     return Outcome(

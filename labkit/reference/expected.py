@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from math import inf
 
 import numpy as np
 
@@ -17,11 +16,16 @@ Derive = Callable[[bool], Sequence[Bounded]]  # given whether to measure plain l
 
 
 class Expected:
-    """`wide` is each output before rounding."""
+    """`wide` is each output before rounding. `is_exact` says of an output whether it is so on these data."""
 
     def __init__(
-        self, outputs: Sequence[CallOutput], wide: Sequence[np.ndarray], derive: Derive | None = None
+        self,
+        outputs: Sequence[CallOutput],
+        wide: Sequence[np.ndarray],
+        derive: Derive | None = None,
+        is_exact: Callable[[int], bool] = lambda number: True,
     ) -> None:
+        self._is_exact = cache(is_exact)
         self.outputs, self.wide, self.derive = outputs, wide, derive and cache(derive)
         pairs = zip(wide, outputs, strict=True)
         self.values = [x if x.dtype == output.dtype else dtypes.cast(x, output.dtype) for x, output in pairs]
@@ -35,10 +39,10 @@ class Expected:
         if output.auto:
             return self._by_bound(number, got)
         judged = judge_by_budget(output, got.ravel(), self.wanted(number, got.shape), inputs)
-        if judged.wrong.any() and self.derive and output.most_steps < inf:
-            with suppress(TraceError):  # on the small arrays that were recorded, a loop may have run once
-                if self.derive(False)[number].arithmetic.steps > output.most_steps:
-                    return self._by_bound(number, got)
+        # On the small arrays that the contract has recorded, a loop may have run once.
+        if output.falls_back and judged.wrong.any() and not self._is_exact(number):
+            with suppress(TraceError):
+                return self._by_bound(number, got)
         return judged
 
     def auto_would_pass(self, number: int, got: np.ndarray) -> bool:

@@ -25,6 +25,7 @@ from labkit.spec.signature import dims_in_cases
 _WORTH_IT_FROM = 1 << 21  # elements
 _DISTINCT_ELEMENTS, _LEAST_DISTINCT_ROWS = 1 << 19, 8
 _DISTINCT_SEPARABLE = 1 << 16  # elements, where each is a test of its own
+_LEAST_DISTINCT_INPUTS, _MOST_FOR_INPUTS = 128, 1 << 22  # elements of an input, and of the result
 _MOST_SUMMED_ROWS = 1024  # distinct ones. With more, their two halves would add up too nearly alike
 _AFFORDABLE_ELEMENTS = 1 << 25
 _CACHED_ANYWAY_BYTES = 1 << 20
@@ -67,9 +68,12 @@ def _along_separable_axes(oracle: Oracle) -> Repetition | None:
         return [axis in call.separable.axes and own.get(axis, 1) > 1 for own in sizes]
 
     runs = [list(axes) for held, axes in groupby(range(len(shape)), holders) if any(held)]
-    axes = max(runs, key=lambda run: prod(shape[axis] for axis in run), default=[])
+    if not runs:
+        return None
+    axes = max(runs, key=lambda run: prod(shape[axis] for axis in run))
     rows = prod(shape[axis] for axis in axes)
-    distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_SEPARABLE * rows // max(call.elements, 1) // 2 * 2)
+    largest = max(prod(x.shape) for x, held in zip(case.arrays, holders(axes[0]), strict=True) if held)
+    distinct = _distinct_rows(largest // max(rows, 1), call.elements // max(rows, 1))
     if rows < 2 * distinct:
         return None
     starts = [
@@ -88,6 +92,13 @@ def _along_separable_axes(oracle: Oracle) -> Repetition | None:
             count = len(call.outputs)
             return Repetition(rows, distinct, sample, spans, [span] * count, [shape] * count)
     return None
+
+
+def _distinct_rows(input_width: int, result_width: int) -> int:
+    """An even number. A row of one_hot comes of a single index, so a few rows would try only a few."""
+    input_width, result_width = max(input_width, 1), max(result_width, 1)
+    for_inputs = min(_LEAST_DISTINCT_INPUTS // input_width, _MOST_FOR_INPUTS // result_width)
+    return max(_LEAST_DISTINCT_ROWS, _DISTINCT_SEPARABLE // result_width, for_inputs) // 2 * 2
 
 
 def _axis_by_axis(all_dims: Sequence[Dims], case: Case) -> list[Dims]:

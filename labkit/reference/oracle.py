@@ -9,6 +9,7 @@ import numpy as np
 
 from labkit import dtypes, scalars
 from labkit.api.op import Op
+from labkit.api.recording import Recording
 from labkit.backends.base import Backend
 from labkit.cases.calls import infer
 from labkit.cases.case import Case, with_data
@@ -43,7 +44,7 @@ class Oracle:
                 )
         bounded = [output for output in outputs if output.auto]
         derive = partial(self._bounded, arrays, wide) if bounded or self.call.by_rows else None
-        expected = Expected(outputs, wide, derive)
+        expected = Expected(outputs, wide, derive, partial(self._is_exact, arrays))
         try:
             if bounded and expected.derive:
                 expected.derive(False)
@@ -52,6 +53,15 @@ class Oracle:
                 raise
             return Expected([x._replace(auto=False) for x in outputs], wide)  # `atol` alone is no looser
         return expected
+
+    def _is_exact(self, arrays: Sequence[np.ndarray], number: int) -> bool:
+        reference, (inputs, params) = self.call.reference, self.arguments(arrays)
+        assert reference
+        try:
+            recording = Recording(lambda given: reference(given, params), inputs, {})
+        except Exception:  # a path that takes plain arrays alone, and could carry no bound either
+            return True
+        return recording.is_exact(number, self.call)
 
     def _unfused(self, arrays: Sequence[np.ndarray], backend: Backend) -> list[np.ndarray]:
         operands = with_data(self.case, [backend.upload(x) for x in arrays])

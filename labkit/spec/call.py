@@ -1,7 +1,7 @@
 """What a contract says of one call: its operands, its outputs, its reference and its bytes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import inf, prod
+from math import prod
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class CallOutput(NamedTuple):
     written_to: int | None = None  # which of the input arrays it replaces
     share_written: float = 1  # of its elements
     is_exact: bool = False  # no right kernel rounds it otherwise, so "auto" allows nothing
-    most_steps: float = inf  # that round. A reference that takes more on this call is judged by its bound
+    falls_back: bool = False  # to the bound, if on this call's data the reference is not exact after all
     is_open: bool = False  # its shape is a forecast, or None. The reference's result decides
 
 

@@ -23,6 +23,12 @@ def into_plain(x, y):
     return out
 
 
+def into_filled(x, y):
+    out = np.full((len(x) + 1, x.shape[1]), -1e4, x.dtype)
+    out[:-1] = x + y
+    return out
+
+
 EXACT = {
     "transpose": lambda x, y: x.T,
     "negate": lambda x, y: -x,
@@ -36,6 +42,13 @@ EXACT = {
     "cast": lambda x, y: x.astype("float16").astype(x.dtype),
     "a function with no rule": lambda x, y: np.delete(x, 1, 1),
     "a plain array": into_plain,
+    "a plain array, negated": lambda x, y: -np.asarray(x),
+    "into a filled array": into_filled,
+    "casts that lose nothing": lambda x, y: x.astype("float32") + y.astype("float32"),
+    "add, then negate": lambda x, y: -(x + y),
+    "add, then fill": lambda x, y: np.where(x > -99, x + y, -np.inf),
+    "add and subtract side by side": lambda x, y: np.concatenate([x + y, x - y], 1),
+    "square": lambda x, y: np.square(x),
 }
 
 
@@ -52,6 +65,57 @@ def test_an_exact_op_stays_exact_by_default(reference):
     assert "auto" not in str(failure)
 
 
+def next_up(values):
+    return np.nextafter(values, values.dtype.type(np.inf))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reference", "case"),
+    [
+        ("t[v, d] i[n]:index(v) p[n, d]", lambda t, i, p: t[i] + p, "f32[20x40]; i64[9]; f32[9x40]"),
+        ("x[n, d] s[]", lambda x, s: x * s, "f32[9x40]; f32[]"),
+        ("q[n, d]:int8 s[d]", lambda q, s: q * s, "i8[9x40]; f32[40]"),
+    ],
+)
+def test_one_step_is_exact_beside_an_index_a_scale_or_bytes(inputs, reference, case):
+    op = declare(reference, inputs)
+    assert check(op, reference, case).require().max_ulp == 0
+    assert check(op, lambda *arrays: next_up(reference(*arrays)), case).failures
+
+
+def test_each_output_is_exact_or_not_by_its_own_steps():
+    op = declare(lambda x, y: (x + y, (x + y) / 3), outputs="s[n, d] third[n, d]")
+    assert check(op, lambda x, y: (x + y, next_up((x + y) / 3)))
+    assert check(op, lambda x, y: (next_up(x + y), (x + y) / 3)).failures
+
+
+def test_a_cast_that_truncates_is_found_in_a_write_to_two_caches():
+    def write(keys, values, k, v, cast=lambda x: x.astype("float16")):
+        keys[:1], values[:1] = cast(k), cast(v)
+        return keys, values
+
+    def truncate(x):
+        return (x.view("uint32") & 0xFFFFE000).view("float32").astype("float16")
+
+    inputs = "keys[s, d]:float16 values[s, d]:float16 k[1, d] v[1, d]"
+    op = declare(lambda a, b, k, v: write(a, b, k, v), inputs, outputs="", mutates="keys values")
+    case = "f16[9x40]; f16[9x40]; f32[1x40]; f32[1x40]"
+    assert check(op, lambda a, b, k, v: write(a, b, k, v), case)
+    assert check(op, lambda a, b, k, v: write(a, b, k, v, truncate), case).failures
+
+
+def test_a_product_that_may_be_rounded_is_not_exact():
+    op = declare(lambda x, y: lk.rounded(x * y), out_dtype="float32")
+    for impl in (lambda x, y: (x * y).astype("f4"), lambda x, y: x.astype("f4") * y):
+        assert check(op, impl, "f16[9x40]; f16[9x40]")
+
+
+def test_complex_values_have_no_bound_and_are_judged_without_one():
+    op, case = declare(lambda x, y: np.conj(x) * 2 + y, dtypes="all"), "c64[9x40]; c64[9x40]"
+    assert check(op, op.reference, case)
+    assert check(op, lambda x, y: x * 2 + y, case).failures
+
+
 def test_a_copy_keeps_the_sign_of_zero():
     op, case = declare(lambda x: x[::-1], "x[n]"), lk.Case.of(np.array([-0.0, 1], "f4"))
     assert lk.check(op, lambda x: x[::-1] + 0, cases=[case], backend="host").failures
@@ -64,6 +128,13 @@ def test_an_exact_op_needs_no_bound_in_any_dtype(dtype):
     assert check(op, lambda x, y: x - y + (x.real > 9), case).failures
 
 
+def add_twice_through_a_view(x, y):
+    total = x + y
+    view = total[:]
+    view += y
+    return total
+
+
 ROUNDED = {
     "divide": (lambda x, y: x / y, lambda x, y: x * (1 / y)),
     "two steps": (lambda x, y: x * y + y, lambda x, y: (x + 1) * y),
@@ -73,6 +144,7 @@ ROUNDED = {
         lambda x, y: x * np.cos(np.arange(40, dtype="f4")),
     ),
     "a sum": (lambda x, y: x.sum(1), lambda x, y: x.cumsum(1)[:, -1]),
+    "through a view": (add_twice_through_a_view, lambda x, y: x + 2 * y),
     "a branch": (lambda x, y: x / 3 if (x < 0).any() else x, lambda x, y: x * np.float32(1 / 3)),
 }
 
@@ -94,6 +166,11 @@ def test_a_reference_that_rounds_only_on_larger_arrays_has_a_bound_there():
     op, case = declare(in_blocks), "f32[9x160]; f32[9x160]"
     assert check(op, lambda x, y: x.reshape(9, 10, 16)[:, ::-1].sum(1), case)
     assert check(op, lambda x, y: in_blocks(x, y) * np.float32(1.001), case).failures
+
+
+def test_so_has_a_sum_of_one_term_on_small_arrays():
+    op = declare(lambda x, y: x.astype("float32")[:, ::16].sum(1))
+    assert check(op, lambda x, y: x[:, ::16][:, ::-1].cumsum(1)[:, -1], "f32[9x4096]; f32[9x4096]")
 
 
 def test_so_has_one_whose_loops_count_on_its_indices():

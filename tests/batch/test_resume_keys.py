@@ -110,6 +110,23 @@ def test_what_the_notebook_has_read_is_in_the_key_wherever_it_lies(notebook, res
         assert resume(path) == [False], name
 
 
+def test_files_of_one_name_are_told_apart(notebook, resume):
+    def write(**contents):
+        for folder, text in contents.items():
+            Path(folder).mkdir(exist_ok=True)
+            Path(folder, "block.txt").write_text(text)
+
+    write(new="1", old="2")
+    append("src/k.cxx")
+    cell = "[open(f'{each}/block.txt', 'a+').close() for each in ('new', 'old')]; sweep(abs)"
+    path = notebook("study", PRELUDE, "%%writefile k.cxx\n// another", cell)
+    assert (resume(path), resume(path)) == ([False], [True])
+    write(new="2", old="1")
+    assert resume(path) == [False]
+    append("src/k.cxx")
+    assert resume(path) == [False]
+
+
 @pytest.mark.parametrize("load", ["import mine", "import ctypes; ctypes.CDLL(os.environ['LIBRARY'])"])
 def test_a_rebuilt_extension_is_measured_again(notebook, resume, elsewhere, monkeypatch, load):
     headers, library = sysconfig.get_path("include"), elsewhere / "mine.so"

@@ -227,3 +227,30 @@ def test_an_impl_that_raises_under_the_timer_costs_only_its_case(host):
 def test_a_peer_aligns_operands_at_an_axis(host):
     cases = [lk.Case(f"f32[5x6x7]; {other}", {"axis": 0}) for other in ("f32[5x6]", "2.5")]
     assert list(quickly(host, lk.add, cases=cases).df["status"]) == ["ok"] * 4
+
+
+def test_results_that_cannot_be_judged_on_signed_values_get_no_time(host):
+    def reference(x):
+        return x if (x > 0).all() else np.vectorize(lambda v: max(v, v / 3))(x)
+
+    op = lk.declare("leaky", inputs="x[n]", reference=reference)
+    (row,) = quickly(host, op, np.copy, shapes=256).rows
+    assert (row["status"], row["time_us"]) == ("error", None)
+    assert "TraceError" in row["detail"]
+
+
+def test_a_harmless_difference_in_one_output_hides_no_fault_in_another(host):
+    op = lk.declare("both", inputs="x[n]", outputs="a[n] b[n]", reference=lambda x: (x**0.5, abs(x)), ulp=2)
+    impls = {"right": lambda x: (abs(x) ** 0.5, abs(x)), "wrong": lambda x: (abs(x) ** 0.5, x.copy())}
+    assert [row["status"] for row in quickly(host, op, impls, shapes=256).rows] == ["ok", "wrong"]
+
+
+def test_a_deep_one_hot_is_tried_on_many_indices(host):
+    seen = []
+
+    def impl(indices, depth):
+        seen.append(len(set(indices)))
+        return lk.one_hot(indices, depth)
+
+    assert quickly(host, lk.one_hot, impl, shapes=256, params={"depth": 20_000}, rounds=1).ok
+    assert min(seen) > 100

@@ -46,7 +46,6 @@ class Arithmetic:
 
     operands: DType
     loops: bool = False  # whether to measure what a plain loop loses on each sum, which is slow
-    steps: int = 0  # that have rounded so far
 
     @cached_property
     def dtype(self) -> DType:
@@ -89,7 +88,6 @@ class Arithmetic:
     def step(self, value: Any, inherited: Any, operands: Sequence["Bounded"] = ()) -> "Bounded":
         """A computed float. `operands` are given where they line up with it, element by element."""
         value = _as_number_array(value)
-        self.steps += 1
         bound = self.loss(value) + inherited
         largest = max(-value.min(initial=0), value.max(initial=0)) + bound.max(initial=0)
         in_range = largest < 1 / self.tiny  # false for NaN

@@ -1,16 +1,14 @@
 """Bounds through ufuncs, comparisons, branches and conversions."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import Any, TypeVar
+from functools import partial, reduce, singledispatch
+from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.dtypes import BOOL, FLOAT64, DType
 from labkit.numerics.bounds.bounded import RULES, Arithmetic, Bounded, cannot_follow, rule
-
-Value = TypeVar("Value")
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _SELECTIONS = (np.maximum, np.minimum, np.fmax, np.fmin)
@@ -20,11 +18,16 @@ _STAIRS = (np.rint, np.floor, np.ceil, np.trunc, np.sign, np.heaviside, np.floor
 _POWERS = (np.power, np.float_power)
 
 
-def rounded(value: Value) -> Value:
+@singledispatch
+def rounded(value: Any) -> Any:
     """In a reference under ulp="auto": a kernel may round `value` to the operands' dtype here."""
-    if not isinstance(value, Bounded) or value.arithmetic.operands not in dtypes.FLOATS:
-        return value
-    return _maybe_rounded(value, value.arithmetic.operands)  # type: ignore[return-value]
+    return value
+
+
+@rounded.register
+def _(value: Bounded) -> Bounded:
+    operands = value.arithmetic.operands
+    return _maybe_rounded(value, operands) if operands in dtypes.FLOATS else value
 
 
 def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> Any:
