@@ -43,15 +43,17 @@ class Recording:
         shape = np.shape(_plain(self._results[output]))
         return tuple(by_size[size] for size in shape) if by_size.keys() >= set(shape) else None
 
-    @np.errstate(all="ignore")
     def is_exact(self, output: int, call: Call) -> bool:
         """Whether in that call it is the inputs moved or cast, and added, subtracted or multiplied once."""
-        result = self._results[output]
-        history = self._history(result if isinstance(result, _Recorded) else np.asarray(result))
-        if self._has_branched or (history.roundings == Roundings.ONE and not _is_float(result)):
-            return False
+        history = self.history(output)
+        is_cut = history.roundings == Roundings.ONE and not _is_float(self._results[output])
         inputs = [x.layout.dtype for x in call.operands if x.layout and x.role in PROMOTED]
-        return history.is_exact(call.outputs[output].dtype, inputs)
+        return not (self._has_branched or is_cut) and history.is_exact(call.outputs[output].dtype, inputs)
+
+    @np.errstate(all="ignore")
+    def history(self, output: int) -> History:
+        result = self._results[output]
+        return self._history(result if isinstance(result, _Recorded) else np.asarray(result))
 
     def largest_step(self, sizes: Mapping[str, int]) -> int:
         """In elements, at these sizes."""
@@ -93,10 +95,9 @@ class Recording:
         self._escaped.append(value.copy())
         self._escaped_history.absorb(history)
 
-    def as_number(self, kind: type, value: np.ndarray) -> Any:
-        """On other values, the reference may take other steps."""
+    def branch(self) -> None:
+        """The steps from here on depend on a value that is rounded, or that is no longer followed."""
         self._has_branched = True
-        return kind(value)
 
     def _history(self, value: Any) -> History:
         if isinstance(value, _Recorded):
@@ -142,11 +143,17 @@ class _Recorded(NDArrayOperatorsMixin):
     def __index__(self) -> int:
         return operator.index(self._value)
 
+    def __hash__(self) -> int:
+        return hash(self._value.item())
+
     def __bool__(self) -> bool:
-        return self._recording.as_number(bool, self._value)
+        if self._history.roundings >= Roundings.ONE:
+            self._recording.branch()
+        return bool(self._value)
 
     def __float__(self) -> float:
-        return self._recording.as_number(float, self._value)
+        self._recording.branch()
+        return float(self._value)
 
 
 @rounded.register

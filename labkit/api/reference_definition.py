@@ -213,9 +213,10 @@ def _as_recorded(call: Call, recording: Recording) -> Call:
         dims = recording.dims(number, [dim for dims in all_dims for dim in dims]) if x.is_open else None
         if dims is not None and sizes.keys() >= set(names_of([dims])):
             x = x._replace(shape=shape_of(dims, sizes))
-        if recording.is_exact(number, call):
-            return x._replace(auto=False, is_exact=True, falls_back=x.auto)
-        return x
+        if not recording.is_exact(number, call):
+            return x
+        any_zero = x.auto and recording.history(number).picks_zeros
+        return x._replace(auto=False, is_exact=True, any_zero=any_zero, falls_back=x.auto)
 
     largest = recording.largest_step({name: prod(size) for name, size in sizes.items()})
     return call._replace(

@@ -1,5 +1,6 @@
 """How often the values in an array have been rounded. With one rounding at most, all right kernels agree."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,11 +11,14 @@ import numpy as np
 from labkit import dtypes
 from labkit.dtypes import FLOAT64, DType
 
-_MOVES = ("getitem", "setitem", "where", "astype")
+_NARROW = set(dtypes.FLOATS) - {FLOAT64}
+_MOVES = ("getitem", "setitem", "where", "astype", "empty_like", "ones_like", "full_like")
 _SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate, np.copysign)
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.square)  # on any GPU, which division is not
 # These round nothing, but right kernels differ on which of two zeros they pick.
-_SELECTIONS = ("max", "min", "amax", "amin", "nanmax", "nanmin", "sort", "clip")
+_SELECTION = re.compile(r"(a|f|nan)?(max|min)(imum)?|sort|partition|clip")
+# Of one term, or of equal ones, these give back a value that they were given.
+_REDUCTION = re.compile(r"(nan)?(cum)?(sum|prod|mean|median|average|var|std)|v?dot")
 
 
 class Roundings(IntEnum):
@@ -30,11 +34,13 @@ class History:
 
     roundings: Roundings = Roundings.NONE
     formats: set[DType] = field(default_factory=set)  # narrower than the reference's, that it went through
+    picks_zeros: bool = False  # either sign of zero is right
 
     def absorb(self, *others: "History") -> "History":
         for other in others:
             self.roundings = max(self.roundings, other.roundings)
             self.formats |= other.formats
+            self.picks_zeros |= other.picks_zeros
         return self
 
     def is_exact(self, dtype: DType, inputs: Sequence[DType]) -> bool:
@@ -48,17 +54,19 @@ def of_step(
     function: Any, operands: Sequence[np.ndarray], given: History, result: np.ndarray, has_out: bool
 ) -> History:
     """`given` is the history of all the operands together."""
-    is_narrow = result.dtype in dtypes.FLOATS and result.dtype != FLOAT64
-    own = History(_roundings(function, operands, given.roundings, result, has_out))
-    own.formats = given.formats | ({result.dtype} if is_narrow else set())
-    return own
+    if not is_float(result):  # a comparison, an index or a count, which one rounding may tip
+        return History(Roundings.NONE if given.roundings < Roundings.ONE else Roundings.SEVERAL)
+    formats = given.formats | ({result.dtype} & _NARROW)
+    if _SELECTION.fullmatch((_ufunc(function) or function).__name__):
+        return History(given.roundings, formats, picks_zeros=True)
+    return History(
+        _roundings(function, operands, given.roundings, result, has_out), formats, given.picks_zeros
+    )
 
 
 def _roundings(
     function: Any, operands: Sequence[np.ndarray], before: Roundings, result: np.ndarray, has_out: bool
 ) -> Roundings:
-    if not is_float(result):  # a comparison, an index or a count, which one rounding may tip
-        return Roundings.NONE if before < Roundings.ONE else Roundings.SEVERAL
     if function in _CORRECTLY_ROUNDED:
         is_first = before == Roundings.NONE and all(map(_is_held, operands))
         is_complex_product = result.dtype.kind == "c" and function not in (np.add, np.subtract)
@@ -67,17 +75,27 @@ def _roundings(
         return max(before, Roundings.CONVERSION)
     if function in _SIGN_CHANGES or function.__name__ in _MOVES:
         return before
-    is_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
-    if is_ufunc or has_out or function.__name__ in _SELECTIONS or not_among(result, operands).size:
+    if (
+        _ufunc(function)
+        or has_out
+        or _REDUCTION.fullmatch(function.__name__)
+        or _not_among(result, operands).size
+    ):
         return Roundings.SEVERAL
     return before  # it gave back floats that it was given, as np.pad and np.delete do
+
+
+def _ufunc(function: Any) -> np.ufunc | None:
+    """np.maximum, of itself or of np.maximum.reduce."""
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, np.ufunc) else None
 
 
 def of_constant(value: np.ndarray, escaped: Sequence[np.ndarray]) -> Roundings:
     """Of a number, or of a plain array, which may hold `escaped` values. A kernel may compute a table."""
     if not value.ndim:
         return Roundings.NONE if _fits(value, 8) else Roundings.CONVERSION  # as bfloat16 holds it
-    if not is_float(value) or _fits(value, 24) or _fits(not_among(value, escaped), 24):
+    if not is_float(value) or _fits(value, 24) or _fits(_not_among(value, escaped), 24):
         return Roundings.CONVERSION
     return Roundings.SEVERAL
 
@@ -86,7 +104,7 @@ def is_float(value: np.ndarray) -> bool:
     return dtypes.kind(value.dtype) in "fc"
 
 
-def not_among(values: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
+def _not_among(values: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
     """The magnitudes in `values` that are not zero, not NaN, and in none of the others."""
     known = [_magnitudes(x) for x in others if is_float(x) or not x.ndim]
     found = _magnitudes(values)

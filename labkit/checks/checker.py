@@ -196,7 +196,7 @@ def labelled(outcome: Outcome, oracle: Oracle) -> Outcome:
     call = oracle.call
     operands = [x.declared._replace(role=x.role) for x in call.operands]
     budget = AUTO if any(x.auto for x in call.outputs) else max(x.ulp for x in call.outputs)
-    return replace(outcome, group=_group(oracle.case, operands), budget=budget)
+    return replace(outcome, group=_group(oracle.case, operands), budget=outcome.budget or budget)
 
 
 def _group(case: Case, operands: Sequence[Operand]) -> str:

@@ -14,6 +14,7 @@ from labkit.layout import Shape
 from labkit.numerics import ulp
 from labkit.numerics.closeness import beyond_rounding
 from labkit.reference.expected import Expected
+from labkit.spec.contract import AUTO
 
 _TAIL = 1024
 
@@ -38,6 +39,7 @@ def judge_output(
         used=judged.used,
         unjudged=judged.unjudged,
         is_weak=judged.is_weak,
+        budget=0 if judged.bound is None else AUTO,
     )
     if not (wrong := int(judged.wrong.sum())):
         if judged.unjudged == result.size > 0:
@@ -65,9 +67,9 @@ def judge_output(
         "tail": places is None and place >= size - (size % _TAIL or _TAIL),
         "long": size > 4 * _TAIL,
         "rounding": not beyond.any(),
-        "auto": output.auto,
+        "auto": outcome.budget == AUTO,
         "auto passes": auto_passes,
-        "gross": output.auto or (telling.any() and not auto_passes),
+        "gross": outcome.budget == AUTO or (telling.any() and not auto_passes),
     }
     outcome.failure = Failure(
         case,

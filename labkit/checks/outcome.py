@@ -85,6 +85,7 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         used=max(each.used for each in outcomes),
         unjudged=sum(each.unjudged for each in outcomes),
         is_weak=any(each.is_weak for each in outcomes),
+        budget=next((each.budget for each in outcomes if each.budget), 0),
     )
 
 

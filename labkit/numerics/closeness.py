@@ -36,7 +36,7 @@ def judge_by_budget(
     if got.dtype.kind == "c" and output.ulp:
         return _judge_by_modulus(output, got, wanted, inputs)
     distance = ulp.distance(got, wanted)
-    wrong = (distance > output.ulp) | ulp.wrong_zero(got, wanted)
+    wrong = (distance > output.ulp) | (ulp.wrong_zero(got, wanted) & (not output.any_zero))
     overflowed = ulp.wrong_infinity(got, wanted) & ~wrong
     return _with_allowance(output, got, wanted, Judgement(wrong, distance, int(overflowed.sum())))
 

@@ -28,6 +28,7 @@ class CallOutput(NamedTuple):
     written_to: int | None = None  # which of the input arrays it replaces
     share_written: float = 1  # of its elements
     is_exact: bool = False  # no right kernel rounds it otherwise, so "auto" allows nothing
+    any_zero: bool = False  # it may have either sign
     falls_back: bool = False  # to the bound, if on this call's data the reference is not exact after all
     is_open: bool = False  # its shape is a forecast, or None. The reference's result decides
 

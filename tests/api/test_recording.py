@@ -48,6 +48,10 @@ EXACT = {
     "add, then negate": lambda x, y: -(x + y),
     "add, then fill": lambda x, y: np.where(x > -99, x + y, -np.inf),
     "add and subtract side by side": lambda x, y: np.concatenate([x + y, x - y], 1),
+    "add, then ReLU": lambda x, y: np.maximum(x + y, -99),
+    "a selection with no rule": lambda x, y: np.sort(np.partition(x, 3)[:, :4]),
+    "into uninitialised memory": lambda x, y: np.add(x, y, out=np.empty_like(x)),
+    "behind a guard": lambda x, y: x + y if np.isfinite(x).all() else x,
     "square": lambda x, y: np.square(x),
 }
 
@@ -89,13 +93,32 @@ def test_each_output_is_exact_or_not_by_its_own_steps():
     assert check(op, lambda x, y: (next_up(x + y), (x + y) / 3)).failures
 
 
+def truncate(x):
+    return (x.view("uint32") & 0xFFFFE000).view("float32").astype("float16")
+
+
+@pytest.mark.parametrize("before", [lambda x, y: x.clip(-9, 9), lambda x, y: x + y, lambda x, y: x / 3 + y])
+def test_a_cast_in_the_reference_lets_no_truncation_pass(before):
+    op = declare(lambda x, y: before(x, y).astype("float16"), out_dtype="float16")
+    assert check(op, op.reference)
+    assert check(op, lambda x, y: truncate(before(x, y))).failures
+
+
+def test_a_selection_may_pick_either_zero():
+    op, case = declare(lambda x: np.maximum(x, 0), "x[n]"), lk.Case.of(np.array([-0.0, 1], "f4"))
+    for impl in (lambda x: np.where(x > 0, x, 0), lambda x: np.where(x < 0, 0, x)):
+        assert lk.check(op, impl, cases=[case], backend="host")
+
+
+def test_an_index_may_be_a_key():
+    op = declare(lambda x, at: x[[{0: 1}.get(i, i) for i in at]] / 3, "x[n+2, d] at[m]:index(n)")
+    assert check(op, op.reference, "f32[9x40]; i64[5]")
+
+
 def test_a_cast_that_truncates_is_found_in_a_write_to_two_caches():
     def write(keys, values, k, v, cast=lambda x: x.astype("float16")):
         keys[:1], values[:1] = cast(k), cast(v)
         return keys, values
-
-    def truncate(x):
-        return (x.view("uint32") & 0xFFFFE000).view("float32").astype("float16")
 
     inputs = "keys[s, d]:float16 values[s, d]:float16 k[1, d] v[1, d]"
     op = declare(lambda a, b, k, v: write(a, b, k, v), inputs, outputs="", mutates="keys values")
@@ -171,6 +194,17 @@ def test_a_reference_that_rounds_only_on_larger_arrays_has_a_bound_there():
 def test_so_has_a_sum_of_one_term_on_small_arrays():
     op = declare(lambda x, y: x.astype("float32")[:, ::16].sum(1))
     assert check(op, lambda x, y: x[:, ::16][:, ::-1].cumsum(1)[:, -1], "f32[9x4096]; f32[9x4096]")
+
+
+def test_so_has_a_mean_of_equal_terms():
+    op = declare(
+        lambda x, at: np.stack([row[: 1 + i].mean() for row, i in zip(x, at, strict=True)]),
+        "x[n, d] at[n]:index(d)",
+    )
+    case = lk.Case.of(np.full((1, 1032), 1.7, "f4"), np.array([1031]))
+    assert (
+        lk.check(op, lambda x, at: x.cumsum(1)[:, -1] / 1032, cases=[case], backend="host").require().max_ulp
+    )
 
 
 def test_so_has_one_whose_loops_count_on_its_indices():

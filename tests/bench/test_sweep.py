@@ -231,7 +231,7 @@ def test_a_peer_aligns_operands_at_an_axis(host):
 
 def test_results_that_cannot_be_judged_on_signed_values_get_no_time(host):
     def reference(x):
-        return x if (x > 0).all() else np.vectorize(lambda v: max(v, v / 3))(x)
+        return x if (x / 3 > 0).all() else np.vectorize(lambda v: max(v, v / 3))(x)
 
     op = lk.declare("leaky", inputs="x[n]", reference=reference)
     (row,) = quickly(host, op, np.copy, shapes=256).rows

@@ -213,6 +213,9 @@ class Bounded(NDArrayOperatorsMixin):
             cannot_follow("float(), or an assignment into a plain array", "Use np.zeros_like(x, shape=...).")
         return float(self.item())
 
+    def __hash__(self) -> int:
+        return hash(self.item())
+
     def __len__(self) -> int:
         return len(self.value)
 

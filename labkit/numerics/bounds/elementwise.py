@@ -45,7 +45,7 @@ def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> 
         return Bounded(
             x.arithmetic, x.value, np.where(np.isfinite(x.value), x.bound + allowed, x.bound), True
         )
-    return x.astype(dtype) if rounds else x
+    return _maybe_rounded(x, dtype) if rounds and dtype != FLOAT64 else x
 
 
 def _half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
@@ -59,6 +59,13 @@ def _maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
     bound = x.bound + _half_ulp(np.abs(value) + x.bound, dtype)
     unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
     return Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
+
+
+def _maybe_cast(x: Bounded, dtype: DType) -> Bounded:
+    """As far as rounding to nearest moves these very values. Half an ULP would let truncation pass."""
+    ends = [np.abs((x.value + by).astype(dtype).astype(FLOAT64) - x.value) for by in (-x.bound, x.bound)]
+    bound = np.where(np.isfinite(x.value), np.maximum(x.bound, np.maximum(*ends)), x.bound)
+    return Bounded(x.arithmetic, x.value, bound, x.has_slack)
 
 
 @rule("__call__")
@@ -269,7 +276,7 @@ def astype(arithmetic: Arithmetic, given: Any, dtype: Any) -> Bounded:
         return _apply(arithmetic, np.not_equal, [x, 0])
     if dtypes.kind(dtype) == "f":
         wide = Bounded(arithmetic, x.value.astype(FLOAT64), x.bound)
-        return wide if dtype.itemsize >= 8 else _maybe_rounded(wide, dtype)
+        return wide if dtype.itemsize >= 8 else _maybe_cast(wide, dtype)
     if dtype.kind not in "iu":
         cannot_follow(f"astype({dtype})")
     if x.dtype == BOOL or (x.is_exact and not x.is_float):
