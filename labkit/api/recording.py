@@ -69,7 +69,8 @@ class Recording:
 
     def call(self, function: Any, *args: Any, **keywords: Any) -> Any:
         result = function(*_plain(args), **{name: _plain(x) for name, x in keywords.items()})
-        self._has_branched |= type(result) is float
+        if type(result) is float:  # as from item()
+            self.branch()
         outs = list(_data([keywords.pop("out", None)]))
         operands = list(_data([args, [*keywords.values()]]))
         values = [np.asarray(_plain(x)) for x in operands]

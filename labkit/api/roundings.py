@@ -10,10 +10,10 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.dtypes import FLOAT64, DType
+from labkit.numerics.bounds.elementwise import SIGN_CHANGES
 
 _NARROW = set(dtypes.FLOATS) - {FLOAT64}
-_MOVES = ("getitem", "setitem", "where", "astype", "empty_like", "ones_like", "full_like")
-_SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate, np.copysign)
+_MOVES = ("getitem", "setitem", "where", "astype", "copysign", "empty_like", "ones_like", "full_like")
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.square)  # on any GPU, which division is not
 # These round nothing, but right kernels differ on which of two zeros they pick.
 _SELECTION = re.compile(r"(a|f|nan)?(max|min)(imum)?|sort|partition|clip")
@@ -73,7 +73,7 @@ def _roundings(
         return Roundings.ONE if is_first and not is_complex_product else Roundings.SEVERAL
     if function.__name__ == "astype" and not _is_held(operands[0]):
         return max(before, Roundings.CONVERSION)
-    if function in _SIGN_CHANGES or function.__name__ in _MOVES:
+    if function in SIGN_CHANGES or function.__name__ in _MOVES:
         return before
     if (
         _ufunc(function)

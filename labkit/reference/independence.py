@@ -72,13 +72,12 @@ def _along_separable_axes(oracle: Oracle) -> Repetition | None:
         return None
     axes = max(runs, key=lambda run: prod(shape[axis] for axis in run))
     rows = prod(shape[axis] for axis in axes)
-    largest = max(prod(x.shape) for x, held in zip(case.arrays, holders(axes[0]), strict=True) if held)
-    distinct = _distinct_rows(largest // max(rows, 1), call.elements // max(rows, 1))
+    holds = holders(axes[0])
+    largest = max(prod(x.shape) for x, held in zip(case.arrays, holds, strict=True) if held)
+    distinct = _distinct_rows(largest // rows, call.elements // rows)
     if rows < 2 * distinct:
         return None
-    starts = [
-        list(own).index(axes[0]) if held else None for own, held in zip(sizes, holders(axes[0]), strict=True)
-    ]
+    starts = [list(own).index(axes[0]) if held else None for own, held in zip(sizes, holds, strict=True)]
     spans = [None if start is None else range(start, start + len(axes)) for start in starts]
     specs = [
         ArraySpec(x.dtype, with_rows(x.shape, span, distinct))

@@ -12,7 +12,7 @@ from labkit.numerics.bounds.bounded import RULES, Arithmetic, Bounded, cannot_fo
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _SELECTIONS = (np.maximum, np.minimum, np.fmax, np.fmin)
-_SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
+SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
 # These are exact, and constant between their jumps.
 _STAIRS = (np.rint, np.floor, np.ceil, np.trunc, np.sign, np.heaviside, np.floor_divide)
 _POWERS = (np.power, np.float_power)
@@ -100,7 +100,7 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     # A Python number stays one, so that integers keep their width.
     weak = [given if type(given) is int else x.value for given, x in zip(inputs, operands, strict=True)]
     value = _as_floats(ufunc, *weak)
-    if ufunc in _SIGN_CHANGES:
+    if ufunc in SIGN_CHANGES:
         return Bounded(arithmetic, value, operands[0].bound.copy(), operands[0].has_slack)
     if ufunc in _COMPARISONS:
         return _compared(value, *operands)
