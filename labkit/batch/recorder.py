@@ -107,4 +107,4 @@ def _is_settled(row: Row) -> bool:
     """Whether the code alone decided the row. An error or a fault may be the machine's: a full disk, say."""
     if row["status"] == "unsupported":  # which may be a library's word for its own exception
         return not _ENVIRONMENTAL.search(row["detail"])
-    return row["status"] in (*TIMED, "wrong")
+    return row["status"] in (*TIMED, "wrong", "inconclusive")

@@ -223,7 +223,8 @@ def _summarise(run: Run, folder: Path) -> None:
 
 
 def _extent(verdict: Record) -> str:
-    return count(verdict["failed"], "case") if verdict["failed"] else "nothing was checked"
+    undecided = "inconclusive" if verdict["passed"] else "nothing was checked"
+    return count(verdict["failed"], "case") if verdict["failed"] else undecided
 
 
 def _say(message: str) -> None:

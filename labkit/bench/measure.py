@@ -1,6 +1,7 @@
 """One case with all its contenders: check each, then time those that are right, side by side."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,11 +22,13 @@ from labkit.bench.buffer_sets import BufferSets
 from labkit.bench.provenance import begin_sweep
 from labkit.bench.race import Race, Timing
 from labkit.cases.case import ArraySpec, Case
+from labkit.checks.coverage import BETTER_VALUES, WEAK_BOUND
 from labkit.checks.outcome import Outcome
 from labkit.checks.trial import Trial
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.impls.impl import Impl
 from labkit.impls.isolation import wait_until_idle
+from labkit.numerics.evidence import Evidence, is_conclusive
 from labkit.reference.oracle import Oracle
 from labkit.runs.rows import TIMED, Row, complete
 from labkit.spec.contract import REFUSALS
@@ -101,6 +104,9 @@ class _Measurement:
     def __init__(self, job: Job, backend: Backend, rows: dict[str, Row]) -> None:
         self.job, self.backend, self.rows = job, backend, rows
         self._weak: set[str] = set()
+        self._evidence: dict[str, dict[str, set[Evidence]]] = defaultdict(
+            lambda: defaultdict(set)
+        )  # by impl, output
 
     @property
     def running(self) -> dict[str, Impl]:
@@ -120,6 +126,7 @@ class _Measurement:
             self._check_varied(second)
         for kind in second.rare_kinds():
             self._check_on(second, kind, partial(second.load, rare=kind))
+        self._require_proof()
         if not self.running:
             return
         second.load()
@@ -158,7 +165,7 @@ class _Measurement:
             return
         row["checked"] = f"{job.case.values} values"
         try:
-            if self._record(name, trial.attempt(impl, impl.takes_out)):
+            if self._record(name, self._attempt(name, trial)):
                 audit.accept(name, trial.outputs)
                 return
         except MemoryError as error:
@@ -183,7 +190,7 @@ class _Measurement:
             return []
         taken = []
         for name, impl in tried.items():
-            outcome = trial.attempt(impl, impl.takes_out)
+            outcome = self._attempt(name, trial)
             if _is_gross(impl, outcome):
                 self._record(name, outcome)
                 self.rows[name]["detail"] = f"On {values} values: {outcome.failure}"
@@ -192,12 +199,29 @@ class _Measurement:
             taken += [] if outcome.left_out else [name]
         return taken
 
+    def _attempt(self, name: str, trial: Trial) -> Outcome:
+        impl = self.job.impls[name]
+        outcome = trial.attempt(impl, impl.takes_out)
+        for output, proof in outcome.proofs.items():
+            self._evidence[name][output].add(proof.evidence)
+        return outcome
+
+    def _require_proof(self) -> None:
+        """An impl that wrote zeros would be quick. What labkit wrote itself is proved on other cases."""
+        for name, impl in self.running.items():
+            is_proved = all(is_conclusive(found, Evidence.ZEROS) for found in self._evidence[name].values())
+            if not (is_proved or impl.is_labkits):
+                self.rows[name].update(
+                    status="inconclusive", detail=f"Not timed: {WEAK_BOUND}. {BETTER_VALUES}."
+                )
+
     def _record(self, name: str, outcome: Outcome) -> bool:
         """Whether the impl is still to be timed."""
         row, failure = self.rows[name], outcome.failure
         is_known_form = self.job.impls[name].is_known_form
         if outcome.left_out or (failure and is_known_form and "form" in failure.traits):
-            row.update(status="unsupported", detail=outcome.left_out or str(failure))
+            status = "inconclusive" if outcome.is_beyond_reference else "unsupported"
+            row.update(status=status, detail=outcome.left_out or str(failure))
             return False
         if outcome.is_weak:
             self._weak.add(name)

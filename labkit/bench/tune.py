@@ -18,6 +18,7 @@ from labkit.cases.case import Case
 from labkit.cases.spelling import ShapesLike
 from labkit.checks.check import generate
 from labkit.checks.checker import Checker
+from labkit.checks.coverage import doubts
 from labkit.checks.outcome import Outcome
 from labkit.dtypes import DTypesLike
 from labkit.engine.tuning import Tuning
@@ -153,7 +154,7 @@ def _check(
     candidate: Candidate, try_case: Callable[[Case], list[Outcome]], cases: Sequence[Case], backend: str
 ) -> None:
     """As `check` does, but a case at a time, so that each has the executor's time limit."""
-    passed = 0
+    judged: list[Outcome] = []
     for case in cases:
         try:
             outcomes = ambient.current().executor.call(backend, partial(try_case, case))
@@ -162,9 +163,11 @@ def _check(
         for outcome in outcomes:
             if outcome.failure:
                 return candidate.reject("wrong", f"{case.key}: {outcome.failure}")
-            passed += outcome.passed
-    if not passed:
+        judged += outcomes
+    if not any(each.passed for each in judged):
         candidate.reject("unsupported", "nothing could be checked")
+    elif found := doubts(judged, are_generated=True):
+        candidate.reject("inconclusive", found[0])
 
 
 def _try_case(op: Op, function: Any, backend: str, asked: set[str], case: Case) -> list[Outcome]:

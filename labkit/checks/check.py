@@ -79,7 +79,8 @@ def check(
     if finding := first_finding(op, subject, [each.case for each in sanitized]):
         next(each for each in sanitized if each.case is finding.case).failure = finding
         sanitized = []
-    verdict = Verdict(**verdict_fields(op, impl, where, outcomes), sanitized=len(sanitized))
+    fields = verdict_fields(op, impl, where, outcomes)
+    verdict = Verdict(**fields, sanitized=len(sanitized), needs_coverage=cases is None)
     ambient.current().recorder.verdict(verdict.record())
     return verdict
 

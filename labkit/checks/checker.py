@@ -14,7 +14,7 @@ from labkit.cases.case import ArraySpec, Case, Tag
 from labkit.cases.layouts import place
 from labkit.checks.attempts import attempt_all
 from labkit.checks.guarded import GUARD_BYTES
-from labkit.checks.outcome import Outcome, failed
+from labkit.checks.outcome import Outcome, beyond_reference, failed
 from labkit.checks.trial import Trial
 from labkit.dtypes import DType
 from labkit.errors import BackendError, LaunchError, TraceError
@@ -42,6 +42,7 @@ class Checker:
     guard: int = GUARD_BYTES
     _context_lost: bool = False
     _timed_out: bool = False
+    _errors: list[Exception] = field(default_factory=list)  # the reference's, on ordinary cases
     _uncompiled: set[tuple[DType, ...]] = field(default_factory=set)  # failed compiles are not cached
 
     def run_all(self, cases: Sequence[Case]) -> list[Outcome]:
@@ -69,6 +70,9 @@ class Checker:
         for each in ran:
             if each.passed and each.group not in proven and not self.strict:
                 each.left_out = "they are empty, and no other case of their dtype passed"
+        # Then the reference has a bug, and its own traceback says most.
+        if len(self._errors) > _FEW_CASES and not any(each.passed or each.failure for each in ran):
+            raise self._errors[0]
         return ran
 
     def _in_turn(self, oracles: Sequence[Oracle]) -> Iterator[Outcome | None]:
@@ -95,15 +99,15 @@ class Checker:
                 raise
             return self._refused(case, "the op", error)
 
-    def _refused(self, case: Case, who: str, error: Exception) -> Outcome | None:
+    def _refused(self, case: Case, who: str, error: Exception, is_counted: bool = False) -> Outcome | None:
         """It is counted if it was made to fit the op's dimensions, and dropped if it was only offered."""
         contract = self.op.contract(case.params)
-        if case.has(Tag.OPTIONAL) or not contract.by_rows:
+        if case.has(Tag.OPTIONAL) or not (contract.by_rows or is_counted):
             return None
         # Cases that differ only in their sizes get one reason.
         reason = re.sub(r"\b([2-9]|\d\d+)\b", "n", str(error).partition("\n")[0])
         group = _group(case, contract.operands)
-        return Outcome(case, left_out=f"{who} raises {type(error).__name__}: {reason}", group=group)
+        return replace(beyond_reference(case, f"{who} raises {type(error).__name__}: {reason}"), group=group)
 
     def _labelled(self, oracle: Oracle) -> Outcome | None:
         outcome = self._run(oracle)
@@ -120,18 +124,18 @@ class Checker:
             return Outcome(case, left_out=reason)
         needs_bound = call.by_rows and any(x.auto and not x.atol for x in call.outputs)
         if needs_bound and any(x.dtype.kind == "c" for x in case.arrays):
-            return Outcome(case, left_out="no bound can be derived for complex values")
+            return beyond_reference(case, "no bound can be derived for complex values")
         if not (self.strict or is_large(oracle)) and call.elements > _MOST_ON_HOST:  # as of an outer product
-            return Outcome(case, left_out="their results are too large")
+            return beyond_reference(case, "their results are too large")
         if not self.strict and _is_out_of_reach(oracle):
-            return Outcome(case, left_out="they are too large for the reference")
+            return beyond_reference(case, "they are too large for the reference")
         kernel = (*(x.dtype for x in call.outputs), *(x.dtype for x in case.arrays))
         if kernel in self._uncompiled:
             return Outcome(case, left_out="the kernel did not compile for their dtypes")
         try:
             outcome = self._try(oracle)
         except MemoryError:
-            return Outcome(case, left_out="they do not fit in memory")
+            return beyond_reference(case, "they do not fit in memory")
         except LaunchError as error:
             self._context_lost = True
             return failed(case, str(error))
@@ -147,13 +151,16 @@ class Checker:
         trial = Trial(oracle, self.backend, large, self.guard)
         try:
             trial.load()
-        except (MemoryError, BackendError, LaunchError, TraceError):
+            return attempt_all(trial, self.impl)
+        except (MemoryError, BackendError, LaunchError):
             raise
         except Exception as error:
-            if self.strict or not _is_refusal(oracle, error):
+            if self.strict or (trial.is_loaded and not isinstance(error, TraceError)):
                 raise
-            return self._refused(case, "the reference", error)
-        return attempt_all(trial, self.impl)
+            is_refusal = _is_refusal(oracle, error)
+            if not is_refusal:
+                self._errors.append(error.with_traceback(None) if self._errors else error)
+            return self._refused(case, "the reference", error, is_counted=not is_refusal)
 
 
 def _is_empty(case: Case) -> bool:
@@ -161,7 +168,7 @@ def _is_empty(case: Case) -> bool:
 
 
 def _is_refusal(oracle: Oracle, error: Exception) -> bool:
-    """Whether the reference may raise this for the case. Any other error is its bug."""
+    """Whether even a sound reference may raise this for the case."""
     case = oracle.case
     if case.has(Tag.EXTREME) or _is_short(oracle):
         return True
@@ -196,7 +203,8 @@ def labelled(outcome: Outcome, oracle: Oracle) -> Outcome:
     call = oracle.call
     operands = [x.declared._replace(role=x.role) for x in call.operands]
     budget = AUTO if any(x.auto for x in call.outputs) else max(x.ulp for x in call.outputs)
-    return replace(outcome, group=_group(oracle.case, operands), budget=outcome.budget or budget)
+    sizes = {name: prod(size) for name, size in call.sizes.items()}
+    return replace(outcome, group=_group(oracle.case, operands), budget=outcome.budget or budget, sizes=sizes)
 
 
 def _group(case: Case, operands: Sequence[Operand]) -> str:

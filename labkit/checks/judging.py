@@ -9,7 +9,7 @@ from labkit import dtypes
 from labkit.cases.case import Case
 from labkit.checks.contents import Sample
 from labkit.checks.guarded import as_bytes
-from labkit.checks.outcome import Failure, Outcome
+from labkit.checks.outcome import Failure, Outcome, Proof
 from labkit.layout import Shape
 from labkit.numerics import ulp
 from labkit.numerics.closeness import beyond_rounding
@@ -40,10 +40,13 @@ def judge_output(
         unjudged=judged.unjudged,
         is_weak=judged.is_weak,
         budget=0 if judged.bound is None else AUTO,
+        proofs={output.name: Proof(judged.evidence, result.size)},
+        is_statistical=judged.is_statistical,
     )
     if not (wrong := int(judged.wrong.sum())):
         if judged.unjudged == result.size > 0:
             outcome.left_out = f"no element of {output.name or 'the result'} could be judged"
+            outcome.is_beyond_reference = True
         return outcome
 
     got, wanted = result.ravel(), expected.wanted(number, result.shape)

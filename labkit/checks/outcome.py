@@ -1,14 +1,15 @@
 """How one case went."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from labkit.cases.case import Case
 from labkit.numerics import ulp
+from labkit.numerics.evidence import Evidence
 
 
 @dataclass
@@ -43,6 +44,13 @@ class Failure:
         return f"{self.what}; at {self.index}: {', '.join(values)}{gap}{advice}"
 
 
+class Proof(NamedTuple):
+    """Of one output in one case."""
+
+    evidence: Evidence
+    results: int
+
+
 @dataclass
 class Outcome:
     case: Case
@@ -55,6 +63,10 @@ class Outcome:
     is_weak: bool = False
     budget: int | str = 0
     group: str = ""  # the row of the verdict's table that it counts in
+    proofs: Mapping[str, Proof] = field(default_factory=dict)  # by the output's name
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of the case's dimensions
+    is_statistical: bool = False  # disturbed runs gave the bound
+    is_beyond_reference: bool = False  # it was skipped, and not for the impl's sake
 
     @property
     def passed(self) -> bool:
@@ -65,6 +77,13 @@ def by_size(outcomes: Sequence[Outcome]) -> list[Failure]:
     """The failures, from the smallest case."""
     found = [outcome.failure for outcome in outcomes if outcome.failure]
     return sorted(found, key=lambda failure: max((prod(x.shape) for x in failure.case.arrays), default=0))
+
+
+def by_group(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
+    groups: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        groups.setdefault(outcome.group, []).append(outcome)
+    return groups
 
 
 def merged(outcomes: Sequence[Outcome]) -> Outcome:
@@ -86,7 +105,16 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         unjudged=sum(each.unjudged for each in outcomes),
         is_weak=any(each.is_weak for each in outcomes),
         budget=next((each.budget for each in outcomes if each.budget), 0),
+        proofs=dict(
+            sorted(item for each in outcomes for item in each.proofs.items())
+        ),  # the strongest of each
+        is_statistical=any(each.is_statistical for each in outcomes),
+        is_beyond_reference=any(each.is_beyond_reference for each in outcomes),
     )
+
+
+def beyond_reference(case: Case, reason: str) -> Outcome:
+    return Outcome(case, left_out=reason, is_beyond_reference=True)
 
 
 def failed(case: Case, what: str, *traits: str) -> Outcome:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
 from math import prod
@@ -19,7 +20,7 @@ from labkit.checks.contents import DeviceContents, HostContents
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray
 from labkit.checks.judging import judge_output
 from labkit.checks.outcome import Outcome, failed, merged
-from labkit.errors import BackendError, Unsupported
+from labkit.errors import BackendError, TraceError, Unsupported
 from labkit.frameworks import as_own
 from labkit.impls.impl import Impl
 from labkit.reference.expected import Expected
@@ -54,6 +55,7 @@ class Trial:
 
     def load(self, varied: bool = False, rare: str = "") -> None:
         """Fresh data at the same addresses. Raises if the op or its reference does not take the case."""
+        self.is_loaded = False
         few = RareValues(rare, max(x.size for x in self.expected.values)) if rare else None
         # Indices are drawn over the domains of the whole case.
         data = draw_arrays(self._rng, self._oracle.case, self.call.arrays, varied, few)
@@ -74,6 +76,7 @@ class Trial:
         else:
             self._contents = HostContents(self.arrays, data)
         self._write(range(len(self.arrays)))
+        self.is_loaded = True
 
     def rare_kinds(self) -> list[str]:
         """Of RareValues, on which a result could show that only a part of its row was read."""
@@ -227,12 +230,14 @@ class Trial:
     def judge(self, outputs: Sequence[Array], guarded: bool) -> Outcome:
         """Of the values alone, wherever they lie. `guarded` says that they held poison before the call."""
         outcomes, poison = [], self.poison if guarded else None
+        samples = [self._contents.samples(number, output) for number, output in enumerate(outputs)]
+        expected = self.expected.following([each[0][0] for each in samples])
         for number, output in enumerate(outputs):
             inputs = self._oracle.inputs_by_element(self._data) if number == 0 else {}
-            for sample in self._contents.samples(number, output):
+            for sample in samples[number]:
                 outcome = judge_output(
                     self.case,
-                    self.expected,
+                    expected,
                     number,
                     sample,
                     output.shape,
@@ -248,7 +253,9 @@ class Trial:
     def _is_stale(self, number: int, result: np.ndarray) -> bool:
         """Whether it is right for the data before."""
         earlier = [] if self._repetition else self._loaded[:-1]
-        return any(not expected.judge(number, result, []).wrong.any() for expected in earlier)
+        with suppress(TraceError):  # there the reference needs the kernel's choices among ties
+            return any(not expected.judge(number, result, []).wrong.any() for expected in earlier)
+        return False
 
 
 def _views(guarded: Sequence[GuardedArray]) -> list[Array]:

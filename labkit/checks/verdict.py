@@ -7,24 +7,28 @@ from html import escape
 from textwrap import indent
 from typing import Any, ClassVar
 
+from labkit.checks.coverage import doubts
 from labkit.checks.hints import hints
 from labkit.checks.naming import UNNAMED
-from labkit.checks.outcome import Failure, Outcome, by_size
+from labkit.checks.outcome import Failure, Outcome, by_group, by_size
+from labkit.dtypes import names_a_dtype
 from labkit.harness import ambient
 from labkit.numerics.ulp import FARTHEST
 from labkit.spec.contract import AUTO
 from labkit.text.table import Cell, Table, whole
 
 _AS_CODE = ("", "replay", "smallest failure")  # the notes that HTML sets in a fixed width
+_NOTABLE_SHARE = 0.005
 
 
 @dataclass(repr=False)
 class Verdict:
-    """What `check` found. It is true if something passed and nothing failed.
+    """What `check` found. It is true if nothing failed, on cases that would have shown a fault.
 
     `require()` raises unless it is `ok`, and `expect_failure()` unless the impl was found wrong.
     `failures` start from the smallest case, `replay` is a line that runs that one again, and `hints` name
     their pattern. `passed` and `left_out` count cases; `max_ulp` and `used` say how close it came.
+    With no failure and no proof it is `inconclusive`, and `doubts` say what is missing.
     """
 
     op: str
@@ -39,6 +43,7 @@ class Verdict:
     case: str = field(default="", kw_only=True)  # the smallest that failed, likewise
     sanitized: int = field(default=0, kw_only=True)  # the cases that compute-sanitizer has found clean
     untried: Sequence[str] = field(default=(), kw_only=True)  # what the cases could not cover
+    needs_coverage: bool = field(default=False, kw_only=True)  # the cases were labkit's choice
     _expected: bool = field(default=False, init=False, compare=False)
     unnamed: ClassVar[list[object]] = UNNAMED
 
@@ -58,7 +63,16 @@ class Verdict:
 
     @property
     def ok(self) -> bool:
-        return self.passed > 0 and not self.failures
+        return not (self.failures or self.doubts)
+
+    @property
+    def inconclusive(self) -> bool:
+        return bool(self.doubts)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why a check with no failure proves too little."""
+        return [] if self.failures else doubts(self.outcomes, self.needs_coverage)
 
     @property
     def max_ulp(self) -> int:
@@ -77,7 +91,9 @@ class Verdict:
     @property
     def budgets(self) -> dict[str, Any]:
         """The ULP allowed, or "auto", by the name of the dtype."""
-        budgets = {name: [each.budget for each in outcomes] for name, outcomes in self._groups().items()}
+        budgets = {
+            name: [each.budget for each in outcomes] for name, outcomes in by_group(self.outcomes).items()
+        }
         return {name: AUTO if AUTO in each else max(each) for name, each in budgets.items()}
 
     @property
@@ -128,19 +144,26 @@ class Verdict:
         return named | {"failed": len(self.failures), "left_out": self.left_out.total(), "text": str(self)}
 
     def _headline(self) -> str:
-        result = "PASSED" if self.ok else "FAILED" if self.failures else "NOTHING WAS CHECKED"
+        undecided = "INCONCLUSIVE" if self.passed else "NOTHING WAS CHECKED"
+        result = "PASSED" if self.ok else "FAILED" if self.failures else undecided
         where = self.device if self.backend == "host" else f"{self.backend}, {self.device}"
-        return f"{result}: {self.impl} as {self.op}, on {where}"
+        return "; ".join(
+            [f"{result}: {self.impl} as {self.op}, on {where}", *(self._gaps() if self.ok else ())]
+        )
 
-    def _groups(self) -> dict[str, list[Outcome]]:
-        groups: dict[str, list[Outcome]] = {}
-        for outcome in self.outcomes:
-            groups.setdefault(outcome.group, []).append(outcome)
-        return groups
+    def _gaps(self) -> Iterator[str]:
+        """What a pass does not cover."""
+        results = sum(proof.results for each in self.outcomes for proof in each.proofs.values())
+        if self.unjudged >= _NOTABLE_SHARE * results > 0:
+            yield f"{self.unjudged / results:.0%} of the results were not judged"
+        groups = by_group(self.outcomes)
+        skipped = [name for name in groups if names_a_dtype(name) and not any(x.passed for x in groups[name])]
+        if skipped:
+            yield f"not checked in {', '.join(skipped)}"
 
     def _table(self) -> Table:
         rows: list[list[Cell | str]] = []
-        for name, outcomes in self._groups().items():
+        for name, outcomes in by_group(self.outcomes).items():
             part = replace(self, outcomes=outcomes)
             counts = [part.passed, len(part.failures), part.left_out.total()]
             worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else str(part.max_ulp)
@@ -153,7 +176,7 @@ class Verdict:
         return Table(header, (row[: len(header)] for row in rows))
 
     def _notes(self) -> list[tuple[str, str]]:
-        notes = []
+        notes = [("inconclusive", doubt) for doubt in self.doubts]
         if failures := self.failures:
             notes += [("smallest failure", failures[0].case.key), ("", str(failures[0]))]
             notes += [*(("hint", hint) for hint in self.hints), ("replay", self.replay)]
@@ -175,6 +198,11 @@ class Verdict:
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
         if self.atol:
             yield "allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"
+        if deep := sum(each.is_statistical for each in self.outcomes):
+            cause = (
+                "where the worst case is too weak to judge, by the spread of disturbed runs of the reference"
+            )
+            yield "statistical bound", f"{deep} case{'s' * (deep > 1)}, {cause}"
         if self.unjudged:
             cause = "a step of the reference overflows, or a branch or a pole lies within the bound"
             yield "not judged", f"{self.unjudged:,} result{'s' * (self.unjudged > 1)}, where {cause}"
@@ -187,7 +215,7 @@ class Verdict:
         return "\n".join([self._headline(), indent(self._table().to_text(), "  "), *notes])
 
     def _repr_html_(self) -> str:
-        colour = "#1a7f37" if self.ok else "#cf222e"
+        colour = "#1a7f37" if self.ok else "#cf222e" if self.failures else "#9a6700"
         return (
             "<div class='tex2jax_ignore mathjax_ignore'>"
             f"<b style='color:{colour}'>{escape(self._headline())}</b>"

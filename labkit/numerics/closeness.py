@@ -9,6 +9,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.numerics import ulp
 from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.evidence import Evidence, evidence_of
 from labkit.spec.call import CallOutput
 
 _FEW_ULP = 4
@@ -24,6 +25,8 @@ class Judgement(NamedTuple):
     unjudged: int = 0
     is_weak: bool = False  # hardly any element could have shown a fault
     bound: np.ndarray | None = None
+    evidence: Evidence = Evidence.STRONG
+    is_statistical: bool = False
 
 
 def judge_by_budget(
@@ -68,7 +71,18 @@ def judge_by_bound(output: CallOutput, got: np.ndarray, wanted: np.ndarray, boun
         wrong |= got.view(np.uint8) > 1
     used = float(np.where(np.isnan(share), np.inf, share).max(initial=0))
     is_weak = bool(telling.sum() < _TELLING_SHARE * got.size)
-    return Judgement(wrong, distance, 0, used, int(unjudged.sum()), is_weak, bound=bound)
+    evidence = evidence_of(wanted, value, np.where(unjudged | bounded.may_swap, np.inf, bound))
+    return Judgement(
+        wrong,
+        distance,
+        0,
+        used,
+        int(unjudged.sum()),
+        is_weak,
+        bound,
+        evidence,
+        bounded.arithmetic.is_statistical,
+    )
 
 
 def _excess(got: np.ndarray, value: np.ndarray) -> np.ndarray:

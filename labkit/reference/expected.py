@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.bounds.ties import choices_in
 from labkit.numerics.closeness import Judgement, judge_by_bound, judge_by_budget
+from labkit.numerics.evidence import Evidence, evidence_of
+from labkit.reference.derivation import Derivation
 from labkit.spec.call import CallOutput
 
-Derive = Callable[[bool], Sequence[Bounded]]  # given whether to measure plain loops too
+Derive = Callable[[bool], Sequence[Bounded]]  # given whether to be generous
 
 
 class Expected:
@@ -24,14 +27,60 @@ class Expected:
         wide: Sequence[np.ndarray],
         derive: Derive | None = None,
         is_exact: Callable[[int], bool] = lambda number: True,
+        derivation: Derivation | None = None,  # behind `derive`, to follow a kernel's choices among ties
     ) -> None:
-        self._is_exact = cache(is_exact)
+        self._is_exact, self._derivation = cache(is_exact), derivation
         self.outputs, self.wide, self.derive = outputs, wide, derive and cache(derive)
         pairs = zip(wide, outputs, strict=True)
         self.values = [x if x.dtype == output.dtype else dtypes.cast(x, output.dtype) for x, output in pairs]
 
     def wanted(self, number: int, shape: Sequence[int]) -> np.ndarray:
         return np.broadcast_to(self.values[number], shape).ravel()
+
+    def require_bounds(self) -> None:
+        """Raises TraceError if the reference cannot be followed, whatever a kernel chooses."""
+        assert self.derive
+        try:
+            self.derive(False)
+        except TraceError:
+            if not self._indices:
+                raise
+
+    def following(self, results: Sequence[np.ndarray]) -> "Expected":
+        """With ties broken as in these results, wherever that is right."""
+
+        def differs(expected: Expected, number: int) -> bool:
+            return not np.array_equal(results[number], expected.values[number])
+
+        integers = [(i, x) for i, x in enumerate(self.outputs) if x.dtype.kind in "iu"]
+        if not self._derivation or not any(
+            x.auto or (x.falls_back and differs(self, i)) for i, x in integers
+        ):
+            return self
+        indices = {i: x for i, x in self._indices.items() if x.shape == results[i].shape}
+        if not indices:
+            return self
+        choices = choices_in([x.all_labels() for x in indices.values()], [results[i] for i in indices])
+        derive = cache(partial(self._derivation.bounds, choices=choices))
+        followed = Expected(self.outputs, [x.value for x in derive(False)], derive, self._is_exact)
+        if any(differs(followed, i) for i in indices):
+            with suppress(Exception):  # as in _by_bound
+                generous = derive(True)
+                return Expected(self.outputs, [x.value for x in generous], lambda _: generous, self._is_exact)
+        return followed
+
+    @cached_property
+    def _indices(self) -> dict[int, Bounded]:
+        """The outputs that an argsort or an argmax has given, by their numbers."""
+        if not (self.derive and self._derivation):
+            return {}
+        for run in (partial(self.derive, False), self._derivation.trusting):
+            with suppress(TraceError):
+                results = enumerate(run())
+                return {
+                    i: x for i, x in results if x.labels is not None and self.outputs[i].dtype.kind in "iu"
+                }
+        return {}
 
     def judge(self, number: int, got: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
         """The judgement is flat, as `inputs` are."""
@@ -43,7 +92,7 @@ class Expected:
         if output.falls_back and judged.wrong.any() and not self._is_exact(number):
             with suppress(TraceError):
                 return self._by_bound(number, got)
-        return judged
+        return judged._replace(evidence=self._evidence_by_budget(number))
 
     def auto_would_pass(self, number: int, got: np.ndarray) -> bool:
         """For a hint, where a number for the tolerance has failed."""
@@ -53,14 +102,22 @@ class Expected:
                 return not judged.wrong.any() and judged.unjudged < got.size
         return False
 
+    def _evidence_by_budget(self, number: int) -> Evidence:
+        output = self.outputs[number]
+        relative = output.ulp and output.ulp * float(dtypes.finfo(dtypes.real_part(output.dtype)).eps)
+        unrounded = self.wide[number] if output.ulp else self.values[number]
+        return evidence_of(self.values[number], unrounded, output.atol, relative)
+
     def _by_bound(self, number: int, got: np.ndarray) -> Judgement:
-        """Measuring the loops only widens the bound, so that waits until something fails without it."""
+        """The generous bound is slow and only wider, so it waits until something fails without it."""
         assert self.derive
-        for loops in (False, True):
-            bounded = self.derive(loops)[number].moved(lambda x: np.broadcast_to(x, got.shape).ravel())
-            judged = judge_by_bound(
-                self.outputs[number], got.ravel(), self.wanted(number, got.shape), bounded
-            )
-            if not judged.wrong.any():
-                break
+        derive, output, wanted = self.derive, self.outputs[number], self.wanted(number, got.shape)
+
+        def judge(is_generous: bool) -> Judgement:
+            bounded = derive(is_generous)[number].moved(lambda x: np.broadcast_to(x, got.shape).ravel())
+            return judge_by_bound(output, got.ravel(), wanted, bounded)
+
+        if (judged := judge(False)).wrong.any():
+            with suppress(Exception):  # the failure stands if the reference refuses a parameter in float32
+                return judge(True)
         return judged

@@ -15,7 +15,7 @@ from labkit.cases.calls import infer
 from labkit.cases.case import Case, with_data
 from labkit.dtypes import COMPLEX128, FLOAT64
 from labkit.errors import TraceError
-from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow
+from labkit.reference.derivation import Derivation
 from labkit.reference.expected import Expected
 from labkit.spec.call import Params
 
@@ -43,11 +43,13 @@ class Oracle:
                     f"the shape {x.shape}, but its dimensions make it {output.shape}."
                 )
         bounded = [output for output in outputs if output.auto]
-        derive = partial(self._bounded, arrays, wide) if bounded or self.call.by_rows else None
-        expected = Expected(outputs, wide, derive, partial(self._is_exact, arrays))
+        if not (bounded or self.call.by_rows):
+            return Expected(outputs, wide)
+        derivation = Derivation(self.call, partial(self.arguments, arrays), wide)
+        expected = Expected(outputs, wide, derivation.bounds, partial(self._is_exact, arrays), derivation)
         try:
-            if bounded and expected.derive:
-                expected.derive(False)
+            if bounded:
+                expected.require_bounds()
         except TraceError:
             if not all(output.atol for output in bounded):
                 raise
@@ -102,28 +104,6 @@ class Oracle:
         except TypeError:  # SciPy and linalg take no long double
             results = self.call.reference(*self.arguments(arrays))
         return [np.asarray(x) for x in results]
-
-    @np.errstate(all="ignore")
-    def _bounded(
-        self, arrays: Sequence[np.ndarray], wide: Sequence[np.ndarray], loops: bool
-    ) -> list[Bounded]:
-        assert self.call.reference
-        arithmetic = Arithmetic(self.call.promoted, loops)
-        inputs, params = self.arguments(arrays)
-        traced = [arithmetic.exact(x) if isinstance(x, np.ndarray) else x for x in inputs]
-        try:
-            results = [arithmetic.wrap(x) for x in self.call.reference(traced, params)]
-        except ValueError as error:  # NumPy hides why an element could not be assigned
-            raise error.__cause__ or error from None
-        for result, plain in zip(results, wide, strict=True):
-            apart = np.abs(np.subtract(result.value, plain, dtype=FLOAT64))
-            is_lost = np.isnan(result.value) & np.isfinite(plain) & np.isfinite(result.bound)
-            if (apart > result.slack).any() or is_lost.any():
-                cannot_follow(
-                    "a write into a plain array, or a step that depends on the type of its arrays",
-                    "Make a new array with np.zeros_like(x, shape=...).",
-                )
-        return results
 
     def arguments(self, arrays: Sequence[np.ndarray], extended: bool = False) -> tuple[list[Any], Params]:
         """For the reference, which may write to them. Raises if a number does not fit the op's dtype."""

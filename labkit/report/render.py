@@ -79,7 +79,7 @@ def overview(run: Run) -> dict[str, Any]:
 
 def _status(row: Row) -> str:
     """Beside "Passed", a bare "1 wrong" would alarm."""
-    is_excused = row["status"] in ("wrong", "error") and not is_failure(row)
+    is_excused = row["status"] in ("wrong", "error", "inconclusive") and not is_failure(row)
     return f"{row['status']} (by a peer)" if is_excused else str(row["status"])
 
 

@@ -196,7 +196,8 @@ def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
     def word(record: Mapping[str, Any]) -> Cell:
         if record["ok"] or record.get("expected"):
             return Cell("passed" if record["ok"] else "wrong on purpose")
-        return Cell("nothing checked" if record.get("failed") == 0 else "rejected", alarm=True)
+        undecided = "inconclusive" if record.get("passed") else "nothing checked"
+        return Cell(undecided if record.get("failed") == 0 else "rejected", alarm=True)
 
     return Table(
         ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Left out", "Max ULP"],

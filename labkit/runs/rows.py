@@ -45,7 +45,7 @@ KNOWN_COLUMNS = COLUMNS | _BATCH_COLUMNS | {"unverified": str}
 
 TIMED = ("ok", "inexact")
 FAULTS = ("crashed", "timeout", "out_of_memory")
-STATUSES = (*TIMED, "unsupported", "wrong", "error", *FAULTS)
+STATUSES = (*TIMED, "unsupported", "wrong", "error", "inconclusive", *FAULTS)
 MAX_ULP = 2**64 - 1  # the distance from NaN to a number
 
 
@@ -103,7 +103,9 @@ def is_timed(row: Row) -> bool:
 
 def is_failure(row: Row) -> bool:
     """A peer that is wrong or raises is a finding about that peer. A fault is a failure whoever caused it."""
-    return row["status"] in FAULTS or (row["status"] in ("wrong", "error") and not row["peer"])
+    return row["status"] in FAULTS or (
+        row["status"] in ("wrong", "error", "inconclusive") and not row["peer"]
+    )
 
 
 def under_test(rows: Sequence[Row]) -> Sequence[Row]:

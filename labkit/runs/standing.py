@@ -63,7 +63,7 @@ class Standing:
                 )
                 cause = f" ({first['detail']})" if first["detail"] else ""
                 found.append(f"Nothing was timed in {where}: {first['impl']} is {first['status']}{cause}.")
-        tried = any(each["ok"] or each.get("failed") for each in self._verdicts)
+        tried = any(each["ok"] or each.get("passed") or each.get("failed") for each in self._verdicts)
         if not (self._rows or tried or self.failed_notebooks) and self.finished:
             if self._verdicts:
                 found.append("Nothing ran: every case of every check was skipped.")

@@ -168,14 +168,14 @@ def test_rounding_midway_is_rejected_with_advice_unless_it_is_declared():
     assert not check(declared, lambda x: scaled(x) * np.float16(1.004), case)
 
 
-def test_ties_among_inputs_are_judged_and_those_among_computed_values_are_not():
+def test_an_argmax_of_inputs_takes_the_first_of_a_tie_and_one_of_computed_values_any():
     def last(x):
         return x.shape[1] - 1 - x[:, ::-1].argmax(1)
 
     case = lk.Case.of(np.array([[1, 3, 3], [5, 1, 2]], "f4"))
     assert check(declare(lambda x: x.argmax(1), out_dtype="int64"), last, case).failures[0].wanted == 1
     verdict = check(declare(lambda x: np.exp(x).argmax(1), out_dtype="int64"), last, case)
-    assert (verdict.ok, verdict.unjudged) == (True, 1)
+    assert (verdict.ok, verdict.unjudged) == (True, 0)
 
 
 def test_overflow_is_counted_and_a_case_with_nothing_judged_is_no_pass():
@@ -243,7 +243,7 @@ def test_an_integer_output_takes_an_allowance():
 def test_an_allowance_hides_no_error():
     op = declare(lambda x: x / 4, ulp=0, atol=1)
     verdict = check(op, np.zeros_like, lk.Case.of(np.full((2, 2), 2, "f2")))
-    assert (verdict.ok, verdict.max_ulp, verdict.used) == (True, 0x3800, 0.5)
+    assert (verdict.inconclusive, verdict.max_ulp, verdict.used) == (True, 0x3800, 0.5)
     assert "50%" in str(verdict)
 
 

@@ -1,9 +1,9 @@
 """Bounded: an array that NumPy's functions accept, and that knows how far a right kernel may be from it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from labkit import dtypes
 from labkit.dtypes import FLOAT32, FLOAT64, DType
 from labkit.errors import TraceError
+from labkit.numerics.bounds.ties import Ties
 
 Rule = Callable[..., Any]
 
@@ -40,12 +41,22 @@ def cannot_follow(
     raise TraceError(f'ulp="auto" cannot follow {call} in the reference. {remedy}')
 
 
+class BoundedFloat(float):
+    """A Python number that a kernel holds only to within `bound`."""
+
+    bound: float
+
+
 @dataclass
 class Arithmetic:
-    """What a right kernel computes in."""
+    """What a right kernel computes in, for one run of a reference. The bounds are the worst case."""
 
     operands: DType
-    loops: bool = False  # whether to measure what a plain loop loses on each sum, which is slow
+    # Whether to cover what is slow to find: what a plain loop loses on each sum, and parameters in float32.
+    is_generous: bool = False
+    ties: Ties = field(default_factory=Ties)
+    sums: int = 0  # so far
+    is_statistical: ClassVar[bool] = False
 
     @cached_property
     def dtype(self) -> DType:
@@ -77,6 +88,8 @@ class Arithmetic:
         """What depends on no operand is a constant, which a kernel holds rounded."""
         if isinstance(value, Bounded):
             return value
+        if isinstance(value, BoundedFloat):
+            return Bounded(self, float(value), value.bound, True)
         if isinstance(value, list | tuple) and any(isinstance(x, Bounded | list | tuple) for x in value):
             return RULES[np.stack](self, [self.wrap(x) for x in value])
         value = _as_number_array(value)
@@ -95,7 +108,19 @@ class Arithmetic:
             bound = np.where(np.abs(value) + bound < 1 / self.tiny, bound, np.inf)
         if operands and not (in_range and all(np.isfinite(x.value).all() for x in operands)):
             bound = _beside_infinities(value, bound, operands)
-        return Bounded(self, value, bound, True)
+        return self.after_step(Bounded(self, value, bound, True))
+
+    # The statistical rule replaces these three.
+
+    def after_step(self, x: "Bounded") -> "Bounded":
+        return x
+
+    def after_rounding(self, x: "Bounded", dtype: DType) -> "Bounded":
+        return x
+
+    def after_sum(self, total: "Bounded") -> "Bounded":
+        self.sums += 1
+        return total
 
 
 def _beside_infinities(value: np.ndarray, bound: np.ndarray, operands: Sequence["Bounded"]) -> np.ndarray:
@@ -131,6 +156,7 @@ class Bounded(NDArrayOperatorsMixin):
     dtype = property(lambda self: self.value.dtype)
     T = property(lambda self: np.transpose(self))
     mT = property(lambda self: np.swapaxes(self, -1, -2))
+    labels: np.ndarray | None = None  # of indices that a kernel may choose among ties; 0 for other elements
 
     def __init__(self, arithmetic: Arithmetic, value: Any, bound: Any, has_slack: bool = False) -> None:
         self.arithmetic, self.has_slack = arithmetic, has_slack
@@ -151,6 +177,11 @@ class Bounded(NDArrayOperatorsMixin):
         return not self.bound.any()
 
     @property
+    def may_swap(self) -> Any:
+        """Where the bound cannot tell this index from that of an unequal value."""
+        return self.labels is not None and self.labels < 0
+
+    @property
     def slack(self) -> np.ndarray:
         """The bound with which it enters arithmetic. A kernel may scale an input first, as in x*k - max*k."""
         if self.has_slack:
@@ -163,7 +194,18 @@ class Bounded(NDArrayOperatorsMixin):
 
     def moved(self, move: Callable[[np.ndarray], Any]) -> "Bounded":
         """With its elements picked or rearranged."""
-        return Bounded(self.arithmetic, move(self.value), move(self.bound), self.has_slack)
+        return Bounded(self.arithmetic, move(self.value), move(self.bound), self.has_slack).labelled(
+            move, self
+        )
+
+    def labelled(self, move: Callable[..., Any], *sources: "Bounded") -> "Bounded":
+        """With the labels of its `sources`, of which `move` has made it."""
+        if not self.is_float and any(x.labels is not None for x in sources):
+            self.labels = np.asarray(move(*(x.all_labels() for x in sources)))
+        return self
+
+    def all_labels(self) -> np.ndarray:
+        return np.zeros(self.shape, np.int64) if self.labels is None else self.labels
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if method not in RULES:

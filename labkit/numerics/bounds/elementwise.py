@@ -42,9 +42,8 @@ def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> 
     if ulp or atol:  # a budget counts from the reference's rounded result
         with np.errstate(all="ignore"):
             allowed = np.maximum((2 * ulp + 1) * _half_ulp(np.abs(x.value) + x.bound, dtype), atol)
-        return Bounded(
-            x.arithmetic, x.value, np.where(np.isfinite(x.value), x.bound + allowed, x.bound), True
-        )
+        bound = np.where(np.isfinite(x.value), x.bound + allowed, x.bound)
+        return x.arithmetic.after_rounding(Bounded(x.arithmetic, x.value, bound, True), dtype)
     return _maybe_rounded(x, dtype) if rounds and dtype != FLOAT64 else x
 
 
@@ -58,14 +57,15 @@ def _maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
     value = x.value.astype(FLOAT64)
     bound = x.bound + _half_ulp(np.abs(value) + x.bound, dtype)
     unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
-    return Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
+    result = Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
+    return x.arithmetic.after_rounding(result, dtype)
 
 
 def _maybe_cast(x: Bounded, dtype: DType) -> Bounded:
     """As far as rounding to nearest moves these very values. Half an ULP would let truncation pass."""
-    ends = [np.abs((x.value + by).astype(dtype).astype(FLOAT64) - x.value) for by in (-x.bound, x.bound)]
-    bound = np.where(np.isfinite(x.value), np.maximum(x.bound, np.maximum(*ends)), x.bound)
-    return Bounded(x.arithmetic, x.value, bound, x.has_slack)
+    moves = [np.abs((x.value + by).astype(dtype).astype(FLOAT64) - x.value) for by in (-x.bound, x.bound)]
+    bound = np.where(np.isfinite(x.value), np.maximum(x.bound, np.maximum(*moves)), x.bound)
+    return x.arithmetic.after_rounding(Bounded(x.arithmetic, x.value, bound, x.has_slack), dtype)
 
 
 @rule("__call__")
@@ -112,7 +112,7 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     result = arithmetic.step(value, inherited, operands)
     if ufunc is np.multiply and np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
         skipped = np.isnan(value) & (is_zero(operands[0]) | is_zero(operands[1]))
-        return Bounded(arithmetic, value, np.where(skipped, np.inf, result.bound), True)
+        return Bounded(arithmetic, result.value, np.where(skipped, np.inf, result.bound), True)
     return _over_overflow(result, *operands) if ufunc is np.divide else result
 
 
@@ -142,6 +142,8 @@ def _inherited(ufunc: np.ufunc, value: Any, values: Sequence[np.ndarray], operan
     a, b = values[0], values[-1]
     slacks = [x.slack for x in operands]
     a_slack, b_slack = slacks[0], slacks[-1]
+    if ufunc is np.subtract and not value.all():  # equal inputs cancel exactly
+        return np.where(value == 0, operands[0].bound + operands[1].bound, a_slack + b_slack)
     if ufunc in (np.add, np.subtract):
         return a_slack + b_slack
     if ufunc in (np.multiply, np.square):
@@ -199,12 +201,12 @@ def monotone(function: Callable[..., Any], operands: Sequence[Bounded]) -> Bound
     arithmetic, value = operands[0].arithmetic, np.asarray(function(*(x.value for x in operands)))
     if all(x.is_exact for x in operands):
         return arithmetic.exact(value)
-    low, high = (function(*ends) for ends in zip(*map(_ends, operands), strict=True))
+    low, high = (function(*each) for each in zip(*map(ends, operands), strict=True))
     bound = np.maximum(_apart(low, value), _apart(high, value))
     return Bounded(arithmetic, value, np.where(np.isnan(low), 0, np.where(np.isnan(bound), np.inf, bound)))
 
 
-def _ends(x: Bounded) -> tuple[np.ndarray, np.ndarray]:
+def ends(x: Bounded) -> tuple[np.ndarray, np.ndarray]:
     vague = np.isinf(x.bound) | (~np.isfinite(x.value) & (x.bound > 0))
     return np.where(vague, -np.inf, x.value - x.bound), np.where(vague, np.inf, x.value + x.bound)
 
@@ -220,7 +222,8 @@ def where(arithmetic: Arithmetic, condition: Any, *branches: Any) -> Any:
     if not condition.is_exact:  # where the branches meet, as in a ReLU, either will do
         gap, reach = _apart(a.value, b.value), a.bound + b.bound
         bound = np.where(condition.bound > 0, np.where(gap <= 2 * reach, gap + reach, np.inf), bound)
-    return Bounded(arithmetic, np.where(condition.value, *weak), bound)
+    result = Bounded(arithmetic, np.where(condition.value, *weak), bound)
+    return result.labelled(partial(np.where, condition.value), a, b)
 
 
 @rule(np.select)
@@ -280,7 +283,9 @@ def astype(arithmetic: Arithmetic, given: Any, dtype: Any) -> Bounded:
     if dtype.kind not in "iu":
         cannot_follow(f"astype({dtype})")
     if x.dtype == BOOL or (x.is_exact and not x.is_float):
-        return Bounded(arithmetic, x.value.astype(dtype), x.bound.copy())
+        return Bounded(arithmetic, x.value.astype(dtype), x.bound.copy()).labelled(np.copy, x)
     whole, limits = _apply(arithmetic, np.trunc, [x]), np.iinfo(dtype)
     fits = (whole.value >= limits.min) & (whole.value <= limits.max)  # C leaves the rest undefined
-    return Bounded(arithmetic, x.value.astype(dtype), np.where(fits, whole.bound, np.inf))
+    return Bounded(arithmetic, x.value.astype(dtype), np.where(fits, whole.bound, np.inf)).labelled(
+        np.copy, x
+    )

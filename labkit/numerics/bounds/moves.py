@@ -40,7 +40,8 @@ def _join(
 ) -> Bounded:
     parts, keywords = [arithmetic.wrap(x) for x in given], {} if axis == () else {"axis": axis}
     value = function([x.value for x in parts], *args, **keywords)
-    return Bounded(arithmetic, value, function([x.bound for x in parts], *args, **keywords))
+    joined = Bounded(arithmetic, value, function([x.bound for x in parts], *args, **keywords))
+    return joined.labelled(lambda *labels: function(labels, *args, **keywords), *parts)
 
 
 def _like(function: Function, arithmetic: Arithmetic, x: Bounded, *args: Any, **keywords: Any) -> Bounded:
@@ -104,7 +105,8 @@ def _gathered(x: Bounded, take: Function, keys: Sequence[Any]) -> Bounded:
             places = np.arange(x.size).reshape(x.shape)
             other = np.where(key.bound > 0, np.where(key.value == 0, -1, 0), key.value)
             unsure = take(places, *plain) != take(places, *plain[:i], other, *plain[i + 1 :])
-            result = Bounded(x.arithmetic, result.value, np.where(unsure, np.inf, result.bound))
+            bound = np.where(unsure, np.inf, result.bound)
+            result = Bounded(x.arithmetic, result.value, bound).labelled(np.copy, result)
     return result
 
 
@@ -130,6 +132,9 @@ def _setitem(arithmetic: Arithmetic, x: Bounded, key: Any, given: Any) -> None:
     key = tuple(map(_certain, key)) if isinstance(key, tuple) else _certain(key)
     new = astype(arithmetic, given, x.dtype)
     x.value[key], x.bound[key], x.has_slack = new.value, new.bound, False
+    if x.labels is not None or new.labels is not None:
+        x.labels = x.all_labels()
+        x.labels[key] = new.all_labels()
 
 
 @rule(np.put_along_axis)

@@ -1,4 +1,4 @@
-"""Bounds through extrema and sorting. Among inputs these are exact, ties included."""
+"""Bounds through extrema and sorting. Among inputs these are exact."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow, rule
-from labkit.numerics.bounds.elementwise import monotone
+from labkit.numerics.bounds.elementwise import ends, monotone
 
 
 def _picking(
@@ -18,8 +18,14 @@ def _picking(
     return monotone(lambda v: function(v, *args, **keywords), [x])
 
 
-for _function in (np.max, np.amax, np.min, np.amin, np.nanmax, np.nanmin, np.sort):
+for _function in (np.max, np.amax, np.min, np.amin, np.nanmax, np.nanmin):
     rule(_function)(partial(_picking, _function))
+
+
+@rule(np.sort)
+def _sort(arithmetic: Arithmetic, x: Bounded, axis: int | None = -1, **keywords: Any) -> Bounded:
+    result = _picking(np.sort, arithmetic, x, axis, **keywords)
+    return result.labelled(lambda labels: np.take_along_axis(labels, x.value.argsort(axis), axis), x)
 
 
 @rule("accumulate")
@@ -47,15 +53,13 @@ rule(np.all)(partial(_test, np.all))
 def _position(
     sign: int, arithmetic: Arithmetic, x: Bounded, axis: Any = None, *, keepdims: bool = False
 ) -> Bounded:
-    """Unknown where another element may be the greatest, or with `sign` -1 the least."""
+    """Of the greatest element, or with `sign` -1 the least. Among equal inputs it is the first."""
     value = (np.argmax if sign > 0 else np.argmin)(x.value, axis, keepdims=keepdims)
     if x.is_exact:
         return arithmetic.exact(value)
-    signed = sign * x.value.astype(float)
-    rivals = signed + x.bound >= np.max(signed - x.bound, axis, keepdims=True)
-    unsure = (np.isnan(x.value) | rivals) & (x.bound > 0)
-    several = (rivals | np.isnan(x.value)).sum(axis, keepdims=keepdims) > 1
-    return Bounded(arithmetic, value, np.where(several & unsure.any(axis, keepdims=keepdims), np.inf, 0))
+    keys = np.where(np.isnan(x.value), -np.inf, -sign * x.value.astype(float))
+    order = _argsort(arithmetic, Bounded(arithmetic, keys, x.bound), axis, kind="stable")
+    return order.moved(lambda v: v.take(0, axis or 0).reshape(value.shape))
 
 
 rule(np.argmax)(partial(_position, 1))
@@ -63,16 +67,20 @@ rule(np.argmin)(partial(_position, -1))
 
 
 @rule(np.argsort)
-def _argsort(arithmetic: Arithmetic, x: Bounded, axis: int = -1, **keywords: Any) -> Bounded:
-    """Unknown where an element's bound reaches another's."""
-    order = np.argsort(x.value, axis, **keywords)
-    if x.is_exact:
+def _argsort(
+    arithmetic: Arithmetic, x: Bounded, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+) -> Bounded:
+    """Unknown where an element's bound reaches another's, until the kernel's own choice is followed."""
+    x, axis = (x.flatten(), 0) if axis is None or not x.ndim else (x, axis)
+    order = np.argsort(x.value, axis, kind, stable=stable)
+    if not x.size or (x.is_exact and (stable or kind in ("stable", "mergesort"))):
         return arithmetic.exact(order)
-    value, bound = (np.moveaxis(np.take_along_axis(v, order, axis), axis, 0) for v in (x.value, x.bound))
-    highest = np.maximum.accumulate(value + bound)[:-1]
-    lowest = np.minimum.accumulate((value - bound)[::-1])[::-1][1:]
-    overlap = ~(highest < lowest)
-    unsure = np.zeros(value.shape, bool)
-    unsure[:-1] |= overlap
-    unsure[1:] |= overlap
-    return Bounded(arithmetic, order, np.where(np.moveaxis(unsure, 0, axis), np.inf, 0))
+    keys = [x.value, *((x.value, x.value) if x.is_exact else ends(x))]
+    if x.is_float:  # NaN sorts last
+        keys = [np.where(np.isnan(v), np.inf, v) for v in keys]
+    shape = np.moveaxis(order, axis, -1).shape
+    order, values, low, high = (np.moveaxis(v, axis, -1).reshape(-1, shape[-1]) for v in (order, *keys))
+    order, unknown, labels = arithmetic.ties.broken(order, values, low, high, x.is_exact)
+    result = Bounded(arithmetic, order, np.where(unknown, np.inf, 0))
+    result.labels = labels
+    return result.moved(lambda v: np.moveaxis(v.reshape(shape), -1, axis))

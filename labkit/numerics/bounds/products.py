@@ -29,7 +29,8 @@ def _contracted(
         if (unknown := np.isinf(slack)).any():  # apart, since 0 times inf is NaN
             inherited = inherited + np.where(function(*ones[:i], 1.0 * unknown, *ones[i + 1 :]), np.inf, 0)
             slack = np.where(unknown, 0, slack)
-        inherited = inherited + function(*reaches, slack, *sizes[i + 1 :])
+        if slack.any():
+            inherited = inherited + function(*reaches, slack, *sizes[i + 1 :])
         reaches.append(sizes[i] + slack)
     if np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
         for i, j in permutations(range(len(operands)), 2):

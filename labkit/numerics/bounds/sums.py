@@ -36,7 +36,7 @@ def summed(arithmetic: Arithmetic, value: Any, size: Any, inherited: Any, loss: 
     total = arithmetic.step(value, inherited + loss)
     known = np.isfinite(inherited) & (size < 1 / arithmetic.tiny)
     bound = np.where(known, np.where(np.isfinite(value), total.bound, NOT_FINITE), np.inf)
-    return Bounded(arithmetic, value, bound, True)
+    return arithmetic.after_sum(Bounded(arithmetic, total.value, bound, True))
 
 
 def finite_sizes(values: np.ndarray) -> np.ndarray:
@@ -50,9 +50,8 @@ def _sum_rows(x: Bounded) -> Bounded:
         return Bounded(arithmetic, value, x.bound.sum(-1))
     size = finite_sizes(x.value).sum(-1)
     loss = arithmetic.eps * sqrt(x.shape[-1]) * size
-    if (
-        arithmetic.loops and 0 < x.shape[-1] <= _LONGEST_LOOP
-    ):  # equal terms round alike, so their errors do not cancel
+    # Equal terms round alike, so their errors do not cancel.
+    if arithmetic.is_generous and 0 < x.shape[-1] <= _LONGEST_LOOP:
         terms = x.value.astype(arithmetic.dtype)
         exact = terms.sum(-1, dtype=FLOAT64)
         for ordered in (terms, terms[..., ::-1]):
@@ -62,7 +61,7 @@ def _sum_rows(x: Bounded) -> Bounded:
 
 def _mean_rows(x: Bounded) -> Bounded:
     mean: Bounded = _sum_rows(x) / x.shape[-1]
-    if not x.arithmetic.loops or not x.size or x.shape[-1] > _LONGEST_LOOP:
+    if not x.arithmetic.is_generous or not x.size or x.shape[-1] > _LONGEST_LOOP:
         return mean
     terms = x.value.astype(x.arithmetic.dtype)
     running = _running_mean(np.stack([terms, terms[..., ::-1]]))

@@ -1,0 +1,76 @@
+"""The runs of a reference on bounded values, for one set of arrays."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from labkit.dtypes import FLOAT64
+from labkit.errors import TraceError
+from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow
+from labkit.numerics.bounds.disturbed import tightened
+from labkit.numerics.bounds.parameters import Parameter, in_float32
+from labkit.numerics.bounds.ties import Choices, Ties
+from labkit.spec.call import Call, Params
+
+
+class Derivation:
+    """`arguments` gives the reference's anew, and `wide` is what it makes of them as plain arrays."""
+
+    def __init__(
+        self, call: Call, arguments: Callable[[], tuple[list[Any], Params]], wide: Sequence[np.ndarray]
+    ) -> None:
+        assert call.reference
+        self._reference, self._promoted = call.reference, call.promoted
+        self._arguments, self._wide = arguments, wide
+
+    @np.errstate(all="ignore")
+    def bounds(self, is_generous: bool, choices: Choices | None = None) -> list[Bounded]:
+        """With a kernel's `choices` among ties, the values too may differ from the reference's own."""
+        run = partial(self._run, choices or Choices())
+        worst = run(Arithmetic(self._promoted, is_generous))
+        if not choices:
+            self._require_same_values(worst)
+        results = tightened(run, worst)
+        return self._with_parameters_rounded(results) if is_generous else results
+
+    @np.errstate(all="ignore")
+    def trusting(self) -> list[Bounded]:
+        """As if no values tied. A reference may select by an index only once that is known."""
+        return self._run(Choices(is_trusting=True), Arithmetic(self._promoted))
+
+    def _run(self, choices: Choices, arithmetic: Arithmetic) -> list[Bounded]:
+        arithmetic.ties = Ties(choices)
+        inputs, params = self._arguments()
+        traced = [arithmetic.exact(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        if arithmetic.is_generous:
+            params = {name: Parameter(arithmetic, x) if type(x) is float else x for name, x in params.items()}
+        try:
+            return [arithmetic.wrap(x) for x in self._reference(traced, params)]
+        except ValueError as error:  # NumPy hides why an element could not be assigned
+            raise error.__cause__ if isinstance(error.__cause__, TraceError) else error from None
+
+    def _require_same_values(self, results: Sequence[Bounded]) -> None:
+        for result, plain in zip(results, self._wide, strict=True):
+            apart = np.abs(np.subtract(result.value, plain, dtype=FLOAT64))
+            is_lost = np.isnan(result.value) & np.isfinite(plain) & np.isfinite(result.bound)
+            if (apart > result.slack).any() or is_lost.any():
+                cannot_follow(
+                    "a write into a plain array, or a step that depends on the type of its arrays",
+                    "Make a new array with np.zeros_like(x, shape=...).",
+                )
+
+    def _with_parameters_rounded(self, results: list[Bounded]) -> list[Bounded]:
+        """A Parameter loses its bound in math.sqrt, or in a table of angles. This covers those."""
+        inputs, params = self._arguments()
+        if all(in_float32(x) == x for x in params.values() if isinstance(x, float)):
+            return results
+        others = self._reference(inputs, {name: in_float32(x) for name, x in params.items()})
+        widened = []
+        for x, plain, other in zip(results, self._wide, others, strict=True):
+            if x.is_float and np.shape(other) == plain.shape:
+                apart = np.abs(np.subtract(other, plain, dtype=FLOAT64))
+                x = Bounded(x.arithmetic, x.value, x.bound + np.where(np.isfinite(apart), apart, 0))
+            widened.append(x)
+        return widened
