@@ -13,17 +13,21 @@ from labkit.dtypes import DType
 from labkit.layout import aligned
 from labkit.spec.call import Call, CallOperand, CallOutput, Params, Separable
 from labkit.spec.contract import Contract, Output, Parameters
-from labkit.spec.signature import Operand
+from labkit.spec.signature import Operand, Signature
 from labkit.trace.exact import exact
 from labkit.trace.formula import Applied, Formula, steps_in_order
 from labkit.trace.nodes import Argument, Positions, Scalar, Traced, placed_nodes, stand_ins, without_new_axes
 
 # While a chain is resolved: the parameters of each op that it calls, and the values that it gives them.
 steps_called: ContextVar[list[tuple[Parameters, Params]] | None] = ContextVar("steps", default=None)
+# While a gradient is traced for a check of its derivatives: each op that it calls, by its signature.
+ops_called: ContextVar[dict[Signature, OpDefinition] | None] = ContextVar("ops_called", default=None)
 
 
 class TracedDefinition(OpDefinition):
     def _note(self, params: Params) -> None:
+        if (ops := ops_called.get()) is not None:
+            ops[self.signature] = self
         if (steps := steps_called.get()) is not None:
             steps.append((self.parameters, params))
 

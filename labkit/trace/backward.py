@@ -50,6 +50,18 @@ class _Flow(NamedTuple):
     cotangent: Traced
 
 
+class DerivativeUse(NamedTuple):
+    """What a step's derivative was given, and the gradients that were taken from it, by input position."""
+
+    step: Applied | ChainCall
+    cotangents: Sequence[Traced]
+    gradients: Mapping[int, Traced | None]
+
+
+# While a gradient is traced for a check of its derivatives: each use of one.
+derivative_uses: ContextVar[list[DerivativeUse] | None] = ContextVar("derivative_uses", default=None)
+
+
 def variable(x: Traced) -> Traced:
     """The same value as a node of its own, so that an array that is passed twice gets two gradients."""
     return x.expanded(range(x.ndim), x.ndim)
@@ -68,10 +80,17 @@ def gradients(name: str, seeds: Sequence[tuple[Traced, Traced]], variables: Sequ
         if isinstance(step, _ChainResult):
             flows[id(step.call)].append(_Flow(step.number, _total(flows[id(step)], step)))
             continue
-        for source, term in zip(_sources(step), _terms(name, step, flows[id(step)]), strict=True):
-            if term is not None and id(source) in flows:
+        results = step.roots if isinstance(step, ChainCall) else [step]
+        cotangents = [_total(flows[id(step)], result, i) for i, result in enumerate(results)]
+        taken: dict[int, Traced | None] = {}
+        for i, (source, term) in enumerate(zip(_sources(step), _terms(name, step, cotangents), strict=True)):
+            if id(source) in flows:
                 assert isinstance(source, Traced)
-                flows[id(source)].append(_Flow(0, _fitted(term, source)))
+                taken[i] = gradient = None if term is None else _fitted(term, source)
+                if gradient is not None:
+                    flows[id(source)].append(_Flow(0, gradient))
+        if (uses := derivative_uses.get()) is not None and isinstance(step, Applied | ChainCall):
+            uses.append(DerivativeUse(step, cotangents, taken))
     return [_total(flows[id(x)], x) for x in variables]
 
 
@@ -112,16 +131,15 @@ def _total(flows: Sequence[_Flow], like: Traced, result: int = 0) -> Traced:
     return sum(terms[1:], terms[0])
 
 
-def _terms(name: str, step: _Step, flows: Sequence[_Flow]) -> Sequence[Traced | None]:
+def _terms(name: str, step: _Step, cotangents: Sequence[Traced]) -> Sequence[Traced | None]:
     """What the step passes back to each of its sources."""
+    cotangent = cotangents[0]
     if isinstance(step, ChainCall):
-        cotangents = tuple(_total(flows, root, i) for i, root in enumerate(step.roots))
         args, keywords = step.signature.arrange(step.inputs, {**step.signature.param_defaults, **step.params})
         given = call_traced(
-            step.derivative, [cotangents if len(cotangents) > 1 else cotangents[0], *args], keywords
+            step.derivative, [tuple(cotangents) if len(cotangents) > 1 else cotangent, *args], keywords
         )
         return _checked(step.signature.op_name, given, step.inputs)
-    cotangent = _total(flows, step)
     if isinstance(step, Expanded):
         new_axes = tuple(axis for axis in range(step.ndim) if axis not in step.axes)
         return [builtin("sum")(cotangent, new_axes) if new_axes else cotangent]
