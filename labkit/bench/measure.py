@@ -22,6 +22,7 @@ from labkit.bench.provenance import begin_sweep
 from labkit.bench.race import Race, Timing
 from labkit.cases.case import ArraySpec, Case
 from labkit.checks.outcome import Outcome
+from labkit.checks.slopes import judge_derivatives
 from labkit.checks.trial import Trial
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.impls.impl import Impl
@@ -110,6 +111,10 @@ class _Measurement:
         job, backend = self.job, self.backend
         ceiling = timer.copy_gbps(backend.name, device_id(backend))
         if not (first := self._first_trial()):
+            return
+        if wrong := judge_derivatives(job.op, [job.case]):  # then so is the gradient's reference
+            for row in self.rows.values():
+                row.update(status="wrong", detail=str(wrong[0].failure))
             return
         second = first.twin()
         audit = Audit([first, second], {name for name, impl in job.impls.items() if impl.baseline})

@@ -20,6 +20,7 @@ from labkit.checks.checker import Checker, is_large
 from labkit.checks.naming import Names
 from labkit.checks.outcome import Outcome, by_size
 from labkit.checks.sanitizer import first_finding
+from labkit.checks.slopes import judge_derivatives
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import DType, DTypesLike
 from labkit.errors import BackendError
@@ -73,6 +74,7 @@ def check(
         chosen = _as_cases(cases)
         asked = {name for case in chosen for name in case.params}
     outcomes = Checker(op, subject, where, asked, strict=cases is not None).run_all(chosen)
+    outcomes += judge_derivatives(op, chosen)
     sanitized = [
         each for each in outcomes if sanitize and each.passed and not is_large(Oracle(op, each.case))
     ]
