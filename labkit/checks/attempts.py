@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from labkit.backends.host import order
+from labkit.backends.host import order, races
 from labkit.cases.case import Tag
 from labkit.checks.judging import placed
-from labkit.checks.outcome import Failure, Outcome, merged
+from labkit.checks.outcome import Failure, Outcome, failed, merged
 from labkit.checks.trial import POISONS, Trial
 from labkit.impls.impl import Impl
 
@@ -29,7 +29,7 @@ def attempt_all(trial: Trial, impl: Impl) -> Outcome:
     if later[-1].passed and usage.launches and size <= _ALL_ORDERS_UP_TO:
         later.append(_attempt_in_order(trial, impl, shuffled))
     if later[-1].passed and impl.takes_out and not impl.needs_out and trial.case.out == "dense":
-        later.append(trial.attempt(impl, False))
+        later.append(attempt_watched(trial, impl, False))
     for each in later:  # an element counts once
         each.unjudged = 0
     for each in later[1:]:
@@ -37,10 +37,22 @@ def attempt_all(trial: Trial, impl: Impl) -> Outcome:
     return merged([first, *later])
 
 
+def attempt_watched(trial: Trial, impl: Impl, guarded: bool) -> Outcome:
+    """On the host, unordered writes in a user's kernel fail the case, though the values may be right."""
+    with races.watch() as found:
+        outcome = trial.attempt(impl, guarded)
+    if found and outcome.passed:
+        return failed(trial.case, found[0], "race")
+    if found and outcome.failure:
+        outcome.failure.what = f"{found[0]}; {outcome.failure.what}"
+        outcome.failure.traits.add("race")
+    return outcome
+
+
 def _tell_from_unzeroed(trial: Trial, impl: Impl, failure: Failure) -> None:
     """What is added to the first poison is lost in it, and so looks unwritten. The second is small."""
     trial.poison = POISONS[1]
-    again = trial.attempt(impl, True).failure
+    again = attempt_watched(trial, impl, True).failure
     if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
         what = "the result depends on what `out` held, as if an accumulator were not zeroed"
         failure.what = placed(what, trial.expected, failure.output)
@@ -50,11 +62,11 @@ def _tell_from_unzeroed(trial: Trial, impl: Impl, failure: Failure) -> None:
 def _attempt_in_order(trial: Trial, impl: Impl, chosen: str) -> Outcome:
     """Wrong values that change with the order show a race."""
     with order.use(chosen) as usage:
-        outcome = trial.attempt(impl, impl.takes_out)
+        outcome = attempt_watched(trial, impl, impl.takes_out)
     failure = outcome.failure
     if usage.launches and failure and failure.index is not None and not trial.case.has(Tag.ONE_CALL):
         with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
-            other = trial.attempt(impl, impl.takes_out)
+            other = attempt_watched(trial, impl, impl.takes_out)
         if other.passed or (other.failure and _differ(failure, other.failure)):
             failure.what += f", with {chosen}"
             failure.traits.add("race")

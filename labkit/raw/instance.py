@@ -8,6 +8,7 @@ from typing import Any
 from labkit.backends.cache import retry_if_evicted
 from labkit.backends.cuda.devices import gpu_arch
 from labkit.backends.geometry import Geometry
+from labkit.backends.host import races
 from labkit.backends.host.sandbox import SandboxKernel
 from labkit.backends.includes import Unit
 from labkit.backends.launch import Launcher, ThreadArguments
@@ -52,7 +53,9 @@ class Instance:
 
     def _load_on_host(self) -> _Loaded:
         build = partial(compile_for_host, self._unit, self._entry)
-        signature = KernelSignature(retry_if_evicted(lambda: build().read_bytes()), self._kernel)
+        # Either build holds the signature, so take the one that is about to run.
+        library = retry_if_evicted(lambda: build(races.is_watching()).read_bytes())
+        signature = KernelSignature(library, self._kernel)
         flush, max_threads = flushes_subnormals(self._unit.options), self._launch_bound()
         kernel = SandboxKernel(self._entry, build, signature.names, flush, self._timeout, max_threads)
         return signature, kernel.launcher

@@ -64,14 +64,13 @@ def compile_for_gpu(unit: Unit, entry: str, arch: str | None) -> nvrtc.Cubin:
     return nvrtc.compile_cubin(for_gpu(unit, entry), asked or arch or nvrtc.DEFAULT_ARCH, entry=entry)
 
 
-def compile_for_host(unit: Unit, entry: str) -> Path:
+def compile_for_host(unit: Unit, entry: str, watch_races: bool = False) -> Path:
     adapted = _replace(unit, _CPP_INCLUDE, r"\1<standard.cuh>")
     adapted = _replace(adapted, _INLINE_PTX, "LABKIT_INLINE_PTX")
     flags = (*_HOST_FLAGS, "-I.", *compiler_options.for_host(unit.options))
+    whole = Unit(_surround(adapted.text, entry), (*adapted.headers, *_own_headers("host")), flags)
     try:
-        return compiler.build_kernel(
-            Unit(_surround(adapted.text, entry), (*adapted.headers, *_own_headers("host")), flags), entry
-        )
+        return compiler.build_kernel(whole, entry, watch_races)
     except CompileError as error:
         raise CompileError(_explain(error, unit, entry)) from None
 

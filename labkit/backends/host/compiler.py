@@ -32,6 +32,8 @@ _IDLE_PASSES = (
 _GCC_FLAGS = ("-fwhole-program", "-fno-use-linker-plugin", *(f"-fno-{name}" for name in _IDLE_PASSES.split()))
 # Searching the C++ library is a third of a small kernel's build, and no kernel needs it.
 _KERNEL_LIBRARIES = ("-nostdlib", "-lm", "-lgcc") if sys.platform == "linux" else ()
+# shim/race_hooks.h takes the place of the sanitiser's runtime.
+_WATCH_FLAGS = ("-fsanitize=thread", "-DLABKIT_WATCH_RACES", "-fno-builtin-memcpy", "-fno-builtin-memset")
 _INSTALL = "Install g++ or clang++ (apt install g++, or conda install cxx-compiler), or set CXX to one."
 
 # The three spellings of shared memory that the shim's `#define __shared__` cannot serve.
@@ -44,12 +46,14 @@ _STATIC_SHARED = re.compile(r"\bstatic\s+(?=(?:volatile\s+)?__shared__)|(?<=__sh
 _ALIGNED_SHARED = re.compile(rf"(__shared__)(\s+)({_ALIGNMENT})")
 
 
-def build_kernel(unit: Unit, entry: str) -> Path:
+def build_kernel(unit: Unit, entry: str, watch_races: bool = False) -> Path:
     """The library that holds the kernel `entry`, ready for the scheduler."""
     headers = {name: _adapt_shared_memory(text) for name, text in unit.headers}
     source = f'{_adapt_shared_memory(unit.text)}\n#line 1 "<launch>"\nLABKIT_EXPORT({entry})\n'
     own_flags = () if "clang" in version() else _GCC_FLAGS
     flags = (*_KERNEL_FLAGS, *own_flags, *_processor_flags(), "-include", "cuda_on_host.h", *unit.options)
+    if watch_races:
+        flags += (*_WATCH_FLAGS, *(["-fno-sanitize-link-runtime"] if "clang" in version() else []))
     return _build(source, headers, flags, _KERNEL_LIBRARIES)
 
 

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,7 +19,7 @@ import numpy as np
 
 from labkit.backends.cache import retry_if_evicted
 from labkit.backends.geometry import Geometry, too_many_threads
-from labkit.backends.host import compiler
+from labkit.backends.host import compiler, races
 from labkit.backends.host.order import begin_launch
 from labkit.backends.host.shared_arrays import SharedArrays
 from labkit.backends.launch import Launcher
@@ -33,17 +33,24 @@ class SandboxKernel:
     """A user's kernel on the host. Its launchers take an array, 0 or bytes for each argument."""
 
     entry: str
-    build: Callable[[], Path]  # gives its library, which may be evicted from the cache at any time
+    build: Callable[[bool], Path]  # gives its library, watched for races or not. The cache may evict that
     names: Sequence[str]  # of its parameters
     flush_subnormals: bool
     timeout: float
     max_threads: int | None
-    library: Path | None = None
+    libraries: dict[bool, Path] = field(default_factory=dict)
 
     def launcher(self, geometry: Geometry) -> Launcher:
         if self.max_threads and geometry.threads > self.max_threads:
             raise too_many_threads(self.entry, geometry.threads, self.max_threads)
-        return lambda values: retry_if_evicted(partial(_run, self, geometry, values, begin_launch()))
+        return partial(self._launch, geometry)
+
+    def _launch(self, geometry: Geometry, values: Sequence[Any]) -> None:
+        run = partial(_run, self, geometry, values, begin_launch())
+        if races.is_watching():
+            with suppress(TimeLimitError):  # watching is slow, so only the plain build can be past the limit
+                return retry_if_evicted(partial(run, watched=True))
+        return retry_if_evicted(partial(run, watched=False))
 
 
 class Sandbox:
@@ -68,8 +75,10 @@ class Sandbox:
     def is_reusable(self) -> bool:
         return self._child.poll() is None and self._memory.size <= _MEMORY_KEPT
 
-    def run(self, kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order: int) -> None:
-        library = kernel.library = kernel.library or kernel.build()
+    def run(
+        self, kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order: int, watched: bool
+    ) -> None:
+        library = kernel.libraries[watched] = kernel.libraries.get(watched) or kernel.build(watched)
         arguments = dict(zip(kernel.names, values, strict=True))
         shared = SharedArrays({name: a for name, a in arguments.items() if isinstance(a, np.ndarray)})
         if shared.size > self._memory.size:
@@ -91,7 +100,7 @@ class Sandbox:
         )
         self._show_printed()
         if "error" in reply:
-            kernel.library = None
+            del kernel.libraries[watched]
             for path in (self._runtime, library):
                 path.stat()  # raises FileNotFoundError if it was evicted
             raise CompileError(f"{kernel.entry} compiled for the host, but did not load: {reply['error']}")
@@ -102,6 +111,8 @@ class Sandbox:
             raise kind(f"{kernel.entry} failed on the host. {reply['failure']}{place}")
         if stray := shared.copy_out(self._memory):
             raise LaunchError(f"{kernel.entry} {stray}.")
+        if "race" in reply:
+            races.report(races.describe(kernel.entry, shared, **reply["race"]))
 
     def close(self) -> None:
         self._child.kill()
@@ -132,7 +143,7 @@ _sandbox: Sandbox | None = None
 _lock = threading.Lock()
 
 
-def _run(kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order: int) -> None:
+def _run(kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order: int, watched: bool) -> None:
     """Run to the end. A launch that raises has changed no array."""
     global _sandbox
     with _lock:
@@ -140,7 +151,7 @@ def _run(kernel: SandboxKernel, geometry: Geometry, values: Sequence[Any], order
             _close()
             _sandbox = Sandbox()
         try:
-            _sandbox.run(kernel, geometry, values, order)
+            _sandbox.run(kernel, geometry, values, order, watched)
         except BaseException:  # after a fault or Ctrl-C, the child is in no known state
             _close()
             raise

@@ -32,9 +32,18 @@ def _launch(runtime_file: str, memory_file: int, request: dict[str, Any]) -> dic
     failure = runtime.labkit_launch(kernel, *request["geometry"], params, request["order"])
     _libc.fflush(None)
     if failure is None:
-        return {}
+        return _race(runtime, start)
     fault_offset = runtime.labkit_fault_address() - start
     return {"failure": failure.decode(errors="replace"), "fault_offset": fault_offset}
+
+
+def _race(runtime: ctypes.CDLL, memory: int) -> dict[str, Any]:
+    if not (text := runtime.labkit_race()):
+        return {}
+    race = json.loads(text)
+    if race["space"] == "global":
+        race["offset"] -= memory
+    return {"race": race}
 
 
 def _guard(memory: mmap.mmap, accessible: list[tuple[int, int]]) -> int:
@@ -51,7 +60,7 @@ def _guard(memory: mmap.mmap, accessible: list[tuple[int, int]]) -> int:
 @cache
 def _load_runtime(library: str) -> ctypes.CDLL:
     runtime = ctypes.CDLL(library)
-    runtime.labkit_launch.restype = ctypes.c_char_p
+    runtime.labkit_launch.restype = runtime.labkit_race.restype = ctypes.c_char_p
     runtime.labkit_fault_address.restype = ctypes.c_size_t
     return runtime
 

@@ -37,7 +37,7 @@ class SharedArrays:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.regions = _merge([_region(name, array) for name, array in arrays.items()])
         self.offsets: dict[str, int] = {}
-        self._sizes = {name: array.nbytes for name, array in arrays.items()}
+        self._arrays = arrays
         self.size = _GUARD_BYTES
         for region in self.regions:
             region.first_page = self.size
@@ -74,8 +74,11 @@ class SharedArrays:
         """A place in the shared memory, in terms of the nearest argument."""
 
         def distance(name: str) -> int:
-            return max(self.offsets[name] - offset, offset - self.offsets[name] - self._sizes[name])
+            return max(self.offsets[name] - offset, offset - self.offsets[name] - self._arrays[name].nbytes)
 
+        for name, array in self._arrays.items():
+            if 0 <= (inside := offset - self.offsets[name]) < array.nbytes:
+                return f"element {inside // array.itemsize} of {name}"
         name = min(self.offsets, key=distance)
         side = "before the start" if offset < self.offsets[name] else "past the end"
         return f"{distance(name)} bytes {side} of {name}"

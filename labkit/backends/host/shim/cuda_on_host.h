@@ -89,6 +89,25 @@ LABKIT_HOT Meeting meet(unsigned mask, T value) {
   return {warp->delivered, mask & warp->alive_at_release};
 }
 
+// While one of these lives, the running thread's accesses are a single atomic operation.
+#ifdef LABKIT_WATCH_RACES
+struct Atomic {
+  Atomic(const volatile void* address, unsigned bytes, bool is_exchange = false) : is_exchange(is_exchange) {
+    scheduler->begin_atomic(const_cast<const void*>(address), bytes);
+  }
+  ~Atomic() { scheduler->end_atomic(is_exchange); }
+  bool is_exchange;
+};
+inline void fence(bool is_device_wide) { scheduler->on_fence(is_device_wide); }
+constexpr Lane** watched_lane = &running;
+#else
+struct Atomic {
+  Atomic(const volatile void*, unsigned, bool = false) {}
+};
+inline void fence(bool) {}
+constexpr Lane** watched_lane = nullptr;
+#endif
+
 template <class To, class From>
 inline To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -127,6 +146,10 @@ LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
 
 }  // namespace labkit
 
+#ifdef LABKIT_WATCH_RACES
+#include "race_hooks.h"
+#endif
+
 // A CPU mispredicts each return from a function within which the lanes took turns, so inlining every call halves
 // the time of a kernel that shuffles. The engine's kernels do not, and would only take longer to compile.
 #ifdef LABKIT_INLINE_EVERY_CALL
@@ -146,7 +169,7 @@ LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
   extern "C" {                                                                                \
   LABKIT_VISIBLE labkit::Kernel labkit_kernel = {                                             \
       labkit_run_lane, &threadIdx, &blockIdx, &blockDim, &gridDim, labkit::dynamic_shared,    \
-      labkit::static_margins, &labkit::scheduler};                                            \
+      labkit::static_margins, &labkit::scheduler, labkit::watched_lane};                      \
   }
 
 // A CPU would let a misaligned vector access pass; a GPU faults.
@@ -170,6 +193,7 @@ LABKIT_HOT T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpS
 // Threads switch only at barriers, so every read-modify-write is atomic.
 template <class T>
 inline T atomicAdd(T* address, typename labkit::Same<T>::type value) {
+  labkit::Atomic atomic(address, sizeof(T));
   T old = *address;
   *address = old + value;
   return old;

@@ -18,6 +18,7 @@
 #include <sys/time.h>
 
 #include "order.h"
+#include "race_watch.h"
 #include "shared_memory.h"
 #include "stacks.h"
 
@@ -26,7 +27,7 @@
 namespace labkit {
 namespace {
 
-constexpr unsigned max_threads = 1024, max_warps = max_threads / warp_size, all_lanes = ~0u;
+constexpr unsigned max_warps = max_threads / warp_size, all_lanes = ~0u;
 constexpr unsigned rounds_in_a_turn = 1 << 16;  // a warp that has had so many may be polling for another
 
 // By order. All ones is a NaN, but max and min pass over a NaN, so the others are huge and of either sign.
@@ -35,7 +36,6 @@ constexpr unsigned char poisons[] = {0xFF, 0x7F, 0xFE};
 // The fibers that run a warp. When it ends they serve the next, so a kernel without barriers needs only one crew.
 struct Crew : Warp {
   Lane lanes[warp_size];
-  char* stacks[warp_size];
   unsigned runnable;
   unsigned linked;  // the lanes that are chained from `first`
   Fiber* first;
@@ -79,11 +79,12 @@ Crew* new_crew() {
   Crew& crew = crews[crew_count++];
   crew.linked = 0;
   for (unsigned number = 0; number < warp_size; ++number) {
-    if (!crew.stacks[number]) crew.stacks[number] = new_stack(number);
-    if (!crew.stacks[number]) fail("no memory is left for the thread's stack");
-    crew.lanes[number].warp = &crew;
-    crew.lanes[number].number = number;
-    start_fiber(&crew.lanes[number], crew.stacks[number], kernel->run_lane);
+    Lane& lane = crew.lanes[number];
+    if (!lane.stack_top) lane.stack_top = new_stack(number);
+    if (!lane.stack_top) fail("no memory is left for the thread's stack");
+    lane.warp = &crew;
+    lane.number = number;
+    start_fiber(&lane, lane.stack_top, kernel->run_lane);
   }
   return &crew;
 }
@@ -139,6 +140,7 @@ bool take_turn(Crew& crew) {
     crew.runnable = lanes_to_release(crew);
     if (!crew.runnable)
       fail("deadlock: threads wait at a barrier or warp intrinsic that the others it names never reach");
+    if (kernel->running) watch::on_release(crew, crew.runnable);
     memcpy(crew.delivered, crew.offered, sizeof crew.offered);
     crew.alive_at_release = crew.alive;
   }
@@ -164,6 +166,7 @@ void run_block() {
       idle_crews[idle_count++] = crew_of[warp];
       alive &= ~bit;
     }
+    if (kernel->running) watch::detector.order.barrier();
     scheduler.counted_votes = scheduler.votes;
     scheduler.votes = 0;
   }
@@ -180,6 +183,8 @@ __attribute__((noinline)) void run_grid(uint3 grid, const SharedMemory& shared) 
   sequencer.for_each(uint64_t(grid.x) * grid.y * grid.z, [&](uint64_t block) {
     *kernel->block_index = index_of(block, grid);
     shared.begin_block();
+    if (kernel->running && !watch::detector.order.begin_block(*kernel->block_index))
+      fail("no memory is left to watch for races");
     ticks_in_block = 0;
     run_block();
   });
@@ -229,11 +234,14 @@ EXPORT const char* labkit_launch(Kernel* launched, unsigned grid_x, unsigned gri
   scheduler.votes = 0;
   crew_count = idle_count = 0;  // their fibers are in the last launch's kernel
 
-  failure[0] = 0;
+  if (kernel->running) watch::begin({kernel, &scheduler, &shared, thread_indices, crews, sizeof crews});
+
+  failure[0] = watch::race_text[0] = 0;
   ticks_in_block = 0;
   launching = true;
   if (!_setjmp(launcher)) run_grid(*kernel->grid_size, shared);
   launching = false;
+  if (kernel->running) watch::describe_race();
   return failure[0] ? failure : shared.stray_write();
 }
 
@@ -254,6 +262,9 @@ EXPORT void labkit_catch_faults(double block_seconds) {
   itimerval timer = {period, period};
   setitimer(ITIMER_VIRTUAL, &timer, nullptr);
 }
+
+// The last launch's first race, or an empty string.
+EXPORT const char* labkit_race() { return watch::race_text; }
 
 EXPORT void* labkit_fault_address() { return fault_address; }
 

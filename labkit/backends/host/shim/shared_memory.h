@@ -45,6 +45,13 @@ class SharedMemory {
     return nullptr;
   }
 
+  // The address's offset in the static or the dynamic shared memory, or -1.
+  long offset_of(const unsigned char* address) const {
+    for (unsigned i = 0; i < range_count; ++i)
+      if (size_t(address - ranges[i].start) < ranges[i].bytes) return address - ranges[i].start;
+    return -1;
+  }
+
  private:
   void add(unsigned char* start, unsigned char* end) {
     if (start < end) ranges[range_count++] = {start, size_t(end - start)};

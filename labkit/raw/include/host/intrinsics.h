@@ -3,11 +3,11 @@
 
 #define __builtin_assume(condition) void()
 
-// Memory. One CPU thread runs the grid, so there is nothing to order and no cache to steer.
+// Memory. One CPU thread runs the grid, so there is no cache to steer, and only the race detector heeds a fence.
 
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __threadfence_system() {}
+inline void __threadfence() { labkit::fence(true); }
+inline void __threadfence_block() { labkit::fence(false); }
+inline void __threadfence_system() { labkit::fence(true); }
 inline void __nanosleep(unsigned) {}
 
 #define LABKIT_LOAD(name) \
@@ -21,15 +21,16 @@ LABKIT_STORE(__stwb) LABKIT_STORE(__stcg) LABKIT_STORE(__stcs) LABKIT_STORE(__st
 #undef LABKIT_LOAD
 #undef LABKIT_STORE
 
-#define LABKIT_ATOMIC(name, updated)                                \
+#define LABKIT_ATOMIC(name, updated, ...)                           \
   template <class T>                                                \
   inline T name(T* address, typename labkit::Same<T>::type value) { \
+    labkit::Atomic atomic(address, sizeof(T), ##__VA_ARGS__);       \
     T old = *address;                                               \
     *address = updated;                                             \
     return old;                                                     \
   }
 LABKIT_ATOMIC(atomicSub, old - value)
-LABKIT_ATOMIC(atomicExch, value)
+LABKIT_ATOMIC(atomicExch, value, /*is_exchange=*/true)
 LABKIT_ATOMIC(atomicMin, value < old ? value : old)
 LABKIT_ATOMIC(atomicMax, value > old ? value : old)
 LABKIT_ATOMIC(atomicAnd, old & value)
@@ -41,6 +42,7 @@ LABKIT_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 
 template <class T>
 inline T atomicCAS(T* address, typename labkit::Same<T>::type expected, typename labkit::Same<T>::type value) {
+  labkit::Atomic atomic(address, sizeof(T), /*is_exchange=*/true);
   T old = *address;
   if (old == expected) *address = value;
   return old;
