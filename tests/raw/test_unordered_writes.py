@@ -84,6 +84,24 @@ def test_a_race_is_found_after_more_writes_than_are_tracked():
         assert len(found) == blocks - 1
 
 
+def test_a_lock_holds_after_more_writes_than_are_tracked():
+    kernel = lk.Kernel("""
+    __global__ void fill_then_count(int* sum, long long* out, int n, int* lock) {
+      if (threadIdx.x == 0) *sum = 0;
+      __threadfence();
+      for (int i = threadIdx.x; i < n; i += blockDim.x) out[i] = i;
+      __syncthreads();
+      while (atomicCAS(lock, 0, 1)) {}
+      *sum += 1;
+      __threadfence();
+      atomicExch(lock, 0);
+    }""")
+    total, out = np.zeros(1, "int32"), np.zeros(1_200_000, "int64")
+    with races.watch() as found:
+        kernel[1, 32](total, out, out.size, np.zeros(1, "int32"))
+    assert (total[0], found) == (32, [])
+
+
 def test_a_plain_launch_is_not_watched():
     out = np.zeros(1, "int32")
     with races.watch() as found:
@@ -92,12 +110,23 @@ def test_a_plain_launch_is_not_watched():
     assert (out[0], found) == (70, [])
 
 
-def test_a_default_check_fails_a_lost_update_and_passes_the_atomic():
-    verdict = lk.check(ROW_SUM, row_sum(atomic=False), backend="host")
+@pytest.mark.parametrize("cases", [[lk.Case("int32[3x70]")], pytest.param(None, marks=pytest.mark.slow)])
+def test_a_check_fails_a_lost_update_and_passes_the_atomic(cases):
+    verdict = lk.check(ROW_SUM, row_sum(atomic=False), cases=cases, backend="host")
     assert not verdict.ok
     assert any("race" in hint for hint in verdict.hints)
     assert all("of out" in failure.what for failure in verdict.failures)
-    lk.check(ROW_SUM, row_sum(atomic=True), backend="host").require()
+    lk.check(ROW_SUM, row_sum(atomic=True), cases=cases, backend="host").require()
+
+
+def test_a_race_is_named_when_the_values_are_wrong_too():
+    @lk.dense_only
+    def never_zeroed(x, *, out):
+        SUMS[len(x), 64](x, out, *x.shape, False)
+
+    (failure,) = lk.check(ROW_SUM, never_zeroed, cases=[lk.Case("int32[3x70]")], backend="host").failures
+    assert failure.index == (0,)
+    assert "race" in failure.traits
 
 
 def test_the_patterns_are_real_cuda():

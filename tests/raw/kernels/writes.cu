@@ -143,6 +143,6 @@ __global__ void writes(int* out, Pattern pattern) {
       out[pattern == LAST_BLOCK ? 1 + t : 200] += out[65 + t] + out[129 + t];
       if (t == 40) out[0] = 0;
       break;
-    case COUNTER_RESET: if (atomicAdd(out, 1) == 191) out[0] = 0; break;
+    case COUNTER_RESET: if (atomicAdd(out, 3) == 3 * 191) out[0] = 0; break;
   }
 }

@@ -19,6 +19,13 @@
 // thread_local. Without `used`, one that is never written would be folded to zero.
 #define __shared__ static thread_local __attribute__((used)) __align__(16)
 
+// For the functions that write the shim's own data. Inlined, they would get the race detector's hooks too.
+#ifdef LABKIT_WATCH_RACES
+#define LABKIT_UNWATCHED inline __attribute__((noinline, no_sanitize("thread", "alignment")))
+#else
+#define LABKIT_UNWATCHED LABKIT_HOT
+#endif
+
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 
@@ -44,19 +51,17 @@ static thread_local unsigned char labkit_margin_after[shared_margin];
 
 static Margins static_margins() { return {margin_before, labkit_margin_after}; }
 
-// Lets the next lane run. Returns this one, when the scheduler has released it.
-LABKIT_HOT Lane* pass_on(Lane* lane) {
-#ifdef LABKIT_PORTABLE_FIBERS
-  return static_cast<Lane*>(scheduler->switch_fiber(lane, lane->next));
-#else
-  return static_cast<Lane*>(switch_fiber(lane, lane->next));
-#endif
-}
+struct Handover {
+  Fiber *from, *to;
+};
 
-LABKIT_HOT Lane* wait() {
-  Lane* lane = running = pass_on(running);
-  threadIdx = lane->index;
-  return lane;
+// Lets the next lane run. Returns this one, when the scheduler has released it.
+LABKIT_HOT Lane* pass_on(Handover handover) {
+#ifdef LABKIT_PORTABLE_FIBERS
+  return static_cast<Lane*>(scheduler->switch_fiber(handover.from, handover.to));
+#else
+  return static_cast<Lane*>(switch_fiber(handover.from, handover.to));
+#endif
 }
 
 LABKIT_HOT unsigned lane() { return running->number; }
@@ -74,19 +79,35 @@ struct Meeting {
   }
 };
 
+LABKIT_UNWATCHED Handover arrive_in_warp(unsigned mask, unsigned long long bits) {
+  Lane* lane = running;
+  Warp* warp = lane->warp;
+  unsigned number = lane->number;
+  if (mask != ~0u && !(mask >> number & 1))
+    scheduler->fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", number, mask);
+  warp->offered[number] = bits;
+  warp->masks[number] = mask;
+  return {lane, lane->next};
+}
+
+LABKIT_UNWATCHED Handover arrive_at_barrier() {
+  Lane* lane = running;
+  lane->warp->masks[lane->number] = at_barrier;
+  return {lane, lane->next};
+}
+
+LABKIT_UNWATCHED Meeting resume(Lane* lane, unsigned mask) {
+  running = lane;
+  threadIdx = lane->index;
+  return {lane->warp->delivered, mask & lane->warp->alive_at_release};
+}
+
 template <class T>
 LABKIT_HOT Meeting meet(unsigned mask, T value) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
-  if (mask != ~0u && !(mask >> lane() & 1))
-    scheduler->fail("lane %u calls a warp intrinsic whose mask 0x%08x leaves it out", lane(), mask);
   unsigned long long bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
-  Warp* warp = running->warp;
-  unsigned number = lane();
-  warp->offered[number] = bits;
-  warp->masks[number] = mask;
-  warp = wait()->warp;  // cheaper than keeping it across the switch
-  return {warp->delivered, mask & warp->alive_at_release};
+  return resume(pass_on(arrive_in_warp(mask, bits)), mask);
 }
 
 // While one of these lives, the running thread's accesses are a single atomic operation.
@@ -133,14 +154,23 @@ LABKIT_HOT void call(void** params, Indices<Index...>) {
   kernel(*static_cast<Parameter*>(params[Index])...);
 }
 
+LABKIT_UNWATCHED void begin_thread(Lane* lane) {
+  running = lane;
+  threadIdx = lane->index = lane->warp->indices[lane->number];
+}
+
+LABKIT_UNWATCHED Handover end_thread() {
+  Lane* lane = running;
+  lane->warp->alive &= ~(1u << lane->number);
+  return {lane, lane->next};
+}
+
 template <class Function, Function kernel, class... Parameter>
 LABKIT_HOT void run_threads(Lane* lane, void (*)(Parameter...)) {
   for (;;) {
-    running = lane;
-    threadIdx = lane->index = lane->warp->indices[lane->number];
+    begin_thread(lane);
     call<Function, kernel, Parameter...>(scheduler->params, CountTo<sizeof...(Parameter)>{});
-    running->warp->alive &= ~(1u << running->number);
-    lane = pass_on(running);
+    lane = pass_on(end_thread());
   }
 }
 
@@ -178,10 +208,7 @@ inline void labkit_require_aligned(const void* pointer, unsigned bytes) {
     labkit::scheduler->fail("misaligned address: a %u-byte access at %p", bytes, pointer);
 }
 
-LABKIT_HOT void __syncthreads() {
-  labkit::running->warp->masks[labkit::running->number] = labkit::at_barrier;
-  labkit::wait();
-}
+LABKIT_HOT void __syncthreads() { labkit::resume(labkit::pass_on(labkit::arrive_at_barrier()), 0); }
 
 template <class T>
 LABKIT_HOT T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize) {

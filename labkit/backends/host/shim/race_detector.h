@@ -1,7 +1,7 @@
 // Finds two unordered writes of different values to one byte, unless both are atomic. Part of the scheduler.
 //
 // A hook is called before its store. So a store that has a rival is only noted, with the bytes that it will
-// replace, and is judged at the next hook.
+// replace, and is judged before the next store.
 #pragma once
 
 #include "happens_before.h"
@@ -39,6 +39,7 @@ class RaceDetector {
     atomics.clear();
     flags.clear();
     race = {};
+    has_lost_a_flag = false;
     noted.bytes = 0;
   }
 
@@ -68,7 +69,7 @@ class RaceDetector {
     if (!noted.bytes) return;
     if (!is_same_value(replaced, noted.address, noted.bytes)) {
       for (size_t i = 0; i < noted.bytes; ++i)
-        if (rivals[i].stamp.time && replaced[i] != noted.address[i]) report(noted, i, rivals[i], false);
+        if (rivals[i].stamp.time && replaced[i] != noted.address[i]) report(noted.address + i, rivals[i], noted_writer);
     }
     noted.bytes = 0;
   }
@@ -78,15 +79,15 @@ class RaceDetector {
     bool has_changed = memcmp(old, access.address, access.bytes);
     if (is_exchange || !has_changed) acquire(access, order.block_start);
     if (!has_changed) return;
-    bool is_handed_over = was_awaited(access);
+    Stamp own = {order.now, access.thread};
+    // An atomic is aligned, so it lies in one page.
+    Stamp *store = stores.find(uintptr_t(access.address)), *atomic = atomics.cover(uintptr_t(access.address));
+    if (store && was_awaited(access)) memset(store, 0, access.bytes * sizeof(Stamp));
     for (size_t i = 0; i < access.bytes; ++i) {
-      uintptr_t address = uintptr_t(access.address + i);
-      Stamp* store = stores.find(address);
-      if (store && is_handed_over) *store = {};
-      if (old[i] == access.address[i]) continue;  // a narrow atomic is often built on a wider atomicCAS
-      if (store && is_rival(*store, access)) report(access, i, {*store, false}, true);
-      // Only the latest counts: the thread that finds a counter full may reset it.
-      if (Stamp* atomic = atomics.cover(address)) *atomic = {order.now, access.thread};
+      bool is_written = old[i] != access.address[i];  // a narrow atomic is often built on a wider atomicCAS
+      if (is_written && store && is_rival(store[i], access)) report(access.address + i, {store[i], false}, {own, true});
+      // Only the latest atomic counts, so the thread that finds a counter full may reset it.
+      if (atomic && (is_written || atomic[i].time >= birth(access))) atomic[i] = own;
     }
     release(access, acquire(access, order.now));
   }
@@ -123,6 +124,7 @@ class RaceDetector {
     Time fence = HappensBefore::later(order.last_fence, earlier_fence);
     uintptr_t address = uintptr_t(access.address);
     if (Flag* flag = fence ? flags.cover(address) : flags.find(address)) *flag = {fence, 0};
+    else if (fence) has_lost_a_flag = true;
   }
 
   // A thread that has waited for a flag may overwrite it. `+=` reads it too, but has no fence before its store.
@@ -134,6 +136,7 @@ class RaceDetector {
   void note(const Access& access, size_t byte, Writer rival) {
     if (!noted.bytes) {
       noted = access;
+      noted_writer = {{order.now, access.thread}, false};
       if (noted.bytes > max_noted) noted.bytes = max_noted;
       memcpy(replaced, access.address, noted.bytes);
       memset(rivals, 0, noted.bytes * sizeof(Writer));
@@ -141,15 +144,17 @@ class RaceDetector {
     if (byte < noted.bytes) rivals[byte] = rival;
   }
 
-  void report(const Access& access, size_t byte, Writer rival, bool is_atomic) {
-    if (!race.address) race = {access.address + byte, rival, {{order.now, access.thread}, is_atomic}};
+  void report(const unsigned char* address, Writer first, Writer second) {
+    if (!race.address && !has_lost_a_flag) race = {address, first, second};
   }
 
   static constexpr size_t max_noted = 1024;
 
   Shadow<Stamp> stores, atomics;
   Shadow<Flag> flags;
+  bool has_lost_a_flag;  // from then on, writes may be ordered though they do not seem so
   Access noted;
+  Writer noted_writer;
   unsigned char replaced[max_noted];
   Writer rivals[max_noted];
 };

@@ -14,8 +14,6 @@ struct Launch {
   Scheduler* scheduler;
   const SharedMemory* shared;
   const uint3* thread_indices;
-  const void* warps;  // the memory that holds every Warp and Lane
-  size_t warps_bytes;
 };
 
 Launch launch;
@@ -28,11 +26,9 @@ bool is_within(const void* address, const void* start, size_t bytes) { return si
 
 // Has no bytes if the memory is the thread's own, or the shim's.
 Access access_to(const void* address, size_t bytes) {
-  if (is_within(address, launch.warps, launch.warps_bytes)) return {};
   if (is_within(address, launch.scheduler, sizeof(Scheduler))) return {};
-  if (address == launch.kernel->running || is_within(address, launch.kernel->thread_index, sizeof(uint3))) return {};
   const Lane* lane = *launch.kernel->running;
-  if (!lane || is_within(address, lane->stack_top - stack_bytes, stack_bytes)) return {};
+  if (is_within(address, lane->stack_top - stack_bytes, stack_bytes)) return {};
   auto start = static_cast<const unsigned char*>(address);
   unsigned thread = lane->warp->indices - launch.thread_indices + lane->number;
   return {start, bytes, thread, launch.shared->offset_of(start) >= 0};
@@ -43,7 +39,6 @@ void on_load(const void* address) {
   if (Access access = access_to(address, 1); access.bytes) detector.load(access);
 }
 
-// The shim stores something before each switch of threads, so no thread's last store is left unjudged.
 void on_store(const void* address, size_t bytes) {
   if (atomic_access.bytes) return;
   detector.judge_last_store();
@@ -74,7 +69,6 @@ void begin(const Launch& next) {
   launch.scheduler->begin_atomic = begin_atomic;
   launch.scheduler->end_atomic = end_atomic;
   launch.scheduler->has_fenced = false;
-  *launch.kernel->running = nullptr;
   detector.begin_launch();
 }
 
@@ -84,6 +78,12 @@ void on_release(const Warp& warp, unsigned lanes) {
     detector.order.warp_barrier((warp.indices - launch.thread_indices) / warp_size, mask);
     lanes &= ~mask;
   }
+}
+
+// Also ends a block, whose shared memory is about to be overwritten.
+void on_barrier() {
+  detector.judge_last_store();
+  detector.order.barrier();
 }
 
 // As JSON, for races.py to put into words.

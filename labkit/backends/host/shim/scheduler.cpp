@@ -166,7 +166,7 @@ void run_block() {
       idle_crews[idle_count++] = crew_of[warp];
       alive &= ~bit;
     }
-    if (kernel->running) watch::detector.order.barrier();
+    if (kernel->running) watch::on_barrier();
     scheduler.counted_votes = scheduler.votes;
     scheduler.votes = 0;
   }
@@ -234,7 +234,7 @@ EXPORT const char* labkit_launch(Kernel* launched, unsigned grid_x, unsigned gri
   scheduler.votes = 0;
   crew_count = idle_count = 0;  // their fibers are in the last launch's kernel
 
-  if (kernel->running) watch::begin({kernel, &scheduler, &shared, thread_indices, crews, sizeof crews});
+  if (kernel->running) watch::begin({kernel, &scheduler, &shared, thread_indices});
 
   failure[0] = watch::race_text[0] = 0;
   ticks_in_block = 0;
