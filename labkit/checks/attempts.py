@@ -52,7 +52,7 @@ def attempt_watched(trial: Trial, impl: Impl, guarded: bool) -> Outcome:
 def _tell_from_unzeroed(trial: Trial, impl: Impl, failure: Failure) -> None:
     """What is added to the first poison is lost in it, and so looks unwritten. The second is small."""
     trial.poison = POISONS[1]
-    again = attempt_watched(trial, impl, True).failure
+    again = trial.attempt(impl, True).failure
     if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
         what = "the result depends on what `out` held, as if an accumulator were not zeroed"
         failure.what = placed(what, trial.expected, failure.output)
@@ -66,7 +66,7 @@ def _attempt_in_order(trial: Trial, impl: Impl, chosen: str) -> Outcome:
     failure = outcome.failure
     if usage.launches and failure and failure.index is not None and not trial.case.has(Tag.ONE_CALL):
         with order.use(order.ORDERS[chosen == order.ORDERS[0]]):
-            other = attempt_watched(trial, impl, impl.takes_out)
+            other = trial.attempt(impl, impl.takes_out)
         if other.passed or (other.failure and _differ(failure, other.failure)):
             failure.what += f", with {chosen}"
             failure.traits.add("race")
