@@ -15,6 +15,7 @@ from labkit.backends.base import Array, Backend
 from labkit.cases.case import IN_PLACE, ArraySpec, with_data
 from labkit.cases.drawing import draw_arrays
 from labkit.cases.rare_values import RareValues
+from labkit.checks.allocations import Allocations
 from labkit.checks.contents import DeviceContents, HostContents
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray
 from labkit.checks.judging import judge_output
@@ -46,6 +47,7 @@ class Trial:
         self._loaded: list[Expected] = []  # for the data before, and for the present ones
         self._bound: dict[tuple[Impl, bool], Callable[[], Any]] = {}
         self.poison = POISONS[0]
+        self.was_guarded = False  # whether all results of the last attempt lay between guard bands
         self._new_buffers()
 
     @property
@@ -151,19 +153,29 @@ class Trial:
         return self._bound[key]
 
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
-        self.outputs = []
+        """One call. If `guarded`, an impl that takes `out` gets it."""
+        guarded = guarded and impl.takes_out
+        self.outputs, self.was_guarded = [], guarded
         self.reset()
         for out in self.outs if guarded else ():
             out.poison(self.poison)
+        # The sanitizer, which asks for no guard, needs exact allocations.
+        is_exempt = not self._guard or impl.is_op or impl.is_known_form
+        own = None if is_exempt else Allocations(self.backend, self.poison)
+
+        def bind() -> Callable[[], Any]:
+            call = self.bound(impl, guarded)
+            return partial(impl.isolated, self.backend, partial(own.run, call) if own else call)
+
         self.backend.synchronize()  # the impl may work on any stream
         try:
             with np.errstate(all="ignore"):
-                result = impl.run(lambda: partial(impl.isolated, self.backend, self.bound(impl, guarded)))
+                result = impl.run(bind)
         except Exception as error:
             return self.settled(impl, self.raised(error))
         self.backend.synchronize()
         result = self.out(_views(self.arrays), _views(self.outs)) if guarded else result
-        return self.settled(impl, self._examine(result, guarded))
+        return self.settled(impl, self._examine(result, guarded, own))
 
     def settled(self, impl: Impl, outcome: Outcome) -> Outcome:
         """The outcome of the impl's calls, once its threads are at rest."""
@@ -209,9 +221,11 @@ class Trial:
                 )
         return results
 
-    def _examine(self, result: Any, guarded: bool) -> Outcome:
+    def _examine(self, result: Any, guarded: bool, own: Allocations | None) -> Outcome:
         if isinstance(results := self.returned(result), Outcome):
             return results
+        held = [guarded or bool(own and own.holds(x)) for x in results]
+        self.was_guarded = all(held)
         for position, (operand, array) in enumerate(zip(self.call.arrays, self.arrays, strict=True)):
             if self._contents.is_intact(position, array, position in self.call.overwritten):
                 continue
@@ -221,8 +235,10 @@ class Trial:
         for out in self.outs if guarded else ():
             if stray := self._contents.stray_write(out, self.poison):
                 return failed(self.case, stray)
+        if own and (stray := own.stray_write(results)):
+            return failed(self.case, stray)
         self.outputs = results + [self.arrays[position].arrays[0] for position in self.call.mutated]
-        return self.judge(self.outputs, guarded)
+        return self.judge(self.outputs, guarded or any(held))
 
     def judge(self, outputs: Sequence[Array], guarded: bool) -> Outcome:
         """Of the values alone, wherever they lie. `guarded` says that they held poison before the call."""
