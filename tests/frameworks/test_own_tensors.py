@@ -6,6 +6,7 @@ import weakref
 import pytest
 
 import labkit as lk
+from labkit.checks.allocations.blocks import Blocks
 from labkit.checks.trial import Trial
 from labkit.reference.oracle import Oracle
 
@@ -163,8 +164,6 @@ def test_a_cached_buffer_stays_valid_and_guarded(backend):
 
 @pytest.mark.parametrize("strays", [False, True])
 def test_freed_memory_does_not_pile_up_and_is_still_examined(backend, monkeypatch, strays):
-    from labkit.checks.allocations.blocks import Blocks
-
     owners, most, add = weakref.WeakSet(), [], Blocks.add
     monkeypatch.setattr(
         Blocks, "add", lambda self, owner, *rest: (owners.add(owner), add(self, owner, *rest))
@@ -182,6 +181,7 @@ def test_freed_memory_does_not_pile_up_and_is_still_examined(backend, monkeypatc
     assert not owners
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
 def test_a_compiled_impl_runs_the_same_graphs_with_and_without_guards(backend):
     compiles, runs = [], []
 
@@ -218,3 +218,32 @@ def test_an_impl_may_capture_a_graph_and_use_a_side_stream(cuda):
         return out
 
     checked(cuda, add).require()
+
+
+@pytest.mark.slow
+def test_inductors_buffers_are_guarded_once_it_has_compiled(backend):
+    name = f"labkit_test_guards::copy_{backend.name}"
+
+    @torch.library.custom_op(name, mutates_args=["out"])
+    def copy(x: torch.Tensor, out: torch.Tensor) -> None:
+        out[:-1] = x[:-1]
+
+    @torch.compile(fullgraph=True)
+    def skips(x, y):
+        out = torch.empty_like(x)
+        copy(x + y, out)
+        return out
+
+    checked(backend, skips)
+    assert "never written" in str(checked(backend, skips))
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_a_right_compiled_impl_passes(cuda, mode):
+    @torch.library.custom_op(f"labkit_test_guards::clone_{mode[:6]}", mutates_args=[])
+    def clone(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    clone.register_fake(lambda x: torch.empty_like(x))
+    add = torch.compile(lambda x, y: clone(x + y), mode=mode, fullgraph=True)
+    checked(cuda, add, cases=[CASE] * 3).require()

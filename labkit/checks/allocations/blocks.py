@@ -48,6 +48,7 @@ class Blocks:
         self.device: int | None = self._memory.current_device()
         self._bands = (poison + 1 + number % BAND_VALUES for number in count())
         self._stray: StrayWrite | None = None
+        self._blocks: list[_Block] = []
 
     def __enter__(self) -> None:
         self._watch(_earlier.pop(self.device, []), MOST_CACHED)

@@ -1,6 +1,6 @@
 """NumPy's arrays under guard, through a memory handler: see numpy.cpp.
 
-Replacing `np.empty` would miss compiled callers, and break Numba and torch.compile, which know it by identity.
+Replacing `np.empty` would miss compiled callers, and break Numba, which knows it by its identity.
 """
 
 import ctypes

@@ -11,16 +11,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from threading import get_ident
 from typing import Any
 
 from labkit.backends.base import once
 from labkit.checks.allocations.blocks import Blocks
+from labkit.checks.allocations.inductor import through_dispatcher
 from labkit.checks.guarded import GUARD_BYTES
 
 _KEY = "PythonTLSSnapshot"
-_SLOT = "labkit_blocks"  # in PyTorch's thread-local state, which autograd hands on to its threads
 _OLDEST = "2.11"  # an earlier torch.compile may compile again for the key
 _STORAGE_BYTES = 80  # of a c10::StorageImpl, with its flags among them
+
+_by_thread: dict[int, Blocks] = {}
 
 
 @contextmanager
@@ -29,12 +32,18 @@ def guarding_torch(blocks: Blocks) -> Iterator[None]:
     if not torch or not _install(torch):
         yield
         return
-    torch._C._stash_obj_in_tls(_SLOT, blocks)
+    _by_thread[get_ident()] = blocks
     try:
-        with torch._C._IncludeDispatchKeyGuard(getattr(torch.DispatchKey, _KEY)):
+        with torch._C._IncludeDispatchKeyGuard(getattr(torch.DispatchKey, _KEY)), through_dispatcher(torch):
             yield
     finally:
-        torch._C._stash_obj_in_tls(_SLOT, None)
+        _by_thread.pop(get_ident(), None)
+
+
+def _current_blocks() -> Blocks | None:
+    """A thread of autograd's has none of its own, and works for the one call that is under way."""
+    calls = list(_by_thread.values())
+    return _by_thread.get(get_ident(), calls[0] if len(calls) == 1 else None)
 
 
 @once
@@ -53,7 +62,7 @@ def _kernel(torch: Any, op: Any) -> Callable[..., Any]:
 
     def allocate(keys: Any, *args: Any, **keywords: Any) -> Any:
         tensor = unguarded.call_boxed(keys, *args, **keywords)
-        blocks = torch._C._is_key_in_tls(_SLOT) and torch._C._get_obj_in_tls(_SLOT)
+        blocks = _current_blocks()
         # Any other key means a mode, a tracer or a transform, whose tensors need not be real.
         is_plain = keys.remove(key).highestPriorityTypeId() == torch.DispatchKey.BackendSelect
         if blocks and is_plain and not keywords.get("pin_memory"):
@@ -74,7 +83,7 @@ def _guard(torch: Any, tensor: Any, blocks: Blocks) -> None:
         return
     device = tensor.get_device() if tensor.is_cuda else None
     stream = 0 if device is None else torch._C._cuda_getCurrentRawStream(device)
-    # Inductor warms its CUDA graphs up on a side stream, and raises if their pool holds more than it knows of.
+    # Inductor warms its CUDA graphs up on a side stream, and raises if their pool holds unknown blocks.
     if stream and "torch._inductor.cudagraph_trees" in sys.modules:
         return
     whole = tensor.untyped_storage()
@@ -86,7 +95,7 @@ def _guard(torch: Any, tensor: Any, blocks: Blocks) -> None:
     whole.resize_(nbytes + 2 * GUARD_BYTES)
     blocks.add(whole, whole.data_ptr(), nbytes, stream)
     inner = whole[GUARD_BYTES : GUARD_BYTES + nbytes]
-    # A slice has the allocator that `resize_` needs, but is marked as fixed, and nothing in Python undoes that.
+    # A slice has the allocator that `resize_` needs, but is marked as fixed, and no method undoes that.
     ctypes.c_bool.from_address(inner._cdata + _resizable_flag(torch)).value = True
     tensor.set_(inner, 0, tensor.shape, tensor.stride())
 
