@@ -110,10 +110,8 @@ def test_allocations_in_a_backward_pass_are_guarded(backend):
 
 
 def test_allocations_in_a_custom_op_are_guarded(backend):
-    library = torch.library.Library("labkit_test_guards", "FRAGMENT")
-    library.define(f"skips_{backend.name}(Tensor x) -> Tensor")
-    library.impl(f"skips_{backend.name}", skips_the_last, "CompositeExplicitAutograd")
-    skips = getattr(torch.ops.labkit_test_guards, f"skips_{backend.name}")
+    name = f"labkit_test_guards::skips_{backend.name}"
+    skips = torch.library.custom_op(name, skips_the_last, mutates_args=[], schema="(Tensor x) -> Tensor")
     assert "never written" in str(checked(backend, torch.inference_mode()(lambda x, y: skips(x + y))))
 
 

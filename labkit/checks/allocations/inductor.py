@@ -15,11 +15,12 @@ def through_dispatcher(torch: Any) -> Iterator[None]:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
     cache = getattr(sys.modules.get("torch._inductor.codecache"), "PyCodeCache", None)
+    scopes = [module.__dict__ for module in getattr(cache, "modules", ())]
     replaced = []
     for device in ("cpu", "cuda"):
         name = f"empty_strided_{device}"
         direct = getattr(torch._C._dynamo.guards, f"_{name}", None)
-        for scope in map(vars, getattr(cache, "modules", ())):
+        for scope in scopes:
             if direct and scope.get(name) is direct:
                 replaced.append((scope, name, direct))
                 scope[name] = partial(allocate, device)
