@@ -30,6 +30,12 @@ def kernel(x, y, out, n, BLOCK: tl.constexpr):
 def add(x, y, *, out):
     kernel[lambda meta: (triton.cdiv(out.numel(), meta["BLOCK"]),)](x, y, out, out.numel())
 """
+ALLOCATING = (
+    TRITON.replace(
+        "def add(x, y, *, out):\n", "def add(x, y):\n    x, out = x.clone(), x.new_empty(x.shape)\n"
+    )
+    + "    return out\n"
+)
 EXTENSION = """
 #include <c10/cuda/CUDAStream.h>
 __global__ void kernel(const float* x, const float* y, float* out, long n) {
@@ -83,14 +89,18 @@ def test_a_triton_kernel_under_the_sanitizer(cuda):
     assert "memcheck" in str(lk.check(lk.add, overreading, cases=CASES, sanitize=True).failures[0])
 
 
-def test_the_sanitizer_sees_a_write_past_a_tensor_that_the_impl_allocates(cuda):
-    allocating = (
-        TRITON.replace("def add(x, y, *, out):\n", "def add(x, y):\n    out = x.new_empty(x.shape)\n")
-        + "    return out\n"
-    )
-    overrunning = allocating.replace("), i < n)\n", "), i <= n)\n")
-    assert lk.check(lk.add, from_cell(allocating), cases=CASES, sanitize=True).require().sanitized == 1
-    assert "memcheck" in str(lk.check(lk.add, from_cell(overrunning), cases=CASES, sanitize=True).failures[0])
+@pytest.mark.parametrize(
+    ("mask", "message"), [("i < n - 1", "never written"), ("i <= n", "wrote outside its output")]
+)
+def test_a_triton_kernel_whose_output_the_impl_allocates(cuda, mask, message):
+    wrong = from_cell(ALLOCATING.replace("), i < n)\n", f"), {mask})\n"))
+    assert message in lk.check(lk.add, wrong, cases=CASES).failures[0].what
+
+
+def test_the_sanitizer_sees_a_read_past_a_tensor_that_the_impl_allocates(cuda):
+    overreading = from_cell(ALLOCATING.replace("tl.load(x + i, i < n)", "tl.load(x + i, i <= n)"))
+    assert lk.check(lk.add, from_cell(ALLOCATING), cases=CASES, sanitize=True).require().sanitized == 1
+    assert "memcheck" in str(lk.check(lk.add, overreading, cases=CASES, sanitize=True).failures[0])
 
 
 def test_an_elementwise_kernel_of_cupys_under_the_sanitizer(cuda):
