@@ -32,7 +32,7 @@ def scaled(network, factor, x, w):
 
 
 def cell(options, job):
-    """The largest share that PyTorch uses on any values, and the least that a wrong result needs on normal ones."""
+    """The most that PyTorch uses on any values, or the least that a wrong result needs on normal ones."""
     name, dtype, label = job
     (network, matrices), width, factor = NETWORKS[name], options.width, FACTORS[label]
     op = networks.declare(network, matrices, width)

@@ -22,6 +22,7 @@ from labkit.bench.buffer_sets import BufferSets
 from labkit.bench.provenance import begin_sweep
 from labkit.bench.race import Race, Timing
 from labkit.cases.case import ArraySpec, Case
+from labkit.checks.attempts import attempt_watched
 from labkit.checks.coverage import BETTER_VALUES, WEAK_BOUND
 from labkit.checks.outcome import Outcome
 from labkit.checks.slopes import judge_derivatives
@@ -119,8 +120,11 @@ class _Measurement:
         if not (first := self._first_trial()):
             return
         if wrong := judge_derivatives(job.op, [job.case]):  # then so is the gradient's reference
+            failure = next((each.failure for each in wrong if each.failure), None)
             for row in self.rows.values():
-                row.update(status="wrong", detail=str(wrong[0].failure))
+                row.update(
+                    status="wrong" if failure else "inconclusive", detail=str(failure or wrong[0].doubt)
+                )
             return
         second = first.twin()
         audit = Audit([first, second], {name for name, impl in job.impls.items() if impl.baseline})
@@ -206,7 +210,8 @@ class _Measurement:
 
     def _attempt(self, name: str, trial: Trial) -> Outcome:
         impl = self.job.impls[name]
-        outcome = trial.attempt(impl, impl.takes_out)
+        outcome = attempt_watched(trial, impl, impl.takes_out)
+        self.rows[name]["guarded"] |= outcome.guarded
         for output, proof in outcome.proofs.items():
             self._evidence[name][output].add(proof.evidence)
         return outcome

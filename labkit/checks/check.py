@@ -103,7 +103,9 @@ def verdict_fields(
         "backend": backend.name,
         "device": backend.describe()["device"],
         "outcomes": outcomes,
-        "guarded": subject.takes_out or all(output.mutated for output in op.definition.outputs),
+        "guarded": subject.takes_out
+        or all(output.mutated for output in op.definition.outputs)
+        or all(each.guarded for each in outcomes if not each.left_out),
         "atol": max(_largest(output.atol) for output in op.definition.outputs),
         "untried": _untried(op, outcomes),
         "call": "",

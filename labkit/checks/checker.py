@@ -21,6 +21,7 @@ from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.harness.progress import progress_bar
 from labkit.impls.impl import Impl
 from labkit.reference.independence import find_repetition
+from labkit.reference.memory import at_most
 from labkit.reference.oracle import Oracle
 from labkit.spec.contract import AUTO, REFUSALS
 from labkit.spec.dimensions import names_of
@@ -28,7 +29,9 @@ from labkit.spec.signature import PROMOTED, Operand
 
 _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
-_MOST_IN_A_STEP = 1 << 25  # elements. With their bounds and temporaries, they take 2 GiB
+_REFERENCE_BYTES = 3 << 29  # 1.5 GiB. With the case's own buffers, a check stays within 2
+_MOST_IN_A_STEP = 1 << 24  # elements. More would take time, and then not fit
+_MOST_SIDE_BY_SIDE = 1 << 21  # elements in a step, of cases that run in several threads
 _FEW_CASES = 16
 
 
@@ -76,21 +79,27 @@ class Checker:
         return ran
 
     def _in_turn(self, oracles: Sequence[Oracle]) -> Iterator[Outcome | None]:
-        small = [oracle for oracle in oracles if not is_large(oracle)]
+        def is_small(oracle: Oracle) -> bool:
+            return not is_large(oracle) and not (
+                self.impl.is_op and oracle.call.largest_step > _MOST_SIDE_BY_SIDE
+            )
+
+        small = list(filter(is_small, oracles))
         if self.impl.is_op:  # it is thread-safe, and compiling is most of a first check
             workers = min(8, os.cpu_count() or 1)
             with ThreadPoolExecutor(workers, initializer=self.backend.thread_initializer()) as pool:
                 yield from pool.map(self._labelled, small)
         else:
             yield from map(self._labelled, small)
-        if large := [oracle for oracle in oracles if is_large(oracle)]:
+        if large := [oracle for oracle in oracles if not is_small(oracle)]:
             yield from map(self._labelled, large)
             if not self._context_lost:  # or the pool would keep tens of gigabytes from other processes
                 self.backend.release()
 
     def _oracle(self, case: Case) -> Oracle | Outcome | None:
         try:
-            return Oracle(self.op, case)
+            with at_most(self._memory(case)):  # the reference is tried on a few indices
+                return Oracle(self.op, case)
         except REFUSALS as error:
             may_be_refused = (
                 self.op.contract(case.params).broadcasts or _is_empty(case) or case.has(Tag.EXTREME)
@@ -98,6 +107,10 @@ class Checker:
             if self.strict or not may_be_refused:
                 raise
             return self._refused(case, "the op", error)
+
+    def _memory(self, case: Case) -> int | None:
+        """A case that the user has asked for gets what it needs."""
+        return None if self.strict or case.has(Tag.HUGE) else _REFERENCE_BYTES
 
     def _refused(self, case: Case, who: str, error: Exception, is_counted: bool = False) -> Outcome | None:
         """It is counted if it was made to fit the op's dimensions, and dropped if it was only offered."""
@@ -148,7 +161,7 @@ class Checker:
         case = oracle.case
         if large := is_large(oracle) or oracle.call.elements > _MOST_ON_HOST:
             self.backend.release()
-        trial = Trial(oracle, self.backend, large, self.guard)
+        trial = Trial(oracle, self.backend, large, self.guard, self._memory(case))
         try:
             trial.load()
             return attempt_all(trial, self.impl)

@@ -28,7 +28,8 @@ def doubts(outcomes: Sequence[Outcome], are_generated: bool) -> list[str]:
         needs_coverage = are_generated and dtype != "mixed"
         if doubt := next(_doubts(group, needs_coverage), ""):
             found.setdefault(doubt, []).append(dtype)
-    return [f"in {', '.join(dtypes)}, {doubt}" for doubt, dtypes in found.items()]
+    own = [each.doubt for each in outcomes if each.doubt]
+    return own + [f"in {', '.join(dtypes)}, {doubt}" for doubt, dtypes in found.items()]
 
 
 def _doubts(group: Sequence[Outcome], needs_coverage: bool) -> Iterator[str]:

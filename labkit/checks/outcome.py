@@ -61,12 +61,14 @@ class Outcome:
     used: float = 0
     unjudged: int = 0
     is_weak: bool = False
+    guarded: bool = False  # whether all the results of a call lay between guard bands
     budget: int | str = 0
     group: str = ""  # the row of the verdict's table that it counts in
     proofs: Mapping[str, Proof] = field(default_factory=dict)  # by the output's name
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the case's dimensions
     is_statistical: bool = False  # disturbed runs gave the bound
     is_beyond_reference: bool = False  # it was skipped, and not for the impl's sake
+    doubt: str = ""  # with it, no other case can make the verdict pass
 
     @property
     def passed(self) -> bool:
@@ -104,6 +106,7 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         used=max(each.used for each in outcomes),
         unjudged=sum(each.unjudged for each in outcomes),
         is_weak=any(each.is_weak for each in outcomes),
+        guarded=any(each.guarded for each in outcomes),
         budget=next((each.budget for each in outcomes if each.budget), 0),
         proofs=dict(
             sorted(item for each in outcomes for item in each.proofs.items())

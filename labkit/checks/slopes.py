@@ -31,7 +31,7 @@ _USUAL_SIZE, _SMALL, _LARGE = 256, 1 << 12, 1 << 17
 
 
 def judge_derivatives(op: Op, cases: Sequence[Case]) -> list[Outcome]:
-    """A failure for each input whose derivative is not the reference's slope, or could not be judged.
+    """A failure for each input whose derivative is not the reference's slope, or a doubt if it has none.
 
     A right derivative gives no outcome, as it says nothing for an impl.
     """
@@ -154,7 +154,7 @@ def _judged(of: Input, by_case: dict[Oracle, list[Sample]]) -> Outcome | None:
         "reference raises, is not finite, or is too rough to show a slope. "
         "Give points where it has one, with cases=[lk.Case.of(...)]"
     )
-    return labelled(failed(first.case, what, "no slope"), first)
+    return labelled(Outcome(first.case, left_out="the reference showed no slope", doubt=what), first)
 
 
 def _described(wrong: Disagreement) -> str:

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
 from typing import Any, Self
@@ -26,6 +27,7 @@ from labkit.frameworks import as_own
 from labkit.impls.impl import Impl
 from labkit.reference.expected import Expected
 from labkit.reference.independence import find_repetition
+from labkit.reference.memory import at_most
 from labkit.reference.oracle import Oracle
 from labkit.reference.touched import with_touched
 from labkit.spec.call import Call
@@ -39,7 +41,16 @@ _SURE_TO_FIT_BYTES = 1 << 28  # an impl that runs out of memory on less is at fa
 class Trial:
     """A `large` one repeats a few rows if it can, and is filled and examined where its buffers are."""
 
-    def __init__(self, oracle: Oracle, backend: Backend, large: bool, guard: int = GUARD_BYTES) -> None:
+    def __init__(
+        self,
+        oracle: Oracle,
+        backend: Backend,
+        large: bool,
+        guard: int = GUARD_BYTES,
+        memory: int | None = None,
+    ) -> None:
+        """`memory`: the bytes that the reference may take."""
+        self._memory = memory
         self.backend, self._is_large, self._guard = backend, large, guard
         self.contract, self.case, self.call = oracle.contract, oracle.case, oracle.call
         self._repetition = find_repetition(oracle) if large else None
@@ -61,7 +72,8 @@ class Trial:
         few = RareValues(rare, max(x.size for x in self.expected.values)) if rare else None
         # Indices are drawn over the domains of the whole case.
         data = draw_arrays(self._rng, self._oracle.case, self.call.arrays, varied, few)
-        expected = self._oracle.expected(data, self.backend)
+        with at_most(self._memory):
+            expected = self._oracle.expected(data, self.backend)
         shapes = [x.shape for x in expected.values]
         if self._repetition:
             expected, shapes = self._repetition.with_sums(expected, data), list(self._repetition.shapes)
@@ -178,7 +190,8 @@ class Trial:
             return self.settled(impl, self.raised(error))
         self.backend.synchronize()
         result = self.out(_views(self.arrays), _views(self.outs)) if guarded else result
-        return self.settled(impl, self._examine(result, guarded, own))
+        outcome = self._examine(result, guarded, own)
+        return self.settled(impl, replace(outcome, guarded=self.was_guarded))
 
     def settled(self, impl: Impl, outcome: Outcome) -> Outcome:
         """The outcome of the impl's calls, once its threads are at rest."""

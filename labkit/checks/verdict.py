@@ -190,9 +190,8 @@ class Verdict:
         if self.sanitized:
             notes.append(("sanitizer", f"memcheck and racecheck are clean on {self.sanitized} cases"))
         if not self.guarded:
-            notes.append(
-                ("unguarded", "the impl takes no `out`, so stray writes and unwritten elements may pass")
-            )
+            cause = "not every result lay between guard bands"
+            notes.append(("unguarded", f"{cause}, so stray writes and unwritten elements may pass"))
         return notes
 
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:

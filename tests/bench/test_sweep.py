@@ -87,7 +87,7 @@ def test_calls_rotate_through_buffers_and_results_stay_alive(backend):
     row = quickly(backend, lk.add, impl, shapes=[2**20], rounds=1).rows[0]
     assert len(seen) * row["bytes"] >= timer.ROTATION * timer.cache_bytes(backend)
     assert len(set(results)) * row["bytes"] >= timer.ROTATION * timer.cache_bytes(backend)
-    assert not row["guarded"]
+    assert row["guarded"]
 
 
 def test_layouts_and_params_multiply(host):

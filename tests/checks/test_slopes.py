@@ -23,9 +23,10 @@ def own(reference, derivative, inputs="x", **more):
 
 
 def found(gradient, case, **params):
-    """The traits of the failures."""
+    """The traits of the failures, and "no slope" for each doubt."""
     cases = [lk.Case(case, params)] if isinstance(case, str) else case
-    return [trait for each in judge_derivatives(gradient, cases) for trait in each.failure.traits]
+    outcomes = judge_derivatives(gradient, cases)
+    return [trait for each in outcomes for trait in (["no slope"] if each.doubt else each.failure.traits)]
 
 
 def scaled(derivative, factor):

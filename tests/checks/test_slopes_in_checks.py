@@ -24,3 +24,10 @@ def test_an_impl_does_not_pass_by_agreeing_with_a_wrong_derivative(factor):
 def test_a_sweep_does_not_time_a_wrong_derivative(factor, status):
     results = lk.sweep(*gradient(factor), shapes=[64], dtypes="float32", backend="host")
     assert {row["status"] for row in results.rows} == {status}
+
+
+def test_a_reference_with_no_slope_is_inconclusive():
+    op = lk.elementwise("same", "x", inputs="x", reference=lambda x: x * np.nan, derivative=lambda dy, x: dy)
+    case = lk.Case("f32[33]; f32[33]")
+    assert lk.check(lk.grad(op), cases=case, backend="host").inconclusive
+    assert lk.sweep(lk.grad(op), cases=[case], backend="host").rows[0]["status"] == "inconclusive"

@@ -1,4 +1,4 @@
-"""Among values that tie a kernel may choose, but its indices are distinct, in range and of the right values."""
+"""A kernel may choose among ties, but its indices are distinct, in range and of the right values."""
 
 import numpy as np
 import pytest

@@ -131,3 +131,18 @@ def test_a_race_is_named_when_the_values_are_wrong_too():
 
 def test_the_patterns_are_real_cuda():
     assert WRITES.inspect().registers > 0
+
+
+def test_a_sweep_times_only_the_atomic_and_in_the_plain_build():
+    watched = []
+
+    @lk.dense_only
+    def atomic(x, *, out):
+        watched.append(races.is_watching())
+        row_sum(atomic=True)(x, out=out)
+
+    impls = {"racy": row_sum(atomic=False), "atomic": atomic}
+    racy, right = lk.sweep(ROW_SUM, impls, cases=[lk.Case("int32[30x700]")], backend="host", rounds=1).rows
+    assert (racy["status"], right["status"]) == ("wrong", "ok")
+    assert "race" in racy["detail"]
+    assert (watched[0], watched[-1]) == (True, False)

@@ -94,18 +94,18 @@ class HostBackend(Backend):
 @once
 def _load_kernel(source: str, entry: str) -> ctypes.c_void_p:
     """labkit's own kernels are trusted, so they run in this process and not in the sandbox."""
-    library = retry_if_evicted(lambda: _load(compiler.build_kernel(gather(source), entry)))
+    library = retry_if_evicted(lambda: load_library(compiler.build_kernel(gather(source), entry)))
     return ctypes.cast(library.labkit_kernel, ctypes.c_void_p)
 
 
 @cache
 def _runtime() -> ctypes.CDLL:
-    runtime = retry_if_evicted(lambda: _load(compiler.build_runtime()))
+    runtime = retry_if_evicted(lambda: load_library(compiler.build_runtime()))
     runtime.labkit_launch.restype = ctypes.c_char_p
     return runtime
 
 
-def _load(library: Path) -> ctypes.CDLL:
+def load_library(library: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(library))
     except OSError as error:

@@ -54,13 +54,13 @@ def build_kernel(unit: Unit, entry: str, watch_races: bool = False) -> Path:
     flags = (*_KERNEL_FLAGS, *own_flags, *_processor_flags(), "-include", "cuda_on_host.h", *unit.options)
     if watch_races:
         flags += (*_WATCH_FLAGS, *(["-fno-sanitize-link-runtime"] if "clang" in version() else []))
-    return _build(source, headers, flags, _KERNEL_LIBRARIES)
+    return build_library(source, headers, flags, _KERNEL_LIBRARIES)
 
 
 def build_runtime() -> Path:
     """The library that holds the scheduler."""
     # A fortified longjmp refuses to jump between stacks.
-    return _build((SHIM / "scheduler.cpp").read_text(), {}, ("-O3", "-U_FORTIFY_SOURCE"))
+    return build_library((SHIM / "scheduler.cpp").read_text(), {}, ("-O3", "-U_FORTIFY_SOURCE"))
 
 
 def version() -> str:
@@ -125,7 +125,7 @@ def _check_copies(ir: str) -> str:
     return re.sub(r"  call void @llvm\.memcpy.*", with_checks, ir)
 
 
-def _build(
+def build_library(
     source: str, headers: dict[str, str], flags: tuple[str, ...], libraries: tuple[str, ...] = ()
 ) -> Path:
     command, release = _compiler()

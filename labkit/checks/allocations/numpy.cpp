@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+#include "numpy_handler.h"
 
 namespace {
 
@@ -105,22 +105,11 @@ void* guarded_realloc(void*, void* array, size_t nbytes) {
   return moved;
 }
 
-// NumPy's PyDataMem_Handler, version 1.
-struct {
-  char name[127] = "labkit_guarded";
-  uint8_t version = 1;
-  void* context = nullptr;
-  decltype(&guarded_malloc) malloc = guarded_malloc;
-  decltype(&guarded_calloc) calloc = guarded_calloc;
-  decltype(&guarded_realloc) realloc = guarded_realloc;
-  decltype(&guarded_free) free = guarded_free;
-} handler;
+Handler handler = {"labkit_guarded", 1, nullptr, guarded_malloc, guarded_calloc, guarded_realloc, guarded_free};
 
 }  // namespace
 
-// An array is freed by the handler that made it, perhaps as Python ends. So neither of these is Python's.
-EXPORT void* labkit_handler() { return &handler; }
-EXPORT const char* labkit_capsule_name() { return "mem_handler"; }
+Handler* labkit_handler(const Handler*) { return &handler; }
 
 EXPORT void labkit_begin(int poison) {
   Lock lock;

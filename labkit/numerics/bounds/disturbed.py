@@ -18,7 +18,7 @@ Run = Callable[[Arithmetic], list[Bounded]]
 
 _RUNS, _GENEROUS_RUNS = 4, 12
 _DEVIATIONS = 6  # the allowance, in RMS deviations of the runs
-# A bound below this share of its result needs no other rule, as it shows a rounding to the next narrower type.
+# A bound below this share of its result needs no other rule, as it shows a narrower type's rounding.
 _FINE, _FINE_IN_16_BITS = {FLOAT64: 2.0**-24, FLOAT32: 2.0**-10}, 0.01
 
 
