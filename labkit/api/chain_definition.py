@@ -19,7 +19,7 @@ from labkit.layout import Layout, Shape, dense_strides
 from labkit.numerics.bounds.elementwise import as_stored
 from labkit.spec.call import Call, Params, Rounding
 from labkit.spec.contract import AUTO, RANKS, REFUSALS, Contract, Parameters
-from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, shape_of, sizes_of
+from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, names_of, shape_of, sizes_of
 from labkit.spec.signature import PROMOTED, Operand
 from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
@@ -164,7 +164,7 @@ class ChainDefinition(TracedDefinition):
         sizes: Sizes = {}
         with suppress(ValueError):  # they may be broadcast
             sizes = sizes_of(arrays)
-        last_sizes = {dims[-1].name: shape[-1:] for _, dims, shape in reversed(arrays) if dims and shape}
+        last_sizes = {dims[-1].text: shape[-1:] for _, dims, shape in reversed(arrays) if dims and shape}
         for i, operand in enumerate(operands):
             if size := {**last_sizes, **sizes}.get(operand.declared.domain or "?"):
                 operands[i] = operand._replace(domain=Domain(prod(size), strict=True))
@@ -234,7 +234,7 @@ class ChainDefinition(TracedDefinition):
 
 def _sample(operand: Operand, shape: Shape) -> Layout:
     if operand.dims is not None:
-        sizes = {dim.name: shape[:-1] if dim.name == LEADING else shape[-1:] for dim in operand.dims}
+        sizes = {name: shape[:-1] if name == LEADING else shape[-1:] for name in names_of([operand.dims])}
         shape = shape_of(operand.dims, sizes)
     return Layout(_SAMPLE_DTYPES.get(operand.role, dtypes.FLOAT32), shape, dense_strides(shape))
 

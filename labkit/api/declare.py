@@ -15,9 +15,11 @@ from labkit.api.traced_definition import FormulaDefinition
 from labkit.backends.launch import Launch
 from labkit.dtypes import DType, DTypeLike, DTypesLike
 from labkit.errors import unknown_name
+from labkit.spec.constraints import named_by
 from labkit.spec.contract import Output, Parameters
-from labkit.spec.dimensions import names_of
+from labkit.spec.dimensions import LEADING, Dim, Listed, names_of, open_names
 from labkit.spec.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
+from labkit.spec.size_rules import SizesLike, read_sizes
 from labkit.spec.tolerance import Allowance, Budget, dtypes_in, with_tolerances
 from labkit.trace.formula import Derivative, Formula
 
@@ -145,13 +147,15 @@ def declare(
     ulp: Budget = "auto",
     atol: Allowance = 0,
     values: Mapping[str, str | Callable[..., Any]] | None = None,
+    sizes: SizesLike | None = None,
     flops: Work | None = None,
     bytes: Work | None = None,
 ) -> Op:
     """Declare any op by its operands and a NumPy reference, to check and sweep impls of it.
 
     name:      what verdicts and rows call it.
-    inputs:    each with its dimensions, and a role or a dtype: "x[..., 2*d] ids[n]:index(d) w[d]:float32".
+    inputs:    each with its dimensions, and a role or a dtype: "x[..., h*d] ids[n]:index(d) w[d]:float32".
+               Also "slots[n]:index(s, unique=True)" and "starts[b+1]:offsets(t)".
     reference: returns the outputs, then the mutated inputs. Its other arguments are the op's parameters.
     outputs:   written like the inputs. "" is an op that only mutates. By default one, of any shape.
     mutates:   the names of the inputs that the op writes to.
@@ -160,7 +164,9 @@ def declare(
     ulp:       the error allowed. "auto" derives a bound for each element from the reference, or none where
                that only moves, casts, or adds, subtracts or multiplies once.
                It and `atol` may be a dict by output, by dtype, or by both.
-    values:    for each constrained input, "positive", "finite", or a function of (rng, shape).
+    values:    for each constrained input, "positive", "finite", or a function of (rng, shape),
+               whose further arguments name sizes, parameters and earlier inputs.
+    sizes:     the only sizes for which it is defined, as in {"d": [64, 128]}.
     flops:     a function of the dimensions, by name, for TFLOP/s. `bytes` replaces the derived count.
     """
     _require_reference(name, reference)
@@ -170,17 +176,27 @@ def declare(
         parameters += list(inspect.signature(reference).parameters.values())[len(operands) :]
     signature = Signature(name, parameters, operands)
     results = with_tolerances(_results(signature, outputs, mutates, out_dtype), ulp, atol)
-    sizes = [*names_of(each.dims for each in operands), *signature.params]
-    used = [each.domain for each in operands if each.domain and not each.domain.isdecimal()]
-    for size in (*used, *names_of(each.dims for each in results)):
-        if size not in sizes:
-            raise unknown_name(f"dimension or parameter of {name}", size, sizes)
+    listed, dims = read_sizes(sizes), [each.dims for each in operands]
+    known = [*names_of(dims), *signature.params]
+    domains = tuple(Dim(each.domain) for each in operands if each.domain)
+    for size in (*names_of([domains, *(each.dims for each in results)]), *listed):
+        if size not in known or (size == LEADING and size in listed):
+            raise unknown_name(f"dimension or parameter of {name}", size, known)
     for work in (flops, bytes):
-        _require_work(name, work, [*sizes, "itemsize"])
-    meanings = _parameters(signature)
-    op = Op(
-        ReferenceDefinition(name, signature, results, dtypes_in(dtypes), reference, meanings, flops, bytes)
-    )
+        _require_work(name, work, [*known, "itemsize"])
+    for position, each in enumerate(operands):
+        earlier = [*known, *signature.input_names[:position]]
+        if unknown := [argument for argument in named_by(each) if argument not in earlier]:
+            what = f"dimension, parameter or earlier input, in the values of {each.name}:"
+            raise unknown_name(what, unknown[0], earlier)
+    meanings = _parameters(signature, _sizing_parameters(signature, listed))
+    if hidden := open_names(dims, [*meanings.sizes, *listed]):
+        raise ValueError(
+            f"{name}: the inputs' shapes do not tell {' from '.join(hidden)}. Give the reference a parameter "
+            f"called {hidden[-1]}, or list its sizes, as in sizes={{{hidden[-1]!r}: [64, 128]}}."
+        )
+    taken = dtypes_in(dtypes)
+    op = Op(ReferenceDefinition(name, signature, results, taken, reference, meanings, flops, bytes, listed))
     op.__doc__ = help_text(
         op.definition, f"{name} has a reference and no kernel: give `check` or `sweep` an impl."
     )
@@ -203,6 +219,11 @@ def _constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...
             raise unknown_name("constraint", constraint, [*_CONSTRAINTS, "a function of (rng, shape)"])
         if not callable(constraint) and roles[name] not in PROMOTED:
             raise ValueError(f"{name} has the role {roles[name]}, so only a function can constrain it.")
+    for each in operands:
+        if each.is_unique and (each.dims is None or Dim(LEADING) in each.dims):
+            raise ValueError(f"{each.name} is unique, so each of its dimensions needs a name or a number.")
+        if (each.is_unique or each.is_offsets) and each.name in values:
+            raise ValueError(f"{each.name} has a function for its values, so declare it as a plain index.")
     return tuple(each._replace(values=values.get(each.name)) for each in operands)
 
 
@@ -243,19 +264,32 @@ def _traced_op(definition: OpDefinition, kernel: Callable[..., Launch | None] | 
     for each in definition.signature.inputs:
         if each.dtype is not None:
             raise ValueError(f"{definition.name}: only lk.declare takes a dtype for an operand.")
+        if each.is_unique or each.is_offsets:
+            raise ValueError(f"{definition.name}: only lk.declare takes offsets and unique indices.")
+        for dim in (dim for dim in each.dims or () if len(dim.names) > 1 or "//" in dim.text):
+            raise ValueError(f"{definition.name}: only lk.declare takes a dimension such as {dim}.")
     return Op(definition, kernel)
 
 
-def _parameters(signature: Signature) -> Parameters:
+def _sizing_parameters(signature: Signature, listed: Listed) -> list[str]:
+    """One with a default, or a meaning of its own, may only happen to have the name of a plain dimension."""
+    dims = [dim for each in signature.inputs for dim in each.dims or ()]
+    alone = {dim.names[0] for dim in dims if len(dim.names) == 1}
+    unrelated = alone & {*signature.defaults, "axis", "dim", "depth"}
+    sizing = {*names_of([tuple(dims)])} - unrelated | listed.keys()
+    return [name for name in signature.params if name in sizing]
+
+
+def _parameters(signature: Signature, sizes: Sequence[str] = ()) -> Parameters:
     """The one place where a user's parameters are known by their names, and only if their defaults fit."""
-    defaults = signature.defaults
-    usual = {"depth": 10} if "depth" in signature.params and "depth" not in defaults else {}
+    defaults, params = signature.defaults, [name for name in signature.params if name not in sizes]
+    usual = {"depth": 10} if "depth" in params and "depth" not in defaults else {}
     axes = (name for name in ("axis", "dim") if type(defaults.get(name)) in (int, type(None)))
-    axis = next((name for name in axes if name in signature.params), "")
+    axis = next((name for name in axes if name in params), "")
     if axis and axis not in defaults:
         usual[axis] = -1
     is_dtype = defaults.get("dtype") is None or table.names_a_dtype(defaults["dtype"])
-    return Parameters(axis, dtype="dtype" if "dtype" in signature.params and is_dtype else "", usual=usual)
+    return Parameters(axis, dtype="dtype" if "dtype" in params and is_dtype else "", sizes=sizes, usual=usual)
 
 
 def _require_derivative(name: str, derivative: Any) -> None:

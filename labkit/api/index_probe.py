@@ -20,15 +20,19 @@ Results = Sequence[Any] | None  # None: the reference raised
 
 
 class IndexProbe:
-    """`inputs` has a Layout or a number for each operand, and `reference` takes a list of them."""
+    """`inputs` has a Layout or a number for each operand, and `reference` takes a list of them.
+
+    `fixed` has the values of the inputs whose elements depend on one another, by position.
+    """
 
     def __init__(
         self,
         reference: Callable[[list[Any]], Sequence[Any]],
         operands: Sequence[Operand],
         inputs: Sequence[Any],
+        fixed: Mapping[int, np.ndarray],
     ) -> None:
-        self._reference, self._inputs = reference, inputs
+        self._reference, self._inputs, self._fixed = reference, inputs, fixed
         self._layouts = {i: x for i, x in enumerate(inputs) if isinstance(x, Layout)}
         self._dims = {i: _dims_of(operands[i], x) for i, x in self._layouts.items()}
         self.sizes = {
@@ -37,14 +41,15 @@ class IndexProbe:
             for dim, size in zip(self._dims[i], x.shape, strict=True)
         }
         self._indices = [i for i in self._layouts if operands[i].role == "index"]
-        self._cut = {dim for i in self._indices for dim in self._dims[i] if not dim.isdecimal()}
+        free = [i for i in self._indices if i not in fixed]
+        self._cut = {dim for i in free for dim in self._dims[i] if not dim.isdecimal() and not fixed}
         # Not 0 if it can be helped: that often stands for padding, whose result depends on nothing.
         self._usual = 1
         if self._results({}) is None:
             self._usual = 0
-        if any(self._results({i: self._filled(i, 2)}) is None for i in self._indices):
+        if any(self._results({i: self._filled(i, 2)}) is None for i in free):
             self._cut = set()  # an index runs along one of those dimensions, or the reference counts on it
-        self._picked = {i: self._picked_dims(i) for i in self._layouts if i not in self._indices}
+        self._picked = {i: self._picked_dims(i) for i in self._layouts if i not in (*self._indices, *fixed)}
 
     def domain(self, index: int, counts: Sequence[int]) -> Domain:
         """Up to where the reference raises. If it never does, as far as the index makes a difference."""
@@ -63,7 +68,7 @@ class IndexProbe:
             return Domain(
                 max(prod(map(self.sizes.__getitem__, dims)) for dims in self._picked.values()), strict
             )
-        size = bisect_left(range(far), True, key=lambda value: _equal(at(value), at_far))
+        size = bisect_left(range(far), True, key=lambda value: are_equal(at(value), at_far))
         return Domain(size if 0 < size < far else _FEW, strict)
 
     def shares_read(self) -> dict[int, float]:
@@ -91,7 +96,7 @@ class IndexProbe:
                     )
                     for line in lines
                 )
-                picked += [dim] if all(_equal(before, each) for each in after) else []
+                picked += [dim] if all(are_equal(before, each) for each in after) else []
         return picked
 
     def _shape(self, position: int) -> list[int]:
@@ -105,9 +110,8 @@ class IndexProbe:
 
     def _results(self, given: Mapping[int, np.ndarray]) -> Results:
         """With these arrays, and all else at its usual value."""
-        arrays = {i: self._filled(i, self._usual if i in self._indices else 1) for i in self._layouts} | dict(
-            given
-        )
+        usual = {i: self._filled(i, self._usual if i in self._indices else 1) for i in self._layouts}
+        arrays = {**usual, **self._fixed, **given}
         try:
             with np.errstate(all="ignore"):
                 return self._reference([arrays.get(i, x) for i, x in enumerate(self._inputs)])
@@ -115,7 +119,7 @@ class IndexProbe:
             return None
 
 
-def _equal(first: Results, second: Results) -> bool:
+def are_equal(first: Results, second: Results) -> bool:
     if first is None or second is None:
         return False
     return all(np.array_equal(x, y, equal_nan=True) for x, y in zip(first, second, strict=True))

@@ -28,6 +28,8 @@ class Recording:
     ) -> None:
         self._sizes = sizes
         self._counts: set[int] = set()  # of each step's elements
+        self.steps = self.elements = 0  # of all steps, views apart
+        self.input_elements = sum(map(np.size, inputs))
         self._has_branched = False
         # What has gone into plain arrays, where the steps are not seen.
         self._escaped: list[np.ndarray] = []
@@ -38,8 +40,8 @@ class Recording:
 
     def dims(self, output: int, known: Sequence[Dim]) -> Dims | None:
         """Of an output, if each of its sizes is 1 or that of a dimension. `known` are the inputs'."""
-        by_size = {dim.scale * self._sizes.get(dim.name, 0) + dim.offset: dim for dim in known}
-        by_size |= {size: Dim(name) for name, size in self._sizes.items()} | {1: Dim("", offset=1)}
+        by_size = {dim.size(self._sizes): dim for dim in known}
+        by_size |= {size: Dim(name) for name, size in self._sizes.items()} | {1: Dim("1")}
         shape = np.shape(_plain(self._results[output]))
         return tuple(by_size[size] for size in shape) if by_size.keys() >= set(shape) else None
 
@@ -60,8 +62,8 @@ class Recording:
 
         def scaled(count: int) -> int:
             factor = 1
-            for name, size in self._sizes.items():
-                while count % size == 0:
+            for name, size in sorted(self._sizes.items(), key=lambda each: -each[1]):
+                while size > 1 and count % size == 0:
                     count, factor = count // size, factor * sizes.get(name, size)
             return count * factor
 
@@ -82,6 +84,8 @@ class Recording:
             given = History().absorb(*map(self._history, counted))
             history = roundings.of_step(function, values, given, made, bool(outs))
             shared = next((x for x in (*outs, *operands) if _shares_memory(made, x)), None)
+            self.steps += 1
+            self.elements += made.size if shared is None else 0
             if isinstance(shared, _Recorded):
                 history = shared._history.absorb(history)
             elif shared is not None:

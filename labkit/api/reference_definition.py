@@ -3,37 +3,57 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from math import isfinite, prod
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
+from labkit.api.examples import Examples
+from labkit.api.gathers import Gather, find_gathers
 from labkit.api.index_probe import IndexProbe
 from labkit.api.recording import Recording
+from labkit.api.reference_cost import ReferenceCost
 from labkit.dtypes import DType
-from labkit.layout import Layout, Shape
+from labkit.layout import Layout
 from labkit.spec.call import Call, CallOperand, CallOutput, Params
+from labkit.spec.constraints import is_structured, require_drawable
 from labkit.spec.contract import Contract, Output
-from labkit.spec.dimensions import LEADING, Domain, Sizes, names_of, shape_of, sizes_of
-from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
+from labkit.spec.dimensions import (
+    LEADING,
+    Dim,
+    Domain,
+    Listed,
+    Sizes,
+    names_of,
+    plain_sizes,
+    shape_of,
+    sizes_of,
+)
+from labkit.spec.signature import PROMOTED, dims_in_cases
 from labkit.trace.nodes import Traced
 
 Work = Callable[..., float]  # of dimensions, parameters and `itemsize`, by name
-_PRIMES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41)
-_MOST_RECORDED = 1 << 28  # the product of all the sizes
+
+
+class _Resolved(NamedTuple):
+    examples: Examples
+    # None if the reference takes no small case. Every output then has a bound, and no forecast shape.
+    recording: Recording | None
+    gathers: Callable[[], Mapping[int, Gather] | None]  # None: only a probe of each call can tell
 
 
 @dataclass(frozen=True, eq=False)
 class ReferenceDefinition(OpDefinition):
     flops: Work | None = None
     bytes: Work | None = None
+    sizes: Listed = field(default_factory=dict)
     has_kernel = False
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> NoReturn:
@@ -41,41 +61,44 @@ class ReferenceDefinition(OpDefinition):
 
     def resolve(self, params: Params) -> Contract:
         operands = self._supplied(params)
-        recording = self._record(operands, {**self.parameters.usual, **params})
-        infer = partial(self._infer, recording)
-        return self._contract(operands, infer, broadcasts=False, by_rows=True, has_run=bool(recording))
-
-    def _record(self, operands: Sequence[Operand], params: Params) -> Recording | None:
-        """None if the reference takes no small case. Every output then has a bound, and no forecast shape."""
-        all_dims = dims_in_cases([x for x in operands if x.role != "fill"])
-        numbers = [*self.signature.param_defaults.values(), *params.values()]
-        numbers += [dim.offset for dims in all_dims for dim in dims]
-        primes = (p for p in _PRIMES if all(n % p for n in numbers if type(n) is int and n))
-        sizes = dict(zip(names_of(all_dims), primes, strict=False))
-        # A reference may cut its rows into heads or groups.
-        wide = sizes | {name: 128 * sizes.get(name, 1) for name in names_of(dims[-1:] for dims in all_dims)}
-        for each in (sizes, wide):
+        given = {**self.parameters.usual, **params}
+        examples = Examples(self, self._apply_reference, operands, given, self.sizes)
+        resolved = _Resolved(examples, None, lambda: None)
+        for sizes in examples.prime_sizes():
             with suppress(Exception):  # a user's reference may raise anything
-                if prod(each.values()) <= _MOST_RECORDED:
-                    shapes = (shape_of(dims, {name: (n,) for name, n in each.items()}) for dims in all_dims)
-                    examples = [3 if x.role == "fill" else self._example(x, next(shapes)) for x in operands]
-                    inputs, all_params = self.signature.complete(examples, params)
-                    return Recording(partial(self._apply_reference, params=all_params), inputs, each)
+                gathers = cache(partial(self._gathers, examples, sizes))
+                resolved = _Resolved(examples, examples.record(sizes), gathers)
+                break
+        return self._contract(
+            operands,
+            partial(self._infer, resolved),
+            broadcasts=False,
+            by_rows=True,
+            has_run=bool(resolved.recording),
+            sizes=self.sizes,
+            cost=ReferenceCost(examples),
+        )
+
+    def _gathers(self, examples: Examples, sizes: Mapping[str, int]) -> Mapping[int, Gather] | None:
+        inputs = [x for x in self.signature.inputs if x.role != "fill"]
+        indices = [x for x in inputs if x.role == "index" and (x.domain or not callable(x.values))]
+        bounds = [Dim(x.domain or "").names for x in indices]
+        if all(x.dims is not None for x in inputs) and all(
+            each and set(each) <= sizes.keys() for each in bounds
+        ):
+            with suppress(Exception):  # it counts on what the arrays hold
+                return find_gathers(examples, sizes)
         return None
 
-    def _example(self, operand: Operand, shape: Shape) -> np.ndarray:
-        """Floats all differ, so that a step that computes gives new ones. Indices all collide."""
-        values = np.random.default_rng(list(operand.name.encode())).uniform(0.25, 2.25, shape)
-        if operand.role in ("mask", "truth"):
-            return np.asarray(values > 1)
-        dtype = operand.dtype or next((x for x in self.dtypes if x in dtypes.FLOATS), self.dtypes[0])
-        if operand.role == "index" or dtype.kind in "biu":
-            return np.ones(shape, dtypes.INT64 if operand.role == "index" else dtype)
-        return np.asarray(values * (1j if dtype.kind == "c" else 1))
-
-    def _infer(self, recording: Recording | None, operands: Sequence[Any], params: Params) -> Call:
+    def _infer(self, resolved: _Resolved, operands: Sequence[Any], params: Params) -> Call:
         inputs, all_params = self.signature.complete(operands, params)
-        sizes, promoted = self._sizes(inputs), self._promoted(inputs)
+        sizes, promoted = self._sizes(inputs, all_params), self._promoted(inputs)
+        numbers = zip(self.signature.input_names, inputs, strict=True)
+        known = {
+            **{name: x for name, x in numbers if not isinstance(x, Layout)},
+            **all_params,
+            **plain_sizes(sizes),
+        }
         described = [
             CallOperand(
                 spec.name,
@@ -83,11 +106,12 @@ class ReferenceDefinition(OpDefinition):
                 x if isinstance(x, Layout) else None,
                 share_read=spec.role != "like",
                 declared=spec.in_call(params),
+                known=known,
             )
             for spec, x in zip(self.signature.inputs, inputs, strict=True)
         ]
         if any(x.role == "index" and x.layout for x in described):
-            described = self._with_indices(described, inputs, all_params, sizes)
+            described = self._with_indices(described, inputs, all_params, sizes, resolved)
         supplied = tuple(x for x in described if x.name not in params)
         counts = {name: (int(n),) for name, n in all_params.items() if isinstance(n, Integral)}
         outputs = tuple(self._in_call(x, supplied, {**counts, **sizes}, promoted) for x in self.outputs)
@@ -96,7 +120,7 @@ class ReferenceDefinition(OpDefinition):
             outputs = tuple(x._replace(auto=False) for x in outputs)
         call = Call(supplied, outputs, promoted, self._apply_reference, by_rows=True, sizes=sizes)
         call = call._replace(flops=work(self.flops), declared_bytes=work(self.bytes))
-        return _as_recorded(call, recording) if recording else call
+        return _as_recorded(call, resolved.recording) if resolved.recording else call
 
     def _apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
         """The reference may write to the inputs that the op mutates."""
@@ -126,15 +150,28 @@ class ReferenceDefinition(OpDefinition):
             raise TypeError(f"{self.name}: the reference must return {wanted}, but gives {_kinds(results)}.")
         return results
 
-    def _sizes(self, inputs: Sequence[Any]) -> Sizes:
+    def _sizes(self, inputs: Sequence[Any], params: Params) -> Sizes:
         """Where nothing is derived from them, arrays may differ from their dimensions, and be broadcast."""
         pairs = zip(self.signature.inputs, inputs, strict=True)
+        arrays = [(x.name, x.dims, np.shape(given)) for x, given in pairs if x.dims is not None]
+        given = {name: params[name] for name in self.parameters.sizes}
+        for name, size in given.items():
+            if not isinstance(size, Integral) or int(size) < 0:
+                raise TypeError(f"{self.name}: {name} is a size, so it must be a whole number, not {size!r}.")
+        shown = {name: (int(given[name]),) for name in names_of(x[1] for x in arrays) if name in given}
         try:
-            return sizes_of((x.name, x.dims, np.shape(given)) for x, given in pairs if x.dims is not None)
+            sizes = sizes_of(arrays, shown, self.sizes)
         except ValueError as error:
-            if self.flops or self.bytes or self.outputs[0].name:
+            is_constrained = self.sizes or given or any(map(is_structured, self.signature.inputs))
+            if self.flops or self.bytes or self.outputs[0].name or is_constrained:
                 raise ValueError(f"{self.name}: {error}") from None
             return {}
+        for name, size in (given | plain_sizes(sizes)).items():
+            if size not in self.sizes.get(name, [size]):
+                raise ValueError(
+                    f"{self.name} is defined for {name} in {list(self.sizes[name])}, not {size}."
+                )
+        return sizes
 
     def _promoted(self, inputs: Sequence[Any]) -> DType:
         """Operands with a dtype of their own count only if there are no others."""
@@ -169,7 +206,7 @@ class ReferenceDefinition(OpDefinition):
         """The function counts for one entry of the leading dimensions."""
         if function is None:
             return None
-        known = {**others, **{name: size[0] for name, size in sizes.items() if name != LEADING}}
+        known = {**others, **plain_sizes(sizes)}
         parameters = inspect.signature(function).parameters
         takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
         amount = function(**{name: x for name, x in known.items() if takes_all or name in parameters})
@@ -178,27 +215,55 @@ class ReferenceDefinition(OpDefinition):
         return round(float(amount)) * prod(sizes.get(LEADING, ()))
 
     def _with_indices(
-        self, operands: list[CallOperand], inputs: Sequence[Any], params: Params, sizes: Sizes
+        self,
+        operands: list[CallOperand],
+        inputs: Sequence[Any],
+        params: Params,
+        sizes: Sizes,
+        resolved: _Resolved,
     ) -> list[CallOperand]:
         """With each index's domain, and the share that is read of each array that one gathers from."""
-        probe = IndexProbe(partial(self._apply_reference, params=params), self.signature.inputs, inputs)
+        bounds = dict(operands[0].known)
+        probe = None
+        if sizes and (gathers := resolved.gathers()) is not None:
+            whole = {**{name: (bounds[name],) for name in self.parameters.sizes}, **sizes}
+            shares = {i: gather.share_read(whole) for i, gather in gathers.items()}
+        else:
+            reference = partial(self._apply_reference, params=params)
+            probe = IndexProbe(reference, self.signature.inputs, inputs, _fixed(operands, resolved.examples))
+            bounds, shares = {**bounds, **probe.sizes, **plain_sizes(sizes)}, probe.shares_read()
         counts = [value for value in params.values() if isinstance(value, int)]
-        bounds = {**params, **probe.sizes, **{name: prod(size) for name, size in sizes.items()}}
-        shares = probe.shares_read()
         for i, spec in enumerate(self.signature.inputs):
             operand = operands[i]
             if i in shares:
                 operands[i] = operand._replace(share_read=shares[i] * operand.share_read)
             elif spec.role == "index" and operand.layout:
                 if spec.domain:
-                    size = int(spec.domain) if spec.domain.isdecimal() else bounds[spec.domain]
-                    domain = Domain(operator.index(size), strict=True)
-                else:
+                    domain = Domain(operator.index(Dim(spec.domain).size(bounds)), strict=True)
+                elif probe and not callable(spec.values):
                     domain = probe.domain(i, counts)
-                if domain.size < 1 and operand.layout.size:
-                    raise ValueError(f"{self.name}: {spec.name} has nothing to index.")
+                else:
+                    continue
+                try:
+                    require_drawable(spec, operand.layout, domain.size)
+                except ValueError as error:
+                    raise ValueError(f"{self.name}: {error}") from None
                 operands[i] = operand._replace(domain=domain, gathers=bool(shares))
         return operands
+
+
+def _fixed(operands: Sequence[CallOperand], examples: Examples) -> dict[int, np.ndarray]:
+    """Values for the structured inputs, by position."""
+    if not any(is_structured(x.declared) for x in operands):
+        return {}
+    known, fixed = dict(operands[0].known), {}
+    for i, x in enumerate(operands):
+        if x.layout and is_structured(x.declared):
+            with suppress(Exception):  # and so will the draw of the case
+                fixed[i] = examples.array(x.declared, x.layout.shape, known)
+        if x.layout:
+            known.setdefault(x.name, fixed.get(i, np.broadcast_to(1, x.layout.shape)))
+    return fixed
 
 
 def _as_recorded(call: Call, recording: Recording) -> Call:
@@ -207,7 +272,7 @@ def _as_recorded(call: Call, recording: Recording) -> Call:
     layouts = [x.layout for x in call.operands if x.layout]
     sizes: Sizes = {}
     with suppress(ValueError):  # an array is broadcast
-        sizes = sizes_of(("", dims, x.shape) for dims, x in zip(all_dims, layouts, strict=True))
+        sizes = sizes_of((("", dims, x.shape) for dims, x in zip(all_dims, layouts, strict=True)), call.sizes)
 
     def output(number: int, x: CallOutput) -> CallOutput:
         dims = recording.dims(number, [dim for dims in all_dims for dim in dims]) if x.is_open else None

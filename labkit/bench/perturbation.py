@@ -8,13 +8,19 @@ from labkit.cases.values import PLAIN_RANGE
 from labkit.checks.trial import Trial
 from labkit.dtypes import DType
 from labkit.spec.call import CallOperand
+from labkit.spec.constraints import structured_inputs
 
 
 def free_inputs(trial: Trial) -> list[int]:
     """The positions of the arrays that labkit draws itself. A user's own may have any structure."""
     if trial.case.data:
         return []
-    return [i for i, operand in enumerate(trial.call.arrays) if not callable(operand.declared.values)]
+    return [i for i in _unstructured(trial) if not callable(trial.call.arrays[i].declared.values)]
+
+
+def _unstructured(trial: Trial) -> list[int]:
+    fixed = structured_inputs(x.declared for x in trial.call.arrays)
+    return [i for i, operand in enumerate(trial.call.arrays) if operand.name not in fixed]
 
 
 def perturbations(trial: Trial) -> dict[int, Perturbation]:
@@ -23,6 +29,8 @@ def perturbations(trial: Trial) -> dict[int, Perturbation]:
     if free := free_inputs(trial):
         return {i: _of_free(operands[i], dtypes.real_part(specs[i].dtype), trial.case.values) for i in free}
     numbers = [i for i, spec in enumerate(specs) if spec.nbytes and spec.dtype != dtypes.BOOL]
+    # A float's last bits may change anywhere, but an offset or a unique index must stay as it is.
+    numbers = [i for i in numbers if i in _unstructured(trial) or dtypes.kind(specs[i].dtype) in "fc"]
     if not numbers:
         return {}
     chosen = max(numbers, key=lambda i: (dtypes.kind(specs[i].dtype) in "fc", specs[i].nbytes))

@@ -182,7 +182,7 @@ class _Grid:
                 params = _with_counts(op, params, first)
                 maker = CaseMaker(op.contract(params), params)
                 for entry, layout, shape in product(chosen, layouts, shapes):
-                    cases.append((op, maker.make(shape, entry, layout)))
+                    cases.append((op, maker.with_sizes(maker.make(shape, entry, layout))))
         return cases
 
     @cached_property

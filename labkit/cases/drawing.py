@@ -1,7 +1,8 @@
 """All the arrays of a case: its kind of values, within what the op declares of each operand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows, 
 from labkit.cases.rare_values import RareValues
 from labkit.cases.values import Generator
 from labkit.errors import unknown_name
+from labkit.layout import Shape
 from labkit.spec.call import CallOperand
-from labkit.spec.dimensions import Dims, names_of, split
+from labkit.spec.constraints import own_values, structured_inputs
+from labkit.spec.dimensions import Dim, Dims, evaluate, names_of, split
 from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 
 
@@ -26,9 +29,9 @@ def draw_arrays(
 ) -> list[np.ndarray]:
     """A dense array for each of the case's. `varied` widens plain values, and shifts a user's own."""
     if case.data:
-        return [
-            _shifted(x, each) if varied else x for x, each in zip(case.data.arrays, operands, strict=True)
-        ]
+        fixed = structured_inputs(x.declared for x in operands)
+        pairs = zip(case.data.arrays, operands, strict=True)
+        return [_shifted(x, each) if varied and each.name not in fixed else x for x, each in pairs]
     if rows := hard_rows(case.values):
         arrays = _with_hard_rows(rng, case, operands, rows)
     else:
@@ -39,7 +42,10 @@ def draw_arrays(
         arrays = [rare.draw(rng, x) if i == largest else x for i, x in enumerate(arrays)]
     # A kernel skips the rows that it ignores, and would seem the faster for it.
     ignoring = varied or case.values != "plain"
-    return [_as_declared(rng, x, each.declared, ignoring) for x, each in zip(arrays, operands, strict=True)]
+    earlier: dict[str, np.ndarray] = {}
+    for x, each in zip(arrays, operands, strict=True):
+        earlier[each.name] = _as_declared(rng, x, each.declared, ignoring, {**earlier, **each.known})
+    return list(earlier.values())
 
 
 def takes_family(operand: Operand, dtype: dtypes.DType, name: str) -> bool:
@@ -75,14 +81,14 @@ def _with_hard_rows(
         i: axis
         for i, (spec, operand) in enumerate(zip(case.arrays, operands, strict=True))
         if _gets_rows(operand, rows)
-        if (axis := _axis_of(spec, all_dims[i], rows.dim)) is not None
+        if (axis := _rows_of(spec, all_dims[i], rows.dim, operand.known))
     }
     rank = max((len(case.arrays[i].shape) for i in axes), default=0)
     arrays = []
     for i, (spec, operand) in enumerate(zip(case.arrays, operands, strict=True)):
         is_chosen = i in axes and len(spec.shape) == rank and 0 not in spec.shape
         if is_chosen and takes_family(operand.declared, spec.dtype, rows.family):
-            arrays.append(rows.draw(rng, spec.shape, axes[i], spec.dtype))
+            arrays.append(rows.draw(rng, *axes[i], spec.dtype).reshape(spec.shape))
         else:
             arrays.append(
                 values.draw(rng, prod(spec.shape), spec.dtype, operand, "normal").reshape(spec.shape)
@@ -97,22 +103,29 @@ def _gets_rows(operand: CallOperand, rows: HardRows) -> bool:
     return operand.role in PROMOTED and rows.operand == operand.name
 
 
-def _axis_of(spec: ArraySpec, dims: Dims, name: str | None) -> int | None:
+def _rows_of(
+    spec: ArraySpec, dims: Dims, name: str | None, sizes: Mapping[str, int]
+) -> tuple[Shape, int] | None:
+    """A shape for the array, and its axis along that dimension. One such as h*d becomes two."""
+    shape = spec.shape
     if name is None:
-        return len(spec.shape) - 1 if spec.shape else None
-    parts = split(dims, spec.shape) or []
-    axes = [dim.name for dim, part in zip(dims, parts, strict=False) for _ in part]
-    return max((axis for axis, each in enumerate(axes) if each == name), default=None)
+        return (shape, len(shape) - 1) if shape else None
+    parts = split(dims, shape) or []
+    axes: list[Dim] = [dim for dim, part in zip(dims, parts, strict=False) for _ in part]
+    if (axis := max((axis for axis, dim in enumerate(axes) if name in dim.names), default=None)) is None:
+        return None
+    factors = axes[axis].factors
+    if len(axes[axis].names) == 1 or name not in factors or not sizes.keys() >= set(axes[axis].names):
+        return shape, axis
+    inner = (evaluate(factor, sizes) for factor in factors)
+    return (*shape[:axis], *inner, *shape[axis + 1 :]), axis + factors.index(name)
 
 
-def _as_declared(rng: Generator, array: np.ndarray, operand: Operand, ignoring: bool) -> np.ndarray:
+def _as_declared(
+    rng: Generator, array: np.ndarray, operand: Operand, ignoring: bool, known: Mapping[str, Any]
+) -> np.ndarray:
     if callable(operand.values):
-        made = np.asarray(operand.values(rng, array.shape))
-        if made.shape != array.shape:
-            raise TypeError(
-                f"The values of {operand.name} must have the shape {array.shape}, not {made.shape}."
-            )
-        return dtypes.cast(made, array.dtype)
+        return dtypes.cast(own_values(rng, operand, array.shape, known), array.dtype)
     if operand.values and array.dtype != dtypes.BOOL:
         with np.errstate(invalid="ignore"):
             array = np.abs(array).astype(array.dtype) if operand.values == "positive" else array

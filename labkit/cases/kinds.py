@@ -61,23 +61,29 @@ def awkward_sizes(b: Builder) -> Iterator[Case]:
     """Each dimension around the widths of vectors, warps and blocks."""
     longest = 4097 if b.row_dims else min(16_385, _LARGE // b.growth)
     sizes = sorted({2**power + step for power in range(1, 15) for step in (-1, 0, 1)})
-    for name, size in product(b.names, (0, *(size for size in sizes if size <= longest))):
-        yield b.sized({name: size})
+    for name in b.names:
+        yield from (b.sized({name: n}) for n in b.lengths(name, (0, *(n for n in sizes if n <= longest))))
     yield b.sized(dict.fromkeys(b.names, 1))
+    for name, listed in b.rules.listed.items():
+        yield from (b.sized(b.unequal(odd=True) | {name: size}) for size in listed)
 
 
 @kind("tiles", Tag.TILED | Tag.EXTREME | Tag.EACH_AXIS, _TILES)
 def past_a_tile(b: Builder) -> Iterator[Case]:
     if not b.is_flat:
-        for together in combinations(b.names, len(b.names) if len(b.names) <= 3 else 2):
+        names = [name for name in b.names if name not in b.rules.listed]
+        for together in combinations(names, len(names) if len(names) <= 3 else 2):
             yield b.sized({name: 131 + 2 * i for i, name in enumerate(together)})
 
 
 @kind("large", Tag.TILED | Tag.EACH_AXIS, "only on the case of over a million elements")
 def large(b: Builder) -> Iterator[Case]:
-    side = int((_LARGE // b.growth) ** (1 / max(1, *map(len, b.dims)))) + 1
-    if side ** len(b.names) > _MOST_WORK:
-        side = int((_MOST_WORK / 4) ** (1 / len(b.names))) + 3
+    rank = max(sum(len(dim.names) or 1 for dim in dims) for dims in b.dims)
+    side = int((_LARGE // b.growth) ** (1 / max(1, rank))) + 1
+    free = [name for name in b.names if name not in b.rules.listed]
+    most = _MOST_WORK / prod(b.rules.listed[name][-1] for name in b.names if name not in free)
+    if free and side ** len(free) > most:
+        side = int((most / 4) ** (1 / len(free))) + (3 if len(b.names) <= 4 else 0)
     yield b.sized(dict.fromkeys(b.names, side))
     if b.is_flat and not b.contract.pointwise:  # it may take no vector
         yield b.shaped((1025, 1025))
@@ -101,7 +107,7 @@ def squares(b: Builder) -> Iterator[Case]:
 @kind("long", _ROWS)
 def long_rows(b: Builder) -> Iterator[Case]:
     """Past a grid's y dimension and 16-bit counts, past Triton's largest block, and as vocabularies are."""
-    for name in b.row_dims:
+    for name in (name for name in b.row_dims if name not in b.rules.listed):
         lengths = {65_539: "near one", 131_075: "spike last"}
         if name in b.inner:
             lengths |= {32_000: "spike first", 50_257: "near one", 128_256: "spike last"}
@@ -166,13 +172,13 @@ def hard_integers(b: Builder) -> Iterator[Case]:
 
 
 def _row_lengths(b: Builder, name: str) -> tuple[int, ...]:
-    return (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS
+    return tuple(b.lengths(name, (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS))
 
 
 @kind("hard rows", _ROWS)
 def hard_values_of_a_fixed_length(b: Builder) -> Iterator[Case]:
     """Rows whose length is written as a number, as in x[n, 128]."""
-    if b.contract.by_rows and any(dims and not dims[-1].name for dims in b.dims):
+    if b.contract.by_rows and any(dims and not dims[-1].names for dims in b.dims):
         yield from (b.sized(dict.fromkeys(b.names[:1], 5), family) for family in USUAL)
 
 
@@ -214,7 +220,7 @@ def hard_cotangents(b: Builder) -> Iterator[Case]:
 # Layouts.
 
 
-@kind("misaligned", Tag.EACH_AXIS, "only when misaligned")
+@kind("misaligned", Tag.EACH_AXIS)
 def misaligned(b: Builder) -> Iterator[Case]:
     """Each array, `out`, and all of them together, at every address between two vectors."""
     odd, case = b.sized(b.unequal(odd=True)), b.sized(b.unequal(odd=False))
@@ -262,7 +268,7 @@ def views_of_cotangents(b: Builder) -> Iterator[Case]:
             yield with_operand(case, slot, layout=layout)
 
 
-@kind("misaligned", hint="only when misaligned")
+@kind("misaligned")
 def misaligned_cotangents(b: Builder) -> Iterator[Case]:
     for case, slot in product(map(b.whole, _samples(b)), range(len(b.cotangents))):
         yield with_operand(case, slot, layout="offset")
@@ -406,7 +412,8 @@ def huge_arrays(b: Builder) -> Iterator[Case]:
     """Each in turn, with a sign and without."""
     results = [x.dims for x in b.contract.outputs if x.dims is not None]
     for dims, count in product(dict.fromkeys([*b.dims, *results]), (2**31, 2**32)):
-        if (names := names_of([dims])) and set(names) <= set(b.row_dims):
+        names = [name for name in names_of([dims]) if name not in b.rules.listed]
+        if names and set(names) <= set(b.row_dims):
             sizes = dict.fromkeys(names, 5) | {names[-1]: 32_771}
             others = prod(shape_of(dims, b.fitted(sizes | {names[0]: 1})))
             yield b.sized(sizes | {names[0]: count // max(others, 1) + 2}, "whole range")

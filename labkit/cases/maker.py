@@ -1,6 +1,7 @@
 """A case from shapes and dtypes, as a sweep lists them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from labkit.dtypes import BOOL, FLOAT32, INT64, DType
 from labkit.layout import Shape
 from labkit.spec.call import Params
 from labkit.spec.contract import Contract
-from labkit.spec.dimensions import names_of, shape_of, sizes_of
-from labkit.spec.signature import PROMOTED, Operand
+from labkit.spec.dimensions import Dims, Sizes, names_of, open_names, shape_of, sizes_of
+from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 
 
 class CaseMaker:
@@ -39,12 +40,55 @@ class CaseMaker:
                     f"{self.contract.name} takes {count} arrays, but {len(given)} {what} were given together."
                 )
         each_dtype = chosen if len(chosen) > 1 else [self._dtype_for(x, chosen[0]) for x in self.arrays]
-        each_shape = list(shapes) if len(shapes) > 1 else self._shapes_for(shapes[0])
+        is_whole = len(shapes) > 1 or (count == 1 and self.contract.parameters.sizes)
+        each_shape = list(shapes) if is_whole else self._shapes_for(shapes[0])
         placed = arrange(layout, each_shape)
         specs = (ArraySpec(dtype, *place) for dtype, place in zip(each_dtype, placed, strict=True))
         fill = self.contract.parameters.fill if dtypes.kind(chosen[0]) in "fc" else 3
         operands = [fill if x.role == "fill" else next(specs) for x in self.operands]
         return Case(operands, {**self._usual_params(chosen[0]), **self.params}, **details)
+
+    def sizes_in(self, case: Case) -> Sizes:
+        """Raises ValueError if its shapes do not fit the op's dimensions."""
+        each = zip(self.arrays, dims_in_cases(self.arrays), case.arrays, strict=True)
+        shapes = [(x.name, dims, spec.shape) for x, dims, spec in each]
+        return sizes_of(shapes, self._given(case.params), self.contract.sizes)
+
+    def with_sizes(self, case: Case) -> Case:
+        """With the parameters that are sizes and were not given: as its shapes show them, or as listed."""
+        contract = self.contract
+        if not (
+            missing := [x for x in contract.parameters.sizes if x not in contract.given_sizes(case.params)]
+        ):
+            return case
+        shown = [
+            (x.name, x.dims, spec.shape) for x, spec in zip(self.arrays, case.arrays, strict=True) if x.dims
+        ]
+        sizes = self._settled(shown, case.params)
+        defaults = contract.signature.param_defaults
+        found = {name: sizes[name][0] if name in sizes else defaults.get(name) for name in missing}
+        if unknown := [name for name, size in found.items() if size is None]:
+            raise ValueError(f"{contract.name}: the shapes leave {unknown[0]} open. Give it in `params`.")
+        return replace(case, params={**case.params, **found})
+
+    def _given(self, params: Params) -> dict[str, Shape]:
+        only = {name: sizes[0] for name, sizes in self.contract.sizes.items() if len(sizes) == 1}
+        return {name: (size,) for name, size in (only | self.contract.given_sizes(params)).items()}
+
+    def _settled(self, shown: Sequence[tuple[str, Dims, Shape]], params: Params) -> Sizes:
+        """A parameter that the shapes leave open has its default. It is never picked from several sizes."""
+        contract, given = self.contract, self._given(params)
+        defaults = contract.signature.param_defaults
+        for name in open_names([dims for _, dims, _ in shown], given):
+            if name in contract.parameters.sizes and name in defaults:
+                given[name] = (defaults[name],)
+        listed = {
+            name: sizes for name, sizes in contract.sizes.items() if name not in contract.parameters.sizes
+        }
+        try:
+            return sizes_of(shown, given, listed)
+        except ValueError as error:
+            raise ValueError(f"{contract.name}: {error}") from None
 
     def _usual_params(self, dtype: DType) -> Params:
         """The arguments that the op needs, and the result's dtype where only that can be `dtype`."""
@@ -67,10 +111,7 @@ class CaseMaker:
     def _shapes_for(self, shape: Shape) -> list[Shape]:
         """The first operand has `shape`; the others' named dimensions follow from it."""
         name, first = self.contract.name, self.arrays[0]
-        try:
-            sizes = {} if first.dims is None else sizes_of([(first.name, first.dims, shape)])
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+        sizes = {} if first.dims is None else self._settled([(first.name, first.dims, shape)], self.params)
         if unknown := [dim for dim in names_of(x.dims for x in self.arrays) if dim not in sizes]:
             raise ValueError(
                 f"{name}: the size of {unknown[0]!r} is open. Give each operand's shape, as in '64x32; 32x8'."

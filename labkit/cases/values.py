@@ -19,6 +19,7 @@ from labkit.cases.case import Case
 from labkit.dtypes import BOOL, FLOAT32, DType
 from labkit.scalars import Number
 from labkit.spec.call import CallOperand
+from labkit.spec.constraints import even_offsets, uneven_offsets
 from labkit.spec.dimensions import Domain
 
 Generator = np.random.Generator
@@ -68,7 +69,7 @@ def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: 
 
 
 def _varied(rng: Generator, count: int, dtype: DType, operand: CallOperand) -> np.ndarray:
-    if operand.role in ("index", "exponent"):
+    if operand.role in ("index", "exponent") and not operand.declared.is_offsets:
         return draw(rng, count, dtype, operand, "plain")
     if dtypes.kind(dtype) != "f":
         return draw(rng, count, dtype, operand, "wide")
@@ -155,7 +156,12 @@ def _wide_floats(rng: Generator, count: int, dtype: DType) -> np.ndarray:
 
 def _indices(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: str) -> np.ndarray:
     domain = operand.domain or Domain(8, strict=False)
-    repeats = style != "plain" or not operand.gathers
+    if operand.declared.is_offsets:
+        uneven = style != "plain"
+        return (
+            uneven_offsets(rng, count, domain.size) if uneven else even_offsets(count, domain.size)
+        ).astype(dtype)
+    repeats = (style != "plain" or not operand.gathers) and not operand.declared.is_unique
     size = domain.size
     inside = _spread_over(rng, count, min(size, np.iinfo(dtype).max + 1), repeats).astype(dtype)
     if style in ("plain", "normal", "whole range") or domain.strict:

@@ -1,6 +1,7 @@
 """`check`: an impl against its op's reference, on cases made to break it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +11,14 @@ from labkit import dtypes as table, limits
 from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
+from labkit.cases.builder import Needs
 from labkit.cases.calls import as_op, param_grid
 from labkit.cases.case import Case, Tag
 from labkit.cases.drawing import untried
 from labkit.cases.generator import generate_cases
 from labkit.cases.maker import CaseMaker
 from labkit.cases.spelling import parse_dtypes
-from labkit.checks.checker import Checker, is_large
+from labkit.checks.checker import Checker, is_large, labelled
 from labkit.checks.naming import Names
 from labkit.checks.outcome import Outcome, by_size
 from labkit.checks.sanitizer import first_finding
@@ -72,7 +74,10 @@ def check(
     else:
         chosen = _as_cases(cases)
         asked = {name for case in chosen for name in case.params}
-    outcomes = Checker(op, subject, where, asked, strict=cases is not None).run_all(chosen)
+    costly = [case for case in chosen if case.has(Tag.COSTLY) and cases is None]
+    affordable = [case for case in chosen if not case.has(Tag.COSTLY)] if costly else chosen
+    outcomes = Checker(op, subject, where, asked, strict=cases is not None).run_all(affordable)
+    outcomes += _skipped(op, costly)
     sanitized = [
         each for each in outcomes if sanitize and each.passed and not is_large(Oracle(op, each.case))
     ]
@@ -82,6 +87,12 @@ def check(
     verdict = Verdict(**verdict_fields(op, impl, where, outcomes), sanitized=len(sanitized))
     ambient.current().recorder.verdict(verdict.record())
     return verdict
+
+
+def _skipped(op: Op, costly: Sequence[Case]) -> Iterator[Outcome]:
+    for case in costly:
+        with suppress(*REFUSALS):
+            yield labelled(Outcome(case, left_out="they are too large for the reference"), Oracle(op, case))
 
 
 def subject_of(op: Op, impl: Callable[..., object] | str | None) -> Impl:
@@ -149,7 +160,9 @@ def generate(
     cases: list[Case] = []
     for each in grid:
         entries = _dtype_entries(op, CaseMaker(op.contract(each), each), dtypes)
-        cases += generate_cases(op, each, entries, seed, impl.multiples, without)
+        cases += generate_cases(
+            op, each, entries, seed, Needs(impl.multiples, impl.sizes, impl.aligned), without
+        )
     return cases, {name for each in grid for name in each}
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from labkit.cases.case import Tag
+from labkit.cases.alignment import MOST_ALIGNED, alignment
+from labkit.cases.case import IN_PLACE, ArraySpec, Case, Tag
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Failure, Outcome
+from labkit.dtypes import UINT8
 from labkit.numerics.ulp import FARTHEST
 
 _STALE = "it gave the result of the call before: something is cached by address or shape"
@@ -17,6 +19,10 @@ _RACE = (
 _ROUNDS_AGAIN = (
     "the errors have the size of another rounding to 16 bits, or to TF32: is an accumulator or an "
     "intermediate that narrow? If an intermediate is meant to be, mark it in the reference with lk.rounded"
+)
+_ROWS_MISALIGNED = (
+    "an access is misaligned though the arrays are not: must a row's length be a multiple of a vector's? "
+    "If that is meant, say so with lk.impl(f, multiples=...)"
 )
 _ORDINARY_SIZE = 4097
 
@@ -44,7 +50,9 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
     if any("race" in failure.traits for failure in failures):
         return [_RACE]
     found = [_about_values(failures), _about_tolerance(failures), _about_place(failures)]
-    if any(outcome.passed for outcome in outcomes):
+    if hint := _about_alignment(failures, outcomes):
+        found.append(hint)
+    elif any(outcome.passed for outcome in outcomes):
         found.append(_about_cases(failures, outcomes))
     return [hint for hint in found if hint]
 
@@ -79,6 +87,31 @@ def _about_place(failures: Sequence[Failure]) -> str:
     # A short array is all tail, and shows nothing.
     telling = any("long" in failure.traits for failure in failures)
     return _TAIL if telling and all("tail" in failure.traits for failure in failures) else ""
+
+
+def _about_alignment(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:
+    """A fault may end the check at the first misaligned case, so one failure is enough."""
+    best = max(_alignment(each.case) for each in failures)
+    faulted = any("misaligned" in each.what for each in failures)
+    # A pitch alone may as well point to ignored strides.
+    layouts = [
+        layout for x in failures for layout in (x.case.out, *(array.layout for array in x.case.arrays))
+    ]
+    is_offset = any(layout.startswith("offset") for layout in layouts)
+    others_pass = any(each.passed and _alignment(each.case) > best for each in outcomes)
+    if best < MOST_ALIGNED and (faulted or (is_offset and others_pass)):
+        return f"only when misaligned. If that is meant, say so with lk.impl(f, aligned={max(16, 2 * best)})"
+    return _ROWS_MISALIGNED if faulted else ""
+
+
+def _alignment(case: Case) -> int:
+    """The outputs are taken to be bytes in the first input's shape."""
+    outs = (
+        []
+        if case.out.startswith(IN_PLACE)
+        else [ArraySpec(UINT8, x.shape, case.out) for x in case.arrays[:1]]
+    )
+    return alignment([*case.arrays, *outs])
 
 
 def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial, update_wrapper
 from numbers import Integral
 from typing import Any, ClassVar, Literal, overload
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, overload
 from labkit.api.gradient import Gradient
 from labkit.api.op import Op
 from labkit.backends.base import Array, Backend
+from labkit.cases.alignment import MOST_ALIGNED, alignment, with_outs
 from labkit.cases.case import IN_PLACE, Case, Tag
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
@@ -17,10 +18,12 @@ from labkit.frameworks.base import Adapter
 from labkit.impls.isolation import Isolation
 from labkit.spec.call import Call, Params
 from labkit.spec.contract import Contract
-from labkit.spec.dimensions import LEADING, names_of
+from labkit.spec.dimensions import LEADING, Listed, names_of, open_names, plain_sizes
+from labkit.spec.size_rules import SizesLike, read_sizes
 
 Arrays = Literal["torch", "jax"] | None
 
+_ALIGNMENTS = [1 << power for power in range(MOST_ALIGNED.bit_length())]
 _OPTIONAL_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
@@ -35,6 +38,8 @@ class Impl:
     baseline: bool = False  # another library's, timed for comparison
     multiples: Mapping[str, int] = field(default_factory=dict)  # of which these dimensions must be
     in_place: bool = False  # `out` may be an input
+    sizes: Listed = field(default_factory=dict)  # the only ones that it takes of these dimensions
+    aligned: int = 1  # bytes
     is_known_form: ClassVar[bool] = False  # labkit's own spelling of a built-in in that library
 
     def __post_init__(self) -> None:
@@ -45,8 +50,12 @@ class Impl:
         return self.function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self.library, self.dense, self.baseline, self.multiples, self.in_place
-        return Impl, (self.function, self.name, *settings)
+        return Impl, (self.function, self.name, *self._settings)
+
+    @property
+    def _settings(self) -> tuple[Any, ...]:
+        """Its fields after the name."""
+        return tuple(getattr(self, each.name) for each in fields(Impl)[2:])
 
     def __repr__(self) -> str:
         return f"<Impl {self.name}>"
@@ -119,6 +128,8 @@ class Impl:
         self, contract: Contract, operands: Sequence[Any], params: Params
     ) -> tuple[list[Any], dict[str, Any]]:
         """As the op's signature has them, but a parameter goes by name if the impl has no place for it."""
+        needless = self._needless_sizes(contract)
+        params = {name: value for name, value in params.items() if name not in needless}
         args, keywords = contract.signature.arrange(operands, params)
         names = contract.signature.positional[: len(args)]
         while (
@@ -129,6 +140,16 @@ class Impl:
             keywords[names[len(args) - 1]] = args[-1]
             args.pop()
         return args, keywords
+
+    def _needless_sizes(self, contract: Contract) -> list[str]:
+        """Parameters that it lacks, as it can tell them from the shapes or takes only one size."""
+        only = [name for name, sizes in {**contract.sizes, **self.sizes}.items() if len(sizes) == 1]
+        lacking = [name for name in (*contract.parameters.sizes, *self.sizes) if not self._accepts(name)]
+        if not lacking:
+            return []
+        dims = [x.dims for x in contract.arrays]
+        unknown = open_names(dims, [*only, *filter(self._accepts, contract.parameters.sizes)])
+        return [name for name in lacking if name in only or (name in names_of(dims) and name not in unknown)]
 
     def _has_place(self, names: Sequence[str]) -> bool:
         """For the last of these, given by position. It may go by another name there, such as `dim`."""
@@ -161,7 +182,18 @@ class Impl:
         for name, multiple in self.multiples.items():
             if name not in call.sizes or call.sizes[name][0] % multiple:
                 return f"it takes only multiples of {multiple} for {name}"
-        return "it takes dense arrays only" if self.dense and not _is_dense(contract, case, call) else ""
+        sizes = {**contract.signature.param_defaults, **case.params, **plain_sizes(call.sizes)}
+        for name, taken in self.sizes.items():
+            if sizes.get(name) not in taken:
+                return f"it takes only {', '.join(map(str, taken))} for {name}"
+        if self.dense and not _is_dense(contract, case, call):
+            return "it takes dense arrays only"
+        if (
+            self.aligned > 1
+            and alignment(with_outs(case, call) if self.takes_out else case.arrays) < self.aligned
+        ):
+            return f"it takes only arrays that are aligned to {self.aligned} bytes"
+        return ""
 
     def require_fits(self, op: Op) -> None:
         """Raises if what is said of it has no meaning for this op."""
@@ -169,6 +201,12 @@ class Impl:
         for name in self.multiples:
             if name not in known:
                 raise unknown_name(f"dimension of {op.name}, in {self.name}'s multiples:", name, known)
+        known += op.definition.signature.params
+        for name in self.sizes:
+            if name not in known:
+                raise unknown_name(
+                    f"dimension or parameter of {op.name}, in {self.name}'s sizes:", name, known
+                )
 
     def _accepts(self, name: str) -> bool:
         return any(p.name == name or p.kind == p.VAR_KEYWORD for p in self._parameters.values())
@@ -200,8 +238,8 @@ class dense_only(Impl):
     """
 
     def __init__(self, impl: Callable[..., Any]) -> None:
-        inner = _on_trial(impl)
-        super().__init__(impl, inner.name, inner.library, True, False, inner.multiples, inner.in_place)
+        inner = replace(_on_trial(impl), dense=True)
+        super().__init__(impl, inner.name, *inner._settings)
         update_wrapper(self, impl, updated=())
 
 
@@ -212,6 +250,8 @@ def impl(
     arrays: Arrays = None,
     dense: bool = False,
     multiples: Mapping[str, int] | None = None,
+    sizes: SizesLike | None = None,
+    aligned: int | None = None,
     in_place: bool = False,
     name: str | None = None,
 ) -> Impl: ...
@@ -221,6 +261,8 @@ def impl(
     arrays: Arrays = None,
     dense: bool = False,
     multiples: Mapping[str, int] | None = None,
+    sizes: SizesLike | None = None,
+    aligned: int | None = None,
     in_place: bool = False,
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Impl]: ...
@@ -230,6 +272,8 @@ def impl(
     arrays: Arrays = None,
     dense: bool = False,
     multiples: Mapping[str, int] | None = None,
+    sizes: SizesLike | None = None,
+    aligned: int | None = None,
     in_place: bool = False,
     name: str | None = None,
 ) -> Impl | Callable[[Callable[..., Any]], Impl]:
@@ -238,6 +282,8 @@ def impl(
     arrays:    "torch" for tensors, as Triton and C++ extensions take, or "jax". By default the back end's.
     dense:     it takes only C-contiguous arrays of one shape and dtype. Other cases are left out.
     multiples: it takes these dimensions only in multiples, as in {"m": 128}. Cases are made to fit.
+    sizes:     it takes only these sizes, as in {"d": [64, 128]}. Cases are made to fit.
+    aligned:   the bytes to which each array's address must be aligned, and the pitch of a view with gaps.
     in_place:  `out` may be an input, which `check` then tries.
     name:      in verdicts and rows. By default the function's.
     """
@@ -252,8 +298,24 @@ def impl(
         isinstance(n, Integral) and n > 0 for n in multiples.values()
     ):
         raise TypeError(f"multiples maps dimensions to whole numbers, as in {{'m': 128}}, not {multiples!r}.")
+    listed = read_sizes(sizes)
+    if aligned is not None and not (
+        isinstance(aligned, Integral) and aligned is not True and aligned in _ALIGNMENTS
+    ):
+        raise ValueError(
+            f"aligned is a number of bytes, a power of two up to {MOST_ALIGNED}, not {aligned!r}."
+        )
     if function is None:
-        return partial(impl, arrays=arrays, dense=dense, multiples=multiples, in_place=in_place, name=name)
+        return partial(
+            impl,
+            arrays=arrays,
+            dense=dense,
+            multiples=multiples,
+            sizes=listed,
+            aligned=aligned,
+            in_place=in_place,
+            name=name,
+        )
     inner = _on_trial(function)
     made = Impl(
         function,
@@ -262,6 +324,8 @@ def impl(
         dense or inner.dense,
         multiples={**inner.multiples, **{dim: int(n) for dim, n in multiples.items()}},
         in_place=in_place or inner.in_place,
+        sizes={**inner.sizes, **listed},
+        aligned=int(aligned or inner.aligned),
     )
     if inner.needs_out and not made.takes_out:
         raise TypeError(
@@ -284,8 +348,7 @@ def _on_trial(function: Any) -> Impl:
     while not isinstance(inner, Impl) and (isinstance(inner, partial) or hasattr(inner, "__wrapped__")):
         inner = inner.func if isinstance(inner, partial) else inner.__wrapped__
     if isinstance(inner, Impl) and not inner.baseline:
-        settings = inner.library, inner.dense, False, inner.multiples, inner.in_place
-        return Impl(function, _name_of(function), *settings)
+        return Impl(function, _name_of(function), *inner._settings)
     return Impl(function, _name_of(function))
 
 

@@ -18,6 +18,7 @@ from labkit.cases.drawing import draw_arrays
 from labkit.layout import Shape
 from labkit.reference.oracle import Oracle
 from labkit.reference.repetition import Repetition, Span, take_rows, with_rows
+from labkit.spec.constraints import structured_inputs
 from labkit.spec.contract import REFUSALS
 from labkit.spec.dimensions import LEADING, Dim, Dims, Sizes, names_of, shape_of, sizes_of, split
 from labkit.spec.signature import dims_in_cases
@@ -43,7 +44,8 @@ def find_repetition(oracle: Oracle) -> Repetition | None:
     declared, candidates = dims_in_cases([x.declared for x in oracle.call.arrays]), []
     for dims in (declared, *([_axis_by_axis(declared, case)] if oracle.contract.broadcasts else [])):
         with suppress(ValueError):  # an array is broadcast
-            sizes = sizes_of(("", own, x.shape) for own, x in zip(dims, case.arrays, strict=True))
+            shapes = (("", own, x.shape) for own, x in zip(dims, case.arrays, strict=True))
+            sizes = sizes_of(shapes, {} if oracle.contract.broadcasts else oracle.call.sizes)
             candidates += [_Dimension(oracle, dims, sizes, name) for name in names_of(dims)]
     with_sums = None  # whose bound is looser
     for candidate in sorted(filter(_Dimension.may_repeat, candidates), key=_Dimension.cost):
@@ -108,7 +110,7 @@ def _axis_by_axis(all_dims: Sequence[Dims], case: Case) -> list[Dims]:
             count = len(array.shape) - len(dims) + 1
             dims = (*(Dim(f"{LEADING}{count - i}") for i in range(count)), *dims[1:])
         pairs = zip(dims, array.shape, strict=False)
-        named.append(tuple(Dim("", offset=1) if size == 1 else dim for dim, size in pairs))
+        named.append(tuple(Dim("1") if size == 1 else dim for dim, size in pairs))
     return named
 
 
@@ -137,8 +139,15 @@ class _Dimension:
 
     def may_repeat(self) -> bool:
         each = zip(self._oracle.call.arrays, self._arrays, self._dims, self._spans, strict=True)
+        fixed = structured_inputs(x.declared for x in self._oracle.call.arrays)
+        if self._name in fixed:
+            return False
         for operand, spec, dims, span in each:
-            if [dim for dim in dims if dim.name == self._name] not in ([], [Dim(self._name)]):
+            if operand.name in fixed and self._name in names_of(
+                [dims, (Dim(operand.declared.domain or ""),)]
+            ):
+                return False
+            if [dim for dim in dims if self._name in dim.names] not in ([], [Dim(self._name)]):
                 return False
             if span and span.stop == len(spec.shape) and callable(operand.declared.values):
                 return False  # it may have to be sorted, or to add up to 1

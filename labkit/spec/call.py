@@ -42,6 +42,7 @@ class CallOperand(NamedTuple):
     share_read: float = 1  # of its elements
     gathers: bool = False  # an index that picks what is read
     declared: Operand = Operand("")
+    known: Params = MappingProxyType({})  # the call's sizes and parameters, from which its values are drawn
 
 
 class Separable(NamedTuple):

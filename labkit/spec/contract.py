@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.layout import Shape
 from labkit.spec.call import Call, CallOutput, Params
-from labkit.spec.dimensions import Dims
+from labkit.spec.dimensions import Dims, Listed
 from labkit.spec.signature import Operand, Signature
 
 # What an op raises for operands that it does not take. A chain may index a shape that is too short.
@@ -47,6 +47,7 @@ class Parameters:
     axis: str = ""  # the one that says along which axis the op works
     start: str = ""  # the one that says at which axis the shorter operand starts
     dtype: str = ""  # the one that names the result's dtype
+    sizes: Sequence[str] = ()  # those that are the size of an input's dimension, or have listed sizes
     usual: Params = field(default_factory=dict)  # in every case
     varied: Sequence[Params] = ()  # each in a case of its own
     huge: Params = field(default_factory=dict)  # with which a few rows pass 2^31 elements
@@ -56,6 +57,17 @@ class Parameters:
     def are_tried(self, name: str) -> bool:
         """Whether cases give that parameter several values."""
         return name in (self.axis, self.start, self.dtype) or any(name in each for each in self.varied)
+
+
+class Cost(Protocol):
+    """Of an op's reference."""
+
+    @property
+    def loops(self) -> bool:
+        """Whether it takes more steps on larger arrays."""
+
+    def at(self, sizes: Mapping[str, int]) -> float:
+        """In elements of all its steps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +88,8 @@ class Contract:
     pointwise: bool = False  # it takes any shape, and treats all elements alike
     special_rows: str = ""  # one more family of hard rows, on which its right kernels all agree
     has_run: bool = True  # false if its reference has raised on a small case with these parameters
+    sizes: Listed = field(default_factory=dict)  # for which it is defined
+    cost: Cost | None = None
     primal: "Contract | None" = None  # of a gradient: its op's, whose operands follow the cotangents
 
     @property
@@ -86,7 +100,13 @@ class Contract:
     def cotangents(self) -> list[Operand]:
         return list(self.operands[: -len(self.primal.operands)]) if self.primal else []
 
+    def given_sizes(self, params: Params) -> dict[str, int]:
+        """Those that `params` give, and the defaults of the parameters that have no listed sizes."""
+        defaults = {name: n for name, n in self.signature.param_defaults.items() if name not in self.sizes}
+        return {name: n for name, n in {**defaults, **params}.items() if name in self.parameters.sizes}
+
     def is_count(self, name: str) -> bool:
         """Whether that parameter takes whole numbers, going by its default and its usual value."""
         usual = {**self.signature.param_defaults, **self.parameters.usual}
-        return name in (self.parameters.axis, self.parameters.start) or type(usual.get(name)) is int
+        counts = self.parameters.axis, self.parameters.start, *self.parameters.sizes
+        return name in counts or type(usual.get(name)) is int

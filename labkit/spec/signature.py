@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.errors import unknown_name
-from labkit.spec.dimensions import Dim, Dims, parse_dims
+from labkit.spec.dimensions import LEADING, Dim, Dims, parse_dims
 
 ROLES = {
     "value": "a number, promoted with the others",
@@ -30,20 +30,23 @@ RESERVED = ("out", "backend", "tuning")
 ABSENT = False
 
 _MATRIX = (Dim("rows"), Dim("columns"))
-_OPERAND = re.compile(r"(\w+)(?:\[([^\]]*)\])?((?::\s*\w+(?:\([^)]*\))?)*)(?:[\s,]+|$)")
-_SUFFIX = re.compile(r":\s*(\w+)(?:\(([^)]*)\))?")
-_DOMAIN = re.compile(r"\s*(\w+)\s*(?:,\s*ignore\s*=\s*(-?\d+)\s*)?")
+_INSIDE = r"(?:[^()]|\([^()]*\))*"  # a pair of parentheses
+_OPERAND = re.compile(rf"(\w+)(?:\[([^\]]*)\])?((?::\s*\w+(?:\({_INSIDE}\))?)*)(?:[\s,]+|$)")
+_SUFFIX = re.compile(rf":\s*(\w+)(?:\(({_INSIDE})\))?")
+_OPTION = re.compile(r"\s*(?:ignore\s*=\s*(?P<ignore>-?\d+)|unique\s*=\s*(?P<unique>True|False))\s*")
 
 
 class Operand(NamedTuple):
     name: str
     role: str = "value"
     dims: Dims | None = None  # for an op that is not elementwise
-    domain: str | None = None  # the dimension, parameter or number that bounds an index
+    domain: str | None = None  # bounds an index. It is written as a dimension is, and may name parameters
     ignore: int | None = None  # one more value that an index may have
     dtype: DType | None = None  # None: it is the case's
     values: str | Callable[..., Any] | None = None  # "positive", "finite", or a function of (rng, shape)
     is_cotangent: bool = False
+    is_unique: bool = False  # an index in which no value comes twice, but the ignored one
+    is_offsets: bool = False  # an index that ascends from 0 to its domain, both included
 
     def in_call(self, params: Mapping[str, Any]) -> "Operand":
         """A call that gives `ignore_index` ignores that value, in place of the declared one."""
@@ -78,19 +81,41 @@ def parse_operands(text: str | Sequence[str]) -> tuple[Operand, ...]:
 
 
 def _with_suffix(operand: Operand, word: str, domain: str, whole: str) -> Operand:
+    if word == "offsets":
+        if (
+            not domain
+            or "," in domain
+            or len(operand.dims or ()) != 1
+            or Dim(LEADING) in (operand.dims or ())
+        ):
+            raise ValueError(
+                f"Offsets have one dimension and an end, as in 'starts[b+1]:offsets(t)': got {whole!r}."
+            )
+        return _with_suffix(operand, "index", domain, whole)._replace(is_offsets=True)
     if domain and word != "index":
         raise ValueError(f"Only an index has a domain, as in 'ids[n]:index(rows)': got {whole!r}.")
     if operand.role != "value" if word in ROLES else operand.dtype is not None:
         raise ValueError(f"An operand has one role and one dtype at most: got {whole!r}.")
     if word not in ROLES:
         if word not in ("float", "int") and not dtypes.names_a_dtype(word):
-            raise unknown_name("role or dtype", word, [*ROLES, *(dtype.name for dtype in dtypes.ALL)])
+            raise unknown_name(
+                "role or dtype", word, [*ROLES, "offsets", *(dtype.name for dtype in dtypes.ALL)]
+            )
         return operand._replace(dtype=dtypes.as_dtype(word))
     if not domain:
         return operand._replace(role=word)
-    if not (match := _DOMAIN.fullmatch(domain)):
-        raise ValueError(f"Cannot read the domain in {whole!r}. Write index(n), or index(n, ignore=-100).")
-    return operand._replace(role=word, domain=match[1], ignore=int(match[2]) if match[2] else None)
+    size, *rest = domain.split(",")
+    options = [match for match in map(_OPTION.fullmatch, rest) if match]
+    given = {name: text for match in options for name, text in match.groupdict().items() if text}
+    if len(given) < len(rest) or "=" in size or len(dims := parse_dims(size)) != 1 or Dim(LEADING) in dims:
+        raise ValueError(
+            f"Cannot read the domain in {whole!r}. "
+            "Write index(n), index(n, ignore=-100) or index(n, unique=True)."
+        )
+    ignore = int(given["ignore"]) if "ignore" in given else None
+    return operand._replace(
+        role=word, domain=dims[0].text, ignore=ignore, is_unique=given.get("unique") == "True"
+    )
 
 
 def parse_inputs(text: str | Sequence[str]) -> tuple[Operand, ...]:

@@ -45,7 +45,7 @@ def test_dimensions_give_the_outputs_shape(dims, given, made):
     [
         *(
             ({"inputs": f"x[{dim}]"}, "Cannot read the dimension")
-            for dim in ("d/2", "n*d", "d, ...", "f(d)", "0*d")
+            for dim in ("d/2", "n//d", "d//0", "d**2", "d, ...", "f(d)", "0*d", "2d")
         ),
         ({"inputs": "x[d]:flaot32"}, "Did you mean 'float32'"),
         ({"inputs": "x[d]:index(d, skip=1)"}, "ignore=-100"),

@@ -1,0 +1,50 @@
+"""The cases that would make a check take minutes: those of many dimensions, or of a reference that loops."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
+
+from labkit.cases.builder import Builder
+from labkit.cases.case import Case, Tag
+from labkit.spec.contract import REFUSALS
+
+_BUDGET = 400e6  # elements of the reference's steps, in the long cases of one dtype
+_LEAST_CASES = 8  # that share it
+_SHORT = 128  # a case with no longer dimension is always run
+
+
+def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
+    """The cases, with Tag.COSTLY on those that are past it."""
+    cost = b.contract.cost
+    if cost is None or not (len(b.names) > 2 or b.rules.listed or cost.loops):
+        yield from cases
+        return
+    long = []
+    for number, case in enumerate(cases):
+        with suppress(*REFUSALS):
+            sizes = {name: prod(size) for name, size in b.maker.sizes_in(case).items()}
+            if (names := _long_names(b, sizes)) and not case.has(Tag.HUGE):
+                calls = 1 if case.has(Tag.ONE_CALL) else 2
+                long.append((calls * cost.at(sizes), (case.name, names), number))
+    # Each further case of a kind along the same dimensions shows less, so a few long ones are still run.
+    seen: Counter[object] = Counter()
+    by_worth = []
+    for work, group, number in sorted(long, reverse=True):
+        if work <= _BUDGET / _LEAST_CASES:
+            seen[group] += 1
+            by_worth.append((work * seen[group], work, number))
+    spent, costly = 0.0, {number for _, _, number in long}
+    for _, work, number in sorted(by_worth):
+        if spent + work <= _BUDGET:
+            spent += work
+            costly.remove(number)
+    for number, case in enumerate(cases):
+        tags = case.kind.tags | (Tag.COSTLY if number in costly else Tag.NONE)
+        yield replace(case, kind=case.kind._replace(tags=tags))
+
+
+def _long_names(b: Builder, sizes: Mapping[str, int]) -> tuple[str, ...]:
+    steps = b.rules.steps(sizes)
+    return tuple(name for name, step in steps.items() if sizes[name] > max(_SHORT, 2 * step))
