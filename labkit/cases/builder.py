@@ -82,6 +82,10 @@ class Builder:
                 )
         return listed
 
+    def with_fixed(self, params: Params) -> "Builder":
+        """As if the user had given these too."""
+        return replace(self, params={**self.params, **params})
+
     @property
     def is_flat(self) -> bool:
         """Whether nothing is known of the arrays but that they broadcast."""

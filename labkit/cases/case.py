@@ -38,6 +38,7 @@ class Tag(Flag):
     MIXED_DTYPES = auto()
     IN_PLACE = auto()  # only for an impl that says that it can
     HUGE = auto()  # only on request
+    GUESSED = auto()  # labkit chose a parameter's value, so an impl gets it only if it plainly has that one
     COSTLY = auto()  # the reference would take too long, so it is skipped and counted
 
 

@@ -1,6 +1,7 @@
 """The table of the cases that `check` runs. An entry that does not suit a contract yields nothing."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, islice, product
 from math import prod
@@ -9,10 +10,11 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.cases import values
-from labkit.cases.builder import Builder, with_operand, with_params
+from labkit.cases.builder import Builder, Sizes, with_operand, with_params
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
 from labkit.cases.drawing import takes_family
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
+from labkit.cases.parameter_values import other_params
 from labkit.layout import VECTOR_BYTES, Shape
 from labkit.spec.contract import RANKS
 from labkit.spec.dimensions import LEADING, names_of, shape_of
@@ -40,6 +42,7 @@ _ROWS = Tag.EXTREME | Tag.ONE_CALL | Tag.EACH_AXIS
 _STRIDES = "only when an array is not dense: are strides ignored? If that is meant, say so with lk.dense_only"
 _TILES = "only when several dimensions are past a tile together"
 _SCALARS = "only with some scalars: are they converted once, and to the right type?"
+_PARAMETER = "only where a parameter is not at its default: is it ignored?"
 _HUGE = "only past 2^31 elements or bytes: an index is too narrow"
 
 
@@ -393,7 +396,7 @@ def _solids(b: Builder) -> Iterator[Case]:
     return (b.ending_in(*shape) for shape in shapes if b.contract.broadcasts and LEADING in b.row_dims)
 
 
-@kind("parameter", Tag.OPTIONAL, "only where a parameter is not at its default: is it ignored?")
+@kind("parameter", Tag.OPTIONAL, _PARAMETER)
 def other_parameters(b: Builder) -> Iterator[Case]:
     cases = [b.shaped((9, 31), values="special")] if b.is_flat else list(_solids(b))
     for case, varied in product(cases, b.parameters.varied):
@@ -402,6 +405,30 @@ def other_parameters(b: Builder) -> Iterator[Case]:
     if b.is_flat and (name := b.parameters.dtype) and name not in b.params:
         operands = [x if isinstance(x, ArraySpec) else 3 for x in cases[0].operands]  # 3 fits every dtype
         yield from (with_params(replace(cases[0], operands=operands), {name: x.name}) for x in dtypes.ALL)
+
+
+@kind("parameter", Tag.OPTIONAL | Tag.EXTREME | Tag.ONE_CALL | Tag.GUESSED, _PARAMETER)
+def own_parameters(b: Builder) -> Iterator[Case]:
+    """At one shape the default comes first and the other values follow, so that a cached value shows."""
+    tried = filter(b.op.definition.parameters.are_tried, b.contract.signature.names)
+    others = list(other_params(b.contract, b.params, [*tried, *b.contract.sizes, *b.needs.sizes]))
+    for sizes, drawn in _where_parameters_show(b) if others else ():
+        for params in ({}, *others):
+            with suppress(Exception):  # a user's function may refuse a value in any way
+                own = b.with_fixed(params)
+                case = own.sized(sizes, drawn)
+                own.contract.infer(case.layouts, case.params)
+                yield own.whole(case)
+
+
+def _where_parameters_show(b: Builder) -> Iterator[tuple[Sizes, object]]:
+    """Sizes and values. A window needs a dimension that is longer, and an epsilon needs tiny rows."""
+    if not b.row_dims:
+        yield from ((b.unequal(odd), "signed" if odd else "wide") for odd in (True, False))
+        return
+    yield b.unequal(odd=False), "whole range" if b.dtypes[0] in dtypes.FLOATS else "signed"
+    yield from (({name: 67}, "signed") for name in b.row_dims if name not in b.rules.listed)
+    yield b.unequal(odd=True), "tiny"
 
 
 # Past what 32 bits can count.

@@ -127,15 +127,17 @@ def verdict_fields(
 def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     """An impl that has a parameter's default written into it passes, unless a case gives another value."""
     signature = op.definition.signature
-    given = {name for each in outcomes for name in each.case.params}
+    cases = [each.case for each in outcomes if not each.left_out]
+    ran = [{**dict(zip(signature.input_names, x.operands, strict=False)), **x.params} for x in cases]
     notes = [untried(x) for x in signature.inputs if x.values]
     notes += [
         f"`{x.name}` had no index out of range but the ignored one"
         for x in signature.inputs
         if x.ignore is not None
     ]
-    for name, default in signature.param_defaults.items():
-        if name not in given and not op.definition.parameters.are_tried(name):
+    for name, default in signature.defaults.items():
+        is_varied = any(repr(params.get(name, default)) != repr(default) for params in ran)
+        if not is_varied and not op.definition.parameters.are_tried(name):
             notes.append(f"`{name}` was only {default!r}; `params` gives it other values")
     return notes
 

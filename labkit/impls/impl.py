@@ -132,11 +132,7 @@ class Impl:
         params = {name: value for name, value in params.items() if name not in needless}
         args, keywords = contract.signature.arrange(operands, params)
         names = contract.signature.positional[: len(args)]
-        while (
-            args
-            and names[len(args) - 1] in contract.signature.params
-            and not self._has_place(names[: len(args)])
-        ):
+        while args and names[len(args) - 1] in params and not self._has_place(names[: len(args)]):
             keywords[names[len(args) - 1]] = args[-1]
             args.pop()
         return args, keywords
@@ -177,6 +173,9 @@ class Impl:
         for name in self.arrange(contract, case.operands, self.fitted(contract, case).params)[1]:
             if name not in asked and not self._accepts(name):
                 return f"it takes no `{name}`"
+        for name in case.params if case.has(Tag.GUESSED) else ():
+            if name not in asked and not self._plainly_takes(contract, name, case.params[name]):
+                return f"it takes no `{name}`"
         if case.out != "dense" and not self.takes_out:
             return "it takes no `out`"
         for name, multiple in self.multiples.items():
@@ -194,6 +193,20 @@ class Impl:
         ):
             return f"it takes only arrays that are aligned to {self.aligned} bytes"
         return ""
+
+    def _plainly_takes(self, contract: Contract, name: str, value: Any) -> bool:
+        """By that name, or in its place with its default. Another argument there may be a block size."""
+        signature = contract.signature
+        if name not in signature.defaults or repr(value) == repr(signature.defaults[name]):
+            return True
+        if name in self._parameters or name in self._needless_sizes(contract):
+            return True
+        if name in self.arrange(contract, contract.operands, {name: value})[1]:
+            return self._accepts(name)
+        own = list(self._parameters.values())[: signature.positional.index(name) + 1]
+        if any(p.kind == p.VAR_POSITIONAL for p in own):  # a wrapper that hands on all that it gets
+            return self._accepts(name)
+        return bool(own) and repr(own[-1].default) == repr(signature.defaults[name])
 
     def require_fits(self, op: Op) -> None:
         """Raises if what is said of it has no meaning for this op."""

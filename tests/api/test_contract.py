@@ -5,6 +5,7 @@ import pytest
 
 import labkit as lk
 from labkit.cases.calls import infer
+from labkit.cases.parameter_values import other_values
 
 
 def sweep(backend, *args, **keywords):
@@ -148,13 +149,14 @@ def test_a_bad_domain_is_refused(inputs, message):
 @pytest.mark.parametrize(
     ("name", "default"), [("depth", 0.5), ("depth", 3), ("axis", 2.5), ("dtype", "fast")]
 )
-def test_a_users_parameter_keeps_its_default_whatever_its_name(host, kind, name, default):
+def test_a_users_parameter_goes_by_its_default_whatever_its_name(host, kind, name, default):
     seen = set()
     function = eval(f"lambda x, *, {name}={default!r}: seen.add({name}) or -x", {"seen": seen})
     op = lk.fuse(function) if kind == "fused" else lk.declare("op", inputs="x[n]", reference=function)
     assert sweep(host, op, function, shapes=8).ok
-    lk.check(op, lk.dense_only(function), dtypes="f32", backend="host").require()
     assert seen == {default}
+    lk.check(op, lk.dense_only(function), dtypes="f32", backend="host").require()
+    assert seen == {default, *other_values(default)}
 
 
 def test_a_depth_with_no_default_takes_one_hots_sample(host):
