@@ -154,9 +154,10 @@ class Builder:
             sizes[name] = max(sizes[name], 33 + 2 * i) if odd else 64 + 16 * i
         return sizes
 
-    def rows(self, along: str, length: int, values: object = None) -> Case:
-        """Five rows of that length."""
-        return self.sized({name: self._small(name, 5) for name in self.names[:2]} | {along: length}, values)
+    def rows(self, along: str | None, length: int, values: object = None) -> Case:
+        """Five rows of that length, if it is a name's."""
+        sizes = {name: self._small(name, 5) for name in self.names[:2]}
+        return self.sized(sizes | {name: length for name in self.names if name == along}, values)
 
     def lengths(self, name: str, usual: Iterable[int]) -> Iterable[int]:
         return self.rules.listed.get(name, usual)

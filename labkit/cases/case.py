@@ -39,6 +39,7 @@ class Tag(Flag):
     IN_PLACE = auto()  # only for an impl that says that it can
     HUGE = auto()  # only on request
     GUESSED = auto()  # labkit chose a parameter's value, so an impl gets it only if it plainly has that one
+    MAY_MASK_ALL = auto()  # its -inf may mask a whole row, or be a factor. It is then dropped
     COSTLY = auto()  # the reference would take too long, so it is skipped and counted
 
 

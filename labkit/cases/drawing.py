@@ -16,7 +16,7 @@ from labkit.errors import unknown_name
 from labkit.layout import Shape
 from labkit.spec.call import CallOperand
 from labkit.spec.constraints import own_values, structured_inputs
-from labkit.spec.dimensions import Dim, Dims, evaluate, names_of, split
+from labkit.spec.dimensions import Dim, Dims, evaluate, literals_of, names_of, split
 from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 
 
@@ -73,14 +73,16 @@ def _with_hard_rows(
     rng: Generator, case: Case, operands: Sequence[CallOperand], rows: HardRows
 ) -> list[np.ndarray]:
     all_dims = dims_in_cases([x.declared for x in operands])
-    if rows.dim and rows.dim not in names_of(all_dims):
-        raise unknown_name("dimension", rows.dim, names_of(all_dims))
-    if rows.operand and rows.operand not in (names := [x.name for x in operands]):
-        raise unknown_name("input array", rows.operand, names)
+    known = [*names_of(all_dims), *literals_of(all_dims)]
+    if rows.dim and rows.dim not in known:
+        raise unknown_name("dimension", rows.dim, known)
+    dims_by_name = {x.name: dims for x, dims in zip(operands, all_dims, strict=True)}
+    if rows.operand and rows.operand not in dims_by_name:
+        raise unknown_name("input array", rows.operand, dims_by_name)
     axes = {
         i: axis
         for i, (spec, operand) in enumerate(zip(case.arrays, operands, strict=True))
-        if _gets_rows(operand, rows)
+        if _gets_rows(operand, rows, dims_by_name)
         if (axis := _rows_of(spec, all_dims[i], rows.dim, operand.known))
     }
     rank = max((len(case.arrays[i].shape) for i in axes), default=0)
@@ -96,11 +98,12 @@ def _with_hard_rows(
     return arrays
 
 
-def _gets_rows(operand: CallOperand, rows: HardRows) -> bool:
+def _gets_rows(operand: CallOperand, rows: HardRows, dims: Mapping[str, Dims]) -> bool:
     """A cotangent only by name: its zeros and infinities would hide what happens at the inputs'."""
-    if rows.operand is None:
-        return operand.role in PROMOTED and not operand.declared.is_cotangent
-    return operand.role in PROMOTED and rows.operand == operand.name
+    if operand.role not in PROMOTED or rows.operand == operand.name:
+        return operand.role in PROMOTED
+    is_meant = rows.operand is None or (rows.alike and dims[operand.name] == dims[rows.operand])
+    return is_meant and not operand.declared.is_cotangent
 
 
 def _rows_of(
@@ -109,13 +112,15 @@ def _rows_of(
     """A shape for the array, and its axis along that dimension. One such as h*d becomes two."""
     shape = spec.shape
     if name is None:
-        return (shape, len(shape) - 1) if shape else None
+        return shape, len(shape) - 1
     parts = split(dims, shape) or []
     axes: list[Dim] = [dim for dim, part in zip(dims, parts, strict=False) for _ in part]
-    if (axis := max((axis for axis, dim in enumerate(axes) if name in dim.names), default=None)) is None:
+    if (
+        axis := max((axis for axis, dim in enumerate(axes) if name in (*dim.names, dim.text)), default=None)
+    ) is None:
         return None
     factors = axes[axis].factors
-    if len(axes[axis].names) == 1 or name not in factors or not sizes.keys() >= set(axes[axis].names):
+    if len(axes[axis].names) < 2 or name not in factors or not sizes.keys() >= set(axes[axis].names):
         return shape, axis
     inner = (evaluate(factor, sizes) for factor in factors)
     return (*shape[:axis], *inner, *shape[axis + 1 :]), axis + factors.index(name)

@@ -37,6 +37,12 @@ def _constant(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return _level(rng, shape) * _by_row(shape, 1, -3, 50) * np.ones(shape)
 
 
+def _far_constant(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """A small term that is added to one of these is lost, as log(sum) is in max + log(sum)."""
+    levels = (-60_000, 60_000, -20_000) if dtype == FLOAT16 else (-1e7, 1e7, -60_000)
+    return _by_row(shape, *levels) * np.ones(shape)
+
+
 def _near_one(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return rng.uniform(0.75, 1.25, shape)
 
@@ -152,6 +158,7 @@ class Family(NamedTuple):
 FAMILIES = {
     "zero": Family(_zero, ("positive",), suits_integers=True),
     "constant": Family(_constant, suits_integers=True),
+    "far constant": Family(_far_constant),
     "near one": Family(_near_one),
     "nearly constant": Family(_nearly_constant),
     "tiny": Family(_tiny),
@@ -180,20 +187,23 @@ AT_THE_LIMITS = {
     "least": Family(partial(_filled, -np.inf), ("positive",), suits_integers=True),
 }
 FAMILIES |= AT_THE_LIMITS
-_SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (\w+))?")
+_SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (all like )?(\w+))?")
 
 
 class HardRows(NamedTuple):
     family: str
-    dim: str | None = None  # by default each array's last
+    dim: str | None = None  # a name or a number. By default each array's last
     operand: str | None = None  # by default those of the highest rank
+    alike: bool = False  # in all the inputs that have the operand's dimensions
 
     def __str__(self) -> str:
         along = f" along {self.dim}" if self.dim else ""
-        within = f" in {self.operand}" if self.operand else ""
+        within = f" in {'all like ' * self.alike}{self.operand}" if self.operand else ""
         return f"{self.family}{along}{within}"
 
     def draw(self, rng: Generator, shape: Shape, axis: int, dtype: DType) -> np.ndarray:
+        if not shape:  # a row of one would never be masked
+            return self.draw(rng, (2,), 0, dtype)[int(self.family in ("NaN", "spike last")), ...]
         others = (*shape[:axis], *shape[axis + 1 :])
         like = dtype if dtype in dtypes.FLOATS else dtypes.FLOAT32
         rows = FAMILIES[self.family].draw(rng, (int(np.prod(others)), shape[axis]), like)
@@ -205,4 +215,4 @@ class HardRows(NamedTuple):
 def hard_rows(values: str) -> HardRows | None:
     """What a case's `values` say, if they name such rows."""
     match = _SPELLING.fullmatch(values)
-    return match and HardRows(*match.groups())
+    return match and HardRows(match[1], match[2], match[4], bool(match[3]))

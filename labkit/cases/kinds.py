@@ -13,6 +13,7 @@ from labkit.cases import values
 from labkit.cases.builder import Builder, Sizes, with_operand, with_params
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
 from labkit.cases.drawing import takes_family
+from labkit.cases.hard_inputs import in_every_input
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
 from labkit.cases.parameter_values import other_params
 from labkit.layout import VECTOR_BYTES, Shape
@@ -183,6 +184,16 @@ def hard_values_of_a_fixed_length(b: Builder) -> Iterator[Case]:
     """Rows whose length is written as a number, as in x[n, 128]."""
     if b.contract.by_rows and any(dims and not dims[-1].names for dims in b.dims):
         yield from (b.sized(dict.fromkeys(b.names[:1], 5), family) for family in USUAL)
+
+
+@kind("hard rows", _ROWS)
+def hard_values_in_every_input(b: Builder) -> Iterator[Case]:
+    return (case for family in USUAL if family != "masked" for case in in_every_input(b, family))
+
+
+@kind("hard rows", _ROWS | Tag.MAY_MASK_ALL)
+def masks_in_every_input(b: Builder) -> Iterator[Case]:
+    return in_every_input(b, "masked")
 
 
 @kind("hard rows", _ROWS)

@@ -58,9 +58,13 @@ def other_values(default: Any, annotation: str = "") -> list[Any]:
         return [n for n in dict.fromkeys(_counts(int(default))) if n != default]
     if isinstance(default, float | np.floating):
         return [x for x in _floats(float(default)) if abs(x - default) > abs(x) / 10]
-    if type(default) is tuple and default and all(isinstance(x, float) and 0 < x < 1 for x in default):
+    if isinstance(default, tuple) and default and all(map(_is_fraction, default)):
         return [tuple(other_values(x)[0] for x in default)]  # as Adam's betas are
     return []
+
+
+def _is_fraction(value: Any) -> bool:
+    return isinstance(value, float) and 0 < value < 1
 
 
 def _counts(default: int) -> list[int]:

@@ -132,6 +132,11 @@ def names_of(all_dims: Iterable[Dims | None]) -> list[str]:
     return list(dict.fromkeys(name for dims in all_dims for dim in dims or () for name in dim.names))
 
 
+def literals_of(all_dims: Iterable[Dims]) -> list[str]:
+    """The dimensions that are written as numbers."""
+    return list(dict.fromkeys(dim.text for dims in all_dims for dim in dims if not dim.names))
+
+
 def open_names(all_dims: Sequence[Dims | None], known: Collection[str] = ()) -> list[str]:
     """Those whose sizes do not follow from the shapes and the `known` ones."""
     unknown = [name for name in names_of(all_dims) if name not in known]

@@ -199,5 +199,9 @@ def test_a_verdict_names_a_parameter_that_no_case_varied():
         assert "it takes no `scale`" in verdict.left_out
         assert "`scale` was only 2.0" in str(verdict)
     assert not check_own(op, lambda x, by=2.0: x * by).require().untried
-    assert not check(op, scaled, params={"scale": [2.0, 4.0]}).require().untried
-    assert check_own(op, scaled, params={"scale": 2.0}).untried
+    assert (
+        not lk.check(op, scaled, dtypes="float16", params={"scale": [2.0, 4.0]}, backend="host")
+        .require()
+        .untried
+    )
+    assert check(op, scaled, params={"scale": 2.0}).untried
