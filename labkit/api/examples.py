@@ -12,7 +12,7 @@ from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.recording import Recording
 from labkit.layout import Shape
-from labkit.spec.call import Params, Reference
+from labkit.spec.call import Params
 from labkit.spec.constraints import even_offsets, named_by, own_values
 from labkit.spec.dimensions import Dim, Listed, names_of
 from labkit.spec.signature import Operand, dims_in_cases
@@ -27,7 +27,7 @@ _MOST_ELEMENTS = 1 << 26  # in all the inputs
 @dataclass(frozen=True)
 class Examples:
     definition: OpDefinition
-    reference: Reference
+    reference: Callable[..., Sequence[Any]]  # of the inputs and `params`
     operands: Sequence[Operand]
     params: Params  # a parameter that is a dimension follows the example's size
     listed: Listed
@@ -70,7 +70,7 @@ class Examples:
             given.append(3 if x.role == "fill" else self.array(x, next(shape), known))
             known[x.name] = given[-1] if x.name not in sizes else known[x.name]
         inputs, all_params = self.definition.signature.complete(given, params)
-        return partial(self.reference, params=all_params), list(inputs)  # type: ignore[call-arg]
+        return partial(self.reference, params=all_params), list(inputs)
 
     def record(self, sizes: Mapping[str, int]) -> Recording:
         """Raises whatever the reference does."""

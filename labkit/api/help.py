@@ -36,6 +36,10 @@ def help_text(definition: OpDefinition, summary: str | None, meanings: Mapping[s
 
 
 def _operand(definition: OpDefinition, x: Operand) -> str:
+    if x.is_offsets:
+        return f"integers that ascend from 0 to {x.domain}"
+    if x.is_unique:
+        return "integers, none of which repeats"
     if x.role in _ROLES:
         return _ROLES[x.role]
     return "an array or a number" if definition.has_kernel and x.dims is None else "an array"

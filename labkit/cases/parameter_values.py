@@ -57,7 +57,7 @@ def other_values(default: Any, annotation: str = "") -> list[Any]:
     if isinstance(default, int | np.integer):
         return [n for n in dict.fromkeys(_counts(int(default))) if n != default]
     if isinstance(default, float | np.floating):
-        return [x for x in _floats(float(default)) if abs(x - default) > abs(x) / 10]
+        return [x for x in _floats(float(default)) if abs(x - float(default)) > abs(x) / 10]
     if isinstance(default, tuple) and default and all(map(_is_fraction, default)):
         return [tuple(other_values(x)[0] for x in default)]  # as Adam's betas are
     return []
