@@ -1,6 +1,7 @@
 """The table of the cases that `check` runs. An entry that does not suit a contract yields nothing."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, islice, product
 from math import prod
@@ -9,10 +10,12 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.cases import values
-from labkit.cases.builder import Builder, with_operand, with_params
+from labkit.cases.builder import Builder, Sizes, with_operand, with_params
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
 from labkit.cases.drawing import takes_family
+from labkit.cases.hard_inputs import in_every_input
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
+from labkit.cases.parameter_values import other_params
 from labkit.layout import VECTOR_BYTES, Shape
 from labkit.spec.contract import RANKS
 from labkit.spec.dimensions import LEADING, names_of, shape_of
@@ -40,6 +43,7 @@ _ROWS = Tag.EXTREME | Tag.ONE_CALL | Tag.EACH_AXIS
 _STRIDES = "only when an array is not dense: are strides ignored? If that is meant, say so with lk.dense_only"
 _TILES = "only when several dimensions are past a tile together"
 _SCALARS = "only with some scalars: are they converted once, and to the right type?"
+_PARAMETER = "only where a parameter is not at its default: is it ignored?"
 _HUGE = "only past 2^31 elements or bytes: an index is too narrow"
 
 
@@ -61,23 +65,29 @@ def awkward_sizes(b: Builder) -> Iterator[Case]:
     """Each dimension around the widths of vectors, warps and blocks."""
     longest = 4097 if b.row_dims else min(16_385, _LARGE // b.growth)
     sizes = sorted({2**power + step for power in range(1, 15) for step in (-1, 0, 1)})
-    for name, size in product(b.names, (0, *(size for size in sizes if size <= longest))):
-        yield b.sized({name: size})
+    for name in b.names:
+        yield from (b.sized({name: n}) for n in b.lengths(name, (0, *(n for n in sizes if n <= longest))))
     yield b.sized(dict.fromkeys(b.names, 1))
+    for name, listed in b.rules.listed.items():
+        yield from (b.sized(b.unequal(odd=True) | {name: size}) for size in listed)
 
 
 @kind("tiles", Tag.TILED | Tag.EXTREME | Tag.EACH_AXIS, _TILES)
 def past_a_tile(b: Builder) -> Iterator[Case]:
     if not b.is_flat:
-        for together in combinations(b.names, len(b.names) if len(b.names) <= 3 else 2):
+        names = [name for name in b.names if name not in b.rules.listed]
+        for together in combinations(names, len(names) if len(names) <= 3 else 2):
             yield b.sized({name: 131 + 2 * i for i, name in enumerate(together)})
 
 
 @kind("large", Tag.TILED | Tag.EACH_AXIS, "only on the case of over a million elements")
 def large(b: Builder) -> Iterator[Case]:
-    side = int((_LARGE // b.growth) ** (1 / max(1, *map(len, b.dims)))) + 1
-    if side ** len(b.names) > _MOST_WORK:
-        side = int((_MOST_WORK / 4) ** (1 / len(b.names))) + 3
+    rank = max(sum(len(dim.names) or 1 for dim in dims) for dims in b.dims)
+    side = int((_LARGE // b.growth) ** (1 / max(1, rank))) + 1
+    free = [name for name in b.names if name not in b.rules.listed]
+    most = _MOST_WORK / prod(b.rules.listed[name][-1] for name in b.names if name not in free)
+    if free and side ** len(free) > most:
+        side = int((most / 4) ** (1 / len(free))) + (3 if len(b.names) <= 4 else 0)
     yield b.sized(dict.fromkeys(b.names, side))
     if b.is_flat and not b.contract.pointwise:  # it may take no vector
         yield b.shaped((1025, 1025))
@@ -101,7 +111,7 @@ def squares(b: Builder) -> Iterator[Case]:
 @kind("long", _ROWS)
 def long_rows(b: Builder) -> Iterator[Case]:
     """Past a grid's y dimension and 16-bit counts, past Triton's largest block, and as vocabularies are."""
-    for name in b.row_dims:
+    for name in (name for name in b.row_dims if name not in b.rules.listed):
         lengths = {65_539: "near one", 131_075: "spike last"}
         if name in b.inner:
             lengths |= {32_000: "spike first", 50_257: "near one", 128_256: "spike last"}
@@ -166,14 +176,24 @@ def hard_integers(b: Builder) -> Iterator[Case]:
 
 
 def _row_lengths(b: Builder, name: str) -> tuple[int, ...]:
-    return (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS
+    return tuple(b.lengths(name, (*_ROW_LENGTHS, _LONG_ROW) if name in b.inner else _ROW_LENGTHS))
 
 
 @kind("hard rows", _ROWS)
 def hard_values_of_a_fixed_length(b: Builder) -> Iterator[Case]:
     """Rows whose length is written as a number, as in x[n, 128]."""
-    if b.contract.by_rows and any(dims and not dims[-1].name for dims in b.dims):
+    if b.contract.by_rows and any(dims and not dims[-1].names for dims in b.dims):
         yield from (b.sized(dict.fromkeys(b.names[:1], 5), family) for family in USUAL)
+
+
+@kind("hard rows", _ROWS)
+def hard_values_in_every_input(b: Builder) -> Iterator[Case]:
+    return (case for family in USUAL if family != "masked" for case in in_every_input(b, family))
+
+
+@kind("hard rows", _ROWS | Tag.MAY_MASK_ALL)
+def masks_in_every_input(b: Builder) -> Iterator[Case]:
+    return in_every_input(b, "masked")
 
 
 @kind("hard rows", _ROWS)
@@ -214,7 +234,7 @@ def hard_cotangents(b: Builder) -> Iterator[Case]:
 # Layouts.
 
 
-@kind("misaligned", Tag.EACH_AXIS, "only when misaligned")
+@kind("misaligned", Tag.EACH_AXIS)
 def misaligned(b: Builder) -> Iterator[Case]:
     """Each array, `out`, and all of them together, at every address between two vectors."""
     odd, case = b.sized(b.unequal(odd=True)), b.sized(b.unequal(odd=False))
@@ -262,7 +282,7 @@ def views_of_cotangents(b: Builder) -> Iterator[Case]:
             yield with_operand(case, slot, layout=layout)
 
 
-@kind("misaligned", hint="only when misaligned")
+@kind("misaligned")
 def misaligned_cotangents(b: Builder) -> Iterator[Case]:
     for case, slot in product(map(b.whole, _samples(b)), range(len(b.cotangents))):
         yield with_operand(case, slot, layout="offset")
@@ -387,7 +407,7 @@ def _solids(b: Builder) -> Iterator[Case]:
     return (b.ending_in(*shape) for shape in shapes if b.contract.broadcasts and LEADING in b.row_dims)
 
 
-@kind("parameter", Tag.OPTIONAL, "only where a parameter is not at its default: is it ignored?")
+@kind("parameter", Tag.OPTIONAL, _PARAMETER)
 def other_parameters(b: Builder) -> Iterator[Case]:
     cases = [b.shaped((9, 31), values="special")] if b.is_flat else list(_solids(b))
     for case, varied in product(cases, b.parameters.varied):
@@ -398,6 +418,30 @@ def other_parameters(b: Builder) -> Iterator[Case]:
         yield from (with_params(replace(cases[0], operands=operands), {name: x.name}) for x in dtypes.ALL)
 
 
+@kind("parameter", Tag.OPTIONAL | Tag.EXTREME | Tag.ONE_CALL | Tag.GUESSED, _PARAMETER)
+def own_parameters(b: Builder) -> Iterator[Case]:
+    """At one shape the default comes first and the other values follow, so that a cached value shows."""
+    tried = filter(b.op.definition.parameters.are_tried, b.contract.signature.names)
+    others = list(other_params(b.contract, b.params, [*tried, *b.contract.sizes, *b.needs.sizes]))
+    for sizes, drawn in _where_parameters_show(b) if others else ():
+        for params in ({}, *others):
+            with suppress(Exception):  # a user's function may refuse a value in any way
+                own = b.with_fixed(params)
+                case = own.sized(sizes, drawn)
+                own.contract.infer(case.layouts, case.params)
+                yield own.whole(case)
+
+
+def _where_parameters_show(b: Builder) -> Iterator[tuple[Sizes, object]]:
+    """Sizes and values. A window needs a dimension that is longer, and an epsilon needs tiny rows."""
+    if not b.row_dims:
+        yield from ((b.unequal(odd), "signed" if odd else "wide") for odd in (True, False))
+        return
+    yield b.unequal(odd=False), "whole range" if b.dtypes[0] in dtypes.FLOATS else "signed"
+    yield from (({name: 67}, "signed") for name in b.row_dims if name not in b.rules.listed)
+    yield b.unequal(odd=True), "tiny"
+
+
 # Past what 32 bits can count.
 
 
@@ -406,7 +450,8 @@ def huge_arrays(b: Builder) -> Iterator[Case]:
     """Each in turn, with a sign and without."""
     results = [x.dims for x in b.contract.outputs if x.dims is not None]
     for dims, count in product(dict.fromkeys([*b.dims, *results]), (2**31, 2**32)):
-        if (names := names_of([dims])) and set(names) <= set(b.row_dims):
+        names = [name for name in names_of([dims]) if name not in b.rules.listed]
+        if names and set(names) <= set(b.row_dims):
             sizes = dict.fromkeys(names, 5) | {names[-1]: 32_771}
             others = prod(shape_of(dims, b.fitted(sizes | {names[0]: 1})))
             yield b.sized(sizes | {names[0]: count // max(others, 1) + 2}, "whole range")

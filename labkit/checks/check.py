@@ -10,6 +10,7 @@ from labkit import dtypes as table, limits
 from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
+from labkit.cases.builder import Needs
 from labkit.cases.calls import as_op, param_grid
 from labkit.cases.case import Case, Tag
 from labkit.cases.drawing import untried
@@ -27,6 +28,7 @@ from labkit.errors import BackendError
 from labkit.harness import ambient
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import peer_for
+from labkit.reference.masking import masks_cleanly
 from labkit.reference.oracle import Oracle
 from labkit.spec.contract import RANKS, REFUSALS
 
@@ -121,15 +123,17 @@ def verdict_fields(
 def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     """An impl that has a parameter's default written into it passes, unless a case gives another value."""
     signature = op.definition.signature
-    given = {name for each in outcomes for name in each.case.params}
+    cases = [each.case for each in outcomes if not each.left_out]
+    ran = [{**dict(zip(signature.input_names, x.operands, strict=False)), **x.params} for x in cases]
     notes = [untried(x) for x in signature.inputs if x.values]
     notes += [
         f"`{x.name}` had no index out of range but the ignored one"
         for x in signature.inputs
         if x.ignore is not None
     ]
-    for name, default in signature.param_defaults.items():
-        if name not in given and not op.definition.parameters.are_tried(name):
+    for name, default in signature.defaults.items():
+        is_varied = any(repr(params.get(name, default)) != repr(default) for params in ran)
+        if not is_varied and not op.definition.parameters.are_tried(name):
             notes.append(f"`{name}` was only {default!r}; `params` gives it other values")
     return notes
 
@@ -154,7 +158,10 @@ def generate(
     cases: list[Case] = []
     for each in grid:
         entries = _dtype_entries(op, CaseMaker(op.contract(each), each), dtypes)
-        cases += generate_cases(op, each, entries, seed, impl.multiples, without)
+        cases += generate_cases(
+            op, each, entries, seed, Needs(impl.multiples, impl.sizes, impl.aligned), without
+        )
+    cases = [x for x in cases if not x.has(Tag.MAY_MASK_ALL) or masks_cleanly(op, x)]
     return cases, {name for each in grid for name in each}
 
 

@@ -191,6 +191,8 @@ def _is_refusal(oracle: Oracle, error: Exception) -> bool:
 
 
 def _is_out_of_reach(oracle: Oracle) -> bool:
+    if oracle.case.has(Tag.COSTLY):
+        return True
     size = sum(prod(x.shape) for x in oracle.case.arrays)
     if oracle.case.has(Tag.HUGE) or (is_large(oracle) and not oracle.case.has(Tag.EXTREME)):
         return size + oracle.call.elements > _MOST_UNREPEATED and not find_repetition(oracle)
