@@ -148,6 +148,7 @@ def declare(
     atol: Allowance = 0,
     values: Mapping[str, str | Callable[..., Any]] | None = None,
     sizes: SizesLike | None = None,
+    canonical: Callable[..., Any] | None = None,
     flops: Work | None = None,
     bytes: Work | None = None,
 ) -> Op:
@@ -167,6 +168,7 @@ def declare(
     values:    for each constrained input, "positive", "finite", or a function of (rng, shape),
                whose further arguments name sizes, parameters and earlier inputs.
     sizes:     the only sizes for which it is defined, as in {"d": [64, 128]}.
+    canonical: for results whose order is free: takes what the reference returns, and gives it in one order.
     flops:     a function of the dimensions, by name, for TFLOP/s. `bytes` replaces the derived count.
     """
     _require_reference(name, reference)
@@ -176,6 +178,7 @@ def declare(
         parameters += list(inspect.signature(reference).parameters.values())[len(operands) :]
     signature = Signature(name, parameters, operands)
     results = with_tolerances(_results(signature, outputs, mutates, out_dtype), ulp, atol)
+    _require_canonical(name, canonical, len(results))
     listed, dims = read_sizes(sizes), [each.dims for each in operands]
     known = [*names_of(dims), *signature.params]
     domains = tuple(Dim(each.domain) for each in operands if each.domain)
@@ -196,7 +199,11 @@ def declare(
             f"called {hidden[-1]}, or list its sizes, as in sizes={{{hidden[-1]!r}: [64, 128]}}."
         )
     taken = dtypes_in(dtypes)
-    op = Op(ReferenceDefinition(name, signature, results, taken, reference, meanings, flops, bytes, listed))
+    op = Op(
+        ReferenceDefinition(
+            name, signature, results, taken, reference, meanings, flops, bytes, listed, canonical
+        )
+    )
     op.__doc__ = help_text(
         op.definition, f"{name} has a reference and no kernel: give `check` or `sweep` an impl."
     )
@@ -248,6 +255,14 @@ def _results(signature: Signature, outputs: Any, mutates: Any, out_dtype: DTypeL
     if not results or len({each.name for each in results}) < len(results):
         raise ValueError("An op needs an output or a mutated input, and a different name for each.")
     return results
+
+
+def _require_canonical(name: str, canonical: Any, count: int) -> None:
+    try:
+        if inspect.isfunction(canonical) or not (canonical is None or callable(canonical)):
+            inspect.signature(canonical).bind(*range(count))
+    except TypeError as error:
+        raise TypeError(f"{name}: canonical must be a function of the {count} results: {error}.") from None
 
 
 def _require_work(name: str, work: Any, known: Sequence[str]) -> None:

@@ -54,6 +54,7 @@ class ReferenceDefinition(OpDefinition):
     flops: Work | None = None
     bytes: Work | None = None
     sizes: Listed = field(default_factory=dict)
+    canonical: Callable[..., Any] | None = None
     has_kernel = False
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> NoReturn:
@@ -119,7 +120,9 @@ class ReferenceDefinition(OpDefinition):
         if any(x.layout and x.layout.dtype.kind == "c" for x in supplied):  # they carry no bound
             outputs = tuple(x._replace(auto=False) for x in outputs)
         call = Call(supplied, outputs, promoted, self._apply_reference, by_rows=True, sizes=sizes)
-        call = call._replace(flops=work(self.flops), declared_bytes=work(self.bytes))
+        call = call._replace(
+            flops=work(self.flops), declared_bytes=work(self.bytes), canonical=self.canonical
+        )
         return _as_recorded(call, resolved.recording) if resolved.recording else call
 
     def _apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:

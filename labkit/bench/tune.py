@@ -14,7 +14,7 @@ from labkit.backends import get_backend
 from labkit.bench.sweep import backend_name, list_cases, list_jobs
 from labkit.bench.tuned import Candidate, Tuned
 from labkit.cases.calls import as_op
-from labkit.cases.case import Case, Tag
+from labkit.cases.case import Case
 from labkit.cases.spelling import ShapesLike
 from labkit.checks.check import generate
 from labkit.checks.checker import Checker
@@ -78,7 +78,6 @@ def tune(
         for each in candidates:
             if each.time_us:
                 edge_cases, asked = generate(op, as_impl(each.impl), dtypes, params, seed)
-                edge_cases = [case for case in edge_cases if not case.has(Tag.COSTLY)]
                 _check(each, partial(_try_case, op, each.impl, where, asked), edge_cases, where)
 
     if not (right := [each for each in candidates if each.time_us]):

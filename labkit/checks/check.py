@@ -75,7 +75,8 @@ def check(
     else:
         chosen = _as_cases(cases)
         asked = {name for case in chosen for name in case.params}
-    outcomes = Checker(op, subject, where, asked, strict=cases is not None).run_all(chosen)
+    checker = Checker(op, subject, where, asked, strict=cases is not None, has_dtypes=not _is_all(dtypes))
+    outcomes = checker.run_all(chosen)
     outcomes += judge_derivatives(op, chosen)
     sanitized = [
         each for each in outcomes if sanitize and each.passed and not is_large(Oracle(op, each.case))
@@ -165,9 +166,13 @@ def generate(
     return cases, {name for each in grid for name in each}
 
 
+def _is_all(dtypes: Any) -> bool:
+    return dtypes is None or (isinstance(dtypes, str) and dtypes == "all")
+
+
 def _dtype_entries(op: Op, maker: CaseMaker, dtypes: Any) -> list[tuple[DType, ...]]:
     """By default those that the op takes. If it takes none, float32, so that its own error says why."""
-    if dtypes is None or (isinstance(dtypes, str) and dtypes == "all"):
+    if _is_all(dtypes):
         candidates = table.INTEGERS if all(x.role == "index" for x in maker.operands) else table.ALL
         if taken := [(dtype,) for dtype in candidates if not _refusal(op, maker, [dtype])]:
             return list(taken)

@@ -43,6 +43,7 @@ class Checker:
     asked: Collection[str]  # arguments that the user has named, which the impl must take
     strict: bool = False  # whether a case that the op itself refuses is an error, or is dropped
     guard: int = GUARD_BYTES
+    has_dtypes: bool = False  # whether the user has named them
     _context_lost: bool = False
     _timed_out: bool = False
     _errors: list[Exception] = field(default_factory=list)  # the reference's, on ordinary cases
@@ -137,7 +138,8 @@ class Checker:
             return Outcome(case, left_out=reason)
         needs_bound = call.by_rows and any(x.auto and not x.atol for x in call.outputs)
         if needs_bound and any(x.dtype.kind == "c" for x in case.arrays):
-            return beyond_reference(case, "no bound can be derived for complex values")
+            reason = "no bound can be derived for complex values"
+            return Outcome(case, left_out=reason, is_beyond_reference=self.strict or self.has_dtypes)
         if not (self.strict or is_large(oracle)) and call.elements > _MOST_ON_HOST:  # as of an outer product
             return beyond_reference(case, "their results are too large")
         if not self.strict and _is_out_of_reach(oracle):

@@ -7,7 +7,8 @@ from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Outcome, by_group
 from labkit.numerics.evidence import Evidence, is_conclusive
 
-_ELEMENTS = 1024  # more than a block's work, in some case
+_JUDGED_ELEMENTS = 65  # more than two warps' work, in some case
+_PROVED_ELEMENTS = 1024  # a block's work, if the impl takes as much. A bound weakens with size
 _LENGTH = 32  # a warp's, along each dimension
 _SIZES = "Say which sizes the op or the impl takes, with `sizes=`"
 WEAK_BOUND = "zeros, or a result that is 10% off, would have passed too"
@@ -39,7 +40,9 @@ def _doubts(group: Sequence[Outcome], needs_coverage: bool) -> Iterator[str]:
             yield "the reference could judge no case"
         return
     if needs_coverage:
-        yield from (f"no case {gap} was judged. {_SIZES}" for gap in _missing_sizes(group, passed))
+        yield from (
+            f"no case {gap} was judged. {_SIZES}" for gap in _missing_sizes(group, passed, _JUDGED_ELEMENTS)
+        )
         yield from _missing_rows(group)
     for output in dict.fromkeys(name for each in passed for name in each.proofs):
         found = {each.proofs[output].evidence for each in passed}
@@ -49,13 +52,14 @@ def _doubts(group: Sequence[Outcome], needs_coverage: bool) -> Iterator[str]:
         elif needs_coverage and Evidence.STRONG in found:
             strong = [each for each in passed if each.proofs[output].evidence == Evidence.STRONG]
             yield from (
-                f"{weak}, in every case {gap}. {BETTER_VALUES}" for gap in _missing_sizes(group, strong)
+                f"{weak}, in every case {gap}. {BETTER_VALUES}"
+                for gap in _missing_sizes(passed, strong, _PROVED_ELEMENTS)
             )
 
 
-def _missing_sizes(offered: Sequence[Outcome], judged: Sequence[Outcome]) -> Iterator[str]:
+def _missing_sizes(offered: Sequence[Outcome], judged: Sequence[Outcome], elements: int) -> Iterator[str]:
     judged = [each for each in judged if _elements(each)]
-    wanted = min(_ELEMENTS, max(map(_elements, offered)))
+    wanted = min(elements, max(map(_elements, offered)))
     if max(map(_elements, judged), default=0) < wanted:
         yield f"of {wanted:,} elements or more"
     for name in dict.fromkeys(name for each in offered for name in each.sizes):

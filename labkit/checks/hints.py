@@ -47,7 +47,8 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
     failures = [outcome.failure for outcome in outcomes if outcome.failure]
     if not failures:
         return []
-    if any("race" in failure.traits for failure in failures):
+    # Threads also collide where an index is wrong, which then leaves elements unwritten.
+    if any(failure.traits & {"race", "unwritten"} == {"race"} for failure in failures):
         return [_RACE]
     found = [_about_values(failures), _about_tolerance(failures), _about_place(failures)]
     if hint := _about_alignment(failures, outcomes):

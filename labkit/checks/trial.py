@@ -25,6 +25,7 @@ from labkit.checks.outcome import Outcome, failed, merged
 from labkit.errors import BackendError, TraceError, Unsupported
 from labkit.frameworks import as_own
 from labkit.impls.impl import Impl
+from labkit.reference.canonical import expected_in_order, results_in_order
 from labkit.reference.expected import Expected
 from labkit.reference.independence import find_repetition
 from labkit.reference.memory import at_most
@@ -261,6 +262,9 @@ class Trial:
         outcomes, poison = [], self.poison if guarded else None
         samples = [self._contents.samples(number, output) for number, output in enumerate(outputs)]
         expected = self.expected.following([each[0][0] for each in samples])
+        if canonical := self.call.canonical:
+            expected = expected_in_order(canonical, expected)
+            samples = [[(x, None)] for x in results_in_order(canonical, [each[0][0] for each in samples])]
         for number, output in enumerate(outputs):
             inputs = self._oracle.inputs_by_element(self._data) if number == 0 else {}
             for sample in samples[number]:

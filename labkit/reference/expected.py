@@ -29,7 +29,7 @@ class Expected:
         is_exact: Callable[[int], bool] = lambda number: True,
         derivation: Derivation | None = None,  # behind `derive`, to follow a kernel's choices among ties
     ) -> None:
-        self._is_exact, self._derivation = cache(is_exact), derivation
+        self.is_exact, self._derivation = cache(is_exact), derivation
         self.outputs, self.wide, self.derive = outputs, wide, derive and cache(derive)
         pairs = zip(wide, outputs, strict=True)
         self.values = [x if x.dtype == output.dtype else dtypes.cast(x, output.dtype) for x, output in pairs]
@@ -62,11 +62,11 @@ class Expected:
             return self
         choices = choices_in([x.all_labels() for x in indices.values()], [results[i] for i in indices])
         derive = cache(partial(self._derivation.bounds, choices=choices))
-        followed = Expected(self.outputs, [x.value for x in derive(False)], derive, self._is_exact)
+        followed = Expected(self.outputs, [x.value for x in derive(False)], derive, self.is_exact)
         if any(differs(followed, i) for i in indices):
             with suppress(Exception):  # as in _by_bound
                 generous = derive(True)
-                return Expected(self.outputs, [x.value for x in generous], lambda _: generous, self._is_exact)
+                return Expected(self.outputs, [x.value for x in generous], lambda _: generous, self.is_exact)
         return followed
 
     @cached_property
@@ -89,7 +89,7 @@ class Expected:
             return self._by_bound(number, got)
         judged = judge_by_budget(output, got.ravel(), self.wanted(number, got.shape), inputs)
         # On the small arrays that the contract has recorded, a loop may have run once.
-        if output.falls_back and judged.wrong.any() and not self._is_exact(number):
+        if output.falls_back and judged.wrong.any() and not self.is_exact(number):
             with suppress(TraceError):
                 return self._by_bound(number, got)
         return judged._replace(evidence=self._evidence_by_budget(number))

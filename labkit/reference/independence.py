@@ -35,7 +35,7 @@ _PROBE_DISTINCT, _PROBE_ROWS, _PROBE_SIZE = 3, 1 << 16, 4
 
 def find_repetition(oracle: Oracle) -> Repetition | None:
     case = oracle.case
-    if case.data:
+    if case.data or oracle.call.canonical:  # equal rows may come out in different orders
         return None
     if not oracle.call.by_rows:
         return _along_separable_axes(oracle)

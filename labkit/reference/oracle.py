@@ -15,6 +15,7 @@ from labkit.cases.calls import infer
 from labkit.cases.case import Case, with_data
 from labkit.dtypes import COMPLEX128, FLOAT64
 from labkit.errors import TraceError
+from labkit.reference.canonical import ordered
 from labkit.reference.derivation import Derivation
 from labkit.reference.expected import Expected
 from labkit.spec.call import Params
@@ -42,6 +43,8 @@ class Oracle:
                     f"{name}: for {self.case.text}, the reference gives {output.name} "
                     f"the shape {x.shape}, but its dimensions make it {output.shape}."
                 )
+        if self.call.canonical:  # so that its errors count as the reference's
+            ordered(self.call.canonical, wide)
         bounded = [output for output in outputs if output.auto]
         if not (bounded or self.call.by_rows):
             return Expected(outputs, wide)

@@ -64,6 +64,7 @@ class Call(NamedTuple):
     separable: Separable = Separable()
     flops: int | None = None
     declared_bytes: int | None = None
+    canonical: Callable[..., Any] | None = None  # puts the outputs into one order
 
     @property
     def arrays(self) -> list[CallOperand]:

@@ -266,7 +266,8 @@ def test_products_that_underflow_before_they_cancel_are_no_fault():
 
     x = np.stack([np.zeros(4096), np.linspace(-104, -100, 4096)], 1).astype("float32")
     dy = np.stack([np.full(4096, 10), np.full(4096, 10.02)], 1).astype("float32")
-    lk.check(lk.grad(lk.softmax), as_pytorch_does, cases=[lk.Case.of(dy, x)], backend="host").require()
+    verdict = lk.check(lk.grad(lk.softmax), as_pytorch_does, cases=[lk.Case.of(dy, x)], backend="host")
+    assert (verdict.passed, verdict.failures) == (1, [])
 
 
 def test_each_gradient_has_its_inputs_dtype():

@@ -106,6 +106,11 @@ def test_the_headline_names_a_dtype_that_was_not_checked():
     assert "float16" in str(verdict).splitlines()[0]
 
 
+def test_a_dtype_that_is_asked_for_must_be_judged():
+    op = lk.fuse(lambda x: lk.sum(x * x, axis=-1))
+    assert check(op, None, dtypes=["int8", "complex64"]).inconclusive
+
+
 def raising(on):
     def reference(x):
         if on(x.shape):
@@ -134,7 +139,7 @@ def test_a_reference_that_always_raises_gives_its_own_error():
 
 def test_tune_picks_no_candidate_that_is_not_proved():
     def build(rows):
-        return only(lambda x: rows == "any" or x.shape == (8, 100))
+        return only(lambda x: rows == "any" or x.shape in ((1, 1), (8, 100)))
 
     tuned = lk.tune(
         declare(), build, grid={"rows": ["one", "any"]}, shapes="8x100", dtypes="f32", backend="host"

@@ -128,3 +128,40 @@ def test_a_sweep_follows_the_kernels_choices():
     impls = {"right": routing(last_first, coarse), "wrong": routing(WRONG["repeated"], coarse)}
     run = lk.sweep(op, impls, shapes="64x40", dtypes="f32", backend="host", rounds=1)
     assert [row["status"] for row in run.rows] == ["ok", "wrong"]
+
+
+def by_id(weights, ids):
+    order = np.argsort(ids, -1)
+    return np.take_along_axis(weights, order, -1), np.take_along_axis(ids, order, -1)
+
+
+@pytest.mark.parametrize("score", [softmax, np.positive])
+def test_canonical_frees_the_order_and_nothing_else(score):
+    op, right = declare(reference_of(by_argsort, score), canonical=by_id), routing(last_first, score)
+    assert check(op, routing(WRONG["ascending"], score)).require().unjudged == 0
+    passing = [name for name, wrong in WRONG.items() if not check(op, routing(wrong, score)).failures]
+    assert passing == ["ascending"]
+    assert check(op, lambda x: (right(x)[0], right(x)[1][:, ::-1])).failures
+
+
+def test_a_reference_may_sort_its_indices():
+    op = declare(reference_of(lambda scores: np.sort(by_argsort(scores))))
+    assert check(op, routing(lambda scores: np.sort(last_first(scores))))
+    assert check(op, routing(last_first)).failures
+    assert check(op, routing(lambda scores: np.sort(WRONG["repeated"](scores)))).failures
+
+
+def test_canonical_holds_in_a_large_sweep():
+    op, rng = (
+        lk.declare("copy", inputs="x[n, d]", reference=np.copy, canonical=np.sort),
+        np.random.default_rng(0),
+    )
+    impls = {"right": lambda x: rng.permuted(x, axis=1), "wrong": lambda x: x[:, [0, 0, 2, 3]]}
+    run = lk.sweep(op, impls, shapes=[(2**19, 4)], dtypes="f32", backend="host", rounds=1)
+    assert [row["status"] for row in run.rows] == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize("canonical", [3, lambda ids: ids, lambda weights, ids: ids])
+def test_a_canonical_that_does_not_fit_is_refused(canonical):
+    with pytest.raises(TypeError, match="canonical"):
+        check(declare(reference_of(by_argsort), canonical=canonical), routing(last_first))

@@ -1,0 +1,48 @@
+"""Results whose order is free: the op's `canonical` puts the reference's and a kernel's into one order."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from labkit import dtypes
+from labkit.numerics.bounds.bounded import Bounded
+from labkit.reference.expected import Expected
+
+Canonical = Callable[..., Any]
+
+
+@np.errstate(all="ignore")
+def ordered(canonical: Canonical, results: Sequence[Any]) -> list[Any]:
+    """It may sort them in place."""
+    made = canonical(*(x.copy() for x in results))
+    made = list(made) if isinstance(made, tuple | list) else [made]
+    shapes = [getattr(x, "shape", None) for x in made]
+    if shapes != [x.shape for x in results]:
+        raise TypeError(
+            f"canonical must return its arguments in their own shapes, {[x.shape for x in results]}, not {shapes}."
+        )
+    return made
+
+
+def expected_in_order(canonical: Canonical, expected: Expected) -> Expected:
+    def derive(is_generous: bool) -> list[Bounded]:
+        assert expected.derive
+        bounds = expected.derive(is_generous)
+        return [bounds[0].arithmetic.wrap(x) for x in ordered(canonical, bounds)]
+
+    return Expected(
+        expected.outputs, ordered(canonical, expected.wide), expected.derive and derive, expected.is_exact
+    )
+
+
+def results_in_order(canonical: Canonical, results: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """As they are if it refuses them, as it may an index out of range. They are then judged wrong."""
+    with suppress(Exception):
+        wide = [dtypes.widen(x) if x.dtype in dtypes.NARROW_FLOATS else x for x in results]
+        return [
+            dtypes.cast(np.asarray(y), x.dtype)
+            for x, y in zip(results, ordered(canonical, wide), strict=True)
+        ]
+    return results
