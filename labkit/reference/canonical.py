@@ -18,11 +18,9 @@ def ordered(canonical: Canonical, results: Sequence[Any]) -> list[Any]:
     """It may sort them in place."""
     made = canonical(*(x.copy() for x in results))
     made = list(made) if isinstance(made, tuple | list) else [made]
-    shapes = [getattr(x, "shape", None) for x in made]
-    if shapes != [x.shape for x in results]:
-        raise TypeError(
-            f"canonical must return its arguments in their own shapes, {[x.shape for x in results]}, not {shapes}."
-        )
+    shapes, wanted = ([getattr(x, "shape", None) for x in each] for each in (made, results))
+    if shapes != wanted:
+        raise TypeError(f"canonical must return its arguments in their own shapes, {wanted}, not {shapes}.")
     return made
 
 
