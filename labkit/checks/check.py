@@ -106,9 +106,7 @@ def verdict_fields(
         "backend": backend.name,
         "device": backend.describe()["device"],
         "outcomes": outcomes,
-        "guarded": subject.takes_out
-        or all(output.mutated for output in op.definition.outputs)
-        or all(each.guarded for each in outcomes if not each.left_out),
+        "guarded": subject.takes_out or _all_guarded(outcomes),
         "atol": max(_largest(output.atol) for output in op.definition.outputs),
         "untried": _untried(op, outcomes),
         "call": "",
@@ -119,6 +117,11 @@ def verdict_fields(
         fields["package"] = names.package
         fields["case"] = names.of(case) if case.data else f"{names.package}.{replace(case, name='')!r}"
     return fields
+
+
+def _all_guarded(outcomes: Sequence[Outcome]) -> bool:
+    """Of the results that were judged. From 0-d inputs NumPy gives a scalar, which lies in no array."""
+    return all(each.guarded for each in outcomes if each.proofs and any(x.shape for x in each.case.arrays))
 
 
 def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
