@@ -26,7 +26,7 @@ from labkit.checks.attempts import attempt_watched
 from labkit.checks.coverage import BETTER_VALUES, WEAK_BOUND
 from labkit.checks.outcome import Outcome
 from labkit.checks.slopes import judge_derivatives
-from labkit.checks.trial import Trial
+from labkit.checks.trial import LARGE_POISON, NAN_POISON, Trial
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.impls.impl import Impl
 from labkit.impls.isolation import wait_until_idle
@@ -36,6 +36,7 @@ from labkit.runs.rows import TIMED, Row, complete
 from labkit.spec.contract import REFUSALS
 
 _HOST_BOUND = 0.9  # of a call's time
+_MOST_FREE = 0.1  # of an output's results, which an impl could skip unseen
 
 
 @dataclass
@@ -183,8 +184,10 @@ class _Measurement:
 
     def _check_varied(self, trial: Trial) -> None:
         """Plain values cannot tell abs from a copy, nor show an overflow."""
+        trial.poison = NAN_POISON
         for name in self._check_on(trial, "signed", partial(trial.load, varied=True)):
             self.rows[name]["checked"] = "plain and signed values"
+        trial.poison = LARGE_POISON
 
     def _check_on(self, trial: Trial, values: str, load: Callable[[], None]) -> list[str]:
         """Such values cancel, so only a gross error counts. Gives the impls that were tried."""
@@ -213,7 +216,7 @@ class _Measurement:
         outcome = attempt_watched(trial, impl, impl.takes_out)
         self.rows[name]["guarded"] |= outcome.guarded
         for output, proof in outcome.proofs.items():
-            self._evidence[name][output].add(proof.evidence)
+            self._evidence[name][output].add(proof.allowing(_MOST_FREE))
         return outcome
 
     def _require_proof(self) -> None:

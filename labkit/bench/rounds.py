@@ -22,7 +22,7 @@ from labkit.bench.batch import Batch, device_id
 from labkit.bench.buffer_sets import BufferSets, RoundData
 from labkit.bench.results import SHARED, Results, finishing
 from labkit.checks.outcome import Outcome, failed
-from labkit.checks.trial import POISONS
+from labkit.checks.trial import LARGE_POISON
 from labkit.impls.impl import Impl
 
 Times = TypeVar("Times")
@@ -118,12 +118,12 @@ class Calls:
     def _discard(self, results: Results) -> None:
         """Or the pool would hand a later call a right answer."""
         for batch in results.batches if self.impl.adapter.writable and not results.flaw else ():
-            batch.poison(POISONS[0])
+            batch.poison(LARGE_POISON)
         self.backend.synchronize()
 
     def prepare(self, outputs: Sequence[Batch], contents: RoundData) -> None:
         for batch in outputs:
-            batch.poison(POISONS[0])
+            batch.poison(LARGE_POISON)
         self.sets.fill(contents)
 
     def judge(self, returned: Sequence[Batch], contents: RoundData, record: Record | None) -> None:

@@ -6,7 +6,7 @@ from labkit.backends.host import order, races
 from labkit.cases.case import Tag
 from labkit.checks.judging import placed
 from labkit.checks.outcome import Failure, Outcome, failed, merged
-from labkit.checks.trial import POISONS, Trial
+from labkit.checks.trial import LARGE_POISON, NAN_POISON, SMALL_POISON, Trial
 from labkit.impls.impl import Impl
 
 _CALLED_ONCE_ABOVE = 1 << 19
@@ -23,9 +23,11 @@ def attempt_all(trial: Trial, impl: Impl) -> Outcome:
         _tell_from_unzeroed(trial, impl, first.failure)
     if not first.passed or size > _CALLED_ONCE_ABOVE or trial.case.has(Tag.ONE_CALL):
         return first
-    trial.poison = POISONS[1]
+    trial.poison = NAN_POISON
     trial.load()
     later = [_attempt_in_order(trial, impl, reverse)]
+    if later[0].failure and later[0].failure.index is not None:
+        _tell_from_read_poison(trial, impl, later[0].failure)
     if later[-1].passed and usage.launches and size <= _ALL_ORDERS_UP_TO:
         later.append(_attempt_in_order(trial, impl, shuffled))
     if later[-1].passed and impl.takes_out and not impl.needs_out and trial.case.out == "dense":
@@ -50,13 +52,22 @@ def attempt_watched(trial: Trial, impl: Impl, guarded: bool) -> Outcome:
 
 
 def _tell_from_unzeroed(trial: Trial, impl: Impl, failure: Failure) -> None:
-    """What is added to the first poison is lost in it, and so looks unwritten. The second is small."""
-    trial.poison = POISONS[1]
+    """What is added to the large poison is lost in it, and so looks unwritten."""
+    trial.poison = SMALL_POISON
     again = trial.attempt(impl, True).failure
     if not (again and "unwritten" in again.traits) and "race" not in failure.traits:
         what = "the result depends on what `out` held, as if an accumulator were not zeroed"
         failure.what = placed(what, trial.expected, failure.output)
         failure.traits.remove("unwritten")
+
+
+def _tell_from_read_poison(trial: Trial, impl: Impl, failure: Failure) -> None:
+    """A NaN may come of the fresh data, or of the poison."""
+    trial.poison = LARGE_POISON
+    if failure.got != failure.got and "race" not in failure.traits and trial.attempt(impl, True).passed:
+        what = "the result depends on memory that was not initialised, as in 0 * out"
+        failure.what = placed(what, trial.expected, failure.output)
+        failure.traits -= {"unwritten", "nan"}
 
 
 def _attempt_in_order(trial: Trial, impl: Impl, chosen: str) -> Outcome:

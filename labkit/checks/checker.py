@@ -116,7 +116,7 @@ class Checker:
     def _refused(self, case: Case, who: str, error: Exception, is_counted: bool = False) -> Outcome | None:
         """It is counted if it was made to fit the op's dimensions, and dropped if it was only offered."""
         contract = self.op.contract(case.params)
-        if case.has(Tag.OPTIONAL) or not (contract.by_rows or is_counted):
+        if not is_counted and (case.has(Tag.OPTIONAL) or not contract.by_rows):
             return None
         # Cases that differ only in their sizes get one reason.
         reason = re.sub(r"\b([2-9]|\d\d+)\b", "n", str(error).partition("\n")[0])
@@ -185,7 +185,9 @@ def _is_empty(case: Case) -> bool:
 def _is_refusal(oracle: Oracle, error: Exception) -> bool:
     """Whether even a sound reference may raise this for the case."""
     case = oracle.case
-    if case.has(Tag.EXTREME) or _is_short(oracle):
+    if case.has(Tag.OPTIONAL) and not isinstance(error, TraceError):  # as for a parameter's value
+        return isinstance(error, (*REFUSALS, AssertionError, ArithmeticError, RuntimeError, LookupError))
+    if (case.has(Tag.EXTREME) and not case.has(Tag.OPTIONAL)) or _is_short(oracle):
         return True
     # A scalar that does not fit, or a reduction over nothing.
     has_scalar = len(case.arrays) < len(case.operands) or not oracle.call.reference

@@ -20,7 +20,7 @@ from labkit.checks.checker import labelled
 from labkit.checks.guarded import GuardedArray
 from labkit.checks.judging import judge_output
 from labkit.checks.outcome import Failure, Outcome
-from labkit.checks.trial import POISONS
+from labkit.checks.trial import LARGE_POISON
 from labkit.checks.verdict import Verdict
 from labkit.dtypes import BOOL, FLOAT64, DType
 from labkit.engine.headers import read
@@ -148,7 +148,7 @@ def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> 
     """The result, dense and of the right dtype and shape."""
     dtype, shape, keywords = oracle.call.outputs[0].dtype, inputs[0].shape, {}
     if impl.takes_out:
-        (array := GuardedArray(backend, ArraySpec(dtype, shape))).poison(POISONS[0])
+        (array := GuardedArray(backend, ArraySpec(dtype, shape))).poison(LARGE_POISON)
         keywords["out"] = array.arrays[0]
     with np.errstate(all="ignore"):
         result = impl.isolated(backend, partial(impl.result, inputs, keywords))

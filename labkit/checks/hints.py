@@ -33,6 +33,10 @@ _BY_TRAIT = {
     "nan": "only results that involve NaN are wrong",
     "tie": "only ties and NaN are wrong: the opposite test, negated, is not the same test",
     "last bit": "only the last bit is wrong: is a value rounded twice, truncated or approximated?",
+    "unseen ties": (
+        "each failed case has ties in an argsort whose indices are no output, so a kernel must break them as "
+        'NumPy does. Return the indices, or sort with kind="stable" for a kernel that takes the first'
+    ),
 }
 # By a tag that failed cases of several kinds share, while others pass.
 _BY_TAG = {

@@ -9,7 +9,7 @@ from labkit import dtypes
 from labkit.cases.case import Case
 from labkit.checks.contents import Sample
 from labkit.checks.guarded import as_bytes
-from labkit.checks.outcome import Failure, Outcome, Proof
+from labkit.checks.outcome import Failure, Outcome
 from labkit.layout import Shape
 from labkit.numerics import ulp
 from labkit.numerics.closeness import beyond_rounding
@@ -40,7 +40,7 @@ def judge_output(
         unjudged=judged.unjudged,
         is_weak=judged.is_weak,
         budget=0 if judged.bound is None else AUTO,
-        proofs={output.name: Proof(judged.evidence, result.size)},
+        proofs={output.name: judged.proof},
         is_statistical=judged.is_statistical,
     )
     if not (wrong := int(judged.wrong.sum())):
@@ -72,6 +72,7 @@ def judge_output(
         "rounding": not beyond.any(),
         "auto": outcome.budget == AUTO,
         "auto passes": auto_passes,
+        "unseen ties": judged.has_unseen_ties,
         "gross": outcome.budget == AUTO or (telling.any() and not auto_passes),
     }
     outcome.failure = Failure(

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from labkit.cases.case import Case
 from labkit.numerics import ulp
-from labkit.numerics.evidence import Evidence
+from labkit.numerics.evidence import Proof
 
 
 @dataclass
@@ -42,13 +42,6 @@ class Failure:
             gap = f"{gap[:-1]}; the bound before rounding is {self.bound:.2g})"
         advice = '; ulp="auto" would pass it' if "auto passes" in self.traits else ""
         return f"{self.what}; at {self.index}: {', '.join(values)}{gap}{advice}"
-
-
-class Proof(NamedTuple):
-    """Of one output in one case."""
-
-    evidence: Evidence
-    results: int
 
 
 @dataclass
@@ -97,6 +90,7 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         return is_of_values and "gross" not in traits, "auto passes" in traits, "rounding" in traits
 
     failure = min((each.failure for each in outcomes if each.failure), key=mildness, default=None)
+    outputs = dict.fromkeys(name for each in outcomes for name in each.proofs)
     return Outcome(
         outcomes[0].case,
         failure,
@@ -108,9 +102,7 @@ def merged(outcomes: Sequence[Outcome]) -> Outcome:
         is_weak=any(each.is_weak for each in outcomes),
         guarded=any(each.guarded for each in outcomes),
         budget=next((each.budget for each in outcomes if each.budget), 0),
-        proofs=dict(
-            sorted(item for each in outcomes for item in each.proofs.items())
-        ),  # the strongest of each
+        proofs={name: max(each.proofs[name] for each in outcomes if name in each.proofs) for name in outputs},
         is_statistical=any(each.is_statistical for each in outcomes),
         is_beyond_reference=any(each.is_beyond_reference for each in outcomes),
     )

@@ -33,9 +33,10 @@ from labkit.reference.oracle import Oracle
 from labkit.reference.touched import with_touched
 from labkit.spec.call import Call
 
-# Two, so that a right answer that looks like one of them cannot hide an element that was never written.
-# The first is a large number in every dtype, so that an accumulator that was not zeroed shows.
-POISONS = (0x5B, 0xA5)
+# Several, so that a right answer that looks like one of them cannot hide an element that was never written.
+LARGE_POISON = 0x5B  # in every dtype, so that an accumulator that was not zeroed shows
+SMALL_POISON = 0xA5  # in every float, so that what is added to it shows
+NAN_POISON = 0xFF  # which shows even if it is multiplied by 0
 _SURE_TO_FIT_BYTES = 1 << 28  # an impl that runs out of memory on less is at fault
 
 
@@ -59,7 +60,7 @@ class Trial:
         self._rng = np.random.default_rng([self.case.seed, zlib.crc32(self.case.key.encode())])
         self._loaded: list[Expected] = []  # for the data before, and for the present ones
         self._bound: dict[tuple[Impl, bool], Callable[[], Any]] = {}
-        self.poison = POISONS[0]
+        self.poison = LARGE_POISON
         self.was_guarded = False  # whether all results of the last attempt lay between guard bands
         self._new_buffers()
 

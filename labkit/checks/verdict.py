@@ -153,9 +153,10 @@ class Verdict:
 
     def _gaps(self) -> Iterator[str]:
         """What a pass does not cover."""
-        results = sum(proof.results for each in self.outcomes for proof in each.proofs.values())
-        if self.unjudged >= _NOTABLE_SHARE * results > 0:
-            yield f"{self.unjudged / results:.0%} of the results were not judged"
+        proofs = [proof for each in self.outcomes for proof in each.proofs.values()]
+        free, results = sum(each.free for each in proofs), sum(each.results for each in proofs)
+        if free >= _NOTABLE_SHARE * results > 0:
+            yield f"{free / results:.0%} of the results were not judged"
         groups = by_group(self.outcomes)
         skipped = [name for name in groups if names_a_dtype(name) and not any(x.passed for x in groups[name])]
         if skipped:

@@ -9,7 +9,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.numerics import ulp
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.evidence import Evidence, evidence_of
+from labkit.numerics.evidence import Proof, proof_of
 from labkit.spec.call import CallOutput
 
 _FEW_ULP = 4
@@ -25,8 +25,9 @@ class Judgement(NamedTuple):
     unjudged: int = 0
     is_weak: bool = False  # hardly any element could have shown a fault
     bound: np.ndarray | None = None
-    evidence: Evidence = Evidence.STRONG
+    proof: Proof = Proof()
     is_statistical: bool = False
+    has_unseen_ties: bool = False  # the reference has broken ties that no output shows
 
 
 def judge_by_budget(
@@ -71,17 +72,15 @@ def judge_by_bound(output: CallOutput, got: np.ndarray, wanted: np.ndarray, boun
         wrong |= got.view(np.uint8) > 1
     used = float(np.where(np.isnan(share), np.inf, share).max(initial=0))
     is_weak = bool(telling.sum() < _TELLING_SHARE * got.size)
-    evidence = evidence_of(wanted, value, np.where(unjudged | bounded.may_swap, np.inf, bound))
-    return Judgement(
-        wrong,
-        distance,
-        0,
-        used,
-        int(unjudged.sum()),
-        is_weak,
-        bound,
-        evidence,
-        bounded.arithmetic.is_statistical,
+    allowed = np.where(unjudged | bounded.may_swap, np.inf, bound)
+    # What a call leaves as it was proves nothing of what it computes.
+    is_partial = not output.returned and got.dtype in dtypes.FLOATS and allowed.any()
+    counted = allowed > 0 if is_partial else slice(None)
+    judged = Judgement(wrong, distance, 0, used, int(unjudged.sum()), is_weak, bound)
+    return judged._replace(
+        proof=proof_of(wanted[counted], value[counted], allowed[counted]),
+        is_statistical=bounded.arithmetic.is_statistical,
+        has_unseen_ties=bounded.arithmetic.ties.are_unseen,
     )
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
 from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.bounds.ties import Choices, Ties
 from labkit.reference.expected import Expected
 
 Canonical = Callable[..., Any]
@@ -28,7 +30,10 @@ def expected_in_order(canonical: Canonical, expected: Expected) -> Expected:
     def derive(is_generous: bool) -> list[Bounded]:
         assert expected.derive
         bounds = expected.derive(is_generous)
-        return [bounds[0].arithmetic.wrap(x) for x in ordered(canonical, bounds)]
+        # Its own sorting must leave nothing unjudged, and is no choice of a kernel's.
+        arithmetic = replace(bounds[0].arithmetic, ties=Ties(Choices(is_trusting=True)))
+        given = [Bounded(arithmetic, x.value, x.bound).labelled(np.copy, x) for x in bounds]
+        return [arithmetic.wrap(x) for x in ordered(canonical, given)]
 
     return Expected(
         expected.outputs, ordered(canonical, expected.wide), expected.derive and derive, expected.is_exact

@@ -1,6 +1,6 @@
 """The runs of a reference on bounded values, for one set of arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from labkit.dtypes import FLOAT64
 from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow
 from labkit.numerics.bounds.disturbed import tightened
-from labkit.numerics.bounds.parameters import Parameter, in_float32
+from labkit.numerics.bounds.parameters import as_held, has_floats
 from labkit.numerics.bounds.ties import Choices, Ties
 from labkit.spec.call import Call, Params
 
@@ -33,7 +33,7 @@ class Derivation:
         if not choices:
             self._require_same_values(worst)
         results = tightened(run, worst)
-        return self._with_parameters_rounded(results) if is_generous else results
+        return self._with_parameters_moved(results) if is_generous else results
 
     @np.errstate(all="ignore")
     def trusting(self) -> list[Bounded]:
@@ -45,7 +45,7 @@ class Derivation:
         inputs, params = self._arguments()
         traced = [arithmetic.exact(x) if isinstance(x, np.ndarray) else x for x in inputs]
         if arithmetic.is_generous:
-            params = {name: Parameter(arithmetic, x) if type(x) is float else x for name, x in params.items()}
+            params = {name: as_held(arithmetic, x) for name, x in params.items()}
         try:
             return [arithmetic.wrap(x) for x in self._reference(traced, params)]
         except ValueError as error:  # NumPy hides why an element could not be assigned
@@ -61,16 +61,19 @@ class Derivation:
                     "Make a new array with np.zeros_like(x, shape=...).",
                 )
 
-    def _with_parameters_rounded(self, results: list[Bounded]) -> list[Bounded]:
-        """A Parameter loses its bound in math.sqrt, or in a table of angles. This covers those."""
-        inputs, params = self._arguments()
-        if all(in_float32(x) == x for x in params.values() if isinstance(x, float)):
+    def _with_parameters_moved(self, results: list[Bounded]) -> list[Bounded]:
+        """Widened by how far the plain reference moves, where a Parameter has lost its bound."""
+        if not any(map(has_floats, self._arguments()[1].values())):
             return results
-        others = self._reference(inputs, {name: in_float32(x) for name, x in params.items()})
-        widened = []
-        for x, plain, other in zip(results, self._wide, others, strict=True):
-            if x.is_float and np.shape(other) == plain.shape:
-                apart = np.abs(np.subtract(other, plain, dtype=FLOAT64))
-                x = Bounded(x.arithmetic, x.value, x.bound + np.where(np.isfinite(apart), apart, 0))
-            widened.append(x)
-        return widened
+        moves = zip(self._moves(1), self._moves(-1), strict=True)
+        return [
+            Bounded(x.arithmetic, x.value, x.bound + np.maximum(*both)) if x.is_float else x
+            for x, both in zip(results, moves, strict=True)
+        ]
+
+    def _moves(self, lean: int) -> Iterator[np.ndarray]:
+        (inputs, params), arithmetic = self._arguments(), Arithmetic(self._promoted)
+        moved = self._reference(inputs, {name: as_held(arithmetic, x, lean) for name, x in params.items()})
+        for other, plain in zip(moved, self._wide, strict=True):
+            apart = np.abs(np.subtract(other, plain, dtype=FLOAT64)) if np.shape(other) == plain.shape else 0
+            yield np.where(np.isfinite(apart), apart, 0)

@@ -9,9 +9,8 @@ import numpy as np
 from labkit import dtypes
 from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.ties import choices_in
 from labkit.numerics.closeness import Judgement, judge_by_bound, judge_by_budget
-from labkit.numerics.evidence import Evidence, evidence_of
+from labkit.numerics.evidence import Proof, proof_of
 from labkit.reference.derivation import Derivation
 from labkit.spec.call import CallOutput
 
@@ -52,15 +51,14 @@ class Expected:
         def differs(expected: Expected, number: int) -> bool:
             return not np.array_equal(results[number], expected.values[number])
 
-        integers = [(i, x) for i, x in enumerate(self.outputs) if x.dtype.kind in "iu"]
-        if not self._derivation or not any(
-            x.auto or (x.falls_back and differs(self, i)) for i, x in integers
-        ):
+        integers = [number for number, x in enumerate(self.outputs) if x.dtype.kind in "iu"]
+        if not self._derivation or not any(self.outputs[i].auto or differs(self, i) for i in integers):
             return self
         indices = {i: x for i, x in self._indices.items() if x.shape == results[i].shape}
         if not indices:
             return self
-        choices = choices_in([x.all_labels() for x in indices.values()], [results[i] for i in indices])
+        ties = next(iter(indices.values())).arithmetic.ties
+        choices = ties.choices_in([(x.all_labels(), x.value, results[i]) for i, x in indices.items()])
         derive = cache(partial(self._derivation.bounds, choices=choices))
         followed = Expected(self.outputs, [x.value for x in derive(False)], derive, self.is_exact)
         if any(differs(followed, i) for i in indices):
@@ -75,11 +73,9 @@ class Expected:
         if not (self.derive and self._derivation):
             return {}
         for run in (partial(self.derive, False), self._derivation.trusting):
-            with suppress(TraceError):
-                results = enumerate(run())
-                return {
-                    i: x for i, x in results if x.labels is not None and self.outputs[i].dtype.kind in "iu"
-                }
+            with suppress(Exception):  # only "auto" asks that a reference can be followed
+                labelled = {i: x for i, x in enumerate(run()) if x.labels is not None}
+                return {i: x for i, x in labelled.items() if self.outputs[i].dtype.kind in "iu"}
         return {}
 
     def judge(self, number: int, got: np.ndarray, inputs: Sequence[np.ndarray]) -> Judgement:
@@ -92,7 +88,7 @@ class Expected:
         if output.falls_back and judged.wrong.any() and not self.is_exact(number):
             with suppress(TraceError):
                 return self._by_bound(number, got)
-        return judged._replace(evidence=self._evidence_by_budget(number))
+        return judged._replace(proof=self._proof_by_budget(number))
 
     def auto_would_pass(self, number: int, got: np.ndarray) -> bool:
         """For a hint, where a number for the tolerance has failed."""
@@ -102,11 +98,11 @@ class Expected:
                 return not judged.wrong.any() and judged.unjudged < got.size
         return False
 
-    def _evidence_by_budget(self, number: int) -> Evidence:
+    def _proof_by_budget(self, number: int) -> Proof:
         output = self.outputs[number]
         relative = output.ulp and output.ulp * float(dtypes.finfo(dtypes.real_part(output.dtype)).eps)
         unrounded = self.wide[number] if output.ulp else self.values[number]
-        return evidence_of(self.values[number], unrounded, output.atol, relative)
+        return proof_of(self.values[number], unrounded, output.atol, relative)
 
     def _by_bound(self, number: int, got: np.ndarray) -> Judgement:
         """The generous bound is slow and only wider, so it waits until something fails without it."""

@@ -252,7 +252,6 @@ def test_a_verdict_shows_a_users_text_as_text():
     verdict = on_host(lk.add, impl, cases=LINE)
     assert "&lt;b&gt;bold" in verdict._repr_html_()
     assert ">max ULP</th>" in verdict._repr_html_()
-    assert "unguarded" in str(verdict)
     assert verdict.record().items() >= {"ok": False, "passed": 0, "failed": 1, "text": str(verdict)}.items()
 
 

@@ -69,6 +69,49 @@ def test_the_class_of_a_deep_network_is_judged():
     assert check(op, lambda x, w: networks.mlp(x, w).argsort(-1)[:, -2], case).failures
 
 
+def rotating(x, angle):
+    real = imaginary = np.zeros_like(angle)
+    y, cos, sin = np.zeros_like(x), np.cos(angle), np.sin(angle)
+    for t in range(len(x)):
+        real, imaginary = real * cos - imaginary * sin + x[t], real * sin + imaginary * cos
+        y[t] = real
+    return y
+
+
+def test_a_recurrence_is_judged_to_its_end():
+    op, case = (
+        lk.declare("scan", inputs="x[t, d] angle[d]", reference=rotating),
+        lk.Case("f32[96x16]; f32[16]"),
+    )
+    assert check(op, rotating, case)
+    late = np.where(np.arange(96) < 90, 1, 1.05).astype("f4")[:, None]
+    assert check(op, lambda x, angle: rotating(x, angle) * late, case).failures
+
+
+def quantised(x, w, rounded=lk.rounded):
+    for weight in w:
+        scale = np.abs(x).max(-1, keepdims=True) / 7
+        x = rounded(np.rint(x / scale) @ weight.T * scale)
+    return x
+
+
+def test_a_kernel_may_take_a_jump_that_no_disturbed_run_takes():
+    op, right = networks.declare(quantised, 3, 64), partial(networks.in_numpy, quantised)
+    cases = [lk.Case("bf16[256x64]; bf16[3x64x64]", seed=seed) for seed in range(6)]
+    assert check(op, right, *cases).failures == []
+
+
+def test_a_relu_that_is_written_as_a_product_has_no_jump():
+    def network(x, w, rounded=lk.rounded):
+        for weight in w:
+            x = rounded(x @ weight.T)
+            x = x * (x > 0)
+        return x
+
+    op, case = networks.declare(network, 6, 128), case_of("bfloat16", 6, 128)
+    assert check(op, partial(networks.in_numpy, network), case).require().unjudged == 0
+
+
 def log_softmax(x):
     shifted = x - x.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -110,6 +153,16 @@ def test_a_parameter_may_be_held_in_float32(root, moment, correction, passes):
     impl = partial(scaled_moment, moment=moment, correction=correction)
     verdict = check(op, lambda g: impl(g), lk.Case("f32[500]", values="signed"))
     assert (verdict.ok, bool(verdict.failures)) == (passes, not passes)
+
+
+@pytest.mark.parametrize("step", [1, 2, 5, 7])
+def test_parameters_in_a_tuple_and_their_powers_may_be_in_float32(step):
+    def corrected(g, betas=(0.9, 0.999)):
+        return (1 - betas[0]) * g / math.sqrt(1 - betas[1] ** step)
+
+    op, case = lk.declare("adam", inputs="g[n]", reference=corrected), lk.Case("f32[500]")
+    assert check(op, lambda g: corrected(g, np.array([0.9, 0.999], "f4")), case)
+    assert check(op, lambda g: corrected(g, np.array([0.9, 0.999], "f2")), case).failures
 
 
 def test_a_chain_may_hold_its_parameter_in_float32():

@@ -90,6 +90,30 @@ def test_each_output_needs_its_own_proof():
     assert_inconclusive(check(op, lambda x: (row_sum(x), x.max(-1))), "for top")
 
 
+def test_what_a_call_leaves_unchanged_is_no_proof():
+    def write(x, cache):
+        cache[0] = (np.tanh(x) + 1e9) - 1e9
+        return cache
+
+    op = lk.declare("write", inputs="x[d] cache[n, d]", outputs="", mutates="cache", reference=write)
+    case = lk.Case("f32[64]; f32[32x64]")
+    assert lk.check(op, lambda x, cache: cache[0].fill(0), cases=case, backend="host").inconclusive
+
+
+@pytest.mark.parametrize(
+    ("rows", "ok", "status"), [(0, True, "ok"), (3, True, "inconclusive"), (8, False, "inconclusive")]
+)
+def test_a_few_good_results_do_not_vouch_for_the_others(rows, ok, status):
+    def reference(x):
+        offset = np.where(np.arange(len(x)) < rows, 1e9, 0)[:, None]
+        return (np.tanh(x) + offset) - offset
+
+    op, case = declare(reference), lk.Case("f32[10x64]")
+    verdict = lk.check(op, np.tanh, cases=case, backend="host")
+    assert (verdict.ok, "30%" in str(verdict).splitlines()[0]) == (ok, rows == 3)
+    assert lk.sweep(op, np.tanh, cases=[case], backend="host", rounds=1).rows[0]["status"] == status
+
+
 def test_an_op_that_gives_only_zeros_can_pass():
     check(declare(np.zeros_like), np.zeros_like).require()
 
@@ -126,6 +150,14 @@ def test_a_reference_that_raises_costs_that_case_alone():
     assert verdict.passed == whole.passed - 1
     assert [n for reason, n in verdict.left_out.items() if "not this shape" in reason] == [1]
     assert check(raising(lambda shape: shape == (3, 33)), lambda x: row_sum(x[:, :4000])).failures
+
+
+def test_a_bug_of_the_reference_under_another_parameter_is_counted():
+    def reference(x, flag=False):
+        return x.sum(-1).misspelt if flag else x.sum(-1)
+
+    verdict = check(declare(reference), lambda x, flag=False: row_sum(x))
+    assert any("misspelt" in reason for reason in verdict.left_out)
 
 
 def test_a_reference_that_nearly_always_raises_proves_nothing():

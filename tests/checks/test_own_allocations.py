@@ -162,3 +162,23 @@ def test_cupys_memory_does_not_pile_up(cuda):
 
     attempted(cuda, churns)
     assert max(used) - used[0] <= 256 << 20
+
+
+def test_uninitialised_memory_shows_even_when_it_is_multiplied_by_zero(backend):
+    def with_out(x, *, out):
+        out[...] = abs(x) + 0 * out
+
+    def with_its_own(x):
+        return abs(x) + 0 * backend.xp.empty_like(x)
+
+    case = lk.Case("f32[33]")
+    for impl in (with_out, with_its_own):
+        assert "initialised" in lk.check(lk.abs, impl, cases=case, backend=backend.name).failures[0].what
+        assert lk.sweep(lk.abs, impl, cases=[case], backend=backend.name).rows[0]["status"] == "wrong"
+
+
+def test_a_result_in_an_older_buffer_is_said_to_be_unguarded(backend):
+    kept, case = backend.xp.zeros(33, "f4"), lk.Case("f32[33]")
+    for impl, is_guarded in ((lambda x: backend.xp.abs(x, kept), False), (lambda x: abs(x), True)):
+        verdict = lk.check(lk.abs, impl, cases=case, backend=backend.name).require()
+        assert (verdict.guarded, "unguarded" not in str(verdict)) == (is_guarded, is_guarded)

@@ -93,6 +93,37 @@ def test_any_right_choice_passes_and_no_wrong_one(pick, score):
     assert [name for name, wrong in WRONG.items() if not check(op, routing(wrong, score)).failures] == []
 
 
+@pytest.mark.parametrize("score", [softmax, np.positive])
+def test_indices_may_have_an_offset(score):
+    def flat(pick):
+        return lambda x: pick(score(x)) + x.shape[1] * np.arange(len(x))[:, None]
+
+    op = lk.declare("flat", inputs="x[n, d]", outputs=f"ids[n, {K}]:int64", reference=flat(by_argsort))
+    assert check(op, flat(last_first))
+    assert [name for name, wrong in WRONG.items() if not check(op, flat(wrong)).failures] == []
+
+
+def test_ties_are_free_under_a_number_for_ulp_and_after_argpartition():
+    def partitioned(x):
+        return np.sort(np.argpartition(-x, K, axis=-1)[:, :K])
+
+    op = declare(reference_of(partitioned, np.positive), ulp=0)
+    assert check(op, routing(lambda x: np.sort(last_first(x)), np.positive))
+    assert check(op, routing(lambda x: np.sort(WRONG["repeated"](x)), np.positive)).failures
+
+
+def test_a_mask_may_be_written_at_indices_that_tie():
+    def grouped(scores, pick=by_argsort):
+        groups = scores.reshape(len(scores), 10, -1).max(-1)
+        is_kept = np.zeros_like(groups, bool)
+        np.put_along_axis(is_kept, pick(groups), True, -1)
+        return pick(np.where(np.repeat(is_kept, scores.shape[1] // 10, -1), scores, -1))
+
+    op = declare(reference_of(grouped))
+    assert check(op, routing(lambda scores: grouped(scores, last_first))).failures == []
+    assert check(op, routing(lambda scores: WRONG["negative"](scores))).failures
+
+
 def test_a_stable_sort_of_inputs_keeps_its_order():
     op = declare(reference_of(lambda x: np.argsort(-x, -1, kind="stable")[:, :K], np.positive))
     assert check(op, routing(last_first, np.positive)).failures

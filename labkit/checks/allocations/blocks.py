@@ -46,7 +46,7 @@ class Blocks:
         self._backend, self._poison = backend, poison
         self._memory = import_module(f"labkit.backends.{backend.name}.addresses")
         self.device: int | None = self._memory.current_device()
-        self._bands = (poison + 1 + number % BAND_VALUES for number in count())
+        self._bands = ((poison + 1 + number % BAND_VALUES) % 256 for number in count())
         self._stray: StrayWrite | None = None
         self._blocks: list[_Block] = []
 

@@ -110,15 +110,20 @@ class Arithmetic:
             bound = _beside_infinities(value, bound, operands)
         return self.after_step(Bounded(self, value, bound, True))
 
-    # The statistical rule replaces these three.
+    # The statistical rule replaces these four.
 
     def after_step(self, x: "Bounded") -> "Bounded":
         return x
 
+    def after_jump(self, bound: np.ndarray) -> np.ndarray:
+        """For a float that a kernel may put on either side of a jump, as that of a floor."""
+        return bound
+
     def after_rounding(self, x: "Bounded", dtype: DType) -> "Bounded":
         return x
 
-    def after_sum(self, total: "Bounded") -> "Bounded":
+    def after_sum(self, total: "Bounded", terms: Sequence["Bounded"] = ()) -> "Bounded":
+        """`terms` are given for an addition of two arrays."""
         self.sums += 1
         return total
 
@@ -190,7 +195,9 @@ class Bounded(NDArrayOperatorsMixin):
             loss = self.arithmetic.loss(self.value)
             return np.maximum(self.bound, np.where(np.isfinite(loss), loss, 0))
         size = np.abs(self.value.astype(FLOAT64))
-        return self.bound + self.arithmetic.eps * size * (size * self.arithmetic.eps > 4)
+        return self.arithmetic.after_jump(self.bound) + self.arithmetic.eps * size * (
+            size * self.arithmetic.eps > 4
+        )
 
     def moved(self, move: Callable[[np.ndarray], Any]) -> "Bounded":
         """With its elements picked or rearranged."""

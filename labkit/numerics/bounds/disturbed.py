@@ -1,11 +1,11 @@
 """The statistical rule, for references so deep that the worst case says nothing.
 
-A worst case grows by about √n at each matrix product, as if all errors had one sign. In a disturbed run each
-step is moved by as much as the worst case allows that step alone. A few such runs show how far errors really
-carry, and a last run holds each sum's bound to that.
+A worst case grows at each matrix product and at each step of a recurrence, as if all errors had one sign. In
+a disturbed run each step is moved by as much as the worst case allows that step alone. A few such runs show
+how far errors really carry, and a last run holds the bound of each sum and addition to that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,8 @@ from labkit.numerics.bounds.bounded import Arithmetic, Bounded
 Run = Callable[[Arithmetic], list[Bounded]]
 
 _RUNS, _GENEROUS_RUNS = 4, 12
+_COARSE_SHARE = 0.25  # of an output, from which the worst case is too weak
+_BESIDE_ROUNDING = 0.8  # of a bound. With the rounding's own error, the RMS is then about the whole bound
 _DEVIATIONS = 6  # the allowance, in RMS deviations of the runs
 # A bound below this share of its result needs no other rule, as it shows a narrower type's rounding.
 _FINE, _FINE_IN_16_BITS = {FLOAT64: 2.0**-24, FLOAT32: 2.0**-10}, 0.01
@@ -55,9 +57,9 @@ class _Disturbed(Arithmetic):
     def after_rounding(self, x: Bounded, dtype: DType) -> Bounded:
         """It really rounds too, as values that are nearly equal all round one way."""
         rounded = x.value.astype(dtype).astype(FLOAT64)
-        return self._moved(x, np.where(np.isfinite(rounded), rounded, x.value), 0.8)
+        return self._moved(x, np.where(np.isfinite(rounded), rounded, x.value), _BESIDE_ROUNDING)
 
-    def after_sum(self, total: Bounded) -> Bounded:
+    def after_sum(self, total: Bounded, terms: Sequence[Bounded] = ()) -> Bounded:
         value = np.where(total.bound > 0, np.nan, total.value)
         if self.sums < len(self.spreads):
             self.spreads[self.sums].add(value)
@@ -86,10 +88,16 @@ class _Tightened(Arithmetic):
     spreads: list[_Spread] = field(default_factory=list)
     is_statistical = True
 
-    def after_sum(self, total: Bounded) -> Bounded:
+    def after_jump(self, bound: np.ndarray) -> np.ndarray:
+        """A few runs may all miss a jump that a kernel takes, so what follows from one is not judged."""
+        return np.where(bound > 0, np.inf, 0)
+
+    def after_sum(self, total: Bounded, terms: Sequence[Bounded] = ()) -> Bounded:
         spread = self.spreads[self.sums] if self.sums < len(self.spreads) else None
         if spread and spread.first.shape == total.shape:  # else a disturbance has changed a selection
-            tight = np.fmin(total.bound, spread.allowance(total.value))
+            # Equal terms cancel in every run, but not in a kernel's FMA.
+            least = sum(self.loss(x.value * 1.0) for x in terms)
+            tight = np.fmin(total.bound, np.maximum(spread.allowance(total.value), least))
             bound = np.where(np.isfinite(total.value + total.bound), tight, total.bound)
             total = Bounded(self, total.value, bound, True)
         return super().after_sum(total)
@@ -98,8 +106,7 @@ class _Tightened(Arithmetic):
 def tightened(run: Run, worst: list[Bounded]) -> list[Bounded]:
     """`worst` is what `run` gives in the worst case. It stands wherever it is good enough."""
     arithmetic = worst[0].arithmetic
-    coarse = [_coarse(x) for x in worst]
-    weak = [number for number, (some, of) in enumerate(coarse) if 2 * some.sum() > of]
+    weak = {number: coarse for number, x in enumerate(worst) if (coarse := _coarse(x)) is not None}
     if not (weak and arithmetic.sums):
         return worst
     spreads: list[_Spread] = []
@@ -107,20 +114,21 @@ def tightened(run: Run, worst: list[Bounded]) -> list[Bounded]:
     try:
         for salt in range(_GENEROUS_RUNS if arithmetic.is_generous else _RUNS):
             moved = run(_Disturbed(*settings, salt=salt, spreads=spreads))
-            if salt == 0 and not any(_would_gain(worst[i], moved[i], coarse[i][0]) for i in weak):
+            if salt == 0 and not any(_would_gain(worst[i], moved[i], coarse) for i, coarse in weak.items()):
                 return worst
-        return run(_Tightened(*settings, spreads=spreads))
+        return list(map(_no_wider, run(_Tightened(*settings, spreads=spreads)), worst))
     except TraceError:
         return worst
     finally:
         spreads.clear()
 
 
-def _coarse(x: Bounded) -> tuple[np.ndarray, int]:
-    """Where the bound is not fine, and the number of results for which it could be so."""
+def _coarse(x: Bounded) -> np.ndarray | None:
+    """Where the bound is not fine, if that is so for many results. An exact zero is neither."""
     fine = _FINE.get(x.arithmetic.operands, _FINE_IN_16_BITS)
     counted = np.isfinite(x.value) & ((x.value != 0) | (x.bound > 0))
-    return counted & ((x.bound > fine * np.abs(x.value)) | x.may_swap), int(counted.sum())
+    coarse = counted & ((x.bound > fine * np.abs(x.value)) | x.may_swap)
+    return coarse if coarse.sum() > _COARSE_SHARE * counted.sum() else None
 
 
 def _would_gain(worst: Bounded, moved: Bounded, coarse: np.ndarray) -> bool:
@@ -129,3 +137,12 @@ def _would_gain(worst: Bounded, moved: Bounded, coarse: np.ndarray) -> bool:
         return True
     reach = 2 * _DEVIATIONS * np.abs(moved.value - worst.value) + moved.bound
     return bool(2 * (coarse & (reach < worst.bound)).sum() > coarse.sum())
+
+
+def _no_wider(x: Bounded, worst: Bounded) -> Bounded:
+    """Past a jump, the worst case is the tighter."""
+    if x.shape != worst.shape or not x.is_float:
+        return x
+    return Bounded(
+        x.arithmetic, x.value, np.where(x.value == worst.value, np.minimum(x.bound, worst.bound), x.bound)
+    )

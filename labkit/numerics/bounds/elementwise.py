@@ -107,13 +107,28 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     if ufunc in _SELECTIONS:
         return monotone(ufunc, operands)
     if value.dtype.kind != "f" or ufunc in _STAIRS:
-        return _stairs(ufunc, value, operands)
+        return _with_offset(ufunc, _stairs(ufunc, value, operands), operands)
+    if ufunc is np.multiply and arithmetic.is_statistical:
+        for mask, other in (operands, operands[::-1]):
+            if mask.dtype == BOOL:  # x * (x > 0) has no jump, and `where` knows that
+                return where(arithmetic, mask, other, other * 0.0)
     inherited = _inherited(ufunc, value, [x.value.astype(FLOAT64, copy=False) for x in operands], operands)
     result = arithmetic.step(value, inherited, operands)
+    if ufunc in (np.add, np.subtract):
+        return arithmetic.after_sum(result, operands)
     if ufunc is np.multiply and np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
         skipped = np.isnan(value) & (is_zero(operands[0]) | is_zero(operands[1]))
         return Bounded(arithmetic, result.value, np.where(skipped, np.inf, result.bound), True)
     return _over_overflow(result, *operands) if ufunc is np.divide else result
+
+
+def _with_offset(ufunc: np.ufunc, result: Bounded, operands: Sequence[Bounded]) -> Bounded:
+    """Indices keep their labels when a known number is added to them."""
+    pairs = [operands, operands[::-1]] if ufunc is np.add else [operands] if ufunc is np.subtract else []
+    for indices, offset in pairs:
+        if offset.labels is None and offset.is_exact:
+            result.labelled(lambda labels: np.broadcast_to(labels, result.shape).copy(), indices)
+    return result
 
 
 def is_zero(x: Bounded) -> Any:
@@ -186,7 +201,10 @@ def _stairs(ufunc: np.ufunc, value: np.ndarray, operands: Sequence[Bounded]) -> 
         if takes_floats:
             spread = _spread(ufunc, value, [x.value for x in operands], bounds)
             vague = reduce(np.logical_or, (~np.isfinite(x.value + x.bound) & (x.bound > 0) for x in operands))
-            return Bounded(arithmetic, value, np.where(vague, np.inf, np.where(unsure, spread, 0)))
+            bound = np.where(vague, np.inf, np.where(unsure, spread, 0))
+            return Bounded(
+                arithmetic, value, arithmetic.after_jump(bound) if value.dtype == FLOAT64 else bound
+            )
     return Bounded(arithmetic, value, np.where(unsure, 1 if value.dtype == BOOL else np.inf, 0))
 
 
@@ -278,7 +296,9 @@ def astype(arithmetic: Arithmetic, given: Any, dtype: Any) -> Bounded:
     if dtype == BOOL:
         return _apply(arithmetic, np.not_equal, [x, 0])
     if dtypes.kind(dtype) == "f":
-        wide = Bounded(arithmetic, x.value.astype(FLOAT64), x.bound)
+        wide = Bounded(
+            arithmetic, x.value.astype(FLOAT64), x.bound if x.is_float else arithmetic.after_jump(x.bound)
+        )
         return wide if dtype.itemsize >= 8 else _maybe_cast(wide, dtype)
     if dtype.kind not in "iu":
         cannot_follow(f"astype({dtype})")

@@ -32,7 +32,12 @@ def _split(
     function: Function, arithmetic: Arithmetic, x: Bounded, *args: Any, **keywords: Any
 ) -> list[Bounded]:
     parts = zip(function(x.value, *args, **keywords), function(x.bound, *args, **keywords), strict=True)
-    return [Bounded(arithmetic, value, bound, x.has_slack) for value, bound in parts]
+    results = [Bounded(arithmetic, value, bound, x.has_slack) for value, bound in parts]
+    for result, labels in zip(
+        results, () if x.labels is None else function(x.labels, *args, **keywords), strict=False
+    ):
+        result.labels = labels
+    return results
 
 
 def _join(
@@ -78,7 +83,8 @@ def _pad(
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         cannot_follow(f"np.pad with mode={mode!r}")
     pad: Function = np.pad
-    return Bounded(arithmetic, pad(x.value, pad_width, mode, **keywords), pad(x.bound, pad_width, mode))
+    padded = Bounded(arithmetic, pad(x.value, pad_width, mode, **keywords), pad(x.bound, pad_width, mode))
+    return padded.labelled(lambda labels: pad(labels, pad_width, mode), x)
 
 
 @rule(np.nonzero)
@@ -125,13 +131,30 @@ def _take_along_axis(arithmetic: Arithmetic, x: Any, indices: Any, axis: Any = -
     return _gathered(arithmetic.wrap(x), lambda v, at: np.take_along_axis(v, at, axis), [indices])
 
 
+def _lines_in_doubt(keys: Sequence[Bounded]) -> list[tuple[Any, ...]]:
+    """A write at an index that is not sure may land anywhere along that index's axis."""
+    unsure = [axis for axis, key in enumerate(keys) if not key.is_exact]
+    if not unsure:
+        return []
+    in_doubt = np.asarray(sum(key.bound for key in keys)) > 0
+    places = [np.broadcast_to(key.value, in_doubt.shape)[in_doubt] for key in keys]
+    return [tuple(slice(None) if axis in unsure else each for axis, each in enumerate(places))]
+
+
 @rule("setitem")
 def _setitem(arithmetic: Arithmetic, x: Bounded, key: Any, given: Any) -> None:
     if isinstance(key, Bounded) and key.dtype == BOOL and key.shape == x.shape and not np.ndim(given):
         key, given = ..., where(arithmetic, key, given, x)
-    key = tuple(map(_certain, key)) if isinstance(key, tuple) else _certain(key)
+    keys, unknown = key if isinstance(key, tuple) else (key,), []
+    if all(np.asarray(getattr(each, "value", each)).dtype.kind in "iu" for each in keys):
+        unknown = _lines_in_doubt([arithmetic.wrap(each) for each in keys])
+        key = tuple(getattr(each, "value", each) for each in keys)
+    else:
+        key = tuple(map(_certain, keys))
     new = astype(arithmetic, given, x.dtype)
     x.value[key], x.bound[key], x.has_slack = new.value, new.bound, False
+    for line in unknown:
+        x.bound[line] = 1 if x.dtype == BOOL else np.inf
     if x.labels is not None or new.labels is not None:
         x.labels = x.all_labels()
         x.labels[key] = new.all_labels()
@@ -141,7 +164,9 @@ def _setitem(arithmetic: Arithmetic, x: Bounded, key: Any, given: Any) -> None:
 def _put_along_axis(arithmetic: Arithmetic, x: Any, indices: Any, values: Any, axis: Any) -> None:
     if not isinstance(x, Bounded):
         return np.put_along_axis(x, _certain(indices), np.asarray(values), axis)
-    new = astype(arithmetic, values, x.dtype)
-    np.put_along_axis(x.value, _certain(indices), new.value, axis)
-    np.put_along_axis(x.bound, _certain(indices), new.bound, axis)
-    x.has_slack = False
+    if axis is None:
+        x[np.unravel_index(_certain(indices) % x.size, x.shape)] = values
+        return
+    key = list(np.indices(x.shape, sparse=True))
+    key[axis] = indices
+    x[tuple(key)] = values

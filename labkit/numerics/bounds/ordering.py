@@ -84,3 +84,18 @@ def _argsort(
     result = Bounded(arithmetic, order, np.where(unknown, np.inf, 0))
     result.labels = labels
     return result.moved(lambda v: np.moveaxis(v.reshape(shape), -1, axis))
+
+
+@rule(np.argpartition)
+def _argpartition(arithmetic: Arithmetic, x: Bounded, kth: Any, axis: int = -1) -> Bounded:
+    """The sorted order, in the places where NumPy puts each rank."""
+    ranks = np.take_along_axis(x.value.argsort(axis).argsort(axis), x.value.argpartition(kth, axis), axis)
+    return _argsort(arithmetic, x, axis).moved(lambda v: np.take_along_axis(v, ranks, axis))
+
+
+@rule(np.lexsort)
+def _lexsort(arithmetic: Arithmetic, keys: Any, axis: int = -1) -> Bounded:
+    stacked = arithmetic.wrap(keys)
+    if not stacked.is_exact:
+        cannot_follow("np.lexsort of computed values", "Use np.argsort.")
+    return arithmetic.exact(np.lexsort(stacked.value, axis))

@@ -10,11 +10,18 @@ import numpy as np
 from labkit.dtypes import FLOAT32
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, BoundedFloat
 
+_LARGEST = float(np.finfo(FLOAT32).max)
 
-def in_float32(value: Any) -> Any:
-    """Anything but a float that float32 can hold is left as it is."""
-    fits = isinstance(value, float) and abs(value) < float(np.finfo(FLOAT32).max)
-    return float(np.float32(value)) if fits else value
+
+def as_held(arithmetic: Arithmetic, value: Any, lean: int = 0) -> Any:
+    """A parameter with its floats, also those in a tuple such as Adam's betas, as Parameters."""
+    if type(value) in (tuple, list):
+        return type(value)(as_held(arithmetic, x, lean) for x in value)
+    return Parameter(arithmetic, value, 0, lean) if isinstance(value, float) else value
+
+
+def has_floats(value: Any) -> bool:
+    return any(map(has_floats, value)) if type(value) in (tuple, list) else isinstance(value, float)
 
 
 def _operator(
@@ -30,21 +37,28 @@ def _operator(
 
 
 class Parameter(BoundedFloat):
-    """It is a float to Python, and keeps a bound through arithmetic with other numbers."""
+    """It is a float to Python, and keeps a bound through arithmetic with other numbers.
+
+    math.sqrt and plain arrays lose that bound. So with a `lean` of 1 or -1 it has none, and is itself rounded
+    and moved to that end of each step's bound.
+    """
 
     arithmetic: Arithmetic
+    lean: int
 
-    def __new__(cls, arithmetic: Arithmetic, value: float, bound: float = 0) -> Self:
-        self = super().__new__(cls, value)
-        self.arithmetic = arithmetic
-        self.bound = bound + abs(in_float32(value) - value) if isfinite(value) else 0
+    def __new__(cls, arithmetic: Arithmetic, value: float, bound: float, lean: int) -> Self:
+        held = float(np.float32(value)) if abs(value) < _LARGEST else value
+        self = super().__new__(cls, held + lean * bound if lean and held != value else value)
+        self.arithmetic, self.lean = arithmetic, lean
+        self.bound = bound + abs(held - value) if isfinite(value) and not lean else 0
         return self
 
     def computed(self, value: Any, ufunc: np.ufunc, operands: Any) -> Any:
-        if not isinstance(value, float):
+        if not isinstance(value, float) or not isfinite(value):
             return value
         bounded = ufunc(*(self.arithmetic.wrap(x if isinstance(x, float) else float(x)) for x in operands))
-        return Parameter(self.arithmetic, float(value), float(bounded.bound + abs(bounded.value - value)))
+        bound = float(bounded.bound + abs(bounded.value - value))
+        return Parameter(self.arithmetic, float(value), bound, self.lean)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(isinstance(x, Bounded) for x in (*inputs, *keywords.get("out", ()))):
@@ -53,7 +67,7 @@ class Parameter(BoundedFloat):
         return self.computed(getattr(ufunc, method)(*plain, **keywords), ufunc, inputs)
 
     def __neg__(self) -> "Parameter":
-        return Parameter(self.arithmetic, -float(self), self.bound)
+        return Parameter(self.arithmetic, -float(self), self.bound, self.lean)
 
     __add__ = __radd__ = _operator(operator.add, np.add)
     __mul__ = __rmul__ = _operator(operator.mul, np.multiply)

@@ -21,19 +21,13 @@ class Choices(NamedTuple):
     is_trusting: bool = False  # take all other ties as the reference breaks them, to see where labels go
 
 
-def choices_in(labels: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> Choices:
-    """From some outputs' labels, and a kernel's values for those outputs."""
-    found, first = np.unique(np.abs(np.concatenate([x.ravel() for x in labels])), return_index=True)
-    indices = np.concatenate([x.ravel().astype(np.int64) for x in results])[first]
-    return Choices(found[found > 0], indices[found > 0])
-
-
 @dataclass
 class Ties:
     """In one run of a reference."""
 
     choices: Choices = field(default_factory=Choices)
-    calls: int = 0
+    orders: list[np.ndarray] = field(default_factory=list)  # that each call has given
+    are_unseen: bool = False  # whether equal inputs were sorted with none of the kernel's choices to follow
 
     def broken(
         self, order: np.ndarray, keys: np.ndarray, low: np.ndarray, high: np.ndarray, is_exact: bool
@@ -42,8 +36,7 @@ class Ties:
 
         All are matrices. `order` sorts each row of `keys`, which lie from `low` to `high`.
         """
-        self.calls += 1
-        start, overlaps = self.calls * _CALL, np.zeros_like(order[:, 1:], bool)
+        start, overlaps = (len(self.orders) + 1) * _CALL, np.zeros_like(order[:, 1:], bool)
         keys, own_low, own_high = (np.take_along_axis(x, order, 1) for x in (keys, low, high))
         if not is_exact:
             lowest_after = np.minimum.accumulate(own_low[:, ::-1], 1)[:, ::-1][:, 1:]
@@ -55,7 +48,21 @@ class Ties:
         if (places := self.choices.labels[own] - start).size:
             order = _with_choices(order, low, high, places, self.choices.indices[own])
             unknown.flat[places] = False
+        elif is_exact:
+            self.are_unseen |= bool((keys[:, :-1] == keys[:, 1:]).any())
+        self.orders.append(order.copy())
         return order, unknown, labels
+
+    def choices_in(self, outputs: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Choices:
+        """From each output's labels and values in this run, and the kernel's values."""
+        columns = zip(*outputs, strict=True)
+        labels, own, got = (np.concatenate([x.ravel().astype(np.int64) for x in each]) for each in columns)
+        labels, first = np.unique(np.abs(labels), return_index=True)
+        labels, first = labels[labels > 0], first[labels > 0]
+        calls, places = np.divmod(labels, _CALL)
+        starts = np.cumsum([0, *(order.size for order in self.orders)])
+        indices = np.concatenate([order.ravel() for order in self.orders])[starts[calls - 1] + places]
+        return Choices(labels, indices + (got - own)[first])  # an offset that both have added cancels
 
 
 def _either_side(gaps: np.ndarray) -> np.ndarray:
