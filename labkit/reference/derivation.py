@@ -44,6 +44,7 @@ class Derivation:
         arithmetic.ties = Ties(choices)
         inputs, params = self._arguments()
         traced = [arithmetic.exact(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        arithmetic.largest_input = max(map(np.size, inputs))
         if arithmetic.is_generous:
             params = {name: as_held(arithmetic, x) for name, x in params.items()}
         try:

@@ -52,6 +52,17 @@ def test_pytorchs_transformer_block_passes(backend, dtype):
     lk.check(op, lk.impl(impl, arrays="torch"), cases=case_of(dtype, 6, 256), backend=backend.name).require()
 
 
+def test_products_may_be_written_as_sums():
+    def network(x, w):
+        for weight in w:
+            x = (np.maximum(x, 0)[:, None] * weight).sum(-1)
+        return x
+
+    op, case = networks.declare(network, 8, 128), case_of("float32", 8, 128)
+    assert check(op, network, case)
+    assert check(op, lambda x, w: network(x, w) * np.float32(1.01), case).failures
+
+
 def test_one_layer_is_judged_by_the_worst_case():
     op = networks.declare(networks.mlp, 1, 128)
     assert "statistical" not in str(check(op, networks.mlp, case_of("float32", 1, 128)).require())

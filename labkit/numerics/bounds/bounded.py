@@ -55,7 +55,9 @@ class Arithmetic:
     # Whether to cover what is slow to find: what a plain loop loses on each sum, and parameters in float32.
     is_generous: bool = False
     ties: Ties = field(default_factory=Ties)
-    sums: int = 0  # so far
+    largest_input: int = 0  # in elements
+    sums: int = 0  # so far, with the additions
+    has_product: bool = False  # of matrices, one of them computed
     is_statistical: ClassVar[bool] = False
 
     @cached_property

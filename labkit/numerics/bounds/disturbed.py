@@ -17,6 +17,7 @@ from labkit.numerics.bounds.bounded import Arithmetic, Bounded
 Run = Callable[[Arithmetic], list[Bounded]]
 
 _RUNS, _GENEROUS_RUNS = 4, 12
+_SHALLOW_SUMS = 16  # with no matrix product, so few cannot compound. A norm's backward pass has fewer
 _COARSE_SHARE = 0.25  # of an output, from which the worst case is too weak
 _BESIDE_ROUNDING = 0.8  # of a bound. With the rounding's own error, the RMS is then about the whole bound
 _DEVIATIONS = 6  # the allowance, in RMS deviations of the runs
@@ -106,8 +107,10 @@ class _Tightened(Arithmetic):
 def tightened(run: Run, worst: list[Bounded]) -> list[Bounded]:
     """`worst` is what `run` gives in the worst case. It stands wherever it is good enough."""
     arithmetic = worst[0].arithmetic
+    if not arithmetic.has_product and arithmetic.sums <= _SHALLOW_SUMS:
+        return worst
     weak = {number: coarse for number, x in enumerate(worst) if (coarse := _coarse(x)) is not None}
-    if not (weak and arithmetic.sums):
+    if not weak:
         return worst
     spreads: list[_Spread] = []
     settings = arithmetic.operands, arithmetic.is_generous

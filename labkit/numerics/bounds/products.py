@@ -21,6 +21,7 @@ def _contracted(
     is_float = any(x.is_float for x in operands)
     if not is_float and all(x.is_exact for x in operands):
         return arithmetic.exact(value)
+    arithmetic.has_product |= arithmetic.sums > 0 or not all(x.is_exact for x in operands)
     sizes, slacks = [finite_sizes(x.value) for x in operands], [x.slack for x in operands]
     ones = [np.broadcast_to(1.0, x.shape) for x in operands]
     inherited = np.zeros(())

@@ -48,6 +48,9 @@ def _sum_rows(x: Bounded) -> Bounded:
     arithmetic, value = x.arithmetic, x.value.sum(-1)
     if not x.is_float:
         return Bounded(arithmetic, value, x.bound.sum(-1))
+    arithmetic.has_product |= (
+        arithmetic.sums > 0 and x.size > arithmetic.largest_input
+    )  # written by broadcasting
     size = finite_sizes(x.value).sum(-1)
     loss = arithmetic.eps * sqrt(x.shape[-1]) * size
     # Equal terms round alike, so their errors do not cancel.
