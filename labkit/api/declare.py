@@ -24,7 +24,7 @@ from labkit.spec.tolerance import Allowance, Budget, dtypes_in, with_tolerances
 from labkit.trace.formula import Derivative, Formula
 
 _Parameter = inspect.Parameter
-_CONSTRAINTS = ("positive", "finite")
+_CONSTRAINTS = ("positive", "nonnegative", "finite")
 
 
 def elementwise(
@@ -165,7 +165,7 @@ def declare(
     ulp:       the error allowed. "auto" derives a bound for each element from the reference, or none where
                that only moves, casts, or adds, subtracts or multiplies once.
                It and `atol` may be a dict by output, by dtype, or by both.
-    values:    for each constrained input, "positive", "finite", or a function of (rng, shape),
+    values:    for each constrained input, "positive", "nonnegative", "finite", or a function of (rng, shape),
                whose further arguments name sizes, parameters and earlier inputs.
     sizes:     the only sizes for which it is defined, as in {"d": [64, 128]}.
     canonical: for results whose order is free: takes what the reference returns, and gives it in one order.

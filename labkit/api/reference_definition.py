@@ -92,6 +92,8 @@ class ReferenceDefinition(OpDefinition):
         return None
 
     def _infer(self, resolved: _Resolved, operands: Sequence[Any], params: Params) -> Call:
+        if missing := [x for x in self.signature.params if x not in {**self.signature.defaults, **params}]:
+            raise TypeError(f"{self.name}: {missing[0]} has no default. Give its values in `params`.")
         inputs, all_params = self.signature.complete(operands, params)
         sizes, promoted = self._sizes(inputs, all_params), self._promoted(inputs)
         numbers = zip(self.signature.input_names, inputs, strict=True)

@@ -13,7 +13,10 @@ from labkit.dtypes import FLOAT64, DType
 from labkit.numerics.bounds.elementwise import SIGN_CHANGES
 
 _NARROW = set(dtypes.FLOATS) - {FLOAT64}
-_MOVES = ("getitem", "setitem", "where", "astype", "copysign", "empty_like", "ones_like", "full_like")
+_MOVES = (
+    *("getitem", "setitem", "reshape", "transpose", "swapaxes", "copy", "where", "astype", "copysign"),
+    *("empty_like", "ones_like", "full_like"),
+)
 _CORRECTLY_ROUNDED = (np.add, np.subtract, np.multiply, np.square)  # on any GPU, which division is not
 # These round nothing, but right kernels differ on which of two zeros they pick.
 _SELECTION = re.compile(r"(a|f|nan)?(max|min)(imum)?|sort|partition|clip")
@@ -76,7 +79,8 @@ def _roundings(
     if function in SIGN_CHANGES or function.__name__ in _MOVES:
         return before
     if (
-        _ufunc(function)
+        before == Roundings.SEVERAL
+        or _ufunc(function)
         or has_out
         or _REDUCTION.fullmatch(function.__name__)
         or _not_among(result, operands).size

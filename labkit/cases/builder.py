@@ -157,7 +157,8 @@ class Builder:
     def rows(self, along: str | None, length: int, values: object = None) -> Case:
         """Five rows of that length, if it is a name's."""
         sizes = {name: self._small(name, 5) for name in self.names[:2]}
-        return self.sized(sizes | {name: length for name in self.names if name == along}, values)
+        sizes |= {name: self._small(name, length) for name in self.names if name == along}
+        return self.sized(sizes, values)
 
     def lengths(self, name: str, usual: Iterable[int]) -> Iterable[int]:
         return self.rules.listed.get(name, usual)

@@ -65,8 +65,8 @@ def untried(operand: Operand) -> str:
     """What a constraint keeps out of the cases."""
     if callable(operand.values):
         return f"`{operand.name}` had only the values of its own function"
-    lacking = "zero, negative number, infinity or NaN" if operand.values == "positive" else "infinity or NaN"
-    return f"`{operand.name}` had no {lacking}"
+    signs = {"positive": "zero, negative number, ", "nonnegative": "negative number, "}
+    return f"`{operand.name}` had no {signs.get(operand.values or '', '')}infinity or NaN"
 
 
 def _with_hard_rows(
@@ -133,8 +133,9 @@ def _as_declared(
         return dtypes.cast(own_values(rng, operand, array.shape, known), array.dtype)
     if operand.values and array.dtype != dtypes.BOOL:
         with np.errstate(invalid="ignore"):
-            array = np.abs(array).astype(array.dtype) if operand.values == "positive" else array
-            allowed = np.isfinite(array) & ((array.real > 0) | (operand.values == "finite"))
+            array = array if operand.values == "finite" else np.abs(array).astype(array.dtype)
+            in_range = array.real > 0 if operand.values == "positive" else array.real >= 0
+            allowed = np.isfinite(array) & (in_range | (operand.values == "finite"))
         return np.where(allowed, array, np.ones((), array.dtype))
     if operand.ignore is not None and ignoring and array.size:
         return _with_ignored(rng, array, operand.ignore)

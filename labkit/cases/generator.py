@@ -26,10 +26,13 @@ def generate_cases(
     mixes = [entry[0] for entry in entries if len(entry) == 1]
     for dtypes in entries:
         builder = Builder(op, params, dtypes, mixes, seed, needs)
+        only_mutates = all(x.mutated for x in op.contract(params).outputs)
         own: dict[str, Case] = {}
         for kind, make in KINDS:
             made = () if kind.tags & without else make(builder)
             for case in builder.along_each_axis(made) if Tag.EACH_AXIS in kind.tags else made:
+                if only_mutates:  # it has no `out` to lay out
+                    case = replace(case, out="dense")
                 case = replace(aligned_to(builder.whole(case), needs.aligned), name=kind.name, kind=kind)
                 own.setdefault(case.key, case)
         for case in within_budget(builder, list(own.values())):

@@ -22,11 +22,25 @@ def in_every_input(b: Builder, family: str) -> Iterator[Case]:
                 yield b.rows(along, _LENGTH, HardRows(family, along, chosen[0], len(chosen) > 1))
 
 
+def with_rare_nan(b: Builder) -> Iterator[Case]:
+    """Where integers or a mask say what is read, as in a paged cache. The rest must not reach a result."""
+    each = list(zip(b.arrays, b.sized({}).arrays, b.dims, strict=True)) if b.contract.by_rows else []
+    if any(spec.dtype.kind in "biu" for _, spec, _ in each):
+        for x, spec, dims in each:
+            if takes_family(x, spec.dtype, "rare NaN"):
+                rows = HardRows("rare NaN", _last(dims), x.name)
+                names = (name for name in names_of([dims[:-1]]) if name not in b.rules.listed)
+                yield from (b.rows(name, _LENGTH, rows) for name in names)
+
+
+def _last(dims: Dims) -> str | None:
+    return dims[-1].names[-1] if dims and dims[-1].names else None
+
+
 def _directions(dims: Dims, family: str) -> list[str | None]:
     """None is the last axis. No masked row is all -inf, so only a mask across them empties one."""
-    last = dims[-1].names[-1] if dims and dims[-1].names else None
     others = names_of([dims]) if family == "masked" else []
-    return list(dict.fromkeys([last, *others, *literals_of([dims[:-1]])]))
+    return list(dict.fromkeys([_last(dims), *others, *literals_of([dims[:-1]])]))
 
 
 def _choices(b: Builder, alike: Sequence[str], along: str | None) -> list[Sequence[str]]:

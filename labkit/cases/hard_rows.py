@@ -110,6 +110,12 @@ def _holding(value: float, rng: Generator, shape: Shape, dtype: DType) -> np.nda
     return np.where(np.arange(shape[1]) == column, value, rng.standard_normal(shape))
 
 
+def _rare_nan(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """One in every 32 rows, which leaves most results finite."""
+    column = np.where(rng.permutation(shape[0]) % 32 == 0, rng.integers(0, shape[1], shape[0]), -1)
+    return np.where(np.arange(shape[1]) == column[:, None], np.nan, rng.standard_normal(shape))
+
+
 def _filled(value: float, rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return np.full(shape, value)
 
@@ -155,6 +161,8 @@ class Family(NamedTuple):
     suits_integers: bool = False
 
 
+_SIGNED = ("positive", "nonnegative")
+_NOT_FINITE = (*_SIGNED, "finite")
 FAMILIES = {
     "zero": Family(_zero, ("positive",), suits_integers=True),
     "constant": Family(_constant, suits_integers=True),
@@ -163,28 +171,29 @@ FAMILIES = {
     "nearly constant": Family(_nearly_constant),
     "tiny": Family(_tiny),
     "large": Family(_large),
-    "far below zero": Family(_far_below_zero, ("positive",), suits_integers=True),
+    "far below zero": Family(_far_below_zero, _SIGNED, suits_integers=True),
     "offset": Family(_offset),
-    "cancelling": Family(_cancelling, ("positive",)),
+    "cancelling": Family(_cancelling, _SIGNED),
     "tied": Family(_tied, suits_integers=True),
     "spike first": Family(_spike_first, suits_integers=True),
     "spike last": Family(_spike_last, suits_integers=True),
-    "masked": Family(_masked, ("positive", "finite")),
-    "NaN": Family(partial(_holding, np.nan), ("positive", "finite")),
+    "masked": Family(_masked, _NOT_FINITE),
+    "NaN": Family(partial(_holding, np.nan), _NOT_FINITE),
 }
 USUAL = tuple(FAMILIES)  # every op gets these
 FAMILIES |= {
-    "infinite": Family(partial(_holding, np.inf), ("positive", "finite")),
-    "assorted": Family(_assorted, ("positive",)),
-    "extremes": Family(_extremes, ("positive", "finite")),
+    "infinite": Family(partial(_holding, np.inf), _NOT_FINITE),
+    "rare NaN": Family(_rare_nan, _NOT_FINITE),
+    "assorted": Family(_assorted, _SIGNED),
+    "extremes": Family(_extremes, _NOT_FINITE),
 }
 # One element decides. They are for ops that give bools or integers, as a test or a count does.
 DECIDING = {"lone": _lone, "lone last": _lone_last, "hole": _hole, "hole last": _hole_last}
-FAMILIES |= {name: Family(draw, ("positive",), suits_integers=True) for name, draw in DECIDING.items()}
+FAMILIES |= {name: Family(draw, _SIGNED, suits_integers=True) for name, draw in DECIDING.items()}
 # For integers, to whose limits the infinities saturate. A narrow accumulator overflows on them.
 AT_THE_LIMITS = {
     "greatest": Family(partial(_filled, np.inf), suits_integers=True),
-    "least": Family(partial(_filled, -np.inf), ("positive",), suits_integers=True),
+    "least": Family(partial(_filled, -np.inf), _SIGNED, suits_integers=True),
 }
 FAMILIES |= AT_THE_LIMITS
 _SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (all like )?(\w+))?")

@@ -13,7 +13,7 @@ from labkit.cases import values
 from labkit.cases.builder import Builder, Sizes, with_operand, with_params
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
 from labkit.cases.drawing import takes_family
-from labkit.cases.hard_inputs import in_every_input
+from labkit.cases.hard_inputs import in_every_input, with_rare_nan
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
 from labkit.cases.parameter_values import other_params
 from labkit.layout import VECTOR_BYTES, Shape
@@ -44,6 +44,7 @@ _STRIDES = "only when an array is not dense: are strides ignored? If that is mea
 _TILES = "only when several dimensions are past a tile together"
 _SCALARS = "only with some scalars: are they converted once, and to the right type?"
 _PARAMETER = "only where a parameter is not at its default: is it ignored?"
+_UNREAD = "only when a few inputs are NaN: is one that should be skipped read, and weighted by zero?"
 _HUGE = "only past 2^31 elements or bytes: an index is too narrow"
 
 
@@ -115,6 +116,9 @@ def long_rows(b: Builder) -> Iterator[Case]:
         lengths = {65_539: "near one", 131_075: "spike last"}
         if name in b.inner:
             lengths |= {32_000: "spike first", 50_257: "near one", 128_256: "spike last"}
+        if not b.holders(name)[0]:  # only indices have it, so no row runs along it
+            yield from (b.sized({name: size}) for size in lengths)
+            continue
         yield from (b.sized({name: size}, HardRows(family, name)) for size, family in lengths.items())
         if name in b.inner:
             others = [other for other in b.names[:2] if other != name]
@@ -194,6 +198,11 @@ def hard_values_in_every_input(b: Builder) -> Iterator[Case]:
 @kind("hard rows", _ROWS | Tag.MAY_MASK_ALL)
 def masks_in_every_input(b: Builder) -> Iterator[Case]:
     return in_every_input(b, "masked")
+
+
+@kind("hard rows", _ROWS, _UNREAD)
+def nan_that_is_not_read(b: Builder) -> Iterator[Case]:
+    return with_rare_nan(b)
 
 
 @kind("hard rows", _ROWS)

@@ -43,7 +43,7 @@ class Operand(NamedTuple):
     domain: str | None = None  # bounds an index. It is written as a dimension is, and may name parameters
     ignore: int | None = None  # one more value that an index may have
     dtype: DType | None = None  # None: it is the case's
-    values: str | Callable[..., Any] | None = None  # "positive", "finite", or a function of (rng, shape)
+    values: str | Callable[..., Any] | None = None  # such as "finite", or a function of (rng, shape)
     is_cotangent: bool = False
     is_unique: bool = False  # an index in which no value comes twice, but the ignored one
     is_offsets: bool = False  # an index that ascends from 0 to its domain, both included
