@@ -2,70 +2,28 @@
 
 import re
 
-import numpy as np
-
 from tests.zoo import launchers as kernels
-from tests.zoo.reasons import Fault
-
-LONG = "or more: is the path for long ones right?"
-ROUNDING = "the size of another rounding to 16 bits"
-RACE = "a race"
-UNWRITTEN = "never written"
-STRIDES = "are strides ignored?"
-
-
-def only(family):
-    return f"only on these kinds of rows: {family}"
-
-
-def rows_that_are(family, least=1):
-    return lambda c: c.name == "hard rows" and c.family == family and c.along == "d" and c.d >= least
-
-
-def all_but(*families):
-    return lambda c: c.family not in (*families, "assorted")
-
-
-def ordinary(c):
-    """Of both signs, with enough rows and columns that luck hides nothing."""
-    return c.name == "misaligned" or (c.name == "tiles" and c.values == "signed")
-
-
-def says(text):
-    return lambda failure: text in failure.what
-
-
-def wrong_in(output):
-    return says(f"in {output},")
-
-
-def has(trait):
-    return lambda failure: trait in failure.traits
-
-
-def gave(value):
-    return lambda failure: failure.got == value
-
-
-def gave_nan(failure):
-    return failure.index is not None and np.isnan(failure.got) and not np.isnan(failure.wanted)
-
-
-def gave_too_much(failure):
-    return abs(failure.got) > abs(failure.wanted)
-
-
-def gave_too_little(failure):
-    return abs(failure.got) < abs(failure.wanted)
-
-
-def faults_of(launcher, dtype, **faults):
-    return [Fault(launcher, switch, **{"dtype": dtype, **each}) for switch, each in faults.items()]
-
-
-def where(fails, passes=None, **more):
-    return {"fails": fails, "passes": passes, **more}
-
+from tests.zoo.conditions import (
+    LONG,
+    RACE,
+    ROUNDING,
+    STRIDES,
+    UNWRITTEN,
+    all_but,
+    faults_of,
+    gave,
+    gave_nan,
+    gave_too_little,
+    gave_too_much,
+    has,
+    only,
+    ordinary,
+    rows_that_are,
+    says,
+    where,
+    wrong_in,
+)
+from tests.zoo.serving_faults import SERVING_FAULTS
 
 # Races, undefined values and faults that would cost the CUDA context stay on the host.
 FAULTS = [
@@ -346,5 +304,6 @@ FAULTS = [
         ),
         NARROW_BETWEEN_TILES=where(lambda c: c.k > 8 and not c.family, lambda c: c.k == 8, hint=ROUNDING),
     ),
+    *SERVING_FAULTS,
 ]
 TWINS = list(dict.fromkeys(fault.twin for fault in FAULTS))

@@ -1,6 +1,7 @@
 """What it is for a fault to be rejected for its own reason."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from math import prod
 from types import SimpleNamespace
@@ -29,6 +30,7 @@ def described(op, case):
         along=rows and rows.dim,
         layouts=[x.layout for x in case.arrays],
         out=case.out,
+        params=case.params,
         axis=case.params.get("axis"),
         **{name: prod(size) for name, size in call.sizes.items()},
     )
@@ -69,6 +71,12 @@ class Twin(NamedTuple):
 
     def __str__(self):
         return f"{self.launcher.name}-{self.dtype}{'-huge' * self.huge}"
+
+    def case_to_time(self):
+        """One past a tile, unless the op has so many dimensions that it would take long."""
+        cases = [case for case, _ in _default_cases(self.launcher, self.dtype)]
+        tiled = [case for case in cases if case.name == "tiles" and _cost(case) <= CHEAP]
+        return replace(tiled[0] if tiled else _a_few(cases)[-1], values="plain")
 
     def check(self, backend, seed=0, switch=FIXED):
         """The whole check, as a user would run it."""

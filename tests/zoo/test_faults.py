@@ -3,12 +3,9 @@
 The whole check is slow on the host, so there each gets a few of its cases. benchmarks/zoo.py runs them all.
 """
 
-from dataclasses import replace
-
 import pytest
 
 import labkit as lk
-from labkit.checks.check import generate
 from tests.zoo.faults import FAULTS, TWINS
 from tests.zoo.launchers import FIXED, LAUNCHERS
 
@@ -60,9 +57,7 @@ def test_nvrtc_compiles_a_kernel(twin):
 @pytest.mark.parametrize("twin", [each for each in TWINS if not each.huge], ids=str)
 def test_a_twin_is_swept(backend, twin):
     op, impl = twin.launcher.op, twin.launcher.impl()
-    cases = generate(op, impl, twin.dtype, None, 0)[0]
-    case = replace(next(each for each in cases if each.name == "tiles"), values="plain")
-    (row,) = lk.sweep(op, impl, cases=[case], backend=backend.name, rounds=1).rows
+    (row,) = lk.sweep(op, impl, cases=[twin.case_to_time()], backend=backend.name, rounds=1).rows
     assert row["status"] == "ok", row["detail"]
 
 
