@@ -28,7 +28,7 @@ from labkit.errors import BackendError
 from labkit.harness import ambient
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import peer_for
-from labkit.reference.masking import masks_cleanly
+from labkit.reference.masking import without_unfair_masks
 from labkit.reference.oracle import Oracle
 from labkit.spec.contract import RANKS, REFUSALS
 
@@ -165,8 +165,7 @@ def generate(
         cases += generate_cases(
             op, each, entries, seed, Needs(impl.multiples, impl.sizes, impl.aligned), without
         )
-    cases = [x for x in cases if not x.has(Tag.MAY_MASK_ALL) or masks_cleanly(op, x)]
-    return cases, {name for each in grid for name in each}
+    return without_unfair_masks(op, cases), {name for each in grid for name in each}
 
 
 def _is_all(dtypes: Any) -> bool:

@@ -173,6 +173,8 @@ class Checker:
             if self.strict or (trial.is_loaded and not isinstance(error, TraceError)):
                 raise
             is_refusal = _is_refusal(oracle, error)
+            if _is_short(oracle):
+                error = ValueError("a dimension is shorter than a parameter that sizes an output")
             if not is_refusal:
                 self._errors.append(error.with_traceback(None) if self._errors else error)
             return self._refused(case, "the reference", error, is_counted=not is_refusal)

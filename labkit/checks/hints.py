@@ -1,6 +1,7 @@
 """The pattern in a check's failures, where it is plain."""
 
 from collections.abc import Sequence
+from math import inf
 
 from labkit.cases.alignment import MOST_ALIGNED, alignment
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Tag
@@ -24,6 +25,7 @@ _ROWS_MISALIGNED = (
     "an access is misaligned though the arrays are not: must a row's length be a multiple of a vector's? "
     "If that is meant, say so with lk.impl(f, multiples=...)"
 )
+_NO_INFINITY = ". If an input is never -inf, say so with values={name: 'finite'}"
 _ORDINARY_SIZE = 4097
 
 # By what every wrong element has in common. The first that applies is given.
@@ -136,4 +138,6 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     rows = [hard_rows(failure.case.values) for failure in failures]
     families = list(dict.fromkeys(each.family for each in rows if each))
     families = [name for name in families if name != "assorted"] or families
-    return f"only on these kinds of rows: {', '.join(families)}" if all(rows) else ""
+    is_infinite = all(each.index is not None and abs(each.wanted) == inf for each in failures)
+    advice = _NO_INFINITY if is_infinite and families == ["masked"] else ""
+    return f"only on these kinds of rows: {', '.join(families)}{advice}" if all(rows) else ""

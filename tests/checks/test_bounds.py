@@ -1,6 +1,7 @@
 """ulp="auto": right float32 arithmetic passes, a little more error does not, and no bound is lost."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -130,6 +131,36 @@ def test_what_cannot_be_followed_is_named(reference, named):
     with pytest.raises(lk.TraceError) as error:
         check(declare(reference), reference, lk.Case.of(-np.ones((3, 4), "f4")))
     assert named in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda x, start, end: x[start.tolist() : end.tolist()],
+        lambda x, start, end: x[np.arange(start, end)],
+        lambda x, start, end: np.tri(end - start) @ x[start:end],
+    ],
+)
+def test_offsets_may_be_used_as_numbers(rows):
+    def reference(x, starts):
+        return np.stack([rows(x, *ends).sum(0) for ends in pairwise(starts)])
+
+    op, case = (
+        declare(reference, "x[t, d] starts[b+1]:offsets(t)"),
+        lk.Case("f32[40x4]; i64[5]", values="signed"),
+    )
+    assert check(op, lambda x, starts: reference(x, starts).astype("f4"), case)
+    assert check(op, lambda x, starts: reference(x * 1.001, starts).astype("f4"), case).failures
+
+
+def test_logaddexp_may_be_computed_from_the_maximum():
+    def from_maximum(a, b):
+        top = np.maximum(a, b)
+        return top + np.log(np.exp(a - top) + np.exp(b - top))
+
+    op, case = declare(np.logaddexp, "a[n] b[n]"), lk.Case("f32[999]; f32[999]", values="signed")
+    assert check(op, from_maximum, case)
+    assert check(op, lambda a, b: from_maximum(a, b) + np.float32(1e-5), case).failures
 
 
 def test_a_16_bit_accumulator_shows_behind_a_bfloat16_result():

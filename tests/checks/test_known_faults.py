@@ -97,16 +97,7 @@ def test_pytorchs_fused_adamw(backend):
         p.grad = g
         optimizer.step()
 
-    # It takes its averages as m + (g - m) * weight, which is NaN where m is infinite.
-    op = lk.declare(
-        "adamw",
-        inputs="p[n] g[n] m[n] v[n]",
-        outputs="",
-        mutates="p m v",
-        reference=serving_ops.adamw.reference,
-        values={"p": "finite", "g": "finite", "m": "finite", "v": "nonnegative"},
-    )
-    check(op, fused, backend.name).require()
+    check(serving_ops.adamw, fused, backend.name).require()
 
 
 def negate(x, *, out):

@@ -49,7 +49,7 @@ def cache_write(k, v, k_cache, v_cache, slots):
 )
 def varlen_attention(q, k, v, starts):
     o = np.zeros_like(q)
-    for start, end in pairwise(map(int, starts)):
+    for start, end in pairwise(starts):
         if end > start:
             scores = np.einsum("ihd,jhd->hij", q[start:end], k[start:end]) / np.sqrt(q.shape[-1])
             scores = np.where(np.tri(end - start, dtype=bool), scores, -np.inf)

@@ -163,6 +163,7 @@ class Bounded(NDArrayOperatorsMixin):
     dtype = property(lambda self: self.value.dtype)
     T = property(lambda self: np.transpose(self))
     mT = property(lambda self: np.swapaxes(self, -1, -2))
+    is_count = False  # a quotient of single exact integers, which np.arange takes to find its length
     labels: np.ndarray | None = None  # of indices that a kernel may choose among ties; 0 for other elements
 
     def __init__(self, arithmetic: Arithmetic, value: Any, bound: Any, has_slack: bool = False) -> None:
@@ -246,6 +247,9 @@ class Bounded(NDArrayOperatorsMixin):
             cannot_follow("a conversion to a Python number", "Keep the value as an array.")
         return self.value.item()
 
+    def tolist(self) -> Any:
+        return self.item() if self.ndim == 0 else [x.tolist() for x in self]
+
     def __bool__(self) -> bool:
         if not self.is_exact:
             cannot_follow("an `if` on a computed value", "Use np.where.")
@@ -260,6 +264,8 @@ class Bounded(NDArrayOperatorsMixin):
         return int(self.item())
 
     def __float__(self) -> float:
+        if self.is_count:
+            return float(self.value)
         if self.is_float:
             cannot_follow("float(), or an assignment into a plain array", "Use np.zeros_like(x, shape=...).")
         return float(self.item())

@@ -116,6 +116,9 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     result = arithmetic.step(value, inherited, operands)
     if ufunc in (np.add, np.subtract):
         return arithmetic.after_sum(result, operands)
+    if ufunc is np.divide and all(not (x.ndim or x.is_float) and x.is_exact for x in operands):
+        result.is_count = True
+        return result
     if ufunc is np.multiply and np.isnan(value).any():  # a kernel may skip a term that an exact 0 weights
         skipped = np.isnan(value) & (is_zero(operands[0]) | is_zero(operands[1]))
         return Bounded(arithmetic, result.value, np.where(skipped, np.inf, result.bound), True)
@@ -170,6 +173,8 @@ def _inherited(ufunc: np.ufunc, value: Any, values: Sequence[np.ndarray], operan
     if ufunc in (np.sin, np.cos):
         return np.minimum(a_slack, 2)
     spread = _spread(partial(_as_floats, ufunc), value, values, slacks)
+    if ufunc in (np.logaddexp, np.logaddexp2) and all(x.ndim for x in operands):
+        return spread + 2 * operands[0].arithmetic.eps  # as max + log(sum), of a sum from 1 to 2
     if ufunc is np.reciprocal or ufunc in _POWERS:
         has_pole = (a_slack >= np.abs(a)) & (ufunc is np.reciprocal or b < 0)
         return np.where(has_pole, np.inf, spread)
