@@ -10,6 +10,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.bounds.ties import Choices, Ties
+from labkit.reference.derivation import Effort
 from labkit.reference.expected import Expected
 
 Canonical = Callable[..., Any]
@@ -27,9 +28,9 @@ def ordered(canonical: Canonical, results: Sequence[Any]) -> list[Any]:
 
 
 def expected_in_order(canonical: Canonical, expected: Expected) -> Expected:
-    def derive(is_generous: bool) -> list[Bounded]:
+    def derive(effort: Effort) -> list[Bounded]:
         assert expected.derive
-        bounds = expected.derive(is_generous)
+        bounds = expected.derive(effort)
         # Its own sorting must leave nothing unjudged, and is no choice of a kernel's.
         arithmetic = replace(bounds[0].arithmetic, ties=Ties(Choices(is_trusting=True)))
         given = [Bounded(arithmetic, x.value, x.bound).labelled(np.copy, x) for x in bounds]

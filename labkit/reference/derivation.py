@@ -1,6 +1,7 @@
 """The runs of a reference on bounded values, for one set of arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,12 @@ from labkit.numerics.bounds.ties import Choices, Ties
 from labkit.spec.call import Call, Params
 
 
+class Effort(Enum):
+    USUAL = auto()
+    GENEROUS = auto()  # slow, and only wider
+    WIDEST = auto()  # that, without the statistical rule
+
+
 class Derivation:
     """`arguments` gives the reference's anew, and `wide` is what it makes of them as plain arrays."""
 
@@ -26,13 +33,13 @@ class Derivation:
         self._arguments, self._wide = arguments, wide
 
     @np.errstate(all="ignore")
-    def bounds(self, is_generous: bool, choices: Choices | None = None) -> list[Bounded]:
+    def bounds(self, effort: Effort, choices: Choices | None = None) -> list[Bounded]:
         """With a kernel's `choices` among ties, the values too may differ from the reference's own."""
-        run = partial(self._run, choices or Choices())
+        run, is_generous = partial(self._run, choices or Choices()), effort != Effort.USUAL
         worst = run(Arithmetic(self._promoted, is_generous))
         if not choices:
             self._require_same_values(worst)
-        results = tightened(run, worst)
+        results = worst if effort == Effort.WIDEST else tightened(run, worst)
         return self._with_parameters_moved(results) if is_generous else results
 
     @np.errstate(all="ignore")

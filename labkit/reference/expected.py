@@ -11,10 +11,10 @@ from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.closeness import Judgement, judge_by_bound, judge_by_budget
 from labkit.numerics.evidence import Proof, proof_of
-from labkit.reference.derivation import Derivation
+from labkit.reference.derivation import Derivation, Effort
 from labkit.spec.call import CallOutput
 
-Derive = Callable[[bool], Sequence[Bounded]]  # given whether to be generous
+Derive = Callable[[Effort], Sequence[Bounded]]
 
 
 class Expected:
@@ -40,7 +40,7 @@ class Expected:
         """Raises TraceError if the reference cannot be followed, whatever a kernel chooses."""
         assert self.derive
         try:
-            self.derive(False)
+            self.derive(Effort.USUAL)
         except TraceError:
             if not self._indices:
                 raise
@@ -60,10 +60,10 @@ class Expected:
         ties = next(iter(indices.values())).arithmetic.ties
         choices = ties.choices_in([(x.all_labels(), x.value, results[i]) for i, x in indices.items()])
         derive = cache(partial(self._derivation.bounds, choices=choices))
-        followed = Expected(self.outputs, [x.value for x in derive(False)], derive, self.is_exact)
+        followed = Expected(self.outputs, [x.value for x in derive(Effort.USUAL)], derive, self.is_exact)
         if any(differs(followed, i) for i in indices):
             with suppress(Exception):  # as in _by_bound
-                generous = derive(True)
+                generous = derive(Effort.GENEROUS)
                 return Expected(self.outputs, [x.value for x in generous], lambda _: generous, self.is_exact)
         return followed
 
@@ -72,7 +72,7 @@ class Expected:
         """The outputs that an argsort or an argmax has given, by their numbers."""
         if not (self.derive and self._derivation):
             return {}
-        for run in (partial(self.derive, False), self._derivation.trusting):
+        for run in (partial(self.derive, Effort.USUAL), self._derivation.trusting):
             with suppress(Exception):  # only "auto" asks that a reference can be followed
                 labelled = {i: x for i, x in enumerate(run()) if x.labels is not None}
                 return {i: x for i, x in labelled.items() if self.outputs[i].dtype.kind in "iu"}
@@ -109,11 +109,12 @@ class Expected:
         assert self.derive
         derive, output, wanted = self.derive, self.outputs[number], self.wanted(number, got.shape)
 
-        def judge(is_generous: bool) -> Judgement:
-            bounded = derive(is_generous)[number].moved(lambda x: np.broadcast_to(x, got.shape).ravel())
+        def judge(effort: Effort) -> Judgement:
+            bounded = derive(effort)[number].moved(lambda x: np.broadcast_to(x, got.shape).ravel())
             return judge_by_bound(output, got.ravel(), wanted, bounded)
 
-        if (judged := judge(False)).wrong.any():
+        if (judged := judge(Effort.USUAL)).wrong.any():
             with suppress(Exception):  # the failure stands if the reference refuses a parameter in float32
-                return judge(True)
+                if not (judged.is_statistical and judge(Effort.WIDEST).wrong.any()):
+                    return judge(Effort.GENEROUS)
         return judged

@@ -8,6 +8,7 @@ import numpy as np
 from labkit.layout import Shape
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.bounds.sums import unordered_loss
+from labkit.reference.derivation import Effort
 from labkit.reference.expected import Expected
 from labkit.reference.oracle import Oracle
 
@@ -39,9 +40,9 @@ class Repetition(NamedTuple):
                 parts = zip(wide, self.sample.unrounded(first), self.outputs, strict=True)
                 wide = [x if span else np.asarray(x + times * more) for x, more, span in parts]
 
-        def derive(loops: bool) -> list[Bounded]:
+        def derive(effort: Effort) -> list[Bounded]:
             assert once.derive
-            bounds = list(once.derive(loops))
+            bounds = list(once.derive(effort))
             for number, (x, span) in enumerate(zip(bounds, self.outputs, strict=True)):
                 if not span:  # repeated terms round alike
                     bias = unordered_loss(x.arithmetic, wide[number], 0, min(self.rows, _LONGEST_RUN))

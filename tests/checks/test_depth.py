@@ -63,6 +63,15 @@ def test_products_may_be_written_as_sums():
     assert check(op, lambda x, w: network(x, w) * np.float32(1.01), case).failures
 
 
+def test_no_disturbance_reaches_a_length():
+    def reference(x, w, count):
+        return np.tri(count[0]) @ networks.mlp(x, w)[: count[0]]
+
+    op = lk.declare("part", inputs="x[n, d] w[l, d, d] count[1]:index(n)", reference=reference)
+    case = lk.Case("f32[16x128]; f32[8x128x128]; i64[1]", values="whole range")
+    assert check(op, lambda *arrays: 1.01 * reference(*arrays).astype("f4"), case).failures
+
+
 def test_one_layer_is_judged_by_the_worst_case():
     op = networks.declare(networks.mlp, 1, 128)
     assert "statistical" not in str(check(op, networks.mlp, case_of("float32", 1, 128)).require())

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from labkit.dtypes import FLOAT32, FLOAT64, UINT64, DType
-from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded
 
 Run = Callable[[Arithmetic], list[Bounded]]
@@ -120,7 +119,9 @@ def tightened(run: Run, worst: list[Bounded]) -> list[Bounded]:
             if salt == 0 and not any(_would_gain(worst[i], moved[i], coarse) for i, coarse in weak.items()):
                 return worst
         return list(map(_no_wider, run(_Tightened(*settings, spreads=spreads)), worst))
-    except TraceError:
+    except MemoryError:
+        raise
+    except Exception:  # a disturbance has changed a shape or a choice, and the reference counts on it
         return worst
     finally:
         spreads.clear()
