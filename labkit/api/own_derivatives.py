@@ -72,7 +72,7 @@ class OwnDerivatives:
         finally:
             derivative_uses.reset(uses_token)
             ops_called.reset(ops_token)
-        self._steps = [_Step(use, ops, len(inputs)) for use in uses if _is_users(use.step)]
+        self._steps = [_Use(use, ops, len(inputs)) for use in uses if _is_users(use.step)]
         self.inputs = [each for step in self._steps for each in step.inputs.values()]
 
     def samples(self, operands: Sequence[Any]) -> list[Sample]:
@@ -94,7 +94,7 @@ def _is_users(step: Applied | ChainCall) -> bool:
     return not (getattr(_function(step), "__module__", None) or "").startswith(_BUILTIN_MODULES)
 
 
-class _Step:
+class _Use:
     """It is traced again on inputs of its own, so that one can move while the others stay."""
 
     def __init__(self, use: DerivativeUse, ops: dict[Any, OpDefinition], first_position: int) -> None:

@@ -108,7 +108,7 @@ def _axis_by_axis(all_dims: Sequence[Dims], case: Case) -> list[Dims]:
     for dims, array in zip(all_dims, case.arrays, strict=True):
         if dims[:1] == (Dim(LEADING),):
             count = len(array.shape) - len(dims) + 1
-            dims = (*(Dim(f"{LEADING}{count - i}") for i in range(count)), *dims[1:])
+            dims = (*(Dim(f"_leading{count - i}") for i in range(count)), *dims[1:])
         pairs = zip(dims, array.shape, strict=False)
         named.append(tuple(Dim("1") if size == 1 else dim for dim, size in pairs))
     return named

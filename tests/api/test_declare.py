@@ -233,7 +233,7 @@ def test_rows_that_are_shorter_than_k_are_left_out_of_a_top_k():
 
     op = declare(reference=top, outputs="top[rows, k]")
     verdict = lk.check(op, top, dtypes="f32", backend="host").require()
-    assert any("its dimensions make it" in reason for reason in verdict.left_out)
+    assert any("shorter than a parameter" in reason for reason in verdict.left_out)
 
 
 def test_a_huge_product_has_a_huge_result_too():
