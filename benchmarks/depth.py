@@ -1,6 +1,6 @@
 """Does the tolerance stay tight with depth? PyTorch's networks must pass, and wrong results must not.
 
-python benchmarks/depth.py [--width 1024] [--seeds 5] [--jobs 1]
+python benchmarks/depth.py [--width 1024] [--seeds 5] [--jobs 1] [part of a name ...]
 """
 
 import argparse
@@ -52,15 +52,17 @@ def cell(options, job):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help="only the networks whose names hold one of these")
     for name, default in (("width", 1024), ("seeds", 5), ("jobs", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options, columns = parser.parse_args(), list(product(DTYPES, FACTORS))
+    names = [name for name in NETWORKS if any(part in name for part in options.names or [""])]
     print(f"Share of the bound used at width {options.width}, on {lk.get_backend().describe()['device']}\n")
     print(f"| Network | {' | '.join(map(', '.join, columns))} |\n|---|{'--:|' * len(columns)}")
     misses = 0
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        cells = pool.map(partial(cell, options), [(name, *column) for name in NETWORKS for column in columns])
-        for name in NETWORKS:
+        cells = pool.map(partial(cell, options), [(name, *column) for name in names for column in columns])
+        for name in names:
             row = [next(cells) for _ in columns]
             misses += sum(not is_right for _, is_right in row)
             print(

@@ -37,7 +37,7 @@ FAULTS = [
         ),
         MAX_FROM_MASK_VALUE=where(
             rows_that_are("far below zero"),
-            all_but("far below zero", "large"),
+            all_but("far below zero", "far constant", "large"),
             shows=lambda failure: gave_nan(failure) and failure.index[0] == 2,  # the row near -30,000
             hint="far below zero",
         ),

@@ -1,6 +1,7 @@
 """Each broken kernel is rejected for its own reason, and its fixed twin passes.
 
-The whole check is slow on the host, so there each gets a few of its cases. benchmarks/zoo.py runs them all.
+The whole check is slow on the host, so there each gets a few of its cases, as a broken attention does
+anywhere. benchmarks/zoo.py runs them all.
 """
 
 import pytest
@@ -24,10 +25,14 @@ def test_the_telling_cases_reject_a_fault_and_pass_its_twin(host, fault):
 
 
 @faults_on("cuda")
-def test_the_whole_check_rejects_a_fault(cuda, fault, request):
+def test_a_fault_is_rejected_on_a_gpu(cuda, fault, request):
     if fault.huge:
         request.getfixturevalue("much_memory")
-    verdict = fault.check(cuda.name)
+    if "attention" in fault.launcher.name:
+        op, impl = fault.launcher.op, fault.launcher.impl(fault.switch)
+        verdict = lk.check(op, impl, cases=fault.telling_cases(), backend=cuda.name)
+    else:
+        verdict = fault.check(cuda.name)
     assert fault.misses(verdict) == [], verdict
 
 
