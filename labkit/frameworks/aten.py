@@ -1,0 +1,158 @@
+"""Runs a PyTorch function on stand-ins for its tensors, one ATen op at a time. It needs PyTorch."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from labkit.errors import TraceError
+
+AtenOp = torch._ops.OpOverload
+Keywords = Mapping[str, Any]
+
+_SEEDED_BUT_NOT_RANDOM = ("_scaled_dot_product_flash_attention_for_cpu",)
+
+
+class RandomOpError(TraceError):
+    """Its results depend on a generator."""
+
+
+class StandIn(torch.Tensor):
+    """It has the shape and the dtype that PyTorch would give it. Its elements are in `content`."""
+
+    content: Any
+    interpreter: "Interpreter"
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, op: AtenOp, types: Any, args: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+        """After its run, as when a function has cached a table, it acts as a tensor of its values."""
+        args, keywords = map_tensors(_as_real, (args, keywords or {}))
+        return op(*args, **keywords)
+
+    def tolist(self) -> Any:
+        return [x.tolist() for x in self] if self.ndim else self.item()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        raise TraceError("labkit cannot follow a tensor into NumPy. Keep to PyTorch, or use lk.declare.")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"StandIn({self.dtype}, {tuple(self.shape)})"
+
+
+def _as_real(x: torch.Tensor) -> torch.Tensor:
+    return x.interpreter.values_of(x) if isinstance(x, StandIn) else x
+
+
+class Interpreter(TorchDispatchMode):
+    """One run. A subclass says what a stand-in holds, and what each op makes of that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._constants: dict[int, tuple[torch.Tensor, StandIn]] = {}
+        self._error: TraceError | None = None
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or PyTorch would import Dynamo, which takes seconds."""
+        return False
+
+    def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
+        """Every tensor among the arguments is a stand-in of this run."""
+        raise NotImplementedError
+
+    def constant(self, tensor: torch.Tensor) -> StandIn:
+        """For a tensor that is no argument of the function. Writes must not reach it."""
+        raise NotImplementedError
+
+    def values_of(self, x: StandIn) -> torch.Tensor:
+        raise NotImplementedError
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> Any:
+        try:
+            with torch.no_grad(), self:
+                result = function(*args, **keywords)
+        finally:
+            if self._error:  # an operator turns a TypeError into NotImplemented
+                raise self._error
+        return map_tensors(self._own, result)
+
+    def stand_in(
+        self, content: Any, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int] | None = None
+    ) -> StandIn:
+        made: Any = torch.Tensor._make_wrapper_subclass(StandIn, shape, strides=strides, dtype=dtype)
+        made.content, made.interpreter = content, self
+        return made
+
+    def __torch_dispatch__(self, op: AtenOp, types: Any, args: Any = (), keywords: Any = None) -> Any:
+        try:
+            if is_random(op):
+                raise RandomOpError(
+                    f"The reference is random: it calls {op.overloadpacket}. "
+                    "Pass the random numbers, or the mask, as an input."
+                )
+            own_args, own_keywords = map_tensors(self._own, (args, keywords or {}))
+            result = self.apply(op, own_args, own_keywords)
+        except TraceError as error:
+            self._error = self._error or error
+            raise
+        return args[0] if result is not None and is_in_place(op) else result
+
+    def _own(self, x: torch.Tensor) -> StandIn:
+        if isinstance(x, StandIn) and x.interpreter is self:
+            return x
+        if id(x) not in self._constants:
+            self._constants[id(x)] = x, self.constant(_as_real(x).detach())
+        return self._constants[id(x)][1]
+
+
+def map_tensors(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+    """Through tuples, lists and dicts. A named tuple comes back as a plain one."""
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, tuple | list):
+        members = [map_tensors(function, x, kind) for x in value]
+        return members if isinstance(value, list) else tuple(members)
+    if type(value) is dict:
+        return {name: map_tensors(function, x, kind) for name, x in value.items()}
+    return value
+
+
+def tensors_in(*values: Any) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from tensors_in(*value)
+
+
+@cache
+def name_of(op: AtenOp) -> str:
+    """The same for all its overloads, and for its form that works in place."""
+    name = op.overloadpacket.__name__.replace("__i", "__", is_in_place(op))
+    return name.strip("_") if name.startswith("__") else name.removesuffix("_")
+
+
+@cache
+def is_in_place(op: AtenOp) -> bool:
+    arguments = op._schema.arguments
+    return bool(arguments and arguments[0].is_write and not arguments[0].kwarg_only)
+
+
+@cache
+def is_random(op: AtenOp) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and name_of(op) not in _SEEDED_BUT_NOT_RANDOM
+
+
+def float_dtype(op: AtenOp, args: Sequence[Any], keywords: Keywords) -> torch.dtype:
+    """That of the op's results, if they are floats."""
+    given = (*args, *keywords.values())
+    if named := [x for x in given if isinstance(x, torch.dtype) and x.is_floating_point]:
+        return named[-1]
+    floats = [x for x in tensors_in(*given) if x.dtype.is_floating_point]
+    if floats and (is_in_place(op) or "_norm" in name_of(op)):  # a norm may have wider weights
+        return floats[0].dtype
+    deciding = [x.dtype for x in floats if x.ndim] or [x.dtype for x in floats]
+    return reduce(torch.promote_types, set(deciding)) if deciding else torch.get_default_dtype()
