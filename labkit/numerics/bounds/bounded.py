@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -60,19 +59,17 @@ class Arithmetic:
     has_product: bool = False  # of matrices, one of them computed
     is_statistical: ClassVar[bool] = False
 
-    @cached_property
-    def dtype(self) -> DType:
-        return FLOAT64 if self.operands == FLOAT64 else FLOAT32
+    def __post_init__(self) -> None:
+        self.compute_for(self.operands)
 
-    @cached_property
-    def eps(self) -> float:
-        """2 ULP, which CUDA documents for exp, rsqrt and division. In float64 the reference errs as much."""
-        return 2.0**-50 if self.dtype == FLOAT64 else 2.0**-22
-
-    @cached_property
-    def tiny(self) -> float:
-        """Approximate instructions flush below this, and overflow above its reciprocal."""
-        return float(np.finfo(self.dtype).tiny)
+    def compute_for(self, stored: DType) -> None:
+        """From here on, steps give results of that dtype. In a NumPy reference it is always the operands'."""
+        self.stored = stored
+        self.dtype = FLOAT64 if self.operands == stored == FLOAT64 else FLOAT32
+        # 2 ULP, which CUDA documents for exp, rsqrt and division. In float64 the reference errs as much.
+        self.eps = 2.0**-50 if self.dtype == FLOAT64 else 2.0**-22
+        # Approximate instructions flush below this, and overflow above its reciprocal.
+        self.tiny = 2.0**-1022 if self.dtype == FLOAT64 else 2.0**-126
 
     def loss(self, value: np.ndarray) -> np.ndarray:
         """Of one step that gives `value`."""

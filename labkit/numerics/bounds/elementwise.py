@@ -26,8 +26,8 @@ def rounded(value: Any) -> Any:
 
 @rounded.register
 def _(value: Bounded) -> Bounded:
-    operands = value.arithmetic.operands
-    return _maybe_rounded(value, operands) if operands in dtypes.FLOATS else value
+    stored = value.arithmetic.stored
+    return maybe_rounded(value, stored) if stored in dtypes.FLOATS else value
 
 
 def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> Any:
@@ -44,7 +44,7 @@ def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> 
             allowed = np.maximum((2 * ulp + 1) * _half_ulp(np.abs(x.value) + x.bound, dtype), atol)
         bound = np.where(np.isfinite(x.value), x.bound + allowed, x.bound)
         return x.arithmetic.after_rounding(Bounded(x.arithmetic, x.value, bound, True), dtype)
-    return _maybe_rounded(x, dtype) if rounds and dtype != FLOAT64 else x
+    return maybe_rounded(x, dtype) if rounds and dtype != FLOAT64 else x
 
 
 def _half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
@@ -53,7 +53,7 @@ def _half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
     return np.where(size > float(info.max), np.inf, half_ulp)
 
 
-def _maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
+def maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
     value = x.value.astype(FLOAT64)
     bound = x.bound + _half_ulp(np.abs(value) + x.bound, dtype)
     unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
@@ -124,6 +124,13 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
         skipped = np.isnan(value) & (is_zero(operands[0]) | is_zero(operands[1]))
         return Bounded(arithmetic, result.value, np.where(skipped, np.inf, result.bound), True)
     return _over_overflow(result, *operands) if ufunc is np.divide else result
+
+
+def smooth(function: Callable[[np.ndarray], np.ndarray], x: Bounded) -> Bounded:
+    """For a function of one float that NumPy lacks, and that has no pole or jump."""
+    values = x.value.astype(FLOAT64, copy=False)
+    value = function(values)
+    return x.arithmetic.step(value, _spread(function, value, [values], [x.slack]), [x])
 
 
 def _with_offset(ufunc: np.ufunc, result: Bounded, operands: Sequence[Bounded]) -> Bounded:

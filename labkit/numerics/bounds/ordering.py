@@ -70,10 +70,15 @@ rule(np.argmin)(partial(_position, -1))
 def _argsort(
     arithmetic: Arithmetic, x: Bounded, axis: int | None = -1, kind: Any = None, *, stable: Any = None
 ) -> Bounded:
-    """Unknown where an element's bound reaches another's, until the kernel's own choice is followed."""
     x, axis = (x.flatten(), 0) if axis is None or not x.ndim else (x, axis)
     order = np.argsort(x.value, axis, kind, stable=stable)
-    if not x.size or (x.is_exact and (stable or kind in ("stable", "mergesort"))):
+    return with_ties(x, order, axis, is_stable=stable or kind in ("stable", "mergesort"))
+
+
+def with_ties(x: Bounded, order: np.ndarray, axis: int, is_stable: bool) -> Bounded:
+    """Unknown where an element's bound reaches another's, until the kernel's own choice is followed."""
+    arithmetic = x.arithmetic
+    if not x.size or (x.is_exact and is_stable):
         return arithmetic.exact(order)
     keys = [x.value, *((x.value, x.value) if x.is_exact else ends(x))]
     if x.is_float:  # NaN sorts last

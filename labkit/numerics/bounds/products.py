@@ -12,7 +12,7 @@ from labkit.numerics.bounds.elementwise import is_zero
 from labkit.numerics.bounds.sums import finite_sizes, summed, unordered_loss
 
 
-def _contracted(
+def contracted(
     arithmetic: Arithmetic, function: Callable[..., Any], given: Sequence[Any], count: Any = None
 ) -> Bounded:
     """`function` sums `count` products, each of one element of every operand."""
@@ -49,14 +49,14 @@ def _contracted(
 
 @rule(np.matmul)
 def _matmul(arithmetic: Arithmetic, a: Any, b: Any) -> Bounded:
-    return _contracted(arithmetic, np.matmul, [a, b], np.shape(a)[-1])
+    return contracted(arithmetic, np.matmul, [a, b], np.shape(a)[-1])
 
 
 @rule(np.einsum)
 def _einsum(arithmetic: Arithmetic, subscripts: Any, *operands: Any, optimize: Any = True) -> Bounded:
     if not isinstance(subscripts, str):
         cannot_follow("np.einsum with lists of subscripts", "Give them as text.")
-    return _contracted(arithmetic, partial(np.einsum, subscripts, optimize=True), operands)
+    return contracted(arithmetic, partial(np.einsum, subscripts, optimize=True), operands)
 
 
 def _bilinear(
@@ -64,7 +64,7 @@ def _bilinear(
 ) -> Bounded:
     if "out" in keywords:
         cannot_follow(f"np.{function.__name__} with out=")
-    return _contracted(arithmetic, lambda x, y: function(x, y, *args, **keywords), [a, b])
+    return contracted(arithmetic, lambda x, y: function(x, y, *args, **keywords), [a, b])
 
 
 for _function in (np.dot, np.vdot, np.vecdot, np.inner, np.outer, np.tensordot, np.convolve, np.correlate):

@@ -1,0 +1,192 @@
+"""An op that is declared by a PyTorch function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from labkit import dtypes
+from labkit.api.from_torch.dimensions import Ties, shrunk
+from labkit.api.from_torch.forecast import Forecast
+from labkit.api.from_torch.kernel import traced
+from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
+from labkit.api.from_torch.probe import Probe
+from labkit.api.from_torch.reference import TorchReference
+from labkit.api.gathers import gathers_in
+from labkit.api.reference_definition import ReferenceDefinition
+from labkit.errors import TraceError
+from labkit.layout import Layout
+from labkit.spec.call import Call, CallOperand, CallOutput, Params
+from labkit.spec.contract import Contract, Origin
+from labkit.spec.dimensions import Dim, names_of, spelled
+from labkit.spec.signature import spelled_operand
+from labkit.trace.exact import exact
+from labkit.trace.nodes import Traced, stand_ins
+
+_MOST_TRIED_AS_VIEWS = 1 << 20  # elements
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TorchDefinition(ReferenceDefinition):
+    reference: Callable[..., Any]
+    examples: Sequence[Layout]
+    probe: Probe  # a small call that it takes
+    limits: Mapping[str, range] = field(default_factory=dict)
+    buffers: Sequence[str] = ()  # the inputs that are a module's, but not its parameters
+
+    def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:  # type: ignore[override]
+        return traced(self.reference, self.signature, inputs, {**self.signature.param_defaults, **params})
+
+    def why_no_kernel(self) -> str:
+        try:
+            self.trace(stand_ins(self.examples), self.probe.params)
+        except TraceError as error:
+            return str(error)
+        return ""
+
+    def resolve(self, params: Params, has_shapes: bool = False) -> Contract:
+        """`has_shapes`: measure the outputs' shapes where no formula gives them."""
+        calls = _Calls(self, has_shapes)
+        forecast = calls.forecast({**self.probe.params, **params})
+        limits = self.limits
+        if forecast and forecast.probe.sizes != self.probe.sizes:  # these parameters ask for other sizes
+            limits = Ties(forecast.probe).limits([name for name in self.probe.sizes if name not in self.sizes])
+        return self._contract(
+            self._supplied(params),
+            calls.infer,
+            broadcasts=False,
+            by_rows=True,
+            has_run=bool(forecast),
+            sizes=self.sizes,
+            limits=limits,
+            cost=forecast,
+            origin=Origin("torch", self.reference, self.examples, self._as_function),
+        )
+
+    def _as_function(self, impl: Callable[..., Any]) -> Callable[..., Any]:
+        if not isinstance(impl, nn.Module):
+            return impl
+        if isinstance(self.reference, WithWeights):
+            return self.reference.alike(impl)
+        require_same_weights(self.name, {}, impl, weights_of(impl))
+        return WithWeights(impl, sum(name in self.signature.input_names for name in self.signature.positional), ())
+
+    def __str__(self) -> str:
+        returned = zip(self.outputs, Forecast(self.probe, self.limits).dims, strict=False)
+        facts = {
+            "inputs": " ".join(map(spelled_operand, self.signature.inputs)),
+            "outputs": " ".join(f"{x.name}[{spelled(dims)}]" for x, dims in returned),
+            "mutates": " ".join(x.name for x in self.outputs if x.mutated),
+            "params": " ".join(f"{name}={value!r}" for name, value in self.probe.params.items()),
+            "sizes": "; ".join(
+                [f"{name} in {list(sizes)}" for name, sizes in self.sizes.items()]
+                + [_spelled_limits(*each) for each in self.limits.items()]
+            ),
+            "values": "; ".join(f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values),
+            "examples": "; ".join(f"{x.dtype}[{'x'.join(map(str, x.shape))}]" for x in self.examples),
+            "kernel": (reason := self.why_no_kernel()) and f"none. {reason}" or "labkit's own",
+        }
+        lines = (f"  {label + ':':<10}{text}" for label, text in facts.items() if text)
+        return "\n".join([f"{self.name}, from PyTorch", *lines])
+
+
+def _spelled_limits(name: str, sizes: range) -> str:
+    parts = [f"a multiple of {sizes.step}"] * (sizes.step > 1) + [f"from {sizes.start}"] * (sizes.start > sizes.step)
+    return f"{name} {' '.join(parts + [f'up to {sizes[-1]}'] * (sizes.stop < 1 << 32))}"
+
+
+def _spelled_values(values: Any) -> str:
+    return values if isinstance(values, str) else getattr(values, "__name__", "as in the module").replace("_", " ")
+
+
+class _Calls:
+    """What one contract has learnt of the function, by parameters and dtypes."""
+
+    def __init__(self, definition: TorchDefinition, has_shapes: bool) -> None:
+        self._definition, self._has_shapes = definition, has_shapes
+        self._forecasts: dict[object, Forecast | None] = {}
+        self._dtypes: dict[object, list[dtypes.DType]] = {}
+        self._gathers: Any = None
+
+    def forecast(self, params: Params) -> Forecast | None:
+        """None if the function takes no small call with these."""
+        if (key := exact(dict(params))) not in self._forecasts:
+            own = self._definition
+            probe = replace(own.probe, params=params).at({name: params[name] for name in own.parameters.sizes})
+            larger = probe.at({name: 32 * n for name, n in probe.sizes.items() if name not in own.sizes and n < 32})
+            self._forecasts[key] = None
+            with suppress(Exception):  # a user's reference may raise anything
+                self._forecasts[key] = Forecast(probe if probe.attempt() else _least(larger, own), own.limits)
+        return self._forecasts[key]
+
+    def infer(self, operands: Sequence[Any], params: Params) -> Call:
+        own = self._definition
+        inputs, all_params = own.signature.complete(operands, {**own.parameters.usual, **params})
+        if numbers := [name for name, x in zip(own.signature.input_names, inputs, strict=True) if not isinstance(x, Layout)]:
+            raise TypeError(f"{own.name}: {numbers[0]} must be an array, as its example is.")
+        if not (forecast := self.forecast(all_params)):
+            raise ValueError(f"{own.name}: the reference takes no small call with {all_params}.")
+        call = own.described(operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast))
+        mutated = [x.written_to for x in call.outputs if x.written_to is not None]
+        reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)
+        _require_strides(reference, inputs, all_params)
+        made = self._result_dtypes(replace(forecast.probe, reference=reference))
+        if len(made) != len(call.returned):
+            raise ValueError(f"{own.name}: the reference gives {len(made)} results, not {len(call.returned)}.")
+
+        def output(number: int, x: CallOutput) -> CallOutput:
+            if not x.returned:
+                return x
+            shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
+            dtype = made[number] if own.outputs[number].dtype is None else x.dtype
+            made_output = own.outputs[number].in_call(dtype, x.shape, call.promoted)
+            return made_output._replace(shape=shape_at(number, call.sizes), is_open=True) if x.is_open else made_output
+
+        return call._replace(
+            outputs=tuple(output(*each) for each in enumerate(call.outputs)),
+            reference=reference,
+            largest_step=forecast.largest_step({name: prod(size) for name, size in call.sizes.items()}),
+            is_translated=True,
+        )
+
+    def _result_dtypes(self, probe: Probe) -> list[dtypes.DType]:
+        if (key := (exact(dict(probe.params)), *probe.reference.dtypes)) not in self._dtypes:
+            self._dtypes[key] = [dtypes.as_dtype(x.dtype) for x in probe.run().results]
+        return self._dtypes[key]
+
+    def _with_indices(self, forecast: Forecast, operands: list[CallOperand], *call: Any) -> list[CallOperand]:
+        own, probe = self._definition, forecast.probe
+        if self._gathers is None:
+            self._gathers = {}
+            with suppress(Exception):  # it counts on what the arrays hold
+                mutated = [own.signature.input_names.index(x.name) for x in own.outputs if x.mutated]
+                reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
+                self._gathers = gathers_in(reference, probe.arrays(), own.signature.inputs, probe.sizes)
+        return own.with_domains(operands, call[-1], self._gathers)
+
+
+def _least(larger: Probe, own: TorchDefinition) -> Probe:
+    return shrunk(larger, [*own.sizes, *own.parameters.sizes])
+
+
+def _require_strides(reference: TorchReference, inputs: Sequence[Layout], params: Params) -> None:
+    """A reference that calls `view` is defined only for some strides."""
+    if all(x.is_dense for x in inputs) or any(x.size > _MOST_TRIED_AS_VIEWS or not x.size for x in inputs):
+        return
+    try:
+        reference.ran([_zeros(x) for x in inputs], params)
+    except Exception as error:
+        if "view size is not compatible" in str(error):
+            raise ValueError("the reference calls `view`, which does not take these strides") from None
+
+
+def _zeros(layout: Layout) -> np.ndarray:
+    dtype = dtypes.FLOAT64 if layout.dtype in dtypes.FLOATS else layout.dtype
+    low, high = layout.reach()
+    strides = [abs(stride) * dtype.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, dtype, np.zeros(high - low, dtype), strides=strides)

@@ -1,0 +1,177 @@
+"""Which axes of a reference's inputs are tied and which are fixed, found by changing their sizes."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, combinations, count, islice, product
+from math import gcd
+
+from labkit.api.from_torch.probe import Probe
+from labkit.spec.dimensions import ANY_SIZE, Dim, names_of
+
+Axis = tuple[int, int]  # an operand's position, and the axis of it
+
+FOUND = "_found"  # starts a name that is not the user's, until all are known
+_NAMES = ("n", "m", "k", "p", "q", "r", "s", "t", "u", "v")
+_MOST_TRIES = 200  # of one search
+_LONG = 1032  # a dimension that may be as long has no upper limit that a check would mind
+
+
+def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
+    """The cheapest call that the reference takes, with some of the sizes made small. Their order stays."""
+    names = sorted((name for name in example.sizes if name not in kept), key=example.sizes.__getitem__)
+    probes = []
+    for scale in (1, 4):
+        small = {name: 2 * scale * (2 + i) for i, name in enumerate(names)}
+        choices = [sorted({example.sizes[name], min(example.sizes[name], small[name])}) for name in names]
+        probes += [example.at(dict(zip(names, sizes, strict=True))) for sizes in islice(product(*choices), 1024)]
+    distinct = {tuple(probe.sizes.values()): probe for probe in probes}.values()
+    cheapest = sorted(distinct, key=lambda probe: probe.elements)[:_MOST_TRIES]
+    if found := next((probe for probe in cheapest if probe.attempt()), None):
+        return found
+    example.run()  # raises in the reference's own words
+    return example
+
+
+class Ties:
+    """`probe` starts with one name for all the axes of one size, and is taken by the reference throughout."""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+        self._ranks = [x.ndim for x in probe.run().results]
+        self._fresh = (f"{FOUND}_{i}" for i in count())
+
+    def takes(self, probe: Probe) -> bool:
+        ran = min(probe.sizes.values(), default=1) > 0 and probe.attempt()
+        return bool(ran and [x.ndim for x in ran.results] == self._ranks)
+
+    def grow_batch(self) -> None:
+        """Examples with a batch of one. It changes in all at once, as any one of them would be broadcast."""
+        rank = max(map(len, self.probe.shapes))
+        axes = [axis for name in self._found() for axis in self._axes(name) if self.probe.sizes[name] == 1]
+        batch = [(i, axis) for i, axis in axes if axis == 0 and len(self.probe.shapes[i]) == rank]
+        self.probe = self._with({axis: "1" for axis in axes})
+        name = next(self._fresh)
+        if batch and self.takes(grown := self._with(dict.fromkeys(batch, name)).at({name: 3})):
+            self.probe = grown
+
+    def split(self, declared: Mapping[Axis, str]) -> None:
+        """Each group of axes that can change alone gets a name. `declared` are the user's, with their dims."""
+        stuck = []
+        for name in [name for name in self.probe.sizes if self._axes(name)]:
+            rest = [axis for axis in self._axes(name) if axis not in declared]
+            for axes in islice(_subsets(rest), _MOST_TRIES):
+                if set(axes) <= set(rest) and self._free(axes, self.probe.sizes[name]):
+                    rest = [axis for axis in rest if axis not in axes]
+            stuck += [name] if rest and name.startswith(FOUND) else []
+        for names in (names for size in range(2, len(stuck) + 1) for names in combinations(stuck, size)):
+            if all(map(self._axes, names)):
+                self._relate(names)
+        self.probe = self._with({x: str(self.probe.sizes[name]) for name in stuck for x in self._axes(name)})
+
+    def _free(self, axes: Sequence[Axis], size: int) -> bool:
+        name = next(self._fresh)
+        apart = self._with(dict.fromkeys(axes, name))
+        for sizes in ((5, 7), (2 * size, 3 * size), (size - 1, size - 2)):
+            if all(n > 1 and self.takes(apart.at({name: n})) for n in sizes):
+                self.probe = apart.at({name: min(size, sizes[1]) if size > 16 else size})
+                return True
+        return False
+
+    def _relate(self, names: Sequence[str]) -> None:
+        """Sizes that only change together: as multiples of one, or a constant apart."""
+        sizes, new = [self.probe.sizes[name] for name in names], next(self._fresh)
+        unit, least = gcd(*sizes), min(sizes)
+        as_multiples = [f"{size // unit}*{new}".removeprefix("1*") for size in sizes]
+        as_sums = [f"{new}+{size - least}".removesuffix("+0") for size in sizes]
+        for dims, size, others in ((as_multiples, unit, (2 * unit, 3 * unit)), (as_sums, least, (least + 1, least + 2))):
+            related = self._with({x: dim for name, dim in zip(names, dims, strict=True) for x in self._axes(name)})
+            if all(self.takes(related.at({new: n})) for n in others):
+                self.probe = related.at({new: size})
+                return
+
+    def limits(self, names: Sequence[str]) -> dict[str, range]:
+        """The sizes that each may have, where that is not any."""
+        steps = {name: self._step(name) for name in names}
+        least = {name: self._least(name, steps[name]) for name in names}
+        for name in names:
+            if name.startswith(FOUND) and least[name] > steps[name] == 1 and self._covers_another(name, least[name]):
+                least[name] = 1
+        smallest = self.probe.at(least) if self.takes(self.probe.at(least)) else self.probe
+        limits = {name: range(least[name], self._end(smallest, name, steps[name]), steps[name]) for name in names}
+        return {name: sizes for name, sizes in limits.items() if sizes != ANY_SIZE[1:]}
+
+    def _step(self, name: str) -> int:
+        """The probe keeps an odd multiple, or a product of two sizes would hide what the other must be."""
+        size = self.probe.sizes[name]
+        for step in (step for step in range(1, size + 1) if size % step == 0):
+            for sizes in ((size + step, size + 2 * step), (size - step, size - 2 * step)):
+                if all(self.takes(self.probe.at({name: n})) for n in sizes):
+                    self.probe = self.probe.at({name: size if size // step % 2 else sizes[0]})
+                    return step
+        return size
+
+    def _least(self, name: str, step: int) -> int:
+        if self.probe.at({name: step}).attempt():
+            return step
+        sizes = range(step, self.probe.sizes[name] + 1, step)
+        return sizes[bisect_left(sizes[:-1], True, key=lambda n: bool(self.probe.at({name: n}).attempt()))]
+
+    def _covers_another(self, name: str, least: int) -> bool:
+        """As a table that is cut to a sequence's length does. It is then that length and some more."""
+        for other in (each for each, size in self.probe.sizes.items() if size == least and each != name):
+            longer = self._with(dict.fromkeys(self._axes(name), f"{other}+{name}")).at({name: 1})
+            if self._axes(name) and all(self.takes(longer.at({other: n})) for n in (least - 1, 3 * least)):
+                self.probe = longer
+                return True
+        return False
+
+    def _end(self, smallest: Probe, name: str, step: int) -> int:
+        sizes = range(smallest.sizes[name], _LONG + step, step)
+        if not sizes or smallest.at({name: sizes[-1]}).attempt():
+            return ANY_SIZE.stop
+        return sizes[bisect_left(sizes, True, key=lambda n: not smallest.at({name: n}).attempt())]
+
+    def _found(self) -> list[str]:
+        return [name for name in self.probe.sizes if name.startswith(FOUND)]
+
+    def _axes(self, name: str) -> list[Axis]:
+        dims = (x.dims or () for x in self.probe.operands)
+        return [(i, axis) for i, own in enumerate(dims) for axis, dim in enumerate(own) if dim.text == name]
+
+    def _with(self, changed: Mapping[Axis, str]) -> Probe:
+        operands = [
+            x._replace(dims=tuple(Dim(changed.get((i, axis), dim.text)) for axis, dim in enumerate(x.dims or ())))
+            for i, x in enumerate(self.probe.operands)
+        ]
+        used = names_of(x.dims for x in operands)
+        sizes = {name: n for name, n in self.probe.sizes.items() if name in used or not name.startswith(FOUND)}
+        return replace(self.probe, operands=operands, sizes=sizes)
+
+
+def _subsets(axes: Sequence[Axis]) -> Iterator[Sequence[Axis]]:
+    """The smallest first. Many inputs of one shape have too many, so there the likely ones come early."""
+    small, large = (
+        (subset for size in sizes for subset in combinations(axes, size))
+        for sizes in (range(1, 3), range(3, len(axes) + 1))
+    )
+    in_one_place = ([x for x in axes if x[1] == axis] for axis in dict.fromkeys(axis for _, axis in axes))
+    return chain(small, in_one_place, [axes], large) if len(axes) > 7 else chain(small, large)
+
+
+def final_names(probe: Probe, taken: Collection[str]) -> dict[str, str]:
+    """For those that were found. The last of the first input is d, as in x[n, d]."""
+    found = [name for name in names_of(x.dims for x in probe.operands) if name.startswith(FOUND)]
+    first = probe.operands[0].dims or ()
+    inner = [name for dim in first[1:][-1:] for name in dim.names[:1] if name in found and "d" not in taken]
+    free = (name for name in chain(_NAMES, (f"n{i}" for i in count(1))) if name not in taken)
+    return {name: "d" if name in inner else next(free) for name in found}
+
+
+def renamed(probe: Probe, names: Mapping[str, str]) -> Probe:
+    def dim(old: Dim) -> Dim:
+        return Dim(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), old.text))
+
+    operands = [x._replace(dims=tuple(map(dim, x.dims or ()))) for x in probe.operands]
+    return replace(probe, operands=operands, sizes={names.get(name, name): n for name, n in probe.sizes.items()})

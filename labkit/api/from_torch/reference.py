@@ -1,0 +1,52 @@
+"""A PyTorch function as the reference of a call: on NumPy's arrays, or on values that carry a bound."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from labkit.api.from_torch.modules import on_stand_ins
+from labkit.dtypes import DType
+from labkit.frameworks.aten import StandIn
+from labkit.numerics.aten.bounded import BoundedRun
+from labkit.numerics.aten.plain import PlainRun
+from labkit.numerics.bounds.bounded import Bounded
+from labkit.spec.call import Params
+from labkit.spec.signature import Signature
+
+
+class Ran(NamedTuple):
+    results: Sequence[StandIn]
+    inputs: Sequence[StandIn]  # as the function has left them
+    run: Any
+
+
+@dataclass(frozen=True)
+class TorchReference:
+    function: Callable[..., Any]
+    signature: Signature
+    dtypes: Sequence[DType]  # of the inputs, which come widened
+    mutated: Sequence[int] = ()
+
+    def __call__(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
+        results, left, run = self.ran([x.copy() if i in self.mutated else x for i, x in enumerate(inputs)], params)
+        contents = [x.content for x in (*results, *(left[i] for i in self.mutated))]
+        return tuple(x.numpy() for x in contents) if isinstance(run, PlainRun) else tuple(contents)
+
+    def ran(self, inputs: Sequence[Any], params: Params) -> Ran:
+        run: Any = BoundedRun(inputs[0].arithmetic) if isinstance(inputs[0], Bounded) else PlainRun()
+        given = [
+            run.input(x if isinstance(x, Bounded) else np.asarray(x), getattr(torch, dtype.name))
+            for x, dtype in zip(inputs, self.dtypes, strict=True)
+        ]
+        with on_stand_ins(getattr(self.function, "__wrapped__", self.function)), on_stand_ins(self.function):
+            result = run.run(self.function, *self.signature.arrange(given, params))
+        results = [] if result is None else result if isinstance(result, tuple | list) else [result]
+        if others := [x for x in results if not isinstance(x, torch.Tensor)]:
+            raise TypeError(
+                f"{self.signature.op_name}: the reference must return a tensor or a tuple of tensors, "
+                f"but gives {type(others[0]).__name__}. Wrap it in a function that does."
+            )
+        return Ran(results, given, run)

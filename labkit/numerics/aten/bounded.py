@@ -1,0 +1,175 @@
+"""A PyTorch function on values that carry a bound. Each step that PyTorch would round to 16 bits may round.
+
+A value is rounded where a later step reads it. So the last step's rounding is the judge's to allow, once.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._decomp import decomposition_table
+
+from labkit import dtypes
+from labkit.errors import TraceError
+from labkit.frameworks.aten import (
+    AtenOp,
+    Interpreter,
+    Keywords,
+    StandIn,
+    float_dtype,
+    is_in_place,
+    map_tensors,
+    name_of,
+    tensors_in,
+)
+from labkit.numerics.aten import elementwise, losses, moves, norms, ordering, products, sums  # noqa: F401
+from labkit.numerics.aten.attention import FusedAttention
+from labkit.numerics.aten.plain import BY_SORTING, as_tensor, in_float64, outs_of, resize
+from labkit.numerics.aten.table import MOVES, RULES
+from labkit.numerics.bounds.bounded import Arithmetic, Bounded
+from labkit.numerics.bounds.elementwise import maybe_rounded
+
+_SORTING = ("sort",)
+_PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
+_FACTORIES = ("empty", "zeros", "ones", "full")
+
+
+class BoundedRun(Interpreter):
+    """A stand-in holds a Bounded. Views share its memory, as they do in PyTorch."""
+
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        super().__init__()
+        self._arithmetic = arithmetic
+        self._is_double = arithmetic.operands == dtypes.FLOAT64
+
+    def input(self, x: Bounded, dtype: torch.dtype) -> StandIn:
+        return self._holding(_dense(x), dtype, is_given=True)
+
+    def constant(self, tensor: torch.Tensor) -> StandIn:
+        wide = tensor.to("cpu", torch.float64 if tensor.is_floating_point() else None, copy=True)
+        return self.input(self._arithmetic.wrap(wide.numpy()), tensor.dtype)
+
+    def values_of(self, x: StandIn) -> torch.Tensor:
+        return as_tensor(x.content.value).to(x.dtype)
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> Any:
+        try:
+            with FusedAttention():
+                return super().run(function, args, keywords)
+        finally:
+            self._arithmetic.compute_for(self._arithmetic.operands)
+
+    def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
+        if torch.Tag.inplace_view in op.tags:
+            view = getattr(torch.ops.aten, {"resize": "reshape"}.get(name_of(op), name_of(op)))
+            return self._rebound(args[0], moves.moved(view, args[0].content, *args[1:]))
+        if outs := outs_of(op, keywords):
+            others = {name: x for name, x in keywords.items() if not any(x is out for out in outs)}
+            with self:
+                results = tensors_in(op.overloadpacket(*args, **others))
+            written = [self._written(*pair) for pair in zip(outs, results, strict=True)]
+            return written[0] if len(written) == 1 else tuple(written)
+        result = self._step(op, args, keywords)
+        return self._written(args[0], result) if is_in_place(op) and result is not args[0] else result
+
+    def _step(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
+        name, operands = name_of(op), list(tensors_in(*args, *keywords.values()))
+        dtype = float_dtype(op, args, keywords)
+        self._arithmetic.compute_for(dtypes.as_dtype(dtype))
+        if op.is_view and op is not torch.ops.aten.view.dtype:
+            view = torch.ops.aten.reshape if name == "view" else op  # these strides may not be PyTorch's
+            made = moves.moved(view, args[0].content, *args[1:], **keywords)
+            return map_tensors(lambda x: self._holding(x, dtype, args[0].is_given), made, Bounded)
+        if op in BY_SORTING:
+            with self:
+                return BY_SORTING[op](*args, **keywords)
+        if name.removeprefix("new_").removesuffix("_like").removesuffix("_strided") in _FACTORIES:
+            return self._as_pytorch(op, args, keywords, dtype)
+        are_integers = all(not x.content.is_float and x.content.labels is None for x in operands)
+        if are_integers and name not in (*MOVES, *_SORTING) and all(x.content.is_exact for x in operands):
+            return self._as_pytorch(op, args, keywords, dtype)
+        if name in RULES:
+            return self._by_rule(name, args, keywords, dtype)
+        return self._without_rule(op, args, keywords, dtype)
+
+    def _by_rule(self, name: str, args: Sequence[Any], keywords: Keywords, dtype: torch.dtype) -> Any:
+        def operand(x: StandIn) -> Bounded:
+            return x.content if name in MOVES and x.dtype == dtype and wanted in (None, dtype) else self._read(x)
+
+        wanted = keywords.get("dtype")
+        own_args = map_tensors(operand, list(args))
+        own = {key: map_tensors(operand, x) for key, x in keywords.items() if key not in _PLACEMENT}
+        if wanted is not None and not (wanted.is_floating_point and own_args[0].is_float):
+            own_args[0] = own_args[0].astype(float if wanted.is_floating_point else dtypes.as_dtype(wanted))
+        memory = [x.content.value for x in tensors_in(*args)]
+        result = RULES[name](*own_args, **own)
+        return map_tensors(lambda x: self._holding(_dense(x, memory), dtype), result, Bounded)
+
+    def _without_rule(self, op: AtenOp, args: Sequence[Any], keywords: Keywords, dtype: torch.dtype) -> Any:
+        with self:
+            if op.namespace == "prims":
+                return op.impl_aten(*args, **keywords)  # type: ignore[attr-defined]
+            if op._can_decompose():
+                return op.decompose(*args, **keywords)
+            if op in decomposition_table and (made := decomposition_table[op](*args, **keywords)) is not NotImplemented:
+                return made
+        name = name_of(op)
+        if name not in moves.READING:
+            raise TraceError(
+                f"No bound can be derived for {op.overloadpacket}, which the reference calls. "
+                "Write that step with other ops, or give `ulp` a number."
+            )
+        if not all(self._read(x).is_exact for x in tensors_in(*args, *keywords.values())):
+            what = "A tensor's item(), or an `if` on it," if name == "_local_scalar_dense" else op.overloadpacket
+            raise TraceError(
+                f"{what} reads computed values that a kernel may round otherwise, so no bound can be derived. "
+                "Keep them as tensors, and choose with torch.where."
+            )
+        return self._as_pytorch(op, args, keywords, dtype)
+
+    def _as_pytorch(self, op: AtenOp, args: Sequence[Any], keywords: Keywords, dtype: torch.dtype) -> Any:
+        """For an op on exact values, or on none."""
+
+        def bounded(made: torch.Tensor) -> StandIn:
+            if not made.is_floating_point():
+                return self._holding(_dense(self._arithmetic.exact(made.numpy())), dtype)
+            values = made.double().numpy()
+            is_computed = torch.Tag.pointwise in op.tags
+            x = self._arithmetic.step(values, 0) if is_computed else self._arithmetic.wrap(values)
+            return self._holding(_dense(x), dtype)
+
+        return map_tensors(bounded, in_float64(op, args, keywords, lambda x: as_tensor(x.content.value)))
+
+    def _read(self, x: StandIn) -> Bounded:
+        is_narrow = x.dtype.is_floating_point and x.dtype.itemsize < (8 if self._is_double else 4)
+        if not is_narrow or (x.is_given and x.content.is_exact):  # type: ignore[attr-defined]
+            return x.content
+        return maybe_rounded(x.content, dtypes.as_dtype(x.dtype))
+
+    def _written(self, target: StandIn, source: StandIn) -> StandIn:
+        if not target.numel():  # an `out` that the op resizes
+            return self._rebound(target, source.content)
+        target.content[...] = source.content if source.dtype == target.dtype else self._read(source)
+        return target
+
+    def _rebound(self, target: StandIn, content: Bounded) -> StandIn:
+        target.content = content
+        resize(target, content.shape, _strides(content))
+        return target
+
+    def _holding(self, x: Bounded, dtype: torch.dtype, is_given: bool = False) -> StandIn:
+        made = self.stand_in(x, dtype if x.is_float else getattr(torch, x.dtype.name), x.shape, _strides(x))
+        made.is_given = is_given  # type: ignore[attr-defined]  # then its dtype holds it
+        return made
+
+
+def _strides(x: Bounded) -> list[int]:
+    return [stride // x.value.itemsize for stride in x.value.strides]
+
+
+def _dense(x: Bounded, others: Sequence[np.ndarray] = ()) -> Bounded:
+    """In memory of its own, so that a view or a write does the same to its values and its bound."""
+    parts = [x.value, x.bound, *([] if x.labels is None else [x.labels])]
+    is_own = not any(np.may_share_memory(x.value, other) for other in others)
+    return x if is_own and all(each.flags.carray for each in parts) else x.copy()

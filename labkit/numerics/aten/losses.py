@@ -1,0 +1,85 @@
+"""Rules for the losses that PyTorch has as single ops."""
+
+from typing import Any
+
+import numpy as np
+
+from labkit.numerics.aten.elementwise import log_sigmoid
+from labkit.numerics.aten.table import rule
+from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.bounds.elementwise import rounded
+
+_NONE, _MEAN = 0, 1  # ATen's reductions. The third is the sum
+Weight = Bounded | None
+
+
+def _reduced(losses: Any, reduction: int, weight: Weight = None) -> Any:
+    losses = losses if weight is None else rounded(losses) * weight
+    if reduction == _NONE:
+        return losses
+    return rounded(losses).mean() if reduction == _MEAN else rounded(losses).sum()
+
+
+@rule("mse_loss")
+def _mse(x: Bounded, target: Bounded, reduction: int = _MEAN) -> Any:
+    return _reduced(np.square(rounded(x - target)), reduction)
+
+
+@rule("huber_loss")
+def _huber(x: Bounded, target: Bounded, reduction: int = _MEAN, delta: float = 1) -> Any:
+    return _reduced(_huber_terms(x, target, delta), reduction)
+
+
+@rule("smooth_l1_loss")
+def _smooth_l1(x: Bounded, target: Bounded, reduction: int = _MEAN, beta: float = 1) -> Any:
+    return _reduced(rounded(_huber_terms(x, target, beta)) / beta if beta else abs(x - target), reduction)
+
+
+def _huber_terms(x: Bounded, target: Bounded, delta: float) -> Any:
+    apart = abs(rounded(x - target))
+    return np.where(apart < delta, 0.5 * np.square(apart), delta * rounded(apart - 0.5 * delta))
+
+
+@rule("binary_cross_entropy")
+def _bce(x: Bounded, target: Bounded, weight: Weight = None, reduction: int = _MEAN) -> Any:
+    yes, no = (rounded(np.maximum(np.log(chance), -100)) for chance in (x, 1 - x))
+    return _reduced(rounded(rounded(target - 1) * no) - rounded(target * yes), reduction, weight)
+
+
+@rule("binary_cross_entropy_with_logits")
+def _bce_with_logits(
+    x: Bounded, target: Bounded, weight: Weight = None, pos_weight: Weight = None, reduction: int = _MEAN
+) -> Any:
+    logarithm = rounded(log_sigmoid(x))
+    if pos_weight is not None:
+        logarithm = rounded(logarithm * rounded(rounded(rounded(pos_weight - 1) * target) + 1))
+    return _reduced(rounded(rounded(1 - target) * x) - logarithm, reduction, weight)
+
+
+def _targets(x: Bounded, target: Bounded, weight: Weight, ignore_index: int) -> tuple[int, Any, Any, Any]:
+    """The axis of the classes. Then for each target whether it counts, its class along that axis, and its weight."""
+    axis, counts = min(x.ndim - 1, 1), target != ignore_index
+    classes = np.where(counts, target, 0)
+    weights = counts.astype(float) if weight is None else np.where(counts, weight[classes], 0)
+    return axis, counts, np.expand_dims(classes, axis), weights
+
+
+@rule("nll_loss_forward", "nll_loss2d_forward")
+def _nll(x: Bounded, target: Bounded, weight: Weight, reduction: int, ignore_index: int) -> Any:
+    axis, counts, classes, weights = _targets(x, target, weight, ignore_index)
+    picked = -np.take_along_axis(x, classes, axis).squeeze(axis)
+    losses = np.where(counts, picked if weight is None else rounded(picked * weights), 0)
+    total = counts.sum().astype(float) if weight is None else weights.sum()
+    if reduction == _NONE:
+        return losses, total
+    return rounded(losses.sum()) / rounded(total) if reduction == _MEAN else losses.sum(), total
+
+
+@rule("nll_loss_backward", "nll_loss2d_backward")
+def _nll_backward(dy: Bounded, x: Bounded, target: Bounded, weight: Weight, *rest: Any) -> Any:
+    reduction, ignore_index, total = rest
+    axis, counts, classes, weights = _targets(x, target, weight, ignore_index)
+    share = rounded(dy / total) if reduction == _MEAN else dy
+    dx = np.zeros_like(x)
+    np.put_along_axis(dx, classes, np.expand_dims(np.where(counts, -share * weights, 0), axis), axis)
+    return dx

@@ -1,0 +1,182 @@
+"""Rules for ATen's ops that pick or place elements."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from labkit.frameworks.aten import map_tensors
+from labkit.numerics.aten.table import aten, on_arrays, rule
+from labkit.numerics.bounds.bounded import Bounded
+from labkit.numerics.bounds.elementwise import monotone
+
+# These take exact values alone, and PyTorch then gives their result.
+READING = (
+    *("_local_scalar_dense", "equal", "nonzero", "view"),
+    *("searchsorted", "bucketize", "histc", "_unique2", "unique_consecutive", "unique_dim"),
+)
+# All their tensors are data. What they add is zero.
+_REARRANGING = (
+    *("clone", "_to_copy", "lift_fresh_copy", "cat", "stack", "repeat", "flip", "roll", "tril", "triu"),
+    *("diag_embed", "im2col", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
+    *("select_backward", "slice_backward", "diagonal_backward", "select_scatter", "slice_scatter"),
+    *(f"{kind}{rank}d" for rank in (1, 2, 3) for kind in ("reflection_pad", "replication_pad")),
+    *(f"{kind}{rank}d" for rank in (1, 2, 3) for kind in ("upsample_nearest", "_upsample_nearest_exact")),
+)
+
+
+def moved(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """PyTorch's own op, on the values and then on the bounds."""
+    sources: list[Bounded] = []
+    map_tensors(sources.append, args, Bounded)
+
+    def on(part: Callable[[Bounded], np.ndarray]) -> Any:
+        return on_arrays(function)(*map_tensors(part, args, Bounded), **keywords)
+
+    values, bounds = on(lambda x: x.value), on(lambda x: x.bound)
+    labels = on(Bounded.all_labels) if any(x.labels is not None for x in sources) else None
+    has_slack = all(x.has_slack for x in sources)
+
+    def result(pick: Callable[[Any], np.ndarray]) -> Bounded:
+        made = Bounded(sources[0].arithmetic, pick(values), pick(bounds), has_slack)
+        made.labels = None if labels is None or made.is_float else pick(labels)
+        return made
+
+    if isinstance(values, np.ndarray):
+        return result(lambda whole: whole)
+    return [result(lambda parts, i=i: parts[i]) for i in range(len(values))]  # type: ignore[misc]
+
+
+def _rearranged(name: str, *args: Any, **keywords: Any) -> Any:
+    import torch
+
+    return moved(getattr(torch.ops.aten, name), *args, **keywords)
+
+
+for _name in _REARRANGING:
+    rule(_name, moves=True)(partial(_rearranged, _name))
+rule("_unsafe_view", moves=True)(Bounded.reshape)
+rule("where", moves=True)(np.where)
+
+
+@rule("copy", "fill", moves=True)
+def _copy(x: Bounded, source: Any, non_blocking: bool = False) -> Any:
+    return np.full_like(x, source)
+
+
+@rule("zero", moves=True)
+def _zero(x: Bounded) -> Any:
+    return np.zeros_like(x)
+
+
+@rule("masked_fill", moves=True)
+def _masked_fill(x: Bounded, mask: Bounded, value: Any) -> Any:
+    return np.where(mask, x.arithmetic.wrap(value).astype(x.dtype), x)
+
+
+@rule("constant_pad_nd", moves=True)
+def _constant_pad(x: Bounded, pad: Sequence[int], value: float = 0) -> Any:
+    padded = _rearranged("constant_pad_nd", x, pad)
+    return _masked_fill(padded, aten("constant_pad_nd")(np.zeros(x.shape, bool), pad, True), value) if value else padded
+
+
+def _each_place(index: Bounded, dim: int) -> tuple[Any, ...]:
+    """The key of a gather or a scatter."""
+    key: list[Any] = list(np.indices(index.shape, sparse=True)) or [0]
+    key[dim] = index
+    return tuple(key)
+
+
+def _whole_slices(x: Bounded, index: Bounded, dim: int) -> tuple[Any, ...]:
+    return *[slice(None)] * (dim % x.ndim), index.reshape(-1)
+
+
+def _key(indices: Sequence[Bounded | None]) -> Any:
+    key = tuple(slice(None) if index is None else index for index in indices)
+    return key[0] if len(key) == 1 else key
+
+
+rule("index", "_unsafe_index", moves=True)(lambda x, indices: x[_key(indices)])
+rule("index_select", moves=True)(lambda x, dim, index: x[_whole_slices(x, index, dim)])
+rule("gather", moves=True)(lambda x, dim, index, sparse_grad=False: x[_each_place(index, dim)])
+rule("embedding", moves=True)(lambda weight, indices, *_: weight[indices])
+
+
+@rule("masked_select", moves=True)
+def _masked_select(x: Bounded, mask: Bounded) -> Any:
+    shape = np.broadcast_shapes(x.shape, mask.shape)
+    return np.broadcast_to(x, shape)[np.broadcast_to(mask, shape)]
+
+
+def _stored(x: Bounded, key: Any, source: Any) -> Bounded:
+    """Where different values go to one place, a kernel may leave any of them."""
+    result = x.copy()
+    result[key] = source
+    if isinstance(source, Bounded) and source.size > 1:
+        plain = map_tensors(lambda index: index.value, key, Bounded)
+        kept = result.value[plain]
+        is_lost = (kept != source.value) & (kept == kept)
+        if is_lost.any():
+            np.add.at(result.bound, plain, np.where(is_lost, np.inf, 0))
+    return result
+
+
+def added(x: Bounded, key: Any, source: Any) -> Any:
+    result = x.copy()
+    np.add.at(result, key, source)
+    return result
+
+
+def _source(source: Any, index: Bounded) -> Any:
+    return source[tuple(map(slice, index.shape))] if isinstance(source, Bounded) else source
+
+
+@rule("index_put", "_index_put_impl", "_unsafe_index_put")
+def _index_put(
+    x: Bounded, indices: Sequence[Any], source: Bounded, accumulate: bool = False, unsafe: bool = False
+) -> Any:
+    return (added if accumulate else _stored)(x, _key(indices), source)
+
+
+@rule("scatter")
+def _scatter(x: Bounded, dim: int, index: Bounded, source: Any, *, reduce: str | None = None) -> Any:
+    if reduce:
+        return _scatter_reduce(x, dim, index, source, {"add": "sum"}.get(reduce, reduce))
+    return _stored(x, _each_place(index, dim), _source(source, index))
+
+
+@rule("scatter_add", "scatter_reduce")
+def _scatter_reduce(
+    x: Bounded, dim: int, index: Bounded, source: Any, reduce: str = "sum", *, include_self: bool = True
+) -> Any:
+    key, source = _each_place(index, dim), _source(source, index)
+    if reduce in ("amax", "amin"):
+        pick, at = aten("scatter_reduce"), np.asarray(index)
+        return monotone(lambda own, new: pick(own, dim, at, new, reduce, include_self=include_self), [x, source])
+    if reduce not in ("sum", "mean"):
+        return NotImplemented
+    total = added(x if include_self else _stored(x, key, 0), key, source)
+    if reduce == "sum":
+        return total
+    counts = np.maximum(added(np.full_like(x, include_self, int), key, 1), 1)
+    return total / counts if x.is_float else total // counts
+
+
+@rule("index_add")
+def _index_add(x: Bounded, dim: int, index: Bounded, source: Bounded, *, alpha: float = 1) -> Any:
+    return added(x, _whole_slices(x, index, dim), source if alpha == 1 else source * alpha)
+
+
+@rule("index_copy", "index_fill", moves=True)
+def _index_copy(x: Bounded, dim: int, index: Bounded, source: Any) -> Any:
+    return _stored(x, _whole_slices(x, index, dim), source)
+
+
+@rule("embedding_dense_backward")
+def _embedding_backward(dy: Bounded, indices: Bounded, rows: int, padding: int, by_frequency: bool) -> Any:
+    total = added(np.zeros_like(dy, shape=(rows, dy.shape[-1])), indices, dy)
+    if padding >= 0:
+        total[padding] = 0
+    counts = np.bincount(indices.value.ravel(), minlength=rows)
+    return total / np.maximum(counts, 1)[:, None] if by_frequency else total

@@ -1,0 +1,129 @@
+"""PyTorch's own result in float64, while the function still sees the dtypes that it was called with."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from labkit.frameworks.aten import (
+    AtenOp,
+    Interpreter,
+    Keywords,
+    StandIn,
+    float_dtype,
+    is_in_place,
+    map_tensors,
+    name_of,
+    tensors_in,
+)
+
+_EMPTY = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+
+
+def _topk(x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    return tuple(each.narrow(dim, 0, k) for each in torch.sort(x, dim, largest))
+
+
+def _kthvalue(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    picked = (each.narrow(dim, k - 1, 1) for each in torch.sort(x, dim))
+    return tuple(each if keepdim else each.squeeze(dim) for each in picked)
+
+
+def _median(x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
+    middle, last = (_kthvalue(x, k, dim, keepdim) for k in ((x.shape[dim] + 1) // 2, x.shape[dim]))
+    return tuple(torch.where(last[0].isnan(), *pair) for pair in zip(last, middle, strict=True))
+
+
+# As sorts, so that ties are broken alike in every run.
+BY_SORTING: dict[AtenOp, Callable[..., Any]] = {
+    torch.ops.aten.topk.default: _topk,
+    torch.ops.aten.kthvalue.default: _kthvalue,
+    torch.ops.aten.median.dim: _median,
+}
+
+
+@dataclass
+class Work:
+    """Of all the calls of one ATen op in a run."""
+
+    calls: int = 0
+    elements: int = 0  # that they have made
+    largest: int = 0
+
+
+class PlainRun(Interpreter):
+    """A stand-in holds a tensor on the CPU, whose floats are float64."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.work: defaultdict[str, Work] = defaultdict(Work)
+
+    def input(self, array: np.ndarray, dtype: torch.dtype) -> StandIn:
+        return self._holding(as_tensor(array.astype(float) if array.dtype == np.longdouble else array), dtype)
+
+    def constant(self, tensor: torch.Tensor) -> StandIn:
+        return self._holding(tensor.to("cpu", copy=True), tensor.dtype)
+
+    def values_of(self, x: StandIn) -> torch.Tensor:
+        return x.content.to(x.dtype)
+
+    def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
+        if op in BY_SORTING:
+            with self:
+                return BY_SORTING[op](*args, **keywords)
+        result = in_float64(op, args, keywords, lambda x: x.content)
+        work = self.work[name_of(op)]
+        work.calls += 1
+        for made in () if op.is_view else tensors_in(result):
+            work.elements += made.numel()
+            work.largest = max(work.largest, made.numel())
+        if written := [*args[: is_in_place(op)], *outs_of(op, keywords)]:
+            for x in tensors_in(written):
+                resize(x, x.content.shape, x.content.stride())
+            return written[0] if len(written) == 1 else tuple(written)
+        dtype = float_dtype(op, args, keywords)
+        return map_tensors(lambda made: self._holding(made, dtype), result)
+
+    def _holding(self, values: torch.Tensor, dtype: torch.dtype) -> StandIn:
+        values, dtype = (values.double(), dtype) if values.is_floating_point() else (values, values.dtype)
+        return self.stand_in(values, dtype, values.shape, values.stride())
+
+
+def in_float64(
+    op: AtenOp, args: Sequence[Any], keywords: Keywords, values_of: Callable[[StandIn], torch.Tensor]
+) -> Any:
+    """The op itself, on the CPU."""
+    if op is torch.ops.aten.view.dtype:
+        return values_of(args[0]).to(args[0].dtype).view(args[1])
+    args, keywords = map_tensors(values_of, (args, keywords))
+    keywords = {name: _widened(x) for name, x in keywords.items() if name != "pin_memory"}
+    result = op(*map(_widened, args), **keywords)
+    return result.zero_() if name_of(op) in _EMPTY else result
+
+
+def _widened(argument: Any) -> Any:
+    if isinstance(argument, torch.dtype) and argument.is_floating_point:
+        return torch.float64
+    return torch.device("cpu") if isinstance(argument, torch.device) else argument
+
+
+def outs_of(op: AtenOp, keywords: Keywords) -> list[StandIn]:
+    return [keywords[x.name] for x in op._schema.arguments if x.is_out] if keywords else []
+
+
+def resize(x: StandIn, shape: Sequence[int], strides: Sequence[int]) -> None:
+    """After an op such as squeeze_, or one with an empty `out`."""
+    if x.shape != tuple(shape) or x.stride() != tuple(strides):
+        with torch._C._DisableTorchDispatch():
+            span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
+            x.set_(torch.empty(span, dtype=x.dtype).untyped_storage(), 0, shape, strides)
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    """Over the same memory, unless PyTorch cannot take that."""
+    array = np.asarray(array)
+    is_taken = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if is_taken else array.copy())
