@@ -24,6 +24,7 @@ from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
 from labkit.frameworks import ADAPTERS, is_installed
 from labkit.harness import ambient
+from labkit.impls.fitting import fitted
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import is_known, peer_for
 from labkit.runs.results import Run
@@ -102,7 +103,7 @@ def list_jobs(
         case = replace(case, op=op.name)
         # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
         for impl in contenders[op].values():
-            case = case if impl.baseline else impl.fitted(op.contract(case.params), case)
+            case = case if impl.baseline else fitted(impl, op.contract(case.params), case)
         details = ", ".join(filter(None, [case.suite, case.name, f"seed {case.seed}"]))
         by_key.setdefault(case.key, {}).setdefault(details, (op, case))
     if not by_key:

@@ -19,6 +19,7 @@ from labkit.checks.trial import Trial
 from labkit.dtypes import DType
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.harness.progress import progress_bar
+from labkit.impls.fitting import reason_to_leave_out
 from labkit.impls.impl import Impl
 from labkit.reference.independence import find_repetition
 from labkit.reference.memory import at_most
@@ -134,7 +135,7 @@ class Checker:
             return Outcome(case, left_out="a fault had cost the CUDA context")
         if self._timed_out:
             return Outcome(case, left_out="an earlier case ran past the time limit")
-        if reason := self.impl.reason_to_leave_out(oracle.contract, case, call, self.asked):
+        if reason := reason_to_leave_out(self.impl, oracle.contract, case, call, self.asked):
             return Outcome(case, left_out=reason)
         needs_bound = call.by_rows and any(x.auto and not x.atol for x in call.outputs)
         if needs_bound and any(x.dtype.kind == "c" for x in case.arrays):

@@ -24,6 +24,7 @@ from labkit.checks.judging import judge_output
 from labkit.checks.outcome import Outcome, failed, merged
 from labkit.errors import BackendError, TraceError, Unsupported
 from labkit.frameworks import as_own
+from labkit.impls.fitting import arrange, fitted
 from labkit.impls.impl import Impl
 from labkit.reference.canonical import expected_in_order, results_in_order
 from labkit.reference.expected import Expected
@@ -61,7 +62,6 @@ class Trial:
         self._loaded: list[Expected] = []  # for the data before, and for the present ones
         self._bound: dict[tuple[Impl, bool], Callable[[], Any]] = {}
         self.poison = LARGE_POISON
-        self.was_guarded = False  # whether all results of the last attempt lay between guard bands
         self._new_buffers()
 
     @property
@@ -152,10 +152,10 @@ class Trial:
 
     def binder(self, impl: Impl) -> Callable[[Sequence[Array], Sequence[Array] | None], Callable[[], Any]]:
         """From the input arrays, and the outs if it is to get them, to the impl's call."""
-        params = impl.fitted(self.contract, self.case).params
+        params = fitted(impl, self.contract, self.case).params
 
         def bind(inputs: Sequence[Array], outs: Sequence[Array] | None) -> Callable[[], Any]:
-            args, keywords = impl.arrange(self.contract, with_data(self.case, inputs), params)
+            args, keywords = arrange(impl, self.contract, with_data(self.case, inputs), params)
             if outs is not None and self.call.returned:
                 keywords["out"] = self.out(inputs, outs)
             return impl.adapter.bind(args, keywords)
@@ -172,7 +172,7 @@ class Trial:
     def attempt(self, impl: Impl, guarded: bool) -> Outcome:
         """One call. If `guarded`, an impl that takes `out` gets it."""
         guarded = guarded and impl.takes_out
-        self.outputs, self.was_guarded = [], guarded
+        self.outputs = []
         self.reset()
         for out in self.outs if guarded else ():
             out.poison(self.poison)
@@ -192,8 +192,7 @@ class Trial:
             return self.settled(impl, self.raised(error))
         self.backend.synchronize()
         result = self.out(_views(self.arrays), _views(self.outs)) if guarded else result
-        outcome = self._examine(result, guarded, own)
-        return self.settled(impl, replace(outcome, guarded=self.was_guarded))
+        return self.settled(impl, self._examine(result, guarded, own))
 
     def settled(self, impl: Impl, outcome: Outcome) -> Outcome:
         """The outcome of the impl's calls, once its threads are at rest."""
@@ -218,13 +217,14 @@ class Trial:
     def returned(self, result: Any) -> list[Array] | Outcome:
         """The arrays in a call's result, or the failure if they are not of the op's dtypes and shapes."""
         outputs = self.call.returned
-        several = len(outputs) > 1 and isinstance(result, tuple | list)
+        several = bool(outputs) and isinstance(result, tuple | list)
         results = [
             np.asarray(x) if isinstance(x, np.generic) else as_own(x)
             for x in (result if several else [result] if outputs else [])
         ]
         if len(results) != len(outputs):
-            return failed(self.case, f"did not return a tuple of {len(outputs)} arrays")
+            wanted = f"a tuple of {len(outputs)} arrays" if len(outputs) > 1 else "one array"
+            return failed(self.case, f"did not return {wanted}")
         for array, output in zip(results, outputs, strict=True):
             if not is_array(array):
                 return failed(
@@ -243,7 +243,12 @@ class Trial:
         if isinstance(results := self.returned(result), Outcome):
             return results
         held = [guarded or bool(own and own.holds(x)) for x in results]
-        self.was_guarded = all(held)
+        if stray := self._stray_write(results, guarded, own):
+            return replace(stray, guarded=all(held))
+        self.outputs = results + [self.arrays[position].arrays[0] for position in self.call.mutated]
+        return replace(self.judge(self.outputs, guarded or any(held)), guarded=all(held))
+
+    def _stray_write(self, results: list[Array], guarded: bool, own: Allocations | None) -> Outcome | None:
         for position, (operand, array) in enumerate(zip(self.call.arrays, self.arrays, strict=True)):
             if self._contents.is_intact(position, array, position in self.call.overwritten):
                 continue
@@ -255,8 +260,7 @@ class Trial:
                 return failed(self.case, stray)
         if own and (stray := own.stray_write(results)):
             return failed(self.case, stray)
-        self.outputs = results + [self.arrays[position].arrays[0] for position in self.call.mutated]
-        return self.judge(self.outputs, guarded or any(held))
+        return None
 
     def judge(self, outputs: Sequence[Array], guarded: bool) -> Outcome:
         """Of the values alone, wherever they lie. `guarded` says that they held poison before the call."""

@@ -1,7 +1,7 @@
 """Impl: a callable, and all that is known of how to call it. `as_impl` makes one at each entry point."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial, update_wrapper
 from numbers import Integral
@@ -10,15 +10,12 @@ from typing import Any, ClassVar, Literal, overload
 from labkit.api.gradient import Gradient
 from labkit.api.op import Op
 from labkit.backends.base import Array, Backend
-from labkit.cases.alignment import MOST_ALIGNED, alignment, with_outs
-from labkit.cases.case import IN_PLACE, Case, Tag
+from labkit.cases.alignment import MOST_ALIGNED
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
 from labkit.frameworks.base import Adapter
 from labkit.impls.isolation import Isolation
-from labkit.spec.call import Call, Params
-from labkit.spec.contract import Contract
-from labkit.spec.dimensions import LEADING, Listed, names_of, open_names, plain_sizes
+from labkit.spec.dimensions import LEADING, Listed, names_of
 from labkit.spec.size_rules import SizesLike, read_sizes
 
 Arrays = Literal["torch", "jax"] | None
@@ -76,7 +73,7 @@ class Impl:
         return (ADAPTERS if self.baseline else ARRAYS)[self.library] if self.library else Adapter
 
     @cached_property
-    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self).parameters
 
     @cached_property
@@ -87,11 +84,11 @@ class Impl:
 
     @property
     def takes_out(self) -> bool:
-        return "out" in self._parameters
+        return "out" in self.parameters
 
     @property
     def needs_out(self) -> bool:
-        return self.takes_out and self._parameters["out"].default is inspect.Parameter.empty
+        return self.takes_out and self.parameters["out"].default is inspect.Parameter.empty
 
     @property
     def is_op(self) -> bool:
@@ -124,90 +121,6 @@ class Impl:
         wait_for(result)
         return result
 
-    def arrange(
-        self, contract: Contract, operands: Sequence[Any], params: Params
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """As the op's signature has them, but a parameter goes by name if the impl has no place for it."""
-        needless = self._needless_sizes(contract)
-        params = {name: value for name, value in params.items() if name not in needless}
-        args, keywords = contract.signature.arrange(operands, params)
-        names = contract.signature.positional[: len(args)]
-        while args and names[len(args) - 1] in params and not self._has_place(names[: len(args)]):
-            keywords[names[len(args) - 1]] = args[-1]
-            args.pop()
-        return args, keywords
-
-    def _needless_sizes(self, contract: Contract) -> list[str]:
-        """Parameters that it lacks, as it can tell them from the shapes or takes only one size."""
-        only = [name for name, sizes in {**contract.sizes, **self.sizes}.items() if len(sizes) == 1]
-        lacking = [name for name in (*contract.parameters.sizes, *self.sizes) if not self._accepts(name)]
-        if not lacking:
-            return []
-        dims = [x.dims for x in contract.arrays]
-        unknown = open_names(dims, [*only, *filter(self._accepts, contract.parameters.sizes)])
-        return [name for name in lacking if name in only or (name in names_of(dims) and name not in unknown)]
-
-    def _has_place(self, names: Sequence[str]) -> bool:
-        """For the last of these, given by position. It may go by another name there, such as `dim`."""
-        own = list(self._parameters.values())
-        positional = [p.name for p in own if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        if len(positional) < len(names):
-            return not own or any(p.kind == p.VAR_POSITIONAL for p in own)
-        there = positional[len(names) - 1]
-        return there == names[-1] or (there != "out" and names[-1] not in self._parameters)
-
-    def fitted(self, contract: Contract, case: Case) -> Case:
-        """The same call, without the op's defaults that the impl lacks, and with those that it needs."""
-        args, keywords = self.arrange(contract, case.operands, case.params)
-        required = [p.name for p in list(self._parameters.values())[len(args) :] if p.default is p.empty]
-        params = dict(case.params)
-        for name, default in contract.signature.param_defaults.items():
-            if name in required:
-                params.setdefault(name, default)
-            elif name in keywords and repr(keywords[name]) == repr(default) and not self._accepts(name):
-                del params[name]
-        return case if params.keys() == case.params.keys() else replace(case, params=params)
-
-    def reason_to_leave_out(self, contract: Contract, case: Case, call: Call, asked: Collection[str]) -> str:
-        """Why it cannot be given this case, or "". The user's own arguments, `asked`, always go."""
-        for name in self.arrange(contract, case.operands, self.fitted(contract, case).params)[1]:
-            if name not in asked and not self._accepts(name):
-                return f"it takes no `{name}`"
-        for name in case.params if case.has(Tag.GUESSED) else ():
-            if name not in asked and not self._plainly_takes(contract, name, case.params[name]):
-                return f"it takes no `{name}`"
-        if case.out != "dense" and not self.takes_out:
-            return "it takes no `out`"
-        for name, multiple in self.multiples.items():
-            if name not in call.sizes or call.sizes[name][0] % multiple:
-                return f"it takes only multiples of {multiple} for {name}"
-        sizes = {**contract.signature.param_defaults, **case.params, **plain_sizes(call.sizes)}
-        for name, taken in self.sizes.items():
-            if sizes.get(name) not in taken:
-                return f"it takes only {', '.join(map(str, taken))} for {name}"
-        if self.dense and not _is_dense(contract, case, call):
-            return "it takes dense arrays only"
-        if (
-            self.aligned > 1
-            and alignment(with_outs(case, call) if self.takes_out else case.arrays) < self.aligned
-        ):
-            return f"it takes only arrays that are aligned to {self.aligned} bytes"
-        return ""
-
-    def _plainly_takes(self, contract: Contract, name: str, value: Any) -> bool:
-        """By that name, or in its place with its default. Another argument there may be a block size."""
-        signature = contract.signature
-        if name not in signature.defaults or repr(value) == repr(signature.defaults[name]):
-            return True
-        if name in self._parameters or name in self._needless_sizes(contract):
-            return True
-        if name in self.arrange(contract, contract.operands, {name: value})[1]:
-            return self._accepts(name)
-        own = list(self._parameters.values())[: signature.positional.index(name) + 1]
-        if any(p.kind == p.VAR_POSITIONAL for p in own):  # a wrapper that hands on all that it gets
-            return self._accepts(name)
-        return bool(own) and repr(own[-1].default) == repr(signature.defaults[name])
-
     def require_fits(self, op: Op) -> None:
         """Raises if what is said of it has no meaning for this op."""
         known = [name for name in names_of(x.dims for x in op.definition.signature.inputs) if name != LEADING]
@@ -220,9 +133,6 @@ class Impl:
                 raise unknown_name(
                     f"dimension or parameter of {op.name}, in {self.name}'s sizes:", name, known
                 )
-
-    def _accepts(self, name: str) -> bool:
-        return any(p.name == name or p.kind == p.VAR_KEYWORD for p in self._parameters.values())
 
 
 class Peer(Impl):
@@ -391,13 +301,3 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 def _is_ufunc(function: Callable[..., Any]) -> bool:
     return type(inspect.unwrap(function)).__name__ == "ufunc"  # NumPy's and CuPy's
-
-
-def _is_dense(contract: Contract, case: Case, call: Call) -> bool:
-    return (
-        all((x.layout is None) == (x.role == "fill") for x in call.operands)
-        and all(x.as_layout().is_dense for x in case.arrays)
-        and case.out.startswith(("dense", "offset", IN_PLACE))
-        and (not contract.broadcasts or bool(call.sizes) or len({x.shape for x in case.arrays}) == 1)
-        and not case.has(Tag.MIXED_DTYPES)
-    )

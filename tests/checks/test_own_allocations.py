@@ -22,8 +22,9 @@ def failure(backend, function, op=lk.add, cases=(CASE,)):
 def attempted(backend, function, **keywords):
     trial = Trial(Oracle(lk.add, CASE), backend, large=False, **keywords)
     trial.load()
-    assert trial.attempt(as_impl(function), False).passed
-    return trial
+    outcome = trial.attempt(as_impl(function), False)
+    assert outcome.passed
+    return outcome
 
 
 def beside(backend, array, index):
@@ -103,9 +104,9 @@ def test_a_cached_buffer_stays_valid_and_guarded(backend):
 
 def test_only_a_result_that_the_call_allocated_counts_as_guarded(backend):
     kept = backend.xp.empty(33, np.float32)
-    assert attempted(backend, lambda x, y: x + y).was_guarded
-    assert not attempted(backend, lambda x, y: backend.xp.add(x, y, out=kept)).was_guarded
-    assert not attempted(backend, lambda x, y: x + y, guard=0).was_guarded
+    assert attempted(backend, lambda x, y: x + y).guarded
+    assert not attempted(backend, lambda x, y: backend.xp.add(x, y, out=kept)).guarded
+    assert not attempted(backend, lambda x, y: x + y, guard=0).guarded
 
 
 def test_timed_calls_are_not_guarded(host):
@@ -131,7 +132,7 @@ def test_a_guarded_numpy_array_is_like_any_other(host):
         out[5:] += (x + y)[5:]
         return out
 
-    assert attempted(host, add).was_guarded
+    assert attempted(host, add).guarded
 
 
 @pytest.mark.parametrize(("extra", "message"), [(0, ""), (-1, "never written"), (1, "wrote out")])

@@ -137,3 +137,12 @@ def test_a_function_of_jax_arrays_is_on_trial_and_jax_is_left_as_it_was(backend,
 def test_a_bad_impl_is_refused(keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         lk.impl(lambda x, out: None, **keywords)
+
+
+@pytest.mark.parametrize("kind", [tuple, list])
+def test_one_result_may_come_in_a_tuple_or_a_list(backend, kind):
+    arguments = {"cases": [lk.Case("f32[64]; f32[64]")], "backend": backend.name}
+    lk.check(lk.add, lambda x, y: kind([x + y]), **arguments).require()
+    assert lk.sweep(lk.add, lambda x, y: kind([x + y]), rounds=1, **arguments).ok
+    assert lk.check(lk.add, lambda x, y: kind([x - y]), **arguments).failures
+    assert lk.check(lk.add, lambda x, y: kind([x + y, x]), **arguments).failures

@@ -34,7 +34,7 @@ def attempted(backend, function, **keywords):
     trial.load()
     outcome = trial.attempt(lk.impl(function, arrays="torch"), False)
     assert outcome.passed, outcome.failure
-    return trial
+    return outcome
 
 
 def zero_at(tensor, index):
@@ -142,9 +142,9 @@ def test_only_a_result_that_the_call_allocated_counts_as_guarded(backend):
         return torch.add(x, y, out=cache.setdefault("out", torch.empty_like(x)))
 
     cache = {}
-    assert attempted(backend, allocates).was_guarded
-    assert not attempted(backend, allocates, guard=0).was_guarded
-    assert [attempted(backend, caches).was_guarded for _ in range(2)] == [True, False]
+    assert attempted(backend, allocates).guarded
+    assert not attempted(backend, allocates, guard=0).guarded
+    assert [attempted(backend, caches).guarded for _ in range(2)] == [True, False]
 
 
 def test_a_cached_buffer_stays_valid_and_guarded(backend):
@@ -195,7 +195,7 @@ def test_a_compiled_impl_runs_the_same_graphs_with_and_without_guards(backend):
         torch._dynamo.graph_break()
         return out.copy_(total)
 
-    assert attempted(backend, add).was_guarded
+    assert attempted(backend, add).guarded
     graphs, per_call = len(compiles), len(runs)
     attempted(backend, add, guard=0)
     attempted(backend, add)
