@@ -1,6 +1,6 @@
 """The buffers that a case is timed on: a set for each call of a round, filled anew before each round."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -71,9 +71,10 @@ class BufferSets:
     def mutated(self) -> list[Batch]:
         return [self._batch(self.inputs[i], self.inputs[i].arrays[0]) for i in self._call.mutated]
 
-    def holds(self, addresses: np.ndarray) -> bool:
-        """Whether any of these lies in an input."""
-        offsets = ((addresses - self.backend.address(x.buffer), x.nbytes) for x in self.inputs)
+    def holds(self, addresses: np.ndarray, but: Collection[int]) -> bool:
+        """Whether any of these lies in an input, other than those at these positions."""
+        inputs = (x for position, x in enumerate(self.inputs) if position not in but)
+        offsets = ((addresses - self.backend.address(x.buffer), x.nbytes) for x in inputs)
         return any(((offset >= 0) & (offset < size)).any() for offset, size in offsets)
 
     def mixed(self, count: int) -> RoundData:
@@ -97,15 +98,16 @@ class BufferSets:
                 batch.at(contents.perturbed).perturb(self._perturbations[position], seed)
         self._flush()
 
-    def changed_input(self, contents: RoundData) -> str:
-        """The name of one that no longer holds what `fill` gave it, though the op does not mutate it."""
-        for position, memory in enumerate(self._memory):
-            batch = memory.at(slice(len(contents.picks)))
-            if (
-                position not in self._call.overwritten
-                and batch.differences(self._sources[position], contents.picks).any()
-            ):
-                return self._call.arrays[position].name
+    def is_changed(self, position: int, contents: RoundData) -> bool:
+        """Whether that input no longer holds what `fill` gave it."""
+        batch = self._memory[position].at(slice(len(contents.picks)))
+        return bool(batch.differences(self._sources[position], contents.picks).any())
+
+    def changed_input(self, contents: RoundData, scratch: Collection[int]) -> str:
+        """The name of one that is changed, though the op does not mutate it and it is no scratch space."""
+        for position, operand in enumerate(self._call.arrays):
+            if position not in (*self._call.overwritten, *scratch) and self.is_changed(position, contents):
+                return operand.name
         return ""
 
     @cached_property

@@ -284,6 +284,8 @@ class _Measurement:
         row.update(method=method, warning=" ".join(filter(None, timing.warnings)), host_us=timing.host_us)
         data = "the same data" if self.job.case.data else "fresh data"
         row["checked"] += f"; graph replayed on {data}" if method == "graph" else f"; again on {data}"
+        if overwrites := self.job.impls[name].overwrites:
+            row["checked"] += f"; it may overwrite {', '.join(overwrites)}"
         if name in self._weak:
             row["checked"] += "; nearly all results are zero, not finite or not judged"
 

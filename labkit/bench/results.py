@@ -23,8 +23,9 @@ SHARED = "memory that is an input's or another result's, or is broadcast"
 class Results:
     """`batches` has each output of all the calls, unless there is a `flaw` or a `failure`."""
 
-    def __init__(self, sets: BufferSets, results: Sequence[Any]) -> None:
-        self._sets, self._trial, self._results = sets, sets.trials[0], results
+    def __init__(self, sets: BufferSets, results: Sequence[Any], reused: Sequence[int]) -> None:
+        """`reused`: the inputs in which a result may lie."""
+        self._sets, self._trial, self._results, self._reused = sets, sets.trials[0], results, reused
         self._copies: list[list[Array]] = []
         self.batches: list[Batch] = []
         self.flaw = ""
@@ -58,7 +59,7 @@ class Results:
         if any(len(batch.extent) < prod(batch.shape) * batch.dtype.itemsize for batch in filled):
             return True
         addresses = np.concatenate([np.zeros(0, np.int64), *(batch.addresses for batch in filled)])
-        return len(np.unique(addresses)) < len(addresses) or self._sets.holds(addresses)
+        return len(np.unique(addresses)) < len(addresses) or self._sets.holds(addresses, self._reused)
 
     def _gather(self, results: Sequence[Any]) -> None:
         """Dense copies on the back end."""

@@ -67,8 +67,9 @@ class Calls:
         # Such calls hold copies of the data, or what was computed from them, and are slow to make.
         self._holds_data = impl.adapter.saves_values or not impl.adapter.writable
         self.flaws: list[str] = []  # of its results, for which each call is followed by more work
-        sets.fill(sets.uniform(count))  # even under a capture, work on another stream runs and reads them
-        self.backend.synchronize()
+        self._scratch = self._trial.scratch(impl)
+        self.reused: list[int] = []  # of those inputs, the ones that it does write, and so may return
+        self._fill()
         self.calls = self._bind(count)
         while not with_out and (flaw := self._find_flaw()):
             if flaw in self.flaws:
@@ -79,6 +80,11 @@ class Calls:
     def usual_contents(self, count: int) -> RoundData:
         return self.sets.uniform(count) if self._holds_data else self.sets.mixed(count)
 
+    def _fill(self) -> None:
+        """Even under a capture, work on another stream runs and reads the inputs."""
+        self.sets.fill(self.sets.uniform(self.count))
+        self.backend.synchronize()
+
     def _bind(self, count: int) -> list[timer.Call]:
         calls = self._safely(partial(self.sets.calls, self.impl, self.with_out, count))
         for flaw in self.flaws:
@@ -88,14 +94,18 @@ class Calls:
     def _find_flaw(self) -> str:
         """This also has the pools grow, before any round."""
         _, results = self._safely(partial(timer.back_to_back, self.backend, self.calls))
-        found = self._safely(partial(Results, self.sets, results))
+        # To hand back an input as it came is no work, whatever the impl may overwrite.
+        self.reused = [i for i in self._scratch if self.sets.is_changed(i, self.sets.uniform(self.count))]
+        found = self._safely(partial(Results, self.sets, results, self.reused))
         if not self.impl.adapter.writable and not found.flaw:
             # Immutable arrays are never poisoned, so a result that is remembered would stay right.
             again = self._safely(self.calls[0])
-            if Results(self.sets, [results[0], again]).flaw == SHARED:
+            if Results(self.sets, [results[0], again], self.reused).flaw == SHARED:
                 self._reject(failed(self._trial.case, "gave the same array twice, so it does no work"))
         self.settle()
         self._discard(found)
+        if self._scratch:
+            self._fill()
         return found.flaw
 
     def run(self, clock: Clock[Times], contents: RoundData, record: Record | None = None) -> Times:
@@ -108,7 +118,7 @@ class Calls:
         if self.with_out:
             self.judge(outs, contents, record)
             return times
-        made = Results(self.sets, results)
+        made = Results(self.sets, results, self.reused)
         if rejection := made.rejection():
             self._reject(rejection)
         self.judge(made.batches, contents, record)
@@ -134,7 +144,8 @@ class Calls:
         if not passes:
             raise Rejected
         # It takes as long as the round did, so only the few rounds on one set of data are held to it.
-        if contents.is_uniform and not self.impl.is_labkits and (name := self.sets.changed_input(contents)):
+        is_examined = contents.is_uniform and not self.impl.is_labkits
+        if is_examined and (name := self.sets.changed_input(contents, self._scratch)):
             self._reject(failed(self._trial.case, f"changed its input `{name}`"))
 
     def settle(self) -> None:
@@ -156,7 +167,7 @@ class Calls:
     def host_time(self) -> float:
         """The µs that a call takes to return. The first few are slow, and so some go before."""
         count = min(self.count, SINGLE_CALLS)
-        turns = 1 if self._trial.call.overwritten else ceil(_WARM_CALLS / count)
+        turns = 1 if self._trial.call.overwritten or self._scratch else ceil(_WARM_CALLS / count)
 
         def clock(calls: Sequence[timer.Call]) -> tuple[np.ndarray, list[Any]]:
             self.backend.synchronize()
@@ -229,7 +240,7 @@ class GraphRounds(Rounds):
         captured.graph.upload()
         if calls.with_out:
             return captured.graph, calls.sets.outs
-        made = Results(calls.sets, captured.results)
+        made = Results(calls.sets, captured.results, calls.reused)
         if made.rejection() or made.are_copies:
             raise NotCaptured
         return captured.graph, made.batches

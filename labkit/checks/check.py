@@ -109,6 +109,7 @@ def verdict_fields(
         "guarded": subject.takes_out or _all_guarded(outcomes),
         "atol": max(_largest(output.atol) for output in op.definition.outputs),
         "untried": _untried(op, outcomes),
+        "overwrites": subject.overwrites,
         "call": "",
     }
     if failures := by_size(outcomes):

@@ -147,6 +147,7 @@ def _reference(oracle: Oracle, *inputs: Array) -> Array:
 def _call(oracle: Oracle, impl: Impl, backend: Backend, inputs: list[Array]) -> Array:
     """The result, dense and of the right dtype and shape."""
     dtype, shape, keywords = oracle.call.outputs[0].dtype, inputs[0].shape, {}
+    inputs = [x.copy() for x in inputs] if impl.overwrites else inputs
     if impl.takes_out:
         (array := GuardedArray(backend, ArraySpec(dtype, shape))).poison(LARGE_POISON)
         keywords["out"] = array.arrays[0]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from labkit.backends import is_device_array
 from labkit.backends.base import Array, Backend
 from labkit.cases.case import ArraySpec
 from labkit.cases.layouts import place
@@ -33,6 +34,11 @@ class GuardedArray:
         """The first array's elements, and the gaps between them, in one aligned dimension."""
         size = self.spec.dtype.itemsize
         return self.backend.view(self.buffer, self._guard, self.spec.dtype, (self.length,), (size,))
+
+    def holds(self, array: Array) -> bool:
+        """Whether it starts in this memory."""
+        is_here = is_device_array(array) == is_device_array(self.buffer)
+        return is_here and 0 <= self.backend.address(array) - self.backend.address(self.buffer) < self.nbytes
 
     def image(self, poison: int) -> np.ndarray:
         """Bytes on the host, to fill in and `write`."""

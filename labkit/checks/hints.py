@@ -6,7 +6,7 @@ from math import inf
 from labkit.cases.alignment import MOST_ALIGNED, alignment
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Tag
 from labkit.cases.hard_rows import hard_rows
-from labkit.checks.outcome import Failure, Outcome
+from labkit.checks.outcome import OVERWROTE, Failure, Outcome
 from labkit.dtypes import UINT8
 from labkit.numerics.ulp import FARTHEST
 
@@ -56,12 +56,20 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
     # Threads also collide where an index is wrong, which then leaves elements unwritten.
     if any(failure.traits & {"race", "unwritten"} == {"race"} for failure in failures):
         return [_RACE]
-    found = [_about_values(failures), _about_tolerance(failures), _about_place(failures)]
+    found = [about(failures) for about in (_about_inputs, _about_values, _about_tolerance, _about_place)]
     if hint := _about_alignment(failures, outcomes):
         found.append(hint)
     elif any(outcome.passed for outcome in outcomes):
         found.append(_about_cases(failures, outcomes))
     return [hint for hint in found if hint]
+
+
+def _about_inputs(failures: Sequence[Failure]) -> str:
+    traits = {trait for failure in failures for trait in failure.traits if trait.startswith(OVERWROTE)}
+    names = " ".join(sorted(trait.removeprefix(OVERWROTE) for trait in traits))
+    if not names:
+        return ""
+    return f'it writes to its inputs. If that is meant, say so with lk.impl(f, overwrites="{names}")'
 
 
 def _about_values(failures: Sequence[Failure]) -> str:

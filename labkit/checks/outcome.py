@@ -11,6 +11,8 @@ from labkit.cases.case import Case
 from labkit.numerics import ulp
 from labkit.numerics.evidence import Proof
 
+OVERWROTE = "overwrote "  # with an input's name, the trait of a failure in which only its elements changed
+
 
 @dataclass
 class Failure:

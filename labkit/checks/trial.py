@@ -21,10 +21,10 @@ from labkit.checks.allocations import Allocations
 from labkit.checks.contents import DeviceContents, HostContents
 from labkit.checks.guarded import GUARD_BYTES, GuardedArray
 from labkit.checks.judging import judge_output
-from labkit.checks.outcome import Outcome, failed, merged
+from labkit.checks.outcome import OVERWROTE, Outcome, failed, merged
 from labkit.errors import BackendError, TraceError, Unsupported
 from labkit.frameworks import as_own
-from labkit.impls.fitting import arrange, fitted
+from labkit.impls.fitting import arrange, fitted, scratch_inputs
 from labkit.impls.impl import Impl
 from labkit.reference.canonical import expected_in_order, results_in_order
 from labkit.reference.expected import Expected
@@ -109,7 +109,11 @@ class Trial:
 
     def reset(self) -> None:
         """The same data again, in the inputs that a call overwrites."""
-        self._write(self.call.overwritten)
+        self._write([*self.call.overwritten, *self._spoiled])
+
+    def scratch(self, impl: Impl) -> list[int]:
+        """Which of the input arrays it may overwrite."""
+        return scratch_inputs(impl, self.contract, self.call)
 
     def relocate(self) -> None:
         """The same data in other buffers, out of reach of an impl that has kept these."""
@@ -130,6 +134,7 @@ class Trial:
         self.arrays = [GuardedArray(self.backend, spec, guard=self._guard) for spec in self.case.arrays]
         self.outputs: list[Array] = []  # of the last attempt: those returned, then the mutated inputs
         self._bound = {}
+        self._spoiled: set[int] = set()  # the scratch space of any impl that was bound to these
         vars(self).pop("outs", None)
 
     @property
@@ -165,6 +170,7 @@ class Trial:
     def bound(self, impl: Impl, guarded: bool) -> Callable[[], Any]:
         """The same tensors at every call, as under the timer, so that a cache by identity shows."""
         key = impl, guarded
+        self._spoiled.update(self.scratch(impl))
         if key not in self._bound or not impl.adapter.writable:  # immutable arrays are copies of the old data
             self._bound[key] = self.binder(impl)(_views(self.arrays), _views(self.outs) if guarded else None)
         return self._bound[key]
@@ -192,7 +198,7 @@ class Trial:
             return self.settled(impl, self.raised(error))
         self.backend.synchronize()
         result = self.out(_views(self.arrays), _views(self.outs)) if guarded else result
-        return self.settled(impl, self._examine(result, guarded, own))
+        return self.settled(impl, self._examine(result, guarded, own, self.scratch(impl)))
 
     def settled(self, impl: Impl, outcome: Outcome) -> Outcome:
         """The outcome of the impl's calls, once its threads are at rest."""
@@ -239,22 +245,30 @@ class Trial:
                 )
         return results
 
-    def _examine(self, result: Any, guarded: bool, own: Allocations | None) -> Outcome:
+    def _examine(self, result: Any, guarded: bool, own: Allocations | None, scratch: list[int]) -> Outcome:
         if isinstance(results := self.returned(result), Outcome):
             return results
-        held = [guarded or bool(own and own.holds(x)) for x in results]
-        if stray := self._stray_write(results, guarded, own):
+        reused = [self.arrays[position] for position in scratch if self._guard]
+        held = [guarded or bool(own and own.holds(x)) or any(y.holds(x) for y in reused) for x in results]
+        if stray := self._changed_input(scratch) or self._stray_write(results, guarded, own):
             return replace(stray, guarded=all(held))
         self.outputs = results + [self.arrays[position].arrays[0] for position in self.call.mutated]
         return replace(self.judge(self.outputs, guarded or any(held)), guarded=all(held))
 
+    def _changed_input(self, scratch: list[int]) -> Outcome | None:
+        is_intact, written = self._contents.is_intact, [*self.call.overwritten, *scratch]
+        changed = [i for i, array in enumerate(self.arrays) if not is_intact(i, array, i in written)]
+        if not changed:
+            return None
+        name = self.call.arrays[changed[0]].name
+        if changed[0] in self.call.mutated:
+            return failed(self.case, f"wrote outside `{name}`, which it mutates")
+        if changed[0] in scratch:
+            return failed(self.case, f"wrote outside `{name}`, which it may overwrite")
+        within = [OVERWROTE + self.call.arrays[i].name for i in changed if is_intact(i, self.arrays[i], True)]
+        return failed(self.case, f"changed its input `{name}`, or the memory around it", *within)
+
     def _stray_write(self, results: list[Array], guarded: bool, own: Allocations | None) -> Outcome | None:
-        for position, (operand, array) in enumerate(zip(self.call.arrays, self.arrays, strict=True)):
-            if self._contents.is_intact(position, array, position in self.call.overwritten):
-                continue
-            if position in self.call.mutated:
-                return failed(self.case, f"wrote outside `{operand.name}`, which it mutates")
-            return failed(self.case, f"changed its input `{operand.name}`, or the memory around it")
         for out in self.outs if guarded else ():
             if stray := self._contents.stray_write(out, self.poison):
                 return failed(self.case, stray)

@@ -43,6 +43,7 @@ class Verdict:
     case: str = field(default="", kw_only=True)  # the smallest that failed, likewise
     sanitized: int = field(default=0, kw_only=True)  # the cases that compute-sanitizer has found clean
     untried: Sequence[str] = field(default=(), kw_only=True)  # what the cases could not cover
+    overwrites: Sequence[str] = field(default=(), kw_only=True)  # the impl's scratch space
     needs_coverage: bool = field(default=False, kw_only=True)  # the cases were labkit's choice
     _expected: bool = field(default=False, init=False, compare=False)
     unnamed: ClassVar[list[object]] = UNNAMED
@@ -161,6 +162,8 @@ class Verdict:
         skipped = [name for name in groups if names_a_dtype(name) and not any(x.passed for x in groups[name])]
         if skipped:
             yield f"not checked in {', '.join(skipped)}"
+        if self.overwrites:
+            yield f"it may overwrite {', '.join(self.overwrites)}"
 
     def _table(self) -> Table:
         rows: list[list[Cell | str]] = []

@@ -61,6 +61,13 @@ def fitted(impl: Impl, contract: Contract, case: Case) -> Case:
     return case if params.keys() == case.params.keys() else replace(case, params=params)
 
 
+def scratch_inputs(impl: Impl, contract: Contract, call: Call) -> list[int]:
+    """Which of the input arrays it may overwrite. A tuple's name stands for all its members."""
+    lengths = contract.signature.lengths
+    members = [f"{name}{i}" for name in impl.overwrites for i in range(lengths.get(name, 0))]
+    return [i for i, x in enumerate(call.arrays) if x.name in (*impl.overwrites, *members)]
+
+
 def reason_to_leave_out(
     impl: Impl, contract: Contract, case: Case, call: Call, asked: Collection[str]
 ) -> str:

@@ -37,6 +37,7 @@ class Impl:
     in_place: bool = False  # `out` may be an input
     sizes: Listed = field(default_factory=dict)  # the only ones that it takes of these dimensions
     aligned: int = 1  # bytes
+    overwrites: tuple[str, ...] = ()  # the inputs that it uses as scratch space
     is_known_form: ClassVar[bool] = False  # labkit's own spelling of a built-in in that library
 
     def __post_init__(self) -> None:
@@ -133,6 +134,13 @@ class Impl:
                 raise unknown_name(
                     f"dimension or parameter of {op.name}, in {self.name}'s sizes:", name, known
                 )
+        signature = op.definition.signature
+        inputs = dict.fromkeys(x.name for x in (*signature.arguments, *signature.inputs))
+        for name in self.overwrites:
+            if name not in inputs:
+                raise unknown_name(f"input of {op.name}, in {self.name}'s overwrites:", name, inputs)
+            if any(x.mutated and x.name == name for x in op.definition.outputs):
+                raise ValueError(f"{op.name} mutates `{name}`, so that is a result, and no scratch space.")
 
 
 class Peer(Impl):
@@ -176,6 +184,7 @@ def impl(
     sizes: SizesLike | None = None,
     aligned: int | None = None,
     in_place: bool = False,
+    overwrites: str | Sequence[str] = (),
     name: str | None = None,
 ) -> Impl: ...
 @overload
@@ -187,6 +196,7 @@ def impl(
     sizes: SizesLike | None = None,
     aligned: int | None = None,
     in_place: bool = False,
+    overwrites: str | Sequence[str] = (),
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Impl]: ...
 def impl(
@@ -198,6 +208,7 @@ def impl(
     sizes: SizesLike | None = None,
     aligned: int | None = None,
     in_place: bool = False,
+    overwrites: str | Sequence[str] = (),
     name: str | None = None,
 ) -> Impl | Callable[[Callable[..., Any]], Impl]:
     """Say how `check`, `sweep` and `tune` are to call a function. Also a decorator.
@@ -208,6 +219,7 @@ def impl(
     sizes:     it takes only these sizes, as in {"d": [64, 128]}. Cases are made to fit.
     aligned:   the bytes to which each array's address must be aligned, and the pitch of a view with gaps.
     in_place:  `out` may be an input, which `check` then tries.
+    overwrites: the inputs that it uses as scratch space, as in "x cotangent". A result may lie in one.
     name:      in verdicts and rows. By default the function's.
     """
     if arrays is not None and arrays not in ARRAYS:
@@ -228,6 +240,9 @@ def impl(
         raise ValueError(
             f"aligned is a number of bytes, a power of two up to {MOST_ALIGNED}, not {aligned!r}."
         )
+    scratch = overwrites.replace(",", " ").split() if isinstance(overwrites, str) else overwrites
+    if not isinstance(scratch, list | tuple) or not all(isinstance(each, str) for each in scratch):
+        raise TypeError(f"overwrites takes names of inputs, as in 'x cotangent', not {overwrites!r}.")
     if function is None:
         return partial(
             impl,
@@ -237,6 +252,7 @@ def impl(
             sizes=listed,
             aligned=aligned,
             in_place=in_place,
+            overwrites=scratch,
             name=name,
         )
     inner = _on_trial(function)
@@ -249,7 +265,10 @@ def impl(
         in_place=in_place or inner.in_place,
         sizes={**inner.sizes, **listed},
         aligned=int(aligned or inner.aligned),
+        overwrites=tuple(dict.fromkeys([*inner.overwrites, *scratch])),
     )
+    if made.overwrites and made.library == "jax":
+        raise TypeError(f"jax arrays cannot be written, so {made.name} overwrites none of them.")
     if inner.needs_out and not made.takes_out:
         raise TypeError(
             f"{arrays} arrays cannot be written, so {made.name} must return its result, not take `out`."
