@@ -150,7 +150,7 @@ class _Measurement:
             timings = race.run(method, job.settings["rounds"], job.case.seed)
             warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""
         for name, timing in timings.items():
-            timing.warnings[:0] = [warning, self._borrowed(name, timings)]
+            timing.warnings[:0] = [warning, self._borrowed(name, timings), self._without_forward(name)]
             self._record_times(name, timing, race.method, ceiling)
 
     def _first_trial(self) -> Trial | None:
@@ -263,6 +263,13 @@ class _Measurement:
                 return f"It launched the kernels of the baseline {other}."
         return ""
 
+    def _without_forward(self, name: str) -> str:
+        """A warning, if a rival's time includes a forward pass and this one's does not."""
+        rival = next((other for other, impl in self.job.impls.items() if impl.autograd), None)
+        if rival is None or self.job.impls[name].autograd:
+            return ""
+        return f"It gives only the gradients, while the time of {rival} is of both passes."
+
     def _record_times(self, name: str, timing: Timing, method: str, ceiling: float) -> None:
         row, time, nbytes = self.rows[name], median(timing.samples), self._call.nbytes
         gbps = nbytes / max(time, 1e-9) / 1e3
@@ -284,6 +291,8 @@ class _Measurement:
         row.update(method=method, warning=" ".join(filter(None, timing.warnings)), host_us=timing.host_us)
         data = "the same data" if self.job.case.data else "fresh data"
         row["checked"] += f"; graph replayed on {data}" if method == "graph" else f"; again on {data}"
+        if self.job.impls[name].autograd:
+            row["checked"] += "; forward and backward pass timed together"
         if overwrites := self.job.impls[name].overwrites:
             row["checked"] += f"; it may overwrite {', '.join(overwrites)}"
         if name in self._weak:

@@ -113,7 +113,8 @@ def list_jobs(
         names = [name for name in libraries if name not in contenders[op] and (peers or is_known(op))]
         if not (names or contenders[op]):
             raise ValueError("There is nothing to time: impls is empty.")
-        return contenders[op] | {name: peer_for(name, op, case) for name in names}
+        both_passes = any(impl.autograd for impl in contenders[op].values())
+        return contenders[op] | {name: peer_for(name, op, case, both_passes) for name in names}
 
     # Only a user's chain has a form for each case.
     shared = {op: with_peers(op, None) for op in contenders if is_known(op) or not peers}
@@ -262,7 +263,4 @@ def _contenders(op: Op, impls: Any) -> dict[str, Impl]:
         isinstance(name, str) and name and callable(f) for name, f in named.items()
     ):
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
-    contenders = {name: as_impl(function) for name, function in named.items()}
-    for contender in contenders.values():
-        contender.require_fits(op)
-    return contenders
+    return {name: as_impl(function).for_op(op) for name, function in named.items()}

@@ -171,6 +171,6 @@ def _check(
 
 
 def _try_case(op: Op, function: Any, backend: str, asked: set[str], case: Case) -> list[Outcome]:
-    outcomes = Checker(op, as_impl(function), get_backend(backend), asked).run_all([case])
+    outcomes = Checker(op, as_impl(function).for_op(op), get_backend(backend), asked).run_all([case])
     get_backend(backend).synchronize()  # raises if a fault has cost the context, so that a worker is replaced
     return outcomes

@@ -61,7 +61,6 @@ def check(
     """
     op = as_op(op)
     subject = subject_of(op, impl)
-    subject.require_fits(op)
     op.forget_contracts()
     where = get_backend(backend or ("cuda" if huge or sanitize else None))
     if where.name != "cuda" and (huge or sanitize):
@@ -93,7 +92,7 @@ def check(
 def subject_of(op: Op, impl: Callable[..., object] | str | None) -> Impl:
     if isinstance(impl, str):
         return peer_for(impl, op)
-    return own_impl(op, "Give check an impl of it.") if impl is None else as_impl(impl)
+    return own_impl(op, "Give check an impl of it.") if impl is None else as_impl(impl).for_op(op)
 
 
 def verdict_fields(

@@ -21,7 +21,10 @@ _ALIGNMENT = 16  # that Inductor asks of an input
 
 class Torch(Adapter):
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        return _bound(self.function, args, keywords)
+        return bound(self._callable(args, keywords), args, keywords)
+
+    def _callable(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
+        return self.function
 
     @staticmethod
     def adopt(array: Any) -> Array:
@@ -50,8 +53,8 @@ class Torch(Adapter):
 
 
 class CompiledTorch(Torch):
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        return _bound(self._once(args, keywords, self._compile), args, keywords)
+    def _callable(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
+        return self._once(args, keywords, self._compile)
 
     def _compile(self) -> Any:
         import torch
@@ -80,58 +83,6 @@ def _inductor(graph: Any, inputs: Sequence[Any]) -> Any:
     uncached = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
     with config.patch(uncached if has_offsets else {}):
         return compile_fx(graph, inputs)
-
-
-class TorchBackward(Torch):
-    """A function's backward pass alone. `bind` runs the forward pass, and each call walks its graph again."""
-
-    capturable = False  # autograd works on the forward pass's stream, and with PyTorch's own pool
-    saves_values = True
-
-    def __init__(self, function: Callable[..., Any], wrt: Sequence[int] | None) -> None:
-        super().__init__(function)
-        self._wrt = wrt
-
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
-        import torch
-
-        cotangent, *inputs = map(_as_tensor, args)
-        floats = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and x.is_floating_point()]
-        variables = [inputs[i].requires_grad_() for i in self._wrt or floats]
-        with self._settings(), torch.enable_grad():
-            results = _bound(self._forward(args, keywords), inputs, keywords)()
-
-        def backward() -> Any:
-            # Handing the work to autograd's own thread would only add host time.
-            with self._settings(), torch.autograd.set_multithreading_enabled(False):
-                gradients = torch.autograd.grad(results, variables, cotangent, retain_graph=True)
-            return gradients[0] if len(gradients) == 1 else gradients
-
-        if _storages(backward()) & _storages(cotangent):
-            raise Unsupported("PyTorch gives a view of the cotangent as a gradient, and so does not write it")
-        return backward
-
-    def _forward(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
-        return self.function
-
-    def _settings(self) -> AbstractContextManager[Any]:
-        return nullcontext()
-
-
-class CompiledTorchBackward(TorchBackward, CompiledTorch):
-    def _forward(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
-        return self._once(args, keywords, self._compile)
-
-    def _settings(self) -> AbstractContextManager[Any]:
-        """A compiled backward pass would otherwise write over what the forward pass has saved."""
-        from torch._functorch import config
-
-        return config.patch(donated_buffer=False)
-
-
-def _storages(tensors: Any) -> set[int]:
-    members = tensors if isinstance(tensors, tuple) else [tensors]
-    return {x.untyped_storage().data_ptr() for x in members if x.numel()}
 
 
 def locate(tensor: Any) -> tuple[int, tuple[Any, ...]]:
@@ -281,7 +232,7 @@ def _streams() -> Any:
     return streams
 
 
-def _bound(
+def bound(
     function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Callable[[], Any]:
     return partial(function, *map(_as_tensor, args), **{name: _as_tensor(x) for name, x in keywords.items()})

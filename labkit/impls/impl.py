@@ -14,6 +14,7 @@ from labkit.cases.alignment import MOST_ALIGNED
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
 from labkit.frameworks.base import Adapter
+from labkit.frameworks.torch_autograd import BothPasses
 from labkit.impls.isolation import Isolation
 from labkit.spec.dimensions import LEADING, Listed, names_of
 from labkit.spec.size_rules import SizesLike, read_sizes
@@ -38,6 +39,7 @@ class Impl:
     sizes: Listed = field(default_factory=dict)  # the only ones that it takes of these dimensions
     aligned: int = 1  # bytes
     overwrites: tuple[str, ...] = ()  # the inputs that it uses as scratch space
+    autograd: bool = False  # it gives gradients, and a call runs the forward pass too
     is_known_form: ClassVar[bool] = False  # labkit's own spelling of a built-in in that library
 
     def __post_init__(self) -> None:
@@ -122,8 +124,21 @@ class Impl:
         wait_for(result)
         return result
 
-    def require_fits(self, op: Op) -> None:
-        """Raises if what is said of it has no meaning for this op."""
+    def for_op(self, op: Op) -> "Impl":
+        """As an impl of this op. Raises if what is said of it has no meaning there."""
+        self._require_known_names(op)
+        if not self.autograd:
+            return self
+        if not isinstance(op, Gradient):
+            raise TypeError(
+                f"With autograd=True, {self.name} gives gradients, and {op.name} is no gradient. "
+                "Pass lk.grad(op), or use arrays='torch' for the forward pass."
+            )
+        if not op.wrt or self.baseline:  # a peer was made for its op
+            return self
+        return Impl(partial(self.function, _wrt=wrt_of(op)), self.name, *self._settings)
+
+    def _require_known_names(self, op: Op) -> None:
         known = [name for name in names_of(x.dims for x in op.definition.signature.inputs) if name != LEADING]
         for name in self.multiples:
             if name not in known:
@@ -185,6 +200,7 @@ def impl(
     aligned: int | None = None,
     in_place: bool = False,
     overwrites: str | Sequence[str] = (),
+    autograd: bool = False,
     name: str | None = None,
 ) -> Impl: ...
 @overload
@@ -197,6 +213,7 @@ def impl(
     aligned: int | None = None,
     in_place: bool = False,
     overwrites: str | Sequence[str] = (),
+    autograd: bool = False,
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Impl]: ...
 def impl(
@@ -209,6 +226,7 @@ def impl(
     aligned: int | None = None,
     in_place: bool = False,
     overwrites: str | Sequence[str] = (),
+    autograd: bool = False,
     name: str | None = None,
 ) -> Impl | Callable[[Callable[..., Any]], Impl]:
     """Say how `check`, `sweep` and `tune` are to call a function. Also a decorator.
@@ -220,6 +238,7 @@ def impl(
     aligned:   the bytes to which each array's address must be aligned, and the pitch of a view with gaps.
     in_place:  `out` may be an input, which `check` then tries.
     overwrites: the inputs that it uses as scratch space, as in "x cotangent". A result may lie in one.
+    autograd:  it is a differentiable PyTorch function. The impl, of `grad(op)`, runs both its passes.
     name:      in verdicts and rows. By default the function's.
     """
     if arrays is not None and arrays not in ARRAYS:
@@ -228,6 +247,8 @@ def impl(
         raise TypeError(f"dense is True or False, and name is text: got {dense!r} and {name!r}.")
     if not isinstance(in_place, bool):
         raise TypeError(f"in_place is True or False, not {in_place!r}. An op names what it `mutates`.")
+    if not isinstance(autograd, bool):
+        raise TypeError(f"autograd is True or False, not {autograd!r}.")
     multiples = {} if multiples is None else multiples
     if not isinstance(multiples, Mapping) or not all(
         isinstance(n, Integral) and n > 0 for n in multiples.values()
@@ -253,11 +274,14 @@ def impl(
             aligned=aligned,
             in_place=in_place,
             overwrites=scratch,
+            autograd=autograd,
             name=name,
         )
     inner = _on_trial(function)
+    if autograd and not inner.autograd:
+        inner = _differentiated(inner)
     made = Impl(
-        function,
+        inner.function,
         name or inner.name,
         arrays or inner.library,
         dense or inner.dense,
@@ -266,7 +290,10 @@ def impl(
         sizes={**inner.sizes, **listed},
         aligned=int(aligned or inner.aligned),
         overwrites=tuple(dict.fromkeys([*inner.overwrites, *scratch])),
+        autograd=inner.autograd,
     )
+    if made.autograd and made.library != "torch":
+        raise TypeError(f"autograd is PyTorch's, so {made.name} takes tensors, not {made.library} arrays.")
     if made.overwrites and made.library == "jax":
         raise TypeError(f"jax arrays cannot be written, so {made.name} overwrites none of them.")
     if inner.needs_out and not made.takes_out:
@@ -276,6 +303,19 @@ def impl(
     if made.in_place and not made.takes_out:
         raise TypeError(f"in_place says that `out` may be an input, but {made.name} takes no `out`.")
     return made
+
+
+def _differentiated(inner: Impl) -> Impl:
+    if inner.needs_out:
+        raise TypeError(f"autograd needs the result of {inner.name}, so it must return it, not take `out`.")
+    return replace(
+        inner, function=BothPasses(inner.function), library=inner.library or "torch", autograd=True
+    )
+
+
+def wrt_of(op: Gradient) -> tuple[int, ...] | None:
+    """As positions among the arguments of the op that is differentiated."""
+    return tuple(map(op.primal.definition.signature.names.index, op.wrt)) if op.wrt else None
 
 
 def as_impl(function: Any) -> Impl:

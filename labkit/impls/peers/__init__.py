@@ -13,8 +13,14 @@ from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, is_installed
 from labkit.frameworks.base import Adapter
 from labkit.frameworks.jax import JaxBackward
-from labkit.frameworks.torch import CompiledTorchBackward, TorchBackward
-from labkit.impls.impl import Peer
+from labkit.frameworks.torch_autograd import (
+    CompiledTorchBackward,
+    CompiledTorchBothPasses,
+    TorchBackward,
+    TorchBothPasses,
+    Wrt,
+)
+from labkit.impls.impl import Impl, Peer, wrt_of
 from labkit.impls.peers.chain_form import chain_form
 from labkit.impls.peers.forms import JaxForms, LigerForms, NumPyForms, TorchForms
 from labkit.ops import NAMED
@@ -26,6 +32,11 @@ _BACKWARDS: dict[str, Callable[..., Adapter]] = {
     "jax": JaxBackward,
     "liger": TorchBackward,
 }
+_BOTH_PASSES: dict[str, Callable[..., Adapter]] = {
+    "torch": TorchBothPasses,
+    "torch.compile": CompiledTorchBothPasses,
+    "liger": TorchBothPasses,
+}
 
 
 def is_known(op: Op) -> bool:
@@ -33,14 +44,14 @@ def is_known(op: Op) -> bool:
     return NAMED.get(primal.name) is primal
 
 
-def peer_for(library: str, op: Op, case: Case | None = None) -> Peer:
-    """A user's chain has a form only for a given `case`."""
+def peer_for(library: str, op: Op, case: Case | None = None, both_passes: bool = False) -> Peer:
+    """A user's chain has a form only for a given `case`. `both_passes`: a gradient's runs forwards too."""
     if library not in ADAPTERS:
         raise unknown_name("peer", library, ADAPTERS)
     if not is_known(op):
         return _KnownForm(library, _users_form(library, op, case))
     if isinstance(op, Gradient):
-        return _backward_peer(library, op)
+        return _builtin_gradient_peer(library, op, both_passes)
     return _KnownForm(library, _forms(library).form(op))
 
 
@@ -59,14 +70,23 @@ def _users_form(library: str, op: Op, case: Case | None) -> Callable[..., Any]:
         return partial(_lacking, str(reason))
 
 
-def _backward_peer(library: str, op: Gradient) -> Peer:
+def _builtin_gradient_peer(library: str, op: Gradient, both_passes: bool) -> Peer:
+    form = _forms(library).form(op.primal)
+    if (library, op.primal.name) != ("liger", "cross_entropy"):
+        return gradient_peer(library, form, wrt_of(op), both_passes)
+    if both_passes:
+        return _KnownGradient(library, form, wrt_of(op), both_passes, overwrites=("logits",))
+    return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
+
+
+def gradient_peer(library: str, function: Callable[..., Any], wrt: Wrt, both_passes: bool) -> Peer:
+    """The library's own derivative of a function. `wrt` counts its arguments; None takes the float arrays."""
     if library not in _BACKWARDS:
         return _KnownForm(library, partial(_lacking, f"{library} has no autodiff"))
-    if (library, op.primal.name) == ("liger", "cross_entropy"):
-        return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
-    positional = op.primal.definition.signature.positional
-    wrt = tuple(map(positional.index, op.wrt)) if op.wrt else None
-    return _KnownBackward(library, _forms(library).form(op.primal), wrt)
+    if both_passes and library not in _BOTH_PASSES:
+        reason = f"its rivals are timed with their forward pass, of which {library} would drop a part"
+        return _KnownForm(library, partial(_lacking, reason))
+    return _KnownGradient(library, function, wrt, both_passes)
 
 
 def _lacking(reason: str, /, *args: Any, **keywords: Any) -> Any:
@@ -88,15 +108,22 @@ class _KnownForm(Peer):
             raise Unsupported(f"{self.library} raises {cause}") from error
 
 
-class _KnownBackward(_KnownForm):
-    """The library's own derivative of a form. `wrt` counts its arguments; None takes the float arrays."""
-
-    def __init__(self, library: str, function: Callable[..., Any], wrt: tuple[int, ...] | None) -> None:
-        super().__init__(library, function)
+class _KnownGradient(_KnownForm):
+    def __init__(
+        self,
+        library: str,
+        function: Callable[..., Any],
+        wrt: Wrt,
+        both_passes: bool,
+        overwrites: tuple[str, ...] = (),
+    ) -> None:
+        Impl.__init__(
+            self, function, library, library, baseline=True, overwrites=overwrites, autograd=both_passes
+        )
         self._wrt = wrt
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.library, self.function, self._wrt)
+        return type(self), (self.library, self.function, self._wrt, self.autograd, self.overwrites)
 
     def _signature(self) -> inspect.Signature:
         cotangent = inspect.Parameter("cotangent", inspect.Parameter.POSITIONAL_ONLY)
@@ -106,4 +133,4 @@ class _KnownBackward(_KnownForm):
     def adapter(self) -> Adapter:
         if not is_installed(self.name):
             raise Unsupported(f"{self.name} is not installed")
-        return _BACKWARDS[self.name](self.function, self._wrt)
+        return (_BOTH_PASSES if self.autograd else _BACKWARDS)[self.name](self.function, self._wrt)
