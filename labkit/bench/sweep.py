@@ -24,6 +24,7 @@ from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
 from labkit.frameworks import ADAPTERS, is_installed
 from labkit.harness import ambient
+from labkit.impls.fitting import fitted
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import is_known, peer_for
 from labkit.runs.results import Run
@@ -102,7 +103,7 @@ def list_jobs(
         case = replace(case, op=op.name)
         # Each impl is fitted again when it is called. This only spells the key as the impls spell the call.
         for impl in contenders[op].values():
-            case = case if impl.baseline else impl.fitted(op.contract(case.params), case)
+            case = case if impl.baseline else fitted(impl, op.contract(case.params), case)
         details = ", ".join(filter(None, [case.suite, case.name, f"seed {case.seed}"]))
         by_key.setdefault(case.key, {}).setdefault(details, (op, case))
     if not by_key:
@@ -112,7 +113,8 @@ def list_jobs(
         names = [name for name in libraries if name not in contenders[op] and (peers or is_known(op))]
         if not (names or contenders[op]):
             raise ValueError("There is nothing to time: impls is empty.")
-        return contenders[op] | {name: peer_for(name, op, case) for name in names}
+        both_passes = any(impl.autograd for impl in contenders[op].values())
+        return contenders[op] | {name: peer_for(name, op, case, both_passes) for name in names}
 
     # Only a user's chain has a form for each case.
     shared = {op: with_peers(op, None) for op in contenders if is_known(op) or not peers}
@@ -261,7 +263,4 @@ def _contenders(op: Op, impls: Any) -> dict[str, Impl]:
         isinstance(name, str) and name and callable(f) for name, f in named.items()
     ):
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
-    contenders = {name: as_impl(function) for name, function in named.items()}
-    for contender in contenders.values():
-        contender.require_fits(op)
-    return contenders
+    return {name: as_impl(function).for_op(op) for name, function in named.items()}
