@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from labkit.dtypes import DType
 from labkit.spec.call import Params
-from labkit.spec.contract import Contract, Output, Parameters
+from labkit.spec.contract import Contract, Origin, Output, Parameters
 from labkit.spec.signature import Operand, Signature
 from labkit.trace.nodes import Traced
 
@@ -22,7 +22,22 @@ class OpDefinition(ABC):
     parameters: Parameters
     # As in NumPy's sum: where `out` is a wider float, that is the default of `dtype`.
     accumulates_in_out: bool = field(default=False, kw_only=True)
-    has_kernel: ClassVar[bool] = True
+    usual_dtypes: "tuple[DType, ...]" = field(default=(), kw_only=True)  # checked and timed by default
+    usual_wrt: tuple[str, ...] | None = field(default=None, kw_only=True)  # for `grad`, if not all the floats
+    origin: ClassVar[Origin | None] = None
+    why_no_kernel: ClassVar[str] = ""
+
+    @property
+    def has_kernel(self) -> bool:
+        return not self.why_no_kernel
+
+    def declaration(self) -> str:
+        """For `print`, where labkit has arrived at it and not the user."""
+        return ""
+
+    def gradient(self, name: str, wrt: tuple[str, ...] | None) -> "OpDefinition | None":
+        """Its backward pass, if that does not come from its trace."""
+        return None
 
     @abstractmethod
     def resolve(self, params: Params) -> Contract:
@@ -37,7 +52,7 @@ class OpDefinition(ABC):
         return [x for x in self.signature.supplied(params) if x.name not in self.signature.defaults]
 
     def _contract(self, operands: Sequence[Operand], infer: Any, **facts: Any) -> Contract:
-        facts = {"outputs": self.outputs, "parameters": self.parameters, **facts}
+        facts = {"outputs": self.outputs, "parameters": self.parameters, "origin": self.origin, **facts}
         return Contract(self.name, self.signature, operands, dtypes=self.dtypes, infer=infer, **facts)
 
     def _apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:

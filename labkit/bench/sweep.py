@@ -33,6 +33,7 @@ from labkit.spec.contract import REFUSALS
 _METHODS = {"cuda": ("graph", "stream"), "host": ("wall",)}
 _DEFAULT_SHAPES = {"cuda": "2^12, 2^16, 2^20, 2^23, 2^26", "host": "2^10, 2^14, 2^18"}
 _DEFAULT_PEERS = {"cuda": ("cupy", "torch", "torch.compile", "jax"), "host": ("numpy",)}
+_OWN_PEERS = ("torch", "torch.compile")  # of an op from PyTorch: its own function
 
 
 def sweep(
@@ -55,7 +56,8 @@ def sweep(
 
     op:      an op, a built-in's name, or several. It may be left out if each case names its own.
     impls:   callables by name. By default, labkit's kernel and the installed peers.
-    shapes:  such as "2^12..2^26, 4096x4096"; "8x64; 64" gives each operand its own.
+    shapes:  such as "2^12..2^26, 4096x4096"; "8x64; 64" gives each operand its own. An op from PyTorch has
+             those of its examples by default, and their dtype. Its peers are its function, eager and compiled.
     dtypes:  such as "float16, float32". By default float32.
     layouts: of "dense", "offset", "strided", "reversed", "transposed", "cropped", "row", "column", "outer"
              and "scalar".
@@ -110,11 +112,17 @@ def list_jobs(
         raise ValueError("The sweep has no cases.")
 
     def with_peers(op: Op, case: Case | None) -> dict[str, Impl]:
-        names = [name for name in libraries if name not in contenders[op] and (peers or is_known(op))]
-        if not (names or contenders[op]):
+        own, origin = contenders[op], op.definition.origin
+        chosen = _OWN_PEERS if origin and peers is None else libraries if peers or is_known(op) else []
+        names = [name for name in chosen if name not in own]
+        if not (names or own):
             raise ValueError("There is nothing to time: impls is empty.")
-        both_passes = any(impl.autograd for impl in contenders[op].values())
-        return contenders[op] | {name: peer_for(name, op, case, both_passes) for name in names}
+        both_passes = any(impl.autograd for impl in own.values())
+        rivals: dict[str, Impl] = {name: peer_for(name, op, case, both_passes) for name in names}
+        is_there = "labkit" in own or any(impl.function is op for impl in own.values())
+        if origin and names and not (both_passes or is_there) and op.definition.has_kernel:
+            rivals["labkit"] = own_impl(op, "")
+        return own | rivals
 
     # Only a user's chain has a form for each case.
     shared = {op: with_peers(op, None) for op in contenders if is_known(op) or not peers}
@@ -136,7 +144,7 @@ def list_cases(
         (x[: limits.CASES + 1] if x.ndim else x).tolist() if isinstance(x, np.ndarray) else x
         for x in (shapes, layouts)
     )
-    grid = _Grid(ops, shapes or _DEFAULT_SHAPES[backend], dtypes, layouts, params)
+    grid = _Grid(ops, shapes, _DEFAULT_SHAPES[backend], dtypes, layouts, params)
     if cases is None or isinstance(cases, str | PathLike):
         grids = [grid] if cases is None else [grid.changed(row) for row in read_case_table(Path(cases))]
         for count in accumulate(each.count() for each in grids):
@@ -154,6 +162,7 @@ def list_cases(
 class _Grid:
     ops: Sequence[Op]
     shapes: Any
+    usual_shapes: str  # for an op that has no examples
     dtypes: Any
     layouts: Any
     params: Any
@@ -169,38 +178,48 @@ class _Grid:
         layouts = own.pop("layout", self.layouts)
         if "out_dtype" in own:
             own["dtype"] = own.pop("out_dtype")
-        return _Grid(ops, shapes, dtypes, layouts, own or self.params, from_table=bool(own))
+        return _Grid(
+            ops, shapes, self.usual_shapes, dtypes, layouts, own or self.params, from_table=bool(own)
+        )
 
     def count(self) -> int:
-        shapes, layouts, by_op = self._lists
-        return len(shapes) * len(layouts) * sum(len(chosen) * len(grid) for _, chosen, grid in by_op)
+        layouts, by_op = self._lists
+        return len(layouts) * sum(len(shapes) * len(chosen) * len(grid) for _, shapes, chosen, grid in by_op)
 
     def cases(self) -> list[tuple[Op, Case]]:
-        shapes, layouts, by_op = self._lists
+        layouts, by_op = self._lists
         cases = []
-        for op, chosen, grid in by_op:
+        for op, shapes, chosen, grid in by_op:
             for params in grid:
                 first = None if self.from_table else (shapes[0], chosen[0], layouts[0])
                 params = _with_counts(op, params, first)
                 maker = CaseMaker(op.contract(params), params)
                 for entry, layout, shape in product(chosen, layouts, shapes):
-                    cases.append((op, maker.with_sizes(maker.make(shape, entry, layout))))
+                    is_example = op.definition.origin and not (self.shapes or self.layouts)
+                    case = maker.example(entry) if is_example else maker.make(shape, entry, layout)
+                    cases.append((op, maker.with_sizes(case)))
         return cases
 
     @cached_property
-    def _lists(self) -> tuple[list[Any], list[str], list[tuple[Op, list[Any], list[Any]]]]:
-        """The shapes, the layouts, and each op with its dtypes and params."""
+    def _lists(self) -> tuple[list[str], list[tuple[Op, list[Any], list[Any], list[Any]]]]:
+        """The layouts, and each op with its shapes, dtypes and params."""
         if not self.ops:
             raise ValueError("Name an op to sweep, or give cases that name theirs.")
-        shapes, layouts = parse_shapes(self.shapes), parse_names(self.layouts or "dense")
         known = [name for op in self.ops for name in op.definition.signature.names]
-        by_op = [(op, self._dtypes(op), param_grid(op, self.params, known)) for op in self.ops]
-        return shapes, layouts, by_op
+        by_op = [
+            (op, self._shapes(op), self._dtypes(op), param_grid(op, self.params, known)) for op in self.ops
+        ]
+        return parse_names(self.layouts or "dense"), by_op
+
+    def _shapes(self, op: Op) -> list[Any]:
+        if (origin := op.definition.origin) and not self.shapes:
+            return [tuple(x.shape for x in origin.examples)]
+        return parse_shapes(self.shapes or self.usual_shapes)
 
     def _dtypes(self, op: Op) -> list[tuple[DType, ...]]:
         taken = op.dtypes
         if self.dtypes is None:
-            usual = [dtype for dtype in (table.FLOAT32, table.FLOAT16) if dtype in taken]
+            usual = [x for x in (*op.definition.usual_dtypes, table.FLOAT32, table.FLOAT16) if x in taken]
             return [(usual[0] if usual else taken[0],)]
         chosen = parse_dtypes(self.dtypes)
         is_all = len(chosen) == len(table.ALL)
@@ -256,6 +275,8 @@ def _libraries(peers: Any, impls: Any, backend: str) -> list[str]:
 
 
 def _contenders(op: Op, impls: Any) -> dict[str, Impl]:
+    if impls is None and op.definition.origin and not op.definition.has_kernel:
+        return {}
     if impls is None:
         impls = own_impl(op, "Give sweep impls of it.")
     named = {as_impl(impls).name: impls} if callable(impls) else impls

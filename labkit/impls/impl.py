@@ -127,8 +127,10 @@ class Impl:
     def for_op(self, op: Op) -> "Impl":
         """As an impl of this op. Raises if what is said of it has no meaning there."""
         self._require_known_names(op)
-        if not self.autograd:
-            return self
+        made = _as_of_origin(self, op) if op.definition.origin and not self.is_op else self
+        return made._with_wrt(op) if made.autograd else made
+
+    def _with_wrt(self, op: Op) -> "Impl":
         if not isinstance(op, Gradient):
             raise TypeError(
                 f"With autograd=True, {self.name} gives gradients, and {op.name} is no gradient. "
@@ -313,6 +315,28 @@ def _differentiated(inner: Impl) -> Impl:
     )
 
 
+def _as_of_origin(impl: Impl, op: Op) -> Impl:
+    """For an op that is made of a library's function: it gets that library's arrays, and a module its weights."""
+    origin = op.definition.origin
+    assert origin
+
+    def adapted(function: Any) -> Any:
+        if isinstance(function, BothPasses):
+            return BothPasses(adapted(function.function))
+        return adapted(function.function) if isinstance(function, Impl) else origin.as_function(function)
+
+    if impl.baseline:
+        return impl
+    made = Impl(adapted(impl.function), impl.name, impl.library or origin.library, *impl._settings[1:])
+    if made.autograd and isinstance(op, Gradient):  # its forward pass writes what the op's does
+        return replace(made, overwrites=(*made.overwrites, *mutated_by(op.primal)))
+    return made
+
+
+def mutated_by(op: Op) -> tuple[str, ...]:
+    return tuple(x.name for x in op.definition.outputs if x.mutated)
+
+
 def wrt_of(op: Gradient) -> tuple[int, ...] | None:
     """As positions among the arguments of the op that is differentiated."""
     return tuple(map(op.primal.definition.signature.names.index, op.wrt)) if op.wrt else None
@@ -337,7 +361,7 @@ def _on_trial(function: Any) -> Impl:
 def own_impl(op: Op, remedy: str) -> Impl:
     """labkit's kernel for the op."""
     if not op.definition.has_kernel:
-        raise TypeError(f"{op.name} is declared by its reference alone. {remedy}")
+        raise TypeError(f"{op.name} has no kernel. {op.definition.why_no_kernel} {remedy}")
     return Impl(op, "labkit")
 
 

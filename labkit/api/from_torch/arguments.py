@@ -27,12 +27,23 @@ def parameters_of(function: Callable[..., Any], count: int) -> list[inspect.Para
         own = []
     positional = [p for p in own if p.kind <= p.POSITIONAL_OR_KEYWORD]
     if count > len(positional) and own and not any(p.kind == p.VAR_POSITIONAL for p in own):
-        raise TypeError(f"The reference takes {len(positional)} arguments by position, but {count} are given.")
+        raise TypeError(
+            f"The reference takes {len(positional)} arguments by position, but {count} are given."
+        )
     unnamed = [_Parameter(f"x{i}", _Parameter.POSITIONAL_OR_KEYWORD) for i in range(len(positional), count)]
     return [*positional, *unnamed, *(p for p in own if p.kind == p.KEYWORD_ONLY)]
 
 
-def bound(name: str, function: Callable[..., Any], examples: Sequence[Any], named: Mapping[str, Any]) -> Arguments:
+def with_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's compiled functions show no signature, and would be taken to have no parameters."""
+    if not inspect.isbuiltin(function) or (function.__module__ or "").partition(".")[0] != "torch":
+        return function
+    return lambda *args, **keywords: function(*args, **keywords)
+
+
+def bound(
+    name: str, function: Callable[..., Any], examples: Sequence[Any], named: Mapping[str, Any]
+) -> Arguments:
     """The values that are given become the defaults, where Python's order allows that."""
     own = parameters_of(function, len(examples))
     first = [p.replace(name=f"{p.name}_") if p.name in _TAKEN else p for p in own[: len(examples)]]
@@ -67,7 +78,9 @@ def _require_tensors(name: str, tensors: Mapping[str, torch.Tensor], others: Map
         if hasattr(value, "__dlpack__"):
             raise TypeError(f"{name}: the examples must be tensors, and {each} is {type(value).__name__}.")
     if not tensors:
-        raise TypeError(f"{name} needs a tensor among its examples, as in lk.from_torch(f, torch.randn(8, 64)).")
+        raise TypeError(
+            f"{name} needs a tensor among its examples, as in lk.from_torch(f, torch.randn(8, 64))."
+        )
     for each, x in tensors.items():
         if not x.numel() or x.is_complex() or x.layout != torch.strided:
             what = "empty" if not x.numel() else "complex" if x.is_complex() else str(x.layout)

@@ -31,11 +31,15 @@ _MOST_FIXED_WEIGHTS = 1 << 22  # elements. Every case draws them all, so larger 
 _INDEX_DTYPES = (dtypes.INT32, dtypes.INT64)
 
 
-def declared(reference: Any, examples: Sequence[Any], params: Any, inputs: Any, more: dict[str, Any]) -> TorchDefinition:
+def declared(
+    reference: Any, examples: Sequence[Any], params: Any, inputs: Any, more: dict[str, Any]
+) -> TorchDefinition:
     if not callable(reference) or isinstance(reference, type):
         raise TypeError(f"from_torch takes a function, or an instance of a module, not {reference!r}.")
     if not isinstance(params, Mapping) or any(isinstance(x, list | range) and not x for x in params.values()):
-        raise TypeError(f"params maps the reference's arguments to values, as in {{'eps': 1e-6}}, not {params!r}.")
+        raise TypeError(
+            f"params maps the reference's arguments to values, as in {{'eps': 1e-6}}, not {params!r}."
+        )
     function, weights = reference, {}
     if isinstance(reference, nn.Module):
         weights = weights_of(reference)
@@ -86,7 +90,9 @@ class _Search:
     def _operand(self, name: str, dtype: dtypes.DType) -> Operand:
         operand = self._users.get(name, Operand(name))
         if operand.dtype is not None and operand.dtype != dtype:
-            raise TypeError(f"{self._name}: {name} is declared as {operand.dtype}, but its example is {dtype}.")
+            raise TypeError(
+                f"{self._name}: {name} is declared as {operand.dtype}, but its example is {dtype}."
+            )
         if dtype == dtypes.BOOL and operand.role == "value":
             return operand._replace(role="mask")
         return operand if dtype == self._dtype and operand.role != "index" else operand._replace(dtype=dtype)
@@ -96,9 +102,13 @@ class _Search:
         ties = Ties(shrunk(example, self._kept))
         ties.grow_batch()
         ties.split(declared_axes)
-        limits = ties.limits([x for x in names_of(x.dims for x in ties.probe.operands) if x not in self._kept])
+        limits = ties.limits(
+            [x for x in names_of(x.dims for x in ties.probe.operands) if x not in self._kept]
+        )
         names = final_names(ties.probe, [*ties.probe.sizes, *self._signature.names])
-        return renamed(ties.probe, names), {names.get(name, name): x for name, x in limits.items() if name != LEADING}
+        return renamed(ties.probe, names), {
+            names.get(name, name): x for name, x in limits.items() if name != LEADING
+        }
 
     def _example(self, operands: Sequence[Operand]) -> tuple[Probe, dict[Axis, str]]:
         """The examples' call, in which the axes that the user has not named have a name for each size."""
@@ -106,7 +116,9 @@ class _Search:
         counts = {name: (n,) for name, n in self._params.items() if type(n) is int}
         shown = [(x.name, x.dims, layout.shape) for x, layout in pairs if x.dims is not None]
         try:
-            whole = sizes_of(shown, {n: counts[n] for n in names_of(x[1] for x in shown) if n in counts}, self._listed)
+            whole = sizes_of(
+                shown, {n: counts[n] for n in names_of(x[1] for x in shown) if n in counts}, self._listed
+            )
         except ValueError as error:
             raise ValueError(f"{self._name}: {error}") from None
         sizes = {name: prod(size) for name, size in whole.items()}
@@ -119,7 +131,9 @@ class _Search:
             sizes.setdefault(by_size.setdefault(size, f"{FOUND}{size}"), size)
             return Dim(by_size[size])
 
-        named = [x._replace(dims=tuple(dim(x, n) for n in y.shape)) if x.dims is None else x for x, y in pairs]
+        named = [
+            x._replace(dims=tuple(dim(x, n) for n in y.shape)) if x.dims is None else x for x, y in pairs
+        ]
         named = [self._with_hints(x, by_size) for x in named]
         for each in (name for x in named if x.domain for name in Dim(x.domain).names):
             if each not in (*sizes, *counts):
@@ -142,14 +156,17 @@ class _Search:
         if values := self._values_of(operand):
             return operand._replace(values=values)
         if (end := domains.offsets_end(x)) in by_size:
-            return operand._replace(role="index", is_offsets=True, domain=by_size[end], dtype=dtypes.as_dtype(x.dtype))
+            return operand._replace(
+                role="index", is_offsets=True, domain=by_size[end], dtype=dtypes.as_dtype(x.dtype)
+            )
         return operand
 
     def _with_domains(self) -> None:
         shown = zip(self._probe.operands, self._layouts, strict=True)
-        whole = sizes_of(((x.name, x.dims or (), y.shape) for x, y in shown), {
-            name: (n,) for name, n in self._probe.sizes.items() if name in self._params
-        })
+        whole = sizes_of(
+            ((x.name, x.dims or (), y.shape) for x, y in shown),
+            {name: (n,) for name, n in self._probe.sizes.items() if name in self._params},
+        )
         sizes, floats = {name: prod(size) for name, size in whole.items()}, []
         for i, (x, example) in enumerate(zip(self._probe.operands, self._tensors.values(), strict=True)):
             dtype = self._layouts[i].dtype
@@ -159,7 +176,9 @@ class _Search:
                 found = domains.with_integer_domain(self._probe, i, example, sizes)
                 if found.role == "index" and not found.domain:
                     raise ValueError(f"{self._name}: give {x.name} its domain, as in '{x.name}:index(n)'.")
-                self._probe = self._probe.with_operand(i, found._replace(dtype=dtype) if found.domain else found)
+                self._probe = self._probe.with_operand(
+                    i, found._replace(dtype=dtype) if found.domain else found
+                )
             elif dtype in dtypes.FLOATS:
                 floats.append(i)
         self._probe = domains.with_float_domains(self._probe, floats)
@@ -167,19 +186,25 @@ class _Search:
     def definition(self, more: Mapping[str, Any]) -> TorchDefinition:
         operands, (count, mutated) = self._probe.operands, self._results()
         if not count and not mutated:
-            raise TypeError(f"{self._name}: the reference returns no tensor, and writes to none of its inputs.")
+            raise TypeError(
+                f"{self._name}: the reference returns no tensor, and writes to none of its inputs."
+            )
         takes = "floats" if self._dtype in dtypes.FLOATS else self._dtype
         outputs = [f"out{i}" if count > 1 else "out" for i in range(count)]
         values = {x.name: x.values for x in operands if x.values}
         options = {"outputs": outputs, "mutates": mutated, "dtypes": takes, **more, "values": values}
         text = " ".join(map(spelled_operand, operands))
         plain = declare(self._name, inputs=text, reference=self._inputs_first(), **options).definition
-        if (named := [x.name for x in plain.outputs if x.mutated]) != mutated or len(plain.outputs) != count + len(mutated):
+        if (named := [x.name for x in plain.outputs if x.mutated]) != mutated or len(
+            plain.outputs
+        ) != count + len(mutated):
             raise ValueError(
                 f"{self._name}: the reference returns {count} tensors and mutates {mutated}, "
                 f"but {len(plain.outputs) - len(named)} and {named} are declared."
             )
-        if any(x.ulp == AUTO or (isinstance(x.ulp, Mapping) and AUTO in x.ulp.values()) for x in plain.outputs):
+        if any(
+            x.ulp == AUTO or (isinstance(x.ulp, Mapping) and AUTO in x.ulp.values()) for x in plain.outputs
+        ):
             self._require_bounds()
         facts = {each.name: getattr(plain, each.name) for each in fields(plain)}
         signature = Signature(self._name, self._arguments.parameters, plain.signature.inputs)
@@ -189,9 +214,11 @@ class _Search:
             "parameters": replace(plain.parameters, dtype="", usual=self._arguments.others),
             "usual_dtypes": () if "dtypes" in more else (self._dtype,),
         }
-        buffers = [name for name, x in self._weights.items() if not isinstance(x, nn.Parameter)]
+        if buffers := [name for name, x in self._weights.items() if not isinstance(x, nn.Parameter)]:
+            floats = (name for name, x in self._tensors.items() if x.is_floating_point())
+            facts["usual_wrt"] = tuple(name for name in floats if name not in buffers)
         limits = {name: x for name, x in self._limits.items() if name not in self._listed}
-        return TorchDefinition(**facts, examples=self._layouts, probe=self._probe, limits=limits, buffers=buffers)
+        return TorchDefinition(**facts, examples=self._layouts, probe=self._probe, limits=limits)
 
     def _results(self) -> tuple[int, list[str]]:
         """How many tensors it returns, and the inputs that it writes to."""

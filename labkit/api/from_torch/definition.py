@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 from torch import nn
 
 from labkit import dtypes
+from labkit.api.definition import OpDefinition
+from labkit.api.from_torch.arguments import with_keywords
+from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.dimensions import Ties, shrunk
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.kernel import traced
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
-from labkit.api.gathers import gathers_in
+from labkit.api.gathers import find_gathers
 from labkit.api.reference_definition import ReferenceDefinition
 from labkit.errors import TraceError
 from labkit.layout import Layout
@@ -37,12 +40,16 @@ class TorchDefinition(ReferenceDefinition):
     examples: Sequence[Layout]
     probe: Probe  # a small call that it takes
     limits: Mapping[str, range] = field(default_factory=dict)
-    buffers: Sequence[str] = ()  # the inputs that are a module's, but not its parameters
+
+    @cached_property
+    def origin(self) -> Origin:  # type: ignore[override]
+        return Origin("torch", with_keywords(self.reference), self.examples, self._as_function)
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:  # type: ignore[override]
         return traced(self.reference, self.signature, inputs, {**self.signature.param_defaults, **params})
 
-    def why_no_kernel(self) -> str:
+    @cached_property
+    def why_no_kernel(self) -> str:  # type: ignore[override]
         try:
             self.trace(stand_ins(self.examples), self.probe.params)
         except TraceError as error:
@@ -55,7 +62,9 @@ class TorchDefinition(ReferenceDefinition):
         forecast = calls.forecast({**self.probe.params, **params})
         limits = self.limits
         if forecast and forecast.probe.sizes != self.probe.sizes:  # these parameters ask for other sizes
-            limits = Ties(forecast.probe).limits([name for name in self.probe.sizes if name not in self.sizes])
+            limits = Ties(forecast.probe).limits(
+                [name for name in self.probe.sizes if name not in self.sizes]
+            )
         return self._contract(
             self._supplied(params),
             calls.infer,
@@ -65,18 +74,22 @@ class TorchDefinition(ReferenceDefinition):
             sizes=self.sizes,
             limits=limits,
             cost=forecast,
-            origin=Origin("torch", self.reference, self.examples, self._as_function),
         )
+
+    def gradient(self, name: str, wrt: tuple[str, ...] | None) -> OpDefinition:
+        return gradient_definition(self, partial(self.resolve, has_shapes=True), name, wrt)
 
     def _as_function(self, impl: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(impl, nn.Module):
-            return impl
+            return with_keywords(impl)
         if isinstance(self.reference, WithWeights):
             return self.reference.alike(impl)
         require_same_weights(self.name, {}, impl, weights_of(impl))
-        return WithWeights(impl, sum(name in self.signature.input_names for name in self.signature.positional), ())
+        return WithWeights(
+            impl, sum(name in self.signature.input_names for name in self.signature.positional), ()
+        )
 
-    def __str__(self) -> str:
+    def declaration(self) -> str:
         returned = zip(self.outputs, Forecast(self.probe, self.limits).dims, strict=False)
         facts = {
             "inputs": " ".join(map(spelled_operand, self.signature.inputs)),
@@ -87,21 +100,29 @@ class TorchDefinition(ReferenceDefinition):
                 [f"{name} in {list(sizes)}" for name, sizes in self.sizes.items()]
                 + [_spelled_limits(*each) for each in self.limits.items()]
             ),
-            "values": "; ".join(f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values),
+            "values": "; ".join(
+                f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values
+            ),
             "examples": "; ".join(f"{x.dtype}[{'x'.join(map(str, x.shape))}]" for x in self.examples),
-            "kernel": (reason := self.why_no_kernel()) and f"none. {reason}" or "labkit's own",
+            "kernel": "labkit's own" if self.has_kernel else f"none. {self.why_no_kernel}",
         }
         lines = (f"  {label + ':':<10}{text}" for label, text in facts.items() if text)
         return "\n".join([f"{self.name}, from PyTorch", *lines])
 
 
 def _spelled_limits(name: str, sizes: range) -> str:
-    parts = [f"a multiple of {sizes.step}"] * (sizes.step > 1) + [f"from {sizes.start}"] * (sizes.start > sizes.step)
+    parts = [f"a multiple of {sizes.step}"] * (sizes.step > 1) + [f"from {sizes.start}"] * (
+        sizes.start > sizes.step
+    )
     return f"{name} {' '.join(parts + [f'up to {sizes[-1]}'] * (sizes.stop < 1 << 32))}"
 
 
 def _spelled_values(values: Any) -> str:
-    return values if isinstance(values, str) else getattr(values, "__name__", "as in the module").replace("_", " ")
+    return (
+        values
+        if isinstance(values, str)
+        else getattr(values, "__name__", "as in the module").replace("_", " ")
+    )
 
 
 class _Calls:
@@ -117,8 +138,12 @@ class _Calls:
         """None if the function takes no small call with these."""
         if (key := exact(dict(params))) not in self._forecasts:
             own = self._definition
-            probe = replace(own.probe, params=params).at({name: params[name] for name in own.parameters.sizes})
-            larger = probe.at({name: 32 * n for name, n in probe.sizes.items() if name not in own.sizes and n < 32})
+            probe = replace(own.probe, params=params).at(
+                {name: params[name] for name in own.parameters.sizes}
+            )
+            larger = probe.at(
+                {name: 32 * n for name, n in probe.sizes.items() if name not in own.sizes and n < 32}
+            )
             self._forecasts[key] = None
             with suppress(Exception):  # a user's reference may raise anything
                 self._forecasts[key] = Forecast(probe if probe.attempt() else _least(larger, own), own.limits)
@@ -127,17 +152,25 @@ class _Calls:
     def infer(self, operands: Sequence[Any], params: Params) -> Call:
         own = self._definition
         inputs, all_params = own.signature.complete(operands, {**own.parameters.usual, **params})
-        if numbers := [name for name, x in zip(own.signature.input_names, inputs, strict=True) if not isinstance(x, Layout)]:
+        if numbers := [
+            name
+            for name, x in zip(own.signature.input_names, inputs, strict=True)
+            if not isinstance(x, Layout)
+        ]:
             raise TypeError(f"{own.name}: {numbers[0]} must be an array, as its example is.")
         if not (forecast := self.forecast(all_params)):
             raise ValueError(f"{own.name}: the reference takes no small call with {all_params}.")
-        call = own.described(operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast))
+        call = own.described(
+            operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast)
+        )
         mutated = [x.written_to for x in call.outputs if x.written_to is not None]
         reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)
         _require_strides(reference, inputs, all_params)
         made = self._result_dtypes(replace(forecast.probe, reference=reference))
         if len(made) != len(call.returned):
-            raise ValueError(f"{own.name}: the reference gives {len(made)} results, not {len(call.returned)}.")
+            raise ValueError(
+                f"{own.name}: the reference gives {len(made)} results, not {len(call.returned)}."
+            )
 
         def output(number: int, x: CallOutput) -> CallOutput:
             if not x.returned:
@@ -145,7 +178,11 @@ class _Calls:
             shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
             dtype = made[number] if own.outputs[number].dtype is None else x.dtype
             made_output = own.outputs[number].in_call(dtype, x.shape, call.promoted)
-            return made_output._replace(shape=shape_at(number, call.sizes), is_open=True) if x.is_open else made_output
+            return (
+                made_output._replace(shape=shape_at(number, call.sizes), is_open=True)
+                if x.is_open
+                else made_output
+            )
 
         return call._replace(
             outputs=tuple(output(*each) for each in enumerate(call.outputs)),
@@ -166,7 +203,7 @@ class _Calls:
             with suppress(Exception):  # it counts on what the arrays hold
                 mutated = [own.signature.input_names.index(x.name) for x in own.outputs if x.mutated]
                 reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
-                self._gathers = gathers_in(reference, probe.arrays(), own.signature.inputs, probe.sizes)
+                self._gathers = find_gathers(reference, probe.arrays(), own.signature.inputs, probe.sizes)
         return own.with_domains(operands, call[-1], self._gathers)
 
 

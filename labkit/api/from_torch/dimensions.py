@@ -25,7 +25,9 @@ def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
     for scale in (1, 4):
         small = {name: 2 * scale * (2 + i) for i, name in enumerate(names)}
         choices = [sorted({example.sizes[name], min(example.sizes[name], small[name])}) for name in names]
-        probes += [example.at(dict(zip(names, sizes, strict=True))) for sizes in islice(product(*choices), 1024)]
+        probes += [
+            example.at(dict(zip(names, sizes, strict=True))) for sizes in islice(product(*choices), 1024)
+        ]
     distinct = {tuple(probe.sizes.values()): probe for probe in probes}.values()
     cheapest = sorted(distinct, key=lambda probe: probe.elements)[:_MOST_TRIES]
     if found := next((probe for probe in cheapest if probe.attempt()), None):
@@ -85,8 +87,13 @@ class Ties:
         unit, least = gcd(*sizes), min(sizes)
         as_multiples = [f"{size // unit}*{new}".removeprefix("1*") for size in sizes]
         as_sums = [f"{new}+{size - least}".removesuffix("+0") for size in sizes]
-        for dims, size, others in ((as_multiples, unit, (2 * unit, 3 * unit)), (as_sums, least, (least + 1, least + 2))):
-            related = self._with({x: dim for name, dim in zip(names, dims, strict=True) for x in self._axes(name)})
+        for dims, size, others in (
+            (as_multiples, unit, (2 * unit, 3 * unit)),
+            (as_sums, least, (least + 1, least + 2)),
+        ):
+            related = self._with(
+                {x: dim for name, dim in zip(names, dims, strict=True) for x in self._axes(name)}
+            )
             if all(self.takes(related.at({new: n})) for n in others):
                 self.probe = related.at({new: size})
                 return
@@ -96,10 +103,16 @@ class Ties:
         steps = {name: self._step(name) for name in names}
         least = {name: self._least(name, steps[name]) for name in names}
         for name in names:
-            if name.startswith(FOUND) and least[name] > steps[name] == 1 and self._covers_another(name, least[name]):
+            if (
+                name.startswith(FOUND)
+                and least[name] > steps[name] == 1
+                and self._covers_another(name, least[name])
+            ):
                 least[name] = 1
         smallest = self.probe.at(least) if self.takes(self.probe.at(least)) else self.probe
-        limits = {name: range(least[name], self._end(smallest, name, steps[name]), steps[name]) for name in names}
+        limits = {
+            name: range(least[name], self._end(smallest, name, steps[name]), steps[name]) for name in names
+        }
         return {name: sizes for name, sizes in limits.items() if sizes != ANY_SIZE[1:]}
 
     def _step(self, name: str) -> int:
@@ -142,11 +155,15 @@ class Ties:
 
     def _with(self, changed: Mapping[Axis, str]) -> Probe:
         operands = [
-            x._replace(dims=tuple(Dim(changed.get((i, axis), dim.text)) for axis, dim in enumerate(x.dims or ())))
+            x._replace(
+                dims=tuple(Dim(changed.get((i, axis), dim.text)) for axis, dim in enumerate(x.dims or ()))
+            )
             for i, x in enumerate(self.probe.operands)
         ]
         used = names_of(x.dims for x in operands)
-        sizes = {name: n for name, n in self.probe.sizes.items() if name in used or not name.startswith(FOUND)}
+        sizes = {
+            name: n for name, n in self.probe.sizes.items() if name in used or not name.startswith(FOUND)
+        }
         return replace(self.probe, operands=operands, sizes=sizes)
 
 
@@ -174,4 +191,6 @@ def renamed(probe: Probe, names: Mapping[str, str]) -> Probe:
         return Dim(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), old.text))
 
     operands = [x._replace(dims=tuple(map(dim, x.dims or ()))) for x in probe.operands]
-    return replace(probe, operands=operands, sizes={names.get(name, name): n for name, n in probe.sizes.items()})
+    return replace(
+        probe, operands=operands, sizes={names.get(name, name): n for name, n in probe.sizes.items()}
+    )

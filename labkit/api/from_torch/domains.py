@@ -48,7 +48,9 @@ def offsets_end(x: torch.Tensor) -> int | None:
     return int(x[-1]) if x[0] == 0 and (steps >= 0).all() and (steps > 1).any() else None
 
 
-def with_integer_domain(probe: Probe, position: int, example: torch.Tensor, sizes: Mapping[str, int]) -> Operand:
+def with_integer_domain(
+    probe: Probe, position: int, example: torch.Tensor, sizes: Mapping[str, int]
+) -> Operand:
     """An index ends where the reference raises, or where it makes no more difference, as a length does.
 
     `sizes` are those of the examples.
@@ -56,7 +58,9 @@ def with_integer_domain(probe: Probe, position: int, example: torch.Tensor, size
     operand = probe.operands[position]._replace(values=None)
     signs = {} if example.is_meta or example.min() < 0 else {"values": "nonnegative"}
     far = probe.values_with(position, _FAR)
-    ends = (dim for dim in _lengths(probe) if all(_ends_at(p, position, dim) for p in _and_larger(probe, dim)))
+    ends = (
+        dim for dim in _lengths(probe) if all(_ends_at(p, position, dim) for p in _and_larger(probe, dim))
+    )
     if not (domain := next(ends, None)):
         if far is not None:
             return operand._replace(**signs)
@@ -82,7 +86,10 @@ def _lengths(probe: Probe) -> list[Dim]:
 def _and_larger(probe: Probe, dim: Dim) -> Iterator[Probe]:
     """Two sizes may be equal by chance."""
     yield probe
-    for changed in ({name: 2 * probe.sizes[name] for name in dim.names}, {n: 2 * x for n, x in probe.sizes.items()}):
+    for changed in (
+        {name: 2 * probe.sizes[name] for name in dim.names},
+        {n: 2 * x for n, x in probe.sizes.items()},
+    ):
         if probe.at(changed).attempt():
             yield probe.at(changed)
 
@@ -124,5 +131,9 @@ def _is_usable(probe: Probe, factors: Mapping[int, tuple[int, int]]) -> bool:
     for i, pair in factors.items():
         arrays[i] *= np.resize(pair, arrays[i].shape) * 2
     ran = probe.attempt(arrays)
-    floats = [x.content for x in ran.results if x.numel() and dtypes.as_dtype(x.dtype) in dtypes.FLOATS] if ran else []
+    floats = (
+        [x.content for x in ran.results if x.numel() and dtypes.as_dtype(x.dtype) in dtypes.FLOATS]
+        if ran
+        else []
+    )
     return bool(ran) and all(x.isfinite().double().mean() >= _USABLE for x in floats)

@@ -44,7 +44,9 @@ class Forecast:
 
         def dim_of(axis: int) -> Dim:
             candidates = [Dim(str(shapes[0][1][axis])), *known]
-            fitting = (x for x in candidates if all(s[axis : axis + 1] == (x.size(p.sizes),) for p, s in shapes))
+            fitting = (
+                x for x in candidates if all(s[axis : axis + 1] == (x.size(p.sizes),) for p, s in shapes)
+            )
             return next(fitting, UNKNOWN)
 
         return *[Dim(LEADING)] * leads, *map(dim_of, range(rank * leads, len(shapes[0][1])))
@@ -60,8 +62,12 @@ class Forecast:
                 shape += shape_of((dim,), sizes)
                 continue
             own = self._base.results[number].shape[axis]
-            deciding = (name for name, (_, ran) in self._changed.items() if ran.results[number].shape[axis] != own)
-            shape.append(self._results_at(tuple((name, prod(sizes[name])) for name in deciding))[number][axis])
+            deciding = (
+                name for name, (_, ran) in self._changed.items() if ran.results[number].shape[axis] != own
+            )
+            shape.append(
+                self._results_at(tuple((name, prod(sizes[name])) for name in deciding))[number][axis]
+            )
         return tuple(shape)
 
     def _measured(self, sizes: tuple[tuple[str, int], ...]) -> list[Shape]:
@@ -80,7 +86,9 @@ class Forecast:
     def at(self, sizes: Mapping[str, int]) -> float:
         """In elements of all its steps."""
         inputs = self.probe.at(sizes).elements
-        return _INPUT * inputs + sum(self._grown("elements", sizes)) + _CALL * sum(self._grown("calls", sizes))
+        return (
+            _INPUT * inputs + sum(self._grown("elements", sizes)) + _CALL * sum(self._grown("calls", sizes))
+        )
 
     def largest_step(self, sizes: Mapping[str, int]) -> int:
         return round(max(self._grown("largest", sizes), default=0))

@@ -34,8 +34,13 @@ class WithWeights:
         self._others: dict[torch.device, dict[str, Tensor]] = {}
         own = parameters_of(module.forward, count)
         names = _identifiers(self.weights, [p.name for p in own])
-        given = [_Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD) for name in (*(p.name for p in own[:count]), *names)]
-        self.__signature__ = inspect.Signature([*given, *(p.replace(kind=p.KEYWORD_ONLY) for p in own[count:])])
+        given = [
+            _Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD)
+            for name in (*(p.name for p in own[:count]), *names)
+        ]
+        self.__signature__ = inspect.Signature(
+            [*given, *(p.replace(kind=p.KEYWORD_ONLY) for p in own[count:])]
+        )
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         device = next(x.device for x in (*args, *keywords.values()) if isinstance(x, Tensor))
@@ -52,7 +57,9 @@ class WithWeights:
             for path, each in self.module.named_modules():
                 held |= {f"{path}.{n}".lstrip("."): x for n, x in vars(each).items() if isinstance(x, Tensor)}
             with torch._C._DisableTorchDispatch():
-                others = {n: x.detach().to(device, copy=True) for n, x in held.items() if n not in self.weights}
+                others = {
+                    n: x.detach().to(device, copy=True) for n, x in held.items() if n not in self.weights
+                }
             self._others[device] = others
         return self._others[device]
 

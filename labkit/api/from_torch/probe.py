@@ -39,7 +39,9 @@ class Probe:
 
     @property
     def whole_sizes(self) -> Sizes:
-        return {name: (*[1] * (self.leading_rank - 1) * (name == LEADING), n) for name, n in self.sizes.items()}
+        return {
+            name: (*[1] * (self.leading_rank - 1) * (name == LEADING), n) for name, n in self.sizes.items()
+        }
 
     @property
     def shapes(self) -> list[Shape]:

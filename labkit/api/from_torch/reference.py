@@ -29,9 +29,12 @@ class TorchReference:
     signature: Signature
     dtypes: Sequence[DType]  # of the inputs, which come widened
     mutated: Sequence[int] = ()
+    forward: Callable[..., Any] | None = None  # of which the function is the backward pass
 
     def __call__(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
-        results, left, run = self.ran([x.copy() if i in self.mutated else x for i, x in enumerate(inputs)], params)
+        results, left, run = self.ran(
+            [x.copy() if i in self.mutated else x for i, x in enumerate(inputs)], params
+        )
         contents = [x.content for x in (*results, *(left[i] for i in self.mutated))]
         return tuple(x.numpy() for x in contents) if isinstance(run, PlainRun) else tuple(contents)
 
@@ -41,7 +44,7 @@ class TorchReference:
             run.input(x if isinstance(x, Bounded) else np.asarray(x), getattr(torch, dtype.name))
             for x, dtype in zip(inputs, self.dtypes, strict=True)
         ]
-        with on_stand_ins(getattr(self.function, "__wrapped__", self.function)), on_stand_ins(self.function):
+        with on_stand_ins(self.forward or self.function):
             result = run.run(self.function, *self.signature.arrange(given, params))
         results = [] if result is None else result if isinstance(result, tuple | list) else [result]
         if others := [x for x in results if not isinstance(x, torch.Tensor)]:

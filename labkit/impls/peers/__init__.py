@@ -20,7 +20,7 @@ from labkit.frameworks.torch_autograd import (
     TorchBothPasses,
     Wrt,
 )
-from labkit.impls.impl import Impl, Peer, wrt_of
+from labkit.impls.impl import Impl, Peer, mutated_by, wrt_of
 from labkit.impls.peers.chain_form import chain_form
 from labkit.impls.peers.forms import JaxForms, LigerForms, NumPyForms, TorchForms
 from labkit.ops import NAMED
@@ -48,6 +48,10 @@ def peer_for(library: str, op: Op, case: Case | None = None, both_passes: bool =
     """A user's chain has a form only for a given `case`. `both_passes`: a gradient's runs forwards too."""
     if library not in ADAPTERS:
         raise unknown_name("peer", library, ADAPTERS)
+    if (origin := op.definition.origin) and library.partition(".")[0] == origin.library:
+        if isinstance(op, Gradient):
+            return gradient_peer(library, origin.function, wrt_of(op), both_passes, mutated_by(op.primal))
+        return _KnownForm(library, origin.function)
     if not is_known(op):
         return _KnownForm(library, _users_form(library, op, case))
     if isinstance(op, Gradient):
@@ -75,18 +79,20 @@ def _builtin_gradient_peer(library: str, op: Gradient, both_passes: bool) -> Pee
     if (library, op.primal.name) != ("liger", "cross_entropy"):
         return gradient_peer(library, form, wrt_of(op), both_passes)
     if both_passes:
-        return _KnownGradient(library, form, wrt_of(op), both_passes, overwrites=("logits",))
+        return gradient_peer(library, form, wrt_of(op), both_passes, overwrites=("logits",))
     return _KnownForm(library, partial(_lacking, "Liger computes this gradient in its forward pass"))
 
 
-def gradient_peer(library: str, function: Callable[..., Any], wrt: Wrt, both_passes: bool) -> Peer:
+def gradient_peer(
+    library: str, function: Callable[..., Any], wrt: Wrt, both_passes: bool, overwrites: tuple[str, ...] = ()
+) -> Peer:
     """The library's own derivative of a function. `wrt` counts its arguments; None takes the float arrays."""
     if library not in _BACKWARDS:
         return _KnownForm(library, partial(_lacking, f"{library} has no autodiff"))
     if both_passes and library not in _BOTH_PASSES:
         reason = f"its rivals are timed with their forward pass, of which {library} would drop a part"
         return _KnownForm(library, partial(_lacking, reason))
-    return _KnownGradient(library, function, wrt, both_passes)
+    return _KnownGradient(library, function, wrt, both_passes, overwrites)
 
 
 def _lacking(reason: str, /, *args: Any, **keywords: Any) -> Any:

@@ -35,7 +35,9 @@ def _attention(
     if is_causal:
         scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -inf)
     if attn_mask is not None:
-        scores = scores.where(attn_mask, -inf) if attn_mask.dtype == torch.bool else scores + attn_mask.to(wide)
+        scores = (
+            scores.where(attn_mask, -inf) if attn_mask.dtype == torch.bool else scores + attn_mask.to(wide)
+        )
     return _WeightedSum.apply(scores, value)
 
 

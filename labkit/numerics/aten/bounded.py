@@ -89,13 +89,15 @@ class BoundedRun(Interpreter):
         are_integers = all(not x.content.is_float and x.content.labels is None for x in operands)
         if are_integers and name not in (*MOVES, *_SORTING) and all(x.content.is_exact for x in operands):
             return self._as_pytorch(op, args, keywords, dtype)
-        if name in RULES:
-            return self._by_rule(name, args, keywords, dtype)
+        if name in RULES and (made := self._by_rule(name, args, keywords, dtype)) is not NotImplemented:
+            return made
         return self._without_rule(op, args, keywords, dtype)
 
     def _by_rule(self, name: str, args: Sequence[Any], keywords: Keywords, dtype: torch.dtype) -> Any:
         def operand(x: StandIn) -> Bounded:
-            return x.content if name in MOVES and x.dtype == dtype and wanted in (None, dtype) else self._read(x)
+            return (
+                x.content if name in MOVES and x.dtype == dtype and wanted in (None, dtype) else self._read(x)
+            )
 
         wanted = keywords.get("dtype")
         own_args = map_tensors(operand, list(args))
@@ -112,7 +114,10 @@ class BoundedRun(Interpreter):
                 return op.impl_aten(*args, **keywords)  # type: ignore[attr-defined]
             if op._can_decompose():
                 return op.decompose(*args, **keywords)
-            if op in decomposition_table and (made := decomposition_table[op](*args, **keywords)) is not NotImplemented:
+            if (
+                op in decomposition_table
+                and (made := decomposition_table[op](*args, **keywords)) is not NotImplemented
+            ):
                 return made
         name = name_of(op)
         if name not in moves.READING:
@@ -121,7 +126,9 @@ class BoundedRun(Interpreter):
                 "Write that step with other ops, or give `ulp` a number."
             )
         if not all(self._read(x).is_exact for x in tensors_in(*args, *keywords.values())):
-            what = "A tensor's item(), or an `if` on it," if name == "_local_scalar_dense" else op.overloadpacket
+            what = (
+                "A tensor's item(), or an `if` on it," if name == "_local_scalar_dense" else op.overloadpacket
+            )
             raise TraceError(
                 f"{what} reads computed values that a kernel may round otherwise, so no bound can be derived. "
                 "Keep them as tensors, and choose with torch.where."

@@ -70,7 +70,9 @@ def sigmoid(x: Bounded) -> Any:
 
 def softplus(x: Bounded, beta: float = 1, threshold: float = 20) -> Any:
     product = scaled(x, beta)
-    return np.where(product > threshold, x, scaled(np.log(1 + exp(np.minimum(product, threshold + 1))), 1 / beta))
+    return np.where(
+        product > threshold, x, scaled(np.log(1 + exp(np.minimum(product, threshold + 1))), 1 / beta)
+    )
 
 
 def log_sigmoid(x: Bounded) -> Any:
@@ -88,7 +90,11 @@ def _clamp(x: Bounded, min: Operand = None, max: Operand = None) -> Any:
 
 @rule("div")
 def _div(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Any:
-    return {None: np.positive, "floor": np.floor, "trunc": np.trunc}[rounding_mode](x / y) if rounding_mode else x / y
+    return (
+        {None: np.positive, "floor": np.floor, "trunc": np.trunc}[rounding_mode](x / y)
+        if rounding_mode
+        else x / y
+    )
 
 
 @rule("pow")

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from labkit.frameworks.aten import map_tensors
 from labkit.numerics.aten.table import aten, on_arrays, rule
@@ -18,7 +19,7 @@ READING = (
 )
 # All their tensors are data. What they add is zero.
 _REARRANGING = (
-    *("clone", "_to_copy", "lift_fresh_copy", "cat", "stack", "repeat", "flip", "roll", "tril", "triu"),
+    *("cat", "stack", "repeat", "flip", "roll", "tril", "triu"),
     *("diag_embed", "im2col", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
     *("select_backward", "slice_backward", "diagonal_backward", "select_scatter", "slice_scatter"),
     *(f"{kind}{rank}d" for rank in (1, 2, 3) for kind in ("reflection_pad", "replication_pad")),
@@ -49,13 +50,12 @@ def moved(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
 
 
 def _rearranged(name: str, *args: Any, **keywords: Any) -> Any:
-    import torch
-
     return moved(getattr(torch.ops.aten, name), *args, **keywords)
 
 
 for _name in _REARRANGING:
     rule(_name, moves=True)(partial(_rearranged, _name))
+rule("clone", "_to_copy", "lift_fresh_copy", moves=True)(Bounded.copy)
 rule("_unsafe_view", moves=True)(Bounded.reshape)
 rule("where", moves=True)(np.where)
 
@@ -78,7 +78,11 @@ def _masked_fill(x: Bounded, mask: Bounded, value: Any) -> Any:
 @rule("constant_pad_nd", moves=True)
 def _constant_pad(x: Bounded, pad: Sequence[int], value: float = 0) -> Any:
     padded = _rearranged("constant_pad_nd", x, pad)
-    return _masked_fill(padded, aten("constant_pad_nd")(np.zeros(x.shape, bool), pad, True), value) if value else padded
+    return (
+        _masked_fill(padded, aten("constant_pad_nd")(np.zeros(x.shape, bool), pad, True), value)
+        if value
+        else padded
+    )
 
 
 def _each_place(index: Bounded, dim: int) -> tuple[Any, ...]:
@@ -153,7 +157,9 @@ def _scatter_reduce(
     key, source = _each_place(index, dim), _source(source, index)
     if reduce in ("amax", "amin"):
         pick, at = aten("scatter_reduce"), np.asarray(index)
-        return monotone(lambda own, new: pick(own, dim, at, new, reduce, include_self=include_self), [x, source])
+        return monotone(
+            lambda own, new: pick(own, dim, at, new, reduce, include_self=include_self), [x, source]
+        )
     if reduce not in ("sum", "mean"):
         return NotImplemented
     total = added(x if include_self else _stored(x, key, 0), key, source)

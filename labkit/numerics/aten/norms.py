@@ -82,7 +82,9 @@ def _group_norm_backward(dy: Bounded, x: Bounded, mean: Any, rstd: Any, weight: 
 
 
 @rule("native_batch_norm")
-def _batch_norm(x: Bounded, weight: Weight, bias: Weight, running_mean: Any, running_var: Any, *rest: Any) -> Any:
+def _batch_norm(
+    x: Bounded, weight: Weight, bias: Weight, running_mean: Any, running_var: Any, *rest: Any
+) -> Any:
     training, momentum, eps = rest
     if training:
         mean, centred, variance = _statistics(x, _all_but_channels(x))

@@ -10,7 +10,14 @@ from labkit.numerics.aten.table import aten, axes_of, rule
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.bounds.elementwise import rounded
 
-_REDUCTIONS = {"sum": np.sum, "nansum": np.nansum, "mean": np.mean, "prod": np.prod, "any": np.any, "all": np.all}
+_REDUCTIONS = {
+    "sum": np.sum,
+    "nansum": np.nansum,
+    "mean": np.mean,
+    "prod": np.prod,
+    "any": np.any,
+    "all": np.all,
+}
 
 
 def _reduction(function: Any) -> Any:
@@ -64,7 +71,9 @@ def _logcumsumexp(x: Bounded, dim: int) -> Any:
     arithmetic, value = x.arithmetic, aten("logcumsumexp")(x, dim)
     size = np.maximum.accumulate(np.where(np.isfinite(value), 1 + np.abs(value), 0), dim)
     steps = np.ones(x.shape).cumsum(dim)
-    return arithmetic.step(value, np.maximum.accumulate(x.slack, dim) + arithmetic.eps * np.sqrt(steps) * size)
+    return arithmetic.step(
+        value, np.maximum.accumulate(x.slack, dim) + arithmetic.eps * np.sqrt(steps) * size
+    )
 
 
 def _shifted(x: Bounded, dim: int) -> Any:
