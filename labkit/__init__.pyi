@@ -1,6 +1,7 @@
 # The public names. __init__.py reads this file, and loads each at first use.
 
 from .api.declare import declare as declare, elementwise as elementwise, fuse as fuse
+from .api.from_torch import from_torch as from_torch
 from .api.gradient import grad as grad
 from .api.op import Op as Op
 from .api.pytorch import to_torch as to_torch

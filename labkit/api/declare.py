@@ -172,7 +172,7 @@ def declare(
     flops:     a function of the dimensions, by name, for TFLOP/s. `bytes` replaces the derived count.
     """
     _require_reference(name, reference)
-    operands = _constrained(parse_inputs(inputs), {} if values is None else values)
+    operands = constrained(parse_inputs(inputs), {} if values is None else values)
     parameters = [_Parameter(each.name, _Parameter.POSITIONAL_OR_KEYWORD) for each in operands]
     if inspect.isfunction(reference):
         parameters += list(inspect.signature(reference).parameters.values())[len(operands) :]
@@ -215,7 +215,7 @@ def redefined(op: Op, **facts: Any) -> Op:
     return Op(replace(op.definition, **facts), op._kernel)
 
 
-def _constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]:
+def constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]:
     if not isinstance(values, Mapping):
         raise TypeError(f"values maps inputs to constraints, as in {{'x': 'finite'}}, not {values!r}.")
     roles = {each.name: each.role for each in operands if each.role != "fill"}

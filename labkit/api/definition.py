@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from labkit.dtypes import DType
 from labkit.spec.call import Params
@@ -22,7 +22,20 @@ class OpDefinition(ABC):
     parameters: Parameters
     # As in NumPy's sum: where `out` is a wider float, that is the default of `dtype`.
     accumulates_in_out: bool = field(default=False, kw_only=True)
-    has_kernel: ClassVar[bool] = True
+    usual_dtypes: "tuple[DType, ...]" = field(default=(), kw_only=True)  # checked and timed by default
+    why_no_kernel = ""
+
+    @property
+    def has_kernel(self) -> bool:
+        return not self.why_no_kernel
+
+    def declaration(self) -> str:
+        """For `print`, where labkit has arrived at it and not the user."""
+        return ""
+
+    def gradient(self, name: str, wrt: tuple[str, ...] | None) -> "OpDefinition | None":
+        """Its backward pass, if that does not come from its trace."""
+        return None
 
     @abstractmethod
     def resolve(self, params: Params) -> Contract:

@@ -1,12 +1,11 @@
 """The arrays that a reference only gathers from, where each index has dimensions for its domain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.api.examples import Examples
 from labkit.api.index_probe import are_equal
 from labkit.spec.dimensions import Dim, Dims, Sizes, shape_of
 from labkit.spec.signature import Operand
@@ -21,10 +20,13 @@ class Gather(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def find_gathers(examples: Examples, sizes: Mapping[str, int]) -> dict[int, Gather]:
+def find_gathers(
+    reference: Callable[[list[Any]], Sequence[Any]],
+    inputs: list[Any],
+    operands: Sequence[Operand],
+    sizes: Mapping[str, int],
+) -> dict[int, Gather]:
     """By position: the arrays whose results stay the same when the rows that no index names change."""
-    reference, inputs = examples.call(sizes)
-    operands: Sequence[Operand] = examples.definition.signature.inputs
     results, found = reference(inputs), {}
     for position, (x, array) in enumerate(zip(operands, inputs, strict=True)):
         for index, picked in zip(operands, inputs, strict=True):

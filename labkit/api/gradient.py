@@ -11,6 +11,7 @@ from labkit import dtypes
 from labkit.api.chain_definition import ROWS, ChainDefinition
 from labkit.api.definition import OpDefinition
 from labkit.api.op import Op
+from labkit.api.reference_definition import ReferenceDefinition
 from labkit.api.traced_definition import FormulaDefinition
 from labkit.backends.base import Array
 from labkit.errors import unknown_name
@@ -35,7 +36,7 @@ def grad(op: Op, wrt: str | Sequence[str] | None = None) -> Op:
     """
     if not isinstance(op, Op):
         raise TypeError(f"grad takes an op, not {type(op).__name__}. Make one of a function with lk.fuse.")
-    if not op.definition.has_kernel:
+    if type(op.definition) is ReferenceDefinition:
         raise TypeError(f"{op.name} has no derivative: it is declared by its reference alone. Use lk.fuse.")
     return gradient_of(op, None if wrt is None else _input_names(op.definition.signature, wrt))
 
@@ -55,8 +56,11 @@ def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:
 class Gradient(Op):
     def __init__(self, primal: Op, wrt: tuple[str, ...] | None, results: int | None = None) -> None:
         """`results`: how many the op has, if a call has shown that."""
-        super().__init__(definition := _definition(primal, wrt, results))
-        self.primal, self.wrt, self._cotangent_count = primal, wrt, definition.cotangent_count
+        name = ".".join([f"{PREFIX}{primal.name}", *(wrt or ())])
+        own = primal.definition
+        super().__init__(own.gradient(name, wrt) or by_tracing(primal, name, wrt, results))
+        self.primal, self.wrt = primal, wrt
+        self._cotangent_count = len(self._signature.inputs) - len(own.signature.inputs)
         inputs = ", ".join(wrt) if wrt else "its float arrays"
         self.__doc__ = f"The gradients of {primal.name} with respect to {inputs}, given the cotangent."
 
@@ -196,7 +200,9 @@ class _GradientDefinition(ChainDefinition):
         )
 
 
-def _definition(primal: Op, wrt: tuple[str, ...] | None, results: int | None) -> _GradientDefinition:
+def by_tracing(
+    primal: Op, name: str, wrt: tuple[str, ...] | None, results: int | None
+) -> _GradientDefinition:
     own = primal.definition
     if isinstance(own, FormulaDefinition) and not own.formula.derivative:
         raise no_derivative(own.name)
@@ -214,8 +220,7 @@ def _definition(primal: Op, wrt: tuple[str, ...] | None, results: int | None) ->
             False,
             by_rows=True,
         )
-    name = ".".join([f"{PREFIX}{own.name}", *(wrt or ())])
-    signature = _with_cotangents(name, own.signature, results or max(1, forward.result_count()))
+    signature = with_cotangents(name, own.signature, results or max(1, forward.result_count()))
     function = _Backward(forward, wrt)
     return _GradientDefinition(
         name,
@@ -230,7 +235,7 @@ def _definition(primal: Op, wrt: tuple[str, ...] | None, results: int | None) ->
     )
 
 
-def _with_cotangents(op_name: str, own: Signature, count: int) -> Signature:
+def with_cotangents(op_name: str, own: Signature, count: int) -> Signature:
     name = "cotangent"
     while name in own.names:  # as in a gradient's gradient
         name = f"outer_{name}"

@@ -342,6 +342,9 @@ class Op:
     def __repr__(self) -> str:
         return f"<Op {self.name}{self.__signature__}>"
 
+    def __str__(self) -> str:
+        return self.definition.declaration() or repr(self)
+
 
 def _unpickled(
     definition: OpDefinition, kernel: OwnKernel | None, fused: bool, found: Mapping[str, Any]

@@ -40,6 +40,8 @@ from labkit.spec.signature import PROMOTED, dims_in_cases
 from labkit.trace.nodes import Traced
 
 Work = Callable[..., float]  # of dimensions, parameters and `itemsize`, by name
+# From a call's operands, its inputs, its parameters and its sizes, to the operands with their domains.
+WithIndices = Callable[[list[CallOperand], Sequence[Any], Params, Sizes], list[CallOperand]]
 
 
 class _Resolved(NamedTuple):
@@ -55,7 +57,7 @@ class ReferenceDefinition(OpDefinition):
     bytes: Work | None = None
     sizes: Listed = field(default_factory=dict)
     canonical: Callable[..., Any] | None = None
-    has_kernel = False
+    why_no_kernel = "It is declared by its reference alone."
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> NoReturn:
         raise TypeError(f"{self.name} is declared by its reference alone. Give check or sweep an impl of it.")
@@ -88,10 +90,15 @@ class ReferenceDefinition(OpDefinition):
             each and set(each) <= sizes.keys() for each in bounds
         ):
             with suppress(Exception):  # it counts on what the arrays hold
-                return find_gathers(examples, sizes)
+                return find_gathers(*examples.call(sizes), self.signature.inputs, sizes)
         return None
 
     def _infer(self, resolved: _Resolved, operands: Sequence[Any], params: Params) -> Call:
+        call = self.described(operands, params, partial(self._with_indices, resolved))
+        return _as_recorded(call, resolved.recording) if resolved.recording else call
+
+    def described(self, operands: Sequence[Any], params: Params, with_indices: WithIndices) -> Call:
+        """As far as the declaration tells."""
         if missing := [x for x in self.signature.params if x not in {**self.signature.defaults, **params}]:
             raise TypeError(f"{self.name}: {missing[0]} has no default. Give its values in `params`.")
         inputs, all_params = self.signature.complete(operands, params)
@@ -114,7 +121,7 @@ class ReferenceDefinition(OpDefinition):
             for spec, x in zip(self.signature.inputs, inputs, strict=True)
         ]
         if any(x.role == "index" and x.layout for x in described):
-            described = self._with_indices(described, inputs, all_params, sizes, resolved)
+            described = with_indices(described, inputs, all_params, sizes)
         supplied = tuple(x for x in described if x.name not in params)
         counts = {name: (int(n),) for name, n in all_params.items() if isinstance(n, Integral)}
         outputs = tuple(self._in_call(x, supplied, {**counts, **sizes}, promoted) for x in self.outputs)
@@ -122,10 +129,7 @@ class ReferenceDefinition(OpDefinition):
         if any(x.layout and x.layout.dtype.kind == "c" for x in supplied):  # they carry no bound
             outputs = tuple(x._replace(auto=False) for x in outputs)
         call = Call(supplied, outputs, promoted, self._apply_reference, by_rows=True, sizes=sizes)
-        call = call._replace(
-            flops=work(self.flops), declared_bytes=work(self.bytes), canonical=self.canonical
-        )
-        return _as_recorded(call, resolved.recording) if resolved.recording else call
+        return call._replace(flops=work(self.flops), declared_bytes=work(self.bytes), canonical=self.canonical)
 
     def _apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
         """The reference may write to the inputs that the op mutates."""
@@ -221,23 +225,36 @@ class ReferenceDefinition(OpDefinition):
 
     def _with_indices(
         self,
+        resolved: _Resolved,
         operands: list[CallOperand],
         inputs: Sequence[Any],
         params: Params,
         sizes: Sizes,
-        resolved: _Resolved,
+    ) -> list[CallOperand]:
+        if sizes and (gathers := resolved.gathers()) is not None:
+            return self.with_domains(operands, sizes, gathers)
+        reference = partial(self._apply_reference, params=params)
+        probe = IndexProbe(reference, self.signature.inputs, inputs, _fixed(operands, resolved.examples))
+        bounds = {**operands[0].known, **probe.sizes, **plain_sizes(sizes)}
+        counts = [value for value in params.values() if isinstance(value, int)]
+        return self._within(operands, bounds, probe.shares_read(), partial(probe.domain, counts=counts))
+
+    def with_domains(
+        self, operands: list[CallOperand], sizes: Sizes, gathers: Mapping[int, Gather]
+    ) -> list[CallOperand]:
+        """Where each index declares its own."""
+        bounds = operands[0].known
+        whole = {**{name: (bounds[name],) for name in self.parameters.sizes}, **sizes}
+        return self._within(operands, bounds, {i: gather.share_read(whole) for i, gather in gathers.items()})
+
+    def _within(
+        self,
+        operands: list[CallOperand],
+        bounds: Params,
+        shares: Mapping[int, float],
+        probed: Callable[[int], Domain] | None = None,
     ) -> list[CallOperand]:
         """With each index's domain, and the share that is read of each array that one gathers from."""
-        bounds = dict(operands[0].known)
-        probe = None
-        if sizes and (gathers := resolved.gathers()) is not None:
-            whole = {**{name: (bounds[name],) for name in self.parameters.sizes}, **sizes}
-            shares = {i: gather.share_read(whole) for i, gather in gathers.items()}
-        else:
-            reference = partial(self._apply_reference, params=params)
-            probe = IndexProbe(reference, self.signature.inputs, inputs, _fixed(operands, resolved.examples))
-            bounds, shares = {**bounds, **probe.sizes, **plain_sizes(sizes)}, probe.shares_read()
-        counts = [value for value in params.values() if isinstance(value, int)]
         for i, spec in enumerate(self.signature.inputs):
             operand = operands[i]
             if i in shares:
@@ -245,8 +262,8 @@ class ReferenceDefinition(OpDefinition):
             elif spec.role == "index" and operand.layout:
                 if spec.domain:
                     domain = Domain(operator.index(Dim(spec.domain).size(bounds)), strict=True)
-                elif probe and not callable(spec.values):
-                    domain = probe.domain(i, counts)
+                elif probed and not callable(spec.values):
+                    domain = probed(i)
                 else:
                     continue
                 try:

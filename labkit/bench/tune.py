@@ -77,7 +77,7 @@ def tune(
     if build:  # a Tuning suits only some layouts, so the cases of the race are all that it can be held to
         for each in candidates:
             if each.time_us:
-                edge_cases, asked = generate(op, as_impl(each.impl), dtypes, params, seed)
+                edge_cases, asked = generate(op, as_impl(each.impl).for_op(op), dtypes, params, seed)
                 _check(each, partial(_try_case, op, each.impl, where, asked), edge_cases, where)
 
     if not (right := [each for each in candidates if each.time_us]):
@@ -118,9 +118,8 @@ def _require_names(op: Op, build: Any, choice: Mapping[str, Any]) -> None:
         except TypeError as error:
             raise TypeError(f"build must take the grid's names, {', '.join(choice)}: {error}.") from None
     elif not op.definition.has_kernel:
-        raise TypeError(
-            f"{op.name} is declared by its reference alone. Give tune a function that builds impls."
-        )
+        reason = op.definition.why_no_kernel
+        raise TypeError(f"{op.name} has no kernel. {reason} Give tune a function that builds impls.")
     else:
         known = [field.name for field in fields(Tuning)]
         if unknown := [name for name in choice if name not in known]:

@@ -18,14 +18,14 @@ _SHORT = 128  # a case with no longer dimension is always run
 def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
     """The cases, with Tag.COSTLY on those that are past it."""
     cost = b.contract.cost
-    if cost is None or not (len(b.names) > 2 or b.rules.listed or cost.loops):
+    if cost is None or not (len(b.names) > 2 or b.rules.listed or cost.loops or b.contract.origin):
         yield from cases
         return
     long = []
     for number, case in enumerate(cases):
         with suppress(*REFUSALS):
             sizes = {name: prod(size) for name, size in b.maker.sizes_in(case).items()}
-            if (names := _long_names(b, sizes)) and not case.has(Tag.HUGE):
+            if (names := _long_names(b, sizes)) and not (case.has(Tag.HUGE) or case.has(Tag.EXAMPLE)):
                 calls = 1 if case.has(Tag.ONE_CALL) else 2
                 long.append((calls * cost.at(sizes), (case.name, names), number))
     # Each further case of a kind along the same dimensions shows less, so a few long ones are still run.

@@ -63,7 +63,7 @@ class Builder:
         values = {**self.contract.signature.param_defaults, **self.parameters.usual, **self.params}
         counts = {name: int(n) for name, n in values.items() if isinstance(n, Integral)}
         results = [x.dims for x in self.contract.outputs]
-        self.rules = SizeRules(self.arrays, self.dims, results, self._listed(), self.needs.multiples, counts)
+        self.rules = SizeRules(self.arrays, self.dims, results, self._listed(), self.needs.multiples, counts, self.contract.limits)
         # Positions among a case's operands.
         self.slots = [i for i, x in enumerate(self.contract.operands) if x.role != "fill"]
         self.numbers = [i for i, x in enumerate(self.contract.operands) if x.role in PROMOTED]

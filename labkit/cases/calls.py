@@ -69,7 +69,7 @@ def with_cotangents(contract: Contract, case: Case) -> Case:
     assert contract.primal
     first = next((x for x in case.arrays if x.dtype in dtypes.FLOATS), ArraySpec(FLOAT32, ()))
     try:
-        results = contract.primal.infer(case.layouts, case.params).outputs
+        results = contract.primal.infer(case.layouts, case.params).returned
         specs = [
             ArraySpec(x.dtype if x.dtype in dtypes.FLOATS else first.dtype, x.shape or ()) for x in results
         ]
@@ -86,7 +86,7 @@ def param_grid(op: Op, params: Any, of_others: Collection[str] = ()) -> list[dic
             f"params maps the op's other arguments to values, as in {{'depth': [10, 1000]}}, not {params!r}."
         )
     known, lists = op.definition.signature.names, {}
-    for name, values in given.items():
+    for name, values in {**op.definition.parameters.given, **given}.items():
         if name in known:
             lists[name] = _values_of(op, name, values)
         elif name not in of_others:

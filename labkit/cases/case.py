@@ -40,6 +40,7 @@ class Tag(Flag):
     HUGE = auto()  # only on request
     GUESSED = auto()  # labkit chose a parameter's value, so an impl gets it only if it plainly has that one
     MAY_MASK_ALL = auto()  # its -inf may mask a whole row, or be a factor. It is then dropped
+    EXAMPLE = auto()  # at the shapes of the op's examples, however large
     COSTLY = auto()  # the reference would take too long, so it is skipped and counted
 
 
@@ -114,7 +115,8 @@ class Case:
         params = {
             name: value.name if isinstance(value, np.dtype) else value for name, value in self.params.items()
         }
-        if dtypes.names_a_dtype(params.get("dtype")):  # so that one call has one key
+        # So that one call has one key. A PyTorch function takes only its own dtypes.
+        if dtypes.names_a_dtype(dtype := params.get("dtype")) and type(dtype).__module__ != "torch":
             params["dtype"] = dtypes.as_dtype(params["dtype"]).name
         object.__setattr__(self, "params", params)
         if self.data and self.values != "own":

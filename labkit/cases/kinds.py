@@ -61,6 +61,12 @@ def kind(name: str, tags: Tag = Tag.NONE, hint: str = "") -> Callable[[Entry], E
 # Sizes.
 
 
+@kind("examples", Tag.EXAMPLE | Tag.EXTREME | Tag.ONE_CALL, "only at the examples' own shapes")
+def examples(b: Builder) -> Iterator[Case]:
+    if b.contract.origin:
+        yield b.maker.example(b.dtypes, values="whole range", seed=b.seed)
+
+
 @kind("dense", Tag.EACH_AXIS)
 def awkward_sizes(b: Builder) -> Iterator[Case]:
     """Each dimension around the widths of vectors, warps and blocks."""

@@ -10,6 +10,7 @@ from labkit import dtypes
 from labkit.cases.calls import with_cotangents
 from labkit.cases.case import ArraySpec, Case
 from labkit.cases.layouts import arrange
+from labkit.cases.own_data import name_of_layout
 from labkit.dtypes import BOOL, FLOAT32, INT64, DType
 from labkit.layout import Shape
 from labkit.spec.call import Params
@@ -47,6 +48,16 @@ class CaseMaker:
         fill = self.contract.parameters.fill if dtypes.kind(chosen[0]) in "fc" else 3
         operands = [fill if x.role == "fill" else next(specs) for x in self.operands]
         return Case(operands, {**self._usual_params(chosen[0]), **self.params}, **details)
+
+    def example(self, chosen: Sequence[DType], **details: Any) -> Case:
+        """With the shapes and strides of the op's examples."""
+        if primal := self.contract.primal:
+            return with_cotangents(self.contract, CaseMaker(primal, self.params).example(chosen, **details))
+        assert self.contract.origin
+        layouts = self.contract.origin.examples
+        case = self.make([x.shape for x in layouts], chosen, **details)
+        specs = [x._replace(layout=name_of_layout(own)) for x, own in zip(case.arrays, layouts, strict=True)]
+        return replace(case, operands=specs)
 
     def sizes_in(self, case: Case) -> Sizes:
         """Raises ValueError if its shapes do not fit the op's dimensions."""

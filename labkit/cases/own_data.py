@@ -8,7 +8,7 @@ import numpy as np
 
 from labkit import dtypes
 from labkit.backends import backend_of
-from labkit.layout import VECTOR_BYTES, layout_of
+from labkit.layout import VECTOR_BYTES, Layout, layout_of
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,14 @@ def copy_of(arrays: list[Any]) -> OwnData:
 def layout_name(array: Any) -> str:
     """The layout that gives an array the same strides and alignment."""
     address = backend_of([array]).address(array)
-    layout = layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, address)
+    return name_of_layout(layout_of(dtypes.as_dtype(array.dtype), array.shape, array.strides, address))
+
+
+def name_of_layout(layout: Layout) -> str:
     if not layout.size:
         return "dense"
-    lanes, before = max(1, VECTOR_BYTES // array.itemsize), -layout.reach()[0]
-    skip = (layout.phase // array.itemsize - before) % lanes
+    lanes, before = max(1, VECTOR_BYTES // layout.dtype.itemsize), -layout.reach()[0]
+    skip = (layout.phase // layout.dtype.itemsize - before) % lanes
     if layout.is_dense:
         return f"offset:{skip}" if skip else "dense"
     return f"view:{','.join(map(str, (before + skip, *layout.strides)))}"

@@ -49,7 +49,8 @@ def check(
 
     op:       an op, or a built-in's name.
     impl:     may also name a peer, such as "torch", for that library's form of a built-in.
-    dtypes:   those to check; all that the op takes by default. An op with a kernel also gets them mixed.
+    dtypes:   those to check. By default all that the op takes, or that of its examples if it is from
+              PyTorch. A built-in or a fused op also gets them mixed.
     params:   the op's other arguments. A list gives several values.
     cases:    run these instead of the generated ones.
     backend:  "cuda" or "host". By default cuda, where there is a GPU.
@@ -130,6 +131,9 @@ def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     cases = [each.case for each in outcomes if not each.left_out]
     ran = [{**dict(zip(signature.input_names, x.operands, strict=False)), **x.params} for x in cases]
     notes = [untried(x) for x in signature.inputs if x.values]
+    others = [dtype for dtype in op.dtypes if all(each.group != dtype.name for each in outcomes)]
+    if op.definition.usual_dtypes and others:
+        notes.append(f"{table.names(others)}; `dtypes` checks them too")
     notes += [
         f"`{x.name}` had no index out of range but the ignored one"
         for x in signature.inputs
@@ -174,6 +178,8 @@ def _is_all(dtypes: Any) -> bool:
 
 def _dtype_entries(op: Op, maker: CaseMaker, dtypes: Any) -> list[tuple[DType, ...]]:
     """By default those that the op takes. If it takes none, float32, so that its own error says why."""
+    if dtypes is None and op.definition.usual_dtypes:
+        return [(dtype,) for dtype in op.definition.usual_dtypes]
     if _is_all(dtypes):
         candidates = table.INTEGERS if all(x.role == "index" for x in maker.operands) else table.ALL
         if taken := [(dtype,) for dtype in candidates if not _refusal(op, maker, [dtype])]:

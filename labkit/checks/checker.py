@@ -32,6 +32,8 @@ _MOST_ON_HOST = 1 << 23  # elements in a buffer, or in the result
 _MOST_UNREPEATED = 1 << 27  # elements that NumPy is given, where rows cannot repeat
 _REFERENCE_BYTES = 3 << 29  # 1.5 GiB. With the case's own buffers, a check stays within 2
 _MOST_IN_A_STEP = 1 << 24  # elements. More would take time, and then not fit
+_MOST_OF_EXAMPLES = {"host": 1 << 25, "cuda": 1 << 27}  # elements in the reference's inputs, or in a step
+_MOST_OF_SMALL_EXAMPLES = 1 << 21
 _MOST_SIDE_BY_SIDE = 1 << 21  # elements in a step, of cases that run in several threads
 _FEW_CASES = 16
 
@@ -86,6 +88,9 @@ class Checker:
                 self.impl.is_op and oracle.call.largest_step > _MOST_SIDE_BY_SIDE
             )
 
+        # First, as a fault may cost the CUDA context.
+        yield from (self._labelled(oracle) for oracle in oracles if oracle.case.has(Tag.EXAMPLE))
+        oracles = [oracle for oracle in oracles if not oracle.case.has(Tag.EXAMPLE)]
         small = list(filter(is_small, oracles))
         if self.impl.is_op:  # it is thread-safe, and compiling is most of a first check
             workers = min(8, os.cpu_count() or 1)
@@ -103,16 +108,15 @@ class Checker:
             with at_most(self._memory(case)):  # the reference is tried on a few indices
                 return Oracle(self.op, case)
         except REFUSALS as error:
-            may_be_refused = (
-                self.op.contract(case.params).broadcasts or _is_empty(case) or case.has(Tag.EXTREME)
-            )
+            contract = self.op.contract(case.params)
+            may_be_refused = contract.broadcasts or contract.origin or _is_empty(case) or case.has(Tag.EXTREME)
             if self.strict or not may_be_refused:
                 raise
             return self._refused(case, "the op", error)
 
     def _memory(self, case: Case) -> int | None:
         """A case that the user has asked for gets what it needs."""
-        return None if self.strict or case.has(Tag.HUGE) else _REFERENCE_BYTES
+        return None if self.strict or case.has(Tag.HUGE) or case.has(Tag.EXAMPLE) else _REFERENCE_BYTES
 
     def _refused(self, case: Case, who: str, error: Exception, is_counted: bool = False) -> Outcome | None:
         """It is counted if it was made to fit the op's dimensions, and dropped if it was only offered."""
@@ -143,7 +147,7 @@ class Checker:
             return Outcome(case, left_out=reason, is_beyond_reference=self.strict or self.has_dtypes)
         if not (self.strict or is_large(oracle)) and call.elements > _MOST_ON_HOST:  # as of an outer product
             return beyond_reference(case, "their results are too large")
-        if not self.strict and _is_out_of_reach(oracle):
+        if not self.strict and _is_out_of_reach(oracle, self.backend):
             return beyond_reference(case, "they are too large for the reference")
         kernel = (*(x.dtype for x in call.outputs), *(x.dtype for x in case.arrays))
         if kernel in self._uncompiled:
@@ -197,13 +201,22 @@ def _is_refusal(oracle: Oracle, error: Exception) -> bool:
     return (has_scalar or _is_empty(case)) and isinstance(error, ValueError | OverflowError)
 
 
-def _is_out_of_reach(oracle: Oracle) -> bool:
+def _is_out_of_reach(oracle: Oracle, backend: Backend) -> bool:
     if oracle.case.has(Tag.COSTLY):
         return True
+    if oracle.case.has(Tag.EXAMPLE):
+        most = _MOST_OF_EXAMPLES[backend.name]
+        if _work(oracle) <= most or backend.name == "host":  # where the impl too would take minutes
+            return _work(oracle) > most
+        return not (repetition := find_repetition(oracle)) or _work(repetition.sample) > most
     size = sum(prod(x.shape) for x in oracle.case.arrays)
     if oracle.case.has(Tag.HUGE) or (is_large(oracle) and not oracle.case.has(Tag.EXTREME)):
         return size + oracle.call.elements > _MOST_UNREPEATED and not find_repetition(oracle)
     return oracle.call.by_rows and (size > _MOST_ON_HOST or oracle.call.largest_step > _MOST_IN_A_STEP)
+
+
+def _work(oracle: Oracle) -> int:
+    return max(sum(prod(x.shape) for x in oracle.case.arrays), oracle.call.largest_step)
 
 
 def _is_short(oracle: Oracle) -> bool:
@@ -216,6 +229,8 @@ def _is_short(oracle: Oracle) -> bool:
 def is_large(oracle: Oracle) -> bool:
     """Whether the case is examined where it lives, and not by NumPy alone."""
     lengths = [max(place(x.shape, x.layout).length, prod(x.shape)) for x in oracle.case.arrays]
+    if oracle.case.has(Tag.EXAMPLE):
+        return max(*lengths, oracle.call.largest_step) > _MOST_OF_SMALL_EXAMPLES
     counts_results = oracle.contract.pointwise or oracle.case.has(Tag.HUGE)
     return max([*lengths, oracle.call.elements if counts_results else 0]) > _MOST_ON_HOST
 

@@ -38,7 +38,7 @@ def judge_derivatives(op: Op, cases: Sequence[Case]) -> list[Outcome]:
     primal = op
     while isinstance(primal, Gradient):
         primal = primal.primal
-    if primal is op or primal.is_builtin:
+    if primal is op or primal.is_builtin or primal.contract({}).origin:
         return []
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # a reference is called outside its domain too

@@ -7,7 +7,8 @@ from html import escape
 from textwrap import indent
 from typing import Any, ClassVar
 
-from labkit.checks.coverage import doubts
+from labkit.cases.case import Tag
+from labkit.checks.coverage import WEAK_BOUND, doubts
 from labkit.checks.hints import hints
 from labkit.checks.naming import UNNAMED
 from labkit.checks.outcome import Failure, Outcome, by_group, by_size
@@ -74,6 +75,14 @@ class Verdict:
     def doubts(self) -> list[str]:
         """Why a check with no failure proves too little."""
         return [] if self.failures else doubts(self.outcomes, self.needs_coverage)
+
+    @property
+    def right_at_examples(self) -> bool | None:
+        """At the shapes of the examples of an op from PyTorch. None if that was not shown."""
+        own = [each for each in self.outcomes if each.case.has(Tag.EXAMPLE)]
+        if any(each.failure for each in own):
+            return False
+        return True if own and all(each.passed and not doubts([each], False) for each in own) else None
 
     @property
     def max_ulp(self) -> int:
@@ -162,6 +171,8 @@ class Verdict:
         skipped = [name for name in groups if names_a_dtype(name) and not any(x.passed for x in groups[name])]
         if skipped:
             yield f"not checked in {', '.join(skipped)}"
+        if self.right_at_examples is None and any(each.case.has(Tag.EXAMPLE) for each in self.outcomes):
+            yield "not shown at the examples' shapes"
         if self.overwrites:
             yield f"it may overwrite {', '.join(self.overwrites)}"
 
@@ -184,6 +195,7 @@ class Verdict:
         if failures := self.failures:
             notes += [("smallest failure", failures[0].case.key), ("", str(failures[0]))]
             notes += [*(("hint", hint) for hint in self.hints), ("replay", self.replay)]
+        notes += [("examples' shapes", text) for text in self._at_examples()]
         for reason, count in self.left_out.items():
             notes.append(("left out", f"{count} case{'s' * (count > 1)}, as {reason}"))
         notes += [*self._notes_on_tolerance(), *(("untried", text) for text in self.untried)]
@@ -197,6 +209,14 @@ class Verdict:
             cause = "not every result lay between guard bands"
             notes.append(("unguarded", f"{cause}, so stray writes and unwritten elements may pass"))
         return notes
+
+    def _at_examples(self) -> Iterator[str]:
+        for each in (each for each in self.outcomes if each.case.has(Tag.EXAMPLE)):
+            if each.failure or each.left_out:
+                result = "wrong" if each.failure else f"skipped, as {each.left_out}"
+            else:
+                result = f"not shown, as {WEAK_BOUND}" if doubts([each], False) else "right"
+            yield f"{result}, on {each.case.text}"
 
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
         if self.atol:

@@ -337,7 +337,7 @@ def _on_trial(function: Any) -> Impl:
 def own_impl(op: Op, remedy: str) -> Impl:
     """labkit's kernel for the op."""
     if not op.definition.has_kernel:
-        raise TypeError(f"{op.name} is declared by its reference alone. {remedy}")
+        raise TypeError(f"{op.name} has no kernel. {op.definition.why_no_kernel} {remedy}")
     return Impl(op, "labkit")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit.dtypes import FLOAT64
 from labkit.errors import TraceError
-from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow
+from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow, differs_from_plain
 from labkit.numerics.bounds.disturbed import tightened
 from labkit.numerics.bounds.parameters import as_held, has_floats
 from labkit.numerics.bounds.ties import Choices, Ties
@@ -31,6 +31,7 @@ class Derivation:
         assert call.reference
         self._reference, self._promoted = call.reference, call.promoted
         self._arguments, self._wide = arguments, wide
+        self._is_translated = call.is_translated
 
     @np.errstate(all="ignore")
     def bounds(self, effort: Effort, choices: Choices | None = None) -> list[Bounded]:
@@ -60,14 +61,14 @@ class Derivation:
             raise error.__cause__ if isinstance(error.__cause__, TraceError) else error from None
 
     def _require_same_values(self, results: Sequence[Bounded]) -> None:
-        for result, plain in zip(results, self._wide, strict=True):
-            apart = np.abs(np.subtract(result.value, plain, dtype=FLOAT64))
-            is_lost = np.isnan(result.value) & np.isfinite(plain) & np.isfinite(result.bound)
-            if (apart > result.slack).any() or is_lost.any():
-                cannot_follow(
-                    "a write into a plain array, or a step that depends on the type of its arrays",
-                    "Make a new array with np.zeros_like(x, shape=...).",
-                )
+        if not any(differs_from_plain(*pair) for pair in zip(results, self._wide, strict=True)):
+            return
+        if self._is_translated:
+            raise TraceError("labkit's rules do not give PyTorch's float64 result on these values.")
+        cannot_follow(
+            "a write into a plain array, or a step that depends on the type of its arrays",
+            "Make a new array with np.zeros_like(x, shape=...).",
+        )
 
     def _with_parameters_moved(self, results: list[Bounded]) -> list[Bounded]:
         """Widened by how far the plain reference moves, where a Parameter has lost its bound."""

@@ -65,6 +65,7 @@ class Call(NamedTuple):
     flops: int | None = None
     declared_bytes: int | None = None
     canonical: Callable[..., Any] | None = None  # puts the outputs into one order
+    is_translated: bool = False  # on bounded values, its reference goes by other rules than on plain ones
 
     @property
     def arrays(self) -> list[CallOperand]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from labkit import dtypes
 from labkit.dtypes import DType
-from labkit.layout import Shape
+from labkit.layout import Layout, Shape
 from labkit.spec.call import Call, CallOutput, Params
 from labkit.spec.dimensions import Dims, Listed
 from labkit.spec.signature import Operand, Signature
@@ -49,6 +49,7 @@ class Parameters:
     dtype: str = ""  # the one that names the result's dtype
     sizes: Sequence[str] = ()  # those that are the size of an input's dimension, or have listed sizes
     usual: Params = field(default_factory=dict)  # in every case
+    given: Params = field(default_factory=dict)  # as if every check and sweep had them in its `params`
     varied: Sequence[Params] = ()  # each in a case of its own
     huge: Params = field(default_factory=dict)  # with which a few rows pass 2^31 elements
     axes: Sequence[int] = ()  # values of `axis` that take paths of their own, so that most cases get each
@@ -70,6 +71,15 @@ class Cost(Protocol):
         """In elements of all its steps."""
 
 
+class Origin(NamedTuple):
+    """Of an op that is made of another library's function. A plain callable gets that library's arrays."""
+
+    library: str
+    function: Callable[..., Any]
+    examples: Sequence[Layout]  # of the operands of the call that the user cares for
+    as_function: Callable[[Any], Callable[..., Any]]  # for an impl, which may be a module with weights
+
+
 @dataclass(frozen=True, eq=False)
 class Contract:
     """Of an op under one choice of its parameters. `op.contract(params)` resolves it, once."""
@@ -89,6 +99,8 @@ class Contract:
     special_rows: str = ""  # one more family of hard rows, on which its right kernels all agree
     has_run: bool = True  # false if its reference has raised on a small case with these parameters
     sizes: Listed = field(default_factory=dict)  # for which it is defined
+    limits: Mapping[str, range] = field(default_factory=dict)  # within which its reference takes a size
+    origin: Origin | None = None
     cost: Cost | None = None
     primal: "Contract | None" = None  # of a gradient: its op's, whose operands follow the cotangents
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.errors import unknown_name
-from labkit.spec.dimensions import LEADING, Dim, Dims, parse_dims
+from labkit.spec.dimensions import LEADING, Dim, Dims, parse_dims, spelled
 
 ROLES = {
     "value": "a number, promoted with the others",
@@ -116,6 +116,15 @@ def _with_suffix(operand: Operand, word: str, domain: str, whole: str) -> Operan
     return operand._replace(
         role=word, domain=dims[0].text, ignore=ignore, is_unique=given.get("unique") == "True"
     )
+
+
+def spelled_operand(x: Operand) -> str:
+    """As `parse_operands` reads it."""
+    options = [f"ignore={x.ignore}"] * (x.ignore is not None) + ["unique=True"] * x.is_unique
+    role = "offsets" if x.is_offsets else x.role
+    suffixes = [f"{role}({', '.join([x.domain, *options])})" if x.domain else role] * (role != "value")
+    dims = "" if x.dims is None else f"[{spelled(x.dims)}]"
+    return ":".join([x.name + dims, *suffixes, *([] if x.dtype is None else [x.dtype.name])])
 
 
 def parse_inputs(text: str | Sequence[str]) -> tuple[Operand, ...]:

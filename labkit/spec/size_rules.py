@@ -41,6 +41,7 @@ class SizeRules:
     listed: Listed
     multiples: Mapping[str, int] = field(default_factory=dict)
     counts: Mapping[str, int] = field(default_factory=dict)  # the parameters, which may bound an index
+    limits: Mapping[str, range] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:
@@ -53,6 +54,8 @@ class SizeRules:
             sizes[name] = next((n for n in listed if n >= sizes.get(name, 0)), listed[-1])
         steps = self.steps(sizes)
         for name, step in steps.items():
+            if sizes[name] and (limits := self.limits.get(name)):
+                sizes[name] = min(max(sizes[name], limits.start), limits[-1] // step * step)
             sizes[name] = ceil_div(sizes[name], step) * step
         fitting = _Fitting(sizes, self.listed, steps)
         for dim in (dim for dims in self.dims for dim in dims if "-" in dim.text):
@@ -73,7 +76,11 @@ class SizeRules:
 
     def steps(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Of what each name that is not listed must be a multiple, given the sizes of those that are."""
-        steps = {name: self.multiples.get(name, 1) for name in self.names if name not in self.listed}
+        steps = {
+            name: lcm(self.multiples.get(name, 1), self.limits.get(name, ANY_SIZE).step)
+            for name in self.names
+            if name not in self.listed
+        }
         for dim in (dim for dims in (*self.dims, *self.results) for dim in dims or ()):
             for factors, divisor in dim.divisions():
                 if free := [x for x in factors if isinstance(x, str) and x in steps]:

@@ -32,6 +32,13 @@ def parameters_of(function: Callable[..., Any], count: int) -> list[inspect.Para
     return [*positional, *unnamed, *(p for p in own if p.kind == p.KEYWORD_ONLY)]
 
 
+def with_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's compiled functions show no signature, and would be taken to have no parameters."""
+    if not inspect.isbuiltin(function) or (function.__module__ or "").partition(".")[0] != "torch":
+        return function
+    return lambda *args, **keywords: function(*args, **keywords)
+
+
 def bound(name: str, function: Callable[..., Any], examples: Sequence[Any], named: Mapping[str, Any]) -> Arguments:
     """The values that are given become the defaults, where Python's order allows that."""
     own = parameters_of(function, len(examples))

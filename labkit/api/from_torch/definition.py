@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 from torch import nn
 
 from labkit import dtypes
+from labkit.api.definition import OpDefinition
+from labkit.api.from_torch.arguments import with_keywords
+from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.dimensions import Ties, shrunk
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.kernel import traced
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
-from labkit.api.gathers import gathers_in
+from labkit.api.gathers import find_gathers
 from labkit.api.reference_definition import ReferenceDefinition
 from labkit.errors import TraceError
 from labkit.layout import Layout
@@ -42,7 +45,8 @@ class TorchDefinition(ReferenceDefinition):
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:  # type: ignore[override]
         return traced(self.reference, self.signature, inputs, {**self.signature.param_defaults, **params})
 
-    def why_no_kernel(self) -> str:
+    @cached_property
+    def why_no_kernel(self) -> str:  # type: ignore[override]
         try:
             self.trace(stand_ins(self.examples), self.probe.params)
         except TraceError as error:
@@ -65,18 +69,21 @@ class TorchDefinition(ReferenceDefinition):
             sizes=self.sizes,
             limits=limits,
             cost=forecast,
-            origin=Origin("torch", self.reference, self.examples, self._as_function),
+            origin=Origin("torch", with_keywords(self.reference), self.examples, self._as_function),
         )
+
+    def gradient(self, name: str, wrt: tuple[str, ...] | None) -> OpDefinition:
+        return gradient_definition(self, name, wrt)
 
     def _as_function(self, impl: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(impl, nn.Module):
-            return impl
+            return with_keywords(impl)
         if isinstance(self.reference, WithWeights):
             return self.reference.alike(impl)
         require_same_weights(self.name, {}, impl, weights_of(impl))
         return WithWeights(impl, sum(name in self.signature.input_names for name in self.signature.positional), ())
 
-    def __str__(self) -> str:
+    def declaration(self) -> str:
         returned = zip(self.outputs, Forecast(self.probe, self.limits).dims, strict=False)
         facts = {
             "inputs": " ".join(map(spelled_operand, self.signature.inputs)),
@@ -89,7 +96,7 @@ class TorchDefinition(ReferenceDefinition):
             ),
             "values": "; ".join(f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values),
             "examples": "; ".join(f"{x.dtype}[{'x'.join(map(str, x.shape))}]" for x in self.examples),
-            "kernel": (reason := self.why_no_kernel()) and f"none. {reason}" or "labkit's own",
+            "kernel": "labkit's own" if self.has_kernel else f"none. {self.why_no_kernel}",
         }
         lines = (f"  {label + ':':<10}{text}" for label, text in facts.items() if text)
         return "\n".join([f"{self.name}, from PyTorch", *lines])
@@ -166,7 +173,7 @@ class _Calls:
             with suppress(Exception):  # it counts on what the arrays hold
                 mutated = [own.signature.input_names.index(x.name) for x in own.outputs if x.mutated]
                 reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
-                self._gathers = gathers_in(reference, probe.arrays(), own.signature.inputs, probe.sizes)
+                self._gathers = find_gathers(reference, probe.arrays(), own.signature.inputs, probe.sizes)
         return own.with_domains(operands, call[-1], self._gathers)
 
 

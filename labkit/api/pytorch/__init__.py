@@ -16,9 +16,7 @@ def to_torch(op: Op) -> Callable[..., Any]:
             f"to_torch takes an op, not {type(op).__name__}. Make one of a function with lk.fuse."
         )
     if not op.definition.has_kernel:
-        raise TypeError(
-            f"{op.name} has no kernel to call: it is declared by its reference alone. Use lk.fuse."
-        )
+        raise TypeError(f"{op.name} has no kernel to call. {op.definition.why_no_kernel}")
     try:
         from labkit.api.pytorch.function import function_of
     except ModuleNotFoundError as error:

@@ -89,8 +89,8 @@ class BoundedRun(Interpreter):
         are_integers = all(not x.content.is_float and x.content.labels is None for x in operands)
         if are_integers and name not in (*MOVES, *_SORTING) and all(x.content.is_exact for x in operands):
             return self._as_pytorch(op, args, keywords, dtype)
-        if name in RULES:
-            return self._by_rule(name, args, keywords, dtype)
+        if name in RULES and (made := self._by_rule(name, args, keywords, dtype)) is not NotImplemented:
+            return made
         return self._without_rule(op, args, keywords, dtype)
 
     def _by_rule(self, name: str, args: Sequence[Any], keywords: Keywords, dtype: torch.dtype) -> Any:

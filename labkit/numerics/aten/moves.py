@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from labkit.frameworks.aten import map_tensors
 from labkit.numerics.aten.table import aten, on_arrays, rule
@@ -18,7 +19,7 @@ READING = (
 )
 # All their tensors are data. What they add is zero.
 _REARRANGING = (
-    *("clone", "_to_copy", "lift_fresh_copy", "cat", "stack", "repeat", "flip", "roll", "tril", "triu"),
+    *("cat", "stack", "repeat", "flip", "roll", "tril", "triu"),
     *("diag_embed", "im2col", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
     *("select_backward", "slice_backward", "diagonal_backward", "select_scatter", "slice_scatter"),
     *(f"{kind}{rank}d" for rank in (1, 2, 3) for kind in ("reflection_pad", "replication_pad")),
@@ -49,13 +50,12 @@ def moved(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
 
 
 def _rearranged(name: str, *args: Any, **keywords: Any) -> Any:
-    import torch
-
     return moved(getattr(torch.ops.aten, name), *args, **keywords)
 
 
 for _name in _REARRANGING:
     rule(_name, moves=True)(partial(_rearranged, _name))
+rule("clone", "_to_copy", "lift_fresh_copy", moves=True)(Bounded.copy)
 rule("_unsafe_view", moves=True)(Bounded.reshape)
 rule("where", moves=True)(np.where)
 

@@ -144,6 +144,15 @@ def _beside_infinities(value: np.ndarray, bound: np.ndarray, operands: Sequence[
     return np.where(np.isfinite(value), np.where(vague, np.inf, bound), not_finite)
 
 
+def differs_from_plain(x: "Bounded", plain: np.ndarray) -> bool:
+    """Whether a run on bounded values has strayed from the reference's run on plain ones."""
+    if x.shape != plain.shape:
+        return True
+    apart = np.abs(np.subtract(x.value, plain, dtype=FLOAT64))
+    is_lost = np.isnan(x.value) & np.isfinite(plain) & np.isfinite(x.bound)
+    return bool((apart > x.slack).any() or is_lost.any())
+
+
 def _as_number_array(value: Any) -> np.ndarray:
     array = np.asarray(value)
     if dtypes.kind(array.dtype) not in "biuf":
