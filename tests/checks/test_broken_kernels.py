@@ -203,7 +203,7 @@ BROKEN = {
         [],
     ),
     "write before the start": (adding("add_before_the_start"), says("outside its output, at byte -4 "), []),
-    "clobbered input": (adding("add_clobbering"), says("changed its input `y`"), []),
+    "clobbered input": (adding("add_clobbering"), says("changed its input `y`"), ['overwrites="y"']),
     "alignment assumed": (
         adding("add_assuming_alignment"),
         lambda failure: failure.case.arrays[1].layout == "offset",
