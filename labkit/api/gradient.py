@@ -11,7 +11,6 @@ from labkit import dtypes
 from labkit.api.chain_definition import ROWS, ChainDefinition
 from labkit.api.definition import OpDefinition
 from labkit.api.op import Op
-from labkit.api.reference_definition import ReferenceDefinition
 from labkit.api.traced_definition import FormulaDefinition
 from labkit.backends.base import Array
 from labkit.errors import unknown_name
@@ -36,9 +35,10 @@ def grad(op: Op, wrt: str | Sequence[str] | None = None) -> Op:
     """
     if not isinstance(op, Op):
         raise TypeError(f"grad takes an op, not {type(op).__name__}. Make one of a function with lk.fuse.")
-    if type(op.definition) is ReferenceDefinition:
+    if not (op.definition.origin or op.definition.has_kernel):
         raise TypeError(f"{op.name} has no derivative: it is declared by its reference alone. Use lk.fuse.")
-    return gradient_of(op, None if wrt is None else _input_names(op.definition.signature, wrt))
+    own = op.definition
+    return gradient_of(op, own.usual_wrt if wrt is None else _input_names(own.signature, wrt))
 
 
 def _input_names(signature: Signature, wrt: Any) -> tuple[str, ...]:

@@ -129,7 +129,9 @@ class ReferenceDefinition(OpDefinition):
         if any(x.layout and x.layout.dtype.kind == "c" for x in supplied):  # they carry no bound
             outputs = tuple(x._replace(auto=False) for x in outputs)
         call = Call(supplied, outputs, promoted, self._apply_reference, by_rows=True, sizes=sizes)
-        return call._replace(flops=work(self.flops), declared_bytes=work(self.bytes), canonical=self.canonical)
+        return call._replace(
+            flops=work(self.flops), declared_bytes=work(self.bytes), canonical=self.canonical
+        )
 
     def _apply_reference(self, inputs: Sequence[Any], params: Params) -> tuple[Any, ...]:
         """The reference may write to the inputs that the op mutates."""

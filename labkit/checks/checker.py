@@ -109,7 +109,9 @@ class Checker:
                 return Oracle(self.op, case)
         except REFUSALS as error:
             contract = self.op.contract(case.params)
-            may_be_refused = contract.broadcasts or contract.origin or _is_empty(case) or case.has(Tag.EXTREME)
+            may_be_refused = (
+                contract.broadcasts or contract.origin or _is_empty(case) or case.has(Tag.EXTREME)
+            )
             if self.strict or not may_be_refused:
                 raise
             return self._refused(case, "the op", error)

@@ -40,7 +40,10 @@ class TorchDefinition(ReferenceDefinition):
     examples: Sequence[Layout]
     probe: Probe  # a small call that it takes
     limits: Mapping[str, range] = field(default_factory=dict)
-    buffers: Sequence[str] = ()  # the inputs that are a module's, but not its parameters
+
+    @cached_property
+    def origin(self) -> Origin:  # type: ignore[override]
+        return Origin("torch", with_keywords(self.reference), self.examples, self._as_function)
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:  # type: ignore[override]
         return traced(self.reference, self.signature, inputs, {**self.signature.param_defaults, **params})
@@ -59,7 +62,9 @@ class TorchDefinition(ReferenceDefinition):
         forecast = calls.forecast({**self.probe.params, **params})
         limits = self.limits
         if forecast and forecast.probe.sizes != self.probe.sizes:  # these parameters ask for other sizes
-            limits = Ties(forecast.probe).limits([name for name in self.probe.sizes if name not in self.sizes])
+            limits = Ties(forecast.probe).limits(
+                [name for name in self.probe.sizes if name not in self.sizes]
+            )
         return self._contract(
             self._supplied(params),
             calls.infer,
@@ -69,11 +74,10 @@ class TorchDefinition(ReferenceDefinition):
             sizes=self.sizes,
             limits=limits,
             cost=forecast,
-            origin=Origin("torch", with_keywords(self.reference), self.examples, self._as_function),
         )
 
     def gradient(self, name: str, wrt: tuple[str, ...] | None) -> OpDefinition:
-        return gradient_definition(self, name, wrt)
+        return gradient_definition(self, partial(self.resolve, has_shapes=True), name, wrt)
 
     def _as_function(self, impl: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(impl, nn.Module):
@@ -81,7 +85,9 @@ class TorchDefinition(ReferenceDefinition):
         if isinstance(self.reference, WithWeights):
             return self.reference.alike(impl)
         require_same_weights(self.name, {}, impl, weights_of(impl))
-        return WithWeights(impl, sum(name in self.signature.input_names for name in self.signature.positional), ())
+        return WithWeights(
+            impl, sum(name in self.signature.input_names for name in self.signature.positional), ()
+        )
 
     def declaration(self) -> str:
         returned = zip(self.outputs, Forecast(self.probe, self.limits).dims, strict=False)
@@ -94,7 +100,9 @@ class TorchDefinition(ReferenceDefinition):
                 [f"{name} in {list(sizes)}" for name, sizes in self.sizes.items()]
                 + [_spelled_limits(*each) for each in self.limits.items()]
             ),
-            "values": "; ".join(f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values),
+            "values": "; ".join(
+                f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values
+            ),
             "examples": "; ".join(f"{x.dtype}[{'x'.join(map(str, x.shape))}]" for x in self.examples),
             "kernel": "labkit's own" if self.has_kernel else f"none. {self.why_no_kernel}",
         }
@@ -103,12 +111,18 @@ class TorchDefinition(ReferenceDefinition):
 
 
 def _spelled_limits(name: str, sizes: range) -> str:
-    parts = [f"a multiple of {sizes.step}"] * (sizes.step > 1) + [f"from {sizes.start}"] * (sizes.start > sizes.step)
+    parts = [f"a multiple of {sizes.step}"] * (sizes.step > 1) + [f"from {sizes.start}"] * (
+        sizes.start > sizes.step
+    )
     return f"{name} {' '.join(parts + [f'up to {sizes[-1]}'] * (sizes.stop < 1 << 32))}"
 
 
 def _spelled_values(values: Any) -> str:
-    return values if isinstance(values, str) else getattr(values, "__name__", "as in the module").replace("_", " ")
+    return (
+        values
+        if isinstance(values, str)
+        else getattr(values, "__name__", "as in the module").replace("_", " ")
+    )
 
 
 class _Calls:
@@ -124,8 +138,12 @@ class _Calls:
         """None if the function takes no small call with these."""
         if (key := exact(dict(params))) not in self._forecasts:
             own = self._definition
-            probe = replace(own.probe, params=params).at({name: params[name] for name in own.parameters.sizes})
-            larger = probe.at({name: 32 * n for name, n in probe.sizes.items() if name not in own.sizes and n < 32})
+            probe = replace(own.probe, params=params).at(
+                {name: params[name] for name in own.parameters.sizes}
+            )
+            larger = probe.at(
+                {name: 32 * n for name, n in probe.sizes.items() if name not in own.sizes and n < 32}
+            )
             self._forecasts[key] = None
             with suppress(Exception):  # a user's reference may raise anything
                 self._forecasts[key] = Forecast(probe if probe.attempt() else _least(larger, own), own.limits)
@@ -134,17 +152,25 @@ class _Calls:
     def infer(self, operands: Sequence[Any], params: Params) -> Call:
         own = self._definition
         inputs, all_params = own.signature.complete(operands, {**own.parameters.usual, **params})
-        if numbers := [name for name, x in zip(own.signature.input_names, inputs, strict=True) if not isinstance(x, Layout)]:
+        if numbers := [
+            name
+            for name, x in zip(own.signature.input_names, inputs, strict=True)
+            if not isinstance(x, Layout)
+        ]:
             raise TypeError(f"{own.name}: {numbers[0]} must be an array, as its example is.")
         if not (forecast := self.forecast(all_params)):
             raise ValueError(f"{own.name}: the reference takes no small call with {all_params}.")
-        call = own.described(operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast))
+        call = own.described(
+            operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast)
+        )
         mutated = [x.written_to for x in call.outputs if x.written_to is not None]
         reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)
         _require_strides(reference, inputs, all_params)
         made = self._result_dtypes(replace(forecast.probe, reference=reference))
         if len(made) != len(call.returned):
-            raise ValueError(f"{own.name}: the reference gives {len(made)} results, not {len(call.returned)}.")
+            raise ValueError(
+                f"{own.name}: the reference gives {len(made)} results, not {len(call.returned)}."
+            )
 
         def output(number: int, x: CallOutput) -> CallOutput:
             if not x.returned:
@@ -152,7 +178,11 @@ class _Calls:
             shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
             dtype = made[number] if own.outputs[number].dtype is None else x.dtype
             made_output = own.outputs[number].in_call(dtype, x.shape, call.promoted)
-            return made_output._replace(shape=shape_at(number, call.sizes), is_open=True) if x.is_open else made_output
+            return (
+                made_output._replace(shape=shape_at(number, call.sizes), is_open=True)
+                if x.is_open
+                else made_output
+            )
 
         return call._replace(
             outputs=tuple(output(*each) for each in enumerate(call.outputs)),

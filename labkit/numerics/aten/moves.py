@@ -78,7 +78,11 @@ def _masked_fill(x: Bounded, mask: Bounded, value: Any) -> Any:
 @rule("constant_pad_nd", moves=True)
 def _constant_pad(x: Bounded, pad: Sequence[int], value: float = 0) -> Any:
     padded = _rearranged("constant_pad_nd", x, pad)
-    return _masked_fill(padded, aten("constant_pad_nd")(np.zeros(x.shape, bool), pad, True), value) if value else padded
+    return (
+        _masked_fill(padded, aten("constant_pad_nd")(np.zeros(x.shape, bool), pad, True), value)
+        if value
+        else padded
+    )
 
 
 def _each_place(index: Bounded, dim: int) -> tuple[Any, ...]:
@@ -153,7 +157,9 @@ def _scatter_reduce(
     key, source = _each_place(index, dim), _source(source, index)
     if reduce in ("amax", "amin"):
         pick, at = aten("scatter_reduce"), np.asarray(index)
-        return monotone(lambda own, new: pick(own, dim, at, new, reduce, include_self=include_self), [x, source])
+        return monotone(
+            lambda own, new: pick(own, dim, at, new, reduce, include_self=include_self), [x, source]
+        )
     if reduce not in ("sum", "mean"):
         return NotImplemented
     total = added(x if include_self else _stored(x, key, 0), key, source)
