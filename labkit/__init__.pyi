@@ -9,6 +9,7 @@ from .backends import get_backend as get_backend
 from .backends.base import Backend as Backend
 from .backends.cuda.inspection import Difference as Difference, Inspection as Inspection
 from .backends.launch import Launch as Launch
+from .batch.kernelbench import kernelbench as kernelbench
 from .bench.profile import profile as profile
 from .bench.suites.named import suite as suite
 from .bench.sweep import sweep as sweep

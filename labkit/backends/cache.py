@@ -38,6 +38,11 @@ def folder() -> Path | None:
     return path if private else None
 
 
+def some_folder() -> Path:
+    """That, or else one that lasts as long as this process."""
+    return folder() or _temporary_folder()
+
+
 def fetch(name: str, build: Callable[[], bytes]) -> bytes:
     """The bytes stored under `name`, built first if they are missing or damaged."""
     place = folder()
@@ -56,7 +61,7 @@ def fetch_file(name: str, build: Callable[[], bytes]) -> Path:
 
     Another process may evict the file at any time: see `retry_if_evicted`.
     """
-    place = folder() or _temporary_folder()
+    place = some_folder()
     if _read(place / name) is None:
         content = build()
         try:

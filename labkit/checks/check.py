@@ -131,6 +131,7 @@ def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     cases = [each.case for each in outcomes if not each.left_out]
     ran = [{**dict(zip(signature.input_names, x.operands, strict=False)), **x.params} for x in cases]
     notes = [untried(x) for x in signature.inputs if x.values]
+    notes += op.definition.origin.untried if op.definition.origin else ()
     others = [dtype for dtype in op.dtypes if all(each.group != dtype.name for each in outcomes)]
     if op.definition.usual_dtypes and others:
         notes.append(f"{table.names(others)}; `dtypes` checks them too")

@@ -78,6 +78,7 @@ class Origin(NamedTuple):
     function: Callable[..., Any]
     examples: Sequence[Layout]  # of the operands of the call that the user cares for
     as_function: Callable[[Any], Callable[..., Any]]  # for an impl, which may be a module with weights
+    untried: Sequence[str] = ()  # what no generated case covers, for the verdict
 
 
 @dataclass(frozen=True, eq=False)

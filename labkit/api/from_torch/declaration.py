@@ -44,6 +44,8 @@ def declared(
     if isinstance(reference, nn.Module):
         weights = weights_of(reference)
         function = WithWeights(reference, len(examples), list(weights))
+    elif isinstance(reference, WithWeights):
+        weights = {name: weights_of(reference.module)[name] for name in reference.weights}
     name = more.pop("name", None) or _name_of(function)
     first = {each: x[0] if isinstance(x, list | range) else x for each, x in params.items()}
     arguments = bound(name, function, [*examples, *weights.values()], first)

@@ -1,0 +1,26 @@
+"""KernelBench's problems as ops, and its solutions as impls. Only `judge` and `pairs` work without PyTorch."""
+
+from os import PathLike
+
+from labkit.api.op import Op
+from labkit.frameworks import is_installed
+from labkit.impls.impl import Impl, impl
+
+
+def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> tuple[Op, Impl]:
+    """An op and an impl of it, for `check` and `sweep`, from two files in KernelBench's format.
+
+    problem:  defines Model, get_inputs and get_init_inputs.
+    solution: defines ModelNew, whose weights have the names and shapes of Model's.
+
+    It runs both files in this process, and turns PyTorch's TF32 off for the process.
+    """
+    if not is_installed("torch"):
+        raise ModuleNotFoundError("kernelbench needs PyTorch, which is not installed.", name="torch")
+    from labkit.batch.kernelbench.definition import defined
+    from labkit.batch.kernelbench.files import File
+    from labkit.batch.kernelbench.models import model_of, solution_of
+
+    files = File.at(problem), File.at(solution)
+    op = Op(defined(model_of(files[0])))
+    return op, impl(solution_of(*files), arrays="torch", dense=True, aligned=16, name="ModelNew")

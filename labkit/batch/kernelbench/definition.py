@@ -1,0 +1,83 @@
+"""The op of a problem."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from math import gcd
+from typing import Any
+
+import torch
+
+from labkit.api.from_torch.arguments import bound
+from labkit.api.from_torch.declaration import declared
+from labkit.api.from_torch.definition import TorchDefinition
+from labkit.api.from_torch.modules import weights_of
+from labkit.batch.kernelbench.models import Model
+from labkit.layout import Layout, Shape, dense_strides
+from labkit.spec.call import Params
+from labkit.spec.contract import Contract, Origin
+from labkit.spec.dimensions import Dim
+from labkit.spec.signature import Operand, spelled_operand
+
+_SCALED = "width"  # the dimension of which all that the constructor's large arguments give are multiples
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ProblemDefinition(TorchDefinition):
+    """It is defined at two widths, of which the generated cases get the smaller."""
+
+    note: str
+
+    @cached_property
+    def origin(self) -> Origin:  # type: ignore[override]
+        return super().origin._replace(untried=[self.note])
+
+    def resolve(self, params: Params, has_shapes: bool = False) -> Contract:
+        return replace(super().resolve(params, has_shapes), sizes={_SCALED: self.sizes[_SCALED][:1]})
+
+    def declaration(self) -> str:
+        return f"{super().declaration()}\n  untried:  {self.note}"
+
+
+def defined(model: Model) -> TorchDefinition:
+    given = model.inputs.examples
+    examples = [_smaller(x, model) if isinstance(x, torch.Tensor) else x for x in given]
+    weights = [weights_of(model.module)[name] for name in model.weights]
+    names = [p.name for p in bound("Model", model, [*examples, *weights], {}).parameters]
+    options = {"name": model.file.path.stem, "values": {names[i]: f for i, f in model.inputs.values.items()}}
+    found = declared(model, examples, {}, None, dict(options))
+    if model.factor == 1 and all(x.ignore is None for x in found.signature.inputs):
+        return found
+
+    # Again, with what was found and what only the problem tells: no index is one to ignore.
+    shapes = [*(tuple(x.shape) for x in given if isinstance(x, torch.Tensor)), *model.shapes]
+    each = list(zip(found.signature.inputs, found.examples, shapes, strict=True))
+    width = gcd(*(n for x, small, real in each for n in _scaled_axes(x, small.shape, real).values()))
+    operands = [_with_width(x, small.shape, real, width)._replace(ignore=None) for x, small, real in each]
+    text = " ".join(map(spelled_operand, operands))
+    found = declared(model, examples, {}, text, {**options, "sizes": {_SCALED: [width]} if width else {}})
+    if not width:
+        return found
+    facts: dict[str, Any] = {each.name: getattr(found, each.name) for each in fields(found)}
+    facts["examples"] = [Layout(small.dtype, real, dense_strides(real)) for _, small, real in each]
+    facts["sizes"] = {_SCALED: (width, width * model.factor)}
+    built = [f"Model({', '.join(map(repr, model.arguments(n)))})" for n in (1, model.factor)]
+    note = "{} is too large for the generated cases, which have {}".format(*built)
+    return ProblemDefinition(**facts, note=note)
+
+
+def _smaller(x: torch.Tensor, model: Model) -> torch.Tensor:
+    shape = [n // model.factor if n in model.scaled else n for n in x.shape]
+    return torch.empty(shape, dtype=x.dtype, device="meta")
+
+
+def _scaled_axes(operand: Operand, small: Shape, real: Shape) -> dict[int, int]:
+    """Their smaller sizes."""
+    dims = enumerate(operand.dims or ())
+    return {axis: small[axis] for axis, dim in dims if not dim.names and small[axis] != real[axis]}
+
+
+def _with_width(operand: Operand, small: Shape, real: Shape, width: int) -> Operand:
+    dims = list(operand.dims or ())
+    for axis, n in _scaled_axes(operand, small, real).items():
+        dims[axis] = Dim(f"{n // width}*{_SCALED}".removeprefix("1*"))
+    return operand._replace(dims=tuple(dims))
