@@ -69,7 +69,7 @@ class DeviceWorker:
             self._devices.clear()
         if backend not in self._devices:
             try:
-                self._devices[backend] = self._worker.call(_identify, backend, timeout=START_LIMIT_S)
+                self._devices[backend] = self._worker.call(identify, backend, timeout=START_LIMIT_S)
             except Fault as fault:
                 raise BackendError(f"A worker cannot open the {backend} back end. {fault.detail}") from None
         return self._devices[backend]
@@ -80,14 +80,14 @@ class DeviceWorker:
 
     def run(self, job: PickledJob) -> JobResult:
         device, uuid = self.open(job.backend)
-        with _exclusive(uuid):
+        with exclusive(uuid):
             outcome = self._isolate(job)
         outcome.device, outcome.worker, outcome.files_read = device, uuid, self._files_read
         return outcome
 
     def call(self, backend: str, task: Task) -> Any:
         _, uuid = self.open(backend)
-        with _exclusive(uuid):
+        with exclusive(uuid):
             return self._worker.call(_call, task, timeout=task.timeout)
 
     def close(self) -> None:
@@ -126,7 +126,7 @@ class DeviceWorker:
         return rows
 
 
-def _identify(backend_name: str) -> tuple[str, str]:
+def identify(backend_name: str) -> tuple[str, str]:
     """In the worker: the device's name, and for a GPU the UUID that `nvidia-smi -L` shows."""
     backend = get_backend(backend_name)
     name = backend.describe()["device"]
@@ -151,7 +151,7 @@ def _call(task: Task) -> Any:
 
 
 @contextmanager
-def _exclusive(gpu: str) -> Iterator[None]:
+def exclusive(gpu: str) -> Iterator[None]:
     """Take turns on a GPU with this user's other workers, of any run."""
     if not gpu:
         yield

@@ -122,7 +122,7 @@ def long_rows(b: Builder) -> Iterator[Case]:
         lengths = {65_539: "near one", 131_075: "spike last"}
         if name in b.inner:
             lengths |= {32_000: "spike first", 50_257: "near one", 128_256: "spike last"}
-        if not b.holders(name)[0]:  # only indices have it, so no row runs along it
+        if not _has_free_rows(b, name):
             yield from (b.sized({name: size}) for size in lengths)
             continue
         yield from (b.sized({name: size}, HardRows(family, name)) for size, family in lengths.items())
@@ -147,7 +147,12 @@ def rows_that_outgrow_registers(b: Builder) -> Iterator[Case]:
     """And then shared memory: kernels change their method at these lengths."""
     for name, size in product(b.row_dims, (5120, 8191, 8192, 12_288, 16_383, 16_384, 16_385)):
         if name in b.inner:
-            yield b.sized({name: size}, HardRows("spike last", name))
+            yield b.sized({name: size}, HardRows("spike last", name) if _has_free_rows(b, name) else None)
+
+
+def _has_free_rows(b: Builder, name: str) -> bool:
+    """Not if only indices have that dimension, or inputs with a `values` function."""
+    return any(not callable(x.values) for x, _ in b.holders(name)[0])
 
 
 @kind("hard rows", _ROWS)

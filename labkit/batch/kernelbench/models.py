@@ -101,6 +101,8 @@ class Model(WithWeights):
         return WithWeights(module, self.count, self.weights)
 
     def _require_shapes(self, args: Sequence[Any], factor: int) -> None:
+        if not all(args[i].shape[axis] for i, axis in self.inputs.sizes):
+            raise ValueError("A problem has no empty input.")
         for i, axis in self.inputs.fixed:
             n = self.inputs.sizes[i, axis]
             if args[i].shape[axis] != (n // factor if n in self.scaled else n):
