@@ -17,6 +17,7 @@ from labkit.bench.sweep import backend_name
 from labkit.cases.spelling import parse_names
 from labkit.errors import unknown_name
 from labkit.frameworks import is_installed
+from labkit.harness import ambient
 from labkit.harness.progress import progress_bar
 from labkit.harness.worker import Fault, Worker
 
@@ -52,7 +53,11 @@ def judge(
         if solutions:
             raise ModuleNotFoundError("The judge needs PyTorch, which is not installed.", name="torch")
         return Judged([], where, chosen)
-    return Judged(_Judge(where, chosen, jobs, timeout).of_all(pairs), where, chosen)
+    rows = _Judge(where, chosen, jobs, timeout).of_all(pairs)
+    for row in rows:
+        is_meant = not solutions and row.pair.name != "right.py"
+        ambient.current().recorder.verdict(row.record(where) | {"expected": is_meant})
+    return Judged(rows, where, chosen)
 
 
 class _Gpu:

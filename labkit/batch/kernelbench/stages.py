@@ -82,10 +82,12 @@ def check_own_shapes(task: Task, earlier: list[Outcome]) -> Verdict:
     (op, mine), backend = _loaded(task), get_backend(task.backend)
     cases = _cases(task, are_examples=True)
     fields = verdict_fields(op, mine, backend, [*_outcomes(task, cases), *earlier])
-    verdict = replace(Verdict(**fields, needs_coverage=True), call="op, mine", package="lk")
-    if not verdict.ok:
-        return verdict
-    if backend.name == "cuda" and "torch.compile" in task.peers:
+    verdict = Verdict(**fields, needs_coverage=True)
+    if failures := verdict.failures:  # named as a user would, who has called lk.kernelbench
+        return replace(
+            verdict, call="op, mine", package="lk", case=f"lk.{replace(failures[0].case, name='')!r}"
+        )
+    if verdict.ok and backend.name == "cuda" and "torch.compile" in task.peers:
         _compile_ahead(op, cases[0])
     backend.release()
     Torch.release()

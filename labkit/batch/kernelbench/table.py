@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from labkit.batch.kernelbench.pairs import Pair
 from labkit.checks.verdict import Verdict
@@ -63,6 +63,20 @@ class Judgement:
         notes = [f"No time for {row['impl']}: {row['detail']}" for row in peers if row["status"] not in TIMED]
         self.ended("right", " ".join([*notes, own["warning"] or ""]).strip())
 
+    def record(self, backend: str) -> dict[str, Any]:
+        """As a check's, for `labkit run`. A fault counts as a failed case."""
+        own = self.check.record() if self.check else {"passed": 0, "failed": 0, "left_out": 0, "max_ulp": 0}
+        return {
+            "device": "",
+            **own,
+            "op": self.pair.problem.stem if self.pair.problem else "no problem",
+            "impl": self.pair.name,
+            "backend": backend,
+            "ok": self.verdict == "right",
+            "failed": own["failed"] or int(self.verdict not in ("right", "inconclusive")),
+            "text": self.details,
+        }
+
     def is_faster(self, peer: str) -> bool:
         return self.verdict == "right" and peer in self.speedups and self.speedups[peer].verdict == "faster"
 
@@ -96,7 +110,7 @@ class Judged:
         if self.backend == "host":
             lines.append("No GPU was used: Triton and CUDA cannot run, and the times say nothing of a GPU's.")
         if skipped := [peer for peer in PEERS if peer not in self.peers]:
-            lines.append(f"Not timed: {' and '.join(skipped)}.")
+            lines.append(f"Not timed, as not among `peers`: {' and '.join(skipped)}.")
         return lines
 
     def _table(self) -> Table:
@@ -130,6 +144,8 @@ class Judged:
     def to_markdown(self) -> str:
         table = [self._table().to_markdown()] if self.rows else []
         return "\n\n".join([*table, *map(markdown.escape, self._summary())])
+
+    _repr_markdown_ = to_markdown  # for the report of `labkit run`
 
     def __repr__(self) -> str:
         return "\n".join([self._table().to_text(), *self._summary()]).strip()
