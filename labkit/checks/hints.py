@@ -37,7 +37,7 @@ _BY_TRAIT = {
     "last bit": "only the last bit is wrong: is a value rounded twice, truncated or approximated?",
     "unseen ties": (
         "each failed case has ties in an argsort whose indices are no output, so a kernel must break them as "
-        'NumPy does. Return the indices, or sort with kind="stable" for a kernel that takes the first'
+        "the reference does. Return the indices, or ask for a stable sort for a kernel that takes the first"
     ),
 }
 # By a tag that failed cases of several kinds share, while others pass.

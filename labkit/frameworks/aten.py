@@ -1,7 +1,7 @@
 """Runs a PyTorch function on stand-ins for its tensors, one ATen op at a time. It needs PyTorch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from labkit.errors import TraceError
 AtenOp = torch._ops.OpOverload
 Keywords = Mapping[str, Any]
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _SEEDED_BUT_NOT_RANDOM = ("_scaled_dot_product_flash_attention_for_cpu",)
 
 
@@ -88,6 +89,9 @@ class Interpreter(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: AtenOp, types: Any, args: Any = (), keywords: Any = None) -> Any:
         try:
+            if _is_composite(op):  # as in inference mode, or within a rule
+                with self:
+                    return op._op_dk(_COMPOSITE, *args, **(keywords or {}))
             if is_random(op):
                 raise RandomOpError(
                     f"The reference is random: it calls {op.overloadpacket}. "
@@ -139,6 +143,12 @@ def name_of(op: AtenOp) -> str:
 def is_in_place(op: AtenOp) -> bool:
     arguments = op._schema.arguments
     return bool(arguments and arguments[0].is_write and not arguments[0].kwarg_only)
+
+
+@cache
+def _is_composite(op: AtenOp) -> bool:
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return op.namespace != "prim" and has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU)
 
 
 @cache

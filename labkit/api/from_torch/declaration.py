@@ -15,7 +15,7 @@ from labkit.api.declare import constrained, declare
 from labkit.api.from_torch import domains
 from labkit.api.from_torch.arguments import Arguments, bound
 from labkit.api.from_torch.definition import TorchDefinition
-from labkit.api.from_torch.dimensions import FOUND, Axis, Ties, final_names, renamed, shrunk
+from labkit.api.from_torch.dimensions import FOUND, Axis, final_names, renamed, tied
 from labkit.api.from_torch.modules import WithWeights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
@@ -98,10 +98,7 @@ class _Search:
         return operand if dtype == self._dtype and operand.role != "index" else operand._replace(dtype=dtype)
 
     def _with_dimensions(self, operands: Sequence[Operand]) -> tuple[Probe, dict[str, range]]:
-        example, declared_axes = self._example(operands)
-        ties = Ties(shrunk(example, self._kept))
-        ties.grow_batch()
-        ties.split(declared_axes)
+        ties = tied(*self._example(operands), self._kept)
         limits = ties.limits(
             [x for x in names_of(x.dims for x in ties.probe.operands) if x not in self._kept]
         )
@@ -110,7 +107,7 @@ class _Search:
             names.get(name, name): x for name, x in limits.items() if name != LEADING
         }
 
-    def _example(self, operands: Sequence[Operand]) -> tuple[Probe, dict[Axis, str]]:
+    def _example(self, operands: Sequence[Operand]) -> tuple[Probe, list[Axis]]:
         """The examples' call, in which the axes that the user has not named have a name for each size."""
         pairs = list(zip(operands, self._layouts, strict=True))
         counts = {name: (n,) for name, n in self._params.items() if type(n) is int}
@@ -138,7 +135,7 @@ class _Search:
         for each in (name for x in named if x.domain for name in Dim(x.domain).names):
             if each not in (*sizes, *counts):
                 raise unknown_name(f"dimension or parameter of {self._name}", each, [*whole, *counts])
-        axes = {(i, axis): d.text for i, x in enumerate(operands) for axis, d in enumerate(x.dims or ())}
+        axes = [(i, axis) for i, x in enumerate(operands) for axis in range(len(x.dims or ()))]
         reference = TorchReference(self._function, self._signature, [x.dtype for x in self._layouts])
         return Probe(reference, self._params, named, sizes, max(len(whole.get(LEADING, ())), 1)), axes
 

@@ -6,16 +6,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, combinations, count, islice, product
 from math import gcd
+from typing import Any
 
 from labkit.api.from_torch.probe import Probe
+from labkit.api.from_torch.reference import Ran
 from labkit.spec.dimensions import ANY_SIZE, Dim, names_of
 
 Axis = tuple[int, int]  # an operand's position, and the axis of it
 
 FOUND = "_found"  # starts a name that is not the user's, until all are known
 _NAMES = ("n", "m", "k", "p", "q", "r", "s", "t", "u", "v")
+_FURTHER = 8  # times a small size, which is past the other small sizes
 _MOST_TRIES = 200  # of one search
 _LONG = 1032  # a dimension that may be as long has no upper limit that a check would mind
+_MOST_ELEMENTS = 1 << 21  # in the inputs of a call that looks for one
 
 
 def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
@@ -36,17 +40,29 @@ def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
     return example
 
 
+def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "Ties":
+    """`example` has one name for all the axes of one size, but for those that the user has `declared`."""
+    small = shrunk(example, kept)
+    ties = Ties(small)
+    ties.grow_batch()
+    # What is fixed must be so at the example's size, and not at another that happens to work.
+    if changed := [name for name in ties.split(declared) if small.sizes.get(name) != example.sizes.get(name)]:
+        return tied(example, declared, [*kept, *changed])
+    ties.cover()
+    return ties
+
+
 class Ties:
-    """`probe` starts with one name for all the axes of one size, and is taken by the reference throughout."""
+    """The reference takes `probe` throughout."""
 
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
-        self._ranks = [x.ndim for x in probe.run().results]
+        self._form = _form(probe.run())
         self._fresh = (f"{FOUND}_{i}" for i in count())
 
     def takes(self, probe: Probe) -> bool:
         ran = min(probe.sizes.values(), default=1) > 0 and probe.attempt()
-        return bool(ran and [x.ndim for x in ran.results] == self._ranks)
+        return bool(ran and _form(ran) == self._form)
 
     def grow_batch(self) -> None:
         """Examples with a batch of one. It changes in all at once, as any one of them would be broadcast."""
@@ -58,8 +74,11 @@ class Ties:
         if batch and self.takes(grown := self._with(dict.fromkeys(batch, name)).at({name: 3})):
             self.probe = grown
 
-    def split(self, declared: Mapping[Axis, str]) -> None:
-        """Each group of axes that can change alone gets a name. `declared` are the user's, with their dims."""
+    def split(self, declared: Collection[Axis]) -> list[str]:
+        """Each group of axes that can change alone gets a name. Returns the names that had other axes too.
+
+        The `declared` axes keep the user's.
+        """
         stuck = []
         for name in [name for name in self.probe.sizes if self._axes(name)]:
             rest = [axis for axis in self._axes(name) if axis not in declared]
@@ -71,6 +90,7 @@ class Ties:
             if all(map(self._axes, names)):
                 self._relate(names)
         self.probe = self._with({x: str(self.probe.sizes[name]) for name in stuck for x in self._axes(name)})
+        return stuck
 
     def _free(self, axes: Sequence[Axis], size: int) -> bool:
         name = next(self._fresh)
@@ -98,17 +118,30 @@ class Ties:
                 self.probe = related.at({new: size})
                 return
 
+    def cover(self) -> None:
+        """A size may have to reach another, as a table that is cut to a sequence's length does."""
+        for name in list(self.probe.sizes):
+            size = self.probe.sizes.get(name)
+            if size is None or self.takes(self.probe.at({name: _FURTHER * size})):
+                continue
+            others = [other for other in self._found() if other != name and self._axes(other)]
+            for reaching in chain(combinations(others, 1), combinations(others, 2)):
+                if self._reach(name, reaching):
+                    break
+
+    def _reach(self, name: str, reaching: Sequence[str]) -> bool:
+        """One that is equal in the examples is tied to it. Another becomes that size and some more."""
+        size = self.probe.sizes[name]
+        dims = {other: name if self.probe.sizes[other] == size else f"{name}+{other}" for other in reaching}
+        longer = self._with({axis: dims[other] for other in reaching for axis in self._axes(other)})
+        if is_taken := all(self.takes(longer.at({name: n * size})) for n in (1, _FURTHER)):
+            self.probe = longer
+        return is_taken
+
     def limits(self, names: Sequence[str]) -> dict[str, range]:
         """The sizes that each may have, where that is not any."""
         steps = {name: self._step(name) for name in names}
         least = {name: self._least(name, steps[name]) for name in names}
-        for name in names:
-            if (
-                name.startswith(FOUND)
-                and least[name] > steps[name] == 1
-                and self._covers_another(name, least[name])
-            ):
-                least[name] = 1
         smallest = self.probe.at(least) if self.takes(self.probe.at(least)) else self.probe
         limits = {
             name: range(least[name], self._end(smallest, name, steps[name]), steps[name]) for name in names
@@ -131,17 +164,9 @@ class Ties:
         sizes = range(step, self.probe.sizes[name] + 1, step)
         return sizes[bisect_left(sizes[:-1], True, key=lambda n: bool(self.probe.at({name: n}).attempt()))]
 
-    def _covers_another(self, name: str, least: int) -> bool:
-        """As a table that is cut to a sequence's length does. It is then that length and some more."""
-        for other in (each for each, size in self.probe.sizes.items() if size == least and each != name):
-            longer = self._with(dict.fromkeys(self._axes(name), f"{other}+{name}")).at({name: 1})
-            if self._axes(name) and all(self.takes(longer.at({other: n})) for n in (least - 1, 3 * least)):
-                self.probe = longer
-                return True
-        return False
-
     def _end(self, smallest: Probe, name: str, step: int) -> int:
         sizes = range(smallest.sizes[name], _LONG + step, step)
+        sizes = sizes[: bisect_left(sizes, _MOST_ELEMENTS, key=lambda n: smallest.at({name: n}).elements)]
         if not sizes or smallest.at({name: sizes[-1]}).attempt():
             return ANY_SIZE.stop
         return sizes[bisect_left(sizes, True, key=lambda n: not smallest.at({name: n}).attempt())]
@@ -165,6 +190,11 @@ class Ties:
             name: n for name, n in self.probe.sizes.items() if name in used or not name.startswith(FOUND)
         }
         return replace(self.probe, operands=operands, sizes=sizes)
+
+
+def _form(ran: Ran) -> Any:
+    """A call in which this changes is another op: no kernel for 3x3 convolutions is wrong for failing at 5x5."""
+    return [x.ndim for x in ran.results], set(ran.run.windows)
 
 
 def _subsets(axes: Sequence[Axis]) -> Iterator[Sequence[Axis]]:

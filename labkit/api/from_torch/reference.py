@@ -38,6 +38,7 @@ class TorchReference:
         contents = [x.content for x in (*results, *(left[i] for i in self.mutated))]
         return tuple(x.numpy() for x in contents) if isinstance(run, PlainRun) else tuple(contents)
 
+    @torch.inference_mode(False)
     def ran(self, inputs: Sequence[Any], params: Params) -> Ran:
         run: Any = BoundedRun(inputs[0].arithmetic) if isinstance(inputs[0], Bounded) else PlainRun()
         given = [

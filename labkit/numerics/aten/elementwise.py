@@ -42,7 +42,7 @@ _CUBIC = 0.044715  # of GELU's approximation
 
 
 def held(number: Operand, like: Bounded) -> Operand:
-    """PyTorch converts a number to the tensor's dtype before it compares with it, or stores it."""
+    """PyTorch converts a number to the tensor's dtype before it adds, compares or stores it."""
     return rounded(like.arithmetic.wrap(float(number))) if like.is_float and _is_number(number) else number
 
 
@@ -62,6 +62,12 @@ exp, erf, tanh = RULES["exp"], RULES["erf"], RULES["tanh"]
 
 def scaled(x: Operand, factor: float) -> Operand:
     return x if factor == 1 else x * factor
+
+
+def _term(y: Operand, alpha: float, like: Operand) -> Operand:
+    if not isinstance(like, Bounded):
+        return scaled(y, alpha)
+    return held(y, like) if alpha == 1 else rounded(held(y, like) * held(alpha, like))
 
 
 def sigmoid(x: Bounded) -> Any:
@@ -100,7 +106,7 @@ def _div(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Any:
 @rule("pow")
 def _pow(x: Operand, y: Operand) -> Any:
     if _is_number(y) and y in (2, 3):
-        return np.square(x) if y == 2 else np.square(x) * x
+        return np.square(x) if y == 2 else rounded(np.square(x)) * x
     return np.power(x, y)
 
 
@@ -139,6 +145,19 @@ def _glu(x: Bounded, dim: int = -1) -> Any:
     return value * sigmoid(gate)
 
 
+@rule("glu_backward")
+def _glu_backward(dy: Bounded, x: Bounded, dim: int) -> Any:
+    value, gate = np.split(x, 2, dim)
+    s = rounded(sigmoid(gate))
+    return np.concatenate([dy * s, dy * value * s * (1 - s)], dim)
+
+
+@rule("log_sigmoid_backward")
+def _log_sigmoid_backward(dy: Bounded, x: Bounded, buffer: Bounded) -> Any:
+    power = rounded(exp(-abs(x)))  # PyTorch's CPU kernel stores it
+    return dy * np.where(x < 0, 1, power) / (1 + power)
+
+
 @rule("lerp")
 def _lerp(start: Bounded, end: Bounded, weight: Operand) -> Any:
     return start + weight * (end - start)
@@ -151,14 +170,18 @@ def _nan_to_num(x: Bounded, nan: Any = None, posinf: Any = None, neginf: Any = N
     return np.nan_to_num(x, nan=nan or 0, posinf=posinf, neginf=neginf)
 
 
+def _shrink_backward(dy: Bounded, x: Bounded, limit: float) -> Any:
+    return np.where(abs(x) <= held(limit, x), 0, dy)
+
+
 RULES.update(
-    add=lambda x, y, alpha=1: x + scaled(y, alpha),
-    sub=lambda x, y, alpha=1: x - scaled(y, alpha),
-    rsub=lambda x, y, alpha=1: y - scaled(x, alpha),
+    add=lambda x, y, alpha=1: x + _term(y, alpha, x),
+    sub=lambda x, y, alpha=1: x - _term(y, alpha, x),
+    rsub=lambda x, y, alpha=1: _term(y, 1, x) - _term(x, alpha, x),
     addcmul=lambda x, a, b, value=1: x + scaled(a * b, value),
     addcdiv=lambda x, a, b, value=1: x + scaled(a / b, value),
     reciprocal=lambda x: 1 / x,
-    rsqrt=lambda x: 1 / np.sqrt(x),
+    rsqrt=lambda x: 1 / rounded(np.sqrt(x)),
     remainder=lambda x, y: x - y * np.floor(x / y) if x.is_float else np.remainder(x, y),
     round=lambda x, decimals=0: np.round(x, decimals),
     clamp_min=lambda x, min: _clamp(x, min=min),
@@ -167,6 +190,8 @@ RULES.update(
     sigmoid=sigmoid,
     softplus=softplus,
     log_sigmoid_forward=lambda x: (log_sigmoid(x), x),
+    hardshrink_backward=_shrink_backward,
+    softshrink_backward=_shrink_backward,
     relu=lambda x: np.maximum(x, 0),
     leaky_relu=lambda x, negative_slope=0.01: np.where(x > 0, x, x * negative_slope),
     _prelu_kernel=lambda x, weight: np.where(x > 0, x, x * weight),

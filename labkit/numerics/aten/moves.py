@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from labkit.dtypes import NARROW_FLOATS
 from labkit.frameworks.aten import map_tensors
 from labkit.numerics.aten.table import aten, on_arrays, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import monotone
+from labkit.numerics.bounds.elementwise import half_ulp, monotone, rounded
+from labkit.numerics.bounds.sums import finite_sizes
 
 # These take exact values alone, and PyTorch then gives their result.
 READING = (
@@ -132,6 +134,19 @@ def added(x: Bounded, key: Any, source: Any) -> Any:
     return result
 
 
+def _added_in_turn(x: Bounded, key: Any, source: Any) -> Any:
+    """PyTorch's atomics add in the tensor's own dtype, and so round after each term. The last is the result's."""
+    total, stored = added(x, key, source), x.arithmetic.stored
+    if not x.is_float or stored not in NARROW_FLOATS:
+        return total
+    plain = map_tensors(np.asarray, key, Bounded)
+    size, roundings = finite_sizes(x.value), np.full(x.shape, -1)
+    np.add.at(size, plain, finite_sizes(x.arithmetic.wrap(source).value))
+    np.add.at(roundings, plain, 1)
+    lost = np.where(roundings > 0, roundings * half_ulp(size, stored), 0)
+    return x.arithmetic.after_step(Bounded(x.arithmetic, total.value, total.bound + lost, True))
+
+
 def _source(source: Any, index: Bounded) -> Any:
     return source[tuple(map(slice, index.shape))] if isinstance(source, Bounded) else source
 
@@ -140,7 +155,7 @@ def _source(source: Any, index: Bounded) -> Any:
 def _index_put(
     x: Bounded, indices: Sequence[Any], source: Bounded, accumulate: bool = False, unsafe: bool = False
 ) -> Any:
-    return (added if accumulate else _stored)(x, _key(indices), source)
+    return (_added_in_turn if accumulate else _stored)(x, _key(indices), source)
 
 
 @rule("scatter")
@@ -162,16 +177,16 @@ def _scatter_reduce(
         )
     if reduce not in ("sum", "mean"):
         return NotImplemented
-    total = added(x if include_self else _stored(x, key, 0), key, source)
+    total = _added_in_turn(x if include_self else _stored(x, key, 0), key, source)
     if reduce == "sum":
         return total
     counts = np.maximum(added(np.full_like(x, include_self, int), key, 1), 1)
-    return total / counts if x.is_float else total // counts
+    return rounded(total) / rounded(counts.astype(float)) if x.is_float else total // counts
 
 
 @rule("index_add")
 def _index_add(x: Bounded, dim: int, index: Bounded, source: Bounded, *, alpha: float = 1) -> Any:
-    return added(x, _whole_slices(x, index, dim), source if alpha == 1 else source * alpha)
+    return _added_in_turn(x, _whole_slices(x, index, dim), source if alpha == 1 else rounded(source * alpha))
 
 
 @rule("index_copy", "index_fill", moves=True)

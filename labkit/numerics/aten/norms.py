@@ -87,17 +87,18 @@ def _batch_norm(
 ) -> Any:
     training, momentum, eps = rest
     if training:
-        mean, centred, variance = _statistics(x, _all_but_channels(x))
+        mean, _, variance = _statistics(x, _all_but_channels(x))
     else:
         mean, variance = _per_channel(x, running_mean, running_var)
-        centred = x - mean
-    rstd = 1 / np.sqrt(variance + eps)
+    rstd = 1 / np.sqrt(rounded(variance) + eps)
     if training and running_mean is not None:
         count = np.float64(prod(x.shape) // x.shape[1])
         unbiased = variance * (count / (count - 1))
         running_mean[...] = (1 - momentum) * running_mean + momentum * mean.reshape(-1)
         running_var[...] = (1 - momentum) * running_var + momentum * unbiased.reshape(-1)
-    return _affine(centred * rstd, *_per_channel(x, weight, bias)), mean.reshape(-1), rstd.reshape(-1)
+    # PyTorch's CPU kernel stores them before it uses them. It scales x and the mean apart, so they never cancel.
+    normed = (x + -rounded(mean)) * rounded(rstd)
+    return _affine(normed, *_per_channel(x, weight, bias)), mean.reshape(-1), rstd.reshape(-1)
 
 
 @rule("native_batch_norm_backward")

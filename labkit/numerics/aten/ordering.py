@@ -33,7 +33,7 @@ def _sort(x: Bounded, dim: int = -1, descending: bool = False, *, stable: bool |
     keys = x.value.astype(int) if x.dtype == bool else x.value
     if descending:  # with NaN first
         keys = np.where(np.isnan(keys), -np.inf, -keys) if x.is_float else ~keys
-    order = with_ties(Bounded(x.arithmetic, keys, x.bound), sort(x)[1], dim, bool(stable))
+    order = with_ties(Bounded(x.arithmetic, keys, x.bound), sort(x)[1], dim, bool(stable), x.is_float)
     values = monotone(lambda v: sort(v)[0], [x])
     return values.labelled(lambda labels: np.take_along_axis(labels, order.value, dim), x), order
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from labkit.frameworks.aten import (
     tensors_in,
 )
 
+_FLASH_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_STEPS_ON_SCORES = 8
 _EMPTY = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
 
@@ -60,6 +63,7 @@ class PlainRun(Interpreter):
     def __init__(self) -> None:
         super().__init__()
         self.work: defaultdict[str, Work] = defaultdict(Work)
+        self.windows: list[torch.Size] = []  # of its convolutions
 
     def input(self, array: np.ndarray, dtype: torch.dtype) -> StandIn:
         return self._holding(as_tensor(array.astype(float) if array.dtype == np.longdouble else array), dtype)
@@ -74,18 +78,36 @@ class PlainRun(Interpreter):
         if op in BY_SORTING:
             with self:
                 return BY_SORTING[op](*args, **keywords)
+        if (
+            op is torch.ops.aten.sort.default or op is torch.ops.aten.sort.stable
+        ):  # for the same ties as the rule has
+            keywords = {
+                **dict(zip(("dim", "descending"), args[1:], strict=False)),
+                **keywords,
+                "stable": True,
+            }
+            op, args = torch.ops.aten.sort.stable, args[:1]
+        if op is _FLASH_ATTENTION and args[1].shape != args[2].shape:  # it would read past the shorter
+            raise ValueError("Attention takes as many values as keys.")
         result = in_float64(op, args, keywords, lambda x: x.content)
-        work = self.work[name_of(op)]
-        work.calls += 1
-        for made in () if op.is_view else tensors_in(result):
-            work.elements += made.numel()
-            work.largest = max(work.largest, made.numel())
+        self._note(op, args, result)
         if written := [*args[: is_in_place(op)], *outs_of(op, keywords)]:
             for x in tensors_in(written):
                 resize(x, x.content.shape, x.content.stride())
             return written[0] if len(written) == 1 else tuple(written)
         dtype = float_dtype(op, args, keywords)
         return map_tensors(lambda made: self._holding(made, dtype), result)
+
+    def _note(self, op: AtenOp, args: Sequence[Any], result: Any) -> None:
+        sizes = [] if op.is_view else [made.numel() for made in tensors_in(result)]
+        if op is _FLASH_ATTENTION:  # its bound takes the scores whole
+            sizes += [prod(args[0].shape[:-1]) * args[1].shape[-2]] * _STEPS_ON_SCORES
+        if op is torch.ops.aten.convolution.default:
+            self.windows.append(args[1].shape[2:])
+        work = self.work[name_of(op)]
+        work.calls += 1
+        work.elements += sum(sizes)
+        work.largest = max(work.largest, *sizes, 0)
 
     def _holding(self, values: torch.Tensor, dtype: torch.dtype) -> StandIn:
         values, dtype = (values.double(), dtype) if values.is_floating_point() else (values, values.dtype)

@@ -29,7 +29,7 @@ def _scan(function: Any) -> Any:
 
 
 RULES.update({name: _reduction(function) for name, function in _REDUCTIONS.items()})
-RULES.update(amax=_reduction(np.max), amin=_reduction(np.min), logsumexp=_reduction(np.logaddexp.reduce))
+RULES.update(amax=_reduction(np.max), amin=_reduction(np.min))
 RULES.update(cumsum=_scan(np.cumsum), cumprod=_scan(np.cumprod), trace=np.trace)
 RULES.update(count_nonzero=_reduction(np.count_nonzero))
 
@@ -65,6 +65,17 @@ def _vector_norm(x: Bounded, ord: float = 2, dim: Any = None, keepdim: bool = Fa
     return np.sqrt(total) if ord == 2 else total ** (1 / ord)
 
 
+@rule("logsumexp")
+def _logsumexp(x: Bounded, dim: Any, keepdim: bool = False) -> Any:
+    """PyTorch takes these steps one by one."""
+    axes = axes_of(x, dim)
+    top = np.max(x, axes, keepdims=True, initial=-inf)
+    top = np.where(np.isfinite(top), top, 0)
+    total = rounded(exp(rounded(x - top))).sum(axes, keepdims=True)
+    result = rounded(np.log(rounded(total))) + top
+    return result if keepdim else result.squeeze(axes)
+
+
 @rule("logcumsumexp", "_logcumsumexp")
 def _logcumsumexp(x: Bounded, dim: int) -> Any:
     """No result moves further than the terms do, and each step of the scan rounds the result so far."""
@@ -94,7 +105,8 @@ def _safe_softmax(x: Bounded, dim: int, dtype: Any = None) -> Any:
 @rule("_log_softmax")
 def _log_softmax(x: Bounded, dim: int, half_to_float: bool = False) -> Any:
     shifted = _shifted(x, dim)
-    return shifted - np.log(exp(shifted).sum(axes_of(x, dim), keepdims=True))
+    total = exp(shifted).sum(axes_of(x, dim), keepdims=True)
+    return shifted - rounded(np.log(rounded(total)))  # as PyTorch's CPU kernel does
 
 
 @rule("_softmax_backward_data")

@@ -41,21 +41,21 @@ def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> 
     x = value.astype(FLOAT64)
     if ulp or atol:  # a budget counts from the reference's rounded result
         with np.errstate(all="ignore"):
-            allowed = np.maximum((2 * ulp + 1) * _half_ulp(np.abs(x.value) + x.bound, dtype), atol)
+            allowed = np.maximum((2 * ulp + 1) * half_ulp(np.abs(x.value) + x.bound, dtype), atol)
         bound = np.where(np.isfinite(x.value), x.bound + allowed, x.bound)
         return x.arithmetic.after_rounding(Bounded(x.arithmetic, x.value, bound, True), dtype)
     return maybe_rounded(x, dtype) if rounds and dtype != FLOAT64 else x
 
 
-def _half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
+def half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
     info = dtypes.finfo(dtype)
-    half_ulp = np.ldexp(float(info.eps) / 4, np.frexp(np.maximum(size, float(info.tiny)))[1])
-    return np.where(size > float(info.max), np.inf, half_ulp)
+    half = np.ldexp(float(info.eps) / 4, np.frexp(np.maximum(size, float(info.tiny)))[1])
+    return np.where(size > float(info.max), np.inf, half)
 
 
 def maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
     value = x.value.astype(FLOAT64)
-    bound = x.bound + _half_ulp(np.abs(value) + x.bound, dtype)
+    bound = x.bound + half_ulp(np.abs(value) + x.bound, dtype)
     unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
     result = Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
     return x.arithmetic.after_rounding(result, dtype)

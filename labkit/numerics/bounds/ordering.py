@@ -75,8 +75,13 @@ def _argsort(
     return with_ties(x, order, axis, is_stable=stable or kind in ("stable", "mergesort"))
 
 
-def with_ties(x: Bounded, order: np.ndarray, axis: int, is_stable: bool) -> Bounded:
-    """Unknown where an element's bound reaches another's, until the kernel's own choice is followed."""
+def with_ties(
+    x: Bounded, order: np.ndarray, axis: int, is_stable: bool, is_arbitrary: bool = False
+) -> Bounded:
+    """Unknown where an element's bound reaches another's, until the kernel's own choice is followed.
+
+    Equal inputs stay in this order meanwhile, unless it `is_arbitrary`.
+    """
     arithmetic = x.arithmetic
     if not x.size or (x.is_exact and is_stable):
         return arithmetic.exact(order)
@@ -85,7 +90,7 @@ def with_ties(x: Bounded, order: np.ndarray, axis: int, is_stable: bool) -> Boun
         keys = [np.where(np.isnan(v), np.inf, v) for v in keys]
     shape = np.moveaxis(order, axis, -1).shape
     order, values, low, high = (np.moveaxis(v, axis, -1).reshape(-1, shape[-1]) for v in (order, *keys))
-    order, unknown, labels = arithmetic.ties.broken(order, values, low, high, x.is_exact)
+    order, unknown, labels = arithmetic.ties.broken(order, values, low, high, x.is_exact and not is_arbitrary)
     result = Bounded(arithmetic, order, np.where(unknown, np.inf, 0))
     result.labels = labels
     return result.moved(lambda v: np.moveaxis(v.reshape(shape), -1, axis))
