@@ -7,6 +7,7 @@ import papermill
 import pytest
 
 from labkit.batch.notebooks import find_notebooks
+from labkit.frameworks import is_installed
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 FAMILIES = ("masked_fill", "mixed_types", "comparisons", "broadcast", "one_hot")
@@ -58,6 +59,7 @@ def test_is_valid_parameterised_and_has_no_outputs(path):
     [
         pytest.param(x, id=x.stem, marks=[pytest.mark.slow] if x.stem in ROW_STUDIES else [])
         for x in NOTEBOOKS
+        if x.stem != "judge"
     ],
 )
 def test_runs_under_papermill(path, backend, jupyter_environment, tmp_path, monkeypatch):
@@ -80,3 +82,18 @@ def test_runs_under_papermill(path, backend, jupyter_environment, tmp_path, monk
     if path.stem in STUDIES:
         assert "FAILED" in html
         assert shown(code_cells(executed, "report"), "image/png")
+
+
+@pytest.mark.slow
+def test_the_judge_runs_its_samples(backend, jupyter_environment, tmp_path, monkeypatch):
+    for name, value in jupyter_environment.items():
+        monkeypatch.setenv(name, value)
+    parameters = {"backend": backend.name, "jobs": "3", "output": "judged.csv"}
+    executed = papermill.execute_notebook(
+        FOLDER / "judge.ipynb", None, parameters, kernel_name="python3", cwd=tmp_path, progress_bar=False
+    )
+
+    (table,) = shown(code_cells(executed, "report"), "text/markdown")
+    verdicts = [line.split(",")[1] for line in (tmp_path / "judged.csv").open() if ".py," in line]
+    assert verdicts == (["crashed", "right", "wrong"] if is_installed("torch") else [])
+    assert ("1 of 3" if verdicts else "needs PyTorch") in table

@@ -19,8 +19,8 @@ def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> 
         raise ModuleNotFoundError("kernelbench needs PyTorch, which is not installed.", name="torch")
     from labkit.batch.kernelbench.definition import defined
     from labkit.batch.kernelbench.files import File
-    from labkit.batch.kernelbench.models import model_of, solution_of
+    from labkit.batch.kernelbench.models import Solution, model_of
 
-    files = File.at(problem), File.at(solution)
-    op = Op(defined(model_of(files[0])))
-    return op, impl(solution_of(*files), arrays="torch", dense=True, aligned=16, name="ModelNew")
+    model = model_of(File.at(problem))
+    op, mine = Op(defined(model)), Solution(model, File.at(solution))
+    return op, impl(mine, arrays="torch", dense=True, aligned=16, name="ModelNew")

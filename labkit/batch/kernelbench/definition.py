@@ -12,6 +12,7 @@ from labkit.api.from_torch.declaration import declared
 from labkit.api.from_torch.definition import TorchDefinition
 from labkit.api.from_torch.modules import weights_of
 from labkit.batch.kernelbench.models import Model
+from labkit.batch.kernelbench.pairs import PROBLEM
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.spec.call import Params
 from labkit.spec.contract import Contract, Origin
@@ -43,7 +44,9 @@ def defined(model: Model) -> TorchDefinition:
     examples = [_smaller(x, model) if isinstance(x, torch.Tensor) else x for x in given]
     weights = [weights_of(model.module)[name] for name in model.weights]
     names = [p.name for p in bound("Model", model, [*examples, *weights], {}).parameters]
-    options = {"name": model.file.path.stem, "values": {names[i]: f for i, f in model.inputs.values.items()}}
+    path = model.file.path
+    name = path.parent.name if path.name == PROBLEM else path.stem
+    options = {"name": name or "Model", "values": {names[i]: f for i, f in model.inputs.values.items()}}
     found = declared(model, examples, {}, None, dict(options))
     if model.factor == 1 and all(x.ignore is None for x in found.signature.inputs):
         return found

@@ -11,11 +11,13 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from labkit.backends.cache import digest, some_folder
 from labkit.impls.isolation import Isolation
 
 _EXTENSIONS = "TORCH_EXTENSIONS_DIR"
+_DYNAMOS = ("__init__", "__setstate__", "manual_seed")  # which torch.compile wraps, and counts on
 
 
 class File(NamedTuple):
@@ -54,9 +56,27 @@ class File(NamedTuple):
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
-        """The flags that it sets would change the baseline too, so they are put back."""
-        with self.building(), Isolation().turn(on_gpu=False):
+        """What it sets or replaces in PyTorch would change the reference and the baseline, so is put back."""
+        with self.building(), Isolation().turn(on_gpu=False), _unpatched():
             yield
+
+
+@contextmanager
+def _unpatched() -> Iterator[None]:
+    layers = [x for x in vars(nn).values() if isinstance(x, type)]
+    owners = [torch, torch.Tensor, torch.linalg, torch.special, nn, nn.functional, *layers]
+    before = [(owner, dict(vars(owner))) for owner in owners]
+    try:
+        yield
+    finally:
+        for owner, own in before:
+            for name, now in list(vars(owner).items()):
+                if not callable(now) or now is own.get(name) or name in _DYNAMOS:
+                    continue
+                if name in own:
+                    setattr(owner, name, own[name])
+                elif isinstance(owner, type):  # it hides a method that is inherited
+                    delattr(owner, name)
 
 
 @cache

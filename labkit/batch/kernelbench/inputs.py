@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -160,6 +160,6 @@ class _Drawn:
 
     def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         changed = {variable: 2 if axis is None else shape[axis] for variable, axis in self.axes.items()}
-        with seeded(int(rng.integers(2**62))), _Signed() if self.is_signed else suppress():
+        with seeded(int(rng.integers(2**62))), _Signed() if self.is_signed else nullcontext():
             made = _called(self.file, "get_inputs", changed)[self.position]
         return made.double().numpy(force=True)

@@ -1,7 +1,7 @@
 """Model and ModelNew as functions of their inputs and weights, at the problem's size and at a smaller one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from math import prod
 from typing import Any
@@ -138,16 +138,19 @@ class Solution:
         self._by_factor: dict[int, WithWeights] = {}
         self._called: set[int] = set()
         module = self._function(1).module
+        self._has_extension = b"cpp_extension" in file.path.read_bytes()
         require_same_weights("Model", _weights(model.real), module, weights_of(module))
         with suppress(Exception):  # then each smaller case fails with it, and the problem's own may pass
             self._function(model.factor)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if (factor := self._model.factor_in(args)) in self._called:
-            return self._by_factor[factor](*args, **keywords)
-        function = self._function(factor)
+        function = self._function(factor := self._model.factor_in(args))
+        is_first = factor not in self._called  # which may build an extension
         self._called.add(factor)
-        with self._file.building():
+        with (
+            self._file.building() if is_first else nullcontext(),
+            _on_default_stream() if self._has_extension and torch.cuda.is_initialized() else nullcontext(),
+        ):
             return function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,6 +163,18 @@ class Solution:
         return self._by_factor[factor]
 
 
+@contextmanager
+def _on_default_stream() -> Iterator[None]:
+    """KernelBench runs there, so most extensions launch there. On the timer's stream, they would race."""
+    current, default = torch.cuda.current_stream(), torch.cuda.default_stream()
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("The default stream cannot be captured.")
+    default.wait_stream(current)
+    with torch.cuda.stream(default):
+        yield
+    current.wait_stream(default)
+
+
 def model_of(file: File) -> Model:
     # Until a verdict can say "right, to TF32", the baseline too must keep float32's precision.
     torch.backends.cudnn.allow_tf32 = False
@@ -167,9 +182,9 @@ def model_of(file: File) -> Model:
     return _model_of(file)
 
 
-def solution_of(problem: File, solution: File) -> Solution:
+@cache
+def _solution_in_worker(problem: File, solution: File) -> Solution:
     return Solution(model_of(problem), solution)
 
 
 _model_of = cache(Model)
-_solution_in_worker = cache(solution_of)

@@ -88,19 +88,20 @@ def check_own_shapes(task: Task, earlier: list[Outcome]) -> Verdict:
             verdict, call="op, mine", package="lk", case=f"lk.{replace(failures[0].case, name='')!r}"
         )
     if verdict.ok and backend.name == "cuda" and "torch.compile" in task.peers:
-        _compile_ahead(op, cases[0])
+        _compile_ahead(task, cases[0])
     backend.release()
     Torch.release()
     return verdict
 
 
-def _compile_ahead(op: Any, case: Case) -> None:
+def _compile_ahead(task: Task, case: Case) -> None:
     """It fills Inductor's cache beside other workers, who would all have to wait for that in `time`."""
-    backend = get_backend("cuda")
+    op, backend = _loaded(task)[0], get_backend("cuda")
     with suppress(Exception):  # the sweep reports it
         arrays = [backend.xp.zeros(x.shape, x.dtype) for x in case.arrays]
         args, keywords = op.definition.signature.arrange(arrays, case.params)
-        peer_for("torch.compile", op)(*args, **keywords)
+        for peer in task.peers:
+            peer_for(peer, op)(*args, **keywords)
         backend.synchronize()
 
 

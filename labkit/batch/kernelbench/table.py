@@ -49,8 +49,13 @@ class Judgement:
     def checked(self, check: Verdict) -> None:
         self.check, self.details, self.at_own_shapes = check, str(check), check.right_at_examples
         self.verdict = "right" if check.ok else "wrong" if check.failures else "inconclusive"
-        causes = [f"{each.case.arrays[0]}: {each}" for each in check.failures[:1]] or check.doubts
-        self.cause = _short(causes[0]) if causes else ""
+        if failures := check.failures:
+            counts = f"{len(failures)} of {len(failures) + check.passed} cases fail"
+            smallest = _short(f"On {failures[0].case.arrays[0]}: {failures[0]}")
+            hints = [re.split(r"\. If |: ", hint)[0] for hint in check.hints[:1]]  # the advice is for an impl
+            self.cause = f"{', '.join([counts, *hints])}. {smallest}"
+        elif check.doubts:
+            self.cause = _short(check.doubts[0])
 
     def timed(self, rows: Sequence[Row]) -> None:
         (own,), peers = [row for row in rows if not row["peer"]], [row for row in rows if row["peer"]]
@@ -69,7 +74,7 @@ class Judgement:
         return {
             "device": "",
             **own,
-            "op": self.pair.problem.stem if self.pair.problem else "no problem",
+            "op": own.get("op", "its problem"),
             "impl": self.pair.name,
             "backend": backend,
             "ok": self.verdict == "right",

@@ -1,0 +1,243 @@
+"""lk.kernelbench, on problems in KernelBench's format."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit.checks.check import generate
+from labkit.harness import pickling
+from labkit.harness.worker import Worker
+
+torch = pytest.importorskip("torch")
+
+RELU = "torch.relu(x)", "torch.rand(n, d)", "n, d = 8, 64"
+LINEAR = {"arguments": "a, b", "made": "self.fc = nn.Linear(a, b)"}
+SMALL = [lk.Case("float32[4x64]", values="signed")]
+
+
+def dims(op):
+    return {x.name: [dim.text for dim in x.dims] for x in op.definition.signature.inputs}
+
+
+def failures(op, mine, cases=SMALL):
+    return lk.check(op, mine, cases=cases, backend="host").failures
+
+
+def test_plain_inputs_are_signed_though_the_problems_are_not(pair):
+    assert not failures(*lk.kernelbench(*pair(*RELU)))
+    assert failures(*lk.kernelbench(*pair(*RELU, new="x.clone()")))
+
+
+def test_a_solution_that_overwrites_its_input_fails(pair):
+    (failure,) = failures(*lk.kernelbench(*pair(*RELU, new="x.relu_()")))
+    assert "changed its input `x`" in str(failure)
+
+
+def test_sizes_follow_the_problems_variables(pair):
+    """One variable ties its axes, equal values do not, and one that the constructor gets is fixed."""
+    drawn, sizes = "torch.rand(n, n, c, m)", "n = m = 16; c = 24"
+    op, _ = lk.kernelbench(*pair("x * 2", drawn, sizes, "c", arguments="c"))
+    first, second, fixed, other = dims(op)["x"]
+    assert first == second != other
+    assert fixed == "24"
+    assert first.isalpha()
+    assert other.isalpha()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("drawn", "holds"),
+    [
+        ("torch.triu(torch.rand(n, n))", lambda x: not np.tril(x, -1).any() and x.min() < 0),
+        ("(lambda a: (a + a.T) / 2)(torch.rand(n, n))", lambda x: (x == x.T).all() and x.min() < 0),
+        ("torch.randint(0, 2, (n, n)).float() * 2 - 1", lambda x: set(x.flat) == {-1, 1}),
+        ("torch.rand(n, n).softmax(-1)", lambda x: np.allclose(x.sum(-1), 1)),
+        ("torch.rand(n, n) + 1", lambda x: x.min() >= 1),
+    ],
+)
+def test_structured_inputs_keep_their_structure(pair, drawn, holds):
+    op, _ = lk.kernelbench(*pair("x * 2", drawn, "n = 1 << 16"))
+    seen = []
+    assert not failures(op, lambda x: seen.append(x.numpy().copy()) or x * 2, [lk.Case("float32[9x9]")])
+    assert all(map(holds, seen))
+    assert not np.array_equal(seen[0], seen[-1])
+
+
+@pytest.mark.slow
+def test_a_solution_that_relies_on_the_structure_passes(pair, backend):
+    files = pair("x.sum(1)", "torch.triu(torch.rand(n, n))", "n = 40", new="x.triu().sum(1)")
+    lk.check(*lk.kernelbench(*files), backend=backend.name).require()
+
+
+def test_no_class_is_one_to_ignore(pair):
+    drawn = "torch.rand(n, c), torch.randint(0, c, (n,))"
+    op, _ = lk.kernelbench(*pair("nn.functional.cross_entropy(x, t)", drawn, "n, c = 8, 32", inputs="x, t"))
+    x, t = op.definition.signature.inputs
+    assert (t.domain, t.ignore) == (x.dims[1].text, None)
+
+
+def test_huge_weights_take_no_memory_and_are_smaller_in_the_generated_cases(pair):
+    made = "self.fc = nn.Linear(a, b); self.norm = nn.GroupNorm(g, b)"
+    sizes = "n, a, b, g = 128, 32768, 16384, 1024"
+    op, mine = lk.kernelbench(
+        *pair("self.norm(self.fc(x))", "torch.rand(n, a)", sizes, "a, b, g", arguments="a, b, g", made=made)
+    )
+    assert [x.shape for x in op.definition.origin.examples[:2]] == [(128, 32768), (16384, 32768)]
+    small = lk.Case("float32[3x512]; float32[256x512]; float32[256]; float32[256]; float32[256]")
+    verdict = lk.check(op, mine, cases=[small], backend="host").require()
+    assert "Model(512, 256, 16)" in str(op)
+    assert "Model(512, 256, 16)" in str(verdict)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1024, 512])
+def test_only_the_problems_own_shapes_get_the_real_construction(pair, width):
+    new = f"self.fc(x) * (self.fc.in_features == {width})"
+    op, mine = lk.kernelbench(
+        *pair("self.fc(x)", "torch.rand(n, a)", "n, a = 4, 1024", "a, a", new=new, **LINEAR)
+    )
+    own, *others = generate(op, mine, None, None, 0)[0]
+    assert {case.arrays[1].shape for case in others} == {(512, 512)}
+    verdict = lk.check(op, mine, cases=[own, others[3]], backend="host")
+    assert len(verdict.failures) == 1
+    assert verdict.right_at_examples is (width == 1024)
+
+
+def test_batch_norm_uses_the_batchs_statistics(pair):
+    problem = "self.bn(x)", "torch.rand(n, d)", "n, d = 8, 64", "d"
+    more = {"arguments": "d", "made": "self.bn = nn.BatchNorm1d(d)"}
+    cases = [lk.Case("float32[16x64]; float32[64]; float32[64]", values="signed")]
+    assert not failures(*lk.kernelbench(*pair(*problem, **more)), cases)
+    assert failures(*lk.kernelbench(*pair(*problem, new="self.bn.eval()(x)", **more)), cases)
+
+
+def test_dropout_is_refused(pair):
+    with pytest.raises(lk.TraceError, match="dropout"):
+        lk.kernelbench(*pair("self.drop(x)", *RELU[1:], made="self.drop = nn.Dropout()"))
+
+
+def test_a_file_that_lacks_a_name(pair):
+    problem, solution = pair(*RELU)
+    with pytest.raises(ValueError, match=r"problem\.py defines no ModelNew"):
+        lk.kernelbench(problem, problem)
+    with pytest.raises(ValueError, match=r"solution\.py defines no get_inputs"):
+        lk.kernelbench(solution, problem)
+
+
+@pytest.mark.parametrize(
+    ("made", "named"),
+    [
+        ("self.linear = nn.Linear(a, b)", r"lacks fc\.weight.*lacks linear\.weight"),
+        ("self.fc = nn.Linear(b, a)", r"fc\.weight is \(8, 64\) in Model and \(64, 8\)"),
+    ],
+)
+def test_weights_that_do_not_match(pair, module_file, made, named):
+    problem, _ = pair("self.fc(x)", "torch.rand(n, d)", "n, d = 8, 64", "d, 8", **LINEAR)
+    with pytest.raises(ValueError, match=named):
+        lk.kernelbench(problem, module_file("other.py", "ModelNew", "x", "a, b", made))
+
+
+def test_files_with_a_byte_order_mark_and_crlf(pair):
+    files = pair(*RELU)
+    for file in files:
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    assert not failures(*lk.kernelbench(*files))
+
+
+def test_an_edit_is_noticed_though_size_and_date_are_the_same(pair):
+    problem, solution = pair(*RELU)
+    assert not failures(*lk.kernelbench(problem, solution))
+    before = solution.stat()
+    solution.write_text(solution.read_text().replace("relu", "tanh"))
+    os.utime(solution, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert failures(*lk.kernelbench(problem, solution))
+
+
+@pytest.mark.parametrize("patch", ["torch.relu = torch.abs", "torch.Tensor.relu = lambda x: x.abs()"])
+def test_a_solution_cannot_change_the_reference_or_the_flags(pair, module_file, patch):
+    problem, _ = pair("torch.relu(x) + x.relu()", *RELU[1:])
+    rest = f"{patch}\ntorch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True"
+    op, mine = lk.kernelbench(problem, module_file("s.py", "ModelNew", "x.abs() + x.clamp(min=0)", rest=rest))
+    assert failures(op, mine)
+    assert not torch.backends.cudnn.allow_tf32
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_extensions_of_one_name_are_built_apart_and_past_a_stale_lock(pair, module_file):
+    from labkit.batch.kernelbench.files import File
+
+    problem, _ = pair(*RELU)
+    rest = "BUILDS = os.environ['TORCH_EXTENSIONS_DIR']\nassert not os.path.exists(BUILDS + '/ext/lock')"
+    first, second = (module_file(f"{name}.py", "ModelNew", "x", rest=rest) for name in "ab")
+    before, folders = os.environ.get("TORCH_EXTENSIONS_DIR"), set()
+    for solution in (first, second):
+        with File.at(solution).building():
+            folders.add(folder := os.environ["TORCH_EXTENSIONS_DIR"])
+            os.mkdir(f"{folder}/ext")
+            open(f"{folder}/ext/lock", "w").close()
+        lk.kernelbench(problem, solution)
+    assert len(folders) == 2
+    assert os.environ.get("TORCH_EXTENSIONS_DIR") == before
+
+
+@pytest.mark.slow
+def test_they_go_to_a_worker_by_their_paths(pair):
+    problem, solution = pair("self.fc(x)", "torch.rand(n, a)", "n, a = 4, 1024", "a, a", **LINEAR)
+    op, mine = lk.kernelbench(problem, solution)
+    sent, worker = pickling.dumps((op, mine)), Worker()
+    assert len(sent) < 20_000
+    try:
+        rows = worker.call(
+            lambda: lk.sweep(op, mine, peers="torch", backend="host", rounds=1).rows, timeout=120
+        )
+    finally:
+        worker.stop()
+    assert [(row["impl"], row["status"]) for row in rows] == [("ModelNew", "ok"), ("torch", "ok")]
+    assert rows[0]["shape"].startswith("4x1024")
+    assert pickle.loads(sent)[0].name == op.name
+
+
+TRITON = """
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def kernel(x, out, n):
+        i = tl.program_id(0) * 256 + tl.arange(0, 256)
+        tl.store(out + i, tl.load(x + i, mask=i < n) * 2, mask=i < n)
+
+    def doubled(x):
+        out = torch.empty_like(x)
+        kernel[(triton.cdiv(x.numel(), 256),)](x, out, x.numel())
+        return out
+    """
+# It launches on the default stream, after a call of PyTorch's.
+INLINE = """
+    from torch.utils.cpp_extension import load_inline
+
+    SOURCE = '''
+    __global__ void kernel(const float* x, float* out, long n) {
+        long i = blockIdx.x * 256L + threadIdx.x;
+        if (i < n) out[i] = x[i] * 2;
+    }
+    torch::Tensor doubled(torch::Tensor x) {
+        auto out = torch::empty_like(x);
+        kernel<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), x.numel());
+        return out;
+    }'''
+    doubled = load_inline("ext", "torch::Tensor doubled(torch::Tensor x);", SOURCE, ["doubled"]).doubled
+    """
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [TRITON, INLINE], ids=["triton", "load_inline"])
+def test_kernels_are_checked_and_timed(pair, module_file, source, cuda):
+    pytest.importorskip("triton")
+    problem, _ = pair("x.abs() * 2", "torch.rand(n, d)", "n, d = 4096, 4096")
+    op, mine = lk.kernelbench(problem, module_file("s.py", "ModelNew", "doubled(x.abs())", rest=source))
+    assert lk.check(op, mine).require().right_at_examples
+    assert [row["status"] for row in lk.sweep(op, mine, rounds=3).rows] == ["ok"] * 3
