@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+import labkit as lk
 from labkit.batch.kernelbench.judge import _Gpu, judge
 from labkit.batch.kernelbench.pairs import Pair, pairs_of
 from labkit.batch.kernelbench.table import Judged, Judgement
@@ -87,6 +88,14 @@ def test_only_a_right_solution_that_is_surely_faster_counts():
     text = repr(Judged(rows, "cuda", ["torch"]))
     assert "2 of 4" in text
     assert "1 of 4" in text
+
+
+def test_a_failed_check_is_recorded_as_it_is():
+    found = Judgement(Pair("a.py", None, None))
+    cases = [lk.Case("float32[8]", values="signed"), lk.Case("float32[9]", values="signed")]
+    found.checked(lk.check(lk.abs, lambda x: x.copy(), cases=cases, backend="host"))
+    record = found.record("host")
+    assert (found.verdict, record["ok"], record["failed"], record["impl"]) == ("wrong", False, 2, "a.py")
 
 
 def test_a_solutions_text_stays_text(tmp_path):

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from math import inf
 from typing import Any, NamedTuple
 
 from labkit.backends import get_backend
+from labkit.backends.base import Backend
 from labkit.batch.device_worker import exclusive, identify
 from labkit.batch.kernelbench import kernelbench
 from labkit.batch.kernelbench.pairs import Pair
@@ -65,16 +67,17 @@ def _outcomes(task: Task, cases: Sequence[Case]) -> list[Outcome]:
 
 
 def check_generated(task: Task) -> Checked:
-    outcomes, backend = _outcomes(task, _cases(task, are_examples=False)), get_backend(task.backend)
-    if backend.name != "cuda":
-        return Checked(outcomes, 0, False)
+    backend = get_backend(task.backend)
     call = infer(_loaded(task)[0], _cases(task, are_examples=True)[0])
     needed = _COPIES * max(call.nbytes, call.largest_step * call.promoted.itemsize)
+    share = needed / (backend.xp.cuda.Device().mem_info[1] if backend.name == "cuda" else inf)
+    outcomes = _outcomes(task, _cases(task, are_examples=False))
     try:
         backend.synchronize()
     except LaunchError:
-        return Checked(outcomes, 1, True)
-    return Checked(outcomes, needed / backend.xp.cuda.Device().mem_info[1], False)
+        return Checked(outcomes, share, True)
+    _release(backend)
+    return Checked(outcomes, share, False)
 
 
 def check_own_shapes(task: Task, earlier: list[Outcome]) -> Verdict:
@@ -89,9 +92,14 @@ def check_own_shapes(task: Task, earlier: list[Outcome]) -> Verdict:
         )
     if verdict.ok and backend.name == "cuda" and "torch.compile" in task.peers:
         _compile_ahead(task, cases[0])
+    _release(backend)
+    return verdict
+
+
+def _release(backend: Backend) -> None:
+    """Or the pools would keep their memory from the other workers."""
     backend.release()
     Torch.release()
-    return verdict
 
 
 def _compile_ahead(task: Task, case: Case) -> None:

@@ -21,6 +21,14 @@ PEERS = ("torch", "torch.compile")
 
 _LONGEST_CAUSE = 200  # characters
 _TELLING = re.compile(r"\w*error[:(].*", re.IGNORECASE)  # a compiler's line, or an exception's
+_NO_CHECK: dict[str, Any] = {
+    "op": "a solution",
+    "device": "",
+    "passed": 0,
+    "failed": 0,
+    "left_out": 0,
+    "max_ulp": 0,
+}
 _AS_VERDICT = {"wrong": "wrong", "error": "inconclusive"}  # of a row's status. Others only leave it untimed
 
 
@@ -70,11 +78,9 @@ class Judgement:
 
     def record(self, backend: str) -> dict[str, Any]:
         """As a check's, for `labkit run`. A fault counts as a failed case."""
-        own = self.check.record() if self.check else {"passed": 0, "failed": 0, "left_out": 0, "max_ulp": 0}
+        own = _NO_CHECK if self.check is None else self.check.record()
         return {
-            "device": "",
             **own,
-            "op": own.get("op", "its problem"),
             "impl": self.pair.name,
             "backend": backend,
             "ok": self.verdict == "right",
@@ -110,7 +116,7 @@ class Judged:
         lines = [f"Right: {share(sum(row.verdict == 'right' for row in self.rows))}."]
         for peer in self.peers:
             lines.append(f"Right and faster than {peer}: {share(sum(x.is_faster(peer) for x in self.rows))}.")
-        device = next((f", on {row.check.device}" for row in self.rows if row.check), "")
+        device = next((f", on {row.check.device}" for row in self.rows if row.check is not None), "")
         lines.append(f"PyTorch's calls ran with TF32 off, in the solutions and in the baselines{device}.")
         if self.backend == "host":
             lines.append("No GPU was used: Triton and CUDA cannot run, and the times say nothing of a GPU's.")
