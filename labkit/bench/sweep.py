@@ -57,7 +57,7 @@ def sweep(
     op:      an op, a built-in's name, or several. It may be left out if each case names its own.
     impls:   callables by name. By default, labkit's kernel and the installed peers.
     shapes:  such as "2^12..2^26, 4096x4096"; "8x64; 64" gives each operand its own. An op from PyTorch has
-             those of its examples by default, and their dtype. Its peers are its function, eager and compiled.
+             its examples' by default, and their dtype. Its peers are its function, eager and compiled.
     dtypes:  such as "float16, float32". By default float32.
     layouts: of "dense", "offset", "strided", "reversed", "transposed", "cropped", "row", "column", "outer"
              and "scalar".

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
+from labkit.cases.case import Tag
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import Outcome, by_group
 from labkit.numerics.evidence import Evidence, is_conclusive
@@ -72,7 +73,8 @@ def _missing_rows(group: Sequence[Outcome]) -> Iterator[str]:
     """Half of the kinds must be judged along each dimension, on rows that are not short."""
     along: dict[str | None, list[tuple[str, Outcome]]] = {}
     for each in group:
-        if rows := hard_rows(each.case.values):
+        # Those of the whole array exist at one size alone.
+        if (rows := hard_rows(each.case.values)) and (rows.dim or not each.case.has(Tag.COSTLY)):
             along.setdefault(rows.dim, []).append((rows.family, each))
     for dim, cases in along.items():
         wanted = min(_LENGTH, max(each.sizes.get(dim or "", 0) for _, each in cases))

@@ -1,6 +1,7 @@
 """The pattern in a check's failures, where it is plain."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from math import inf
 
 from labkit.cases.alignment import MOST_ALIGNED, alignment
@@ -60,7 +61,7 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
     if hint := _about_alignment(failures, outcomes):
         found.append(hint)
     elif any(outcome.passed for outcome in outcomes):
-        found.append(_about_cases(failures, outcomes))
+        found.append(_about_equal_sizes(outcomes) or _about_cases(failures, outcomes))
     return [hint for hint in found if hint]
 
 
@@ -127,6 +128,21 @@ def _alignment(case: Case) -> int:
         else [ArraySpec(UINT8, x.shape, case.out) for x in case.arrays[:1]]
     )
     return alignment([*case.arrays, *outs])
+
+
+def _about_equal_sizes(outcomes: Sequence[Outcome]) -> str:
+    """A reference may take what its author never meant it to, as keys of another length than the queries."""
+    example = next((each.sizes for each in outcomes if each.case.has(Tag.EXAMPLE) and each.passed), {})
+    pairs = [(a, b) for a, b in combinations(example, 2) if example[a] == example[b]]
+    apart = [
+        {(a, b) for a, b in pairs if each.sizes.get(a) != each.sizes.get(b)}
+        for each in outcomes
+        if each.failure
+    ]
+    if not all(apart):
+        return ""
+    which = " or ".join(f"{a} differs from {b}" for a, b in sorted(set.intersection(*apart)) or pairs)
+    return f"only when {which}, unlike in the examples. If they must be equal, give them one name in `inputs`"
 
 
 def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:

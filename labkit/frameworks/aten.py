@@ -39,7 +39,7 @@ class StandIn(torch.Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         raise TraceError("labkit cannot follow a tensor into NumPy. Keep to PyTorch, or use lk.declare.")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"StandIn({self.dtype}, {tuple(self.shape)})"
 
 

@@ -316,7 +316,7 @@ def _differentiated(inner: Impl) -> Impl:
 
 
 def _as_of_origin(impl: Impl, op: Op) -> Impl:
-    """For an op that is made of a library's function: it gets that library's arrays, and a module its weights."""
+    """For an op that is made of a library's function. It gets those arrays, and a module the weights."""
     origin = op.definition.origin
     assert origin
 

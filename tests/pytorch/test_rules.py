@@ -45,7 +45,7 @@ def in_float32(function):
 
 def assert_judged(op, function, case, share):
     verdict = lk.check(op, function, cases=[case], backend="host")
-    assert not verdict.failures and verdict.passed, str(verdict)
+    assert (verdict.passed, verdict.failures) == (1, []), str(verdict)
     for output in range(len(op.definition.outputs)):
         assert lk.check(op, off_by(share, function, output), cases=[case], backend="host").failures, output
 
@@ -78,6 +78,6 @@ def test_backward(name, dtype):
         function = in_float32(function)
     both_passes, case = lk.impl(function, autograd=True), lk.Case.of(*cotangents, *given)
     verdict = lk.check(op, both_passes, cases=[case], backend="host")
-    assert not verdict.failures and verdict.passed, str(verdict)
+    assert (verdict.passed, verdict.failures) == (1, []), str(verdict)
     if name not in ("sign", "floor", "round"):
         assert lk.check(op, off_by(DTYPES[dtype], both_passes, 0), cases=[case], backend="host").failures

@@ -6,7 +6,6 @@ from dataclasses import fields, replace
 from math import prod
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -79,7 +78,7 @@ class _Search:
         if unknown := [each for each in self._users if each not in self._tensors]:
             raise unknown_name(f"input of {name}", unknown[0], self._tensors)
         own = [x.dtype for x in self._layouts]
-        self._dtype = next((x for kinds in ("f", "iu", "b") for x in own if dtypes.kind(x) in kinds))
+        self._dtype = next(x for kinds in ("f", "iu", "b") for x in own if dtypes.kind(x) in kinds)
         operands = constrained(list(map(self._operand, self._tensors, own)), more.get("values") or {})
         self._signature = Signature(name, arguments.parameters, operands)
         self._params = self._signature.param_defaults | arguments.others
@@ -181,7 +180,7 @@ class _Search:
         self._probe = domains.with_float_domains(self._probe, floats)
 
     def definition(self, more: Mapping[str, Any]) -> TorchDefinition:
-        operands, (count, mutated) = self._probe.operands, self._results()
+        operands, count, mutated = self._probe.operands, len(self._probe.run().results), self._probe.mutated()
         if not count and not mutated:
             raise TypeError(
                 f"{self._name}: the reference returns no tensor, and writes to none of its inputs."
@@ -216,15 +215,6 @@ class _Search:
             facts["usual_wrt"] = tuple(name for name in floats if name not in buffers)
         limits = {name: x for name, x in self._limits.items() if name not in self._listed}
         return TorchDefinition(**facts, examples=self._layouts, probe=self._probe, limits=limits)
-
-    def _results(self) -> tuple[int, list[str]]:
-        """How many tensors it returns, and the inputs that it writes to."""
-        before, ran = self._probe.arrays(), self._probe.run()
-        each = zip(self._tensors, before, ran.inputs, strict=True)
-        # Batch norm changes its statistics without a word to autograd.
-        return len(ran.results), [
-            name for name, old, new in each if new.content._version or not np.array_equal(old, new.content)
-        ]
 
     def _require_bounds(self) -> None:
         """Raises now if an op has no rule, or if the rules do not give what PyTorch does."""

@@ -13,9 +13,9 @@ from torch import nn
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.arguments import with_keywords
-from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.dimensions import Ties, shrunk
 from labkit.api.from_torch.forecast import Forecast
+from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.kernel import traced
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.probe import Probe
@@ -26,7 +26,7 @@ from labkit.errors import TraceError
 from labkit.layout import Layout
 from labkit.spec.call import Call, CallOperand, CallOutput, Params
 from labkit.spec.contract import Contract, Origin
-from labkit.spec.dimensions import Dim, names_of, spelled
+from labkit.spec.dimensions import spelled
 from labkit.spec.signature import spelled_operand
 from labkit.trace.exact import exact
 from labkit.trace.nodes import Traced, stand_ins
@@ -146,7 +146,10 @@ class _Calls:
             )
             self._forecasts[key] = None
             with suppress(Exception):  # a user's reference may raise anything
-                self._forecasts[key] = Forecast(probe if probe.attempt() else _least(larger, own), own.limits)
+                probe = probe if probe.attempt() else shrunk(larger, [*own.sizes, *own.parameters.sizes])
+                # One such as inplace=True makes it another op.
+                if set(probe.mutated()) <= {x.name for x in own.outputs if x.mutated}:
+                    self._forecasts[key] = Forecast(probe, own.limits)
         return self._forecasts[key]
 
     def infer(self, operands: Sequence[Any], params: Params) -> Call:
@@ -159,7 +162,7 @@ class _Calls:
         ]:
             raise TypeError(f"{own.name}: {numbers[0]} must be an array, as its example is.")
         if not (forecast := self.forecast(all_params)):
-            raise ValueError(f"{own.name}: the reference takes no small call with {all_params}.")
+            raise ValueError(f"{own.name}: the reference refuses {all_params}, or then writes to an input.")
         call = own.described(
             operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast)
         )
@@ -205,10 +208,6 @@ class _Calls:
                 reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
                 self._gathers = find_gathers(reference, probe.arrays(), own.signature.inputs, probe.sizes)
         return own.with_domains(operands, call[-1], self._gathers)
-
-
-def _least(larger: Probe, own: TorchDefinition) -> Probe:
-    return shrunk(larger, [*own.sizes, *own.parameters.sizes])
 
 
 def _require_strides(reference: TorchReference, inputs: Sequence[Layout], params: Params) -> None:

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, count, islice, product
+from itertools import chain, combinations, count, cycle, islice, product
 from math import gcd
 from typing import Any
 
@@ -17,6 +17,7 @@ Axis = tuple[int, int]  # an operand's position, and the axis of it
 FOUND = "_found"  # starts a name that is not the user's, until all are known
 _NAMES = ("n", "m", "k", "p", "q", "r", "s", "t", "u", "v")
 _FURTHER = 8  # times a small size, which is past the other small sizes
+_PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # as sizes, since they divide by nothing
 _MOST_TRIES = 200  # of one search
 _LONG = 1032  # a dimension that may be as long has no upper limit that a check would mind
 _MOST_ELEMENTS = 1 << 21  # in the inputs of a call that looks for one
@@ -25,15 +26,22 @@ _MOST_ELEMENTS = 1 << 21  # in the inputs of a call that looks for one
 def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
     """The cheapest call that the reference takes, with some of the sizes made small. Their order stays."""
     names = sorted((name for name in example.sizes if name not in kept), key=example.sizes.__getitem__)
+    inner = names_of((x.dims or ())[-1:] for x in example.operands)
     probes = []
-    for scale in (1, 4):
-        small = {name: 2 * scale * (2 + i) for i, name in enumerate(names)}
+    for primes in (_PRIMES, _PRIMES[5:]):
+        small = dict(zip(names, cycle(primes)))
         choices = [sorted({example.sizes[name], min(example.sizes[name], small[name])}) for name in names]
         probes += [
-            example.at(dict(zip(names, sizes, strict=True))) for sizes in islice(product(*choices), 1024)
+            example.at(dict(zip(names, each, strict=True))) for each in islice(product(*choices), 1024)
         ]
+
+    def cost(probe: Probe) -> int:
+        """Where a product of two sizes must be a multiple, it is the rows that are cut into groups."""
+        is_outer_kept = any(probe.sizes[name] > _PRIMES[-1] for name in names if name not in inner)
+        return probe.elements * (1024 if is_outer_kept else 1)
+
     distinct = {tuple(probe.sizes.values()): probe for probe in probes}.values()
-    cheapest = sorted(distinct, key=lambda probe: probe.elements)[:_MOST_TRIES]
+    cheapest = sorted(distinct, key=cost)[:_MOST_TRIES]
     if found := next((probe for probe in cheapest if probe.attempt()), None):
         return found
     example.run()  # raises in the reference's own words
@@ -69,7 +77,7 @@ class Ties:
         rank = max(map(len, self.probe.shapes))
         axes = [axis for name in self._found() for axis in self._axes(name) if self.probe.sizes[name] == 1]
         batch = [(i, axis) for i, axis in axes if axis == 0 and len(self.probe.shapes[i]) == rank]
-        self.probe = self._with({axis: "1" for axis in axes})
+        self.probe = self._with(dict.fromkeys(axes, "1"))
         name = next(self._fresh)
         if batch and self.takes(grown := self._with(dict.fromkeys(batch, name)).at({name: 3})):
             self.probe = grown
@@ -185,6 +193,9 @@ class Ties:
             )
             for i, x in enumerate(self.probe.operands)
         ]
+        # The end of some offsets goes with the first axis of that size.
+        ends = {name: changed.get(axes[0], name) for name in self._found() if (axes := self._axes(name))}
+        operands = [x._replace(domain=ends.get(x.domain or "", x.domain)) for x in operands]
         used = names_of(x.dims for x in operands)
         sizes = {
             name: n for name, n in self.probe.sizes.items() if name in used or not name.startswith(FOUND)
@@ -193,7 +204,7 @@ class Ties:
 
 
 def _form(ran: Ran) -> Any:
-    """A call in which this changes is another op: no kernel for 3x3 convolutions is wrong for failing at 5x5."""
+    """Where this changes it is another op: a kernel for 3x3 convolutions need not take 5x5."""
     return [x.ndim for x in ran.results], set(ran.run.windows)
 
 
@@ -220,7 +231,10 @@ def renamed(probe: Probe, names: Mapping[str, str]) -> Probe:
     def dim(old: Dim) -> Dim:
         return Dim(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), old.text))
 
-    operands = [x._replace(dims=tuple(map(dim, x.dims or ()))) for x in probe.operands]
+    operands = [
+        x._replace(dims=tuple(map(dim, x.dims or ())), domain=x.domain and dim(Dim(x.domain)).text)
+        for x in probe.operands
+    ]
     return replace(
         probe, operands=operands, sizes={names.get(name, name): n for name, n in probe.sizes.items()}
     )

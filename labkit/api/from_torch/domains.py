@@ -40,12 +40,12 @@ def of_buffer(x: torch.Tensor) -> Any:
     return partial(_own, (x.double() if x.is_floating_point() else x).numpy(force=True).copy())
 
 
-def offsets_end(x: torch.Tensor) -> int | None:
-    """Of an example that ascends from 0 as the starts of segments do, and is not just a count."""
+def offsets_end(x: torch.Tensor) -> int:
+    """Of an example that ascends from 0 as the starts of segments do, and is not just a count. Else 0."""
     if x.is_meta or x.ndim != 1 or len(x) < 2 or x.dtype not in (torch.int32, torch.int64):
-        return None
+        return 0
     steps = x.diff()
-    return int(x[-1]) if x[0] == 0 and (steps >= 0).all() and (steps > 1).any() else None
+    return int(x[-1]) if x[0] == 0 and (steps >= 0).all() and (steps > 1).any() else 0
 
 
 def with_integer_domain(
@@ -56,14 +56,13 @@ def with_integer_domain(
     `sizes` are those of the examples.
     """
     operand = probe.operands[position]._replace(values=None)
-    signs = {} if example.is_meta or example.min() < 0 else {"values": "nonnegative"}
     far = probe.values_with(position, _FAR)
     ends = (
         dim for dim in _lengths(probe) if all(_ends_at(p, position, dim) for p in _and_larger(probe, dim))
     )
     if not (domain := next(ends, None)):
         if far is not None:
-            return operand._replace(**signs)
+            return operand if example.is_meta or example.min() < 0 else operand._replace(values="nonnegative")
         domain = Dim(str(bisect_left(range(_FAR), True, 1, key=lambda n: not probe.values_with(position, n))))
     if far is not None and not example.is_meta and example.max() >= domain.size(sizes):
         domain = Dim(f"{domain}+1")
@@ -116,7 +115,7 @@ def _must_be_unique(probe: Probe, position: int) -> bool:
 
 def with_float_domains(probe: Probe, positions: Sequence[int]) -> Probe:
     """An input is kept positive, or below 1 too, only if other values would leave nothing to compare."""
-    if _is_usable(probe, {i: (-2, 2) for i in positions}) or not _is_usable(probe, {}):
+    if _is_usable(probe, dict.fromkeys(positions, (-2, 2))) or not _is_usable(probe, {}):
         return probe
     for i in positions:
         if not _is_usable(probe, {i: (-2, 2)}):

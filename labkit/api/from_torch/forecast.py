@@ -1,4 +1,4 @@
-"""The shapes of a reference's results, and what it costs, at any sizes: from a small call for each dimension."""
+"""The shapes of a reference's results, and its cost, at any sizes: from a small call for each dimension."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache

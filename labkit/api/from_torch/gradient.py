@@ -1,7 +1,7 @@
 """The backward pass of an op from PyTorch. Its reference is autograd's, and its kernel is the engine's."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from labkit.trace.nodes import Traced, stand_ins
 
 
 def gradient_definition(
-    forward: OpDefinition, resolve: Callable[[Params], Contract], name: str, wrt: Sequence[str] | None
+    forward: OpDefinition, resolve: Callable[[Params], Contract], name: str, wrt: tuple[str, ...] | None
 ) -> "TorchGradient":
     """`resolve` gives the forward op's contract, with the shapes of all its outputs."""
     assert forward.origin
@@ -52,7 +52,7 @@ def gradient_definition(
         usual_dtypes=forward.usual_dtypes,
         forward=forward,
         resolve_forward=resolve,
-        wrt=wrt and tuple(wrt),
+        wrt=wrt,
     )
 
 
@@ -62,7 +62,7 @@ class TorchGradient(OpDefinition):
     resolve_forward: Callable[[Params], Contract]
     wrt: tuple[str, ...] | None
 
-    origin = property(lambda self: self.forward.origin)  # type: ignore[assignment]
+    origin = property(lambda self: self.forward.origin)
 
     @property
     def _count(self) -> int:
@@ -91,9 +91,9 @@ class TorchGradient(OpDefinition):
 
     def resolve(self, params: Params) -> Contract:
         primal = self.resolve_forward(params)
-        cotangents = list(self.signature.inputs[: self._count])
-        if isinstance(forecast := primal.cost, Forecast):
-            cotangents = [_with_dims(*pair) for pair in zip(cotangents, forecast.dims, strict=True)]
+        if not isinstance(forecast := primal.cost, Forecast):
+            raise ValueError(f"{self.forward.name}: the reference takes no small call with {dict(params)}.")
+        cotangents = [_with_dims(*pair) for pair in zip(self.signature.inputs, forecast.dims, strict=False)]
         unread = cache(partial(self._unread, forecast))
         infer = partial(self._infer, primal, cotangents, unread)
         operands = [*cotangents, *primal.operands]
@@ -103,7 +103,7 @@ class TorchGradient(OpDefinition):
 
     def _reference(self, taken: Sequence[dtypes.DType]) -> TorchReference:
         assert self.reference
-        places = self.wrt and [self.forward.signature.names.index(name) for name in self.wrt]
+        places = [self.forward.signature.names.index(name) for name in self.wrt or ()]
         backward = partial(BothPasses(self.reference), _wrt=places)
         return TorchReference(backward, self.signature, taken, forward=self.reference)
 
@@ -145,7 +145,7 @@ class TorchGradient(OpDefinition):
         )
 
     def _unread(self, forecast: Forecast) -> list[str]:
-        """The floats on which no gradient depends, as a bias's does not on the bias. A kernel need not read them."""
+        """The floats on which no gradient depends, such as a bias. A kernel need not read them."""
         probe, rng = forecast.probe, np.random.default_rng(0)
         cotangents, arrays = [rng.standard_normal(x.shape) for x in probe.run().results], probe.arrays()
         reference = self._reference([*[dtypes.FLOAT32] * len(cotangents), *probe.reference.dtypes])

@@ -26,7 +26,7 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 class WithWeights:
-    """It takes `count` arguments of the module's forward, then the named `weights`, and the rest by keyword."""
+    """It takes `count` arguments of the module's forward, then the `weights`, and the rest by keyword."""
 
     def __init__(self, module: nn.Module, count: int, weights: Sequence[str]) -> None:
         self.module, self.count, self.weights = module, count, tuple(weights)
@@ -110,7 +110,7 @@ def on_stand_ins(function: Callable[..., Any]) -> Iterator[None]:
         except RandomOpError:
             if any(each.training and _drops(each) for each, _, _ in states):
                 raise RandomOpError(
-                    f"{function.__name__} is in training mode, in which dropout is random. Call its eval() first."
+                    f"{function.__name__} is in training mode, where dropout is random. Call its eval()."
                 ) from None
             raise
         finally:

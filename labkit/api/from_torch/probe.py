@@ -83,6 +83,11 @@ class Probe:
         except Exception:
             return None
 
+    def mutated(self) -> list[str]:
+        """The inputs that it writes to. Batch norm does so without a word to autograd."""
+        each = zip(self.operands, self.arrays(), self.run().inputs, strict=True)
+        return [x.name for x, old, new in each if new._version or not np.array_equal(old, new.content)]
+
     def values_with(self, position: int, values: np.ndarray | float) -> list[np.ndarray] | None:
         """The results, and the inputs as they are left, where one input holds those values."""
         arrays = self.arrays()

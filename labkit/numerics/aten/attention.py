@@ -1,4 +1,4 @@
-"""scaled_dot_product_attention as fused kernels compute it: in float32, but for the operands of its products."""
+"""Attention as fused kernels compute it: in float32, but for the operands of its products."""
 
 from math import inf, sqrt
 from typing import Any

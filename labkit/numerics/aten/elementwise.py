@@ -70,7 +70,7 @@ def _term(y: Operand, alpha: float, like: Operand) -> Operand:
     return held(y, like) if alpha == 1 else rounded(held(y, like) * held(alpha, like))
 
 
-def sigmoid(x: Bounded) -> Any:
+def sigmoid(x: Operand) -> Any:
     return 1 / (1 + exp(-x))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from labkit.numerics.aten.elementwise import log_sigmoid
-from labkit.numerics.aten.table import rule
+from labkit.numerics.aten.table import RULES, rule
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.bounds.elementwise import rounded
 
@@ -57,7 +57,7 @@ def _bce_with_logits(
 
 
 def _targets(x: Bounded, target: Bounded, weight: Weight, ignore_index: int) -> tuple[int, Any, Any, Any]:
-    """The axis of the classes. Then for each target whether it counts, its class along that axis, and its weight."""
+    """The axis of the classes. Then for each target whether it counts, its class, and its weight."""
     axis, counts = min(x.ndim - 1, 1), target != ignore_index
     classes = np.where(counts, target, 0)
     weights = counts.astype(float) if weight is None else np.where(counts, weight[classes], 0)
@@ -67,7 +67,7 @@ def _targets(x: Bounded, target: Bounded, weight: Weight, ignore_index: int) -> 
 @rule("nll_loss_forward", "nll_loss2d_forward")
 def _nll(x: Bounded, target: Bounded, weight: Weight, reduction: int, ignore_index: int) -> Any:
     axis, counts, classes, weights = _targets(x, target, weight, ignore_index)
-    picked = -np.take_along_axis(x, classes, axis).squeeze(axis)
+    picked = -RULES["gather"](x, axis, classes).squeeze(axis)
     losses = np.where(counts, picked if weight is None else rounded(picked * weights), 0)
     total = counts.sum().astype(float) if weight is None else weights.sum()
     if reduction == _NONE:

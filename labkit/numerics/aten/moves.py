@@ -128,19 +128,19 @@ def _stored(x: Bounded, key: Any, source: Any) -> Bounded:
     return result
 
 
-def added(x: Bounded, key: Any, source: Any) -> Any:
+def added(x: Any, key: Any, source: Any) -> Any:
     result = x.copy()
     np.add.at(result, key, source)
     return result
 
 
 def _added_in_turn(x: Bounded, key: Any, source: Any) -> Any:
-    """PyTorch's atomics add in the tensor's own dtype, and so round after each term. The last is the result's."""
+    """PyTorch's atomics add in the tensor's own dtype, and so round after each term."""
     total, stored = added(x, key, source), x.arithmetic.stored
     if not x.is_float or stored not in NARROW_FLOATS:
         return total
     plain = map_tensors(np.asarray, key, Bounded)
-    size, roundings = finite_sizes(x.value), np.full(x.shape, -1)
+    size, roundings = finite_sizes(x.value), np.full(x.shape, -1)  # the last is that of the result
     np.add.at(size, plain, finite_sizes(x.arithmetic.wrap(source).value))
     np.add.at(roundings, plain, 1)
     lost = np.where(roundings > 0, roundings * half_ulp(size, stored), 0)

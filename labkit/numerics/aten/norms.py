@@ -76,7 +76,7 @@ def _group_norm_backward(dy: Bounded, x: Bounded, mean: Any, rstd: Any, weight: 
     n, channels, area, groups, wanted = rest
     shape, rstd = (n, groups, channels // groups * area), rstd[..., None]
     normed = (x.reshape(shape) - mean[..., None]) * rstd
-    weighted = _affine(dy, *_per_channel(x, weight), None).reshape(shape)
+    weighted = _affine(dy, *_per_channel(x, weight, None)).reshape(shape)
     dx = _input_gradient(weighted, normed, rstd, (2,)).reshape(x.shape)
     return dx, *_affine_gradients(dy, normed.reshape(x.shape), _all_but_channels(x), wanted)
 
@@ -96,7 +96,7 @@ def _batch_norm(
         unbiased = variance * (count / (count - 1))
         running_mean[...] = (1 - momentum) * running_mean + momentum * mean.reshape(-1)
         running_var[...] = (1 - momentum) * running_var + momentum * unbiased.reshape(-1)
-    # PyTorch's CPU kernel stores them before it uses them. It scales x and the mean apart, so they never cancel.
+    # PyTorch's CPU kernel stores them first. It scales x and the mean apart, so they never cancel.
     normed = (x + -rounded(mean)) * rounded(rstd)
     return _affine(normed, *_per_channel(x, weight, bias)), mean.reshape(-1), rstd.reshape(-1)
 

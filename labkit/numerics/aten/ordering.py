@@ -39,7 +39,7 @@ def _sort(x: Bounded, dim: int = -1, descending: bool = False, *, stable: bool |
 
 
 def _picked_with_indices(name: str, are_apart: bool, x: Bounded, *args: Any) -> tuple[Bounded, Bounded]:
-    """Among computed values, an index is known if its element wins even at its lowest, with the rest at their highest.
+    """An index is known if its element wins even at its lowest, with all the others at their highest.
 
     That takes windows that `are_apart`, as one's winner would otherwise be another's rival.
     """

@@ -42,7 +42,7 @@ def _addmm(start: Bounded, a: Bounded, b: Bounded, *, beta: float = 1, alpha: fl
 
 @rule("convolution")
 def _convolution(x: Bounded, weight: Bounded, bias: Bounded | None, *settings: Any) -> Any:
-    *_, is_transposed, _, groups = settings
+    groups = settings[-1]
     count = x.shape[1] // groups * prod(weight.shape[2:])
     convolve = aten("convolution")
     product = contracted(x.arithmetic, lambda a, b: convolve(a, b, None, *settings), [x, weight], count)

@@ -15,6 +15,7 @@ _SELECTIONS = (np.maximum, np.minimum, np.fmax, np.fmin)
 SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
 # These are exact, and constant between their jumps.
 _STAIRS = (np.rint, np.floor, np.ceil, np.trunc, np.sign, np.heaviside, np.floor_divide)
+_EXPONENT_BITS = np.uint64(0x7FF << 52)  # of a float64
 _POWERS = (np.power, np.float_power)
 
 
@@ -49,14 +50,16 @@ def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> 
 
 def half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
     info = dtypes.finfo(dtype)
-    half = np.ldexp(float(info.eps) / 4, np.frexp(np.maximum(size, float(info.tiny)))[1])
-    return np.where(size > float(info.max), np.inf, half)
+    binade = (np.fmax(size, float(info.tiny)).view(np.uint64) & _EXPONENT_BITS).view(FLOAT64)
+    return np.where(size > float(info.max), np.inf, binade * (float(info.eps) / 2))
 
 
 def maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
     value = x.value.astype(FLOAT64)
     bound = x.bound + half_ulp(np.abs(value) + x.bound, dtype)
-    unchanged = ~np.isfinite(value) | ((x.bound == 0) & (value.astype(dtype) == value))
+    unchanged = ~np.isfinite(value)
+    if (is_exact := x.bound == 0).any():
+        unchanged |= is_exact & (value.astype(dtype) == value)
     result = Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
     return x.arithmetic.after_rounding(result, dtype)
 

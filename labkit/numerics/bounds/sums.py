@@ -186,8 +186,11 @@ def _product(x: Bounded, multiply: Callable[..., Any], add: Callable[..., Any]) 
         return Bounded(arithmetic, value, np.where(add(x.bound), np.inf, 0))
     size = np.abs(x.value)
     relative = np.expm1(add(np.where(x.slack > 0, x.slack / size, 0) + arithmetic.eps))
-    in_range = add(np.abs(np.log(np.where(size > 0, size, 1)))) < -np.log(arithmetic.tiny)
-    return arithmetic.step(value, np.where(in_range, np.abs(value) * relative, np.inf))
+    largest, least = multiply(np.maximum(size, 1)), multiply(np.where(size > 0, np.minimum(size, 1), 1))
+    flushed = np.where(least < arithmetic.tiny, arithmetic.tiny * largest, 0)
+    return arithmetic.step(
+        value, np.where(largest < 1 / arithmetic.tiny, np.abs(value) * relative + flushed, np.inf)
+    )
 
 
 @rule(np.prod)
