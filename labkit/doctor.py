@@ -11,10 +11,10 @@ import labkit
 from labkit import limits
 from labkit.backends import get_backend
 from labkit.backends.cache import folder as cache_folder
-from labkit.backends.cuda import nvrtc
+from labkit.backends.cuda import nvcc, nvrtc
 from labkit.backends.cuda.installation import Machine, Version, ask_driver, pip_command
 from labkit.backends.host import compiler
-from labkit.errors import BackendError
+from labkit.errors import BackendError, CompileError
 
 _OPTIONAL = (
     ("PyTorch", "torch", "pip install torch, to time it as a peer"),
@@ -52,6 +52,7 @@ def examine() -> list[Finding]:
         _probe("NVRTC", lambda: _nvrtc(machine.driver), get_nvrtc, needed=has_gpu),
         *(_target(gpu, machine) for gpu in sorted(set(machine.gpus))),
         _probe("CUDA headers", _headers, get_nvrtc),
+        _probe("nvcc", lambda: _nvcc(machine.driver), f"{nvcc.install_command()}, for whole .cu files"),
         _probe("nvdisasm", _nvdisasm, "pip install nvidia-cuda-nvdisasm, to read SASS"),
         _probe("C++ compiler", compiler.version, "install g++ or clang++, or set CXX", needed=not has_gpu),
         _probe("binary cache", _cache, "set LABKIT_CACHE_DIR to a folder that only you can write to"),
@@ -114,6 +115,17 @@ def _headers() -> str:
     names = ("cuda_fp16.h", "mma.h", "cuda/std/cstdint")
     nvrtc.compile_cubin("".join(f"#include <{name}>\n" for name in names), nvrtc.DEFAULT_ARCH)
     return ", ".join(names)
+
+
+def _nvcc(driver: Version | None) -> str:
+    version = nvcc.version()
+    if driver and int(version.partition(".")[0]) > driver[0]:
+        raise BackendError(f"{version} is newer than the driver, which will refuse what it compiles")
+    try:
+        labkit.Kernel("__global__ void probe() {}", compiler="nvcc").inspect()
+    except CompileError as error:  # as with a host compiler that it does not support
+        raise BackendError(" ".join(str(error).split())) from None
+    return f"{version}, {nvcc.program()}"
 
 
 def _nvdisasm() -> str:

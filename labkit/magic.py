@@ -6,14 +6,15 @@ import re
 import shlex
 import sys
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from labkit.backends.includes import line_directive
 from labkit.errors import CompileError
 from labkit.raw import source as sources
 from labkit.raw.cells import Cells
-from labkit.raw.declarations import find_kernels, possible_kernel_names
-from labkit.raw.kernel import Kernel
+from labkit.raw.declarations import possible_kernel_names
+from labkit.raw.kernel import Kernel, of_unit
+from labkit.raw.lookup import own_kernels
 from labkit.raw.typos import require_no_typo
 
 if TYPE_CHECKING:
@@ -29,9 +30,10 @@ def load_ipython_extension(shell: "InteractiveShell") -> None:
     cells = _follow_cells(shell)
 
     def cuda(line: str, cell: str) -> None:
-        """%%cuda [--host-timeout SECONDS] [NVRTC options]
+        """%%cuda [--compiler nvcc] [--host-timeout SECONDS] [the compiler's options]
 
         Compile the cell, and define each of its __global__ functions as a labkit Kernel of the same name.
+        --compiler nvcc takes a whole .cu file, with host code, and gives kernels that run on a GPU only.
         --host-timeout is the CPU time after which one block on the host counts as an endless loop.
         """
         try:
@@ -89,24 +91,29 @@ def _require_magic_first(lines: list[str]) -> list[str]:
 _require_magic_first.has_side_effects = True  # type: ignore[attr-defined]
 
 
-def _read_line(line: str) -> tuple[dict[str, float], list[str]]:
+def _read_line(line: str) -> tuple[dict[str, Any], list[str]]:
     """A Kernel's own settings, and the compiler's options."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--host-timeout", "--host_timeout", type=float, default=argparse.SUPPRESS)
+    parser.add_argument("--compiler", default="nvrtc")
     try:
         settings, options = parser.parse_known_args(shlex.split(line))
     except argparse.ArgumentError as error:
-        raise ValueError(f"%%cuda: {error}. Give it seconds, as in --host-timeout 30.") from None
+        advice = "Write --compiler nvcc"
+        if error.argument_name != "--compiler":
+            advice = "Give it seconds, as in --host-timeout 30"
+        raise ValueError(f"%%cuda: {error}. {advice}.") from None
     return vars(settings), options
 
 
 def _compile(cell: str, line: str) -> dict[str, Kernel]:
     settings, options = _read_line(line)
     source = line_directive(_ORIGIN, 2) + cell  # line 1 is %%cuda
-    unit = sources.read(source, options)
+    compiler = settings.pop("compiler")
+    unit = sources.read(source, options, compiler)
     if warnings := sources.check(unit):  # first: only sound text can be read below
         print(warnings, file=sys.stderr)
-    declared = list(find_kernels(cell).values())
+    declared = own_kernels(unit)
     names = [kernel.short_name for kernel in declared]
     if not names:
         raise ValueError("The cell defines no __global__ function.")
@@ -114,6 +121,6 @@ def _compile(cell: str, line: str) -> dict[str, Kernel]:
         if keyword.iskeyword(name) or names.count(name) > 1:
             raise ValueError(f"Each kernel becomes a Python variable, so {name!r} needs another name.")
     for each in declared:
-        if each.template:
+        if each.template and compiler == "nvrtc":  # nvcc reads a template where it stands
             require_no_typo(unit, each, _ORIGIN)
-    return {each.short_name: Kernel(source, each.name, options=options, **settings) for each in declared}
+    return {each.short_name: of_unit(unit, each.name, **settings) for each in declared}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 _NOT_CODE = re.compile(
+    r'R"(\w*)\(.*?\)\1"|'
     r"//(?:\\\n|[^\n])*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'|^[ \t]*#(?:\\\n|[^\n])*",
     re.DOTALL | re.MULTILINE,
 )
@@ -28,6 +29,7 @@ class Declared:
     name: str
     type: Tokens  # without qualifiers: ("T", "*"), or ("typename",)
     default: Tokens
+    written: Tokens  # all but the default
 
     @property
     def is_type(self) -> bool:
@@ -44,16 +46,25 @@ class Declaration:
     template: tuple[Declared, ...] = ()
     parameters: tuple[Declared, ...] | None = None  # None if a macro hides them
     max_threads: Tokens = ()  # the first argument of __launch_bounds__
+    is_overloaded: bool = False
 
     @property
     def short_name(self) -> str:
         return self.name.rpartition("::")[2]
 
+    @property
+    def parameter_types(self) -> tuple[Tokens, ...]:
+        return tuple(parameter.type for parameter in self.parameters or ())
+
 
 def find_kernels(text: str) -> dict[str, Declaration]:
     """The `__global__` functions that `text` defines, by name."""
+    return {kernel.name: kernel for kernel in declared_kernels(text)}
+
+
+def declared_kernels(text: str) -> Iterator[Declaration]:
+    """Each definition of a `__global__` function, so a name may come more than once."""
     tokens = tuple(_TOKEN.findall(_NOT_CODE.sub(" ", text)))
-    kernels: dict[str, Declaration] = {}
     scopes: list[str] = []
     start = 0
     for position, token in enumerate(tokens):
@@ -62,12 +73,11 @@ def find_kernels(text: str) -> dict[str, Declaration]:
         head, start = tokens[start:position], position + 1
         if token == "{":
             if "__global__" in head and (kernel := _read_head(head, "".join(scopes))):
-                kernels[kernel.name] = kernel
+                yield kernel
             namespace = "".join(head[head.index("namespace") + 1 :]) if "namespace" in head else ""
             scopes.append(f"{namespace}::" if namespace else "")
         elif token == "}" and scopes:
             scopes.pop()
-    return kernels
 
 
 def possible_kernel_names(text: str) -> set[str]:
@@ -86,6 +96,11 @@ def possible_kernel_names(text: str) -> set[str]:
 def has_kernel_macro(text: str) -> bool:
     """Whether a macro may define kernels that `find_kernels` cannot see."""
     return bool(re.search(r"#\s*define(?:\\\n|.)*__global__", text))
+
+
+def has_host_code(text: str) -> bool:
+    """Whether it has a `main` or a launch."""
+    return bool(re.search(r"\bint\s+main\s*\(|<<<", _NOT_CODE.sub(" ", text)))
 
 
 def _read_head(head: Tokens, scope: str) -> Declaration | None:
@@ -112,11 +127,11 @@ def _read_parameter(tokens: Tokens) -> Declared:
     default = tokens[equals + 1 :]
     place = _place_of_name(words)
     if place is None:
-        return Declared("", words, default)
+        return Declared("", words, default, tokens[:equals])
     before, after = words[:place], words[place + 1 :]
     if after[:1] == ("[",):  # T x[] is T* x
         after = ("*",)
-    return Declared(words[place], before + after, default)
+    return Declared(words[place], before + after, default, tokens[:equals])
 
 
 def _place_of_name(words: Tokens) -> int | None:

@@ -6,17 +6,18 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from labkit.backends.cache import retry_if_evicted
-from labkit.backends.cuda.devices import gpu_arch
 from labkit.backends.geometry import Geometry
 from labkit.backends.host import races
 from labkit.backends.host.sandbox import SandboxKernel
 from labkit.backends.includes import Unit
 from labkit.backends.launch import Launcher, ThreadArguments
+from labkit.errors import BackendError
 from labkit.raw.declarations import Declaration
 from labkit.raw.options import flushes_subnormals
 from labkit.raw.signature import KernelSignature
-from labkit.raw.source import compile_for_gpu, compile_for_host
+from labkit.raw.source import compile_for_host, compile_instance, target
 from labkit.raw.templates import instance_name
+from labkit.raw.whole_file import WholeFile
 
 _Loaded = tuple[KernelSignature, Callable[[Geometry], Launcher]]
 
@@ -46,12 +47,17 @@ class Instance:
     def _load_on_gpu(self, device: int) -> _Loaded:
         from labkit.backends.cuda.kernel import CudaKernel  # imports CuPy
 
-        cubin = compile_for_gpu(self._unit, self._entry, gpu_arch(device))
+        cubin = compile_instance(self._unit, self._kernel, self._template, target(self._unit, device))
         signature = KernelSignature(cubin.image, self._kernel)
         kernel = CudaKernel(cubin, self._entry, device)
         return signature, partial(kernel.launcher, arguments=ThreadArguments(signature.codes))
 
     def _load_on_host(self) -> _Loaded:
+        if isinstance(self._unit, WholeFile):
+            raise BackendError(
+                f"{self._kernel.name} is compiled by nvcc, so it runs on a GPU only, and was given no array "
+                'on one. For the host back end, leave out compiler="nvcc" and the host code.'
+            )
         build = partial(compile_for_host, self._unit, self._entry)
         # Either build holds the signature, so take the one that is about to run.
         library = retry_if_evicted(lambda: build(races.is_watching()).read_bytes())

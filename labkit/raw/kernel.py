@@ -4,25 +4,26 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 from labkit.backends import backend_of, device_of
 from labkit.backends.cache import digest
-from labkit.backends.cuda.inspection import Inspection, inspect_kernel
+from labkit.backends.cuda.inspection import Inspection, inspect_cubin
 from labkit.backends.geometry import Extent, Geometry, parse_geometry
 from labkit.backends.includes import Unit
 from labkit.dtypes import DTypeLike
-from labkit.errors import LaunchError, unknown_name
+from labkit.errors import LaunchError
 from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor_types
 from labkit.frameworks.torch import Torch, in_order, leads, locate
 from labkit.raw import source as sources, templates
-from labkit.raw.declarations import Declaration, find_kernels, has_kernel_macro
 from labkit.raw.definitions import Definition, define
 from labkit.raw.instance import Instance
-from labkit.raw.options import split_arch
+from labkit.raw.lookup import find_kernel
 from labkit.raw.signature import Address
+from labkit.raw.whole_file import WholeFile
 
 _MOST_KINDS = 4096
+_HOST_TIMEOUT = 10.0
 
 
 class Kernel:
@@ -32,30 +33,36 @@ class Kernel:
     The source and its headers are read once, here, and compiled on first use. In a notebook, a kernel from a
     file or a %%cuda cell refuses to run once its source has been replaced. One from text keeps its code.
 
-    `name` picks one of several kernels. `options` are NVRTC's. `host_timeout` is the CPU time, in seconds,
+    `name` picks one of several kernels. `compiler` is "nvrtc", or "nvcc" for a whole .cu file with host code,
+    whose kernels run on a GPU only. `options` are that compiler's. `host_timeout` is the CPU time, in seconds,
     after which a single block on the host is taken to be in an endless loop.
     """
+
+    _definition: Definition | None = None
 
     def __init__(
         self,
         source: str | os.PathLike[str],
         name: str | None = None,
         *,
+        compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
         options: str | Iterable[str] = (),
-        host_timeout: float = 10.0,
+        host_timeout: float = _HOST_TIMEOUT,
     ) -> None:
+        self._take(sources.read(source, options, compiler), name, host_timeout)
+        if not sources.is_text(source):
+            self._definition = define(f"file {self.fingerprint}", dict(self._unit.files))
+
+    def _take(self, unit: Unit, name: str | None, host_timeout: float) -> None:
         if not 0.001 <= host_timeout <= 1e6:
             raise ValueError(f"host_timeout is 0.001 to 1e6 seconds, not {host_timeout}.")
-        self._unit = sources.read(source, options)
-        self._declaration = _choose(self._unit, name)
+        self._unit = unit
+        self._declaration = find_kernel(self._unit, name)
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
         self._specialized: dict[tuple[tuple[str, str], ...], Self] = {}
         self._instances: dict[tuple[Any, ...], Instance] = {}
         self._on_tensors: dict[tuple[Any, ...], tuple[Instance, int, list[int]]] = {}
-        self._definition: Definition | None = None
-        if not sources.is_text(source):
-            self._definition = define(f"file {self.fingerprint}", dict(self._unit.files))
 
     @property
     def name(self) -> str:
@@ -63,9 +70,10 @@ class Kernel:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the text, headers, options, name and template arguments, wherever the text came from."""
+        """A hash of the text, headers, compiler, options, name and template arguments, and not of paths."""
         texts = [sources.without_origin(text) for text in self._unit.texts]
-        return digest(texts, self._unit.options, self.name, sorted(self._template.items()))
+        kernel = (self.name, self._declaration.parameter_types, sorted(self._template.items()))
+        return digest(texts, isinstance(self._unit, WholeFile), self._unit.options, kernel)
 
     def specialize(self, /, **template_arguments: int | DTypeLike) -> Self:
         """A copy with these template parameters set: integers, bools, dtypes, or C++ as text."""
@@ -88,10 +96,9 @@ class Kernel:
         if self._definition:
             self._definition.require_current(self._declaration.name)
         template = templates.resolve(self._declaration, self._template, [adopt(a) for a in arguments])
-        entry = templates.instance_name(self._declaration, template)
-        arch = arch or split_arch(self._unit.options)[0]
-        unit = sources.for_gpu(self._unit, entry)
-        return inspect_kernel(unit, entry, arch=arch, block=block, shared_bytes=shared_bytes)
+        arch = arch or sources.target(self._unit)
+        cubin = sources.compile_instance(self._unit, self._declaration, template, arch, report=True)
+        return inspect_cubin(cubin, templates.instance_name(self._declaration, template), block, shared_bytes)
 
     def __getitem__(
         self, geometry: tuple[Extent, Extent] | tuple[Extent, Extent, int]
@@ -172,6 +179,13 @@ class Kernel:
         return instance, device
 
 
+def of_unit(unit: Unit, name: str, host_timeout: float = _HOST_TIMEOUT) -> Kernel:
+    """A kernel of a source that has been read. With nvcc, each reading takes a run of the preprocessor."""
+    kernel = Kernel.__new__(Kernel)
+    kernel._take(unit, name, host_timeout)
+    return kernel
+
+
 def tie_to_cell(kernel: Kernel) -> Definition:
     """From now on it, and each copy of it, runs only while this definition is current."""
     kernel._definition = define(f"cell {kernel.fingerprint}", dict(kernel._unit.files))
@@ -181,24 +195,3 @@ def tie_to_cell(kernel: Kernel) -> Definition:
 def _kinds(arguments: Sequence[Any]) -> tuple[Any, ...]:
     """All that decides the back end and the template arguments."""
     return tuple([(type(argument), getattr(argument, "dtype", None)) for argument in arguments])
-
-
-def _choose(unit: Unit, name: str | None) -> Declaration:
-    own = find_kernels(unit.text)
-    kernels = {name: kernel for text in unit.texts[1:] for name, kernel in find_kernels(text).items()} | own
-    if name is None:
-        candidates = list((own or kernels).values())
-        if not candidates:
-            raise ValueError("The source defines no __global__ function. If a macro does, pass name=.")
-    else:
-        exact = [kernels[name]] if name in kernels else []
-        candidates = exact or [kernel for kernel in kernels.values() if kernel.short_name == name]
-    if len(candidates) > 1:
-        listed = ", ".join(kernel.name for kernel in candidates)
-        raise ValueError(f"The source defines several kernels: {listed}. Choose one with name=.")
-    if candidates:
-        return candidates[0]
-    assert name is not None
-    if "<" in name or any(map(has_kernel_macro, unit.texts)):  # only the compiler can tell
-        return Declaration(name)
-    raise unknown_name("kernel", name, kernels)

@@ -2,18 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from labkit import dtypes
-from labkit.backends.cuda import nvrtc
+from labkit.backends.cuda import nvcc, nvrtc
 from labkit.backends.cuda.devices import gpu_arch
-from labkit.backends.host import compiler
+from labkit.backends.cuda.inspection import REPORT_OPTION
+from labkit.backends.host import compiler as host_compiler
 from labkit.backends.includes import Unit, gather, line_directive, read_source
-from labkit.errors import BackendError, CompileError
-from labkit.raw import options as compiler_options
+from labkit.errors import BackendError, CompileError, unknown_name
+from labkit.raw import options as compiler_options, templates, whole_file
+from labkit.raw.declarations import Declaration, has_host_code
+from labkit.raw.whole_file import WholeFile
 
 _INCLUDE = Path(__file__).parent / "include"
 _C_LIBRARY = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "string")
@@ -24,20 +27,30 @@ _HOST_FLAGS = ("-fsanitize=alignment", "-fno-finite-loops", "-DLABKIT_INLINE_EVE
 _INLINE_PTX = re.compile(
     r'\b(?:asm|__asm__|__asm)(?:[ \t]+(?:volatile|__volatile__))?(?=\s*\((?!\s*""\s*[:)]))'
 )
+_BEYOND_NVRTC = re.compile(r"host (?:function|variable)|open source file.*\n.*#\s*include\s*<")
+_USE_NVCC = (
+    "NVRTC takes device code alone, and has no system headers. For a whole .cu file, pass "
+    'compiler="nvcc" to lk.Kernel, or write %%cuda --compiler nvcc.'
+)
 
 
-def read(source: str | os.PathLike[str], options: str | Iterable[str]) -> Unit:
+def read(source: str | os.PathLike[str], options: str | Iterable[str], compiler: str = "nvrtc") -> Unit:
     """A snapshot of CUDA text or of a file, with its headers."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"A kernel's source is CUDA text or the path of a file, not {type(source).__name__}.")
-    options = compiler_options.normalize(options)
-    if is_text(source):
-        return gather(line_directive("<kernel>") + str(source), options, Path.cwd())
-    path = Path(source).expanduser()
-    if not path.is_file():
+    if compiler not in ("nvrtc", "nvcc"):
+        raise unknown_name("compiler", compiler, ["nvrtc", "nvcc"])
+    path = None if is_text(source) else Path(source).expanduser()
+    if path and not path.is_file():
         raise FileNotFoundError(f"There is no CUDA source file {path.absolute()}.")
-    text = read_source(path)
-    unit = gather(line_directive(str(path)) + text, options, path.parent)
+    text = read_source(path) if path else str(source)
+    named = line_directive(str(path or "<kernel>")) + text
+    if compiler == "nvcc":
+        return whole_file.read(named, path and path.absolute(), options)
+    options = compiler_options.normalize(options)
+    if path is None:
+        return gather(named, options, Path.cwd())
+    unit = gather(named, options, path.parent)
     return replace(unit, files=((path.absolute(), text), *unit.files))
 
 
@@ -58,10 +71,25 @@ def for_gpu(unit: Unit, entry: str) -> Unit:
     return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers("gpu")), options)
 
 
+def target(unit: Unit, gpu: int | None = None) -> str:
+    """The architecture among the options, else that of the GPU, else the default."""
+    return compiler_options.split_arch(unit.options)[0] or gpu_arch(gpu) or nvrtc.DEFAULT_ARCH
+
+
+def compile_instance(
+    unit: Unit, kernel: Declaration, template: Mapping[str, str], arch: str, report: bool = False
+) -> nvrtc.Cubin:
+    """By the compiler that the source was read for. With `report`, the log tells the kernel's resources."""
+    if isinstance(unit, WholeFile):
+        return unit.compile(templates.address(kernel, template), arch)
+    entry = templates.instance_name(kernel, template)
+    return _compile_with_nvrtc(unit, entry, arch, (REPORT_OPTION,) if report else ())
+
+
 def compile_for_gpu(unit: Unit, entry: str, arch: str | None) -> nvrtc.Cubin:
     """`arch` gives way to an architecture among the options."""
     asked = compiler_options.split_arch(unit.options)[0]
-    return nvrtc.compile_cubin(for_gpu(unit, entry), asked or arch or nvrtc.DEFAULT_ARCH, entry=entry)
+    return _compile_with_nvrtc(unit, entry, asked or arch or nvrtc.DEFAULT_ARCH)
 
 
 def compile_for_host(unit: Unit, entry: str, watch_races: bool = False) -> Path:
@@ -70,19 +98,30 @@ def compile_for_host(unit: Unit, entry: str, watch_races: bool = False) -> Path:
     flags = (*_HOST_FLAGS, "-I.", *compiler_options.for_host(unit.options))
     whole = Unit(_surround(adapted.text, entry), (*adapted.headers, *_own_headers("host")), flags)
     try:
-        return compiler.build_kernel(whole, entry, watch_races)
+        return host_compiler.build_kernel(whole, entry, watch_races)
     except CompileError as error:
         raise CompileError(_explain(error, unit, entry)) from None
 
 
 def check(unit: Unit) -> str:
     """Compile the source without instantiating its templates, and return the warnings."""
+    if isinstance(unit, WholeFile):
+        return nvcc.warnings(unit.compile("", target(unit)))
     probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
     try:
         return compile_for_gpu(probe, "labkit_probe", gpu_arch()).log
     except BackendError:
         compile_for_host(probe, "labkit_probe")
         return ""
+
+
+def _compile_with_nvrtc(unit: Unit, entry: str, arch: str, options: tuple[str, ...] = ()) -> nvrtc.Cubin:
+    try:
+        return nvrtc.compile_cubin(for_gpu(unit, entry), arch, options, entry=entry)
+    except CompileError as error:
+        if has_host_code(unit.text) or _BEYOND_NVRTC.search(str(error)):
+            raise CompileError(f"{error}\n{_USE_NVCC}") from None
+        raise
 
 
 def _explain(error: CompileError, unit: Unit, entry: str) -> str:
@@ -114,9 +153,9 @@ def _surround(text: str, entry: str) -> str:
 
 
 @cache
-def _own_headers(target: str) -> tuple[tuple[str, str], ...]:
-    """The headers of both back ends and those in the folder `target`, by the names that include them."""
-    folder = _INCLUDE / target
+def _own_headers(backend: str) -> tuple[tuple[str, str], ...]:
+    """The headers of both back ends and those in the folder `backend`, by the names that include them."""
+    folder = _INCLUDE / backend
     paths = {path.name: path for path in _INCLUDE.glob("*.cuh")}
     paths |= {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
     stand_ins = [(name, "#include <standard.cuh>\n") for name in _C_HEADERS]

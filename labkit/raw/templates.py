@@ -40,7 +40,9 @@ def resolve(kernel: Declaration, given: Mapping[str, str], arguments: Sequence[A
         rest_is_optional = all(each.default or each.is_pack for each in kernel.template[position:])
         if rest_is_optional and not any(chosen[position:]) and not _is_literal(parameter.default):
             break
-        resolved[parameter.name or f"#{position}"] = chosen[position] or _default(parameter, resolved)
+        resolved[parameter.name or f"#{position}"] = chosen[position] or _substitute(
+            parameter.default, resolved
+        )
     return resolved
 
 
@@ -48,14 +50,23 @@ def instance_name(kernel: Declaration, resolved: Mapping[str, str]) -> str:
     return f"{kernel.name}<{', '.join(resolved.values())}>" if kernel.template else kernel.name
 
 
+def address(kernel: Declaration, resolved: Mapping[str, str]) -> str:
+    """C++ for a pointer to that instance."""
+    pointer = f"&{instance_name(kernel, resolved)}"
+    if not kernel.is_overloaded:
+        return pointer
+    parameters = ", ".join(_substitute(each.written, resolved) for each in kernel.parameters or ())
+    parameters = parameters.replace("__grid_constant__", "")  # no part of a type
+    return f"static_cast<void (*)({parameters})>({pointer})"
+
+
 def _is_literal(tokens: Tokens) -> bool:
     return len(tokens) == 1 and (tokens[0].isdecimal() or tokens[0] in ("true", "false"))
 
 
-def _default(parameter: Declared, earlier: Mapping[str, str]) -> str:
+def _substitute(tokens: Tokens, values: Mapping[str, str]) -> str:
     words = [
-        token if previous == "::" else earlier.get(token, token)
-        for previous, token in pairwise(("", *parameter.default))
+        token if previous == "::" else values.get(token, token) for previous, token in pairwise(("", *tokens))
     ]
     return " ".join(words).replace("> >", ">>")  # a shift is read as two brackets
 

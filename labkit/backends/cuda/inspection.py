@@ -14,6 +14,8 @@ from labkit.errors import BackendError
 from labkit.text import listing
 from labkit.text.table import Table
 
+REPORT_OPTION = "--ptxas-options=-v"
+
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
@@ -131,16 +133,17 @@ def inspect_kernel(
     entry: str,
     options: tuple[str, ...] = (),
     arch: str | None = None,
-    *,
-    block: Any = 256,
-    shared_bytes: int = 0,
 ) -> Inspection:
-    """Compile `entry` for `arch`: by default the GPU's, else sm_90. The keywords are for the occupancy."""
-    launch = parse_geometry((1, block, shared_bytes))
+    """Compile `entry` for `arch`: by default the GPU's, else sm_90."""
     arch = arch or gpu_arch() or nvrtc.DEFAULT_ARCH
-    cubin = nvrtc.compile_cubin(source, arch, (*options, "--ptxas-options=-v"), entry=entry)
+    return inspect_cubin(nvrtc.compile_cubin(source, arch, (*options, REPORT_OPTION), entry=entry), entry)
+
+
+def inspect_cubin(cubin: nvrtc.Cubin, entry: str, block: Any = 256, shared_bytes: int = 0) -> Inspection:
+    """Its log must hold ptxas's report. `block` and `shared_bytes` are for the occupancy."""
+    launch = parse_geometry((1, block, shared_bytes))
     occupancy = None
-    if _is_for_this_gpu(arch) and launch.threads:
+    if _is_for_this_gpu(cubin.arch) and launch.threads:
         from labkit.backends.cuda import kernel  # imports CuPy
 
         occupancy = kernel.CudaKernel(cubin, entry, kernel.runtime.getDevice()).occupancy(launch)
@@ -148,14 +151,14 @@ def inspect_kernel(
     from_entry = cubin.log.partition(f"Compiling entry function '{cubin.symbol}'")[2]
     report = from_entry.partition("Compiling entry")[0]
     if "registers" not in report:
-        raise BackendError(f"NVRTC {nvrtc.version()} did not report the resources of {entry}:\n{cubin.log}")
+        raise BackendError(f"The compiler did not report the resources of {entry}:\n{cubin.log}")
 
     def total(unit: str) -> int:
         return sum(map(int, re.findall(rf"(\d+) {unit}", report)))
 
     return Inspection(
         name=entry,
-        arch=arch,
+        arch=cubin.arch,
         registers=total("registers"),
         spill_bytes=total("bytes spill"),
         stack_bytes=total("bytes stack frame"),

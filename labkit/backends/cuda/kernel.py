@@ -60,8 +60,8 @@ class CudaKernel:
                 self.handle: int = _module(cubin.loadable, device).get_function(cubin.symbol or name).ptr
             except driver.CUDADriverError as error:
                 raise BackendError(
-                    f"The driver did not load the kernel: {error}. NVRTC must not be of a newer major "
-                    "version than the driver, and an -arch option must suit the GPU."
+                    f"The driver did not load the kernel: {error}. The compiler must not be of a newer "
+                    "major version than the driver, and an -arch option must suit the GPU."
                 ) from error
             self._max_threads = self._attribute(driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
             self._shared_limit = self._attribute(driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)

@@ -48,7 +48,8 @@ def compile_cubin(source: str | Unit, arch: str, options: tuple[str, ...] = (), 
     `entry` names a kernel to instantiate, such as "scale<float>".
     """
     unit = gather(source, options)
-    _require_target(arch, unit.options)
+    _require_known(arch)
+    require_effect(arch, unit.options)
     flags = [f"--gpu-architecture={arch.replace('compute_', 'sm_')}", *unit.options]
     if not any(flag.startswith(("-std", "--std")) for flag in flags):
         flags.append("--std=c++17")
@@ -101,10 +102,15 @@ def _capability(arch: str) -> int:
     return int(match[1])
 
 
-def _require_target(arch: str, options: tuple[str, ...]) -> None:
+def _require_known(arch: str) -> None:
     if _capability(arch) not in known_capabilities():
         known = ", ".join(f"sm_{each}" for each in known_capabilities())
         raise CompileError(f"NVRTC {version()} does not know {arch}. It knows {known}.")
+
+
+def require_effect(arch: str, options: tuple[str, ...]) -> None:
+    """Refuse an architecture that is misspelt, and options that it would ignore."""
+    _capability(arch)
     for option in options if arch.startswith("compute_") else ():
         if option.startswith(("--maxrregcount", "--ptxas-options")) and option != "--ptxas-options=-v":
             raise CompileError(

@@ -1,6 +1,5 @@
 """A cubin's machine code, through nvdisasm."""
 
-import importlib.util
 import os
 import re
 import shutil
@@ -8,8 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from pathlib import Path
 
+from labkit.backends.cuda.toolkit import wheel_folders
 from labkit.errors import BackendError
 
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(.+?)\s*;")
@@ -20,11 +19,8 @@ _SPACES = {"G": "global", "S": "shared", "L": "local", "": "generic"}
 
 def find_nvdisasm() -> str:
     """The disassembler's path: from its wheel, the environment, PATH or the CUDA toolkit."""
-    wheels = importlib.util.find_spec("nvidia")
-    roots = wheels.submodule_search_locations or () if wheels else ()
-    folders = [str(folder) for root in roots for folder in sorted(Path(root).glob("*/bin"), reverse=True)]
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    folders += [f"{sys.prefix}/bin", *os.get_exec_path(), f"{toolkit}/bin"]
+    folders = [*wheel_folders(), f"{sys.prefix}/bin", *os.get_exec_path(), f"{toolkit}/bin"]
     if found := shutil.which("nvdisasm", path=os.pathsep.join(folders)):
         return found
     raise BackendError("SASS needs nvdisasm, which is not installed. Run: pip install nvidia-cuda-nvdisasm.")
