@@ -28,6 +28,7 @@ from labkit.raw.declarations import Declared
 from labkit.raw.lookup import own_kernels
 
 THREADS = 256
+COLUMNS = ["case", "impl", "status", "time_us", "gbps", "pct_of_copy", "detail"]
 
 
 class Study(NamedTuple):
@@ -165,10 +166,10 @@ def run_study(study: Study) -> bool:
     verdict = lk.check(study.op, study.impl)
     print(f"```\n{verdict}\n```\n", flush=True)
     run = lk.sweep(study.op, study.impl, shapes=study.shapes)
-    print(run.to_markdown(), end="\n\n", flush=True)
+    print(f"```\n{run.df[COLUMNS].to_string(index=False)}\n```\n", flush=True)
     profile = lk.profile(study.op, study.impl, study.case)
     print(profile.to_markdown(), flush=True)
-    return verdict.ok and all(each.df.time_us.notna().all() for each in (run, profile))
+    return verdict.ok and run.ok and profile.ok and bool(profile.limits)
 
 
 def study_all(folder: Path, options: list[str]) -> bool:

@@ -34,8 +34,8 @@ class Kernel:
     file or a %%cuda cell refuses to run once its source has been replaced. One from text keeps its code.
 
     `name` picks one of several kernels. `compiler` is "nvrtc", or "nvcc" for a whole .cu file with host code,
-    whose kernels run on a GPU only. `options` are that compiler's. `host_timeout` is the CPU time, in seconds,
-    after which a single block on the host is taken to be in an endless loop.
+    whose kernels run on a GPU only. `options` are that compiler's. `host_timeout` is the CPU time, in
+    seconds, after which a single block on the host is taken to be in an endless loop.
     """
 
     _definition: Definition | None = None

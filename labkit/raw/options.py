@@ -19,7 +19,7 @@ _CANONICAL = _LONG_NAMES | {prefix.rstrip("="): prefix for prefix in _LONG_NAMES
 _ARCH = "--gpu-architecture="
 # nvcc's own options whose value may be the next word.
 _WITH_VALUES = (
-    "-ccbin -diag-suppress -include -Werror -Xcicc -Xcompiler -Xcudafe -Xlinker -prec-div -prec-sqrt"
+    "-ccbin -diag-suppress -include -rdc -Werror -Xcicc -Xcompiler -Xcudafe -Xlinker -prec-div -prec-sqrt"
 )
 _FOR_NVCC = _CANONICAL | {name: f"{name}=" for name in _WITH_VALUES.split()}
 # Headers under -isystem would count as the system's, whose edits labkit does not watch.

@@ -37,7 +37,7 @@ class WholeFile(Unit):
     preprocessed: dict[tuple[str, str], nvcc.Preprocessed] = field(compare=False)  # by target and version
 
     def compile(self, pointer: str, arch: str) -> Cubin:
-        """The kernel at `pointer`, such as "&scale<float>". If that is empty, all of them."""
+        """`pointer` is C++ for the entry, such as "&scale<float>". It is empty if there is none."""
         source = self._preprocessed(arch)
         text, _, type_headers = source.text.partition(_END_OF_SOURCE.encode())
         if not _TYPE_HEADERS.keys().isdisjoint(re.findall(r"\w+", pointer)):
@@ -89,7 +89,8 @@ def read(text: str, path: Path | None, options: str | Iterable[str]) -> WholeFil
 
 def _wrap(source: str) -> str:
     after = "".join(f"#include <{header}>\n" for header in dict.fromkeys(_TYPE_HEADERS.values()))
-    return f"{read_source(_SIGNATURE)}\n{line_directive('<kernel>')}{source}\n\n{_END_OF_SOURCE}{after}"
+    before = read_source(_SIGNATURE).replace("#pragma once", "")  # pasted, as its path differs by machine
+    return f"{before}\n{line_directive('<kernel>')}{source}\n\n{_END_OF_SOURCE}{after}"
 
 
 def _preprocess(wrapper: str, arch: str, options: tuple[str, ...], folder: Path) -> nvcc.Preprocessed:

@@ -25,6 +25,7 @@ _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PTXAS_FLAGS", "CU
 _HOST_COMPILER = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]\S+")
 _LINE_MARKER = re.compile(rb'^# \d+ "(.*)"([ \d]*)$', re.MULTILINE)
 _ENTRY_POINTER = re.compile(r"^.*\blabkit_entry = ([\w$]+);$", re.MULTILINE)
+_PTXAS_LINE = re.compile(r"^ptxas .*\n?", re.MULTILINE)
 _PTXAS_REPORT = re.compile(r"^(?:ptxas info| +\d+ bytes stack frame).*\n?", re.MULTILINE)
 
 
@@ -35,6 +36,7 @@ class Preprocessed:
     compressed: bytes  # it has some megabytes, and goes to a worker with each job
     arch: str
     options: tuple[str, ...]
+    log: str
 
     @property
     def text(self) -> bytes:
@@ -90,21 +92,21 @@ def preprocess(text: str, arch: str, options: tuple[str, ...], folder: Path) -> 
             Path(scratch, "kernel.cup"),
         )
         source.parent.mkdir(parents=True)
-        source.write_text(text, errors="surrogateescape")
-        _run(["-E", _virtual(arch), *options, source, "-o", output], folder)
+        source.write_text(text, encoding="utf-8", errors="surrogateescape")
+        log = _run(["-E", _virtual(arch), *options, source, "-o", output], folder)
         expanded = output.read_bytes().replace(os.fsencode(source), b"kernel.cu")
-    return Preprocessed(zlib.compress(expanded, 1), arch, options)
+    return Preprocessed(zlib.compress(expanded, 1), arch, options, log)
 
 
 def compile_cubin(source: Preprocessed, text: bytes, pointer: str = "") -> Cubin:
-    """Compile `text`, which is the source's own or made from it. With a `pointer` to a kernel, that alone."""
+    """Compile `text`, which is the source's own or made from it. `pointer` is C++ for the entry."""
     if pointer:  # this instantiates it, and has the PTX tell its mangled name
         text += f"__attribute__((device)) auto labkit_entry = {pointer};\n".encode()
     key = digest(text, source.arch, source.options, version())
     stored = fetch(f"{key}.cubin", lambda: _compile(text, source.arch, source.options))
     description, _, image = stored.partition(b"\n")
     log, ptx, symbol = json.loads(description)
-    return Cubin(image, log, ptx, symbol, source.arch)
+    return Cubin(image, source.log + log, ptx, symbol, source.arch)
 
 
 def warnings(cubin: Cubin) -> str:
@@ -117,13 +119,13 @@ def _compile(text: bytes, arch: str, options: tuple[str, ...]) -> bytes:
         folder = Path(scratch)
         (folder / "kernel.cup").write_bytes(text)
         log = _run(["-ptx", _virtual(arch), *options, "kernel.cup"], folder)
+        log = _PTXAS_LINE.sub("", log)  # of a trial run, which makes no machine code
         ptx = (folder / "kernel.ptx").read_text(errors="replace")
         symbol = "".join(_ENTRY_POINTER.findall(ptx))
-        ptx = _ENTRY_POINTER.sub("", ptx)
+        ptx = _ENTRY_POINTER.sub("", ptx)  # so that the cubin takes no kernel's address
         (folder / "kernel.ptx").write_text(ptx)
         target = ["-Xptxas=-v", f"-arch={arch.replace('compute_', 'sm_')}"]
-        only = [f"--entries={symbol}"] if symbol else []
-        log += _run(["-cubin", *target, *only, *options, "kernel.ptx"], folder)
+        log += _run(["-cubin", *target, *options, "kernel.ptx"], folder)
         return (
             json.dumps([log.strip(), ptx, symbol]).encode() + b"\n" + (folder / "kernel.cubin").read_bytes()
         )
