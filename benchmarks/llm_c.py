@@ -19,6 +19,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from cuda.pathfinder import find_nvidia_header_directory
 
 import labkit as lk
 from labkit.backends.cuda import nvcc
@@ -62,7 +63,7 @@ def refusal_of_labkit(file: Path, options: list[str], name: str, template: dict[
     """Empty if the kernel is found, compiled and inspected. On a GPU, inspecting it also loads it."""
     try:
         lk.Kernel(file, name, compiler="nvcc", options=options).specialize(**template).inspect()
-    except (lk.CompileError, lk.BackendError, ValueError) as error:
+    except Exception as error:  # whatever it is, it is a row in the table
         return f"{name}: {first_error(str(error))}"
     return ""
 
@@ -199,6 +200,9 @@ def main() -> int:
     places = [given.checkout.absolute() / "dev/cuda", given.checkout.absolute()]
     if not (folder := next((place for place in places if (place / "common.h").is_file()), None)):
         parser.error(f"{given.checkout} holds no dev/cuda/common.h.")
+    # Every file includes cuBLAS. Its wheel's headers serve if nvcc has none of its own.
+    if cublas := find_nvidia_header_directory("cublas"):
+        given.options.append(f"-Xcompiler=-idirafter{cublas}")
     parts = {
         "files": partial(take_all, folder, given.options, given.jobs),
         "studies": partial(study_all, folder, given.options),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 _NOT_CODE = re.compile(
     r'R"(\w*)\(.*?\)\1"|'
@@ -32,6 +32,13 @@ class Declared:
     written: Tokens  # all but the default
 
     @property
+    def spelling(self) -> str:
+        """Its type as overloads differ in it, such as "const float*"."""
+        points_to_const = "*" in self.type and "const" in takewhile("*".__ne__, self.written)
+        words = ("const", *self.type) if points_to_const else self.type
+        return re.sub(r" ?(::|<) ?| ([*>,])", r"\1\2", " ".join(words))
+
+    @property
     def is_type(self) -> bool:
         return self.type in (("typename",), ("class",))
 
@@ -46,15 +53,17 @@ class Declaration:
     template: tuple[Declared, ...] = ()
     parameters: tuple[Declared, ...] | None = None  # None if a macro hides them
     max_threads: Tokens = ()  # the first argument of __launch_bounds__
-    is_overloaded: bool = False
+    namespaces: tuple[str, ...] = ()  # what opens each of those around it: "inline namespace v1"
 
     @property
     def short_name(self) -> str:
         return self.name.rpartition("::")[2]
 
     @property
-    def parameter_types(self) -> tuple[Tokens, ...]:
-        return tuple(parameter.type for parameter in self.parameters or ())
+    def label(self) -> str:
+        """What tells it from its overloads, such as "scale(const float*, int)"."""
+        types = [each.spelling for each in self.parameters or ()]
+        return f"{self.name}({', '.join(types)})"
 
 
 def find_kernels(text: str) -> dict[str, Declaration]:
@@ -72,10 +81,9 @@ def declared_kernels(text: str) -> Iterator[Declaration]:
             continue
         head, start = tokens[start:position], position + 1
         if token == "{":
-            if "__global__" in head and (kernel := _read_head(head, "".join(scopes))):
+            if "__global__" in head and (kernel := _read_head(head, tuple(filter(None, scopes)))):
                 yield kernel
-            namespace = "".join(head[head.index("namespace") + 1 :]) if "namespace" in head else ""
-            scopes.append(f"{namespace}::" if namespace else "")
+            scopes.append(_namespace_opened(head))
         elif token == "}" and scopes:
             scopes.pop()
 
@@ -103,7 +111,15 @@ def has_host_code(text: str) -> bool:
     return bool(re.search(r"\bint\s+main\s*\(|<<<", _NOT_CODE.sub(" ", text)))
 
 
-def _read_head(head: Tokens, scope: str) -> Declaration | None:
+def _namespace_opened(head: Tokens) -> str:
+    if "namespace" not in head:
+        return ""
+    place = head.index("namespace")
+    keywords = "inline namespace" if "inline" in head[:place] else "namespace"
+    return f"{keywords} {''.join(head[place + 1 :])}"
+
+
+def _read_head(head: Tokens, namespaces: tuple[str, ...]) -> Declaration | None:
     unclosed = (")",) * (head.count("(") - head.count(")"))  # that error is the compiler's to report
     groups = list(_groups(head + unclosed))
     calls = [(name, inside) for name, bracket, inside in groups if bracket == "("]
@@ -113,11 +129,13 @@ def _read_head(head: Tokens, scope: str) -> Declaration | None:
     name, parameters = calls[-1]
     bounds = next((_split(inside) for name, inside in calls if name == "__launch_bounds__"), [])
     declared = (_read_parameter(part) for part in _split(parameters) if part != ("void",))
+    scopes = (opening.rpartition(" ")[2] for opening in namespaces)
     return Declaration(
-        scope + name,
+        "::".join([*filter(None, scopes), name]),
         tuple(map(_read_parameter, _split(template[0]))) if template else (),
         None if "..." in parameters else tuple(declared),
         bounds[0] if bounds else (),
+        namespaces,
     )
 
 

@@ -72,7 +72,7 @@ class Kernel:
     def fingerprint(self) -> str:
         """A hash of the text, headers, compiler, options, name and template arguments, and not of paths."""
         texts = [sources.without_origin(text) for text in self._unit.texts]
-        kernel = (self.name, self._declaration.parameter_types, sorted(self._template.items()))
+        kernel = (self._declaration.label, sorted(self._template.items()))
         return digest(texts, isinstance(self._unit, WholeFile), self._unit.options, kernel)
 
     def specialize(self, /, **template_arguments: int | DTypeLike) -> Self:

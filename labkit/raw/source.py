@@ -81,7 +81,7 @@ def compile_instance(
 ) -> nvrtc.Cubin:
     """By the compiler that the source was read for. With `report`, the log tells the kernel's resources."""
     if isinstance(unit, WholeFile):
-        return unit.compile(templates.address(kernel, template), arch)
+        return unit.compile(arch, *templates.address(kernel, template))
     entry = templates.instance_name(kernel, template)
     return _compile_with_nvrtc(unit, entry, arch, (REPORT_OPTION,) if report else ())
 
@@ -106,7 +106,7 @@ def compile_for_host(unit: Unit, entry: str, watch_races: bool = False) -> Path:
 def check(unit: Unit) -> str:
     """Compile the source without instantiating its templates, and return the warnings."""
     if isinstance(unit, WholeFile):
-        return nvcc.warnings(unit.compile("", target(unit)))
+        return nvcc.warnings(unit.compile(target(unit)))
     probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
     try:
         return compile_for_gpu(probe, "labkit_probe", gpu_arch()).log

@@ -50,14 +50,22 @@ def instance_name(kernel: Declaration, resolved: Mapping[str, str]) -> str:
     return f"{kernel.name}<{', '.join(resolved.values())}>" if kernel.template else kernel.name
 
 
-def address(kernel: Declaration, resolved: Mapping[str, str]) -> str:
-    """C++ for a pointer to that instance."""
+def address(kernel: Declaration, resolved: Mapping[str, str]) -> tuple[str, str]:
+    """C++ for a pointer to that instance, after the declaration that it needs.
+
+    It is cast to its own type, as another kernel or a host function may have the same name.
+    """
     pointer = f"&{instance_name(kernel, resolved)}"
-    if not kernel.is_overloaded:
-        return pointer
-    parameters = ", ".join(_substitute(each.written, resolved) for each in kernel.parameters or ())
-    parameters = parameters.replace("__grid_constant__", "")  # no part of a type
-    return f"static_cast<void (*)({parameters})>({pointer})"
+    if kernel.parameters is None:
+        return "", pointer
+    values = dict(resolved)
+    for parameter in kernel.template:
+        values.setdefault(parameter.name, _substitute(parameter.default, values))
+    parameters = ", ".join(_substitute(each.written, values) for each in kernel.parameters)
+    alias = f"using labkit_pointer = void (*)({parameters.replace('__grid_constant__', '')});"
+    for namespace in reversed(kernel.namespaces):  # where the types have the meaning that they had
+        alias = f"{namespace} {{ {alias} }}"
+    return alias, f"static_cast<{kernel.name.removesuffix(kernel.short_name)}labkit_pointer>({pointer})"
 
 
 def _is_literal(tokens: Tokens) -> bool:

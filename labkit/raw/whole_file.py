@@ -36,17 +36,15 @@ class WholeFile(Unit):
     folder: Path
     preprocessed: dict[tuple[str, str], nvcc.Preprocessed] = field(compare=False)  # by target and version
 
-    def compile(self, pointer: str, arch: str) -> Cubin:
-        """`pointer` is C++ for the entry, such as "&scale<float>". It is empty if there is none."""
+    def compile(self, arch: str, declarations: str = "", pointer: str = "") -> Cubin:
+        """`pointer` is C++ for the entry, such as "&scale<float>", and may use the `declarations`."""
         source = self._preprocessed(arch)
         text, _, type_headers = source.text.partition(_END_OF_SOURCE.encode())
         if not _TYPE_HEADERS.keys().isdisjoint(re.findall(r"\w+", pointer)):
             text += type_headers
         if pointer:
-            signature = f"decltype(labkit::signature_of({pointer}))"
-            text += (
-                f'\n# 1 "<launch>"\n__attribute__((device)) {signature} labkit_signature = {{}};\n'.encode()
-            )
+            signature = f"decltype(labkit::signature_of({pointer})) labkit_signature = {{}};"
+            text += f'\n# 1 "<launch>"\n{declarations}\n__attribute__((device)) {signature}\n'.encode()
         return nvcc.compile_cubin(source, text, pointer)
 
     def _preprocessed(self, arch: str) -> nvcc.Preprocessed:

@@ -1,6 +1,5 @@
 """Whole .cu files, through nvcc."""
 
-import os
 import pickle
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from labkit.backends.cuda import nvcc, sass, toolkit
 from labkit.raw.options import normalize_for_nvcc
 from labkit.raw.signature import KernelSignature
 
+ROOT = Path(__file__).parents[2]
 PROGRAM = Path(__file__).parent / "kernels" / "program" / "main.cu"
 STORE = "__global__ void store(int* out) { *out = VALUE; }\n"
 STORED = {
@@ -126,7 +126,7 @@ def test_a_wrong_name_gets_the_cause(with_nvcc):
         kernel("revrese")
     with pytest.raises(ValueError, match="#if"):
         kernel("extra")
-    with pytest.raises(ValueError, match=r"store\(int\*\), store\(float\*, float\), store\(T\*, T\*, int\)"):
+    with pytest.raises(ValueError, match=r"store\(int\*\), store\(const int\*\), store\(float\*, float\)"):
         kernel("store")
 
 
@@ -163,6 +163,11 @@ def test_a_template_takes_types_that_its_file_never_mentions(with_nvcc, dtype):
 
 
 @slow
+def test_a_host_function_of_the_same_name_is_no_obstacle(with_nvcc):
+    assert signature(kernel("copy"), np.zeros(1, "int8")).codes == ["Q", "Q", "8s"]
+
+
+@slow
 def test_an_overload_is_named_by_its_parameters(with_nvcc):
     assert signature(kernel("store(float* out, const float value)")).names == ["out", "value"]
     assert signature(kernel("store(T*, const T*, int)"), np.zeros(1)).names == ["out", "from", "at"]
@@ -186,7 +191,7 @@ def test_the_machine_code_is_that_of_nvcc_itself_and_fast_math_is_never_silent(
 @slow
 def test_a_build_is_cached_by_all_that_goes_into_it(with_nvcc, project, builds, monkeypatch):
     def count(arch="sm_90", options=()):
-        lk.Kernel(project / "main.cu", compiler="nvcc", options=options)._unit.compile("&store", arch)
+        lk.Kernel(project / "main.cu", compiler="nvcc", options=options)._unit.compile(arch)
         return len(builds)
 
     assert [count(), count(), count("sm_80"), count(options="-fmad=false")] == [1, 1, 2, 3]
@@ -203,8 +208,7 @@ def test_a_kernel_keeps_its_code_in_a_worker_when_its_files_are_gone(with_nvcc, 
     saved = pickle.dumps(lk.Kernel(project / "main.cu", compiler="nvcc"))
     shutil.rmtree(project)
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).inspect().ptx)"
-    environment = os.environ | {"PYTHONPATH": str(Path(lk.__file__).parents[1])}
-    assert b" 1234;" in subprocess.check_output([sys.executable, "-c", code], input=saved, env=environment)
+    assert b" 1234;" in subprocess.check_output([sys.executable, "-c", code], input=saved, cwd=ROOT)
     with pytest.raises(lk.CompileError, match=r"main\.cu has changed or is gone"):
         pickle.loads(saved).inspect(arch="sm_75")
 
@@ -215,10 +219,7 @@ def test_a_batch_run_learns_of_every_header(with_nvcc, project):
         "import sys, labkit as lk; from labkit.batch import reads; reads.watch();"
         "lk.Kernel(sys.argv[1], compiler='nvcc'); print(*(path for path, _ in reads.files_read), sep='\\n')"
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(lk.__file__).parents[1])}
-    read = subprocess.check_output(
-        [sys.executable, "-c", code, project / "main.cu"], env=environment, text=True
-    )
+    read = subprocess.check_output([sys.executable, "-c", code, project / "main.cu"], cwd=ROOT, text=True)
     assert {str(project / name) for name in ("main.cu", "parts/a.h", "value.h")} <= set(read.splitlines())
 
 

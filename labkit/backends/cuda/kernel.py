@@ -44,7 +44,6 @@ class _Configs(dict[int, bytes]):
 @cache
 def _module(image: bytes, device: int) -> Any:
     """A captured graph names its kernels but does not keep them loaded, so no module is ever unloaded."""
-    runtime.setDevice(device)  # for a thread that has yet to use CUDA
     module = cupy.cuda.Module()
     module.load(image)
     return module
@@ -56,6 +55,7 @@ class CudaKernel:
     def __init__(self, cubin: Cubin, name: str, device: int) -> None:
         self._name, self._device = name, device
         with cupy.cuda.Device(device):
+            runtime.setDevice(device)  # for a thread that has yet to use CUDA
             try:
                 self.handle: int = _module(cubin.loadable, device).get_function(cubin.symbol or name).ptr
             except driver.CUDADriverError as error:

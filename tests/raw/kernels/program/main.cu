@@ -37,9 +37,27 @@ extern "C" __global__ void plain_c(int* out) { *out = 4; }
 STORE(from_macro, 5)
 
 __global__ void store(int* out) { *out = 6; }
+__global__ void store(const int* out) {}
 __global__ void store(float* out, const __grid_constant__ float value) { *out = value; }
 template <class T>
 __global__ void store(T* out, const T* from, int at) { *out = from[at]; }
+
+void reverse(std::vector<int>& x) { reverse<<<1, x.size()>>>(x.data()); }
+
+struct Range {};
+namespace project {
+namespace {
+inline namespace v1 {
+struct Range {
+  int first, last;
+};
+template <class T, class Wide = double>
+__global__ void copy(const T* x, Wide* out, Range range) { *out = x[range.first]; }
+template <class T, class Wide = double>
+void copy(const T* x, Wide* out) { copy<<<1, 1>>>(x, out, Range{}); }
+}  // namespace v1
+}  // namespace
+}  // namespace project
 
 #ifdef EXTRA
 __global__ void extra(int* out) { *out = 7; }
