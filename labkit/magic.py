@@ -121,6 +121,6 @@ def _compile(cell: str, line: str) -> dict[str, Kernel]:
         if keyword.iskeyword(name) or names.count(name) > 1:
             raise ValueError(f"Each kernel becomes a Python variable, so {name!r} needs another name.")
     for each in declared:
-        if each.template and compiler == "nvrtc":  # nvcc reads a template where it stands
+        if each.template and compiler == "nvrtc":  # each guess would take nvcc seconds
             require_no_typo(unit, each, _ORIGIN)
     return {each.short_name: of_unit(unit, each.name, **settings) for each in declared}
