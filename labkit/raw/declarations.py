@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 _NOT_CODE = re.compile(
+    r'R"(\w*)\(.*?\)\1"|'
     r"//(?:\\\n|[^\n])*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])'|^[ \t]*#(?:\\\n|[^\n])*",
     re.DOTALL | re.MULTILINE,
 )
@@ -28,6 +29,14 @@ class Declared:
     name: str
     type: Tokens  # without qualifiers: ("T", "*"), or ("typename",)
     default: Tokens
+    written: Tokens  # all but the default
+
+    @property
+    def spelling(self) -> str:
+        """Its type as overloads differ in it, such as "const float*"."""
+        points_to_const = "*" in self.type and "const" in takewhile("*".__ne__, self.written)
+        words = ("const", *self.type) if points_to_const else self.type
+        return re.sub(r" ?(::|<) ?| ([*>,])", r"\1\2", " ".join(words))
 
     @property
     def is_type(self) -> bool:
@@ -44,16 +53,27 @@ class Declaration:
     template: tuple[Declared, ...] = ()
     parameters: tuple[Declared, ...] | None = None  # None if a macro hides them
     max_threads: Tokens = ()  # the first argument of __launch_bounds__
+    namespaces: tuple[str, ...] = ()  # what opens each of those around it: "inline namespace v1"
 
     @property
     def short_name(self) -> str:
         return self.name.rpartition("::")[2]
 
+    @property
+    def label(self) -> str:
+        """What tells it from its overloads, such as "scale(const float*, int)"."""
+        types = [each.spelling for each in self.parameters or ()]
+        return f"{self.name}({', '.join(types)})"
+
 
 def find_kernels(text: str) -> dict[str, Declaration]:
     """The `__global__` functions that `text` defines, by name."""
+    return {kernel.name: kernel for kernel in declared_kernels(text)}
+
+
+def declared_kernels(text: str) -> Iterator[Declaration]:
+    """Each definition of a `__global__` function, so a name may come more than once."""
     tokens = tuple(_TOKEN.findall(_NOT_CODE.sub(" ", text)))
-    kernels: dict[str, Declaration] = {}
     scopes: list[str] = []
     start = 0
     for position, token in enumerate(tokens):
@@ -61,13 +81,11 @@ def find_kernels(text: str) -> dict[str, Declaration]:
             continue
         head, start = tokens[start:position], position + 1
         if token == "{":
-            if "__global__" in head and (kernel := _read_head(head, "".join(scopes))):
-                kernels[kernel.name] = kernel
-            namespace = "".join(head[head.index("namespace") + 1 :]) if "namespace" in head else ""
-            scopes.append(f"{namespace}::" if namespace else "")
+            if "__global__" in head and (kernel := _read_head(head, tuple(filter(None, scopes)))):
+                yield kernel
+            scopes.append(_namespace_opened(head))
         elif token == "}" and scopes:
             scopes.pop()
-    return kernels
 
 
 def possible_kernel_names(text: str) -> set[str]:
@@ -88,7 +106,20 @@ def has_kernel_macro(text: str) -> bool:
     return bool(re.search(r"#\s*define(?:\\\n|.)*__global__", text))
 
 
-def _read_head(head: Tokens, scope: str) -> Declaration | None:
+def has_host_code(text: str) -> bool:
+    """Whether it has a `main` or a launch."""
+    return bool(re.search(r"\bint\s+main\s*\(|<<<", _NOT_CODE.sub(" ", text)))
+
+
+def _namespace_opened(head: Tokens) -> str:
+    if "namespace" not in head:
+        return ""
+    place = head.index("namespace")
+    keywords = "inline namespace" if "inline" in head[:place] else "namespace"
+    return f"{keywords} {''.join(head[place + 1 :])}"
+
+
+def _read_head(head: Tokens, namespaces: tuple[str, ...]) -> Declaration | None:
     unclosed = (")",) * (head.count("(") - head.count(")"))  # that error is the compiler's to report
     groups = list(_groups(head + unclosed))
     calls = [(name, inside) for name, bracket, inside in groups if bracket == "("]
@@ -98,11 +129,13 @@ def _read_head(head: Tokens, scope: str) -> Declaration | None:
     name, parameters = calls[-1]
     bounds = next((_split(inside) for name, inside in calls if name == "__launch_bounds__"), [])
     declared = (_read_parameter(part) for part in _split(parameters) if part != ("void",))
+    scopes = (opening.rpartition(" ")[2] for opening in namespaces)
     return Declaration(
-        scope + name,
+        "::".join([*filter(None, scopes), name]),
         tuple(map(_read_parameter, _split(template[0]))) if template else (),
         None if "..." in parameters else tuple(declared),
         bounds[0] if bounds else (),
+        namespaces,
     )
 
 
@@ -112,11 +145,11 @@ def _read_parameter(tokens: Tokens) -> Declared:
     default = tokens[equals + 1 :]
     place = _place_of_name(words)
     if place is None:
-        return Declared("", words, default)
+        return Declared("", words, default, tokens[:equals])
     before, after = words[:place], words[place + 1 :]
     if after[:1] == ("[",):  # T x[] is T* x
         after = ("*",)
-    return Declared(words[place], before + after, default)
+    return Declared(words[place], before + after, default, tokens[:equals])
 
 
 def _place_of_name(words: Tokens) -> int | None:

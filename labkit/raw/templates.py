@@ -40,7 +40,9 @@ def resolve(kernel: Declaration, given: Mapping[str, str], arguments: Sequence[A
         rest_is_optional = all(each.default or each.is_pack for each in kernel.template[position:])
         if rest_is_optional and not any(chosen[position:]) and not _is_literal(parameter.default):
             break
-        resolved[parameter.name or f"#{position}"] = chosen[position] or _default(parameter, resolved)
+        resolved[parameter.name or f"#{position}"] = chosen[position] or _substitute(
+            parameter.default, resolved
+        )
     return resolved
 
 
@@ -48,14 +50,31 @@ def instance_name(kernel: Declaration, resolved: Mapping[str, str]) -> str:
     return f"{kernel.name}<{', '.join(resolved.values())}>" if kernel.template else kernel.name
 
 
+def address(kernel: Declaration, resolved: Mapping[str, str]) -> tuple[str, str]:
+    """C++ for a pointer to that instance, after the declaration that it needs.
+
+    It is cast to its own type, as another kernel or a host function may have the same name.
+    """
+    pointer = f"&{instance_name(kernel, resolved)}"
+    if kernel.parameters is None:
+        return "", pointer
+    values = dict(resolved)
+    for parameter in kernel.template:
+        values.setdefault(parameter.name, _substitute(parameter.default, values))
+    parameters = ", ".join(_substitute(each.written, values) for each in kernel.parameters)
+    alias = f"using labkit_pointer = void (*)({parameters.replace('__grid_constant__', '')});"
+    for namespace in reversed(kernel.namespaces):  # where the types have the meaning that they had
+        alias = f"{namespace} {{ {alias} }}"
+    return alias, f"static_cast<{kernel.name.removesuffix(kernel.short_name)}labkit_pointer>({pointer})"
+
+
 def _is_literal(tokens: Tokens) -> bool:
     return len(tokens) == 1 and (tokens[0].isdecimal() or tokens[0] in ("true", "false"))
 
 
-def _default(parameter: Declared, earlier: Mapping[str, str]) -> str:
+def _substitute(tokens: Tokens, values: Mapping[str, str]) -> str:
     words = [
-        token if previous == "::" else earlier.get(token, token)
-        for previous, token in pairwise(("", *parameter.default))
+        token if previous == "::" else values.get(token, token) for previous, token in pairwise(("", *tokens))
     ]
     return " ".join(words).replace("> >", ">>")  # a shift is read as two brackets
 
