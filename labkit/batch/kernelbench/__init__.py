@@ -1,4 +1,4 @@
-"""KernelBench's problems as ops, and its solutions as impls. Only `judge` and `pairs` work without PyTorch."""
+"""KernelBench's problems as ops, its solutions as impls, and the judge of many."""
 
 from os import PathLike
 

@@ -1,8 +1,8 @@
 """The op of a problem."""
 
 from dataclasses import dataclass, fields, replace
+from fractions import Fraction
 from functools import cached_property
-from math import gcd
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from labkit.spec.contract import Contract, Origin
 from labkit.spec.dimensions import Dim
 from labkit.spec.signature import Operand, spelled_operand
 
-_SCALED = "width"  # the dimension of which all that the constructor's large arguments give are multiples
+_SCALED = "width"  # the longest dimension that the constructor's large arguments give. The others follow it
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,7 +54,9 @@ def defined(model: Model) -> TorchDefinition:
     # Again, with what was found and what only the problem tells: no index is one to ignore.
     shapes = [*(tuple(x.shape) for x in given if isinstance(x, torch.Tensor)), *model.shapes]
     each = list(zip(found.signature.inputs, found.examples, shapes, strict=True))
-    width = gcd(*(n for x, small, real in each for n in _scaled_axes(x, small.shape, real).values()))
+    width = max(
+        (n for x, small, real in each for n in _scaled_axes(x, small.shape, real).values()), default=0
+    )
     operands = [_with_width(x, small.shape, real, width)._replace(ignore=None) for x, small, real in each]
     text = " ".join(map(spelled_operand, operands))
     found = declared(model, examples, {}, text, {**options, "sizes": {_SCALED: [width]} if width else {}})
@@ -82,5 +84,8 @@ def _scaled_axes(operand: Operand, small: Shape, real: Shape) -> dict[int, int]:
 def _with_width(operand: Operand, small: Shape, real: Shape, width: int) -> Operand:
     dims = list(operand.dims or ())
     for axis, n in _scaled_axes(operand, small, real).items():
-        dims[axis] = Dim(f"{n // width}*{_SCALED}".removeprefix("1*"))
+        part = Fraction(n, width)
+        dims[axis] = Dim(
+            f"{part.numerator}*{_SCALED}//{part.denominator}".removeprefix("1*").removesuffix("//1")
+        )
     return operand._replace(dims=tuple(dims))

@@ -81,7 +81,7 @@ def _unpatched() -> Iterator[None]:
 
 @cache
 def module_of(file: File) -> ModuleType:
-    """Not imported, since cached bytecode may hide an edit. Triton finds the source by the code's file name."""
+    """Not imported, as cached bytecode may hide an edit. Triton finds the source by the file's name."""
     if File.at(file.path) != file:
         raise ValueError(f"{file.path.name} has changed since lk.kernelbench read it. Call that again.")
     module = ModuleType(f"kernelbench_{file.digest}")
