@@ -17,7 +17,7 @@ def examples(page):
 
 
 def marks(page):
-    return [pytest.mark.slow] if "torch.compile(" in "".join(examples(page)) else []
+    return [pytest.mark.slow] if re.search(r"torch\.compile\(|from_torch\(", "".join(examples(page))) else []
 
 
 @pytest.mark.parametrize("page", [pytest.param(x, id=x.stem, marks=marks(x)) for x in PAGES if examples(x)])
