@@ -23,8 +23,8 @@ from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, names_of, shape_
 from labkit.spec.signature import PROMOTED, Operand
 from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
-from labkit.trace.formula import Computed, Derivative, check_role, keep_wide, steps_in_order
-from labkit.trace.nodes import Argument, Expanded, Traced, arguments_behind, name_line, stand_ins
+from labkit.trace.formula import Derivative, check_role, keep_wide, rounded, steps_in_order
+from labkit.trace.nodes import Argument, Traced, arguments_behind, name_line, stand_ins
 from labkit.trace.reduced import Reduced
 from labkit.trace.step_references import StepReferences
 from labkit.trace.tracing import call_traced
@@ -226,7 +226,7 @@ class ChainDefinition(TracedDefinition):
         roots = result if isinstance(result, tuple) and result else (result,)
         if others := [type(root).__name__ for root in roots if not isinstance(root, Traced)]:
             raise TraceError(f"{self.name} must return a traced value or a tuple of them, not {others[0]}.")
-        roots = roots if already_wide else tuple(map(_rounded, roots))
+        roots = roots if already_wide else tuple(map(rounded, roots))
         if self.derivative and differentiating.get():
             return ChainCall(self.signature, self.derivative, inputs, params, roots).results()
         return roots
@@ -270,11 +270,3 @@ def _with_line(error: Exception) -> Exception:
     if (method := getattr(error, "name", None)) in dir(labkit):
         return TraceError(f"A traced value has no method {method}. Write lk.{method}(x, ...).{line}")
     return TraceError(f"Only labkit's ops and operators can be traced, and this is neither ({error}).{line}")
-
-
-def _rounded(result: Traced) -> Traced:
-    """The same node where nothing changes, as a gradient finds its variables by identity."""
-    if isinstance(result, Expanded):
-        source = _rounded(result.source)
-        return result if source is result.source else replace(result, source=source)
-    return replace(result, rounds=True) if isinstance(result, Computed) and not result.rounds else result

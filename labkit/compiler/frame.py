@@ -5,10 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 from labkit.layout import Shape
 from labkit.trace.formula import Computed
-from labkit.trace.nodes import Traced
+from labkit.trace.nodes import NOWHERE, Traced
 from labkit.trace.reduced import Reduced
-
-NOWHERE = -1  # the place of an axis of size 1
 
 # By a node's id, what stands for it now that a stage has computed it, or a part of it.
 Stored: TypeAlias = Mapping[int, Traced]

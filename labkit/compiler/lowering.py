@@ -84,7 +84,7 @@ class Lowering:
         """The operand that holds `node`, or the complement of its step. Its dimensions lie at `axes`."""
         node, axes = resolved(node, self._stored), significant(node, axes)
         if isinstance(node, Expanded):
-            return self.visit(node.source, tuple(axes[axis] for axis in node.axes))
+            return self.visit(*next(node.placements(axes)))
         if (id(node), axes) not in self._seen:
             value = self._computed(node, axes) if isinstance(node, Computed) else self._array(node, axes)
             self._seen[id(node), axes] = value

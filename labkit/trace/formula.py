@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -126,6 +126,14 @@ def widened(dtype: DType) -> DType:
 
 def stored_dtype(node: Computed) -> DType:
     return node.dtype if node.rounds else widened(node.dtype)
+
+
+def rounded(result: Traced) -> Traced:
+    """The same node where nothing changes, as a gradient finds its variables by identity."""
+    if isinstance(result, Expanded):
+        source = rounded(result.source)
+        return result if source is result.source else replace(result, source=source)
+    return replace(result, rounds=True) if isinstance(result, Computed) and not result.rounds else result
 
 
 @dataclass(eq=False, repr=False)

@@ -23,6 +23,7 @@ from labkit.trace.bytecode import classes_named
 
 _LIBRARIES = ("labkit", "numpy")
 _ARRAY_CLASSES = ("ndarray", "Tensor", "Array")
+NOWHERE = -1  # the place of an axis of size 1
 _MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
 
 # While a function is traced: the refusals that stand even if it catches them.
@@ -166,6 +167,13 @@ class Traced:
         """With its own dimensions at `axes` of `rank`, and size 1 elsewhere."""
         sizes = dict(zip(axes, self.shape, strict=True))
         return Expanded(self.dtype, tuple(sizes.get(axis, 1) for axis in range(rank)), self, tuple(axes))
+
+    def with_unit_axes(self, shape: Shape) -> "Traced":
+        """In a shape that differs from its own only by axes of size 1."""
+        if shape == self.shape:
+            return self
+        places = (axis for axis, size in enumerate(shape) if size != 1)
+        return Expanded(self.dtype, shape, self, tuple(NOWHERE if n == 1 else next(places) for n in self.shape))
 
     def ask_for(self, role: str) -> None:
         """Note that a step has refused this value, and would take it if its arrays had `role`."""
@@ -313,7 +321,7 @@ class Positions(Traced):
 @dataclass(eq=False, repr=False)
 class Expanded(Traced):
     source: Traced
-    axes: Shape
+    axes: Shape  # where its source's lie. One of size 1 may be NOWHERE
 
     def __post_init__(self) -> None:
         self._follow(self.source)
@@ -322,7 +330,7 @@ class Expanded(Traced):
         return (self.source,)
 
     def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
-        yield self.source, tuple(axes[axis] for axis in self.axes)
+        yield self.source, tuple(NOWHERE if axis == NOWHERE else axes[axis] for axis in self.axes)
 
 
 def without_new_axes(node: Traced) -> Traced:

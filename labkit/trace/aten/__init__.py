@@ -1,0 +1,1 @@
+"""A PyTorch function as a graph of labkit's steps. Its modules need PyTorch."""
