@@ -28,6 +28,10 @@ class Unsupported(Exception):
     """An impl has no way to run this case. It is left out, which is neither a pass nor a failure."""
 
 
+class NoKernelError(TraceError, Unsupported):
+    """The engine does not reach a step of a PyTorch function, in this call."""
+
+
 def unknown_name(what: str, name: object, known: Iterable[str]) -> ValueError:
     """The error for a name that is not among the known ones, with the nearest."""
     known = list(known)

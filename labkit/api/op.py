@@ -328,7 +328,8 @@ class Op:
 
     def _traced_with(self) -> tuple[Any, ...]:
         """For a Watch: what holds the user's functions that a trace may run."""
-        return () if self.is_builtin or not self.definition.has_kernel else (self.definition, self._kernel)
+        is_traced = hasattr(self.definition, "_traced_with") and not self.is_builtin
+        return (self.definition, self._kernel) if is_traced else ()
 
     @property
     def is_builtin(self) -> bool:

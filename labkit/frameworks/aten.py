@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, reduce
-from typing import Any
+from typing import Any, Self
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from labkit.errors import TraceError
 
@@ -58,6 +58,14 @@ class Interpreter(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         """Or PyTorch would import Dynamo, which takes seconds."""
         return False
+
+    def __enter__(self) -> Self:
+        """PyTorch's own also saves and restores global flags, which threads would leave set for good."""
+        _push_mode(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _pop_mode()
 
     def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
         """Every tensor among the arguments is a stand-in of this run."""

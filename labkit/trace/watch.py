@@ -5,6 +5,7 @@ import inspect
 import operator
 import sys
 import types
+from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
@@ -51,6 +52,22 @@ _MOST_OBJECTS = 500
 _MISSING: Any = object()
 
 
+class Reader(ABC):
+    """Knows a library's objects. A Watch that meets one asks it about all that it follows from then on."""
+
+    @abstractmethod
+    def start(self, watch: "Watch") -> None:
+        """Guard the library's own settings."""
+
+    @abstractmethod
+    def is_pure(self, name: str) -> bool:
+        """Of a module, a class or a function."""
+
+    @abstractmethod
+    def read(self, watch: "Watch", label: str, value: Any) -> bool:
+        """Guard an object and follow its parts. False if it does not know the object."""
+
+
 class Watch:
     """Made before a trace, of the op or function that it will run and the parameters that this gets.
 
@@ -67,6 +84,7 @@ class Watch:
         self._held: dict[str, Any] = {}
         self._seen: dict[tuple[int, ...], Any] = {}
         self._waiting: list[tuple[str, Any]] = []
+        self._readers: list[Reader] = []
         self._names: set[str] = set()  # of the attributes that any of the code reads
         outside, given = self._follow([("", function)]), self._follow(arguments.items())
         has_path = any(issubclass(type(each), PurePath) for each in (*outside, *given))
@@ -94,13 +112,16 @@ class Watch:
         exec(f"def holds():\n try: return {condition}\n except Exception: return False", names)
         return names["holds"]
 
-    def _guard(self, template: str, *values: Any) -> None:
+    def guard(self, template: str, *values: Any) -> None:
         named = [(f"_{id(value)}", value) for value in values]
         self._held.update(named)
         self._guards[template.format(*(name for name, _ in named))] = None
 
+    def follow(self, label: str, value: Any) -> None:
+        self._waiting.append((label, value))
+
     def _give_up(self) -> None:
-        self._guard("False")
+        self.guard("False")
 
     def _is_new(self, *values: Any) -> bool:
         key = tuple(map(id, values))
@@ -125,6 +146,11 @@ class Watch:
             self.tested.add((None, ""))
         elif hasattr(kind, "_traced_with"):  # an op, or a part of one
             self._waiting += [(label, part) for part in value._traced_with() if self._follows_ops]
+        elif issubclass(kind, Reader):
+            self._readers.append(value)
+            value.start(self)
+        elif any(reader.read(self, label, value) for reader in self._readers):
+            return
         elif kind is FunctionType:
             self._function(value)
         elif kind is MethodType:
@@ -136,15 +162,15 @@ class Watch:
         elif isinstance(value, ModuleType):
             self._require_pure(value.__name__)
         elif isinstance(value, type):
-            self._class(value)
+            self.follow_class(value)
         elif is_small_array(value):
             self.found[label].add(value.tobytes())
-            self._guard("{}({}) == {}", exact, value, exact(value))
+            self.guard("{}({}) == {}", exact, value, exact(value))
         elif not (isinstance(value, PurePath) and _is_library_class(kind)):
             self._object(label, value)
 
     def _require_pure(self, name: str) -> None:
-        if not _is_pure(name):
+        if not (_is_pure(name) or any(reader.is_pure(name) for reader in self._readers)):
             self._give_up()
 
     def _method(self, label: str, function: Any, owner: Any) -> None:
@@ -163,7 +189,7 @@ class Watch:
             for name, cell in cells.items():  # it may wrap a function of the user's
                 self._cell(label, cell, Read("local", name))
             return
-        self._guard("{}.__code__ is {}", function, code)
+        self.guard("{}.__code__ is {}", function, code)
         self._defaults(function)
         for name in vars(function):
             if name.isidentifier() and not name.startswith("__"):
@@ -189,18 +215,18 @@ class Watch:
     def _defaults(self, function: FunctionType) -> None:
         label = function.__name__
         if function.__defaults__:
-            self._guard("{}.__defaults__ is {}", function, function.__defaults__)
+            self.guard("{}.__defaults__ is {}", function, function.__defaults__)
             self._waiting.append((f"{label}: defaults", function.__defaults__))
         for name, value in (function.__kwdefaults__ or {}).items():
-            self._guard("{}.__kwdefaults__[{}] is {}", function, name, value)
+            self.guard("{}.__kwdefaults__[{}] is {}", function, name, value)
             self._waiting.append((f"{label}: {name}", value))
 
     def _global(self, function: FunctionType, read: Read) -> None:
         space = function.__globals__
         if read.name not in space:
-            self._guard("{} not in {}", read.name, space)
+            self.guard("{} not in {}", read.name, space)
             return self._attributes(function.__name__, builtins, [read.name, *read.attributes])
-        self._guard("{}[{}] is {}", space, read.name, space[read.name])
+        self.guard("{}[{}] is {}", space, read.name, space[read.name])
         self._attributes(f"{function.__name__}: {read.name}", space[read.name], read.attributes)
 
     def _cell(self, label: str, cell: types.CellType, read: Read) -> None:
@@ -208,7 +234,7 @@ class Watch:
             value = cell.cell_contents
         except ValueError:  # not assigned yet
             return self._give_up()
-        self._guard("{}.cell_contents is {}", cell, value)
+        self.guard("{}.cell_contents is {}", cell, value)
         self._attributes(f"{label}: {read.name}", value, read.attributes)
 
     def _attributes(self, label: str, value: Any, names: Sequence[str]) -> None:
@@ -217,7 +243,7 @@ class Watch:
             if type(value) is list and name == "append":  # which reads nothing
                 return
             if name in ("shape", "dtype", "ndim") and hasattr(type(value), "__dlpack__"):
-                return self._guard(f"{{}}.{name} == {{}}", value, getattr(value, name, None))
+                return self.guard(f"{{}}.{name} == {{}}", value, getattr(value, name, None))
             if isinstance(value, ModuleType) and _is_pure(value.__name__):
                 found = getattr(value, name, None)  # it may load at first use
                 if callable(found):  # such as lk.exp, which is not worth a guard
@@ -229,17 +255,18 @@ class Watch:
             if stored is _MISSING or type(type(value).__getattribute__) is FunctionType:
                 break
             if type(stored) is property and not isinstance(value, type):
-                self._guard(f"type({{}}).{name} is {{}}", value, stored)
+                self.guard(f"type({{}}).{name} is {{}}", value, stored)
                 return self._method(f"{label}.{name}", stored.fget, value)
             is_computed = hasattr(type(stored), "__get__") and type(stored) not in _SIMPLE_DESCRIPTORS
             if is_computed or (stored := getattr(value, name, _MISSING)) is _MISSING:
                 break
             test = "==" if type(stored) is MethodType else "is"  # a method is bound anew each time
-            self._guard(f"{{}}.{name} {test} {{}}", value, stored)
+            self.guard(f"{{}}.{name} {test} {{}}", value, stored)
             label, value = f"{label}.{name}", stored
         self._waiting.append((label, value))
 
-    def _class(self, kind: type) -> None:
+    def follow_class(self, kind: type, but: Sequence[str] = ()) -> None:
+        """With `but`, those members and its bases are left to the caller."""
         if _is_native(kind) or _is_library_class(kind):
             return self._require_pure(f"{kind.__module__}.{kind.__name__}")
         self._guard_items(vars(kind))
@@ -247,9 +274,10 @@ class Watch:
         mark = "_" if issubclass(kind, Enum) else "__"
         for name, member in vars(kind).items():
             is_pythons = name.startswith(mark) and name.endswith(mark) and not isinstance(member, _METHODS)
-            if not (is_pythons or name.startswith(("__annotat", "_abc_"))):
+            if not (is_pythons or name in but or name.startswith(("__annotat", "_abc_"))):
                 self._waiting.append((f"{kind.__name__}.{name}", member))
-        self._waiting += [(base.__name__, base) for base in (*kind.__bases__, type(kind)) if base is not type]
+        bases = () if but else (*kind.__bases__, type(kind))
+        self._waiting += [(base.__name__, base) for base in bases if base is not type]
 
     def _object(self, label: str, value: Any) -> None:
         kind = type(value)
@@ -261,17 +289,17 @@ class Watch:
         if kind in _CONTAINERS:
             return
         object.__getstate__(value)  # adds `__slotnames__` to the class now, and not after it is guarded
-        self._guard("type({}) is {}", value, kind)
+        self.guard("type({}) is {}", value, kind)
         self._waiting.append((kind.__name__, kind))
         if kind.__dictoffset__:
-            self._guard("vars({}) is {}", value, vars(value))
+            self.guard("vars({}) is {}", value, vars(value))
             self._container(label, vars(value))
         for slot in _slots(kind):
             try:
                 part = slot.__get__(value)
             except AttributeError:  # it is empty
                 return self._give_up()
-            self._guard("{}({}) is {}", slot.__get__, value, part)
+            self.guard("{}({}) is {}", slot.__get__, value, part)
             self._waiting.append((f"{label}.{slot.__name__}", part))
 
     def _container(self, label: str, value: Any) -> None:
@@ -283,9 +311,9 @@ class Watch:
             self._waiting.append((f"{label}[{key!r}]" if type(key) in _PLAIN else label, item))
 
     def _guard_items(self, value: Any) -> None:
-        self._guard("len({0}) == len({1}) and all(map({2}, {0}, {1}))", value, list(value), operator.is_)
+        self.guard("len({0}) == len({1}) and all(map({2}, {0}, {1}))", value, list(value), operator.is_)
         if isinstance(value, Mapping):
-            self._guard("all(map({}, {}.values(), {}))", operator.is_, value, list(value.values()))
+            self.guard("all(map({}, {}.values(), {}))", operator.is_, value, list(value.values()))
 
 
 def _is_pure(name: str) -> bool:

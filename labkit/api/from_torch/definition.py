@@ -16,20 +16,19 @@ from labkit.api.from_torch.arguments import with_keywords
 from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.dimensions import Ties, shrunk
 from labkit.api.from_torch.forecast import Forecast
-from labkit.api.from_torch.kernel import traced
+from labkit.api.from_torch.kernel import traced, watched, why_not
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
 from labkit.api.gathers import find_gathers
 from labkit.api.reference_definition import ReferenceDefinition
-from labkit.errors import TraceError
 from labkit.layout import Layout
 from labkit.spec.call import Call, CallOperand, CallOutput, Params
 from labkit.spec.contract import Contract, Origin
 from labkit.spec.dimensions import Dim, names_of, spelled
 from labkit.spec.signature import spelled_operand
 from labkit.trace.exact import exact
-from labkit.trace.nodes import Traced, stand_ins
+from labkit.trace.nodes import Traced
 
 _MOST_TRIED_AS_VIEWS = 1 << 20  # elements
 
@@ -50,11 +49,10 @@ class TorchDefinition(ReferenceDefinition):
 
     @cached_property
     def why_no_kernel(self) -> str:  # type: ignore[override]
-        try:
-            self.trace(stand_ins(self.examples), self.probe.params)
-        except TraceError as error:
-            return str(error)
-        return ""
+        return why_not(self, self.examples, self.probe.params)
+
+    def _traced_with(self) -> tuple[Any, ...]:
+        return watched(self.reference)
 
     def resolve(self, params: Params, has_shapes: bool = False) -> Contract:
         """`has_shapes`: measure the outputs' shapes where no formula gives them."""

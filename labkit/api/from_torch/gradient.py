@@ -10,6 +10,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.forecast import UNKNOWN, Forecast
+from labkit.api.from_torch.kernel import why_not
 from labkit.api.from_torch.reference import TorchReference
 from labkit.api.gradient import by_tracing, with_cotangents
 from labkit.api.index_probe import are_equal
@@ -80,14 +81,13 @@ class TorchGradient(OpDefinition):
     def why_no_kernel(self) -> str:  # type: ignore[override]
         if reason := self.forward.why_no_kernel:
             return reason
-        try:
-            params = {**self.signature.param_defaults, **self.parameters.usual}
-            roots = self.forward.trace(stand_ins(self.origin.examples), params)
-            cotangents = [Layout(dtypes.as_dtype(x.dtype), x.shape, dense_strides(x.shape)) for x in roots]
-            self.trace(stand_ins([*cotangents, *self.origin.examples]), params)
-        except TypeError as error:
-            return str(error)
-        return ""
+        params = {**self.signature.param_defaults, **self.parameters.usual}
+        roots = self.forward.trace(stand_ins(self.origin.examples), params)
+        cotangents = [Layout(dtypes.as_dtype(x.dtype), x.shape, dense_strides(x.shape)) for x in roots]
+        return why_not(self, [*cotangents, *self.origin.examples], params)
+
+    def _traced_with(self) -> tuple[Any, ...]:
+        return (self.forward,)
 
     def resolve(self, params: Params) -> Contract:
         primal = self.resolve_forward(params)

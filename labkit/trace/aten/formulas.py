@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from labkit.engine.headers import read
 from labkit.spec.contract import AUTO, Output
 from labkit.spec.signature import parse_inputs
 from labkit.spec.tolerance import Budget, with_tolerances
-from labkit.trace.formula import COPY, Derivative, Formula
+from labkit.trace.formula import Derivative, Formula
 from labkit.trace.nodes import Traced, as_traced
 
 Step = Callable[..., Traced]
@@ -35,8 +34,9 @@ def _step(
     ulp: Budget = 0,
 ) -> Step:
     tolerance = with_tolerances([Output()], ulp, 0)[0]
-    formula = Formula(name, expression, parse_inputs(inputs), dtypes, reference, tolerance)
-    formula = replace(formula, header=_HEADER, derivative=derivative)
+    formula = Formula(
+        name, expression, parse_inputs(inputs), dtypes, reference, tolerance, header=_HEADER, derivative=derivative
+    )
     return lambda *operands: formula(*map(as_traced, operands))
 
 
@@ -115,4 +115,6 @@ bitwise_not = _on_bits("bitwise_not", "~x", np.invert, inputs="x")
 left_shift = _on_bits("left_shift", "shifted_left(x, y)", np.left_shift)
 right_shift = _on_bits("right_shift", "shifted_right(x, y)", np.right_shift)
 
-DETACH = replace(COPY, name="detach", derivative=lambda dy, x: None)
+detach = _step("detach", "x", lambda x: x, lambda dy, x: None, inputs="x:choice")
+# A write that autograd does not see: the gradient goes on to the old value.
+overwrite = _step("overwrite", "y", lambda x, y: y, lambda dy, x, y: (dy, None), inputs="x:like y:choice")

@@ -66,6 +66,11 @@ class _Tracer(Interpreter):
             raise TraceError("The engine takes no complex tensors from PyTorch.")
         return self.stand_in(x, getattr(torch, as_dtype(x.dtype).name), x.shape, strides)
 
+    def _own(self, x: torch.Tensor) -> StandIn:
+        if x.requires_grad and not isinstance(x, StandIn):
+            raise TraceError("A tensor that requires grad is no argument, and would get none. Pass it as one.")
+        return super()._own(x)
+
     def constant(self, tensor: torch.Tensor) -> StandIn:
         if tensor.numel() != 1:
             raise TraceError(
@@ -110,7 +115,7 @@ class _Tracer(Interpreter):
         view = self._holding(take(base.content), made.stride())
         if name_of(op) == "lift_fresh":  # of torch.tensor(...), which is a temporary
             return self._memory.allocate(view)
-        return self._memory.share(base, view, take)
+        return self._memory.share(base, view, take, is_detached=name_of(op) == "detach")
 
 
 def _rule_for(op: AtenOp, keywords: Keywords) -> Rule:

@@ -13,7 +13,7 @@ from labkit.dtypes import FLOAT64, INT64, UINT8, DType, as_dtype
 from labkit.errors import TraceError
 from labkit.layout import Shape, broadcast
 from labkit.scalars import Number
-from labkit.trace.aten.formulas import DETACH
+from labkit.trace.aten.formulas import detach
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import COPY, rounded
 from labkit.trace.nodes import Traced, as_traced, positions
@@ -82,7 +82,7 @@ def diagonal_of(x: Traced) -> Traced:
 
 
 def detached(x: Traced, **_: Any) -> Traced:
-    return DETACH(x) if differentiating.get() and x.kind == "f" else x
+    return detach(x) if differentiating.get() and x.kind == "f" else x
 
 
 def reshaped(x: Traced, *_: Any, shape: Shape) -> Traced:
