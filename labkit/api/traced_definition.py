@@ -16,7 +16,7 @@ from labkit.spec.contract import Contract, Output, Parameters
 from labkit.spec.signature import Operand, Signature
 from labkit.trace.exact import exact
 from labkit.trace.formula import Applied, Formula, steps_in_order
-from labkit.trace.nodes import Argument, Positions, Scalar, Traced, placed_nodes, stand_ins, without_new_axes
+from labkit.trace.nodes import NOWHERE, Argument, Positions, Scalar, Traced, placed_nodes, stand_ins, without_new_axes
 
 # While a chain is resolved: the parameters of each op that it calls, and the values that it gives them.
 steps_called: ContextVar[list[tuple[Parameters, Params]] | None] = ContextVar("steps", default=None)
@@ -73,11 +73,11 @@ def outputs_of(each: Output, roots: Sequence[Traced], promoted: DType) -> tuple[
 
 
 def _axes_of_arguments(roots: Sequence[Traced]) -> dict[int, tuple[int, ...] | None]:
-    """Where each array's dimensions lie in the results, by its position. None if it lies two ways."""
+    """Where each array's dimensions lie in the results, by its position. None unless in just one way."""
     found: dict[int, tuple[int, ...] | None] = {}
     for node, axes in placed_nodes([root for root in roots if root.shape == roots[0].shape]):
         if isinstance(node, Argument):
-            found[node.position] = None if node.position in found else axes
+            found[node.position] = None if node.position in found or NOWHERE in axes else axes
     return found
 
 

@@ -10,7 +10,7 @@ from labkit.api.chain_definition import ChainDefinition
 from labkit.api.definition import OpDefinition
 from labkit.errors import Unsupported
 from labkit.trace.builtins import builtin
-from labkit.trace.nodes import Argument, Expanded, Positions, Scalar, Traced, stand_ins
+from labkit.trace.nodes import NOWHERE, Argument, Expanded, Positions, Scalar, Traced, stand_ins
 
 
 class Earlier(NamedTuple):
@@ -62,7 +62,7 @@ class Transcript:
             return Line(
                 node.step.name, args, {n: x for n, x in keywords.items() if repr(x) != defaults.get(n)}
             )
-        if isinstance(node, Expanded):
+        if isinstance(node, Expanded) and NOWHERE not in node.axes:
             index = tuple(slice(None) if axis in node.axes else None for axis in range(node.ndim))
             return Line("getitem", [self._write(node.source), index], {})
         if isinstance(node, Positions):

@@ -35,7 +35,7 @@ class TorchReader(Reader):
         if isinstance(value, nn.Module):
             self._module(watch, label, value)
         elif type(value) in (torch.Tensor, nn.Parameter) and value.is_cpu and value.numel() == 1:
-            watch.guard("{}.item() == {}", value, value.item())  # its version would miss a write to `data`
+            watch.guard("{}({}) == {}", _number_in, value, _number_in(value))  # its version would miss a write to `data`
         else:
             return isinstance(value, _STATELESS)
         return True
@@ -62,3 +62,8 @@ class TorchReader(Reader):
         for name, member in getattr(module, table).items():
             if not has_inputs or member is None or name in module._non_persistent_buffers_set:
                 yield name, member
+
+
+def _number_in(x: torch.Tensor) -> Any:
+    with torch._C._DisableTorchDispatch():  # torch.compile would give a symbol
+        return x.item()
