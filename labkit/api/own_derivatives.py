@@ -19,7 +19,7 @@ from labkit.trace.formula import Applied, steps_in_order
 from labkit.trace.nodes import Argument, Scalar, Traced, stand_ins
 from labkit.trace.step_references import StepReferences
 
-_BUILTIN_MODULES = ("labkit.ops.", "labkit.trace.")
+_BUILTIN_MODULES = ("labkit.trace.aten.", "labkit.ops.", "labkit.trace.")
 
 # From a step's inputs to its results.
 Forward = Callable[[Sequence[Any]], Sequence[Any]]

@@ -10,7 +10,7 @@ from labkit.layout import broadcast
 from labkit.spec.signature import PROMOTED, Signature
 from labkit.trace.builtins import builtin
 from labkit.trace.formula import COPY, Applied, Computed, Derivative
-from labkit.trace.nodes import NOWHERE, Expanded, Traced, as_traced
+from labkit.trace.nodes import Expanded, Traced, as_traced
 from labkit.trace.tracing import call_traced
 
 # Set while an op is traced for its gradient.
@@ -140,11 +140,8 @@ def _terms(name: str, step: _Step, cotangents: Sequence[Traced]) -> Sequence[Tra
             step.derivative, [tuple(cotangents) if len(cotangents) > 1 else cotangent, *args], keywords
         )
         return _checked(step.signature.op_name, given, step.inputs)
-    if isinstance(step, Expanded) and NOWHERE in step.axes:
-        return [cotangent.with_unit_axes(step.source.shape)]
     if isinstance(step, Expanded):
-        new_axes = tuple(axis for axis in range(step.ndim) if axis not in step.axes)
-        return [builtin("sum")(cotangent, new_axes) if new_axes else cotangent]
+        return [cotangent.with_unit_axes(step.source.shape)]
     assert isinstance(step, Applied)
     formula = step.formula
     if formula.derivative is None:

@@ -5,6 +5,7 @@ from math import nan
 import labkit as lk
 from labkit.dtypes import as_dtype
 from labkit.trace.aten import formulas
+from labkit.trace.aten.derivatives import with_derivative
 from labkit.trace.aten.pointwise import log_sigmoid
 from labkit.trace.aten.reductions import Weight
 from labkit.trace.aten.values import converted, detached
@@ -46,10 +47,15 @@ def bce(x: Traced, target: Traced, weight: Weight = None, reduction: int = _MEAN
 def bce_with_logits(
     x: Traced, target: Traced, weight: Weight = None, pos_weight: Weight = None, reduction: int = _MEAN
 ) -> Traced:
-    logarithm = log_sigmoid(x)
-    if pos_weight is not None:
-        logarithm = logarithm * ((detached(pos_weight) - 1) * target + 1)
-    return _reduced((1 - target) * x - logarithm, reduction, weight)
+    def derivative(dy: Traced, x: Traced, target: Traced) -> tuple[Traced, Traced]:
+        if pos_weight is None:
+            return dy * (lk.sigmoid(x) - target), dy * -x
+        yes = pos_weight * target
+        along_target = log_sigmoid(-x) - pos_weight * log_sigmoid(x)
+        return dy * ((yes + 1 - target) * lk.sigmoid(x) - yes), dy * along_target
+
+    logarithm = log_sigmoid(x) if pos_weight is None else log_sigmoid(x) * ((pos_weight - 1) * target + 1)
+    return _reduced(with_derivative((1 - target) * x - logarithm, derivative, x, target), reduction, weight)
 
 
 def nll(x: Traced, target: Traced, weight: Weight, reduction: int, ignore_index: int) -> tuple[Traced, Traced]:

@@ -10,6 +10,7 @@ from typing import Any
 import labkit as lk
 from labkit import dtypes
 from labkit.trace.aten import formulas
+from labkit.trace.aten.derivatives import with_derivative
 from labkit.trace.aten.formulas import FUNCTIONS, Step
 from labkit.trace.aten.values import Operand, filled, held, stored
 from labkit.trace.nodes import Traced
@@ -32,7 +33,9 @@ def scaled(x: Operand, factor: float) -> Operand:
 
 
 def power(x: Operand, y: Operand) -> Traced:
-    return _POWERS[y](x) if not isinstance(y, Traced) and y in _POWERS else lk.power(x, y)
+    if isinstance(y, Traced) or y not in _POWERS:
+        return lk.power(x, y)
+    return with_derivative(_POWERS[y](x), lambda dy, x: dy * (y * power(x, y - 1)) if y else None, x)
 
 
 def divide(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Traced:
@@ -99,12 +102,13 @@ def softplus(x: Traced, beta: float = 1, threshold: float = 20) -> Traced:
 
 
 def log_sigmoid(x: Traced) -> Traced:
-    return lk.where(x < 0, x, 0) - lk.log1p(lk.exp(lk.where(x < 0, x, -x)))
+    result = lk.minimum(x, 0) - lk.log1p(lk.exp(-abs(x)))
+    return with_derivative(result, lambda dy, x: dy * lk.sigmoid(-x), x)
 
 
 def logaddexp(x: Traced, y: Traced) -> Traced:
-    high, low = lk.where(x < y, y, x), lk.where(x < y, x, y)
-    return high + lk.log1p(lk.exp(lk.where((x == y) & ~lk.isfinite(x), 0, low - high)))
+    total = lk.maximum(x, y) + lk.log1p(lk.exp(lk.where(x == y, 0, -abs(x - y))))  # equal infinities too
+    return with_derivative(total, lambda dy, x, y: (dy * lk.sigmoid(x - y), dy * lk.sigmoid(y - x)), x, y)
 
 
 def xlogy(x: Traced, y: Traced) -> Traced:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import labkit as lk
 from labkit.trace.aten import formulas, losses, pointwise, reductions, values
+from labkit.trace.aten.derivatives import by_its_slope
 from labkit.trace.aten.formulas import FUNCTIONS
 from labkit.trace.aten.pointwise import bitwise, clamp, scaled, to_whole
 from labkit.trace.aten.reductions import along, extreme, truth
@@ -76,17 +77,17 @@ _PROMOTED: dict[str, Callable[..., Any]] = {
     "threshold": pointwise.threshold,
     "hardtanh": pointwise.hardtanh,
     "hardsigmoid": pointwise.hardsigmoid,
-    "hardswish": lambda x: x * pointwise.hardsigmoid(x),
+    "hardswish": by_its_slope(lambda x: x * pointwise.hardsigmoid(x)),
     "hardshrink": lambda x, lambd=0.5: lk.where(abs(x) <= lambd, 0, x),
     "softshrink": lambda x, lambd=0.5: lk.where(abs(x) <= lambd, 0, lk.where(x > 0, x - lambd, x + lambd)),
     "leaky_relu": pointwise.leaky_relu,
     "_prelu_kernel": pointwise.leaky_relu,
     "elu": pointwise.elu,
     "celu": lambda x, alpha=1: pointwise.elu(x, alpha, 1, 1 / alpha),
-    "gelu": pointwise.gelu,
-    "silu": lambda x: x * lk.sigmoid(x),
+    "gelu": by_its_slope(pointwise.gelu),
+    "silu": by_its_slope(lambda x: x * lk.sigmoid(x)),
     "softplus": pointwise.softplus,
-    "mish": lambda x: x * lk.tanh(pointwise.softplus(x)),
+    "mish": by_its_slope(lambda x: x * lk.tanh(pointwise.softplus(x))),
     "log_sigmoid_forward": lambda x: (pointwise.log_sigmoid(x), x),  # the second is a buffer for autograd
     # Selection
     "masked_fill": lambda x, mask, value: lk.where(mask, held(value, x), x),
