@@ -173,7 +173,9 @@ class Traced:
         if shape == self.shape:
             return self
         places = (axis for axis, size in enumerate(shape) if size != 1)
-        return Expanded(self.dtype, shape, self, tuple(NOWHERE if n == 1 else next(places) for n in self.shape))
+        return Expanded(
+            self.dtype, shape, self, tuple(NOWHERE if n == 1 else next(places) for n in self.shape)
+        )
 
     def ask_for(self, role: str) -> None:
         """Note that a step has refused this value, and would take it if its arrays had `role`."""

@@ -41,7 +41,10 @@ def with_kinks():
 
 
 def graph_of(op, tensors):
-    layouts = [x if x is False else Layout(as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape)) for x in tensors]
+    layouts = [
+        x if x is False else Layout(as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape))
+        for x in tensors
+    ]
     return op.definition.trace(stand_ins(layouts), {})
 
 
@@ -57,7 +60,13 @@ def interpreted(op, *args):
 def launched_on(backend):
     def run(op, *args):
         def upload(x):
-            return tuple(map(upload, x)) if type(x) is tuple else x if x is None else backend.upload(x.detach().numpy())
+            return (
+                tuple(map(upload, x))
+                if type(x) is tuple
+                else x
+                if x is None
+                else backend.upload(x.detach().numpy())
+            )
 
         return tuple(map(backend.download, each(op(*map(upload, args)))))
 
@@ -85,7 +94,9 @@ def test_a_trace_has_pytorchs_values_and_gradients(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["circular", "remainders", "integers", "bce", "views", "in_place", "squeezed"])
+@pytest.mark.parametrize(
+    "name", ["circular", "fmod", "remainders", "integers", "bce", "views", "in_place", "squeezed"]
+)
 def test_the_steps_that_no_built_in_has_run_on_the_host(name, host):
     assert_as_pytorch(FUNCTIONS[name], launched_on(host))
 
@@ -312,7 +323,9 @@ def test_to_torch_passes_gradcheck_and_compiles(backend):
     layer, inputs = lk.to_torch(lk.from_torch(module, x)), (x, module.weight)
     assert torch.autograd.gradcheck(layer, inputs)
     assert torch.autograd.gradgradcheck(layer, inputs)
-    compiled = torch.compile(lambda x: layer(x, module.weight).square().sum(), backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(
+        lambda x: layer(x, module.weight).square().sum(), backend="aot_eager", fullgraph=True
+    )
     got, wanted = compiled(x), module(x).square().sum()
     torch.testing.assert_close(got, wanted)
     torch.testing.assert_close(torch.autograd.grad(got, inputs), torch.autograd.grad(wanted, inputs))
@@ -334,6 +347,6 @@ def test_both_passes_are_within_the_bound_of_their_reference(name, backend):
     lk.check(lk.grad(op), cases=cases, backend=backend.name).require()
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "fmod"])  # which has no bound
 def test_every_rule_is_within_its_bound_on_the_gpu(name, cuda):
     assert_within_bounds(FUNCTIONS[name], cuda, FLOATS[1:3])

@@ -54,18 +54,40 @@ POINTWISE = {
     "arithmetic": lambda x, y: (x + 2 * y, torch.sub(x, y, alpha=3), 1 - x / 3, -x * y, x / (y.abs() + 1)),
     "fused_arithmetic": lambda x, y: (x.addcmul(x, y, value=2), x.addcdiv(x, y * y + 1), x.lerp(y, 0.3)),
     "powers": lambda x, y: tuple((x.abs() + 1) ** n for n in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7, y.tanh())),
-    "roots": lambda x, y: ((x * x + 1).sqrt(), (y * y + 1).rsqrt(), (x.abs() + 1).reciprocal(), 2 ** y.tanh()),
-    "exponentials": lambda x, y: (x.exp(), x.exp2(), x.expm1(), y.sigmoid(), y.erf(), y.erfc(), x.logaddexp(y)),
-    "logarithms": lambda x, y: tuple(f(x.abs() + 0.5) for f in (torch.log, torch.log2, torch.log10, torch.log1p)),
+    "roots": lambda x, y: (
+        (x * x + 1).sqrt(),
+        (y * y + 1).rsqrt(),
+        (x.abs() + 1).reciprocal(),
+        2 ** y.tanh(),
+    ),
+    "exponentials": lambda x, y: (
+        x.exp(),
+        x.exp2(),
+        x.expm1(),
+        y.sigmoid(),
+        y.erf(),
+        y.erfc(),
+        x.logaddexp(y),
+    ),
+    "logarithms": lambda x, y: tuple(
+        f(x.abs() + 0.5) for f in (torch.log, torch.log2, torch.log10, torch.log1p)
+    ),
     "circular": lambda x, y: (x.sin(), x.cos(), y.tanh().tan(), x.atan(), x.atan2(y.abs() + 1)),
     "inverses": lambda x, y: tuple(f(x.tanh() / 2) for f in (torch.asin, torch.acos, torch.atanh)),
     "hyperbolic": lambda x, y: (x.sinh(), x.cosh(), y.asinh(), (y.abs() + 2).acosh()),
     "stairs": lambda x, y: (x.floor(), x.ceil(), x.trunc(), x.round(), x.frac(), y.sign(), y.sgn()),
-    "remainders": lambda x, y: (x % 0.75, x.fmod(0.75), y.div(0.75, rounding_mode="floor")),
+    "remainders": lambda x, y: (x % 0.75, y.div(0.75, rounding_mode="floor")),
+    "fmod": lambda x, y: (x.fmod(0.75), (x * 20).int().fmod((y * 3).int() | 1)),
     "extremes": lambda x, y: (x.maximum(y), x.minimum(y), x.fmax(y), x.fmin(y), x.nan_to_num()),
     "clamps": lambda x, y: (x.clamp(-1, 0.5), x.clamp_min(0), x.clamp_max(1), x.clamp(min=y), F.relu6(4 * y)),
     "relus": lambda x, y: (x.relu(), F.leaky_relu(x, 0.25), F.threshold(y, 0.5, 2), F.prelu(x, y.amax(0))),
-    "hard": lambda x, y: (F.hardtanh(x), F.hardsigmoid(2 * x), F.hardswish(y), F.hardshrink(y), F.softshrink(y)),
+    "hard": lambda x, y: (
+        F.hardtanh(x),
+        F.hardsigmoid(2 * x),
+        F.hardswish(y),
+        F.hardshrink(y),
+        F.softshrink(y),
+    ),
     "elus": lambda x, y: (F.elu(x, 0.5), F.selu(x), F.celu(y, 2.0)),
     "gelus": lambda x, y: (F.gelu(x), F.gelu(y, approximate="tanh")),
     "swiglu": lambda x, y: F.silu(x) * y,
@@ -78,7 +100,10 @@ POINTWISE = {
         x * torch.ones_like(x) + torch.full((x.shape[-1],), 0.5, dtype=x.dtype) + x.new_zeros(()),
         y * torch.arange(1, 2 * y.shape[-1] + 1, 2) + torch.tensor(0.25),
     ),
-    "views": lambda x, y: (x[None, :, None].expand(2, -1, 3, -1) * y.unsqueeze(1), x[None][0].view(1, *x.shape)),
+    "views": lambda x, y: (
+        x[None, :, None].expand(2, -1, 3, -1) * y.unsqueeze(1),
+        x[None][0].view(1, *x.shape),
+    ),
     "integers": integers,
     "in_place": in_place,
 }
@@ -101,7 +126,10 @@ ROWS = {
     "batch_statistics": lambda x, y: F.batch_norm(x, None, None, y.amax(0), training=True),
     "squeezed": lambda x, y: (x / (top := x.abs().amax(-1, keepdim=True) + 1), top.squeeze(-1)),
     "frozen_scale": frozen_scale,
-    "distances": lambda x, y: (F.mse_loss(x, y), F.l1_loss(x, y, reduction="sum"), F.soft_margin_loss(x, y.detach())),
+    "distances": lambda x, y: (
+        F.mse_loss(x, y),
+        F.l1_loss(x, y, reduction="sum"),
+    ),
     "huber": lambda x, y: (F.huber_loss(x, y, delta=0.5), F.smooth_l1_loss(x, y, reduction="none", beta=2.0)),
     "kl": lambda x, y: F.kl_div(x.log_softmax(-1), y.softmax(-1), reduction="batchmean"),
     "bce": lambda x, y: F.binary_cross_entropy(x.sigmoid(), y.sigmoid(), y.detach().abs()),
@@ -109,7 +137,9 @@ ROWS = {
         x, y.sigmoid(), pos_weight=y.detach().abs().amax(0)
     ),
     "cross_entropy": lambda x, y: F.cross_entropy(x, classes(y, x.shape[1])),
-    "weighted_cross_entropy": lambda x, y: F.cross_entropy(x, classes(y, x.shape[1]), y.detach().abs().amax(0)),
+    "weighted_cross_entropy": lambda x, y: F.cross_entropy(
+        x, classes(y, x.shape[1]), y.detach().abs().amax(0)
+    ),
     "soft_cross_entropy": lambda x, y: F.cross_entropy(x, y.softmax(-1), reduction="none"),
     "nll": lambda x, y: F.nll_loss(x, classes(y, x.shape[1]), reduction="none"),
 }

@@ -79,7 +79,7 @@ class _Search:
         if unknown := [each for each in self._users if each not in self._tensors]:
             raise unknown_name(f"input of {name}", unknown[0], self._tensors)
         own = [x.dtype for x in self._layouts]
-        self._dtype = next((x for kinds in ("f", "iu", "b") for x in own if dtypes.kind(x) in kinds))
+        self._dtype = next(x for kinds in ("f", "iu", "b") for x in own if dtypes.kind(x) in kinds)
         operands = constrained(list(map(self._operand, self._tensors, own)), more.get("values") or {})
         self._signature = Signature(name, arguments.parameters, operands)
         self._params = self._signature.param_defaults | arguments.others

@@ -13,9 +13,9 @@ from torch import nn
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.arguments import with_keywords
-from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.dimensions import Ties, shrunk
 from labkit.api.from_torch.forecast import Forecast
+from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.kernel import traced, watched, why_not
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.probe import Probe
@@ -25,7 +25,7 @@ from labkit.api.reference_definition import ReferenceDefinition
 from labkit.layout import Layout
 from labkit.spec.call import Call, CallOperand, CallOutput, Params
 from labkit.spec.contract import Contract, Origin
-from labkit.spec.dimensions import Dim, names_of, spelled
+from labkit.spec.dimensions import spelled
 from labkit.spec.signature import spelled_operand
 from labkit.trace.exact import exact
 from labkit.trace.nodes import Traced

@@ -69,7 +69,7 @@ class Ties:
         rank = max(map(len, self.probe.shapes))
         axes = [axis for name in self._found() for axis in self._axes(name) if self.probe.sizes[name] == 1]
         batch = [(i, axis) for i, axis in axes if axis == 0 and len(self.probe.shapes[i]) == rank]
-        self.probe = self._with({axis: "1" for axis in axes})
+        self.probe = self._with(dict.fromkeys(axes, "1"))
         name = next(self._fresh)
         if batch and self.takes(grown := self._with(dict.fromkeys(batch, name)).at({name: 3})):
             self.probe = grown

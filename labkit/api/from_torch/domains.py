@@ -116,7 +116,7 @@ def _must_be_unique(probe: Probe, position: int) -> bool:
 
 def with_float_domains(probe: Probe, positions: Sequence[int]) -> Probe:
     """An input is kept positive, or below 1 too, only if other values would leave nothing to compare."""
-    if _is_usable(probe, {i: (-2, 2) for i in positions}) or not _is_usable(probe, {}):
+    if _is_usable(probe, dict.fromkeys(positions, (-2, 2))) or not _is_usable(probe, {}):
         return probe
     for i in positions:
         if not _is_usable(probe, {i: (-2, 2)}):

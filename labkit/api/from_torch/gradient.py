@@ -1,7 +1,7 @@
 """The backward pass of an op from PyTorch. Its reference is autograd's, and its kernel is the engine's."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
 

@@ -23,7 +23,9 @@ def traced(
     function: Callable[..., Any], signature: Signature, inputs: Sequence[Traced], params: Params
 ) -> tuple[Traced, ...]:
     """Raises NoKernelError, which names the step that is in the way."""
-    if isinstance(function, WithWeights):  # a new one, which copies the module's other tensors as they are now
+    if isinstance(
+        function, WithWeights
+    ):  # a new one, which copies the module's other tensors as they are now
         function = WithWeights(function.module, function.count, function.weights)
     try:
         with on_stand_ins(function):

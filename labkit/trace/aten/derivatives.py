@@ -20,7 +20,7 @@ def with_derivative(result: Traced, derivative: Derivative, *inputs: Traced) -> 
 
 
 def by_its_slope(activation: Callable[..., Traced]) -> Callable[..., Traced]:
-    """The cotangent meets the whole slope. An infinite one would give NaN with two terms of opposite signs."""
+    """The cotangent meets the whole slope. With terms of both signs, an infinite one would give NaN."""
 
     def rule(x: Traced, *args: Any, **keywords: Any) -> Traced:
         def derivative(dy: Traced, x: Traced) -> Traced:

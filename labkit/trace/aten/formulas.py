@@ -11,7 +11,7 @@ import numpy as np
 import labkit as lk
 from labkit.dtypes import FLOATS, INTEGERS, DType
 from labkit.engine.headers import read
-from labkit.spec.contract import AUTO, Output
+from labkit.spec.contract import Output
 from labkit.spec.signature import parse_inputs
 from labkit.spec.tolerance import Budget, with_tolerances
 from labkit.trace.formula import Derivative, Formula
@@ -35,7 +35,14 @@ def _step(
 ) -> Step:
     tolerance = with_tolerances([Output()], ulp, 0)[0]
     formula = Formula(
-        name, expression, parse_inputs(inputs), dtypes, reference, tolerance, header=_HEADER, derivative=derivative
+        name,
+        expression,
+        parse_inputs(inputs),
+        dtypes,
+        reference,
+        tolerance,
+        header=_HEADER,
+        derivative=derivative,
     )
     return lambda *operands: formula(*map(as_traced, operands))
 
@@ -93,7 +100,7 @@ FUNCTIONS: dict[str, Step] = {
     )
 }
 atan2 = _step("atan2", "atan2(x, y)", np.arctan2, _atan2_derivative, ulp=3)
-bce = _step("bce", "binary_cross_entropy(x, y)", _bce, _bce_derivative, ulp=AUTO)
+bce = _step("bce", "binary_cross_entropy(x, y)", _bce, _bce_derivative, ulp="auto")
 
 _division = partial(_step, dtypes=_NUMBERS)
 trunc_divide = _division(
@@ -102,7 +109,9 @@ trunc_divide = _division(
 floor_divide = _division(
     "floor_divide", "floored_quotient(x, y)", np.floor_divide, lambda dy, x, y: (None, None)
 )
-fmod = _division("fmod", "truncated_remainder(x, y)", np.fmod, lambda dy, x, y: (dy, -dy * trunc_divide(x, y)))
+fmod = _division(
+    "fmod", "truncated_remainder(x, y)", np.fmod, lambda dy, x, y: (dy, -dy * trunc_divide(x, y))
+)
 remainder = _division(
     "remainder", "floored_remainder(x, y)", np.remainder, lambda dy, x, y: (dy, -dy * floor_divide(x, y))
 )

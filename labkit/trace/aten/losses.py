@@ -25,7 +25,11 @@ def mse(x: Traced, target: Traced, reduction: int = _MEAN) -> Traced:
 
 
 def _huber_terms(apart: Traced, delta: float) -> Traced:
-    return lk.where(abs(apart) < delta, 0.5 * apart * apart, delta * (abs(apart) - 0.5 * delta))
+    def derivative(dy: Traced, apart: Traced) -> Traced:
+        return dy * lk.minimum(lk.maximum(apart, -delta), delta)
+
+    terms = lk.where(abs(apart) < delta, 0.5 * apart * apart, delta * (abs(apart) - 0.5 * delta))
+    return with_derivative(terms, derivative, apart)
 
 
 def huber(x: Traced, target: Traced, reduction: int = _MEAN, delta: float = 1) -> Traced:
@@ -34,10 +38,6 @@ def huber(x: Traced, target: Traced, reduction: int = _MEAN, delta: float = 1) -
 
 def smooth_l1(x: Traced, target: Traced, reduction: int = _MEAN, beta: float = 1) -> Traced:
     return _reduced(_huber_terms(x - target, beta) / beta if beta else abs(x - target), reduction)
-
-
-def soft_margin(x: Traced, target: Traced, reduction: int = _MEAN) -> Traced:
-    return _reduced(-log_sigmoid(x * target), reduction)
 
 
 def bce(x: Traced, target: Traced, weight: Weight = None, reduction: int = _MEAN) -> Traced:
@@ -58,7 +58,9 @@ def bce_with_logits(
     return _reduced(with_derivative((1 - target) * x - logarithm, derivative, x, target), reduction, weight)
 
 
-def nll(x: Traced, target: Traced, weight: Weight, reduction: int, ignore_index: int) -> tuple[Traced, Traced]:
+def nll(
+    x: Traced, target: Traced, weight: Weight, reduction: int, ignore_index: int
+) -> tuple[Traced, Traced]:
     """A target that is no class gives NaN, as in `lk.cross_entropy`. PyTorch raises."""
     axis, dtype = min(x.ndim - 1, 1), as_dtype(x.dtype)
     others = [each for each in range(x.ndim) if each != axis]

@@ -55,13 +55,18 @@ def bitwise(on_bools: Callable[..., Any], on_integers: Step) -> Step:
 
 
 def sign(x: Traced) -> Traced:
-    return x if x.kind == "b" else (x > 0).astype(x.dtype) - (x < 0)  # type: ignore[arg-type]
+    return x if x.kind == "b" else (x > 0).astype(x.dtype) - (x < 0)
+
+
+def _flat_at_nan(x: Traced) -> Traced:
+    return with_derivative(x, lambda dy, x: lk.where(lk.isnan(x), 0, dy), x)
 
 
 def clamp(x: Traced, min: Operand = None, max: Operand = None) -> Traced:
+    x = _flat_at_nan(x)
     for limit, is_beyond in ((min, lk.less), (max, lk.greater)):
         if isinstance(limit, Traced):
-            x = lk.where(is_beyond(x, limit) | lk.isnan(limit), limit, x)
+            x = lk.where(is_beyond(x, limit) | lk.isnan(limit), _flat_at_nan(limit), x)
         elif limit is not None:
             x = lk.where(is_beyond(x, limit), held(limit, x), x) if limit == limit else filled(x, limit)
     return x
@@ -76,10 +81,10 @@ def hardtanh(x: Traced, min_val: float = -1, max_val: float = 1) -> Traced:
 
 
 def hardsigmoid(x: Traced) -> Traced:
-    return lk.where(x <= -3, 0, lk.where(x >= 3, 1, (x + 3) * (1 / 6)))
+    return lk.where(x <= -3, 0, lk.where(x >= 3, 1, (_flat_at_nan(x) + 3) * (1 / 6)))
 
 
-def leaky_relu(x: Traced, negative_slope: Operand = 0.01) -> Traced:
+def leaky_relu(x: Traced, negative_slope: float = 0.01) -> Traced:
     return lk.where(x > 0, x, x * negative_slope)
 
 

@@ -160,4 +160,6 @@ def batch_norm(
         saved = [each.with_unit_axes(x.shape[1:2]) for each in (mean, scale)]
     else:
         raise TraceError("in training mode it writes to the running statistics")
-    return tuple(converted(each, dtype) for each in (_affine((_wide(x) - mean) * scale, weight, bias), *saved))
+    return tuple(
+        converted(each, dtype) for each in (_affine((_wide(x) - mean) * scale, weight, bias), *saved)
+    )

@@ -1,4 +1,4 @@
-"""The ATen ops that the engine reaches, by name. A rule has its op's arguments, with a Traced for a tensor."""
+"""The ATen ops that the engine reaches, by name. A rule takes its op's arguments, with Traced tensors."""
 
 import operator
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from labkit.trace.aten.values import created, created_like, diagonal_of, filled,
 
 
 class Kind(Enum):
-    """What is done for a rule. In the first three, PyTorch checks the arguments and tells the result's dtype."""
+    """What is done for a rule. In the first three, PyTorch checks the arguments and gives the dtype."""
 
     PROMOTED = auto()  # its tensors, but for masks, are converted to that dtype
     COMPARED = auto()  # its two operands are cast to their common dtype
@@ -81,7 +81,7 @@ _PROMOTED: dict[str, Callable[..., Any]] = {
     "hardshrink": lambda x, lambd=0.5: lk.where(abs(x) <= lambd, 0, x),
     "softshrink": lambda x, lambd=0.5: lk.where(abs(x) <= lambd, 0, lk.where(x > 0, x - lambd, x + lambd)),
     "leaky_relu": pointwise.leaky_relu,
-    "_prelu_kernel": pointwise.leaky_relu,
+    "_prelu_kernel": lambda x, weight: x * lk.where(x > 0, 1, weight),
     "elu": pointwise.elu,
     "celu": lambda x, alpha=1: pointwise.elu(x, alpha, 1, 1 / alpha),
     "gelu": by_its_slope(pointwise.gelu),
@@ -109,7 +109,6 @@ _PROMOTED: dict[str, Callable[..., Any]] = {
     "mse_loss": losses.mse,
     "huber_loss": losses.huber,
     "smooth_l1_loss": losses.smooth_l1,
-    "soft_margin_loss": losses.soft_margin,
     "binary_cross_entropy": losses.bce,
     "binary_cross_entropy_with_logits": losses.bce_with_logits,
 }
@@ -149,8 +148,8 @@ for _name, _value in (("empty", 0.0), ("zeros", 0.0), ("ones", 1.0)):
 _VIEWS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("view", "_unsafe_view", "alias", "lift_fresh"), values.reshaped),
     **dict.fromkeys(("squeeze", "unsqueeze", "slice", "select"), values.reshaped),
-    "expand": values.expanded,
-    "detach": values.detached,
+    "expand": lambda x, *_, shape, **__: values.expanded(x, shape),
+    "detach": lambda x, shape: values.detached(x),
 }
 RULES = {
     name: Rule(kind, function)

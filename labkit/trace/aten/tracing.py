@@ -48,7 +48,9 @@ class _Tracer(Interpreter):
         super().__init__()
         self._memory = Memory()
 
-    def trace(self, function: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> tuple[Traced, ...]:
+    def trace(
+        self, function: Callable[..., Any], args: Sequence[Any], keywords: Keywords
+    ) -> tuple[Traced, ...]:
         keep_wide.set(True)
         args, keywords = map_tensors(self._input, (args, dict(keywords)), Traced)
         # With gradients on, a part that the function runs under no_grad can be told.
@@ -68,7 +70,9 @@ class _Tracer(Interpreter):
 
     def _own(self, x: torch.Tensor) -> StandIn:
         if x.requires_grad and not isinstance(x, StandIn):
-            raise TraceError("A tensor that requires grad is no argument, and would get none. Pass it as one.")
+            raise TraceError(
+                "A tensor that requires grad is no argument, and would get none. Pass it as one."
+            )
         return super()._own(x)
 
     def constant(self, tensor: torch.Tensor) -> StandIn:

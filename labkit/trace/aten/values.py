@@ -52,7 +52,7 @@ def filled(x: Traced, value: Operand) -> Traced:
     """`value` in the shape and the dtype of x."""
     if not isinstance(value, Traced):
         return full(x.shape, value, as_dtype(x.dtype))
-    return expanded(reshaped(value, shape=value.shape[max(value.ndim - x.ndim, 0) :]), shape=x.shape)
+    return expanded(reshaped(value, shape=value.shape[max(value.ndim - x.ndim, 0) :]), x.shape)
 
 
 def created(shape: Sequence[int], value: Number, dtype: torch.dtype | None = None) -> Traced:
@@ -81,7 +81,7 @@ def diagonal_of(x: Traced) -> Traced:
     return positions(x.shape[-1]) - positions(x.shape[-2])[:, None]
 
 
-def detached(x: Traced, **_: Any) -> Traced:
+def detached(x: Traced) -> Traced:
     return detach(x) if differentiating.get() and x.kind == "f" else x
 
 
@@ -91,7 +91,7 @@ def reshaped(x: Traced, *_: Any, shape: Shape) -> Traced:
     return x.with_unit_axes(shape)
 
 
-def expanded(x: Traced, *_: Any, shape: Shape, **__: Any) -> Traced:
+def expanded(x: Traced, shape: Shape) -> Traced:
     if broadcast(x.shape, shape) != shape:
         raise ValueError(f"The shape {x.shape} cannot be expanded to {shape}.")
     return x if x.shape == shape else replace(COPY(x), shape=shape)

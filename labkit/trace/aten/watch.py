@@ -35,7 +35,9 @@ class TorchReader(Reader):
         if isinstance(value, nn.Module):
             self._module(watch, label, value)
         elif type(value) in (torch.Tensor, nn.Parameter) and value.is_cpu and value.numel() == 1:
-            watch.guard("{}({}) == {}", _number_in, value, _number_in(value))  # its version would miss a write to `data`
+            watch.guard(
+                "{}({}) == {}", _number_in, value, _number_in(value)
+            )  # its version would miss a write to `data`
         else:
             return isinstance(value, _STATELESS)
         return True
