@@ -144,7 +144,10 @@ class _Calls:
             )
             self._forecasts[key] = None
             with suppress(Exception):  # a user's reference may raise anything
-                self._forecasts[key] = Forecast(probe if probe.attempt() else _least(larger, own), own.limits)
+                probe = probe if probe.attempt() else shrunk(larger, [*own.sizes, *own.parameters.sizes])
+                # One such as inplace=True makes it another op.
+                if set(probe.mutated()) <= {x.name for x in own.outputs if x.mutated}:
+                    self._forecasts[key] = Forecast(probe, own.limits)
         return self._forecasts[key]
 
     def infer(self, operands: Sequence[Any], params: Params) -> Call:
@@ -157,7 +160,7 @@ class _Calls:
         ]:
             raise TypeError(f"{own.name}: {numbers[0]} must be an array, as its example is.")
         if not (forecast := self.forecast(all_params)):
-            raise ValueError(f"{own.name}: the reference takes no small call with {all_params}.")
+            raise ValueError(f"{own.name}: the reference refuses {all_params}, or then writes to an input.")
         call = own.described(
             operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast)
         )
@@ -203,10 +206,6 @@ class _Calls:
                 reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
                 self._gathers = find_gathers(reference, probe.arrays(), own.signature.inputs, probe.sizes)
         return own.with_domains(operands, call[-1], self._gathers)
-
-
-def _least(larger: Probe, own: TorchDefinition) -> Probe:
-    return shrunk(larger, [*own.sizes, *own.parameters.sizes])
 
 
 def _require_strides(reference: TorchReference, inputs: Sequence[Layout], params: Params) -> None:
