@@ -49,6 +49,17 @@ def mean_to_length(x, lengths):
 DECLARATIONS = {
     "a square product has three sizes": (torch.matmul, [randn(8, 8), randn(8, 8)], "x0[n, d] x1[d, m]"),
     "huge examples take no memory": (lambda a, b: a @ b, [meta(1 << 20, 1 << 20)] * 2, "a[n, d] b[d, m]"),
+    "attention": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v),
+        [randn(2, 3, 9, 8)] * 3,
+        "q[n, m, p, d] k[n, m, p, d] v[n, m, p, d]",
+    ),
+    "cross-attention": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v),
+        [randn(2, 3, 9, 8), randn(2, 3, 10, 8), randn(2, 3, 10, 8)],
+        "q[n, m, p, d] k[n, m, r, d] v[n, m, r, d]",
+    ),
+    "two sizes of one result": (lambda a, b: a @ b.T, [randn(6, 8)] * 2, "a[n, d] b[m, d]"),
     "a batch of one": (lambda x, y: x + y, [randn(1, 9), randn(1, 9)], "x[n, d] y[n, d]"),
     "a broadcast axis": (lambda x, y: x * y, [randn(7, 9), randn(7, 1)], "x[n, d] y[n, 1]"),
     "a 0-d input": (lambda x, s: x * s, [randn(7), torch.tensor(2.0)], "x[n] s[]"),

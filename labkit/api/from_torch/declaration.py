@@ -100,6 +100,10 @@ class _Search:
 
     def _with_dimensions(self, operands: Sequence[Operand]) -> tuple[Probe, dict[str, range]]:
         ties = tied(*self._example(operands), self._kept)
+        self._untried = [
+            f"`{operands[i].name}` and `{operands[j].name}` never differed along axis {axis}, as their examples do not"
+            for (i, axis), (j, _) in ties.rejoined
+        ]
         limits = ties.limits(
             [x for x in names_of(x.dims for x in ties.probe.operands) if x not in self._kept]
         )
@@ -216,7 +220,9 @@ class _Search:
             floats = (name for name, x in self._tensors.items() if x.is_floating_point())
             facts["usual_wrt"] = tuple(name for name in floats if name not in buffers)
         limits = {name: x for name, x in self._limits.items() if name not in self._listed}
-        return TorchDefinition(**facts, examples=self._layouts, probe=self._probe, limits=limits)
+        return TorchDefinition(
+            **facts, examples=self._layouts, probe=self._probe, limits=limits, untried=self._untried
+        )
 
     def _require_bounds(self) -> None:
         """Raises now if an op has no rule, or if the rules do not give what PyTorch does."""

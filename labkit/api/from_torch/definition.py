@@ -39,10 +39,11 @@ class TorchDefinition(ReferenceDefinition):
     examples: Sequence[Layout]
     probe: Probe  # a small call that it takes
     limits: Mapping[str, range] = field(default_factory=dict)
+    untried: Sequence[str] = ()
 
     @cached_property
     def origin(self) -> Origin:  # type: ignore[override]
-        return Origin("torch", with_keywords(self.reference), self.examples, self._as_function)
+        return Origin("torch", with_keywords(self.reference), self.examples, self._as_function, self.untried)
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:  # type: ignore[override]
         return traced(self.reference, self.signature, inputs, {**self.signature.param_defaults, **params})

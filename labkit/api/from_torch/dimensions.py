@@ -8,8 +8,10 @@ from itertools import chain, combinations, count, cycle, islice, product
 from math import gcd
 from typing import Any
 
+from labkit import dtypes
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import Ran
+from labkit.layout import Shape
 from labkit.spec.dimensions import ANY_SIZE, Dim, names_of
 
 Axis = tuple[int, int]  # an operand's position, and the axis of it
@@ -57,6 +59,7 @@ def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "
     if changed := [name for name in ties.split(declared) if small.sizes.get(name) != example.sizes.get(name)]:
         return tied(example, declared, [*kept, *changed])
     ties.cover()
+    ties.rejoin(example.shapes)
     return ties
 
 
@@ -66,6 +69,7 @@ class Ties:
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
         self._form = _form(probe.run())
+        self.rejoined: list[tuple[Axis, Axis]] = []
         self._fresh = (f"{FOUND}_{i}" for i in count())
 
     def takes(self, probe: Probe) -> bool:
@@ -145,6 +149,37 @@ class Ties:
         if is_taken := all(self.takes(longer.at({name: n * size})) for n in (1, _FURTHER)):
             self.probe = longer
         return is_taken
+
+    def rejoin(self, examples: Sequence[Shape]) -> None:
+        """Inputs that are alike in the examples stay so, as the q and k of attention are meant to.
+
+        That is not so for a square, nor for two sizes of one result, which a kernel may well mix up.
+        """
+        floats = [i for i, dtype in enumerate(self.probe.reference.dtypes) if dtype in dtypes.FLOATS]
+        for i, j in combinations(floats, 2):
+            for axis in range(len(examples[i])) if len(examples[i]) == len(examples[j]) > 1 else ():
+                first, second = (self._name_of((each, axis)) for each in (i, j))
+                if examples[i][axis] != examples[j][axis] or first == second or not (first and second):
+                    continue
+                holders = [
+                    {k for k, x in enumerate(self.probe.operands) if name in names_of([x.dims])}
+                    for name in (first, second)
+                ]
+                if holders[0] & holders[1] or self._results_with(first) & self._results_with(second):
+                    continue
+                joined = renamed(self.probe, {second: first}).at({first: self.probe.sizes[first]})
+                if self.takes(joined):
+                    self.probe = joined
+                    self.rejoined.append(((i, axis), (j, axis)))
+
+    def _name_of(self, axis: Axis) -> str:
+        """If it has one of its own, which the user has not given."""
+        return next((name for name in self._found() if axis in self._axes(name)), "")
+
+    def _results_with(self, name: str) -> set[int]:
+        usual, larger = self.probe.run(), self.probe.at({name: 2 * self.probe.sizes[name]}).attempt()
+        pairs = enumerate(zip(usual.results, larger.results if larger else (), strict=False))
+        return {number for number, (x, y) in pairs if x.shape != y.shape}
 
     def limits(self, names: Sequence[str]) -> dict[str, range]:
         """The sizes that each may have, where that is not any."""

@@ -86,6 +86,10 @@ def log_sigmoid(x: Bounded) -> Any:
 
 
 def xlogy(x: Operand, y: Operand) -> Any:
+    if isinstance(x, Bounded) and isinstance(y, Bounded) and np.array_equal(x.value, y.value):
+        # As in an entropy, which has no pole at 0.
+        least = np.minimum(x.value, 0)
+        return smooth(lambda p: aten("xlogy")(*[np.maximum(p, least)] * 2), x)
     return np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y))
 
 
