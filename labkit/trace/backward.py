@@ -141,8 +141,7 @@ def _terms(name: str, step: _Step, cotangents: Sequence[Traced]) -> Sequence[Tra
         )
         return _checked(step.signature.op_name, given, step.inputs)
     if isinstance(step, Expanded):
-        new_axes = tuple(axis for axis in range(step.ndim) if axis not in step.axes)
-        return [builtin("sum")(cotangent, new_axes) if new_axes else cotangent]
+        return [cotangent.with_unit_axes(step.source.shape)]
     assert isinstance(step, Applied)
     formula = step.formula
     if formula.derivative is None:
