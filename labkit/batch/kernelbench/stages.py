@@ -22,6 +22,7 @@ from labkit.checks.outcome import Outcome
 from labkit.checks.verdict import Verdict
 from labkit.errors import LaunchError
 from labkit.frameworks.torch import Torch
+from labkit.impls.impl import Peer
 from labkit.impls.peers import peer_for
 from labkit.runs.rows import Row
 
@@ -102,18 +103,23 @@ def _release(backend: Backend) -> None:
     Torch.release()
 
 
+@cache
+def _peers(task: Task) -> dict[str, Peer]:
+    return {name: peer_for(name, _loaded(task)[0]) for name in task.peers}
+
+
 def _compile_ahead(task: Task, case: Case) -> None:
-    """It fills Inductor's cache beside other workers, who would all have to wait for that in `time`."""
+    """Beside the other workers, who would all have to wait for that in `time`."""
     op, backend = _loaded(task)[0], get_backend("cuda")
     with suppress(Exception):  # the sweep reports it
         arrays = [backend.xp.zeros(x.shape, x.dtype) for x in case.arrays]
         args, keywords = op.definition.signature.arrange(arrays, case.params)
-        for peer in task.peers:
-            peer_for(peer, op)(*args, **keywords)
+        for peer in _peers(task).values():
+            peer(*args, **keywords)
         backend.synchronize()
 
 
 def time(task: Task) -> list[Row]:
     op, mine = _loaded(task)
     with exclusive(identify(task.backend)[1]):
-        return sweep(op, mine, peers=task.peers, backend=task.backend).rows
+        return sweep(op, {mine.name: mine, **_peers(task)}, peers=[], backend=task.backend).rows
