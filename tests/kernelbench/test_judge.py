@@ -9,8 +9,8 @@ import pytest
 
 import labkit as lk
 from labkit.batch.kernelbench.judge import _Gpu, judge
-from labkit.batch.kernelbench.pairs import Pair, pairs_of
-from labkit.batch.kernelbench.table import Judged, Judgement
+from labkit.batch.kernelbench.pairs import Submission, pairs_of
+from labkit.batch.kernelbench.table import Judged, Ruling
 
 
 def touch(root, *names):
@@ -24,7 +24,9 @@ def test_a_solutions_problem_lies_beside_it(tmp_path):
     found = [(x.name, x.problem) for x in pairs_of(tmp_path, None)]
     problem = tmp_path / "a/problem.py"
     assert found == [("a/2.py", problem), ("a/10.py", problem), ("b/alone.py", None)]
-    assert pairs_of(tmp_path / "b/alone.py", problem) == [Pair("alone.py", problem, tmp_path / "b/alone.py")]
+    assert pairs_of(tmp_path / "b/alone.py", problem) == [
+        Submission("alone.py", problem, tmp_path / "b/alone.py")
+    ]
 
 
 @pytest.mark.parametrize("checkout", ["kb", "kb/KernelBench", "kb/KernelBench/level1"])
@@ -75,14 +77,14 @@ def timed(name, samples, status="ok"):
         times = {"samples_us": samples, "time_us": samples[0]}
         return {"impl": impl, "peer": impl == "torch", "status": status, "detail": "", "warning": "", **times}
 
-    found = Judgement(Pair(name, None, None), "right")
+    found = Ruling(Submission(name, None, None), "right")
     found.timed([row("ModelNew", samples, status), row("torch", [10] * 24, "ok")])
     return found
 
 
 def test_only_a_right_solution_that_is_surely_faster_counts():
     rows = [timed("a", [5] * 24), timed("b", [9.95] * 24), timed("c", [5] * 24, "wrong")]
-    rows.append(Judgement(Pair("d", None, None), "inconclusive"))
+    rows.append(Ruling(Submission("d", None, None), "inconclusive"))
     assert [row.is_faster("torch") for row in rows] == [True, False, False, False]
     assert (rows[2].verdict, rows[2].at_own_shapes, rows[2].speedups) == ("wrong", False, {})
     text = repr(Judged(rows, "cuda", ["torch"]))
@@ -91,7 +93,7 @@ def test_only_a_right_solution_that_is_surely_faster_counts():
 
 
 def test_a_failed_check_is_recorded_as_it_is():
-    found = Judgement(Pair("a.py", None, None))
+    found = Ruling(Submission("a.py", None, None))
     cases = [lk.Case("float32[8]", values="signed"), lk.Case("float32[9]", values="signed")]
     found.checked(lk.check(lk.abs, lambda x: x.copy(), cases=cases, backend="host"))
     record = found.record("host")
@@ -100,7 +102,7 @@ def test_a_failed_check_is_recorded_as_it_is():
 
 def test_a_solutions_text_stays_text(tmp_path):
     text = "=1+1 <script> | *a*\nnoise\nx.cu(3): error: no such name\n" + "more\n" * 100
-    judged = Judged([Judgement(Pair("<b>.py", None, None)).ended("error", text)], "host", [])
+    judged = Judged([Ruling(Submission("<b>.py", None, None)).ended("error", text)], "host", [])
     assert judged.rows[0].cause == "=1+1 <script> | *a* error: no such name"
     assert not any(
         tag in judged._repr_html_() + judged.to_markdown().replace("\\<", "") for tag in ("<script", "<b>")

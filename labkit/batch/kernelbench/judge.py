@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from labkit.batch.kernelbench import stages
-from labkit.batch.kernelbench.pairs import PROBLEM, Pair, pairs_of
-from labkit.batch.kernelbench.table import PEERS, Judged, Judgement
+from labkit.batch.kernelbench.pairs import PROBLEM, Submission, pairs_of
+from labkit.batch.kernelbench.table import PEERS, Judged, Ruling
+from labkit.batch.notebooks import builtin_notebooks
 from labkit.bench.sweep import backend_name
 from labkit.cases.spelling import parse_names
 from labkit.errors import unknown_name
@@ -21,7 +22,7 @@ from labkit.harness import ambient
 from labkit.harness.progress import progress_bar
 from labkit.harness.worker import Fault, Worker
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = builtin_notebooks()["judge"].with_name("judge_samples")
 
 _MOST_JOBS = 8  # by default. Each has a CUDA context, and a few gigabytes of the host's memory
 _LOG_END = 4000  # characters
@@ -87,7 +88,7 @@ class _Judge:
         self._gpu, self._is_over = _Gpu(jobs), False
         self._workers: list[Worker] = []
 
-    def of_all(self, pairs: list[Pair]) -> list[Judgement]:
+    def of_all(self, pairs: list[Submission]) -> list[Ruling]:
         with ThreadPoolExecutor(self._jobs) as pool, progress_bar(len(pairs)) as bar:
             futures = [pool.submit(self._of_one, pair) for pair in pairs]
             try:
@@ -99,8 +100,8 @@ class _Judge:
                     worker.stop()
         return [each.result() for each in futures]
 
-    def _of_one(self, pair: Pair) -> Judgement:
-        found = Judgement(pair)
+    def _of_one(self, pair: Submission) -> Ruling:
+        found = Ruling(pair)
         if not pair.problem:
             return found.ended(
                 "error", f"No problem is found for it. Put {PROBLEM} beside it, or give `problems`."
@@ -108,7 +109,7 @@ class _Judge:
         self._workers.append(worker := Worker())
         with tempfile.NamedTemporaryFile(prefix="labkit-", suffix=".log") as log:
             try:
-                self._stages(found, worker, stages.Task(pair, self._backend, self._peers, log.name))
+                self._stages(found, worker, stages.Assignment(pair, self._backend, self._peers, log.name))
             except Fault as fault:
                 printed = Path(log.name).read_text(errors="replace")[-_LOG_END:]
                 found.faulted(fault.status, f"{fault.detail.replace(' (--timeout)', '')}\n{printed}".strip())
@@ -116,7 +117,7 @@ class _Judge:
                 worker.stop()
         return found
 
-    def _stages(self, found: Judgement, worker: Worker, task: stages.Task) -> None:
+    def _stages(self, found: Ruling, worker: Worker, task: stages.Assignment) -> None:
         def call(stage: Callable[..., Any], *arguments: Any) -> Any:
             if self._is_over:
                 raise CancelledError

@@ -11,7 +11,7 @@ _OF_A_RUN = re.compile(r"level_(\d+)_problem_(\d+)_.*")
 _IN_A_CHECKOUT = re.compile(r"level(\d+)/(\d+)_.*")
 
 
-class Pair(NamedTuple):
+class Submission(NamedTuple):
     name: str
     problem: Path | None  # None if there is none to be found
     solution: Path
@@ -25,7 +25,7 @@ def problems_in(checkout: Path) -> dict[tuple[int, int], Path]:
     return {(int(found[1]), int(found[2])): file for found, file in named if found}
 
 
-def pairs_of(solutions: str | os.PathLike[str], problems: str | os.PathLike[str] | None) -> list[Pair]:
+def pairs_of(solutions: str | os.PathLike[str], problems: str | os.PathLike[str] | None) -> list[Submission]:
     """`solutions` is a file or a folder. `problems` is the one problem of them all, or a checkout."""
     root, given = _existing(solutions), _existing(problems) if problems else None
     numbered = problems_in(given) if given and given.is_dir() else {}
@@ -39,7 +39,7 @@ def pairs_of(solutions: str | os.PathLike[str], problems: str | os.PathLike[str]
         return given or next(file.parent.glob(PROBLEM), None)
 
     if root.is_file():
-        return [Pair(root.name, problem_of(root), root)]
+        return [Submission(root.name, problem_of(root), root)]
     files = [
         file
         for file in sorted(root.rglob("*.py"), key=_in_order)
@@ -48,7 +48,7 @@ def pairs_of(solutions: str | os.PathLike[str], problems: str | os.PathLike[str]
     ]
     if not files:
         raise ValueError(f"{root} holds no solution: no .py file other than {PROBLEM}.")
-    return [Pair(str(file.relative_to(root)), problem_of(file), file) for file in files]
+    return [Submission(str(file.relative_to(root)), problem_of(file), file) for file in files]
 
 
 def _existing(path: str | os.PathLike[str]) -> Path:

@@ -12,7 +12,7 @@ from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.batch.device_worker import exclusive, identify
 from labkit.batch.kernelbench import kernelbench
-from labkit.batch.kernelbench.pairs import Pair
+from labkit.batch.kernelbench.pairs import Submission
 from labkit.bench.sweep import sweep
 from labkit.cases.calls import infer
 from labkit.cases.case import Case, Tag
@@ -29,8 +29,8 @@ from labkit.runs.rows import Row
 _COPIES = 4  # of a call's bytes, that a solution's temporaries and a library's workspace may bring it to
 
 
-class Task(NamedTuple):
-    pair: Pair
+class Assignment(NamedTuple):
+    pair: Submission
     backend: str
     peers: tuple[str, ...]
     log: str  # the file that gets all that the worker prints
@@ -43,7 +43,7 @@ class Checked(NamedTuple):
 
 
 @cache
-def _loaded(task: Task) -> tuple[Any, Any]:
+def _loaded(task: Assignment) -> tuple[Any, Any]:
     with open(task.log, "a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
@@ -51,23 +51,23 @@ def _loaded(task: Task) -> tuple[Any, Any]:
     return kernelbench(task.pair.problem, task.pair.solution)
 
 
-def load(task: Task) -> None:
+def load(task: Assignment) -> None:
     """It builds the solution's extensions."""
     _loaded(task)
 
 
-def _cases(task: Task, are_examples: bool) -> list[Case]:
+def _cases(task: Assignment, are_examples: bool) -> list[Case]:
     op, mine = _loaded(task)
     cases, _ = generate(op, subject_of(op, mine), None, None, 0)
     return [case for case in cases if case.has(Tag.EXAMPLE) == are_examples]
 
 
-def _outcomes(task: Task, cases: Sequence[Case]) -> list[Outcome]:
+def _outcomes(task: Assignment, cases: Sequence[Case]) -> list[Outcome]:
     op, mine = _loaded(task)
     return Checker(op, subject_of(op, mine), get_backend(task.backend), ()).run_all(cases)
 
 
-def check_generated(task: Task) -> Checked:
+def check_generated(task: Assignment) -> Checked:
     backend = get_backend(task.backend)
     call = infer(_loaded(task)[0], _cases(task, are_examples=True)[0])
     needed = _COPIES * max(call.nbytes, call.largest_step * call.promoted.itemsize)
@@ -81,7 +81,7 @@ def check_generated(task: Task) -> Checked:
     return Checked(outcomes, share, False)
 
 
-def check_own_shapes(task: Task, earlier: list[Outcome]) -> Verdict:
+def check_own_shapes(task: Assignment, earlier: list[Outcome]) -> Verdict:
     """The verdict of both checks, which is that of `lk.check`."""
     (op, mine), backend = _loaded(task), get_backend(task.backend)
     cases = _cases(task, are_examples=True)
@@ -104,11 +104,11 @@ def _release(backend: Backend) -> None:
 
 
 @cache
-def _peers(task: Task) -> dict[str, Peer]:
+def _peers(task: Assignment) -> dict[str, Peer]:
     return {name: peer_for(name, _loaded(task)[0]) for name in task.peers}
 
 
-def _compile_ahead(task: Task, case: Case) -> None:
+def _compile_ahead(task: Assignment, case: Case) -> None:
     """Beside the other workers, who would all have to wait for that in `time`."""
     op, backend = _loaded(task)[0], get_backend("cuda")
     with suppress(Exception):  # the sweep reports it
@@ -119,7 +119,7 @@ def _compile_ahead(task: Task, case: Case) -> None:
         backend.synchronize()
 
 
-def time(task: Task) -> list[Row]:
+def time(task: Assignment) -> list[Row]:
     op, mine = _loaded(task)
     with exclusive(identify(task.backend)[1]):
         return sweep(op, {mine.name: mine, **_peers(task)}, peers=[], backend=task.backend).rows

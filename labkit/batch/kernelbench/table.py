@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import Any, Self
 
-from labkit.batch.kernelbench.pairs import Pair
+from labkit.batch.kernelbench.pairs import Submission
 from labkit.checks.verdict import Verdict
 from labkit.runs.rows import TIMED, Row
 from labkit.runs.speedup import Speedup, ratio_text, speedup
@@ -33,8 +33,8 @@ _AS_VERDICT = {"wrong": "wrong", "error": "inconclusive"}  # of a row's status. 
 
 
 @dataclass
-class Judgement:
-    pair: Pair
+class Ruling:
+    pair: Submission
     verdict: str = ""  # right, wrong, inconclusive, error, crashed, timeout or out_of_memory
     cause: str = ""
     details: str = ""  # all that is known
@@ -102,7 +102,7 @@ def _short(text: str) -> str:
 
 @dataclass(repr=False)
 class Judged:
-    rows: list[Judgement]
+    rows: list[Ruling]
     backend: str
     peers: Sequence[str]
 
