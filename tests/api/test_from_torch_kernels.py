@@ -331,6 +331,14 @@ def test_to_torch_passes_gradcheck_and_compiles(backend):
     torch.testing.assert_close(torch.autograd.grad(got, inputs), torch.autograd.grad(wanted, inputs))
 
 
+@pytest.mark.slow
+def test_a_module_that_calls_its_own_kernel_is_refused():
+    module, x = nn.ReLU(), torch.ones(2, 3)
+    module.forward = lk.to_torch(lk.from_torch(module, x))
+    with pytest.raises(lk.TraceError, match="to_torch"):
+        module(x)
+
+
 def assert_within_bounds(function, backend, dtypes):
     op = lk.from_torch(function, torch.ones(6, 40), torch.ones(6, 40))
     styles = ("plain", "signed", "constant", "tied")
