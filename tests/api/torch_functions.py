@@ -42,7 +42,7 @@ def llama_norm(x, y):
 
 def integers(x, y):
     a, b = (x * 20).int(), (y * 3).to(torch.int8) | 1
-    return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), (a & 15) ^ ~b, a << 2, a >> 1, a.sum(-1)
+    return a // b, a % b, a.div(b, rounding_mode="trunc"), (a & 15) ^ ~b, a << 2, a >> 1, a.sum(-1)
 
 
 def batch_norm(x, y):

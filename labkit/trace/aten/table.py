@@ -16,7 +16,7 @@ from labkit.trace.aten.reductions import along, extreme, truth
 from labkit.trace.aten.values import created, created_like, diagonal_of, filled, held
 
 
-class Kind(Enum):
+class RuleKind(Enum):
     """What is done for a rule. In the first three, PyTorch checks the arguments and gives the dtype."""
 
     PROMOTED = auto()  # its tensors, but for masks, are converted to that dtype
@@ -27,7 +27,7 @@ class Kind(Enum):
 
 
 class Rule(NamedTuple):
-    kind: Kind
+    kind: RuleKind
     function: Callable[..., Any]
 
 
@@ -154,11 +154,11 @@ _VIEWS: dict[str, Callable[..., Any]] = {
 RULES = {
     name: Rule(kind, function)
     for kind, functions in {
-        Kind.PROMOTED: _PROMOTED,
-        Kind.COMPARED: {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-        Kind.UNCONVERTED: _UNCONVERTED,
-        Kind.OWN: _OWN,
-        Kind.VIEW: _VIEWS,
+        RuleKind.PROMOTED: _PROMOTED,
+        RuleKind.COMPARED: {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+        RuleKind.UNCONVERTED: _UNCONVERTED,
+        RuleKind.OWN: _OWN,
+        RuleKind.VIEW: _VIEWS,
     }.items()
     for name, function in functions.items()
 }

@@ -22,7 +22,7 @@ from labkit.frameworks.aten import (
     tensors_in,
 )
 from labkit.trace.aten.memory import Memory
-from labkit.trace.aten.table import RULES, Kind, Rule
+from labkit.trace.aten.table import RULES, RuleKind, Rule
 from labkit.trace.aten.values import cast, converted, detached, full
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import keep_wide, rounded
@@ -97,7 +97,7 @@ class _Tracer(Interpreter):
     def _apply(self, op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> Any:
         if differentiating.get() and not torch._C._is_fwd_grad_enabled():
             raise TraceError("it is inside an autograd.Function, whose own backward pass is not traced")
-        if rule.kind is Kind.VIEW:
+        if rule.kind is RuleKind.VIEW:
             return self._view(op, rule, args, keywords)
         results = _step(op, rule, args, keywords)
         if not torch.is_grad_enabled():
@@ -133,17 +133,17 @@ def _rule_for(op: AtenOp, keywords: Keywords) -> Rule:
 
 
 def _step(op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> Any:
-    if rule.kind is Kind.OWN:
+    if rule.kind is RuleKind.OWN:
         return _call(op, rule, args, keywords, lambda x: x)
     small_args, small_keywords = map_tensors(_small, (args, keywords))
     wanted = [x.dtype for x in tensors_in(op(*small_args, **small_keywords))]
-    if rule.kind is Kind.UNCONVERTED:
+    if rule.kind is RuleKind.UNCONVERTED:
         results = _call(op, rule, args, keywords, lambda x: x)
     else:
         dtype = _meeting_dtype(op, rule, small_args, wanted[0])
         if torch.Tag.pointwise in op.tags and dtype.kind in "iu":
             args = [scalars.convert(x, dtype) if type(x) is int else x for x in args]  # PyTorch would wrap it
-        convert = cast if rule.kind is Kind.COMPARED else converted
+        convert = cast if rule.kind is RuleKind.COMPARED else converted
         results = _call(op, rule, args, keywords, partial(convert, dtype=dtype))
     if isinstance(results, tuple):
         return tuple(cast(x, as_dtype(dtype)) for x, dtype in zip(results, wanted, strict=True))
@@ -168,7 +168,7 @@ def _small(x: torch.Tensor) -> torch.Tensor:
 
 
 def _meeting_dtype(op: AtenOp, rule: Rule, args: Sequence[Any], result: torch.dtype) -> DType:
-    if rule.kind is Kind.COMPARED:
+    if rule.kind is RuleKind.COMPARED:
         return as_dtype(torch.result_type(*args))
     wider = [x.dtype for x in tensors_in(*args) if x.ndim] if is_in_place(op) else []
     return as_dtype(reduce(torch.promote_types, wider, result))
