@@ -26,7 +26,10 @@ def frozen_scale(x, y):
     with torch.no_grad():
         scale = x.abs().amax(-1, keepdim=True)
         scale.clamp_(min=0.5)
-    return x / scale + (y.round() - y).detach() + y
+        row = y[None]
+    capped = x * y
+    capped.detach().clamp_(max=0.25)
+    return x / scale + (y.round() - y).detach() + y + 2 * row + capped
 
 
 def causal_softmax(x, y):

@@ -145,12 +145,19 @@ _OWN: dict[str, Callable[..., Any]] = {
 for _name, _value in (("empty", 0.0), ("zeros", 0.0), ("ones", 1.0)):
     for _form, _full in ((_name, "full"), (f"new_{_name}", "new_full"), (f"{_name}_like", "full_like")):
         _OWN[_form] = partial(_OWN[_full], value=_value)
-_VIEWS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("view", "_unsafe_view", "alias", "lift_fresh"), values.reshaped),
-    **dict.fromkeys(("squeeze", "unsqueeze", "slice", "select"), values.reshaped),
-    "expand": lambda x, *_, shape, **__: values.expanded(x, shape),
-    "detach": lambda x, shape: values.detached(x),
-}
+_RESHAPING = (
+    "view",
+    "_unsafe_view",
+    "squeeze",
+    "unsqueeze",
+    "slice",
+    "select",
+    "alias",
+    "detach",
+    "lift_fresh",
+)
+_VIEWS: dict[str, Callable[..., Any]] = dict.fromkeys(_RESHAPING, values.reshaped)
+_VIEWS["expand"] = lambda x, *_, shape, **__: values.expanded(x, shape)
 RULES = {
     name: Rule(kind, function)
     for kind, functions in {

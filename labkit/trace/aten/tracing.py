@@ -22,7 +22,7 @@ from labkit.frameworks.aten import (
     tensors_in,
 )
 from labkit.trace.aten.memory import Memory
-from labkit.trace.aten.table import RULES, RuleKind, Rule
+from labkit.trace.aten.table import RULES, Rule, RuleKind
 from labkit.trace.aten.values import cast, converted, detached, full
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import keep_wide, rounded
@@ -89,7 +89,7 @@ class _Tracer(Interpreter):
     def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
         keywords = {name: x for name, x in keywords.items() if name not in _PLACEMENT}
         try:
-            return self._apply(op, _rule_for(op, keywords), args, keywords)
+            return self._apply(op, _rule_for(op), args, keywords)
         except (TypeError, OverflowError) as error:
             reason = str(error).rstrip(".")
             raise TraceError(f"The engine does not reach {op.overloadpacket}: {reason}.") from None
@@ -112,17 +112,20 @@ class _Tracer(Interpreter):
         made = op(torch.empty_strided(base.shape, base.stride(), dtype=base.dtype, device="meta"), *rest)
         if made.dtype != base.dtype:
             raise TraceError("it reads the bits as another dtype")
+        is_detached = name_of(op) == "detach" or not torch.is_grad_enabled()
 
         def take(x: Traced) -> Traced:
-            return rule.function(x, *rest, shape=tuple(made.shape), **keywords)
+            return rule.function(
+                detached(x) if is_detached else x, *rest, shape=tuple(made.shape), **keywords
+            )
 
         view = self._holding(take(base.content), made.stride())
         if name_of(op) == "lift_fresh":  # of torch.tensor(...), which is a temporary
             return self._memory.allocate(view)
-        return self._memory.share(base, view, take, is_detached=name_of(op) == "detach")
+        return self._memory.share(base, view, take, is_detached)
 
 
-def _rule_for(op: AtenOp, keywords: Keywords) -> Rule:
+def _rule_for(op: AtenOp) -> Rule:
     if name_of(op) == "_local_scalar_dense":
         raise TraceError("item(), or an `if` on a tensor, reads a value before the kernel has run")
     if op.namespace != "aten" or name_of(op) not in RULES:
