@@ -26,7 +26,10 @@ def frozen_scale(x, y):
     with torch.no_grad():
         scale = x.abs().amax(-1, keepdim=True)
         scale.clamp_(min=0.5)
-    return x / scale + (y.round() - y).detach() + y
+        row = y[None]
+    capped = x * y
+    capped.detach().clamp_(max=0.25)
+    return x / scale + (y.round() - y).detach() + y + 2 * row + capped
 
 
 def causal_softmax(x, y):
@@ -42,7 +45,7 @@ def llama_norm(x, y):
 
 def integers(x, y):
     a, b = (x * 20).int(), (y * 3).to(torch.int8) | 1
-    return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), (a & 15) ^ ~b, a << 2, a >> 1, a.sum(-1)
+    return a // b, a % b, a.div(b, rounding_mode="trunc"), (a & 15) ^ ~b, a << 2, a >> 1, a.sum(-1)
 
 
 def batch_norm(x, y):

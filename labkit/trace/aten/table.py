@@ -16,7 +16,7 @@ from labkit.trace.aten.reductions import along, extreme, truth
 from labkit.trace.aten.values import created, created_like, diagonal_of, filled, held
 
 
-class Kind(Enum):
+class RuleKind(Enum):
     """What is done for a rule. In the first three, PyTorch checks the arguments and gives the dtype."""
 
     PROMOTED = auto()  # its tensors, but for masks, are converted to that dtype
@@ -27,7 +27,7 @@ class Kind(Enum):
 
 
 class Rule(NamedTuple):
-    kind: Kind
+    kind: RuleKind
     function: Callable[..., Any]
 
 
@@ -145,20 +145,27 @@ _OWN: dict[str, Callable[..., Any]] = {
 for _name, _value in (("empty", 0.0), ("zeros", 0.0), ("ones", 1.0)):
     for _form, _full in ((_name, "full"), (f"new_{_name}", "new_full"), (f"{_name}_like", "full_like")):
         _OWN[_form] = partial(_OWN[_full], value=_value)
-_VIEWS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("view", "_unsafe_view", "alias", "lift_fresh"), values.reshaped),
-    **dict.fromkeys(("squeeze", "unsqueeze", "slice", "select"), values.reshaped),
-    "expand": lambda x, *_, shape, **__: values.expanded(x, shape),
-    "detach": lambda x, shape: values.detached(x),
-}
+_RESHAPING = (
+    "view",
+    "_unsafe_view",
+    "squeeze",
+    "unsqueeze",
+    "slice",
+    "select",
+    "alias",
+    "detach",
+    "lift_fresh",
+)
+_VIEWS: dict[str, Callable[..., Any]] = dict.fromkeys(_RESHAPING, values.reshaped)
+_VIEWS["expand"] = lambda x, *_, shape, **__: values.expanded(x, shape)
 RULES = {
     name: Rule(kind, function)
     for kind, functions in {
-        Kind.PROMOTED: _PROMOTED,
-        Kind.COMPARED: {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-        Kind.UNCONVERTED: _UNCONVERTED,
-        Kind.OWN: _OWN,
-        Kind.VIEW: _VIEWS,
+        RuleKind.PROMOTED: _PROMOTED,
+        RuleKind.COMPARED: {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+        RuleKind.UNCONVERTED: _UNCONVERTED,
+        RuleKind.OWN: _OWN,
+        RuleKind.VIEW: _VIEWS,
     }.items()
     for name, function in functions.items()
 }
