@@ -8,11 +8,14 @@ from math import prod
 
 from labkit.cases.builder import Builder
 from labkit.cases.case import Case, Tag
+from labkit.cases.hard_rows import hard_rows
 from labkit.spec.contract import REFUSALS
 
 _BUDGET = 400e6  # elements of the reference's steps, in the long cases of one dtype
 _LEAST_CASES = 8  # that share it
-_SHORT = 128  # a case with no longer dimension is always run
+_SHORT = 128  # a case with no longer dimension is always run, unless it is a whole layer's and not cheap
+_CHEAP = 2e6
+_WARP = 32
 
 
 def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
@@ -25,7 +28,10 @@ def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
     for number, case in enumerate(cases):
         with suppress(*REFUSALS):
             sizes = {name: prod(size) for name, size in b.maker.sizes_in(case).items()}
-            if (names := _long_names(b, sizes)) and not (case.has(Tag.HUGE) or case.has(Tag.EXAMPLE)):
+            if case.has(Tag.HUGE) or case.has(Tag.EXAMPLE):
+                continue
+            names = _long_names(b, sizes)
+            if names or (b.contract.origin and cost.at(sizes) > _CHEAP and not _is_needed(case, sizes)):
                 calls = 1 if case.has(Tag.ONE_CALL) else 2
                 long.append((calls * cost.at(sizes), (case.name, names), number))
     # Each further case of a kind along the same dimensions shows less, so a few long ones are still run.
@@ -43,6 +49,12 @@ def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
     for number, case in enumerate(cases):
         tags = case.kind.tags | (Tag.COSTLY if number in costly else Tag.NONE)
         yield replace(case, kind=case.kind._replace(tags=tags))
+
+
+def _is_needed(case: Case, sizes: Mapping[str, int]) -> bool:
+    """A verdict needs each kind of hard rows along each dimension, on rows that are not short."""
+    rows = hard_rows(case.values)
+    return bool(rows and not rows.operand and sizes.get(rows.dim or "", 0) > _WARP)
 
 
 def _long_names(b: Builder, sizes: Mapping[str, int]) -> tuple[str, ...]:

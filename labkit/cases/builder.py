@@ -27,6 +27,8 @@ _FEW = 3
 _MANY_NAMES = 4  # past which even small sizes multiply up to a large case
 _LEAST_UNEQUAL = (5, 3, 2, 7, 4, 6)
 _MOST_PICKED = 64
+_SHORT, _PAST_A_WARP, _LONG = 16, 33, 128
+_USUAL_COST = 1.5e6  # of a case, in elements of the reference's steps
 
 
 class Needs(NamedTuple):
@@ -117,14 +119,33 @@ class Builder:
         for name, listed in self.rules.listed.items():
             if wanted.get(name) not in listed:  # each gets its share of the cases
                 wanted[name] = listed[crc32(f"{name}{sizes}".encode()) // 7 % len(listed)]
-        small = {name: self._small(name, _FEW) for name in self.names}
-        found = self.rules.fit(small | wanted, sizes)
+        found = self._affordable(self._few | wanted, sizes)
         fitted: dict[str, Shape] = {name: (size,) for name, size in found.items()}
         fitted |= {name: size for name, size in sizes.items() if isinstance(size, tuple)}
         if self.row_dims and len(leading := fitted.get(LEADING, ())) == 1:
             before = leading[0] % self._leading_rank  # so that each axis has the size in some cases
             fitted[LEADING] = (*[2] * before, *leading, *[2] * (self._leading_rank - 1 - before))
         return fitted
+
+    @cached_property
+    def _few(self) -> dict[str, int]:
+        return {name: self._small(name, _FEW) for name in self.names}
+
+    def _affordable(self, wanted: Mapping[str, int], kept: Sizes) -> dict[str, int]:
+        """In a layer with many channels, the short dimensions beside the longest become shorter still."""
+        found, cost = self.rules.fit(wanted, kept), self.contract.cost
+        longest = max(wanted, key=wanted.__getitem__, default="")
+        if not (cost and self.contract.origin) or (len(self.names) <= 2 and wanted.get(longest, 0) > _LONG):
+            return found
+        for most, allowed in ((3, _USUAL_COST), (2, _USUAL_COST), (1, 4 * _USUAL_COST)):
+            if cost.at(found) > allowed:
+                short = [
+                    name
+                    for name, n in wanted.items()
+                    if n <= _SHORT and name not in (longest, *self.rules.listed)
+                ]
+                found = self.rules.fit({**wanted, **{name: min(wanted[name], most) for name in short}}, kept)
+        return found
 
     def _small(self, name: str, size: int) -> int:
         """Rows stay longer than a parameter that sizes an output, as k does in a top-k."""
@@ -164,6 +185,14 @@ class Builder:
 
     def rows(self, along: str | None, length: int, values: object = None) -> Case:
         """Five rows of that length, if it is a name's."""
+        cost = self.contract.cost if self.contract.origin else None
+        if (
+            cost
+            and along
+            and length <= _LONG
+            and cost.at(self._affordable({**self._few, along: length}, {})) > 4 * _USUAL_COST
+        ):
+            length = min(length, _PAST_A_WARP)
         sizes = {name: self._small(name, 5) for name in self.names[:2]}
         sizes |= {name: self._small(name, length) for name in self.names if name == along}
         return self.sized(sizes, values)

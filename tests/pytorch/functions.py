@@ -104,7 +104,7 @@ FUNCTIONS = {
     "clamp": (lambda x: (x.clamp(-0.1, 0.7), x.clamp_min(0.3), F.threshold(x, 0.1, 7.3)), X),
     "binary": (lambda x, y: (x * y, x / y, x - y, x.maximum(y), x.atan2(y), x.logaddexp(y)), X, X),
     "ternary": (lambda x, y, z: (x.lerp(y, 0.3), x.addcmul(y, z, value=0.3), x.addcdiv(y, z)), X, X, X),
-    "floor division": (lambda x: (torch.div(x, 0.75, rounding_mode="floor"), x % 0.75), X),
+    "floor division": (lambda x: (torch.div(x, 0.75, rounding_mode="floor"), x % 0.75, x.fmod(0.75)), X),
     "choices": (lambda x, y: (torch.where((x > y) & ~(x > 1), x, 0.1), x.masked_fill(y < 0, -1e4)), X, X),
     "prelu": (F.prelu, IMAGE, (4,)),
     "casts": (lambda x: (x.half(), x.double(), (x * 9).int(), x > 0), X),

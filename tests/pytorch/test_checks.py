@@ -185,7 +185,7 @@ def test_a_module_gets_the_same_weights_by_name():
     assert check(op, lk.dense_only(lk.impl(Gated())), case)
     assert check(op, lambda x, weight, bias: F.silu(F.linear(x, weight, bias)), case)
     assert check(op, WithoutBias(), case).failures
-    with pytest.raises(ValueError, match="lacks up.weight, up.bias.*lacks down.weight"):
+    with pytest.raises(ValueError, match=r"lacks up\.weight, up\.bias.*lacks down\.weight"):
         check(op, Gated("down"), case)
     assert check(lk.grad(op), lk.impl(Gated(), autograd=True), f"float32[5x4]; {case}")
     assert check(lk.grad(op), lk.impl(WithoutBias(), autograd=True), f"float32[5x4]; {case}").failures

@@ -110,6 +110,11 @@ def test_the_declaration_follows_from_what_the_reference_takes(name):
     [
         (lambda x: x.view(-1, 32).amax(-1), randn(64, 64), {"d": (32, 32)}),
         (lambda x: x.view(-1, 128).amax(-1), meta(2048, 7168), {"d": (128, 128)}),
+        (
+            lambda x: x.view(len(x) // 128, 128, -1, 128).amax((1, 3)),
+            meta(28672, 7168),
+            {"n": (128, 128), "d": (128, 128)},
+        ),
         (lambda x: x.topk(20)[0], randn(5, 40), {"d": (20, 1)}),
         (lambda x: F.max_pool1d(F.max_pool1d(x, 3), 3), randn(5, 40), {"d": (9, 1)}),
     ],
@@ -190,6 +195,12 @@ def test_a_modules_weights_follow_its_inputs_and_keep_their_shapes():
 def test_weights_that_no_case_could_draw_vary():
     op = lk.from_torch(nn.Linear(8192, 4096, device="meta"), meta(16, 8192))
     assert inputs_of(op) == "input[n, d] weight[m, d] bias[m]"
+
+
+def test_parameters_that_an_op_cannot_have_are_passed_over():
+    op = lk.from_torch(lambda x, out=None, scale=2.0: x * scale, randn(3))
+    assert lk.check(op, lambda x: x * 2, cases=[lk.Case("float32[9]")], backend="host")
+    assert "size_average" not in str(lk.from_torch(F.mse_loss, randn(3), randn(3)))
 
 
 def test_it_works_in_inference_mode():

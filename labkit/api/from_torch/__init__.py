@@ -15,11 +15,12 @@ def from_torch(
 ) -> Op:
     """Declare an op by a PyTorch function or module, as it is. `print(op)` shows the declaration.
 
-    examples: the arguments of one call. Their tensors give the ranks, the dtype to check and the sizes to
-              time, and may be on any device, "meta" too. A module's weights become further inputs.
-    params:   arguments by name, which then keep these values. A list gives several.
-    inputs:   as for `declare`, for any of the tensors: "ids[n]:index(rows)". Small calls find the rest.
-    more:     `declare`'s other arguments, such as `name`, `sizes`, `values` or `canonical`.
+    reference: returns a tensor or several, and may write to its inputs. A module's weights are inputs too.
+    examples:  the arguments of one call. Their tensors give the ranks, the dtype to check and the sizes to
+               time, and may be on any device, "meta" too.
+    params:    arguments by name, which then keep these values. A list gives several.
+    inputs:    as for `declare`, for any of the tensors: "ids[n]:index(rows)". Small calls find the rest.
+    more:      `declare`'s other arguments, such as `name`, `sizes`, `values` or `canonical`.
 
     An impl of the op gets tensors. It may also be a module, which gets the same weights by name.
     """

@@ -11,6 +11,7 @@ from labkit.spec.signature import RESERVED
 
 _Parameter = inspect.Parameter
 _TAKEN = (*RESERVED, "T", "Stored")
+_DEPRECATED = ("size_average", "reduce")  # of PyTorch's losses, which warn of any value
 
 
 class Arguments(NamedTuple):
@@ -47,7 +48,8 @@ def bound(
     """The values that are given become the defaults, where Python's order allows that."""
     own = parameters_of(function, len(examples))
     first = [p.replace(name=f"{p.name}_") if p.name in _TAKEN else p for p in own[: len(examples)]]
-    rest = [p for p in own[len(examples) :] if p.name not in _TAKEN]
+    rest = [p for p in own[len(examples) :] if p.name in named or not _is_hidden(p)]
+    has_gaps = len(examples) + len(rest) < len(own)
     given = {p.name: x for p, x in zip(first, examples, strict=True)}
     if twice := given.keys() & named.keys():
         raise TypeError(f"{name}: {min(twice)} is among the examples and in `params`.")
@@ -58,7 +60,7 @@ def bound(
     tensors = {p.name: given[p.name] for p in (*first, *rest) if isinstance(given.get(p.name), torch.Tensor)}
     others = {each: x for each, x in given.items() if each not in tensors}
     _require_tensors(name, tensors, others)
-    if tensors.keys() & named.keys():
+    if has_gaps or tensors.keys() & named.keys():
         rest = [p.replace(kind=p.KEYWORD_ONLY) for p in rest]
     last = max((i for i, p in enumerate(first) if p.name in tensors), default=-1)
     parameters = [
@@ -66,6 +68,10 @@ def bound(
         for i, p in enumerate((*first, *rest))
     ]
     return Arguments(parameters, tensors, others)
+
+
+def _is_hidden(p: inspect.Parameter) -> bool:
+    return p.name in _TAKEN or (p.name in _DEPRECATED and p.default is None)
 
 
 def _require_tensors(name: str, tensors: Mapping[str, torch.Tensor], others: Mapping[str, Any]) -> None:

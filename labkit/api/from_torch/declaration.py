@@ -99,16 +99,16 @@ class _Search:
         return operand if dtype == self._dtype and operand.role != "index" else operand._replace(dtype=dtype)
 
     def _with_dimensions(self, operands: Sequence[Operand]) -> tuple[Probe, dict[str, range]]:
-        ties = tied(*self._example(operands), self._kept)
+        search = tied(*self._example(operands), self._kept)
         self._untried = [
-            f"`{operands[i].name}` and `{operands[j].name}` never differed along axis {axis}, as their examples do not"
-            for (i, axis), (j, _) in ties.rejoined
+            f"`{operands[i].name}` and `{operands[j].name}` were alike along axis {axis}, as in the examples"
+            for (i, axis), (j, _) in search.rejoined
         ]
-        limits = ties.limits(
-            [x for x in names_of(x.dims for x in ties.probe.operands) if x not in self._kept]
+        limits = search.limits(
+            [x for x in names_of(x.dims for x in search.probe.operands) if x not in self._kept]
         )
-        names = final_names(ties.probe, [*ties.probe.sizes, *self._signature.names])
-        return renamed(ties.probe, names), {
+        names = final_names(search.probe, [*search.probe.sizes, *self._signature.names])
+        return renamed(search.probe, names), {
             names.get(name, name): x for name, x in limits.items() if name != LEADING
         }
 

@@ -13,7 +13,7 @@ from torch import nn
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.arguments import with_keywords
-from labkit.api.from_torch.dimensions import Ties, shrunk
+from labkit.api.from_torch.dimensions import DimensionSearch, shrunk
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.kernel import traced, watched, why_not
@@ -61,7 +61,7 @@ class TorchDefinition(ReferenceDefinition):
         forecast = calls.forecast({**self.probe.params, **params})
         limits = self.limits
         if forecast and forecast.probe.sizes != self.probe.sizes:  # these parameters ask for other sizes
-            limits = Ties(forecast.probe).limits(
+            limits = DimensionSearch(forecast.probe).limits(
                 [name for name in self.probe.sizes if name not in self.sizes]
             )
         return self._contract(

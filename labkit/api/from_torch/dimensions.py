@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, count, cycle, islice, product
+from itertools import chain, combinations, count, islice, product
 from math import gcd
 from typing import Any
 
@@ -20,9 +20,10 @@ FOUND = "_found"  # starts a name that is not the user's, until all are known
 _NAMES = ("n", "m", "k", "p", "q", "r", "s", "t", "u", "v")
 _FURTHER = 8  # times a small size, which is past the other small sizes
 _PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # as sizes, since they divide by nothing
+_TILE = 128  # of which a size often has to be a multiple
 _MOST_TRIES = 200  # of one search
 _LONG = 1032  # a dimension that may be as long has no upper limit that a check would mind
-_MOST_ELEMENTS = 1 << 21  # in the inputs of a call that looks for one
+_MOST_ELEMENTS = 1 << 22  # in the inputs, or in the steps, of a call that looks for one
 
 
 def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
@@ -30,9 +31,13 @@ def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
     names = sorted((name for name in example.sizes if name not in kept), key=example.sizes.__getitem__)
     inner = names_of((x.dims or ())[-1:] for x in example.operands)
     probes = []
-    for primes in (_PRIMES, _PRIMES[5:]):
-        small = dict(zip(names, cycle(primes)))
-        choices = [sorted({example.sizes[name], min(example.sizes[name], small[name])}) for name in names]
+    for choose in (
+        lambda i, n: (_PRIMES[i], n),
+        lambda i, n: (_PRIMES[i + 5], n),
+        lambda i, n: (_PRIMES[i], _TILE * _PRIMES[i]),
+    ):
+        own = [example.sizes[name] for name in names]
+        choices = [sorted({min(n, size) for size in choose(i % 6, n)}) for i, n in enumerate(own)]
         probes += [
             example.at(dict(zip(names, each, strict=True))) for each in islice(product(*choices), 1024)
         ]
@@ -50,20 +55,22 @@ def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
     return example
 
 
-def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "Ties":
+def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "DimensionSearch":
     """`example` has one name for all the axes of one size, but for those that the user has `declared`."""
     small = shrunk(example, kept)
-    ties = Ties(small)
-    ties.grow_batch()
+    search = DimensionSearch(small)
+    search.grow_batch()
     # What is fixed must be so at the example's size, and not at another that happens to work.
-    if changed := [name for name in ties.split(declared) if small.sizes.get(name) != example.sizes.get(name)]:
+    if changed := [
+        name for name in search.split(declared) if small.sizes.get(name) != example.sizes.get(name)
+    ]:
         return tied(example, declared, [*kept, *changed])
-    ties.cover()
-    ties.rejoin(example.shapes)
-    return ties
+    search.cover()
+    search.rejoin(example.shapes)
+    return search
 
 
-class Ties:
+class DimensionSearch:
     """The reference takes `probe` throughout."""
 
     def __init__(self, probe: Probe) -> None:
@@ -208,7 +215,9 @@ class Ties:
         return sizes[bisect_left(sizes[:-1], True, key=lambda n: bool(self.probe.at({name: n}).attempt()))]
 
     def _end(self, smallest: Probe, name: str, step: int) -> int:
-        sizes = range(smallest.sizes[name], _LONG + step, step)
+        work = sum(x.elements for x in smallest.run().run.work.values())
+        longest = min(_LONG, _MOST_ELEMENTS * smallest.sizes[name] // max(work, 1))
+        sizes = range(smallest.sizes[name], longest + step, step)
         sizes = sizes[: bisect_left(sizes, _MOST_ELEMENTS, key=lambda n: smallest.at({name: n}).elements)]
         if not sizes or smallest.at({name: sizes[-1]}).attempt():
             return ANY_SIZE.stop

@@ -14,7 +14,8 @@ UNKNOWN = Dim("?")  # a size that is not an input's, as a convolution's is
 
 _CALL = 4000  # elements that take as long as the start of one ATen op
 _INPUT = 3  # steps that take as long as drawing, copying and comparing an input
-_MOST_MEASURED = 1 << 26  # elements of all the steps
+_RUNS_WITH_PRODUCTS = 3  # on average, as the steps that follow one often need disturbed runs
+_MOST_MEASURED = 1 << 28  # elements of all the steps
 
 
 class Forecast:
@@ -24,6 +25,7 @@ class Forecast:
         self.probe, self._limits, self._base = probe, limits, probe.run()
         self._changed = dict(self._with_each_changed())
         self.dims = [self._dims_of(number) for number in range(len(self._base.results))]
+        self._costs: dict[object, float] = {}
         self._results_at = cache(self._measured)
 
     def _with_each_changed(self) -> Iterator[tuple[str, tuple[Probe, Ran]]]:
@@ -85,10 +87,11 @@ class Forecast:
 
     def at(self, sizes: Mapping[str, int]) -> float:
         """In elements of all its steps."""
-        inputs = self.probe.at(sizes).elements
-        return (
-            _INPUT * inputs + sum(self._grown("elements", sizes)) + _CALL * sum(self._grown("calls", sizes))
-        )
+        if (key := tuple(sizes.items())) not in self._costs:
+            steps = sum(self._grown("elements", sizes)) + _CALL * sum(self._grown("calls", sizes))
+            runs = _RUNS_WITH_PRODUCTS if self._base.run.has_products else 1
+            self._costs[key] = _INPUT * self.probe.at(sizes).elements + runs * steps
+        return self._costs[key]
 
     def largest_step(self, sizes: Mapping[str, int]) -> int:
         return round(max(self._grown("largest", sizes), default=0))

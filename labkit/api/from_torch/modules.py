@@ -31,7 +31,7 @@ class WithWeights:
     def __init__(self, module: nn.Module, count: int, weights: Sequence[str]) -> None:
         self.module, self.count, self.weights = module, count, tuple(weights)
         self.__name__ = type(module).__name__
-        self._others: dict[torch.device, dict[str, Tensor]] = {}
+        self._others = {"cpu": _copies_of_others(module, self.weights)}  # by device
         own = parameters_of(module.forward, count)
         names = _identifiers(self.weights, [p.name for p in own])
         given = [
@@ -44,30 +44,29 @@ class WithWeights:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         device = next(x.device for x in (*args, *keywords.values()) if isinstance(x, Tensor))
-        state = {**self._others_on(device), **dict(zip(self.weights, args[self.count :], strict=True))}
+        if (where := str(device)) not in self._others:
+            self._others[where] = {name: x.to(device) for name, x in self._others["cpu"].items()}
+        state = {**self._others[where], **dict(zip(self.weights, args[self.count :], strict=True))}
         return torch.func.functional_call(self.module, state, args[: self.count], keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WithWeights, (self.module, self.count, self.weights)
-
-    def _others_on(self, device: torch.device) -> dict[str, Tensor]:
-        """Copies of the tensors that the module holds besides, so that calls leave its own alone."""
-        if device not in self._others:
-            held = dict(self.module.named_buffers())
-            for path, each in self.module.named_modules():
-                held |= {f"{path}.{n}".lstrip("."): x for n, x in vars(each).items() if isinstance(x, Tensor)}
-            with torch._C._DisableTorchDispatch():
-                others = {
-                    n: x.detach().to(device, copy=True) for n, x in held.items() if n not in self.weights
-                }
-            self._others[device] = others
-        return self._others[device]
 
     def alike(self, module: nn.Module) -> "WithWeights":
         """Another module as the same function. Raises unless its weights match by name and shape."""
         own, other = weights_of(self.module), weights_of(module)
         require_same_weights(self.__name__, {name: own[name] for name in self.weights}, module, other)
         return WithWeights(module, self.count, self.weights)
+
+
+def _copies_of_others(module: nn.Module, weights: Collection[str]) -> dict[str, Tensor]:
+    """Of the tensors that it holds besides, so that calls leave its own alone."""
+    held = dict(module.named_buffers())
+    for path, each in module.named_modules():
+        held |= {f"{path}.{name}".lstrip("."): x for name, x in vars(each).items() if isinstance(x, Tensor)}
+    with torch._C._DisableTorchDispatch():
+        others = {name: x for name, x in held.items() if name not in weights and not x.is_meta}
+        return {name: x.detach().to("cpu", copy=True) for name, x in others.items()}
 
 
 def require_same_weights(

@@ -41,6 +41,7 @@ class BoundedRun(Interpreter):
     def __init__(self, arithmetic: Arithmetic) -> None:
         super().__init__()
         self._arithmetic = arithmetic
+        self._decomposing: list[AtenOp] = []
         self._is_double = arithmetic.operands == dtypes.FLOAT64
 
     def input(self, x: Bounded, dtype: torch.dtype) -> StandIn:
@@ -109,15 +110,12 @@ class BoundedRun(Interpreter):
         return map_tensors(lambda x: self._holding(_dense(x, memory), dtype), result, Bounded)
 
     def _without_rule(self, op: AtenOp, args: Sequence[Any], keywords: Keywords, dtype: torch.dtype) -> Any:
-        with self:
-            if op.namespace == "prims":
-                return op.impl_aten(*args, **keywords)  # type: ignore[attr-defined]
-            if op._can_decompose():
-                return op.decompose(*args, **keywords)
-            if (
-                op in decomposition_table
-                and (made := decomposition_table[op](*args, **keywords)) is not NotImplemented
-            ):
+        if op not in self._decomposing and (decompose := _decomposition(op)):
+            self._decomposing.append(op)  # a primitive goes back to the ATen op of its name
+            with self:
+                made = decompose(*args, **keywords)
+            self._decomposing.pop()
+            if made is not NotImplemented:
                 return made
         name = name_of(op)
         if name not in moves.READING:
@@ -169,6 +167,12 @@ class BoundedRun(Interpreter):
         made = self.stand_in(x, dtype if x.is_float else getattr(torch, x.dtype.name), x.shape, _strides(x))
         made.is_given = is_given  # type: ignore[attr-defined]  # then its dtype holds it
         return made
+
+
+def _decomposition(op: AtenOp) -> Callable[..., Any] | None:
+    if op.namespace == "prims":
+        return op.impl_aten  # type: ignore[attr-defined]
+    return op.decompose if op._can_decompose() else decomposition_table.get(op)
 
 
 def _strides(x: Bounded) -> list[int]:

@@ -187,6 +187,7 @@ RULES.update(
     reciprocal=lambda x: 1 / x,
     rsqrt=lambda x: 1 / rounded(np.sqrt(x)),
     remainder=lambda x, y: x - y * np.floor(x / y) if x.is_float else np.remainder(x, y),
+    fmod=lambda x, y: x - y * np.trunc(x / y),
     round=lambda x, decimals=0: np.round(x, decimals),
     clamp_min=lambda x, min: _clamp(x, min=min),
     clamp_max=lambda x, max: _clamp(x, max=max),

@@ -22,6 +22,8 @@ from labkit.frameworks.aten import (
 )
 
 _FLASH_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_MATRIX_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_PRODUCTS_PER_ELEMENT = 64  # that take as long as one element of another step
 _STEPS_ON_SCORES = 8
 _EMPTY = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
@@ -64,6 +66,7 @@ class PlainRun(Interpreter):
         super().__init__()
         self.work: defaultdict[str, Work] = defaultdict(Work)
         self.windows: list[torch.Size] = []  # of its convolutions
+        self.has_products = False
 
     def input(self, array: np.ndarray, dtype: torch.dtype) -> StandIn:
         return self._holding(as_tensor(array.astype(float) if array.dtype == np.longdouble else array), dtype)
@@ -102,11 +105,17 @@ class PlainRun(Interpreter):
         sizes = [] if op.is_view else [made.numel() for made in tensors_in(result)]
         if op is _FLASH_ATTENTION:  # its bound takes the scores whole
             sizes += [prod(args[0].shape[:-1]) * args[1].shape[-2]] * _STEPS_ON_SCORES
+        products = 0
         if op is torch.ops.aten.convolution.default:
             self.windows.append(args[1].shape[2:])
+            is_transposed = args[6]
+            products = (args[0] if is_transposed else result).numel() * prod(args[1].shape[1:])
+        elif name_of(op) in _MATRIX_PRODUCTS:
+            products = result.numel() * args[1].shape[-1 if len(args) > 2 else -2]
+        self.has_products |= products > 0
         work = self.work[name_of(op)]
         work.calls += 1
-        work.elements += sum(sizes)
+        work.elements += sum(sizes) + products // _PRODUCTS_PER_ELEMENT
         work.largest = max(work.largest, *sizes, 0)
 
     def _holding(self, values: torch.Tensor, dtype: torch.dtype) -> StandIn:

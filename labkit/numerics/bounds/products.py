@@ -22,11 +22,17 @@ def contracted(
     if not is_float and all(x.is_exact for x in operands):
         return arithmetic.exact(value)
     arithmetic.has_product |= arithmetic.sums > 0 or not all(x.is_exact for x in operands)
-    sizes, slacks = [finite_sizes(x.value) for x in operands], [x.slack for x in operands]
+    sizes = [finite_sizes(x.value) for x in operands]
     ones = [np.broadcast_to(1.0, x.shape) for x in operands]
     inherited = np.zeros(())
     reaches: list[np.ndarray] = []
-    for i, slack in enumerate(slacks):
+    share = 0.0  # of each term, by which the inputs among its factors may be off
+    for i, x in enumerate(operands):
+        if _has_relative_slack(x, sizes[i]):  # which saves a product
+            share += arithmetic.eps * (1 + share)
+            reaches.append(sizes[i])
+            continue
+        slack = x.slack
         if (unknown := np.isinf(slack)).any():  # apart, since 0 times inf is NaN
             inherited = inherited + np.where(function(*ones[:i], 1.0 * unknown, *ones[i + 1 :]), np.inf, 0)
             slack = np.where(unknown, 0, slack)
@@ -42,9 +48,16 @@ def contracted(
         return Bounded(arithmetic, value, inherited)
     size, count = function(*sizes), function(*ones) if count is None else count
     flushed = np.minimum(size, count * arithmetic.tiny)
+    inherited = inherited * (1 + share) + size * share
     return summed(
         arithmetic, value, size, inherited, unordered_loss(arithmetic, value, size, count) + flushed
     )
+
+
+def _has_relative_slack(x: Bounded, size: np.ndarray) -> bool:
+    """An input, none of whose elements is so small that flushing it would matter."""
+    least = x.arithmetic.tiny / x.arithmetic.eps**2
+    return x.is_float and not x.has_slack and x.is_exact and not ((size < least) & (size > 0)).any()
 
 
 @rule(np.matmul)
