@@ -25,13 +25,15 @@ def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
         yield from cases
         return
     long = []
+    shown: set[object] = {None}
     for number, case in enumerate(cases):
         with suppress(*REFUSALS):
             sizes = {name: prod(size) for name, size in b.maker.sizes_in(case).items()}
             if case.has(Tag.HUGE) or case.has(Tag.EXAMPLE):
                 continue
-            names = _long_names(b, sizes)
-            if names or (b.contract.origin and cost.at(sizes) > _CHEAP and not _is_needed(case, sizes)):
+            if not (names := _long_names(b, sizes)) and (rows := _hard_rows_shown(case, sizes)) not in shown:
+                shown.add(rows)
+            elif names or (b.contract.origin and cost.at(sizes) > _CHEAP):
                 calls = 1 if case.has(Tag.ONE_CALL) else 2
                 long.append((calls * cost.at(sizes), (case.name, names), number))
     # Each further case of a kind along the same dimensions shows less, so a few long ones are still run.
@@ -51,10 +53,10 @@ def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
         yield replace(case, kind=case.kind._replace(tags=tags))
 
 
-def _is_needed(case: Case, sizes: Mapping[str, int]) -> bool:
-    """A verdict needs each kind of hard rows along each dimension, on rows that are not short."""
+def _hard_rows_shown(case: Case, sizes: Mapping[str, int]) -> object:
+    """A verdict needs each kind of them along each dimension, on rows that are not short."""
     rows = hard_rows(case.values)
-    return bool(rows and not rows.operand and sizes.get(rows.dim or "", 0) > _WARP)
+    return (rows.family, rows.dim) if rows and sizes.get(rows.dim or "", _WARP) >= _WARP else None
 
 
 def _long_names(b: Builder, sizes: Mapping[str, int]) -> tuple[str, ...]:
