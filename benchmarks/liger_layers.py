@@ -1,6 +1,6 @@
 """Four of Liger's kernels, forwards and backwards, against their PyTorch references. It needs a GPU.
 
-python benchmarks/liger.py
+python benchmarks/liger_layers.py
 """
 
 import multiprocessing
@@ -94,7 +94,7 @@ LAYERS = {
     "RoPE": (
         lambda: lk.from_torch(rope, heads(32), heads(8), new(2048, 64), new(2048, 64)),
         "q k",
-        partial(lk.impl, liger_rope, sizes={"m": [3, 32], "p": [8], "d": [32, 64]}),
+        partial(lk.impl, liger_rope, sizes={"m": [3, 32], "r": [8], "d": [32, 64]}),
         ("q k", "q k cotangent"),
     ),
     "cross-entropy": (
