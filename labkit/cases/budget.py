@@ -24,18 +24,20 @@ def within_budget(b: Builder, cases: Sequence[Case]) -> Iterator[Case]:
     if cost is None or not (len(b.names) > 2 or b.rules.listed or cost.loops or b.contract.origin):
         yield from cases
         return
+    passes = 2 if b.cotangents else 1
     long = []
     shown: set[object] = {None}
     for number, case in enumerate(cases):
         with suppress(*REFUSALS):
-            sizes = {name: prod(size) for name, size in b.maker.sizes_in(case).items()}
+            forward = replace(case, operands=case.operands[len(b.cotangents) :])
+            sizes = {name: prod(size) for name, size in b.maker.sizes_in(forward).items()}
             if case.has(Tag.HUGE) or case.has(Tag.EXAMPLE):
                 continue
             if not (names := _long_names(b, sizes)) and (rows := _hard_rows_shown(case, sizes)) not in shown:
                 shown.add(rows)
             elif names or (b.contract.origin and cost.at(sizes) > _CHEAP):
                 calls = 1 if case.has(Tag.ONE_CALL) else 2
-                long.append((calls * cost.at(sizes), (case.name, names), number))
+                long.append((calls * passes * cost.at(sizes), (case.name, names), number))
     # Each further case of a kind along the same dimensions shows less, so a few long ones are still run.
     seen: Counter[object] = Counter()
     by_worth = []

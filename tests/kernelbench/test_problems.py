@@ -228,7 +228,7 @@ INLINE = """
         kernel<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), x.numel());
         return out;
     }'''
-    doubled = load_inline("ext", "torch::Tensor doubled(torch::Tensor x);", SOURCE, ["doubled"]).doubled
+    doubled = load_inline("ext", "torch::Tensor doubled(torch::Tensor x);", SOURCE, functions="doubled").doubled
     """
 
 

@@ -3,6 +3,8 @@
 import pytest
 
 import labkit as lk
+from labkit.cases.case import Tag
+from labkit.checks.check import generate
 
 torch = pytest.importorskip("torch")
 F, nn, randn = torch.nn.functional, torch.nn, torch.randn
@@ -201,6 +203,13 @@ def test_a_gradient_takes_the_cotangent_and_gives_those_asked_for():
     assert [(row["impl"], row["status"]) for row in rows] == [("dw", "ok"), ("torch", "ok")]
     assert rows[0]["shape"] == "2x4x4; 2x3x9; 4x3x3"
     assert rows[0]["bytes"] == 4 * (32 + 54 + 36)  # w is not read
+
+
+def test_a_layers_cases_keep_within_the_budget_backwards_too():
+    op = lk.grad(lk.from_torch(lambda x: x * x.sum((1, 2), True), randn(2, 32, 128), inputs="x[n, 32, 128]"))
+    cases, _ = generate(op, lk.impl(print), None, None, 0)
+    affordable = [x.arrays[0].shape[0] for x in cases if not x.has(Tag.COSTLY)]
+    assert 1000 < max(affordable) < 8000
 
 
 def test_a_norms_statistics_have_no_gradient():
