@@ -1,8 +1,10 @@
 """Four of Liger's kernels, forwards and backwards, against their PyTorch references. It needs a GPU.
 
 python benchmarks/liger_layers.py
+python benchmarks/liger_layers.py check
 """
 
+import argparse
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial, wraps
@@ -116,15 +118,19 @@ def verdict(name: str, is_backward: bool) -> str:
     return str(lk.check(*pair(name, is_backward)))
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("only", nargs="?", choices=["check", "sweep"])
+    only, passes = parser.parse_args().only, list(product(LAYERS, (False, True)))
+    if only != "sweep":
+        with ProcessPoolExecutor(len(passes), multiprocessing.get_context("spawn")) as pool:
+            for text in pool.map(verdict, *zip(*passes, strict=True)):
+                print(text, end="\n\n", flush=True)
+    if only != "check":
+        for each in passes:  # one at a time, as each needs the GPU to itself
+            table = lk.sweep(*pair(*each)).df[["op", "impl", "status", "time_us", "pct_of_copy", "detail"]]
+            print(table.to_string(), end="\n\n", flush=True)
+
+
 if __name__ == "__main__":
-    passes = list(product(LAYERS, (False, True)))
-    with ProcessPoolExecutor(len(passes), multiprocessing.get_context("spawn")) as pool:
-        for text in pool.map(verdict, *zip(*passes, strict=True)):
-            print(text, end="\n\n", flush=True)
-    for each in passes:  # one at a time, as each needs the GPU to itself
-        run = lk.sweep(*pair(*each))
-        print(
-            run.df[["op", "impl", "status", "time_us", "pct_of_copy", "detail"]].to_string(),
-            end="\n\n",
-            flush=True,
-        )
+    main()
