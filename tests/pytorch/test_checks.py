@@ -151,6 +151,19 @@ def test_ties_may_be_broken_either_way():
     ).failures
 
 
+def test_padding_may_be_multiplied_or_skipped():
+    def skipping(x, w):
+        y = F.conv1d(x, w, padding=1)
+        y[..., :1] = F.conv1d(x[..., :2], w[..., 1:])
+        return y
+
+    x, w = randn(2, 3, 9), randn(4, 3, 3)
+    w[0, 0, 0] = torch.nan
+    op, cases = lk.from_torch(lambda x, w: F.conv1d(x, w, padding=1), x, w), [lk.Case.of(x, w)]
+    assert not lk.check(op, skipping, cases=cases, backend="host").failures
+    assert lk.check(op, lambda x, w: skipping(x, w) + 1, cases=cases, backend="host").failures
+
+
 def test_experts_are_chosen_by_the_data():
     def mixture(x, gate, experts):
         weights, chosen = (x @ gate).softmax(-1).topk(2)
