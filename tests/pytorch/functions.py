@@ -101,7 +101,10 @@ FUNCTIONS = {
     "gelu tanh": (lambda x: F.gelu(x, approximate="tanh"), X),
     "logs": (lambda x: (x.abs().log(), x.abs().log1p(), x.abs().rsqrt(), x.abs() ** 1.5, 2**x, x**3), X),
     "numbers": (lambda x: (x + 0.1, 0.3 - x, x * 0.7, x / 1.3, 1.1 / x, torch.add(x, x, alpha=0.3)), X),
-    "clamp": (lambda x: (x.clamp(-0.1, 0.7), x.clamp_min(0.3), F.threshold(x, 0.1, 7.3)), X),
+    "clamp": (
+        lambda x: (x.clamp(-0.1, 0.7), x.clamp_min(0.3), F.threshold(x, 0.1, 7.3), F.hardtanh(x, -1, 1)),
+        X,
+    ),
     "binary": (lambda x, y: (x * y, x / y, x - y, x.maximum(y), x.atan2(y), x.logaddexp(y)), X, X),
     "ternary": (lambda x, y, z: (x.lerp(y, 0.3), x.addcmul(y, z, value=0.3), x.addcdiv(y, z)), X, X, X),
     "floor division": (lambda x: (torch.div(x, 0.75, rounding_mode="floor"), x % 0.75, x.fmod(0.75)), X),

@@ -115,6 +115,7 @@ def test_the_declaration_follows_from_what_the_reference_takes(name):
             meta(28672, 7168),
             {"n": (128, 128), "d": (128, 128)},
         ),
+        (lambda x: F.instance_norm(x), randn(2, 3, 8, 9), {"d": (2, 1)}),
         (lambda x: x.topk(20)[0], randn(5, 40), {"d": (20, 1)}),
         (lambda x: F.max_pool1d(F.max_pool1d(x, 3), 3), randn(5, 40), {"d": (9, 1)}),
     ],

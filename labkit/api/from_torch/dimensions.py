@@ -192,7 +192,11 @@ class DimensionSearch:
         """The sizes that each may have, where that is not any."""
         steps = {name: self._step(name) for name in names}
         least = {name: self._least(name, steps[name]) for name in names}
-        smallest = self.probe.at(least) if self.takes(self.probe.at(least)) else self.probe
+        for name in reversed(names):  # a norm may need two elements, along any of its axes
+            if self.probe.at(least).attempt():
+                break
+            least[name] = min(least[name] + steps[name], self.probe.sizes[name])
+        smallest = self.probe.at(least) if self.probe.at(least).attempt() else self.probe
         limits = {
             name: range(least[name], self._end(smallest, name, steps[name]), steps[name]) for name in names
         }

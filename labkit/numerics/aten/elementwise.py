@@ -93,7 +93,7 @@ def xlogy(x: Operand, y: Operand) -> Any:
     return np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y))
 
 
-@rule("clamp", "hardtanh")
+@rule("clamp")
 def _clamp(x: Bounded, min: Operand = None, max: Operand = None) -> Any:
     return np.clip(x, held(min, x), held(max, x))
 
@@ -189,6 +189,7 @@ RULES.update(
     remainder=lambda x, y: x - y * np.floor(x / y) if x.is_float else np.remainder(x, y),
     fmod=lambda x, y: x - y * np.trunc(x / y),
     round=lambda x, decimals=0: np.round(x, decimals),
+    hardtanh=lambda x, least=-1, most=1: _clamp(x, least, most),
     clamp_min=lambda x, min: _clamp(x, min=min),
     clamp_max=lambda x, max: _clamp(x, max=max),
     xlogy=xlogy,

@@ -8,7 +8,7 @@ import numpy as np
 from labkit.numerics.aten.elementwise import RULES, exp
 from labkit.numerics.aten.table import aten, axes_of, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import rounded
+from labkit.numerics.bounds.elementwise import monotone, rounded
 
 _REDUCTIONS = {
     "sum": np.sum,
@@ -67,12 +67,14 @@ def _vector_norm(x: Bounded, ord: float = 2, dim: Any = None, keepdim: bool = Fa
 
 @rule("logsumexp")
 def _logsumexp(x: Bounded, dim: Any, keepdim: bool = False) -> Any:
-    """PyTorch takes these steps one by one."""
-    axes = axes_of(x, dim)
-    top = np.max(x, axes, keepdims=True, initial=-inf)
+    """What PyTorch's steps lose, one by one, and how far it rises and falls with its terms."""
+    axes, exact = axes_of(x, dim), x.arithmetic.exact(x.value)
+    top = np.max(exact, axes, keepdims=True, initial=-inf)
     top = np.where(np.isfinite(top), top, 0)
-    total = rounded(exp(rounded(x - top))).sum(axes, keepdims=True)
-    result = rounded(np.log(rounded(total))) + top
+    total = rounded(exp(rounded(exact - top))).sum(axes, keepdims=True)
+    own = rounded(np.log(rounded(total))) + top
+    inherited = monotone(lambda terms: aten("logsumexp")(terms, axes, True), [x]).bound
+    result = Bounded(x.arithmetic, own.value, own.bound + inherited, True)
     return result if keepdim else result.squeeze(axes)
 
 
