@@ -55,7 +55,7 @@ class Expected:
         if not self._derivation or not any(self.outputs[i].auto or differs(self, i) for i in integers):
             return self
         indices = {i: x for i, x in self._indices.items() if x.shape == results[i].shape}
-        if not indices:
+        if not indices or (self._is_settled and not any(differs(self, i) for i in indices)):
             return self
         ties = next(iter(indices.values())).arithmetic.ties
         choices = ties.choices_in([(x.all_labels(), x.value, results[i]) for i, x in indices.items()])
@@ -66,6 +66,14 @@ class Expected:
                 generous = derive(Effort.GENEROUS)
                 return Expected(self.outputs, [x.value for x in generous], lambda _: generous, self.is_exact)
         return followed
+
+    @property
+    def _is_settled(self) -> bool:
+        """Whether no result waits for a kernel's choices."""
+        assert self.derive
+        with suppress(TraceError):
+            return not any(np.isinf(x.bound).any() for x in self.derive(Effort.USUAL))
+        return False
 
     @cached_property
     def _indices(self) -> dict[int, Bounded]:
