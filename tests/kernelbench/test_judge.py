@@ -92,6 +92,14 @@ def test_only_a_right_solution_that_is_surely_faster_counts():
     assert "1 of 4" in text
 
 
+@pytest.mark.parametrize(
+    ("status", "verdict"),
+    [("ok", "right"), ("inconclusive", "inconclusive"), ("out_of_memory", "inconclusive")],
+)
+def test_none_is_right_whose_own_shapes_were_not_judged(status, verdict):
+    assert timed("a", [5] * 24, status).concluded().verdict == verdict
+
+
 def test_a_failed_check_is_recorded_as_it_is():
     found = Ruling(Submission("a.py", None, None))
     cases = [lk.Case("float32[8]", values="signed"), lk.Case("float32[9]", values="signed")]

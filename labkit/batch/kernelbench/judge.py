@@ -115,7 +115,7 @@ class _Judge:
                 found.faulted(fault.status, f"{fault.detail.replace(' (--timeout)', '')}\n{printed}".strip())
             finally:
                 worker.stop()
-        return found
+        return found.concluded()
 
     def _stages(self, found: Ruling, worker: Worker, task: stages.Assignment) -> None:
         def call(stage: Callable[..., Any], *arguments: Any) -> Any:
@@ -135,7 +135,7 @@ class _Judge:
                 worker.stop()  # so that its memory is free
                 return
         if self._backend == "host" and not found.at_own_shapes:
-            found.ended("right", "Not timed: the problem's own shapes need a GPU.")
+            found.ended("right", "Not timed: they need a GPU.")
             return
         with self._gpu.taking(1):
             found.timed(call(stages.time))

@@ -76,6 +76,12 @@ class Ruling:
         notes = [f"No time for {row['impl']}: {row['detail']}" for row in peers if row["status"] not in TIMED]
         self.ended("right", " ".join([*notes, own["warning"] or ""]).strip())
 
+    def concluded(self) -> Self:
+        """The generated cases may never reach the code that the problem's own shapes run."""
+        if self.verdict == "right" and not self.at_own_shapes:
+            self.ended("inconclusive", f"The problem's own shapes were not judged. {self.cause}".strip())
+        return self
+
     def record(self, backend: str) -> dict[str, Any]:
         """As a check's, for `labkit run`. A fault counts as a failed case."""
         own = _NO_CHECK if self.check is None else self.check.record()
@@ -116,8 +122,8 @@ class Judged:
         lines = [f"Right: {share(sum(row.verdict == 'right' for row in self.rows))}."]
         for peer in self.peers:
             lines.append(f"Right and faster than {peer}: {share(sum(x.is_faster(peer) for x in self.rows))}.")
-        device = next((f", on {row.check.device}" for row in self.rows if row.check is not None), "")
-        lines.append(f"PyTorch's calls ran with TF32 off, in the solutions and in the baselines{device}.")
+        device = next((f" They ran on {row.check.device}." for row in self.rows if row.check is not None), "")
+        lines.append(f"TF32 was off for PyTorch's calls, unless a solution turned it on for its own.{device}")
         if self.backend == "host":
             lines.append("No GPU was used: Triton and CUDA cannot run, and the times say nothing of a GPU's.")
         if skipped := [peer for peer in PEERS if peer not in self.peers]:
