@@ -8,6 +8,7 @@ from labkit.checks.judging import placed
 from labkit.checks.outcome import Failure, Outcome, failed, merged
 from labkit.checks.trial import LARGE_POISON, NAN_POISON, SMALL_POISON, Trial
 from labkit.impls.impl import Impl
+from labkit.impls.isolation import Stateful
 
 _CALLED_ONCE_ABOVE = 1 << 19
 _ALL_ORDERS_UP_TO = 1 << 13
@@ -21,7 +22,11 @@ def attempt_all(trial: Trial, impl: Impl) -> Outcome:
         first = _attempt_in_order(trial, impl, ascending)
     if first.failure and "unwritten" in first.failure.traits:
         _tell_from_unzeroed(trial, impl, first.failure)
-    if not first.passed or size > _CALLED_ONCE_ABOVE or trial.case.has(Tag.ONE_CALL):
+    is_enough = size > _CALLED_ONCE_ABOVE or trial.case.has(Tag.ONE_CALL)
+    may_remember = trial.case.has(Tag.EXAMPLE) and isinstance(
+        impl.function, Stateful
+    )  # at those shapes alone
+    if not first.passed or (is_enough and not may_remember):
         return first
     trial.poison = NAN_POISON
     trial.load()

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, methodcaller
@@ -60,6 +61,8 @@ def _set_default_device(torch: Any, device: Any) -> None:
 
 
 _MATMUL_PRECISION = _functions("torch", "get_float32_matmul_precision", "set_float32_matmul_precision")
+(_CUDNN_TF32,) = _attributes("torch.backends", "cudnn.allow_tf32")
+WITHOUT_TF32 = {_MATMUL_PRECISION: "highest", _CUDNN_TF32: False}
 AT_IMPORT = {_MATMUL_PRECISION: "highest"}  # for an impl that is the first to import the library
 # PyTorch's older and more general settings come first, as they overwrite the newer and narrower ones.
 _ANYWHERE = (
@@ -70,9 +73,10 @@ _ANYWHERE = (
     Flag("numpy", methodcaller("geterr"), lambda numpy, actions: numpy.seterr(**actions)),
     *map(_variable, ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE", "TRITON_F32_DEFAULT", "TRITON_INTERPRET")),
     _MATMUL_PRECISION,
+    _CUDNN_TF32,
     *_attributes(
         "torch.backends",
-        """cudnn.allow_tf32 fp32_precision cuda.matmul.fp32_precision cudnn.fp32_precision
+        """fp32_precision cuda.matmul.fp32_precision cudnn.fp32_precision
         cudnn.conv.fp32_precision cudnn.rnn.fp32_precision mkldnn.matmul.fp32_precision
         mkldnn.conv.fp32_precision cuda.matmul.allow_fp16_accumulation
         cuda.matmul.allow_fp16_reduced_precision_reduction cuda.matmul.allow_bf16_reduced_precision_reduction
@@ -115,6 +119,17 @@ def write(values: Mapping[Flag, Any]) -> None:
     for flag, value in values.items():
         if value is not _UNREADABLE and _value(flag) != value:
             flag.set(sys.modules[flag.module], value)
+
+
+@contextmanager
+def held(values: Mapping[Flag, Any]) -> Iterator[None]:
+    """Afterwards every flag is as it was, whoever has set it."""
+    outer = read(on_gpu=False)
+    try:
+        write(values)
+        yield
+    finally:
+        write(outer)
 
 
 def _value(flag: Flag) -> Any:

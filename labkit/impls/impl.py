@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial, update_wrapper
 from numbers import Integral
@@ -12,10 +13,10 @@ from labkit.api.op import Op
 from labkit.backends.base import Array, Backend
 from labkit.cases.alignment import MOST_ALIGNED
 from labkit.errors import Unsupported, unknown_name
-from labkit.frameworks import ADAPTERS, ARRAYS, as_own, is_installed, wait_for
+from labkit.frameworks import ADAPTERS, ARRAYS, as_own, flags, is_installed, wait_for
 from labkit.frameworks.base import Adapter
 from labkit.frameworks.torch_autograd import BothPasses
-from labkit.impls.isolation import Isolation
+from labkit.impls.isolation import Isolation, Stateful
 from labkit.spec.dimensions import LEADING, Listed, names_of
 from labkit.spec.size_rules import SizesLike, read_sizes
 
@@ -108,10 +109,11 @@ class Impl:
 
     def isolated(self, backend: Backend, work: Callable[[], Any]) -> Any:
         """For work that calls it. `isolation.settle()` follows, once the results have been read."""
-        if self.is_known_form or self.is_op:  # neither sets a flag or starts a thread
-            return work()
-        with self.isolation.turn(backend.name == "cuda"):
-            return work()
+        with flags.held(self.function.flags) if isinstance(self.function, Stateful) else nullcontext():
+            if self.is_known_form or self.is_op:  # neither sets a flag or starts a thread
+                return work()
+            with self.isolation.turn(backend.name == "cuda"):
+                return work()
 
     def result(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Call it on the back end's arrays. Its result, or `out`, comes back as those."""

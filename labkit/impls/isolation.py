@@ -3,7 +3,7 @@
 import ctypes
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from threading import Thread
 from typing import Any
@@ -13,6 +13,12 @@ from labkit.frameworks import flags
 _JOIN_S = 0.25  # for a new thread, which may be a pool's and never end
 _IDLE_S = 0.02  # a thread that uses no CPU for this long is waiting for work
 _BUSY_S = 1.0
+
+
+class Stateful:
+    """An impl's function that is a whole model. It brings flags for its turns, and may remember its calls."""
+
+    flags: Mapping[flags.Flag, Any]
 
 
 class Isolation:

@@ -7,15 +7,23 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.backends import get_backend
 from labkit.checks.check import generate
+from labkit.frameworks import flags
 from labkit.harness import pickling
 from labkit.harness.worker import Worker
+from labkit.impls.peers import peer_for
 
 torch = pytest.importorskip("torch")
 
 RELU = "torch.relu(x)", "torch.rand(n, d)", "n, d = 8, 64"
 LINEAR = {"arguments": "a, b", "made": "self.fc = nn.Linear(a, b)"}
 SMALL = [lk.Case("float32[4x64]", values="signed")]
+TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32"
+
+
+def tf32():
+    return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
 
 
 def dims(op):
@@ -132,6 +140,7 @@ def test_a_file_that_lacks_a_name(pair):
     [
         ("self.linear = nn.Linear(a, b)", r"lacks fc\.weight.*lacks linear\.weight"),
         ("self.fc = nn.Linear(b, a)", r"fc\.weight is \(8, 64\) in Model and \(64, 8\)"),
+        ("self.fc = nn.Linear(a, b).half()", r"fc\.weight is torch.float32 in Model and torch.float16"),
     ],
 )
 def test_weights_that_do_not_match(pair, module_file, made, named):
@@ -159,11 +168,45 @@ def test_an_edit_is_noticed_though_size_and_date_are_the_same(pair):
 @pytest.mark.parametrize("patch", ["torch.relu = torch.abs", "torch.Tensor.relu = lambda x: x.abs()"])
 def test_a_solution_cannot_change_the_reference_or_the_flags(pair, module_file, patch):
     problem, _ = pair("torch.relu(x) + x.relu()", *RELU[1:])
-    rest = f"{patch}\ntorch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True"
+    rest = f"{patch}\ntorch.manual_seed(5)\n{TF32} = True"
+    before = tf32(), torch.initial_seed()
     op, mine = lk.kernelbench(problem, module_file("s.py", "ModelNew", "x.abs() + x.clamp(min=0)", rest=rest))
     assert failures(op, mine)
-    assert not torch.backends.cudnn.allow_tf32
-    assert not torch.backends.cuda.matmul.allow_tf32
+    assert (tf32(), torch.initial_seed()) == before
+
+
+@pytest.mark.parametrize("users", [False, True])
+@pytest.mark.parametrize("files", [False, True])
+def test_tf32_is_off_in_the_calls_alone_unless_the_solution_turns_it_on(pair, module_file, users, files):
+    new = f"x.relu() * all(on == {files} for on in ({TF32.replace(' =', ',')}))"
+    solution = module_file("s.py", "ModelNew", new, rest=f"{TF32} = True" * files)
+    with flags.held({}):
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = users
+        op, mine = lk.kernelbench(pair(*RELU)[0], solution)
+        assert not failures(op, mine)
+        for name in ("torch", "torch.compile"):
+            assert peer_for(name, op).isolated(get_backend("host"), tf32) == (False, False)
+        assert tf32() == (users, users)
+
+
+def test_a_precision_that_the_file_sets_is_judged(pair, module_file):
+    problem, _ = pair("x @ x.T", *RELU[1:])
+    rest = "torch.set_autocast_enabled('cpu', True)"
+    assert failures(*lk.kernelbench(problem, module_file("s.py", "ModelNew", "(x @ x.T).float()", rest=rest)))
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def test_a_result_that_is_kept_at_the_own_shapes_alone(pair):
+    op, mine = lk.kernelbench(*pair(*RELU, new="vars(self).setdefault('kept', x.relu()).clone()"))
+    own = generate(op, mine, None, None, 0)[0][0]
+    assert lk.check(op, mine, cases=[own], backend="host").right_at_examples is False
+
+
+def test_the_baseline_spends_no_time_on_the_problems_refusals(pair):
+    op, _ = lk.kernelbench(*pair(*RELU))
+    with pytest.raises(ValueError, match="empty"):
+        op.definition.reference(torch.ones(0, 64))
+    assert peer_for("torch", op)(np.ones((0, 64), np.float32)).shape == (0, 64)
 
 
 def test_extensions_of_one_name_are_built_apart_and_past_a_stale_lock(pair, module_file):
@@ -228,7 +271,8 @@ INLINE = """
         kernel<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), x.numel());
         return out;
     }'''
-    doubled = load_inline("ext", "torch::Tensor doubled(torch::Tensor x);", SOURCE, functions="doubled").doubled
+    DECLARED = "torch::Tensor doubled(torch::Tensor x);"
+    doubled = load_inline("ext", DECLARED, SOURCE, functions="doubled").doubled
     """
 
 

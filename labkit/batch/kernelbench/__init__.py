@@ -13,7 +13,7 @@ def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> 
     problem:  defines Model, get_inputs and get_init_inputs.
     solution: defines ModelNew, whose weights have the names and shapes of Model's.
 
-    It runs both files in this process, and turns PyTorch's TF32 off for the process.
+    It runs both files in this process. In `check` and `sweep`, PyTorch's TF32 is off for both modules.
     """
     if not is_installed("torch"):
         raise ModuleNotFoundError("kernelbench needs PyTorch, which is not installed.", name="torch")

@@ -11,7 +11,7 @@ from labkit.api.from_torch.arguments import bound
 from labkit.api.from_torch.declaration import declared
 from labkit.api.from_torch.definition import TorchDefinition
 from labkit.api.from_torch.modules import weights_of
-from labkit.batch.kernelbench.models import Model
+from labkit.batch.kernelbench.models import Baseline, Model
 from labkit.batch.kernelbench.pairs import PROBLEM
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.spec.call import Params
@@ -24,6 +24,15 @@ _SCALED = "width"  # the longest dimension that the constructor's large argument
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProblemDefinition(TorchDefinition):
+    reference: Model
+
+    @cached_property
+    def origin(self) -> Origin:  # type: ignore[override]
+        return super().origin._replace(function=Baseline(self.reference))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScaledDefinition(ProblemDefinition):
     """It is defined at two widths, of which the generated cases get the smaller."""
 
     note: str
@@ -49,7 +58,7 @@ def defined(model: Model) -> TorchDefinition:
     options = {"name": name or "Model", "values": {names[i]: f for i, f in model.inputs.values.items()}}
     found = declared(model, examples, {}, None, dict(options))
     if model.factor == 1 and all(x.ignore is None for x in found.signature.inputs):
-        return found
+        return ProblemDefinition(**_facts(found))
 
     # Again, with what was found and what only the problem tells: no index is one to ignore.
     shapes = [*(tuple(x.shape) for x in given if isinstance(x, torch.Tensor)), *model.shapes]
@@ -61,13 +70,17 @@ def defined(model: Model) -> TorchDefinition:
     text = " ".join(map(spelled_operand, operands))
     found = declared(model, examples, {}, text, {**options, "sizes": {_SCALED: [width]} if width else {}})
     if not width:
-        return found
-    facts: dict[str, Any] = {each.name: getattr(found, each.name) for each in fields(found)}
+        return ProblemDefinition(**_facts(found))
+    facts = _facts(found)
     facts["examples"] = [Layout(small.dtype, real, dense_strides(real)) for _, small, real in each]
     facts["sizes"] = {_SCALED: (width, width * model.factor)}
     built = [f"Model({', '.join(map(repr, model.arguments(n)))})" for n in (1, model.factor)]
     note = "{} is too large for the generated cases, which have {}".format(*built)
-    return ProblemDefinition(**facts, note=note)
+    return ScaledDefinition(**facts, note=note)
+
+
+def _facts(found: TorchDefinition) -> dict[str, Any]:
+    return {each.name: getattr(found, each.name) for each in fields(found)}
 
 
 def _smaller(x: torch.Tensor, model: Model) -> torch.Tensor:

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from labkit.backends.cache import digest, some_folder
-from labkit.impls.isolation import Isolation
+from labkit.frameworks import flags
 
 _EXTENSIONS = "TORCH_EXTENSIONS_DIR"
 _DYNAMOS = ("__init__", "__setstate__", "manual_seed")  # which torch.compile wraps, and counts on
@@ -55,10 +55,19 @@ class File(NamedTuple):
                 os.environ.update({} if before is None else {_EXTENSIONS: before})
 
     @contextmanager
-    def setting_up(self) -> Iterator[None]:
-        """What it sets or replaces in PyTorch would change the reference and the baseline, so is put back."""
-        with self.building(), Isolation().turn(on_gpu=False), _unpatched():
+    def setting_up(self, own: dict[flags.Flag, Any]) -> Iterator[None]:
+        """Under the `own` flags, which gain those that it sets. All that it does to PyTorch is put back."""
+        with self.building(), flags.held(own), _unpatched(), torch.random.fork_rng(devices=[]):
+            before = flags.read(on_gpu=False)
             yield
+            after = flags.read(on_gpu=False)
+            own.update({flag: after[flag] for flag in before if after[flag] != before[flag]})
+
+
+@cache
+def flags_of(file: File) -> dict[flags.Flag, Any]:
+    """Until a verdict can say "right, to TF32", that is off unless the file turns it on."""
+    return dict(flags.WITHOUT_TF32)
 
 
 @contextmanager
@@ -87,6 +96,6 @@ def module_of(file: File) -> ModuleType:
     module = ModuleType(f"kernelbench_{file.digest}")
     module.__file__ = str(file.path)
     sys.modules[module.__name__] = module
-    with file.setting_up():
+    with file.setting_up(flags_of(file)):
         exec(compile(file.path.read_bytes(), file.path, "exec", dont_inherit=True), vars(module))
     return module

@@ -1,6 +1,6 @@
 """Model and ModelNew as functions of their inputs and weights, at the problem's size and at a smaller one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from math import prod
@@ -11,9 +11,11 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from labkit.api.from_torch.modules import WithWeights, on_stand_ins, require_same_weights, weights_of
-from labkit.batch.kernelbench.files import File
+from labkit.batch.kernelbench.files import File, flags_of
 from labkit.batch.kernelbench.inputs import Inputs, Mode, seeded
 from labkit.frameworks.aten import AtenOp, StandIn, is_in_place, is_random, map_tensors, name_of
+from labkit.frameworks.flags import WITHOUT_TF32
+from labkit.impls.isolation import Stateful
 from labkit.layout import Shape
 
 _MOST_WEIGHTS = 300_000  # elements, as every case draws them all. 512 x 512 and some vectors fit
@@ -35,7 +37,8 @@ class _Undrawn(Mode):
 def _built(file: File, name: str, arguments: Sequence[Any]) -> nn.Module:
     """From one seed, as KernelBench builds them, so that their random constants agree."""
     kind = file.defined(name)
-    with _disable_current_modes(), file.setting_up():
+    own_flags = flags_of(file) if name == "ModelNew" else {}
+    with _disable_current_modes(), file.setting_up(own_flags):
         with seeded(0), _Undrawn():
             module = kind(*arguments)
         if not isinstance(module, nn.Module):
@@ -77,9 +80,7 @@ class Model(WithWeights):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         factor = self.factor_in(args)
         self._require_shapes(args, factor)
-        if factor not in self._by_factor:  # labkit tries another size, to see how the results grow
-            self._by_factor[factor] = self._function(_built(self.file, "Model", self.arguments(factor)))
-        function = self._by_factor[factor]
+        function = self.at(factor)
         if not isinstance(args[-1], StandIn):
             return function(*args, **keywords)
         with on_stand_ins(function):
@@ -87,6 +88,11 @@ class Model(WithWeights):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return model_of, (self.file,)
+
+    def at(self, factor: int) -> WithWeights:
+        if factor not in self._by_factor:  # labkit tries another size, to see how the results grow
+            self._by_factor[factor] = self._function(_built(self.file, "Model", self.arguments(factor)))
+        return self._by_factor[factor]
 
     def factor_in(self, args: Sequence[Any]) -> int:
         if self._telling is None:
@@ -130,22 +136,41 @@ def _divided(arguments: list[Any], numbers: Sequence[int], factor: int) -> list[
     return map_tensors(lambda n: n // factor if n in numbers else n, arguments, int)
 
 
-class Solution:
+class Baseline(Stateful):
+    """Model, less its refusals. They take microseconds, by which any solution would seem faster."""
+
+    flags = WITHOUT_TF32
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.__signature__ = model, model.__signature__
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._model.at(self._model.factor_in(args))(*args, **keywords)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Baseline, (self._model,)
+
+
+class Solution(Stateful):
     """ModelNew, with the arguments of the problem's function."""
 
     def __init__(self, model: Model, file: File) -> None:
         self._model, self._file, self.__signature__ = model, file, model.__signature__
         self._by_factor: dict[int, WithWeights] = {}
         self._called: set[int] = set()
+        self.flags = flags_of(file)
         module = self._function(1).module
         self._has_extension = b"cpp_extension" in file.path.read_bytes()
         require_same_weights("Model", _weights(model.real), module, weights_of(module))
+        _require_same_dtypes(_weights(model.real), weights_of(module))
         with suppress(Exception):  # then each smaller case fails with it, and the problem's own may pass
             self._function(model.factor)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         function = self._function(factor := self._model.factor_in(args))
         is_first = factor not in self._called  # which may build an extension
+        if not (is_first or self._has_extension):
+            return function(*args, **keywords)
         self._called.add(factor)
         with (
             self._file.building() if is_first else nullcontext(),
@@ -163,6 +188,16 @@ class Solution:
         return self._by_factor[factor]
 
 
+def _require_same_dtypes(wanted: Mapping[str, torch.Tensor], found: Mapping[str, torch.Tensor]) -> None:
+    """A case's weights would undo a `half()` in the constructor, and so hide its rounding."""
+    for name, x in wanted.items():
+        if found[name].dtype != x.dtype:
+            raise ValueError(
+                f"The weights of ModelNew must have the dtypes of Model's: "
+                f"{name} is {x.dtype} in Model and {found[name].dtype} in ModelNew."
+            )
+
+
 @contextmanager
 def _on_default_stream() -> Iterator[None]:
     """KernelBench runs there, so most extensions launch there. On the timer's stream, they would race."""
@@ -175,16 +210,11 @@ def _on_default_stream() -> Iterator[None]:
     current.wait_stream(default)
 
 
+@cache
 def model_of(file: File) -> Model:
-    # Until a verdict can say "right, to TF32", the baseline too must keep float32's precision.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_float32_matmul_precision("highest")
-    return _model_of(file)
+    return Model(file)
 
 
 @cache
 def _solution_in_worker(problem: File, solution: File) -> Solution:
     return Solution(model_of(problem), solution)
-
-
-_model_of = cache(Model)

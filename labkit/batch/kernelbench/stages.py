@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -115,7 +115,7 @@ def _compile_ahead(task: Assignment, case: Case) -> None:
         arrays = [backend.xp.zeros(x.shape, x.dtype) for x in case.arrays]
         args, keywords = op.definition.signature.arrange(arrays, case.params)
         for peer in _peers(task).values():
-            peer(*args, **keywords)
+            peer.isolated(backend, partial(peer, *args, **keywords))  # under the flags of its timed calls
         backend.synchronize()
 
 
