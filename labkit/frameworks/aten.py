@@ -33,6 +33,16 @@ class StandIn(torch.Tensor):
         args, keywords = map_tensors(_as_real, (args, keywords or {}))
         return op(*args, **keywords)
 
+    @property
+    def data(self) -> torch.Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, new: torch.Tensor) -> None:
+        """No ATen op tells of it. A module's `to` that moves nothing assigns the tensor itself."""
+        if new is not self:
+            raise TraceError("labkit cannot follow an assignment to `.data`. Write x.data.copy_(y).")
+
     def tolist(self) -> Any:
         return [x.tolist() for x in self] if self.ndim else self.item()
 

@@ -200,6 +200,21 @@ def test_the_step_in_the_way_is_named(function, named):
     assert named in str(raised.value)
 
 
+def test_an_assignment_to_data_is_refused_and_a_write_is_followed():
+    def rounded(x, assigns):
+        y = x * 4
+        if assigns:
+            y.data = y.data.round()
+        else:
+            y.data.copy_(y.data.round())
+        return y
+
+    x = torch.linspace(0, 1, 24).view(4, 6)
+    with pytest.raises(lk.TraceError, match=r"\.data"):
+        lk.from_torch(lambda x: rounded(x, True), x)
+    assert torch.equal(lk.to_torch(lk.from_torch(lambda x: rounded(x, False), x))(x), rounded(x, True))
+
+
 def test_an_op_without_a_kernel_says_why():
     op = lk.from_torch(lambda x: x.cumsum(-1), torch.ones(4, 6))
     assert "aten.cumsum" in str(op)
