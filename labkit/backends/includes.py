@@ -58,7 +58,10 @@ def gather(source: str | Unit, options: Iterable[str] = (), folder: Path | None 
 
 
 def read_source(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ValueError(f"{path} holds null bytes, as a file in UTF-16 does. Save it as UTF-8.")
+    return text
 
 
 def line_directive(origin: str, line: int = 1) -> str:

@@ -83,5 +83,5 @@ def _look_for_edits(info: object) -> None:
 def _digest_of_file(path: Path) -> str | None:
     try:
         return digest(read_source(path))
-    except OSError:
+    except (OSError, ValueError):
         return None

@@ -15,6 +15,14 @@ def stored(backend, kernel):
     return backend.download(out)[0]
 
 
+@pytest.mark.parametrize("name", ["store.cu", "value.h"])
+def test_a_file_in_utf_16_is_named(tmp_path, name):
+    for each, text in {"store.cu": f'#include "value.h"\n{STORE}', "value.h": "#define VALUE 1"}.items():
+        (tmp_path / each).write_text(text, encoding="utf-16" if each == name else "utf-8")
+    with pytest.raises(ValueError, match=f"{name}.*UTF-16"):
+        Kernel(tmp_path / "store.cu")
+
+
 def test_an_edited_header_gives_a_new_kernel_and_leaves_the_old(backend, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "store.cu").write_text(f'#include "near.cuh"\n#include "near.cuh"\n{STORE}')
