@@ -4,13 +4,16 @@ import importlib.metadata
 import platform
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 import labkit
 from labkit.backends import get_backend
+from labkit.backends.cuda import nvcc
 from labkit.bench import timer
+from labkit.errors import BackendError
 
 _LIBRARIES = ("numpy", "ml_dtypes", "cuda-bindings", "torch", "triton", "liger-kernel", "jax", "pandas")
 _CUPY_BUILDS = ("cupy-cuda13x", "cupy-cuda12x", "cupy")
@@ -24,7 +27,7 @@ def begin_sweep(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[st
     )
     return {
         **get_backend(backend).describe(),
-        "versions": dict(_versions()),
+        "versions": dict(_versions(backend)),
         "commit": _commit(),
         "seed": seed,
         "timing": {
@@ -37,13 +40,16 @@ def begin_sweep(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[st
 
 
 @cache
-def _versions() -> dict[str, str]:
+def _versions(backend: str) -> dict[str, str]:
     versions = {"labkit": labkit.__version__, "python": platform.python_version()}
     for name in (*_LIBRARIES, *_CUPY_BUILDS):
         try:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
+    if backend == "cuda":
+        with suppress(BackendError):  # there is none
+            versions["nvcc"] = nvcc.version()
     return versions
 
 

@@ -13,6 +13,7 @@ import pytest
 import labkit as lk
 from labkit import doctor, dtypes
 from labkit.backends.cuda import nvcc, sass, toolkit
+from labkit.bench import provenance
 from labkit.raw.options import normalize_for_nvcc
 from labkit.raw.signature import KernelSignature
 
@@ -83,6 +84,12 @@ def test_without_nvcc_the_error_and_the_doctor_say_how_to_get_one(without_nvcc, 
     (finding,) = [each for each in doctor.examine() if each.subject == "nvcc"]
     assert (finding.ok, finding.needed) == (False, False)
     assert nvcc.install_command() in finding.fix
+
+
+def test_a_run_on_a_gpu_records_nvccs_version(with_nvcc, request):
+    assert provenance._versions.__wrapped__("cuda")["nvcc"] == nvcc.version()
+    request.getfixturevalue("without_nvcc")
+    assert "nvcc" not in provenance._versions.__wrapped__("cuda")
 
 
 def test_an_unknown_compiler_is_refused(shell):
