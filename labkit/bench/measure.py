@@ -292,7 +292,7 @@ class _Measurement:
         data = "the same data" if self.job.case.data else "fresh data"
         row["checked"] += f"; graph replayed on {data}" if method == "graph" else f"; again on {data}"
         if self.job.impls[name].autograd:
-            row["checked"] += "; forward and backward pass timed together"
+            row["checked"] += "; forward and backward pass timed together, and only the gradients judged"
         if overwrites := self.job.impls[name].overwrites:
             row["checked"] += f"; it may overwrite {', '.join(overwrites)}"
         if name in self._weak:

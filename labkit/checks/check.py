@@ -32,6 +32,8 @@ from labkit.reference.masking import without_unfair_masks
 from labkit.reference.oracle import Oracle
 from labkit.spec.contract import RANKS, REFUSALS
 
+_FORWARD = "the result of its forward pass; a check of the op itself judges that"
+
 
 def check(
     op: Op | str,
@@ -108,7 +110,7 @@ def verdict_fields(
         "outcomes": outcomes,
         "guarded": subject.takes_out or _all_guarded(outcomes),
         "atol": max(_largest(output.atol) for output in op.definition.outputs),
-        "untried": _untried(op, outcomes),
+        "untried": _untried(op, outcomes) + [_FORWARD] * subject.autograd,
         "overwrites": subject.overwrites,
         "call": "",
     }

@@ -189,7 +189,9 @@ def test_a_module_gets_the_same_weights_by_name():
     assert check(op, WithoutBias(), case).failures
     with pytest.raises(ValueError, match=r"lacks up\.weight, up\.bias.*lacks down\.weight"):
         check(op, Gated("down"), case)
-    assert check(lk.grad(op), lk.impl(Gated(), autograd=True), f"float32[5x4]; {case}")
+    verdict = check(lk.grad(op), lk.impl(Gated(), autograd=True), f"float32[5x4]; {case}")
+    assert verdict
+    assert any("forward pass" in note for note in verdict.untried)
     assert check(lk.grad(op), lk.impl(WithoutBias(), autograd=True), f"float32[5x4]; {case}").failures
 
 
