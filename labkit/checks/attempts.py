@@ -23,9 +23,8 @@ def attempt_all(trial: Trial, impl: Impl) -> Outcome:
     if first.failure and "unwritten" in first.failure.traits:
         _tell_from_unzeroed(trial, impl, first.failure)
     is_enough = size > _CALLED_ONCE_ABOVE or trial.case.has(Tag.ONE_CALL)
-    may_remember = trial.case.has(Tag.EXAMPLE) and isinstance(
-        impl.function, Stateful
-    )  # at those shapes alone
+    # A model may keep a result or a weight, on a path that only the examples' shapes take.
+    may_remember = trial.case.has(Tag.EXAMPLE) and isinstance(impl.function, Stateful)
     if not first.passed or (is_enough and not may_remember):
         return first
     trial.poison = NAN_POISON
