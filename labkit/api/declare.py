@@ -224,7 +224,8 @@ def constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]
             raise unknown_name("input array", name, roles)
         if not callable(constraint) and constraint not in _CONSTRAINTS:
             raise unknown_name("constraint", constraint, [*_CONSTRAINTS, "a function of (rng, shape)"])
-        if not callable(constraint) and roles[name] not in PROMOTED:
+        is_count = roles[name] == "index" and constraint == "positive"
+        if not callable(constraint) and roles[name] not in PROMOTED and not is_count:
             raise ValueError(f"{name} has the role {roles[name]}, so only a function can constrain it.")
     for each in operands:
         if each.is_unique and (each.dims is None or Dim(LEADING) in each.dims):

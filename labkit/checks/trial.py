@@ -227,6 +227,7 @@ class Trial:
         results = [
             np.asarray(x) if isinstance(x, np.generic) else as_own(x)
             for x in (result if several else [result] if outputs else [])
+            if x is not None or not several
         ]
         if len(results) != len(outputs):
             wanted = f"a tuple of {len(outputs)} arrays" if len(outputs) > 1 else "one array"

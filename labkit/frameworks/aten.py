@@ -33,6 +33,11 @@ class StandIn(torch.Tensor):
         args, keywords = map_tensors(_as_real, (args, keywords or {}))
         return op(*args, **keywords)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            raise TraceError("The reference assigns to a tensor's .data. Write to it with copy_().")
+        super().__setattr__(name, value)
+
     def tolist(self) -> Any:
         return [x.tolist() for x in self] if self.ndim else self.item()
 
@@ -91,8 +96,9 @@ class Interpreter(TorchDispatchMode):
     def stand_in(
         self, content: Any, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int] | None = None
     ) -> StandIn:
-        made: Any = torch.Tensor._make_wrapper_subclass(StandIn, shape, strides=strides, dtype=dtype)
-        made.content, made.interpreter = content, self
+        with torch._C._InferenceMode(False):  # in which PyTorch would refuse it as a view of an input
+            made: Any = torch.Tensor._make_wrapper_subclass(StandIn, shape, strides=strides, dtype=dtype)
+        vars(made).update(content=content, interpreter=self)
         return made
 
     def __torch_dispatch__(self, op: AtenOp, types: Any, args: Any = (), keywords: Any = None) -> Any:
@@ -110,7 +116,9 @@ class Interpreter(TorchDispatchMode):
         except TraceError as error:
             self._error = self._error or error
             raise
-        return args[0] if result is not None and is_in_place(op) else result
+        if is_in_place(op):
+            return args[0] if op._schema.returns else None
+        return result
 
     def _own(self, x: torch.Tensor) -> StandIn:
         if isinstance(x, StandIn) and x.interpreter is self:

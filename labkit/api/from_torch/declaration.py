@@ -14,7 +14,7 @@ from labkit.api.declare import constrained, declare
 from labkit.api.from_torch import domains
 from labkit.api.from_torch.arguments import Arguments, bound
 from labkit.api.from_torch.definition import TorchDefinition
-from labkit.api.from_torch.dimensions import FOUND, Axis, final_names, renamed, tied
+from labkit.api.from_torch.dimensions import FOUND, Axis, DimensionSearch, final_names, renamed, tied
 from labkit.api.from_torch.modules import WithWeights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
@@ -85,8 +85,11 @@ class _Search:
         self._signature = Signature(name, arguments.parameters, operands)
         self._params = self._signature.param_defaults | arguments.others
         self._kept = [*self._listed, *self._params]
-        self._probe, self._limits = self._with_dimensions(operands)
+        self._probe = self._with_dimensions(operands)
         self._with_domains()
+        search, names = DimensionSearch(self._probe), names_of(x.dims for x in self._probe.operands)
+        self._limits = search.limits([name for name in names if name not in (*self._kept, LEADING)])
+        self._probe = search.probe
 
     def _operand(self, name: str, dtype: dtypes.DType) -> Operand:
         operand = self._users.get(name, Operand(name))
@@ -98,19 +101,13 @@ class _Search:
             return operand._replace(role="mask")
         return operand if dtype == self._dtype and operand.role != "index" else operand._replace(dtype=dtype)
 
-    def _with_dimensions(self, operands: Sequence[Operand]) -> tuple[Probe, dict[str, range]]:
+    def _with_dimensions(self, operands: Sequence[Operand]) -> Probe:
         search = tied(*self._example(operands), self._kept)
         self._untried = [
             f"`{operands[i].name}` and `{operands[j].name}` were alike along axis {axis}, as in the examples"
             for (i, axis), (j, _) in search.rejoined
         ]
-        limits = search.limits(
-            [x for x in names_of(x.dims for x in search.probe.operands) if x not in self._kept]
-        )
-        names = final_names(search.probe, [*search.probe.sizes, *self._signature.names])
-        return renamed(search.probe, names), {
-            names.get(name, name): x for name, x in limits.items() if name != LEADING
-        }
+        return renamed(search.probe, final_names(search.probe, [*search.probe.sizes, *self._signature.names]))
 
     def _example(self, operands: Sequence[Operand]) -> tuple[Probe, list[Axis]]:
         """The examples' call, in which the axes that the user has not named have a name for each size."""
@@ -142,7 +139,9 @@ class _Search:
                 raise unknown_name(f"dimension or parameter of {self._name}", each, [*whole, *counts])
         axes = [(i, axis) for i, x in enumerate(operands) for axis in range(len(x.dims or ()))]
         reference = TorchReference(self._function, self._signature, [x.dtype for x in self._layouts])
-        return Probe(reference, self._params, named, sizes, max(len(whole.get(LEADING, ())), 1)), axes
+        rank = max(len(whole.get(LEADING, ())), 1)
+        zeros = [name for name, x in self._tensors.items() if domains.has_no_count(x)]
+        return Probe(reference, self._params, named, sizes, rank, zeros), axes
 
     def _values_of(self, operand: Operand) -> Any:
         x = self._weights.get(operand.name)
@@ -177,7 +176,10 @@ class _Search:
             if dtype in _INDEX_DTYPES or x.role == "index":
                 found = domains.with_integer_domain(self._probe, i, example, sizes)
                 if found.role == "index" and not found.domain:
-                    raise ValueError(f"{self._name}: give {x.name} its domain, as in '{x.name}:index(n)'.")
+                    raise ValueError(
+                        f"{self._name}: the values that {x.name} may hold were not found. "
+                        f"Give its domain in `inputs`, as in '{x.name}:index(n)'."
+                    )
                 self._probe = self._probe.with_operand(
                     i, found._replace(dtype=dtype) if found.domain else found
                 )

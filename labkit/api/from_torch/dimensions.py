@@ -23,6 +23,7 @@ _PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # as sizes, since they divi
 _TILE = 128  # of which a size often has to be a multiple
 _MOST_TRIES = 200  # of one search
 _LONG = 1032  # a dimension that may be as long has no upper limit that a check would mind
+_LONG_LOOP = 40  # likewise, for one over which the reference loops
 _MOST_ELEMENTS = 1 << 22  # in the inputs, or in the steps, of a call that looks for one
 
 
@@ -101,9 +102,14 @@ class DimensionSearch:
         stuck = []
         for name in [name for name in self.probe.sizes if self._axes(name)]:
             rest = [axis for axis in self._axes(name) if axis not in declared]
+            size, freed = self.probe.sizes[name], []
             for axes in islice(_subsets(rest), _MOST_TRIES):
-                if set(axes) <= set(rest) and self._free(axes, self.probe.sizes[name]):
+                if set(axes) <= set(rest) and self._free(axes, size):
                     rest = [axis for axis in rest if axis not in axes]
+                    freed += axes
+            # An axis that may be longer than it need be seems free, and the one that it follows fixed.
+            if rest and any(self._free([*rest, *more], size) for more in islice(_subsets(freed), _MOST_TRIES)):
+                rest = []
             stuck += [name] if rest and name.startswith(FOUND) else []
         for names in (names for size in range(2, len(stuck) + 1) for names in combinations(stuck, size)):
             if all(map(self._axes, names)):
@@ -215,8 +221,10 @@ class DimensionSearch:
         return sizes[bisect_left(sizes[:-1], True, key=lambda n: bool(self.probe.at({name: n}).attempt()))]
 
     def _end(self, smallest: Probe, name: str, step: int) -> int:
-        work = sum(x.elements for x in smallest.run().run.work.values())
-        longest = min(_LONG, _MOST_ELEMENTS * smallest.sizes[name] // max(work, 1))
+        ran, further = smallest.run(), smallest.at({name: smallest.sizes[name] + step}).attempt()
+        work = sum(x.elements for x in ran.run.work.values())
+        loops = further and further.run.calls > ran.run.calls
+        longest = min(_LONG_LOOP if loops else _LONG, _MOST_ELEMENTS * smallest.sizes[name] // max(work, 1))
         sizes = range(smallest.sizes[name], longest + step, step)
         sizes = sizes[: bisect_left(sizes, _MOST_ELEMENTS, key=lambda n: smallest.at({name: n}).elements)]
         if not sizes or smallest.at({name: sizes[-1]}).attempt():

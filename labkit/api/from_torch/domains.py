@@ -1,9 +1,9 @@
 """Which values each input of a reference may hold, from small calls and from its example."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from labkit.api.from_torch.probe import Probe
 from labkit.api.index_probe import are_equal
 from labkit.errors import TraceError
 from labkit.layout import Shape
+from labkit.spec.call import Params
 from labkit.spec.dimensions import LEADING, Dim
 from labkit.spec.signature import Operand
 
@@ -48,38 +49,64 @@ def offsets_end(x: torch.Tensor) -> int:
     return int(x[-1]) if x[0] == 0 and (steps >= 0).all() and (steps > 1).any() else 0
 
 
+def has_no_count(x: torch.Tensor) -> bool:
+    """Whether it is an example of integers, none of them above 0."""
+    return not (x.is_meta or x.is_floating_point() or x.dtype == torch.bool or x.numpy(force=True).max() > 0)
+
+
 def with_integer_domain(
     probe: Probe, position: int, example: torch.Tensor, sizes: Mapping[str, int]
 ) -> Operand:
     """An index ends where the reference raises, or where it makes no more difference, as a length does.
 
-    `sizes` are those of the examples.
+    `sizes` are those of the examples. An index whose end has no formula gets no domain.
     """
-    operand = probe.operands[position]._replace(values=None)
-    far = probe.values_with(position, _FAR)
+    operand, at = probe.operands[position]._replace(values=None), cache(partial(probe.values_with, position))
+    shown = np.zeros(0) if example.is_meta else example.numpy(force=True).ravel()
     ends = (
-        dim for dim in _lengths(probe) if all(_ends_at(p, position, dim) for p in _and_larger(probe, dim))
+        dim
+        for dim in _ends(probe, position)
+        if all(_ends_at(p, position, dim) for p in _and_larger(probe, dim))
     )
     if not (domain := next(ends, None)):
-        if far is not None:
-            return operand if example.is_meta or example.min() < 0 else operand._replace(values="nonnegative")
-        domain = Dim(str(bisect_left(range(_FAR), True, 1, key=lambda n: not probe.values_with(position, n))))
-    if far is not None and not example.is_meta and example.max() >= domain.size(sizes):
+        if at(_FAR):
+            return operand._replace(values="nonnegative") if shown.size and shown.min() >= 0 else operand
+        return operand._replace(role="index")
+    # A length may be the whole, which an index that picks nothing outside its range may not.
+    if at(_FAR) and (shown.max(initial=0) >= domain.size(sizes) or not are_equal(at(-1), at(_FAR))):
         domain = Dim(f"{domain}+1")
-    is_ignored = probe.values_with(position, _IGNORED) and not probe.values_with(position, _IGNORED + 1)
-    ignore = probe.params.get("ignore_index", _IGNORED if is_ignored else None)
-    operand = operand._replace(role="index", domain=domain.text, ignore=ignore if far is None else None)
-    if example.is_meta or example.unique().numel() == example.numel():
-        operand = operand._replace(is_unique=_must_be_unique(probe, position))
-    return operand
+    inside = shown[shown >= 0]
+    return operand._replace(
+        role="index",
+        domain=domain.text,
+        values=None if at(0) else "positive",
+        ignore=_ignored(at, shown, probe.params),
+        is_unique=np.unique(inside).size == inside.size and _must_be_unique(probe, position),
+    )
 
 
-def _lengths(probe: Probe) -> list[Dim]:
-    """The dimensions, and the products of two neighbours, as a cache of blocks has for its slots."""
+def _ignored(at: Callable[[int], Any], shown: np.ndarray, params: Params) -> int | None:
+    """The value outside its domain that stands for padding. `at` gives None where the reference raises."""
+    if not at(_FAR) and "ignore_index" in params:
+        return params["ignore_index"]
+    if (shown < 0).any():
+        return int(shown[shown < 0].max())
+    if at(_FAR):
+        return None
+    return -1 if at(-_FAR) else _IGNORED if at(_IGNORED) and not at(_IGNORED + 1) else None
+
+
+def _ends(probe: Probe, position: int) -> Iterator[Dim]:
+    """The likely ones first. Paged caches have products, as of a table's width and a block's length."""
     all_dims = [[dim for dim in x.dims or () if dim.text != LEADING] for x in probe.operands]
-    pairs = [(a, b) for dims in all_dims for a, b in pairwise(dims) if (a.text + b.text).isalnum()]
-    single = [dim for dims in all_dims for dim in dims if dim.text != "1"]
-    return list(dict.fromkeys([*single, *(Dim(f"{a}*{b}") for a, b in pairs)]))
+    single = list(dict.fromkeys(dim for dims in all_dims for dim in dims if dim.text != "1"))
+    neighbours = (pair for dims in all_dims for pair in pairwise(dims))
+    pairs = dict.fromkeys([*neighbours, *combinations(single, 2)])
+    yield from single
+    yield from (Dim(f"{a}*{b}") for a, b in pairs if (a.text + b.text).isalnum())
+    if not probe.values_with(position, _FAR):
+        yield from (Dim(f"{dim}{by}") for by in ("+1", "-1") for dim in single if dim.names)
+        yield Dim(str(bisect_left(range(_FAR), True, 1, key=lambda n: not probe.values_with(position, n))))
 
 
 def _and_larger(probe: Probe, dim: Dim) -> Iterator[Probe]:

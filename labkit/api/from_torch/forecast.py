@@ -82,8 +82,7 @@ class Forecast:
 
     @property
     def loops(self) -> bool:
-        calls = [sum(x.calls for x in ran.run.work.values()) for _, ran in self._changed.values()]
-        return any(n != sum(x.calls for x in self._base.run.work.values()) for n in calls)
+        return any(ran.run.calls != self._base.run.calls for _, ran in self._changed.values())
 
     def at(self, sizes: Mapping[str, int]) -> float:
         """In elements of all its steps."""

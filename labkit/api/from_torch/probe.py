@@ -1,7 +1,7 @@
 """Small calls of a PyTorch reference, by which its declaration is found."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Self
@@ -30,6 +30,7 @@ class Probe:
     operands: Sequence[Operand]
     sizes: Mapping[str, int]
     leading_rank: int = 1  # the axes that ... stands for. All but the last have one element
+    zeros: Collection[str] = ()  # the integer inputs whose examples hold nothing above 0
 
     def at(self, sizes: Mapping[str, int]) -> Self:
         return replace(self, sizes={**self.sizes, **sizes})
@@ -52,7 +53,10 @@ class Probe:
         return sum(map(prod, self.shapes))
 
     def arrays(self) -> list[np.ndarray]:
-        """Floats lie between 0 and 1, where nearly every function is defined."""
+        """Floats lie between 0 and 1, where nearly every function is defined.
+
+        Integers are 1 if they may be, as nothing is read under a length or a mask of 0.
+        """
         rng, known = np.random.default_rng(0), {**self.params, **self.sizes}
         arrays: dict[str, np.ndarray] = {}
         for x, shape, dtype in zip(self.operands, self.shapes, self.reference.dtypes, strict=True):
@@ -61,11 +65,13 @@ class Probe:
             elif x.is_offsets:
                 made = even_offsets(shape[0], Dim(x.domain or "").size(known))
             elif x.is_unique:
-                made = np.arange(prod(shape)).reshape(shape)
+                made = np.arange(prod(shape)).reshape(shape) % Dim(x.domain or "").size(known)
             elif dtype in dtypes.FLOATS:
-                made = rng.uniform(0.25, 0.75, shape) if prod(shape) <= _MOST_DRAWN else np.zeros(shape)
+                is_drawn = prod(shape) <= _MOST_DRAWN
+                made = rng.uniform(0.25, 0.75, shape).astype(dtype) if is_drawn else np.zeros(shape)
             else:
-                made = np.full(shape, dtype == dtypes.BOOL or x.values == "positive")
+                is_zero = x.name in self.zeros or (x.domain and Dim(x.domain).size(known) == 1)
+                made = np.full(shape, x.values == "positive" or not is_zero)
             arrays[x.name] = np.asarray(made, dtypes.FLOAT64 if dtype in dtypes.FLOATS else dtype)
         return list(arrays.values())
 

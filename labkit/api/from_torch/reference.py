@@ -47,7 +47,7 @@ class TorchReference:
         ]
         with on_stand_ins(self.forward or self.function):
             result = run.run(self.function, *self.signature.arrange(given, params))
-        results = [] if result is None else result if isinstance(result, tuple | list) else [result]
+        results = [x for x in (result if isinstance(result, tuple | list) else [result]) if x is not None]
         if others := [x for x in results if not isinstance(x, torch.Tensor)]:
             raise TypeError(
                 f"{self.signature.op_name}: the reference must return a tensor or a tuple of tensors, "

@@ -1,10 +1,12 @@
 """Attention as fused kernels compute it: in float32, but for the operands of its products."""
 
 from math import inf, sqrt
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 
@@ -12,8 +14,7 @@ class FusedAttention(TorchFunctionMode):
     """PyTorch would choose a back end for the CPU, which rounds in other places than a GPU's."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
-        is_attention = function is torch.nn.functional.scaled_dot_product_attention
-        return (_attention if is_attention else function)(*args, **(keywords or {}))
+        return _FUSED.get(function, function)(*args, **(keywords or {}))
 
 
 def _attention(
@@ -39,6 +40,18 @@ def _attention(
             scores.where(attn_mask, -inf) if attn_mask.dtype == torch.bool else scores + attn_mask.to(wide)
         )
     return _WeightedSum.apply(scores, value)
+
+
+def _with_fused_attention(function: Any) -> Any:
+    """A mode does not see the calls within one of PyTorch's own functions."""
+    names = {**function.__globals__, "scaled_dot_product_attention": _attention}
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
+
+
+_FUSED = {
+    functional.scaled_dot_product_attention: _attention,
+    functional.multi_head_attention_forward: _with_fused_attention(functional.multi_head_attention_forward),
+}
 
 
 def _as_operand(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -33,6 +33,8 @@ from labkit.numerics.bounds.elementwise import maybe_rounded
 _SORTING = ("sort",)
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
 _FACTORIES = ("empty", "zeros", "ones", "full")
+_MAKING_WHOLE = ("round", "floor", "ceil", "trunc")
+_KEEPING_WHOLE = ("add", "sub", "rsub", "mul", "neg", "clamp", "clamp_min", "clamp_max", "_to_copy", "clone")
 
 
 class BoundedRun(Interpreter):
@@ -72,7 +74,13 @@ class BoundedRun(Interpreter):
             written = [self._written(*pair) for pair in zip(outs, results, strict=True)]
             return written[0] if len(written) == 1 else tuple(written)
         result = self._step(op, args, keywords)
-        return self._written(args[0], result) if is_in_place(op) and result is not args[0] else result
+        if is_whole := _gives_whole_numbers(op, args, keywords):
+            for x in tensors_in(result) if not op.is_view else ():
+                np.floor(x.content.bound, out=x.content.bound, where=x.content.value % 1 == 0)
+        result = self._written(args[0], result) if is_in_place(op) and result is not args[0] else result
+        for x in tensors_in(result):
+            x.is_whole = is_whole
+        return result
 
     def _step(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
         name, operands = name_of(op), list(tensors_in(*args, *keywords.values()))
@@ -167,6 +175,19 @@ class BoundedRun(Interpreter):
         made = self.stand_in(x, dtype if x.is_float else getattr(torch, x.dtype.name), x.shape, _strides(x))
         made.is_given = is_given  # type: ignore[attr-defined]  # then its dtype holds it
         return made
+
+
+def _gives_whole_numbers(op: AtenOp, args: Sequence[Any], keywords: Keywords) -> bool:
+    """Then an error below 1 is none. Or a quantiser's zero point would leave each result 1 either way."""
+
+    def is_whole(x: Any) -> bool:
+        if isinstance(x, StandIn):
+            return not x.content.is_float or getattr(x, "is_whole", False)
+        return not isinstance(x, float) or x.is_integer()
+
+    if name_of(op) in _MAKING_WHOLE:
+        return not keywords.get("decimals")
+    return (op.is_view or name_of(op) in _KEEPING_WHOLE) and all(map(is_whole, (*args, *keywords.values())))
 
 
 def _decomposition(op: AtenOp) -> Callable[..., Any] | None:

@@ -178,6 +178,25 @@ def _shrink_backward(dy: Bounded, x: Bounded, limit: float) -> Any:
     return np.where(abs(x) <= held(limit, x), 0, dy)
 
 
+def _elu_backward(dy: Bounded, alpha: float, scale: float, by: float, is_result: bool, x: Bounded) -> Any:
+    below = x + alpha * scale if is_result else scaled(exp(scaled(np.minimum(x, 0), by)), alpha * scale)
+    return dy * np.where(x > 0, scale, scaled(below, by))
+
+
+def _mish_backward(dy: Bounded, x: Bounded) -> Any:
+    t = tanh(softplus(x))
+    return dy * (t + x * sigmoid(x) * (1 - t * t))
+
+
+def _softplus_backward(dy: Bounded, x: Bounded, beta: float, threshold: float) -> Any:
+    return dy * np.where(scaled(x, beta) > threshold, 1, sigmoid(scaled(x, beta)))
+
+
+def _logit(x: Bounded, eps: float | None = None) -> Any:
+    x = x if eps is None or eps < 0 else _clamp(x, eps, 1 - eps)
+    return np.log(rounded(x / rounded(1 - x)))
+
+
 RULES.update(
     add=lambda x, y, alpha=1: x + _term(y, alpha, x),
     sub=lambda x, y, alpha=1: x - _term(y, alpha, x),
@@ -195,6 +214,18 @@ RULES.update(
     sigmoid=sigmoid,
     softplus=softplus,
     log_sigmoid_forward=lambda x: (log_sigmoid(x), x),
+    logit=_logit,
+    frac=lambda x: x - np.trunc(x),
+    hardshrink=lambda x, limit=0.5: _shrink_backward(x, x, limit),
+    softshrink=lambda x, limit=0.5: x - _clamp(x, -limit, limit),
+    elu_backward=_elu_backward,
+    mish_backward=_mish_backward,
+    softplus_backward=_softplus_backward,
+    hardtanh_backward=lambda dy, x, min, max: np.where((x <= held(min, x)) | (x >= held(max, x)), 0, dy),
+    hardsigmoid_backward=lambda dy, x: np.where(abs(x) < 3, dy / 6, 0),
+    hardswish_backward=lambda dy, x: np.where(x <= -3, 0, np.where(x < 3, dy * (x / 3 + 0.5), dy)),
+    leaky_relu_backward=lambda dy, x, slope, is_result: np.where(x > 0, dy, dy * slope),
+    _prelu_kernel_backward=lambda dy, x, w: (np.where(x > 0, dy, dy * w), np.where(x > 0, 0, dy * x)),
     hardshrink_backward=_shrink_backward,
     softshrink_backward=_shrink_backward,
     relu=lambda x: np.maximum(x, 0),

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from labkit.numerics.aten.elementwise import log_sigmoid
+from labkit.numerics.aten.elementwise import held, log_sigmoid
 from labkit.numerics.aten.table import RULES, rule
 from labkit.numerics.bounds.bounded import Bounded
 from labkit.numerics.bounds.elementwise import rounded
 
 _NONE, _MEAN = 0, 1  # ATen's reductions. The third is the sum
+_LEAST_VARIANCE = 1e-12  # by which the gradient of a binary cross-entropy divides
 Weight = Bounded | None
 
 
@@ -38,6 +39,34 @@ def _smooth_l1(x: Bounded, target: Bounded, reduction: int = _MEAN, beta: float 
 def _huber_terms(x: Bounded, target: Bounded, delta: float) -> Any:
     apart = abs(rounded(x - target))
     return np.where(apart < delta, 0.5 * np.square(apart), delta * rounded(apart - 0.5 * delta))
+
+
+def _spread(dy: Bounded, slopes: Any, reduction: int) -> Any:
+    """The gradient of losses that are `_reduced`."""
+    return slopes * (rounded(dy * held(1 / max(slopes.size, 1), dy)) if reduction == _MEAN else dy)
+
+
+@rule("mse_loss_backward")
+def _mse_backward(dy: Bounded, x: Bounded, target: Bounded, reduction: int) -> Any:
+    return _spread(dy, rounded(2 * rounded(x - target)), reduction)
+
+
+@rule("huber_loss_backward")
+def _huber_backward(dy: Bounded, x: Bounded, target: Bounded, reduction: int, delta: float) -> Any:
+    return _spread(dy, rounded(RULES["clamp"](rounded(x - target), -delta, delta)), reduction)
+
+
+@rule("smooth_l1_loss_backward")
+def _smooth_l1_backward(dy: Bounded, x: Bounded, target: Bounded, reduction: int, beta: float) -> Any:
+    if not beta:
+        return _spread(dy, np.sign(x - target), reduction)
+    return rounded(_huber_backward(dy, x, target, reduction, beta)) / held(beta, x)
+
+
+@rule("binary_cross_entropy_backward")
+def _bce_backward(dy: Bounded, x: Bounded, target: Bounded, weight: Weight = None, reduction: int = _MEAN) -> Any:
+    slopes = rounded(rounded(x - target) / np.maximum(rounded(rounded(1 - x) * x), _LEAST_VARIANCE))
+    return _spread(dy, slopes if weight is None else rounded(slopes * weight), reduction)
 
 
 @rule("binary_cross_entropy")

@@ -23,6 +23,7 @@ READING = (
 _REARRANGING = (
     *("cat", "stack", "repeat", "flip", "roll", "tril", "triu"),
     *("diag_embed", "im2col", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
+    *("unsafe_split", "unsafe_split_with_sizes", "diagonal_copy", "diagonal_scatter", "block_diag", "rot90"),
     *("select_backward", "slice_backward", "diagonal_backward", "select_scatter", "slice_scatter"),
     *(f"{kind}{rank}d" for rank in (1, 2, 3) for kind in ("reflection_pad", "replication_pad")),
     *(f"{kind}{rank}d" for rank in (1, 2, 3) for kind in ("upsample_nearest", "_upsample_nearest_exact")),

@@ -68,6 +68,10 @@ class PlainRun(Interpreter):
         self.windows: list[torch.Size] = []  # of its convolutions
         self.has_products = False
 
+    @property
+    def calls(self) -> int:
+        return sum(x.calls for x in self.work.values())
+
     def input(self, array: np.ndarray, dtype: torch.dtype) -> StandIn:
         return self._holding(as_tensor(array.astype(float) if array.dtype == np.longdouble else array), dtype)
 

@@ -65,6 +65,16 @@ def _vector_norm(x: Bounded, ord: float = 2, dim: Any = None, keepdim: bool = Fa
     return np.sqrt(total) if ord == 2 else total ** (1 / ord)
 
 
+@rule("norm")
+def _norm(x: Bounded, ord: float | None = 2, dim: Any = None, keepdim: bool = False) -> Any:
+    return _vector_norm(x, 2 if ord is None else ord, dim, keepdim)
+
+
+@rule("aminmax")
+def _aminmax(x: Bounded, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    return RULES["amin"](x, dim, keepdim), RULES["amax"](x, dim, keepdim)
+
+
 @rule("logsumexp")
 def _logsumexp(x: Bounded, dim: Any, keepdim: bool = False) -> Any:
     """PyTorch takes these steps one by one."""
