@@ -34,7 +34,7 @@ class Results:
             self._examine(results)
 
     def _examine(self, results: Sequence[Any]) -> None:
-        rows = [x if _is_plain_sequence(type(x)) else (x,) for x in results]
+        rows = [[y for y in x if y is not None] if _is_plain_sequence(type(x)) else [x] for x in results]
         places = [[_place(x) for x in row] for row in rows]
         if not all(map(all, places)):
             self.flaw = LAZY

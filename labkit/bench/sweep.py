@@ -16,7 +16,7 @@ from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.bench.case_tables import read_case_table
 from labkit.bench.measure import Job
-from labkit.cases.calls import as_op, infer, param_grid
+from labkit.cases.calls import as_op, infer, param_grid, with_example_params
 from labkit.cases.case import Case
 from labkit.cases.maker import CaseMaker
 from labkit.cases.spelling import ShapesLike, parse_dtypes, parse_names, parse_shapes
@@ -152,6 +152,7 @@ def list_cases(
         chosen = [pair for each in grids for pair in each.cases()]
     else:
         chosen = [(each, case) for case in limits.listed(cases, "cases") for each in _ops_of(case, ops)]
+        chosen = [(each, with_example_params(each, case)) for each, case in chosen]
         limits.require_within(len(chosen), limits.CASES, "cases in a sweep")
     for each, case in chosen:
         infer(each, case)

@@ -33,6 +33,12 @@ def as_op(op: Op | str) -> Op:
     return NAMED[name]
 
 
+def with_example_params(op: Op, case: Case) -> Case:
+    """A user's case. The reference gets the examples' values for what it leaves out, so an impl must too."""
+    usual = op.definition.parameters.usual if op.definition.origin else {}
+    return replace(case, params={**usual, **case.params}) if usual.keys() - case.params.keys() else case
+
+
 def infer(op: Op, case: Case) -> Call:
     """Raises if the op does not take the case."""
     call = op.contract(case.params).infer(case.layouts, case.params)

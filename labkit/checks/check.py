@@ -11,7 +11,7 @@ from labkit.api.op import Op
 from labkit.backends import get_backend
 from labkit.backends.base import Backend
 from labkit.cases.builder import Needs
-from labkit.cases.calls import as_op, param_grid
+from labkit.cases.calls import as_op, param_grid, with_example_params
 from labkit.cases.case import Case, Tag
 from labkit.cases.drawing import untried
 from labkit.cases.generator import generate_cases
@@ -75,6 +75,7 @@ def check(
     else:
         chosen = _as_cases(cases)
         asked = {name for case in chosen for name in case.params}
+        chosen = [with_example_params(op, case) for case in chosen]
     checker = Checker(op, subject, where, asked, strict=cases is not None, has_dtypes=not _is_all(dtypes))
     outcomes = checker.run_all(chosen)
     outcomes += judge_derivatives(op, chosen)

@@ -107,6 +107,7 @@ FUNCTIONS = {
     "floor division": (lambda x: (torch.div(x, 0.75, rounding_mode="floor"), x % 0.75, x.fmod(0.75)), X),
     "choices": (lambda x, y: (torch.where((x > y) & ~(x > 1), x, 0.1), x.masked_fill(y < 0, -1e4)), X, X),
     "prelu": (F.prelu, IMAGE, (4,)),
+    "logit": (lambda x: (x.sigmoid().logit(0.1), x.detach().aminmax(dim=1)[1] * x[:, 0]), X),
     "casts": (lambda x: (x.half(), x.double(), (x * 9).int(), x > 0), X),
     "in place": (in_place, X, X),
     "row by row": (row_by_row, X),
@@ -146,6 +147,7 @@ FUNCTIONS = {
     "kl": (lambda x, y: F.kl_div(x.log_softmax(-1), y.softmax(-1), reduction="batchmean"), X, X),
     "bce": (lambda x, y: F.binary_cross_entropy(x.sigmoid(), y.detach().sigmoid()), X, X),
     "bce with logits": (lambda x, y: F.binary_cross_entropy_with_logits(x, y.detach().sigmoid()), X, X),
+    "distance": (lambda x, y: (F.pairwise_distance(x, y), F.smooth_l1_loss(x, y, beta=0.3)), X, X),
     "triplet": (lambda a, b, c: F.triplet_margin_loss(a, b, c), X, X, X),
     # Products.
     "linear": (F.linear, X, (7, 40), (7,)),
@@ -185,6 +187,7 @@ FUNCTIONS = {
     "patches": (lambda x: (F.unfold(x, 3), x.unfold(3, 4, 2) * 2, F.pixel_shuffle(x, 2)), IMAGE),
     # Moves, indexing and scatter.
     "moves": (lambda x: (x.flip(0), x.roll(3, 1), x.repeat(2, 1), x.tril(), x.t().reshape(-1), x.diag()), X),
+    "blocks": (lambda x: (torch.block_diag(x, x), x.rot90(), *x.unsafe_chunk(2, 1)), X),
     "joins": (lambda x, y: (torch.stack([x, y], 1), torch.cat(x.split(7, 1)[::-1], 1), x.diff()), X, X),
     "embedding": (lambda table, at: F.embedding(at, table, padding_idx=1), X, ids(3, 5, end=6)),
     "index": (lambda x, at: (x[at], x[:, at], x.index_select(0, at), F.one_hot(at, 6)), X, ids(9, end=6)),

@@ -46,7 +46,44 @@ def mean_to_length(x, lengths):
     return (x * (torch.arange(x.shape[1]) < lengths[:, None])).sum(1)
 
 
+def paged_sums(q, cache, table, lengths):
+    return torch.stack([x * cache[table[i]].flatten(0, 1)[: lengths[i]].sum(0) for i, x in enumerate(q)])
+
+
+def rotate_heads(positions, query, table):
+    return query.view(len(positions), -1, 8) * table[positions][:, None]
+
+
+def write_unless_padding(cache, slots, rows):
+    cache[slots[slots >= 0]] = rows[slots >= 0]
+
+
 DECLARATIONS = {
+    "pages": (
+        paged_sums,
+        [randn(3, 9), randn(20, 4, 9), torch.arange(15).view(3, 5), ints(7, 2, 11)],
+        "q[n, d] cache[m, k, d] table[n, p]:index(m):int64 lengths[n]:index(k*p+1):int64",
+    ),
+    "tokens that a view would regroup": (
+        rotate_heads,
+        [ints(3, 1, 9, 2), randn(4, 32), randn(50, 8)],
+        "positions[n]:index(k):int64 query[n, m] table[k, 8]",
+    ),
+    "padding that the reference skips": (
+        write_unless_padding,
+        [randn(20, 9), ints(5, 2, 11), randn(3, 9)],
+        "cache[n, d] slots[m]:index(n, ignore=-1, unique=True):int64 rows[m, d]",
+    ),
+    "padding in the example": (
+        write_cache,
+        [randn(7, 4, 9), ints(5, -1, -1), randn(3, 9)],
+        "cache[n, m, d] slots[k]:index(n*m, ignore=-1, unique=True):int64 rows[k, d]",
+    ),
+    "lengths that stop short in the example": (
+        mean_to_length,
+        [randn(3, 9), ints(4, 2, 5)],
+        "x[n, d] lengths[n]:index(d+1):int64",
+    ),
     "a square product has three sizes": (torch.matmul, [randn(8, 8), randn(8, 8)], "x0[n, d] x1[d, m]"),
     "huge examples take no memory": (lambda a, b: a @ b, [meta(1 << 20, 1 << 20)] * 2, "a[n, d] b[d, m]"),
     "attention": (

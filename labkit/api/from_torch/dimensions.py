@@ -108,7 +108,9 @@ class DimensionSearch:
                     rest = [axis for axis in rest if axis not in axes]
                     freed += axes
             # An axis that may be longer than it need be seems free, and the one that it follows fixed.
-            if rest and any(self._free([*rest, *more], size) for more in islice(_subsets(freed), _MOST_TRIES)):
+            if rest and any(
+                self._free([*rest, *more], size) for more in islice(_subsets(freed), _MOST_TRIES)
+            ):
                 rest = []
             stuck += [name] if rest and name.startswith(FOUND) else []
         for names in (names for size in range(2, len(stuck) + 1) for names in combinations(stuck, size)):

@@ -4,11 +4,12 @@ import inspect
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode
 
 from labkit.api.from_torch.arguments import parameters_of
 from labkit.frameworks.aten import RandomOpError
@@ -104,8 +105,11 @@ def on_stand_ins(function: Callable[..., Any]) -> Iterator[None]:
         return
     with _SWAPPING:
         states = [(each, dict(vars(each)), dict(each._buffers)) for each in function.module.modules()]
+        # Under any such mode attention leaves its fast path, one op that hides the scores and their cost.
+        has_attention = any(isinstance(each, nn.MultiheadAttention) for each, _, _ in states)
         try:
-            yield
+            with BaseTorchFunctionMode() if has_attention else nullcontext():
+                yield
         except RandomOpError:
             if any(each.training and _drops(each) for each, _, _ in states):
                 raise RandomOpError(

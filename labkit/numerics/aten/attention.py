@@ -44,8 +44,8 @@ def _attention(
 
 def _with_fused_attention(function: Any) -> Any:
     """A mode does not see the calls within one of PyTorch's own functions."""
-    names = {**function.__globals__, "scaled_dot_product_attention": _attention}
-    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
+    names = {"scaled_dot_product_attention": _attention, "has_torch_function": lambda _: False}
+    return FunctionType(function.__code__, function.__globals__ | names, argdefs=function.__defaults__)
 
 
 _FUSED = {

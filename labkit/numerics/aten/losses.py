@@ -64,7 +64,9 @@ def _smooth_l1_backward(dy: Bounded, x: Bounded, target: Bounded, reduction: int
 
 
 @rule("binary_cross_entropy_backward")
-def _bce_backward(dy: Bounded, x: Bounded, target: Bounded, weight: Weight = None, reduction: int = _MEAN) -> Any:
+def _bce_backward(
+    dy: Bounded, x: Bounded, target: Bounded, weight: Weight = None, reduction: int = _MEAN
+) -> Any:
     slopes = rounded(rounded(x - target) / np.maximum(rounded(rounded(1 - x) * x), _LEAST_VARIANCE))
     return _spread(dy, slopes if weight is None else rounded(slopes * weight), reduction)
 

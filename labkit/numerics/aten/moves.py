@@ -121,7 +121,7 @@ def _stored(x: Bounded, key: Any, source: Any) -> Bounded:
     result = x.copy()
     result[key] = source
     if isinstance(source, Bounded) and source.size > 1:
-        plain = map_tensors(lambda index: index.value, key, Bounded)
+        plain = _values_of(key)
         kept = result.value[plain]
         is_lost = (kept != source.value) & (kept == kept)
         if is_lost.any():
@@ -130,9 +130,17 @@ def _stored(x: Bounded, key: Any, source: Any) -> Bounded:
 
 
 def added(x: Any, key: Any, source: Any) -> Any:
-    result = x.copy()
-    np.add.at(result, key, source)
+    result, indices = x.copy(), key if isinstance(key, tuple) else (key,)
+    np.add.at(result, _values_of(key), source)
+    if any(isinstance(index, Bounded) and not index.is_exact for index in indices):
+        reached = np.zeros_like(x)
+        reached[key] = 0  # which leaves all that a doubtful index may reach unknown
+        result.bound += reached.bound
     return result
+
+
+def _values_of(key: Any) -> Any:
+    return map_tensors(lambda index: index.value, key, Bounded)
 
 
 def _added_in_turn(x: Bounded, key: Any, source: Any) -> Any:
@@ -140,7 +148,7 @@ def _added_in_turn(x: Bounded, key: Any, source: Any) -> Any:
     total, stored = added(x, key, source), x.arithmetic.stored
     if not x.is_float or stored not in NARROW_FLOATS:
         return total
-    plain = map_tensors(np.asarray, key, Bounded)
+    plain = _values_of(key)
     size, roundings = finite_sizes(x.value), np.full(x.shape, -1)  # the last is that of the result
     np.add.at(size, plain, finite_sizes(x.arithmetic.wrap(source).value))
     np.add.at(roundings, plain, 1)

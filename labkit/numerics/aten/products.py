@@ -19,7 +19,11 @@ _AVERAGES = (
     *(f"avg_pool{rank}d{way}" for rank in (2, 3) for way in ("", "_backward")),
     *(f"_adaptive_avg_pool{rank}d{way}" for rank in (2, 3) for way in ("", "_backward")),
     *(f"{kind}{rank}d_backward" for rank in (1, 2, 3) for kind in ("reflection_pad", "replication_pad")),
-    *(f"{kind}{rank}d_backward" for rank in (1, 2, 3) for kind in ("upsample_nearest", "_upsample_nearest_exact")),
+    *(
+        f"{kind}{rank}d_backward"
+        for rank in (1, 2, 3)
+        for kind in ("upsample_nearest", "_upsample_nearest_exact")
+    ),
     *("col2im", "unfold_backward"),
 )
 
