@@ -1,6 +1,9 @@
 """Runs a PyTorch function on stand-ins for its tensors, one ATen op at a time. It needs PyTorch."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache, partial, reduce
 from typing import Any, Self
 
@@ -52,6 +55,31 @@ def _as_real(x: torch.Tensor) -> torch.Tensor:
     return x.interpreter.values_of(x) if isinstance(x, StandIn) else x
 
 
+class _Uncompiled:
+    """Within it torch.compile does nothing. Dynamo would trace labkit, and give up on the function for good.
+
+    That setting is global, so the last thread to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._runs, self._settings = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._runs and "torch._dynamo" in sys.modules:
+                self._settings.enter_context(torch.compiler.set_stance("force_eager"))
+            self._runs += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._runs -= 1
+            if not self._runs:
+                self._settings.close()
+
+
+_UNCOMPILED = _Uncompiled()
+
+
 class Interpreter(TorchDispatchMode):
     """One run. A subclass says what a stand-in holds, and what each op makes of that."""
 
@@ -86,7 +114,7 @@ class Interpreter(TorchDispatchMode):
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> Any:
         try:
-            with torch.no_grad(), self:
+            with _UNCOMPILED, torch.no_grad(), self:
                 result = function(*args, **keywords)
         finally:
             if self._error:  # an operator turns a TypeError into NotImplemented

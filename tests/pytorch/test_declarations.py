@@ -91,6 +91,11 @@ DECLARATIONS = {
         [randn(2, 3, 9, 8)] * 3,
         "q[n, m, p, d] k[n, m, p, d] v[n, m, p, d]",
     ),
+    "grouped-query attention": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True),
+        [randn(2, 32, 9, 16), randn(2, 8, 9, 16), randn(2, 8, 9, 16)],
+        "q[n, m*p, r, d] k[n, m, r, d] v[n, m, r, d]",
+    ),
     "cross-attention": (
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v),
         [randn(2, 3, 9, 8), randn(2, 3, 10, 8), randn(2, 3, 10, 8)],

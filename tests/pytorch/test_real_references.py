@@ -116,3 +116,23 @@ def test_an_encoder_layer_has_a_gradient_and_the_cost_of_its_scores():
     assert op.contract({}).cost.largest_step({"n": 1, "m": 4096}) >= 4096**2
     weights = [each.detach() for each in layer.parameters()]
     assert check(lk.grad(op), lk.impl(layer, autograd=True), randn(2, 5, 8), x, *weights).passed == 1
+
+
+def test_a_length_that_picks_the_last_token_is_never_0():
+    op = lk.from_torch(lambda x, n: x[torch.arange(len(x)), n - 1], randn(3, 9), torch.tensor([2, 9, 4]))
+    assert "n positive" in str(op)
+
+
+@pytest.mark.slow
+def test_a_compiled_step_runs_as_written_and_still_compiles_afterwards():
+    graphs = []
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    def gate(x):
+        return x * x.sigmoid()
+
+    op = lk.from_torch(lambda x: gate(x) + 1, randn(4, 8))
+    assert check(op, lambda x: x * x.sigmoid() + 1, randn(4, 8)).passed == 1
+    assert not graphs
+    gate(randn(4, 8))
+    assert len(graphs) == 1

@@ -116,6 +116,8 @@ class DimensionSearch:
         for names in (names for size in range(2, len(stuck) + 1) for names in combinations(stuck, size)):
             if all(map(self._axes, names)):
                 self._relate(names)
+        for name in filter(self._axes, stuck):
+            self._divide_by(name)
         self.probe = self._with({x: str(self.probe.sizes[name]) for name in stuck for x in self._axes(name)})
         return stuck
 
@@ -143,6 +145,18 @@ class DimensionSearch:
             )
             if all(self.takes(related.at({new: n})) for n in others):
                 self.probe = related.at({new: size})
+                return
+
+    def _divide_by(self, name: str) -> None:
+        """A size that must divide another, as the heads of the keys do those of the queries."""
+        size = self.probe.sizes[name]
+        for other in (other for other in self._found() if other != name and self._axes(other)):
+            groups, rest = divmod(self.probe.sizes[other], size)
+            new = next(self._fresh)
+            dims = dict.fromkeys(self._axes(name), new) | dict.fromkeys(self._axes(other), f"{new}*{other}")
+            divided = self._with(dims).at({new: size, other: groups})
+            if not rest and all(self.takes(divided.at({new: n})) for n in (size, 3, 5)):
+                self.probe = divided
                 return
 
     def cover(self) -> None:

@@ -75,11 +75,12 @@ def with_integer_domain(
     # A length may be the whole, which an index that picks nothing outside its range may not.
     if at(_FAR) and (shown.max(initial=0) >= domain.size(sizes) or not are_equal(at(-1), at(_FAR))):
         domain = Dim(f"{domain}+1")
-    inside = shown[shown >= 0]
+    inside, last = shown[shown >= 0], domain.size(probe.sizes) - 1
+    counts_from_1 = not at(0) or (last > 1 and are_equal(at(0), at(last)))  # as x[n - 1] wraps around
     return operand._replace(
         role="index",
         domain=domain.text,
-        values=None if at(0) else "positive",
+        values="positive" if counts_from_1 else None,
         ignore=_ignored(at, shown, probe.params),
         is_unique=np.unique(inside).size == inside.size and _must_be_unique(probe, position),
     )
