@@ -102,7 +102,8 @@ class DimensionSearch:
         stuck = []
         for name in [name for name in self.probe.sizes if self._axes(name)]:
             rest = [axis for axis in self._axes(name) if axis not in declared]
-            size, freed = self.probe.sizes[name], []
+            size = self.probe.sizes[name]
+            freed: list[Axis] = []
             for axes in islice(_subsets(rest), _MOST_TRIES):
                 if set(axes) <= set(rest) and self._free(axes, size):
                     rest = [axis for axis in rest if axis not in axes]

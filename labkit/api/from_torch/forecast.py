@@ -15,7 +15,8 @@ UNKNOWN = Dim("?")  # a size that is not an input's, as a convolution's is
 _CALL = 4000  # elements that take as long as the start of one ATen op
 _INPUT = 3  # steps that take as long as drawing, copying and comparing an input
 _RUNS_WITH_PRODUCTS = 3  # on average, as the steps that follow one often need disturbed runs
-_MOST_MEASURED = 1 << 28  # elements of all the steps
+_CHEAP = 1 << 18  # elements of all the steps
+_MOST_MEASURED = 1 << 28  # likewise
 
 
 class Forecast:
@@ -57,15 +58,18 @@ class Forecast:
         return None if UNKNOWN in self.dims[number] else shape_of(self.dims[number], sizes)
 
     def measured_shape(self, number: int, sizes: Sizes) -> Shape:
-        """An unknown size comes from a call in which only the dimensions that decide it are as large."""
+        """In a costly call, an unknown size is measured with only the dimensions that decide it as large."""
         shape: list[int] = []
+        is_cheap = self.at({name: prod(size) for name, size in sizes.items()}) <= _CHEAP
         for axis, dim in enumerate(self.dims[number], -len(self.dims[number])):
             if dim != UNKNOWN:
                 shape += shape_of((dim,), sizes)
                 continue
             own = self._base.results[number].shape[axis]
             deciding = (
-                name for name, (_, ran) in self._changed.items() if ran.results[number].shape[axis] != own
+                name
+                for name, (_, ran) in self._changed.items()
+                if is_cheap or ran.results[number].shape[axis] != own
             )
             shape.append(
                 self._results_at(tuple((name, prod(sizes[name])) for name in deciding))[number][axis]

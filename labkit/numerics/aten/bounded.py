@@ -173,7 +173,7 @@ class BoundedRun(Interpreter):
 
     def _holding(self, x: Bounded, dtype: torch.dtype, is_given: bool = False) -> StandIn:
         made = self.stand_in(x, dtype if x.is_float else getattr(torch, x.dtype.name), x.shape, _strides(x))
-        made.is_given = is_given  # type: ignore[attr-defined]  # then its dtype holds it
+        made.is_given = is_given  # then its dtype holds it
         return made
 
 
