@@ -66,6 +66,8 @@ class Probe:
                 made = even_offsets(shape[0], Dim(x.domain or "").size(known))
             elif x.is_unique:
                 made = np.arange(prod(shape)).reshape(shape) % Dim(x.domain or "").size(known)
+            elif x.domain and x.domain.endswith("+1"):  # a length, whose cost shows when it is the whole
+                made = np.full(shape, Dim(x.domain).size(known) - 1)
             elif dtype in dtypes.FLOATS:
                 is_drawn = prod(shape) <= _MOST_DRAWN
                 made = rng.uniform(0.25, 0.75, shape).astype(dtype) if is_drawn else np.zeros(shape)
