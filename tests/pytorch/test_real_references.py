@@ -136,3 +136,9 @@ def test_a_compiled_step_runs_as_written_and_still_compiles_afterwards():
     assert not graphs
     gate(randn(4, 8))
     assert len(graphs) == 1
+
+
+def test_an_index_into_integers_may_be_0():
+    assert "positive" not in str(
+        lk.from_torch(lambda table, i: table[i], torch.arange(9), torch.tensor([2, 4]))
+    )

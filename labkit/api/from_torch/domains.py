@@ -76,11 +76,11 @@ def with_integer_domain(
     if at(_FAR) and (shown.max(initial=0) >= domain.size(sizes) or not are_equal(at(-1), at(_FAR))):
         domain = Dim(f"{domain}+1")
     inside, last = shown[shown >= 0], domain.size(probe.sizes) - 1
-    counts_from_1 = not at(0) or (last > 1 and are_equal(at(0), at(last)))  # as x[n - 1] wraps around
+    wraps = domain.text.endswith("+1") and not at(_FAR) and are_equal(at(0), at(last))  # as x[n - 1] does
     return operand._replace(
         role="index",
         domain=domain.text,
-        values="positive" if counts_from_1 else None,
+        values="positive" if wraps or not at(0) else None,
         ignore=_ignored(at, shown, probe.params),
         is_unique=np.unique(inside).size == inside.size and _must_be_unique(probe, position),
     )
