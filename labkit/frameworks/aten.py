@@ -1,6 +1,9 @@
 """Runs a PyTorch function on stand-ins for its tensors, one ATen op at a time. It needs PyTorch."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache, partial, reduce
 from typing import Any, Self
 
@@ -57,6 +60,31 @@ def _as_real(x: torch.Tensor) -> torch.Tensor:
     return x.interpreter.values_of(x) if isinstance(x, StandIn) else x
 
 
+class _Uncompiled:
+    """Within it torch.compile does nothing. Dynamo would trace labkit, and give up on the function for good.
+
+    That setting is global, so the last thread to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._runs, self._settings = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._runs and "torch._dynamo" in sys.modules:
+                self._settings.enter_context(torch.compiler.set_stance("force_eager"))
+            self._runs += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._runs -= 1
+            if not self._runs:
+                self._settings.close()
+
+
+_UNCOMPILED = _Uncompiled()
+
+
 class Interpreter(TorchDispatchMode):
     """One run. A subclass says what a stand-in holds, and what each op makes of that."""
 
@@ -91,7 +119,7 @@ class Interpreter(TorchDispatchMode):
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> Any:
         try:
-            with torch.no_grad(), self:
+            with _UNCOMPILED, torch.no_grad(), self:
                 result = function(*args, **keywords)
         finally:
             if self._error:  # an operator turns a TypeError into NotImplemented
@@ -101,8 +129,9 @@ class Interpreter(TorchDispatchMode):
     def stand_in(
         self, content: Any, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int] | None = None
     ) -> StandIn:
-        made: Any = torch.Tensor._make_wrapper_subclass(StandIn, shape, strides=strides, dtype=dtype)
-        made.content, made.interpreter = content, self
+        with torch._C._InferenceMode(False):  # in which PyTorch would refuse it as a view of an input
+            made: Any = torch.Tensor._make_wrapper_subclass(StandIn, shape, strides=strides, dtype=dtype)
+        vars(made).update(content=content, interpreter=self)
         return made
 
     def __torch_dispatch__(self, op: AtenOp, types: Any, args: Any = (), keywords: Any = None) -> Any:
@@ -120,7 +149,9 @@ class Interpreter(TorchDispatchMode):
         except TraceError as error:
             self._error = self._error or error
             raise
-        return args[0] if result is not None and is_in_place(op) else result
+        if is_in_place(op):
+            return args[0] if op._schema.returns else None
+        return result
 
     def _own(self, x: torch.Tensor) -> StandIn:
         if isinstance(x, StandIn) and x.interpreter is self:
