@@ -194,6 +194,8 @@ class Trial:
         try:
             with np.errstate(all="ignore"):
                 result = impl.run(bind)
+            if self.backend.name == "cuda":
+                impl.adapter.require_launched()
         except Exception as error:
             return self.settled(impl, self.raised(error))
         self.backend.synchronize()

@@ -216,7 +216,8 @@ class Verdict:
                 result = "wrong" if each.failure else f"skipped, as {each.left_out}"
             else:
                 result = f"not shown, as {WEAK_BOUND}" if doubts([each], False) else "right"
-            yield f"{result}, on {each.case.text}"
+            cause = f": {str(each.failure).splitlines()[0]}" if each.failure else ""
+            yield f"{result}, on {each.case.text}{cause}"
 
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
         if self.atol:

@@ -32,6 +32,10 @@ class Adapter:
         """Return once the work behind `result` has been given to the device."""
 
     @staticmethod
+    def require_launched() -> None:
+        """After a call on a GPU: raises the error of a launch that it did not check."""
+
+    @staticmethod
     def adopt(array: Any) -> Array | None:
         """One of the library's arrays as the back end's, where DLPack alone would not do."""
         return None

@@ -27,6 +27,13 @@ class Torch(Adapter):
         return self.function
 
     @staticmethod
+    def require_launched() -> None:
+        """CUDA keeps the error until PyTorch's next launch, which would blame a later call."""
+        import torch
+
+        torch.ones(1, device="cuda")
+
+    @staticmethod
     def adopt(array: Any) -> Array:
         view = borrow(array)
         if array.is_cuda:

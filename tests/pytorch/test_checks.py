@@ -155,11 +155,11 @@ def test_padding_may_be_multiplied_or_skipped():
     def skipping(x, w):
         y = F.conv1d(x, w, padding=1)
         y[..., :1] = F.conv1d(x[..., :2], w[..., 1:])
-        return y
+        return y.tanh()
 
     x, w = randn(2, 3, 9), randn(4, 3, 3)
     w[0, 0, 0] = torch.nan
-    op, cases = lk.from_torch(lambda x, w: F.conv1d(x, w, padding=1), x, w), [lk.Case.of(x, w)]
+    op, cases = lk.from_torch(lambda x, w: F.conv1d(x, w, padding=1).tanh(), x, w), [lk.Case.of(x, w)]
     assert not lk.check(op, skipping, cases=cases, backend="host").failures
     assert lk.check(op, lambda x, w: skipping(x, w) + 1, cases=cases, backend="host").failures
 
@@ -202,6 +202,8 @@ def test_a_module_gets_the_same_weights_by_name():
     assert check(op, WithoutBias(), case).failures
     with pytest.raises(ValueError, match=r"lacks up\.weight, up\.bias.*lacks down\.weight"):
         check(op, Gated("down"), case)
+    with pytest.raises(ValueError, match=r"up\.weight is torch\.float32 in Gated and torch\.float16"):
+        check(op, Gated().half(), case)
     verdict = check(lk.grad(op), lk.impl(Gated(), autograd=True), f"float32[5x4]; {case}")
     assert verdict
     assert any("forward pass" in note for note in verdict.untried)

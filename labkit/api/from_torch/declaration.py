@@ -19,7 +19,7 @@ from labkit.api.from_torch.modules import WithWeights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
 from labkit.errors import TraceError, unknown_name
-from labkit.layout import Layout
+from labkit.layout import Layout, Shape
 from labkit.numerics.bounds.bounded import differs_from_plain
 from labkit.spec.contract import AUTO
 from labkit.spec.dimensions import LEADING, Dim, names_of, sizes_of
@@ -124,14 +124,24 @@ class _Search:
         by_size = {n: name for name, n in reversed(sizes.items()) if name != LEADING}
         are_fixed = sum(x.numel() for x in self._weights.values()) <= _MOST_FIXED_WEIGHTS
 
-        def dim(operand: Operand, size: int) -> Dim:
+        in_weights = {n for x in self._weights.values() for n in x.shape}
+
+        def dim(operand: Operand, shape: Shape, axis: int) -> Dim:
+            size = shape[axis]
             if operand.name in self._weights and (are_fixed or self._values_of(operand)):
                 return Dim(str(size))
+            # Channels, which would keep a side of that length from being made small.
+            if are_fixed and axis == 1 and len(shape) > 3 and size in in_weights:
+                sizes[f"{FOUND}{size}c"] = size
+                return Dim(f"{FOUND}{size}c")
             sizes.setdefault(by_size.setdefault(size, f"{FOUND}{size}"), size)
             return Dim(by_size[size])
 
         named = [
-            x._replace(dims=tuple(dim(x, n) for n in y.shape)) if x.dims is None else x for x, y in pairs
+            x._replace(dims=tuple(dim(x, y.shape, axis) for axis in range(len(y.shape))))
+            if x.dims is None
+            else x
+            for x, y in pairs
         ]
         named = [self._with_hints(x, by_size) for x in named]
         for each in (name for x in named if x.domain for name in Dim(x.domain).names):

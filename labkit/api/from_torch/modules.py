@@ -54,7 +54,7 @@ class WithWeights:
         return WithWeights, (self.module, self.count, self.weights)
 
     def alike(self, module: nn.Module) -> "WithWeights":
-        """Another module as the same function. Raises unless its weights match by name and shape."""
+        """Another module as the same function. Raises unless its weights match by name, shape and dtype."""
         own, other = weights_of(self.module), weights_of(module)
         require_same_weights(self.__name__, {name: own[name] for name in self.weights}, module, other)
         return WithWeights(module, self.count, self.weights)
@@ -82,6 +82,12 @@ def require_same_weights(
         f"{x} is {tuple(wanted[x].shape)} in {name} and {tuple(found[x].shape)} in {other}"
         for x in wanted
         if x in found and wanted[x].shape != found[x].shape
+    ]
+    # A case's weights would undo a half() in the constructor, and so hide its rounding.
+    faults += [
+        f"{x} is {wanted[x].dtype} in {name} and {found[x].dtype} in {other}"
+        for x in wanted
+        if x in found and wanted[x].dtype != found[x].dtype
     ]
     if faults:
         raise ValueError(f"The weights of {other} must match those of {name} by name: {'; '.join(faults)}.")

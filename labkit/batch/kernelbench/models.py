@@ -1,6 +1,6 @@
 """Model and ModelNew as functions of their inputs and weights, at the problem's size and at a smaller one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from math import prod
@@ -162,7 +162,6 @@ class Solution(Stateful):
         module = self._function(1).module
         self._has_extension = b"cpp_extension" in file.path.read_bytes()
         require_same_weights("Model", _weights(model.real), module, weights_of(module))
-        _require_same_dtypes(_weights(model.real), weights_of(module))
         with suppress(Exception):  # then each smaller case fails with it, and the problem's own may pass
             self._function(model.factor)
 
@@ -186,16 +185,6 @@ class Solution(Stateful):
             module = _built(self._file, "ModelNew", self._model.arguments(factor))
             self._by_factor[factor] = WithWeights(module, self._model.count, self._model.weights)
         return self._by_factor[factor]
-
-
-def _require_same_dtypes(wanted: Mapping[str, torch.Tensor], found: Mapping[str, torch.Tensor]) -> None:
-    """A case's weights would undo a `half()` in the constructor, and so hide its rounding."""
-    for name, x in wanted.items():
-        if found[name].dtype != x.dtype:
-            raise ValueError(
-                f"The weights of ModelNew must have the dtypes of Model's: "
-                f"{name} is {x.dtype} in Model and {found[name].dtype} in ModelNew."
-            )
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def _convolution(x: Bounded, weight: Bounded, bias: Bounded | None, *settings: A
     if (is_transposed or any(padding)) and not (is_finite := np.isfinite(weight.value)).all():
         # A kernel may multiply such a weight by the zeros of the padding, or skip those.
         reached = convolve(np.ones((1, *x.shape[1:])), 1.0 * ~is_finite, None, *settings)
-        product.bound[:, reached.any((0, *range(2, x.ndim)))] = np.inf
+        product[:, reached.any((0, *range(2, x.ndim)))] = Bounded(x.arithmetic, np.nan, np.inf)
     return product if bias is None else _with_start(along_channels(bias, x.ndim), product, count)
 
 
