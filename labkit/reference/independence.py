@@ -25,6 +25,7 @@ from labkit.spec.signature import dims_in_cases
 
 _WORTH_IT_FROM = 1 << 21  # elements
 _DISTINCT_ELEMENTS, _LEAST_DISTINCT_ROWS = 1 << 19, 8
+_HUGE_ROW = 1 << 22  # elements, as an image may have. Half as many are then distinct
 _DISTINCT_SEPARABLE = 1 << 16  # elements, where each is a test of its own
 _LEAST_DISTINCT_INPUTS, _MOST_FOR_INPUTS = 128, 1 << 22  # elements of an input, and of the result
 _MOST_SUMMED_ROWS = 1024  # distinct ones. With more, their two halves would add up too nearly alike
@@ -127,7 +128,9 @@ class _Dimension:
         held = sum(prod(x.shape) for x, span in zip(self._arrays, self._spans, strict=True) if span)
         results = zip(oracle.contract.outputs, oracle.call.outputs, strict=False)
         held = max([held, *(prod(x.shape or ()) for own, x in results if Dim(name) in (own.dims or ()))])
-        self._distinct = max(_LEAST_DISTINCT_ROWS, _DISTINCT_ELEMENTS * self._rows // max(held, 1) // 2 * 2)
+        is_huge = max(held, oracle.call.largest_step) > _HUGE_ROW * self._rows
+        self._least = _LEAST_DISTINCT_ROWS // (2 if is_huge else 1)
+        self._distinct = max(self._least, _DISTINCT_ELEMENTS * self._rows // max(held, 1) // 2 * 2)
         operands = zip(oracle.call.arrays, self._spans, strict=True)
         self._repeats_indices = any(x.role == "index" and span for x, span in operands)
 
@@ -192,7 +195,7 @@ class _Dimension:
             raise
         except Exception:  # the reference counts on the real sizes
             yield self._probe({}, self._line(self._distinct + 2))
-        yield self._probe({}, (*(1,) * (self._rank - 2), *((2, 4) if self._rank > 1 else (8,))))
+        yield self._probe({}, (*(1,) * (self._rank - 2), *((2, 4) if self._rank > 1 else (self._least,))))
 
     def _agreed(self, probes: list[tuple[list[Span], list[Shape]]]) -> tuple[list[Span], list[Shape]]:
         if probes[0][0] != probes[-1][0]:

@@ -134,8 +134,8 @@ class _Judge:
             if found.verdict != "right" or not self._peers:
                 worker.stop()  # so that its memory is free
                 return
-        if self._backend == "host" and not found.at_own_shapes:
-            found.ended("right", "Not timed: they need a GPU.")
+        if not found.at_own_shapes:  # a sweep could not judge them either, and would hold the GPU for minutes
+            found.ended("right", "They need a GPU." if self._backend == "host" else "")
             return
         with self._gpu.taking(1):
             found.timed(call(stages.time))
