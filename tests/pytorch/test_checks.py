@@ -236,6 +236,21 @@ def test_a_norms_statistics_have_no_gradient():
     assert lk.check(op, lk.impl(nn.BatchNorm1d(3), autograd=True), cases=[case], backend="host")
 
 
+def test_lengths_are_timed_at_the_size_whose_bytes_count():
+    def total(x, lengths):
+        return (x * (torch.arange(x.shape[1]) < lengths[:, None])).sum(1)
+
+    def mine(x, lengths):
+        seen.append(lengths.tolist())
+        return total(x, lengths)
+
+    seen, op = [], lk.from_torch(total, randn(16, 90), torch.arange(16) + 3)
+    impls = {"mine": mine, "ignores them": lambda x, lengths: x.sum(1)}
+    rows = lk.sweep(op, impls, peers=[], backend="host", rounds=1).rows
+    assert [row["status"] for row in rows] == ["ok", "wrong"]
+    assert seen[-1] == [90] * 16
+
+
 def test_a_sweep_times_the_examples_as_they_lie():
     op = lk.from_torch(lambda x: x.cumsum(-1), randn(7, 5).half().t())
     rows = lk.sweep(op, {"mine": lambda x: x.cumsum(1)}, peers="torch", backend="host", rounds=1).rows

@@ -252,6 +252,9 @@ def test_it_works_in_inference_mode():
     assert [x.name for x in op.definition.outputs] == ["out", "x"]
 
 
+LSTM = nn.LSTM(4, 4)
+
+
 def drop(x):
     return F.dropout(x, 0.5)
 
@@ -261,6 +264,7 @@ def drop(x):
     [
         (lambda x: torch.linalg.inv(x + torch.eye(len(x))), [randn(4, 4)], lk.TraceError, "aten.linalg_inv"),
         (lambda x: x + torch.randn_like(x), [randn(4)], lk.TraceError, "random.*aten.randn_like"),
+        (lambda x: LSTM(x)[0], [randn(3, 2, 4)], lk.TraceError, "rnn"),
         (drop, [randn(4)], lk.TraceError, "random"),
         (nn.Sequential(nn.Dropout(0.1)), [randn(4)], lk.TraceError, r"training mode.*eval\(\)"),
         (lambda x: x / x.sum().item(), [randn(4)], lk.TraceError, r"item\(\)"),

@@ -14,6 +14,7 @@ from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.arguments import with_keywords
 from labkit.api.from_torch.dimensions import DimensionSearch, shrunk
+from labkit.api.from_torch.domains import is_length
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.kernel import traced, watched, why_not
@@ -44,6 +45,10 @@ class TorchDefinition(ReferenceDefinition):
     @cached_property
     def origin(self) -> Origin:  # type: ignore[override]
         return Origin("torch", with_keywords(self.reference), self.examples, self._as_function, self.untried)
+
+    @cached_property
+    def lengths(self) -> list[str]:
+        return [x.name for i, x in enumerate(self.probe.operands) if is_length(self.probe, i)]
 
     def trace(self, inputs: Sequence[Traced], params: Params) -> tuple[Traced, ...]:  # type: ignore[override]
         return traced(self.reference, self.signature, inputs, {**self.signature.param_defaults, **params})
@@ -206,7 +211,10 @@ class _Calls:
                 mutated = [own.signature.input_names.index(x.name) for x in own.outputs if x.mutated]
                 reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
                 self._gathers = find_gathers(reference, probe.arrays(), own.signature.inputs, probe.sizes)
-        return own.with_domains(operands, call[-1], self._gathers)
+        return [
+            x._replace(domain=x.domain._replace(is_length=True)) if x.domain and x.name in own.lengths else x
+            for x in own.with_domains(operands, call[-1], self._gathers)
+        ]
 
 
 def _require_strides(reference: TorchReference, inputs: Sequence[Layout], params: Params) -> None:

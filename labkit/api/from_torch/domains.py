@@ -86,6 +86,12 @@ def with_integer_domain(
     )
 
 
+def is_length(probe: Probe, position: int) -> bool:
+    """An index that may be a whole size, and past that makes no more difference."""
+    x = probe.operands[position]
+    return not x.is_offsets and (x.domain or "").endswith("+1") and bool(probe.values_with(position, _FAR))
+
+
 def _ignored(at: Callable[[int], Any], shown: np.ndarray, params: Params) -> int | None:
     """The value outside its domain that stands for padding. `at` gives None where the reference raises."""
     if not at(_FAR) and "ignore_index" in params:

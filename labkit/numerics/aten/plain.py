@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from labkit.errors import TraceError
 from labkit.frameworks.aten import (
     AtenOp,
     Interpreter,
@@ -82,6 +83,10 @@ class PlainRun(Interpreter):
         return x.content.to(x.dtype)
 
     def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
+        if name_of(op).startswith("mkldnn_"):  # as in nn.LSTM. It has no float64
+            raise TraceError(
+                f"labkit cannot follow {op.overloadpacket}. Write that layer with its cell, in a loop."
+            )
         if op in BY_SORTING:
             with self:
                 return BY_SORTING[op](*args, **keywords)
