@@ -24,6 +24,7 @@ from labkit.dtypes import DType, DTypesLike
 from labkit.errors import unknown_name
 from labkit.frameworks import ADAPTERS, is_installed
 from labkit.harness import ambient
+from labkit.impls.binding import for_op
 from labkit.impls.fitting import fitted
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import is_known, peer_for
@@ -285,4 +286,4 @@ def _contenders(op: Op, impls: Any) -> dict[str, Impl]:
         isinstance(name, str) and name and callable(f) for name, f in named.items()
     ):
         raise TypeError("impls maps names to callables, as in {'before': f, 'after': g}.")
-    return {name: as_impl(function).for_op(op) for name, function in named.items()}
+    return {name: for_op(function, op) for name, function in named.items()}

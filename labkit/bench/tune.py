@@ -25,7 +25,7 @@ from labkit.engine.tuning import Tuning
 from labkit.errors import unknown_name
 from labkit.harness import ambient
 from labkit.harness.worker import Fault
-from labkit.impls.impl import as_impl
+from labkit.impls.binding import for_op
 from labkit.runs.results import Run
 from labkit.runs.rows import Row, grouped, is_timed
 
@@ -77,7 +77,7 @@ def tune(
     if build:  # a Tuning suits only some layouts, so the cases of the race are all that it can be held to
         for each in candidates:
             if each.time_us:
-                edge_cases, asked = generate(op, as_impl(each.impl).for_op(op), dtypes, params, seed)
+                edge_cases, asked = generate(op, for_op(each.impl, op), dtypes, params, seed)
                 _check(each, partial(_try_case, op, each.impl, where, asked), edge_cases, where)
 
     if not (right := [each for each in candidates if each.time_us]):
@@ -170,6 +170,6 @@ def _check(
 
 
 def _try_case(op: Op, function: Any, backend: str, asked: set[str], case: Case) -> list[Outcome]:
-    outcomes = Checker(op, as_impl(function).for_op(op), get_backend(backend), asked).run_all([case])
+    outcomes = Checker(op, for_op(function, op), get_backend(backend), asked).run_all([case])
     get_backend(backend).synchronize()  # raises if a fault has cost the context, so that a worker is replaced
     return outcomes

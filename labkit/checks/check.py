@@ -26,7 +26,8 @@ from labkit.checks.verdict import Verdict
 from labkit.dtypes import DType, DTypesLike
 from labkit.errors import BackendError
 from labkit.harness import ambient
-from labkit.impls.impl import Impl, as_impl, own_impl
+from labkit.impls.binding import for_op
+from labkit.impls.impl import Impl, own_impl
 from labkit.impls.peers import peer_for
 from labkit.reference.masking import without_unfair_masks
 from labkit.reference.oracle import Oracle
@@ -96,7 +97,7 @@ def check(
 def subject_of(op: Op, impl: Callable[..., object] | str | None) -> Impl:
     if isinstance(impl, str):
         return peer_for(impl, op)
-    return own_impl(op, "Give check an impl of it.") if impl is None else as_impl(impl).for_op(op)
+    return own_impl(op, "Give check an impl of it.") if impl is None else for_op(impl, op)
 
 
 def verdict_fields(

@@ -28,6 +28,7 @@ class StandIn(torch.Tensor):
 
     content: Any
     interpreter: "Interpreter"
+    is_given = False  # an input or a view of one, whose values its dtype holds
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod

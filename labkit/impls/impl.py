@@ -17,7 +17,7 @@ from labkit.frameworks import ADAPTERS, ARRAYS, as_own, flags, is_installed, wai
 from labkit.frameworks.base import Adapter
 from labkit.frameworks.torch_autograd import BothPasses
 from labkit.impls.isolation import Isolation, Stateful
-from labkit.spec.dimensions import LEADING, Listed, names_of
+from labkit.spec.dimensions import Listed
 from labkit.spec.size_rules import SizesLike, read_sizes
 
 Arrays = Literal["torch", "jax"] | None
@@ -51,10 +51,10 @@ class Impl:
         return self.function(*args, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Impl, (self.function, self.name, *self._settings)
+        return Impl, (self.function, self.name, *self.settings)
 
     @property
-    def _settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Any, ...]:
         """Its fields after the name."""
         return tuple(getattr(self, each.name) for each in fields(Impl)[2:])
 
@@ -126,41 +126,6 @@ class Impl:
         wait_for(result)
         return result
 
-    def for_op(self, op: Op) -> "Impl":
-        """As an impl of this op. Raises if what is said of it has no meaning there."""
-        self._require_known_names(op)
-        made = _as_of_origin(self, op) if op.definition.origin and not self.is_op else self
-        return made._with_wrt(op) if made.autograd else made
-
-    def _with_wrt(self, op: Op) -> "Impl":
-        if not isinstance(op, Gradient):
-            raise TypeError(
-                f"With autograd=True, {self.name} gives gradients, and {op.name} is no gradient. "
-                "Pass lk.grad(op), or use arrays='torch' for the forward pass."
-            )
-        if not op.wrt or self.baseline:  # a peer was made for its op
-            return self
-        return Impl(partial(self.function, _wrt=wrt_of(op)), self.name, *self._settings)
-
-    def _require_known_names(self, op: Op) -> None:
-        known = [name for name in names_of(x.dims for x in op.definition.signature.inputs) if name != LEADING]
-        for name in self.multiples:
-            if name not in known:
-                raise unknown_name(f"dimension of {op.name}, in {self.name}'s multiples:", name, known)
-        known += op.definition.signature.params
-        for name in self.sizes:
-            if name not in known:
-                raise unknown_name(
-                    f"dimension or parameter of {op.name}, in {self.name}'s sizes:", name, known
-                )
-        signature = op.definition.signature
-        inputs = dict.fromkeys(x.name for x in (*signature.arguments, *signature.inputs))
-        for name in self.overwrites:
-            if name not in inputs:
-                raise unknown_name(f"input of {op.name}, in {self.name}'s overwrites:", name, inputs)
-            if any(x.mutated and x.name == name for x in op.definition.outputs):
-                raise ValueError(f"{op.name} mutates `{name}`, so that is a result, and no scratch space.")
-
 
 class Peer(Impl):
     """`function`, which takes the op's arguments as arrays of `library`, as a baseline.
@@ -189,7 +154,7 @@ class dense_only(Impl):
 
     def __init__(self, impl: Callable[..., Any]) -> None:
         inner = replace(_on_trial(impl), dense=True)
-        super().__init__(impl, inner.name, *inner._settings)
+        super().__init__(impl, inner.name, *inner.settings)
         update_wrapper(self, impl, updated=())
 
 
@@ -317,33 +282,6 @@ def _differentiated(inner: Impl) -> Impl:
     )
 
 
-def _as_of_origin(impl: Impl, op: Op) -> Impl:
-    """For an op that is made of a library's function. It gets those arrays, and a module the weights."""
-    origin = op.definition.origin
-    assert origin
-
-    def adapted(function: Any) -> Any:
-        if isinstance(function, BothPasses):
-            return BothPasses(adapted(function.function))
-        return adapted(function.function) if isinstance(function, Impl) else origin.as_function(function)
-
-    if impl.baseline:
-        return impl
-    made = Impl(adapted(impl.function), impl.name, impl.library or origin.library, *impl._settings[1:])
-    if made.autograd and isinstance(op, Gradient):  # its forward pass writes what the op's does
-        return replace(made, overwrites=(*made.overwrites, *mutated_by(op.primal)))
-    return made
-
-
-def mutated_by(op: Op) -> tuple[str, ...]:
-    return tuple(x.name for x in op.definition.outputs if x.mutated)
-
-
-def wrt_of(op: Gradient) -> tuple[int, ...] | None:
-    """As positions among the arguments of the op that is differentiated."""
-    return tuple(map(op.primal.definition.signature.names.index, op.wrt)) if op.wrt else None
-
-
 def as_impl(function: Any) -> Impl:
     return function if isinstance(function, Impl) else _on_trial(function)
 
@@ -356,7 +294,7 @@ def _on_trial(function: Any) -> Impl:
     while not isinstance(inner, Impl) and (isinstance(inner, partial) or hasattr(inner, "__wrapped__")):
         inner = inner.func if isinstance(inner, partial) else inner.__wrapped__
     if isinstance(inner, Impl) and not inner.baseline:
-        return Impl(function, _name_of(function), *inner._settings)
+        return Impl(function, _name_of(function), *inner.settings)
     return Impl(function, _name_of(function))
 
 

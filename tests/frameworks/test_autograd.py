@@ -7,6 +7,7 @@ import pytest
 
 import labkit as lk
 from labkit.harness.pickling import dumps
+from labkit.impls.binding import for_op
 from labkit.impls.peers import gradient_peer, peer_for
 
 torch = pytest.importorskip("torch")
@@ -61,7 +62,7 @@ def sweep(backend, op, impls, cases, peers=None):
 def test_it_gives_the_gradients_that_the_op_does(backend, wrt):
     op, impl = lk.grad(lk.rms_norm, wrt), lk.impl(rms_norm, autograd=True)
     check(backend, op, impl, NORM).require()
-    check(backend, op, pickle.loads(dumps(impl.for_op(op))), NORM).require()
+    check(backend, op, pickle.loads(dumps(for_op(impl, op))), NORM).require()
     check(backend, op, partial(impl, eps=1e-5), NORM).require()
     assert check(backend, op, partial(impl, eps=0.1), NORM).failures[0].index is not None
 

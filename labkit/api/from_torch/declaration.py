@@ -14,7 +14,8 @@ from labkit.api.declare import constrained, declare
 from labkit.api.from_torch import domains
 from labkit.api.from_torch.arguments import Arguments, bound
 from labkit.api.from_torch.definition import TorchDefinition
-from labkit.api.from_torch.dimensions import FOUND, Axis, DimensionSearch, final_names, renamed, tied
+from labkit.api.from_torch.dimensions import FOUND, Axis, final_names, renamed, tied
+from labkit.api.from_torch.limits import LimitSearch
 from labkit.api.from_torch.modules import WithWeights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
@@ -87,7 +88,7 @@ class _Search:
         self._kept = [*self._listed, *self._params]
         self._probe = self._with_dimensions(operands)
         self._with_domains()
-        search, names = DimensionSearch(self._probe), names_of(x.dims for x in self._probe.operands)
+        search, names = LimitSearch(self._probe), names_of(x.dims for x in self._probe.operands)
         self._limits = search.limits([name for name in names if name not in (*self._kept, LEADING)])
         self._probe = search.probe
 

@@ -13,11 +13,12 @@ from torch import nn
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.arguments import with_keywords
-from labkit.api.from_torch.dimensions import DimensionSearch, shrunk
+from labkit.api.from_torch.dimensions import shrunk
 from labkit.api.from_torch.domains import is_length
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.kernel import traced, watched, why_not
+from labkit.api.from_torch.limits import LimitSearch
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
@@ -66,7 +67,7 @@ class TorchDefinition(ReferenceDefinition):
         forecast = calls.forecast({**self.probe.params, **params})
         limits = self.limits
         if forecast and forecast.probe.sizes != self.probe.sizes:  # these parameters ask for other sizes
-            limits = DimensionSearch(forecast.probe).limits(
+            limits = LimitSearch(forecast.probe).limits(
                 [name for name in self.probe.sizes if name not in self.sizes]
             )
         return self._contract(

@@ -1,7 +1,6 @@
 """Which axes of a reference's inputs are tied and which are fixed, found by changing their sizes."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, combinations, count, islice, product
@@ -12,7 +11,7 @@ from labkit import dtypes
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import Ran
 from labkit.layout import Shape
-from labkit.spec.dimensions import ANY_SIZE, Dim, names_of
+from labkit.spec.dimensions import Dim, names_of
 
 Axis = tuple[int, int]  # an operand's position, and the axis of it
 
@@ -22,9 +21,6 @@ _FURTHER = 8  # times a small size, which is past the other small sizes
 _PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # as sizes, since they divide by nothing
 _TILE = 128  # of which a size often has to be a multiple
 _MOST_TRIES = 200  # of one search
-_LONG = 1032  # a dimension that may be as long has no upper limit that a check would mind
-_LONG_LOOP = 40  # likewise, for one over which the reference loops
-_MOST_ELEMENTS = 1 << 22  # in the inputs, or in the steps, of a call that looks for one
 
 
 def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
@@ -71,18 +67,23 @@ def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "
     return search
 
 
-class DimensionSearch:
+class SizeSearch:
     """The reference takes `probe` throughout."""
 
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
         self._form = _form(probe.run())
-        self.rejoined: list[tuple[Axis, Axis]] = []
-        self._fresh = (f"{FOUND}_{i}" for i in count())
 
     def takes(self, probe: Probe) -> bool:
         ran = min(probe.sizes.values(), default=1) > 0 and probe.attempt()
         return bool(ran and _form(ran) == self._form)
+
+
+class DimensionSearch(SizeSearch):
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self.rejoined: list[tuple[Axis, Axis]] = []
+        self._fresh = (f"{FOUND}_{i}" for i in count())
 
     def grow_batch(self) -> None:
         """Examples with a batch of one. It changes in all at once, as any one of them would be broadcast."""
@@ -210,47 +211,6 @@ class DimensionSearch:
         usual, larger = self.probe.run(), self.probe.at({name: 2 * self.probe.sizes[name]}).attempt()
         pairs = enumerate(zip(usual.results, larger.results if larger else (), strict=False))
         return {number for number, (x, y) in pairs if x.shape != y.shape}
-
-    def limits(self, names: Sequence[str]) -> dict[str, range]:
-        """The sizes that each may have, where that is not any."""
-        steps = {name: self._step(name) for name in names}
-        least = {name: self._least(name, steps[name]) for name in names}
-        for name in reversed(names):  # a norm may need two elements, along any of its axes
-            if self.probe.at(least).attempt():
-                break
-            least[name] = min(least[name] + steps[name], self.probe.sizes[name])
-        smallest = self.probe.at(least) if self.probe.at(least).attempt() else self.probe
-        limits = {
-            name: range(least[name], self._end(smallest, name, steps[name]), steps[name]) for name in names
-        }
-        return {name: sizes for name, sizes in limits.items() if sizes != ANY_SIZE[1:]}
-
-    def _step(self, name: str) -> int:
-        """The probe keeps an odd multiple, or a product of two sizes would hide what the other must be."""
-        size = self.probe.sizes[name]
-        for step in (step for step in range(1, size + 1) if size % step == 0):
-            for sizes in ((size + step, size + 2 * step), (size - step, size - 2 * step)):
-                if all(self.takes(self.probe.at({name: n})) for n in sizes):
-                    self.probe = self.probe.at({name: size if size // step % 2 else sizes[0]})
-                    return step
-        return size
-
-    def _least(self, name: str, step: int) -> int:
-        if self.probe.at({name: step}).attempt():
-            return step
-        sizes = range(step, self.probe.sizes[name] + 1, step)
-        return sizes[bisect_left(sizes[:-1], True, key=lambda n: bool(self.probe.at({name: n}).attempt()))]
-
-    def _end(self, smallest: Probe, name: str, step: int) -> int:
-        ran, further = smallest.run(), smallest.at({name: smallest.sizes[name] + step}).attempt()
-        work = sum(x.elements for x in ran.run.work.values())
-        loops = further and further.run.calls > ran.run.calls
-        longest = min(_LONG_LOOP if loops else _LONG, _MOST_ELEMENTS * smallest.sizes[name] // max(work, 1))
-        sizes = range(smallest.sizes[name], longest + step, step)
-        sizes = sizes[: bisect_left(sizes, _MOST_ELEMENTS, key=lambda n: smallest.at({name: n}).elements)]
-        if not sizes or smallest.at({name: sizes[-1]}).attempt():
-            return ANY_SIZE.stop
-        return sizes[bisect_left(sizes, True, key=lambda n: not smallest.at({name: n}).attempt())]
 
     def _found(self) -> list[str]:
         return [name for name in self.probe.sizes if name.startswith(FOUND)]

@@ -20,7 +20,8 @@ from labkit.frameworks.torch_autograd import (
     TorchBothPasses,
     Wrt,
 )
-from labkit.impls.impl import Impl, Peer, mutated_by, wrt_of
+from labkit.impls.binding import mutated_by, wrt_of
+from labkit.impls.impl import Impl, Peer
 from labkit.impls.peers.chain_form import chain_form
 from labkit.impls.peers.forms import JaxForms, LigerForms, NumPyForms, TorchForms
 from labkit.ops import NAMED

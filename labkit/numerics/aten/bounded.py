@@ -156,7 +156,7 @@ class BoundedRun(Interpreter):
 
     def _read(self, x: StandIn) -> Bounded:
         is_narrow = x.dtype.is_floating_point and x.dtype.itemsize < (8 if self._is_double else 4)
-        if not is_narrow or (x.is_given and x.content.is_exact):  # type: ignore[attr-defined]
+        if not is_narrow or (x.is_given and x.content.is_exact):
             return x.content
         return maybe_rounded(x.content, dtypes.as_dtype(x.dtype))
 
@@ -173,7 +173,7 @@ class BoundedRun(Interpreter):
 
     def _holding(self, x: Bounded, dtype: torch.dtype, is_given: bool = False) -> StandIn:
         made = self.stand_in(x, dtype if x.is_float else getattr(torch, x.dtype.name), x.shape, _strides(x))
-        made.is_given = is_given  # then its dtype holds it
+        made.is_given = is_given
         return made
 
 
