@@ -20,6 +20,7 @@ from labkit.api.from_torch.gradient import gradient_definition
 from labkit.api.from_torch.kernel import traced, watched, why_not
 from labkit.api.from_torch.limits import LimitSearch
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
+from labkit.api.from_torch.printing import as_lines, spelled_sizes, spelled_values
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import TorchReference
 from labkit.api.gathers import find_gathers
@@ -101,33 +102,12 @@ class TorchDefinition(ReferenceDefinition):
             "outputs": " ".join(f"{x.name}[{spelled(dims)}]" for x, dims in returned),
             "mutates": " ".join(x.name for x in self.outputs if x.mutated),
             "params": " ".join(f"{name}={value!r}" for name, value in self.probe.params.items()),
-            "sizes": "; ".join(
-                [f"{name} in {list(sizes)}" for name, sizes in self.sizes.items()]
-                + [_spelled_limits(*each) for each in self.limits.items()]
-            ),
-            "values": "; ".join(
-                f"{x.name} {_spelled_values(x.values)}" for x in self.signature.inputs if x.values
-            ),
+            "sizes": spelled_sizes(self.sizes, self.limits),
+            "values": spelled_values(self.signature.inputs),
             "examples": "; ".join(f"{x.dtype}[{'x'.join(map(str, x.shape))}]" for x in self.examples),
             "kernel": "labkit's own" if self.has_kernel else f"none. {self.why_no_kernel}",
         }
-        lines = (f"  {label + ':':<10}{text}" for label, text in facts.items() if text)
-        return "\n".join([f"{self.name}, from PyTorch", *lines])
-
-
-def _spelled_limits(name: str, sizes: range) -> str:
-    parts = [f"a multiple of {sizes.step}"] * (sizes.step > 1) + [f"from {sizes.start}"] * (
-        sizes.start > sizes.step
-    )
-    return f"{name} {' '.join(parts + [f'up to {sizes[-1]}'] * (sizes.stop < 1 << 32))}"
-
-
-def _spelled_values(values: Any) -> str:
-    return (
-        values
-        if isinstance(values, str)
-        else getattr(values, "__name__", "as in the module").replace("_", " ")
-    )
+        return as_lines(f"{self.name}, from PyTorch", facts)
 
 
 class _Calls:
@@ -159,18 +139,14 @@ class _Calls:
 
     def infer(self, operands: Sequence[Any], params: Params) -> Call:
         own = self._definition
-        inputs, all_params = own.signature.complete(operands, {**own.parameters.usual, **params})
-        if numbers := [
-            name
-            for name, x in zip(own.signature.input_names, inputs, strict=True)
-            if not isinstance(x, Layout)
-        ]:
-            raise TypeError(f"{own.name}: {numbers[0]} must be an array, as its example is.")
+        params = {**own.parameters.usual, **params}
+        inputs, all_params = own.signature.complete(operands, params)
+        for name, x in zip(own.signature.input_names, inputs, strict=True):
+            if not isinstance(x, Layout):
+                raise TypeError(f"{own.name}: {name} must be an array, as its example is.")
         if not (forecast := self.forecast(all_params)):
             raise ValueError(f"{own.name}: the reference refuses {all_params}, or then writes to an input.")
-        call = own.described(
-            operands, {**own.parameters.usual, **params}, partial(self._with_indices, forecast)
-        )
+        call = own.described(operands, params, partial(self._with_indices, forecast))
         mutated = [x.written_to for x in call.outputs if x.written_to is not None]
         reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)
         _require_strides(reference, inputs, all_params)
@@ -186,11 +162,9 @@ class _Calls:
             shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
             dtype = made[number] if own.outputs[number].dtype is None else x.dtype
             made_output = own.outputs[number].in_call(dtype, x.shape, call.promoted)
-            return (
-                made_output._replace(shape=shape_at(number, call.sizes), is_open=True)
-                if x.is_open
-                else made_output
-            )
+            if not x.is_open:
+                return made_output
+            return made_output._replace(shape=shape_at(number, call.sizes), is_open=True)
 
         return call._replace(
             outputs=tuple(output(*each) for each in enumerate(call.outputs)),
