@@ -70,9 +70,7 @@ def draw(rng: Generator, count: int, dtype: DType, operand: CallOperand, style: 
 
 def _varied(rng: Generator, count: int, dtype: DType, operand: CallOperand) -> np.ndarray:
     if operand.role in ("index", "exponent") and not operand.declared.is_offsets:
-        return draw(
-            rng, count, dtype, operand, "normal" if operand.domain and operand.domain.is_length else "plain"
-        )
+        return draw(rng, count, dtype, operand, "normal" if operand.is_length else "plain")
     if dtypes.kind(dtype) != "f":
         return draw(rng, count, dtype, operand, "wide")
     drawn = draw(rng, count, dtype, operand, "signed")
@@ -163,7 +161,7 @@ def _indices(rng: Generator, count: int, dtype: DType, operand: CallOperand, sty
         return (
             uneven_offsets(rng, count, domain.size) if uneven else even_offsets(count, domain.size)
         ).astype(dtype)
-    if domain.is_length and style == "plain":  # or it would seem to move bytes that it never reads
+    if operand.is_length and style == "plain":  # or it would seem to move bytes that it never reads
         return np.full(count, domain.size - 1, dtype)
     repeats = (style != "plain" or not operand.gathers) and not operand.declared.is_unique
     size = domain.size

@@ -43,6 +43,7 @@ class CallOperand(NamedTuple):
     gathers: bool = False  # an index that picks what is read
     declared: Operand = Operand("")
     known: Params = MappingProxyType({})  # the call's sizes and parameters, from which its values are drawn
+    is_length: bool = False  # an index that says how much is read. The call's bytes count the most
 
 
 class Separable(NamedTuple):

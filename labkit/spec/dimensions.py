@@ -69,7 +69,6 @@ class Domain(NamedTuple):
 
     size: int
     strict: bool  # whether any other value is an error
-    is_length: bool = False  # it says how much is read, and the bytes of a call count the most
 
 
 @cache

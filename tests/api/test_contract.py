@@ -38,6 +38,7 @@ def test_a_gather_is_swept_over_all_its_rows_and_counts_those_that_it_reads(back
 
 
 @either_spelling
+@pytest.mark.slow
 def test_a_gather_gets_a_row_for_each_dtype_and_must_reach_the_last_row(index):
     verdict = lk.check(embedding(index), gather, dtypes="f16, f32", backend="host").require()
     assert list(verdict.budgets) == ["float16", "float32"]

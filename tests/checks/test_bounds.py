@@ -258,6 +258,7 @@ def test_a_quantiser_may_differ_by_one_only_near_a_tie():
         assert check(op, lambda x, result=result: np.array([result], "i1"), case).ok == passes
 
 
+@pytest.mark.slow
 def test_an_integer_output_takes_an_allowance():
     def reference(x):
         return np.rint(x * 127 / np.abs(x).max(-1, keepdims=True))

@@ -197,6 +197,7 @@ def row_softmax(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
+@pytest.mark.slow
 def test_an_op_declared_by_its_reference_checks_several_launches(backend):
     op = lk.declare(
         "softmax", inputs="x[rows, columns]", reference=row_softmax, dtypes="f32", ulp=8, atol=1e-7

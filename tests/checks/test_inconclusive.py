@@ -130,6 +130,7 @@ def test_the_headline_names_a_dtype_that_was_not_checked():
     assert "float16" in str(verdict).splitlines()[0]
 
 
+@pytest.mark.slow
 def test_a_dtype_that_is_asked_for_must_be_judged():
     op = lk.fuse(lambda x: lk.sum(x * x, axis=-1))
     assert check(op, None, dtypes=["int8", "complex64"]).inconclusive

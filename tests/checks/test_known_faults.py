@@ -86,6 +86,7 @@ def test_a_cache_write_passes_where_its_slots_are_unique(unique):
     assert (verdict.ok, bool(verdict.failures)) == (unique, not unique)
 
 
+@pytest.mark.slow
 def test_pytorchs_fused_adamw(backend):
     torch = pytest.importorskip("torch")
 

@@ -164,6 +164,16 @@ def test_padding_may_be_multiplied_or_skipped():
     assert lk.check(op, lambda x, w: skipping(x, w) + 1, cases=cases, backend="host").failures
 
 
+def test_what_follows_an_overflow_is_not_judged():
+    def reference(x):
+        return (x * x - 2 * x * x).tanh()
+
+    x = torch.tensor([1e30, 0.5, 0.25])
+    assert reference(x)[0].isnan()
+    verdict = lk.check(lk.from_torch(reference, x), reference, cases=[lk.Case.of(x)], backend="host")
+    assert (verdict.ok, verdict.unjudged) == (True, 1)
+
+
 def test_experts_are_chosen_by_the_data():
     def mixture(x, gate, experts):
         weights, chosen = (x @ gate).softmax(-1).topk(2)

@@ -187,7 +187,7 @@ class _Calls:
                 reference = partial(replace(probe.reference, mutated=mutated), params=probe.params)
                 self._gathers = find_gathers(reference, probe.arrays(), own.signature.inputs, probe.sizes)
         return [
-            x._replace(domain=x.domain._replace(is_length=True)) if x.domain and x.name in own.lengths else x
+            x._replace(is_length=x.name in own.lengths)
             for x in own.with_domains(operands, call[-1], self._gathers)
         ]
 

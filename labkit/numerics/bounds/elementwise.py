@@ -133,7 +133,10 @@ def smooth(function: Callable[[np.ndarray], np.ndarray], x: Bounded) -> Bounded:
     """For a function of one float that NumPy lacks, and that has no pole or jump."""
     values = x.value.astype(FLOAT64, copy=False)
     value = function(values)
-    return x.arithmetic.step(value, _spread(function, value, [values], [x.slack]), [x])
+    slack = x.slack
+    # What is unknown may be NaN, which even tanh passes on.
+    inherited = np.where(np.isinf(slack), np.inf, _spread(function, value, [values], [slack]))
+    return x.arithmetic.step(value, inherited, [x])
 
 
 def _with_offset(ufunc: np.ufunc, result: Bounded, operands: Sequence[Bounded]) -> Bounded:
