@@ -15,6 +15,8 @@ import labkit as lk
 from labkit.batch import keys, reads
 from labkit.cli import main
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
     import os
     import numpy as np
@@ -82,7 +84,6 @@ def test_an_edit_redoes_the_sweeps_from_its_cell_on(notebook, resume):
     assert resume(study("sweep(np.abs)"), "-p", "block", "2") == [False, False]
 
 
-@pytest.mark.slow
 def test_what_the_notebook_has_read_is_in_the_key_wherever_it_lies(notebook, resume, elsewhere, monkeypatch):
     append(elsewhere / "mine.py", "import os\nBLOCK = os.getenv('BLOCK')")
     append(elsewhere / "top.cu", '#include "inner.cuh"\n__global__ void idle() {}')
@@ -111,7 +112,6 @@ def test_what_the_notebook_has_read_is_in_the_key_wherever_it_lies(notebook, res
         assert resume(path) == [False], name
 
 
-@pytest.mark.slow
 def test_files_of_one_name_are_told_apart(notebook, resume):
     def write(**contents):
         for folder, text in contents.items():
@@ -130,7 +130,6 @@ def test_files_of_one_name_are_told_apart(notebook, resume):
 
 
 @pytest.mark.parametrize("load", ["import mine", "import ctypes; ctypes.CDLL(os.environ['LIBRARY'])"])
-@pytest.mark.slow
 def test_a_rebuilt_extension_is_measured_again(notebook, resume, elsewhere, monkeypatch, load):
     headers, library = sysconfig.get_path("include"), elsewhere / "mine.so"
     if not Path(headers, "Python.h").exists():
@@ -147,7 +146,6 @@ def test_a_rebuilt_extension_is_measured_again(notebook, resume, elsewhere, monk
     assert resume(path) == [False]
 
 
-@pytest.mark.slow
 def test_a_file_that_only_a_worker_reads(notebook, resume, elsewhere):
     """Under the working directory it is compared. Elsewhere the run's folder may not name it."""
     append("near.py", "impl = abs")
@@ -173,7 +171,6 @@ def test_a_module_that_is_edited_during_the_run_is_measured_again(notebook, resu
     assert resume(path, status=1) == [False]
 
 
-@pytest.mark.slow
 def test_a_fault_is_retried_and_only_new_times_redo_later_sweeps(notebook, resume):
     cell = """
         def flaky(x):

@@ -123,7 +123,7 @@ def test_the_templates_replay_line_pastes_and_the_saved_notebook_reopens(lab, pa
     page.locator(".jp-CodeCell .cm-content").last.click()
     page.keyboard.insert_text(replay)
     page.keyboard.press("Control+Enter")
-    verdict = page.locator(".jp-RenderedHTML", has_text="FAILED: impl as relu")
+    verdict = page.locator(".jp-RenderedHTML", has_text="FAILED: launch as relu")
     verdict.wait_for()
     assert tracebacks(page).count() == 1
 

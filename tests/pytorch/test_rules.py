@@ -14,7 +14,16 @@ DTYPES = {"float32": 1e-3, "bfloat16": 0.25, "float16": 0.04, "float64": 1e-9}
 
 # PyTorch's CPU kernels for these keep a running sum or product in 16 bits, which is a fault.
 NARROW_ON_THE_CPU = ("prod", "conv_transpose3d")
-NARROW_BACKWARD = (*NARROW_ON_THE_CPU, "layer_norm", "conv1d", "conv2d", "avg_pool", "patches", "embedding")
+NARROW_BACKWARD = (
+    *NARROW_ON_THE_CPU,
+    "layer_norm",
+    "conv1d",
+    "conv2d",
+    "avg_pool",
+    "pads",
+    "patches",
+    "embedding",
+)
 NO_BACKWARD = ("tests", "out", "masked select", "bilinear", "logcumsumexp")
 
 
@@ -70,8 +79,9 @@ def test_backward(name, dtype):
     function, *shapes = FUNCTIONS[name]
     given = examples(shapes, getattr(torch, dtype))
     results = members(function(*given))
+    drawn = examples([x.shape for x in results], given[0].dtype, seed=1)
     cotangents = [
-        torch.randn(x.shape).to(x.dtype if x.is_floating_point() else given[0].dtype) for x in results
+        dy.to(x.dtype) if x.is_floating_point() else dy for x, dy in zip(results, drawn, strict=True)
     ]
     op = lk.grad(lk.from_torch(function, *given))
     if name in NARROW_BACKWARD and given[0].itemsize == 2:
