@@ -5,6 +5,7 @@ from .api.from_torch import from_torch as from_torch
 from .api.gradient import grad as grad
 from .api.op import Op as Op
 from .api.pytorch import to_torch as to_torch
+from .api.views import concatenate as concatenate, flip as flip, stack as stack
 from .backends import get_backend as get_backend
 from .backends.base import Backend as Backend
 from .backends.cuda.inspection import Difference as Difference, Inspection as Inspection

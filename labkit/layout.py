@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -85,6 +86,18 @@ def layout_of(dtype: DType, shape: Shape, byte_strides: Shape, address: int) -> 
             f"multiple of {size} is not aligned to its elements. Pass a copy of it."
         )
     return Layout(dtype, shape, tuple(stride // size for stride in moving), address % VECTOR_BYTES)
+
+
+def phantom(layout: Layout, address: int = 1 << 60) -> np.ndarray:
+    """A NumPy array that describes the memory, and must never be read."""
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "shape": layout.shape,
+        "strides": layout.byte_strides,
+        "typestr": f"V{layout.dtype.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

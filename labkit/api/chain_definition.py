@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import labkit
 from labkit import dtypes
 from labkit.api.traced_definition import TracedDefinition, outputs_of, steps_called
+from labkit.compiler.views.footprint import shares_read
 from labkit.dtypes import DType
 from labkit.errors import TraceError
 from labkit.layout import Layout, Shape, dense_strides
@@ -23,11 +24,12 @@ from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, names_of, shape_
 from labkit.spec.signature import PROMOTED, Operand
 from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
-from labkit.trace.formula import Derivative, check_role, keep_wide, rounded, steps_in_order
+from labkit.trace.formula import Derivative, check_role, keep_wide, steps_in_order
 from labkit.trace.nodes import Argument, Traced, arguments_behind, name_line, stand_ins
 from labkit.trace.reduced import Reduced
 from labkit.trace.step_references import StepReferences
 from labkit.trace.tracing import call_traced
+from labkit.trace.views import moves_elements
 
 _SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
 ROWS = (Dim(LEADING), Dim("d"))  # of an operand that nothing is said of, in a chain that reduces
@@ -92,7 +94,8 @@ class ChainDefinition(TracedDefinition):
         return self._first_taken({**params, **self.parameters.usual}, self._supplied({})).results
 
     def _reduces(self, roots: Sequence[Traced]) -> bool:
-        return self.by_rows or any(isinstance(step, Reduced) for step in steps_in_order(roots))
+        has_reduction = any(isinstance(step, Reduced) for step in steps_in_order(roots))
+        return self.by_rows or has_reduction or moves_elements(roots)
 
     def _first_taken(self, params: Params, operands: list[Operand]) -> _Attempt:
         """An operand that was given no role or dimensions takes those that its steps ask for."""
@@ -152,6 +155,8 @@ class ChainDefinition(TracedDefinition):
     ) -> Call:
         if self._reduces(roots):
             call = self._by_rows(call, self._declared(call, resolved, params), roots)
+            shares = dict(zip(self.signature.input_names, shares_read(traced, roots), strict=True))
+            call = call._replace(operands=tuple(x._replace(share_read=shares[x.name]) for x in call.operands))
         if self.reference is not None:
             return call
         has_bound = call.by_rows or any(x.auto for x in call.outputs)
@@ -226,7 +231,7 @@ class ChainDefinition(TracedDefinition):
         roots = result if isinstance(result, tuple) and result else (result,)
         if others := [type(root).__name__ for root in roots if not isinstance(root, Traced)]:
             raise TraceError(f"{self.name} must return a traced value or a tuple of them, not {others[0]}.")
-        roots = roots if already_wide else tuple(map(rounded, roots))
+        roots = roots if already_wide else tuple(x.as_rounded() for x in roots)
         if self.derivative and differentiating.get():
             return ChainCall(self.signature, self.derivative, inputs, params, roots).results()
         return roots
@@ -261,7 +266,7 @@ def _precision(call: Call, roots: Sequence[Traced]) -> DType:
 
 def _with_line(error: Exception) -> Exception:
     """Other libraries refuse a traced value in their own words, which name its class and not the line."""
-    classes = ("Argument", "Applied", "Reduced", "Scalar", "Expanded", "Positions")
+    classes = ("Argument", "Applied", "Reduced", "Scalar", "Expanded", "Positions", "View", "Concatenated")
     if isinstance(error, TraceError) or not any(f"{name}'" in str(error) for name in classes):
         return error
     _, own, *inner = extract_tb(error.__traceback__)  # past `trace` and `call_traced`

@@ -18,7 +18,7 @@ from labkit.spec.call import Call, Params
 from labkit.spec.contract import AUTO, Contract, Output
 from labkit.spec.signature import ABSENT, Operand, Signature, TupleSignature
 from labkit.trace.backward import differentiating, gradients, no_derivative, variable
-from labkit.trace.formula import arguments_read, keep_wide
+from labkit.trace.formula import keep_wide
 from labkit.trace.nodes import Scalar, Traced
 
 PREFIX = "grad."  # of a gradient's name
@@ -193,9 +193,7 @@ class _GradientDefinition(ChainDefinition):
         call = super()._refined(call, resolved, traced, roots, params)
         inputs = dict(zip(self.signature.input_names, traced, strict=True))
         names = self.function.names(dict(list(inputs.items())[self.cotangent_count :]))
-        read = {self.signature.input_names[position] for position in arguments_read(roots)}
         return call._replace(
-            operands=tuple(x._replace(share_read=x.name in read) for x in call.operands),
             outputs=tuple(x._replace(name=f"d{name}") for x, name in zip(call.outputs, names, strict=True)),
         )
 

@@ -229,8 +229,7 @@ class Op:
         else:
             in_order(program.device, program.run, inputs, values, buffers)
             keep_alive(self._bind(args, keywords)[0], inputs)
-        names = (stage.name for stage in program.stages for _ in stage.outs)
-        return list(zip(names, buffers, strict=True))
+        return list(zip(program.names, buffers, strict=True))
 
     def _bind(
         self, args: Sequence[Any], keywords: dict[str, Any]
@@ -322,15 +321,15 @@ class Op:
             given = f"{len(outs)} arrays" if isinstance(out, tuple) else "one array"
             raise TypeError(f"`out` is {given}, but {self.name} has {len(roots)} results. Pass one for each.")
         cutter = Cutter(self._signature.input_names, backend.capacity(device), tuning)
-        stages, outputs = cutter.stages, cutter.cut(roots, outs, self._fused)
+        stages, buffers, outputs = cutter.stages, cutter.buffers, cutter.cut(roots, outs, self._fused)
         if self._kernel and tuning == AUTOMATIC:
             if len(roots) > 1:
                 raise TypeError(f"{self.name} has {len(roots)} results, but a `kernel` writes only one.")
             kernel = partial(self._kernel, **self._signature.param_defaults | params)
-            if own := own_stage(kernel, roots[0], traced, stages):
-                stages, outputs = [own], [0]
+            if own := own_stage(kernel, roots[0], traced, stages, buffers[outputs[0]].layout):
+                stages, buffers, outputs = [own], [buffers[outputs[0]]], [0]
         pinned = tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
-        return Program(stages, outputs, traced, backend, device, holds), pinned
+        return Program(stages, buffers, outputs, traced, backend, device, holds), pinned
 
     def _traced_with(self) -> tuple[Any, ...]:
         """For a Watch: what holds the user's functions that a trace may run."""

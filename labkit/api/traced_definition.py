@@ -27,6 +27,7 @@ from labkit.trace.nodes import (
     stand_ins,
     without_new_axes,
 )
+from labkit.trace.views import moves_elements
 
 # While a chain is resolved: the parameters of each op that it calls, and the values that it gives them.
 steps_called: ContextVar[list[tuple[Parameters, Params]] | None] = ContextVar("steps", default=None)
@@ -99,7 +100,7 @@ def _separable(roots: Sequence[Traced]) -> Separable:
     steps = steps_in_order(roots)
     applied = [step for step in steps if isinstance(step, Applied)]
     is_uniform = len({x.shape for x in roots}) == 1 and None not in _axes_of_arguments(roots).values()
-    if len(applied) < len(steps) or not is_uniform:
+    if len(applied) < len(steps) or not is_uniform or moves_elements(roots):
         return Separable()
     counted = {axis for node, axes in placed_nodes(roots) if isinstance(node, Positions) for axis in axes}
     # A function may put a size into a number, as in x / x.shape[0], or choose its steps by one.

@@ -12,6 +12,8 @@ from labkit.errors import Unsupported
 from labkit.trace.builtins import builtin
 from labkit.trace.nodes import NOWHERE, Argument, Expanded, Positions, Scalar, Traced, stand_ins
 
+MOVES = ("concatenate", "__getitem__", "reshape", "transpose", "swapaxes")  # all but the first are methods
+
 
 class Earlier(NamedTuple):
     """One of the call's arguments, or past those the result of a line."""
@@ -20,7 +22,7 @@ class Earlier(NamedTuple):
 
 
 class Line(NamedTuple):
-    name: str  # a built-in's, "getitem" or "positions"
+    name: str  # a built-in's, "positions", or one of MOVES
     args: Sequence[Any]
     keywords: Mapping[str, Any]
 
@@ -53,6 +55,8 @@ class Transcript:
         return self._written[id(node)]
 
     def _line(self, node: Traced) -> Line:
+        if node.step and node.step.name in MOVES:
+            return Line(node.step.name, list(map(self._write, node.step.inputs)), node.step.params)
         if node.step:
             signature = builtin(node.step.name).definition.signature
             # torch.compile cannot trace a NumPy dtype.
@@ -64,7 +68,7 @@ class Transcript:
             )
         if isinstance(node, Expanded) and NOWHERE not in node.axes:
             index = tuple(slice(None) if axis in node.axes else None for axis in range(node.ndim))
-            return Line("getitem", [self._write(node.source), index], {})
+            return Line("__getitem__", [self._write(node.source)], {"args": (index,)})
         if isinstance(node, Positions):
             return Line("positions", [node.shape[0], Earlier(0)], {})
         raise Unsupported("a step of the chain is no built-in, so the library has no form of it")

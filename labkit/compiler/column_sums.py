@@ -37,7 +37,8 @@ def column_sums(pending: Sequence[Computed], stored: Stored) -> Iterator[ColumnS
 
 def _is_column_sum(node: Reduced, frame: Frame) -> bool:
     """Whether it adds floats along just those axes that the frame keeps."""
-    if node.reducer is not SUM or node.accumulator not in dtypes.FLOATS or node.full_shape != frame.shape:
+    is_float_sum = node.reducer is SUM and node.accumulator in dtypes.FLOATS and len(node.operands) == 1
+    if not is_float_sum or node.full_shape != frame.shape:
         return False
     longer = {axis for axis, size in enumerate(frame.shape) if size != 1}
     across, along = longer.intersection(node.axes), longer.intersection(frame.axes)

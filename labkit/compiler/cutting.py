@@ -1,22 +1,26 @@
 """How a graph is cut into stages. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import cast
 
 from labkit import dtypes
 from labkit.backends.base import Capacity
 from labkit.compiler.column_sums import ColumnSums, column_sums
 from labkit.compiler.frame import Frame, reductions_under, row_values_under
-from labkit.compiler.lowering import Lowering
+from labkit.compiler.lowering import Place
 from labkit.compiler.row_stage import RowLowering, row_stage
-from labkit.compiler.stage import Stage, elementwise_stage
+from labkit.compiler.stage import Buffer, Stage, allocated, elementwise_stage
+from labkit.compiler.views.regions import Regions, Write
 from labkit.engine.elementwise.plan import Plan
 from labkit.engine.reduction.plan import RowPlan
 from labkit.engine.reduction.planner import SplitReduction
 from labkit.engine.tuning import Tuning
-from labkit.layout import Layout, broadcast
-from labkit.trace.formula import COPY, Applied, Computed, steps_in_order
+from labkit.layout import Layout, broadcast, dense_strides, memory_order
+from labkit.trace.formula import COPY, Applied, Computed, steps_in_order, stored_dtype
 from labkit.trace.nodes import Argument, Traced
 from labkit.trace.reduced import Reduced, first_parts, merging
+from labkit.trace.views import copy_of, moves_elements
 
 
 class Cutter:
@@ -24,26 +28,30 @@ class Cutter:
 
     def __init__(self, names: Sequence[str], capacity: Capacity, tuning: Tuning) -> None:
         self.stages: list[Stage] = []
+        self.buffers: list[Buffer] = []
         self._names, self._input_count = list(names), len(names)
         self._capacity, self._tuning = capacity, tuning
         self._stored: dict[int, Traced] = {}
-        self._given: dict[int, Layout] = {}  # the caller's `out` for a node
-        self._buffers: dict[int, int] = {}  # which one a node is written to
+        self._given: dict[int, Layout] = {}  # of the array that a node must go to, such as the caller's `out`
+        self._targets: dict[int, Argument] = {}  # that array, where it is a part of a buffer
         self._merges: dict[Frame, Tuning] = {}  # the frames in which partial results are merged
-        self._written: list[Computed] = []  # kept, so that no other node gets one's id
+        self._written: dict[int, Computed] = {}  # kept, so that no other node gets one's id
 
     def cut(self, roots: Sequence[Traced], outs: Sequence[Layout] | None, fused: bool) -> list[int]:
         """Which buffer holds each root. Unless `fused`, every step is a stage."""
-        results: list[Computed] = []
-        for number, root in enumerate(roots):  # each gets a buffer of its own, even an input or a repeat
-            is_new = isinstance(root, Computed) and not any(root is other for other in results)
-            result = root if isinstance(root, Computed) and is_new else COPY(root)
-            results.append(result if outs is None else self._into(result, outs[number]))
-        for step in () if fused else steps_in_order(results):
-            self._write([step])
-        self._write(results)
+        results = _each_its_own(roots)
+        if outs is not None:
+            results = [self._into(result, out) for result, out in zip(results, outs, strict=True)]
+        steps = [] if fused else steps_in_order(results)
+        if moves_elements(results):
+            arrays = self._write_views(results, steps)
+        else:
+            for step in steps:
+                self._write([step])
+            self._write(results)
+            arrays = [cast(Argument, self._stored[id(self._last_form(result))]) for result in results]
         self._require_honoured()
-        return [self._buffers[id(self._last_form(result))] for result in results]
+        return [array.position - self._input_count for array in arrays]
 
     def _into(self, result: Computed, out: Layout) -> Computed:
         """A step that gives what `out` is to hold."""
@@ -55,6 +63,38 @@ class Cutter:
             result.shape = out.shape
         self._given[id(result)] = out
         return result
+
+    def _write_views(self, results: Sequence[Computed], steps: Sequence[Computed]) -> list[Argument]:
+        """Results are in C order, unless they go to the caller's `out`."""
+        regions = Regions(self._new_buffer_for, self._write_parts)
+        for step in steps:
+            if not any(step is result for result in results):
+                regions.store(step)
+        dense = (Layout(stored_dtype(x), x.shape, dense_strides(x.shape)) for x in results)
+        arrays = [
+            self._new_buffer_for(x, self._given.get(id(x), own))
+            for x, own in zip(results, dense, strict=True)
+        ]
+        regions.write(list(zip(results, arrays, strict=True)))
+        return arrays
+
+    def _write_parts(self, writes: Sequence[Write]) -> None:
+        roots = _each_its_own([value for value, _ in writes], self._written)
+        for root, (_, array) in zip(roots, writes, strict=True):
+            self._given[id(root)], self._targets[id(root)] = array.layout, array
+        self._write(roots)
+
+    def _new_buffer_for(self, node: Traced, layout: Layout) -> Argument:
+        if isinstance(node, Applied | Reduced):
+            return self._new_buffer(
+                node.formula.name if isinstance(node, Applied) else node.reducer.name, layout
+            )
+        return self._new_buffer("concatenate" if isinstance(node, Computed) else "copy", layout)
+
+    def _new_buffer(self, name: str, layout: Layout) -> Argument:
+        self.buffers.append(Buffer(name, layout))
+        self._names.append(name)
+        return Argument(layout.dtype, layout.shape, len(self._names) - 1, layout)
 
     def _last_form(self, node: Computed) -> Computed:
         """The node, or the reduction that merges its parts."""
@@ -69,26 +109,12 @@ class Cutter:
                 self._write_in(frame, pending)
             elif earlier := [node for root in pending for node in self._under(root)]:
                 self._write(earlier)
-            elif len(alike := self._alike(pending)) > 1:  # the reduction kernel writes several results
-                self._write_in(Frame(alike[0].shape, tuple(range(alike[0].ndim))), alike)
             else:
-                self._write_elementwise(pending[0])
+                self._write_elementwise(pending)
 
     def _unwritten(self, wanted: Sequence[Computed]) -> list[Computed]:
         forms = {id(form): form for form in map(self._last_form, wanted)}
-        return [form for key, form in forms.items() if key not in self._buffers]
-
-    def _alike(self, plain: Sequence[Computed]) -> list[Computed]:
-        """Those of the first one's shape, if all their arrays are dense or broadcast."""
-        alike = [root for root in plain if root.shape == plain[0].shape]
-        if len(alike) == 1 or self._tuning != self._tuning.for_reduction():
-            return alike[:1]
-        lowering = Lowering(plain[0].shape, self._names, self._stored)
-        for root in alike:
-            lowering.visit(root, tuple(range(root.ndim)))
-        outs = [self._given[id(root)] for root in alike if id(root) in self._given]
-        is_dense = all(x.is_dense or not all(x.strides) for x in (*lowering.ordering, *outs))
-        return alike if is_dense else alike[:1]
+        return [form for key, form in forms.items() if key not in self._written]
 
     def _frame_for(self, pending: Sequence[Computed]) -> Frame | None:
         """That of the latest reduction whose kernel could also write a result."""
@@ -176,23 +202,32 @@ class Cutter:
         self._stored[id(node)] = merge
         if id(node) in self._given:
             self._given[id(merge)] = self._given[id(node)]
+        if id(node) in self._targets:
+            self._targets[id(merge)] = self._targets[id(node)]
 
     def _outs(self, lowering: RowLowering, splits: int | None = None) -> list[Layout]:
         roots = enumerate(lowering.roots)
         return [self._given.get(id(root)) or lowering.allocated(number, splits) for number, root in roots]
 
-    def _write_elementwise(self, root: Computed) -> None:
-        assert isinstance(root, Applied)
-        tuning, out = self._tuning.for_elementwise(), self._given.get(id(root))
-        self._add(elementwise_stage(root, self._names, self._stored, out, tuning), [root])
+    def _write_elementwise(self, pending: Sequence[Computed]) -> None:
+        """The first, and those others that have its shape and its order in memory."""
+        alike = [cast(Applied, root) for root in pending if root.shape == pending[0].shape]
+        outs = [self._given.get(id(root)) or allocated(root, self._names, self._stored) for root in alike]
+        order = _memory_order(outs[0])
+        pairs = [pair for pair in zip(alike, outs, strict=True) if _memory_order(pair[1]) == order]
+        roots, layouts = zip(*pairs, strict=True)
+        tuning = self._tuning.for_elementwise()
+        self._add(elementwise_stage(roots, self._names, self._stored, layouts, tuning), roots)
 
     def _add(self, stage: Stage, roots: Sequence[Computed]) -> None:
+        targets = []
         for root, out in zip(roots, stage.outs, strict=True):
-            self._buffers[id(root)] = len(self._names) - self._input_count
-            self._stored[id(root)] = Argument(out.dtype, out.shape, len(self._names), out)
-            self._names.append(stage.name)
-        self._written += roots
-        self.stages.append(stage)
+            array = (
+                self._targets[id(root)] if id(root) in self._targets else self._new_buffer(stage.name, out)
+            )
+            self._stored[id(root)], self._written[id(root)] = array, root
+            targets.append(Place(array.position, out, array.offset))
+        self.stages.append(replace(stage, targets=targets))
 
     def _require_honoured(self) -> None:
         plans, tuning = {type(stage.plan) for stage in self.stages if stage.launch}, self._tuning
@@ -200,6 +235,19 @@ class Cutter:
             raise tuning.refuse("this call has no reduction")
         if plans and tuning != tuning.for_reduction() and Plan not in plans:
             raise tuning.refuse("this call has only reductions")
+
+
+def _each_its_own(roots: Sequence[Traced], taken: Container[int] = ()) -> list[Computed]:
+    """A step for each root, even for an input or a repeat, so that each can go to an array of its own."""
+    results: list[Computed] = []
+    for root in roots:
+        is_new = id(root) not in taken and not any(root is other for other in results)
+        results.append(root if isinstance(root, Computed) and is_new else copy_of(root))
+    return results
+
+
+def _memory_order(layout: Layout) -> list[int]:
+    return [axis for axis in memory_order(len(layout.shape), [layout]) if layout.shape[axis] > 1]
 
 
 def _check_out(result: Traced, out: Layout) -> None:
@@ -213,7 +261,8 @@ def _check_out(result: Traced, out: Layout) -> None:
     except ValueError:
         fits = False
     # NumPy broadcasts an elementwise result to `out`, and no reduction's.
-    if not fits or (out.shape != result.shape and reductions_under(result, tuple(range(result.ndim)), {})):
+    reduces = out.shape != result.shape and any(isinstance(x, Reduced) for x in steps_in_order([result]))
+    if not fits or reduces:
         raise ValueError(f"`out` has shape {out.shape}, but the result has shape {result.shape}.")
     if out.overlaps_itself():
         raise ValueError(

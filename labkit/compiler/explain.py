@@ -23,7 +23,11 @@ class Explanation:
     """
 
     def __init__(self, name: str, program: Program) -> None:
-        self._name, self._stages, self._backend = name, program.stages, program.backend.name
+        self._name, self._stages, self._backend = (
+            name,
+            program.stages or [Stage("", (), [], [])],
+            program.backend.name,
+        )
 
     @property
     def launch(self) -> Launch | None:
@@ -90,7 +94,12 @@ class Explanation:
         if isinstance(plan, RowPlan):
             return "\n".join([*lines, f"choices: {self._choices(stage)}", *_rows(stage, plan)])
         lines += [f"walk:    {plan.walk}", f"choices: {self._choices(stage)}"]
-        rows = zip(("out", *stage.labels), plan.space.operands, plan.accesses(), strict=True)
+        rows = zip(
+            ("out", *stage.labels, *["out"] * len(plan.space.other_outs)),
+            plan.space.operands,
+            plan.accesses(),
+            strict=True,
+        )
         for i, (label, operand, access) in enumerate(rows, start=-1):
             how = f"{access}, held" if i in plan.held else str(access)
             if i in plan.staged:

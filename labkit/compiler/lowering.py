@@ -2,8 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +10,36 @@ from labkit import dtypes, scalars
 from labkit.compiler.frame import Stored, resolved, significant
 from labkit.dtypes import BOOL, DType, c_type
 from labkit.engine import function as engine
-from labkit.layout import Layout, Shape, dense_strides
+from labkit.layout import Layout, Shape
 from labkit.trace.formula import Applied, Computed, stored_dtype, widened
-from labkit.trace.nodes import Argument, Expanded, Scalar, Traced, without_new_axes
+from labkit.trace.nodes import Argument, Expanded, Pointer, Positions, Scalar, Traced, without_new_axes
+from labkit.trace.views import held_dtype
 
 _MOST_ARGUMENTS = 128
 
 # From a call's values (an address for an array, the number for a scalar) to one launch argument.
 Getter = Callable[[Sequence[Any]], Any]
+
+
+class Place(NamedTuple):
+    """An array, or a part of one, as a kernel reads or writes it."""
+
+    position: int  # among the op's inputs, and then its buffers
+    layout: Layout
+    offset: int = 0  # in bytes
+
+    def __call__(self, values: Sequence[Any]) -> int:
+        """As a Getter, its address."""
+        return values[self.position] + self.offset
+
+
+class Constant(NamedTuple):
+    """The Getter of a number that is the same in every call."""
+
+    packed: bytes
+
+    def __call__(self, values: Sequence[Any]) -> bytes:
+        return self.packed
 
 
 def fill_getter(scalar: Scalar, dtype: DType) -> Getter:
@@ -49,17 +70,15 @@ class Lowering:
     def __init__(self, shape: Shape, names: Sequence[str], stored: Stored) -> None:
         self.shape, self._names, self._stored = shape, names, stored
         self.layouts: list[Layout] = []  # of arrays and coordinates, broadcast to the shape
-        self.positions: list[int | None] = []  # which argument each of those is; None for a coordinate
+        self.are_coordinates: list[bool] = []
+        self.reads: list[Place] = []
+        self.gathers: list[Place] = []  # what steps load by themselves, in any order
         self.getters: list[Getter] = []
         self.ordering: list[Layout] = []  # every array that has a say in the result's memory order
         self._operands: list[engine.KernelInput] = []
         self._steps: list[engine.Step] = []
         self._seen: dict[tuple[int, Shape], int] = {}
-
-    @property
-    def reads(self) -> list[tuple[int, Layout]]:
-        operands = zip(self.positions, self.layouts, strict=True)
-        return [(position, layout) for position, layout in operands if position is not None]
+        self._numbers: dict[object, int] = {}  # of the operands, which several nodes may be
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -69,7 +88,8 @@ class Lowering:
         """What `visit` gave, as the function counts it."""
         return value if value >= 0 else len(self._operands) + ~value
 
-    def function(self) -> engine.Function:
+    def function(self, results: Sequence[int]) -> engine.Function:
+        """`results` are as `visit` gave them."""
         if len(self.getters) >= _MOST_ARGUMENTS:
             raise ValueError(
                 f"A kernel takes under {_MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
@@ -78,7 +98,7 @@ class Lowering:
             step._replace(arguments=tuple(a._replace(value=self.number(a.value)) for a in step.arguments))
             for step in self._steps
         )
-        return engine.Function(tuple(self._operands), tuple(steps))
+        return engine.Function(tuple(self._operands), tuple(steps), tuple(map(self.number, results)))
 
     def visit(self, node: Traced, axes: Shape) -> int:
         """The operand that holds `node`, or the complement of its step. Its dimensions lie at `axes`."""
@@ -96,9 +116,12 @@ class Lowering:
             self._steps.append(step)
         return ~self._steps.index(step)
 
-    def _add(self, kind: str, element: str, label: str) -> int:
-        self._operands.append(engine.KernelInput(kind, element, label))
-        return len(self._operands) - 1
+    def _add(self, key: object, operand: engine.KernelInput, getter: Getter | None) -> int:
+        if key not in self._numbers:
+            self._numbers[key] = len(self._operands)
+            self._operands.append(operand)
+            self.getters += [getter] if getter else []
+        return self._numbers[key]
 
     def _placed(self, layout: Layout, axes: Shape) -> Layout:
         if layout.size == 1:  # a fill value may have more dimensions than the result
@@ -107,15 +130,29 @@ class Lowering:
 
     def _array(self, node: Traced, axes: Shape) -> int:
         dtype = np.dtype(node.dtype)
-        if not isinstance(node, Argument):
-            self.layouts.append(self._placed(Layout(dtype, node.shape, dense_strides(node.shape)), axes))
-            self.positions.append(None)
-            return self._add("coordinate", c_type(dtype), "positions")
-        self.layouts.append(self._placed(node.layout, axes))
-        self.ordering.append(self.layouts[-1])
-        self.positions.append(node.position)
-        self.getters.append(itemgetter(node.position))
-        return self._add("array", c_type(dtype), self._names[node.position])
+        if isinstance(node, Positions):
+            layout = self._placed(Layout(dtype, node.shape, node.strides), axes)
+            place, operand = None, engine.KernelInput("coordinate", c_type(dtype), "positions")
+        else:
+            assert isinstance(node, Argument)
+            layout = self._placed(node.layout, axes)
+            place = Place(node.position, layout, node.offset)
+            operand = engine.KernelInput("array", c_type(dtype), self._names[node.position])
+        if (place or layout) not in self._numbers:
+            self.layouts.append(layout)
+            self.are_coordinates.append(place is None)
+            self.reads += [place] if place else []
+            self.ordering += [layout] if place else []
+        return self._add(place or layout, operand, place)
+
+    def _pointer(self, name: str, array: Argument) -> engine.StepArgument:
+        place, element = (
+            Place(array.position, array.layout, array.offset),
+            f"Pointer<{c_type(array.layout.dtype)}>",
+        )
+        self.gathers.append(place)
+        value = self._add((element, place), engine.KernelInput("scalar", element, name), place)
+        return engine.StepArgument(name, value, (element,))
 
     def _computed(self, node: Computed, axes: Shape) -> int:
         assert isinstance(node, Applied)
@@ -135,8 +172,12 @@ class Lowering:
                 continue
             if isinstance(source, Scalar):
                 element, getter = _scalar(source, role, node, stored, exact_bits)
-                self.getters.append(_packed_once(getter) if source.is_constant else getter)
-                value = self._add("scalar", element, name)
+                key = id(source), element, role, stored, node.promoted
+                getter = Constant(getter(())) if source.is_constant else getter
+                value = self._add(key, engine.KernelInput("scalar", element, name), getter)
+            elif isinstance(source, Pointer):
+                arguments.append(self._pointer(name, source.array))
+                continue
             else:
                 value = self.visit(operand, own_axes)
             arguments.append(engine.StepArgument(name, value, _conversions(role, operand, node, c_compute)))
@@ -153,17 +194,12 @@ class Lowering:
         )
 
 
-def _packed_once(getter: Getter) -> Getter:
-    packed = getter(())
-    return lambda _: packed
-
-
 def _conversions(role: str, operand: Traced, node: Applied, c_compute: str) -> tuple[str, ...]:
     """The C++ types that an operand passes through on its way into the expression."""
     if role in ("mask", "truth"):
         return ("bool",)
     if role == "index":
-        return (c_type(np.dtype(operand.dtype)),)
+        return (c_type(held_dtype(operand)),)
     if role == "fill" and c_type(node.promoted) != c_compute:
         return c_type(node.promoted), c_compute
     return (c_compute,)

@@ -1,17 +1,16 @@
 """Stages made ready for one kind of call: planned once, then launched with new addresses and scalars."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import chain, count
 from operator import itemgetter
 from typing import Any
 
 from labkit.backends.base import Allocating, Array, Backend
 from labkit.backends.launch import POINTER, Launcher
 from labkit.compiler.arguments import each_of
-from labkit.compiler.lowering import Getter
+from labkit.compiler.lowering import Getter, Place
 from labkit.compiler.overlap import Overlap
-from labkit.compiler.stage import Stage
+from labkit.compiler.stage import Buffer, Stage
 from labkit.dtypes import FP8
 from labkit.frameworks import adopt
 from labkit.frameworks.torch import empty_tensor, has_gpu
@@ -24,6 +23,7 @@ class Program:
     def __init__(
         self,
         stages: list[Stage],
+        buffers: Sequence[Buffer],
         outputs: list[int],
         inputs: Sequence[Traced],
         backend: Backend,
@@ -42,7 +42,7 @@ class Program:
             for domain in x.domains
             if domain.strict
         ]
-        self._layouts = [out for stage in stages for out in stage.outs]
+        self.names, self._layouts = [x.name for x in buffers], [x.layout for x in buffers]
         self._allocators = [
             backend.allocator(out.shape, out.dtype, None if out.is_dense else out.byte_strides, device)
             for out in self._layouts
@@ -51,14 +51,15 @@ class Program:
         # CuPy can neither compute on fp8 nor export it, so on a GPU such a result is a tensor.
         gives_fp8 = any(self._layouts[i].dtype in FP8 for i in outputs)
         self.gives_tensors = gives_fp8 and device is not None and has_gpu()
-        last = stages[-1]
-        self._is_one_launch = len(self._layouts) == 1 and last.launch is not None and not self._bounds
+        targets = [place[::2] for stage in stages if stage.launch for place in stage.targets]
+        self._is_one_launch = targets == [(len(inputs), 0)] and len(buffers) == 1 and not self._bounds
 
         # What `Op.__call__` uses in place of `run`, once that has loaded a program of one launch.
         self.launch: Launcher | None = None
         self.allocate, self.address = self._allocators[-1], backend.address
-        passes_values_on = [position for position, _ in last.reads] == list(range(len(inputs)))
-        self.getters = None if passes_values_on and len(last.getters) == len(inputs) else last.getters
+        getters = stages[-1].getters if stages else []
+        places = [get[::2] if isinstance(get, Place) else None for get in getters]
+        self.getters = None if places == [(i, 0) for i in range(len(inputs))] else list(map(_quick, getters))
 
     @cached_property
     def clashes(self) -> Callable[[Sequence[int], int], tuple[int, ...]]:
@@ -75,16 +76,28 @@ class Program:
 
     @cached_property
     def _overlaps(self) -> list[Overlap]:
-        """Of each result, with the inputs that its own stage reads, and those that later stages do."""
-        writers = [(i, out) for i, stage in enumerate(self.stages) for out in stage.writes or stage.outs]
-        reads = [[x for x in stage.reads if x[0] < self._input_count] for stage in self.stages]
-        results = (writers[buffer] for buffer in self._outputs)
-        return [Overlap(out, reads[i], list(chain(*reads[i + 1 :]))) for i, out in results]
+        """Of each result, with the inputs that its own stages read, and those that later stages do."""
+
+        def inputs(places: Iterable[Place]) -> list[Place]:
+            return [place for place in places if place.position < self._input_count]
+
+        overlaps = {self._input_count + buffer: Overlap() for buffer in self._outputs}
+        for number, stage in enumerate(self.stages):
+            later = [x for each in self.stages[number + 1 :] for x in (*each.reads, *each.gathers)]
+            for target, walked in zip(stage.targets, stage.writes or stage.outs, strict=True):
+                if overlap := overlaps.get(target.position):
+                    overlap.add(
+                        target._replace(layout=walked), inputs(stage.reads), inputs([*stage.gathers, *later])
+                    )
+        return list(overlaps.values())
 
     @cached_property
     def _earlier_results(self) -> list[Overlap]:
-        layouts = [self._layouts[buffer] for buffer in self._outputs]
-        return [Overlap(out, [], list(enumerate(layouts[:i]))) for i, out in enumerate(layouts)]
+        places = [Place(number, self._layouts[buffer]) for number, buffer in enumerate(self._outputs)]
+        overlaps = [Overlap() for _ in places]
+        for overlap, place in zip(overlaps, places, strict=True):
+            overlap.add(place, [], places[: place.position])
+        return overlaps
 
     @cached_property
     def _launchers(self) -> list[Launcher | None]:
@@ -129,8 +142,7 @@ class Program:
     def prepare(
         self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]
     ) -> Callable[[], Any]:
-        stage = self.stages[0]
-        if self._is_one_launch and stage.launch:
+        if self._is_one_launch and (stage := self.stages[0]).launch:
             (arguments,) = self._arguments(values, buffers)
             return self.backend.prepared(stage.launch, _codes(stage), arguments, buffers[0], self.device)
 
@@ -147,14 +159,15 @@ class Program:
 
     @cached_property
     def _all_getters(self) -> list[list[Getter]]:
-        positions = count(self._input_count)
-        return [[*(itemgetter(next(positions)) for _ in stage.outs), *stage.getters] for stage in self.stages]
+        return [list(map(_quick, (*stage.targets, *stage.getters))) for stage in self.stages]
+
+
+def _quick(get: Getter) -> Getter:
+    return itemgetter(get.position) if isinstance(get, Place) and not get.offset else get
 
 
 def _codes(stage: Stage) -> list[str]:
-    return [POINTER] * len(stage.outs) + [
-        POINTER if isinstance(get, itemgetter) else "16s" for get in stage.getters
-    ]
+    return [POINTER if isinstance(get, Place) else "16s" for get in (*stage.targets, *stage.getters)]
 
 
 def require_in_range(indices: Array, size: int) -> None:

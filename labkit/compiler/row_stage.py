@@ -1,14 +1,13 @@
 """A stage that reduces: results in one frame, as the reduction engine's function, plan and launch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from labkit.backends.base import Capacity
 from labkit.backends.launch import Launch
 from labkit.compiler.frame import Frame, Stored, significant
 from labkit.compiler.lowering import Lowering
 from labkit.compiler.stage import Stage
-from labkit.dtypes import FLOAT32, FP8, NARROW_FLOATS, as_dtype, c_type
+from labkit.dtypes import as_dtype, c_type
 from labkit.engine import function as engine
 from labkit.engine.reduction.passes import Result, RowFunction
 from labkit.engine.reduction.planner import RowPlanner
@@ -32,13 +31,13 @@ class RowLowering(Lowering):
         self.places = list(map(self._place, roots))
         self._varying: set[int] = set()
         self._reductions: list[tuple[Reduced, Reduced, int]] = []  # as traced, as computed, and the step
-        unrounded = list(map(_unrounded, roots))
+        unrounded = [root.as_unrounded() if isinstance(root, Applied) else root for root in roots]
         values = list(map(self._result, unrounded, self.places))
         results = tuple(
             Result(self.number(value), frame.varies(place), stored_dtype(root), self.is_summed(root))
             for value, place, root in zip(values, self.places, roots, strict=True)
         )
-        self.row_function = RowFunction(self.function(), frozenset(self._varying), results)
+        self.row_function = RowFunction(self.function(values), frozenset(self._varying), results)
 
     def for_hold(self, hold: str) -> "RowLowering":
         """In registers another pass is cheaper than the second exp of an online softmax."""
@@ -80,7 +79,8 @@ class RowLowering(Lowering):
         types = [accumulator]
         if form.finds_index:
             indices = without_new_axes(form.operands[1])
-            counts = isinstance(indices, Positions) and indices.ndim == 1
+            strides = [s for s in indices.strides if s] if isinstance(indices, Positions) else []
+            counts = strides == [1] and len(form.operands) == form.arity
             types += [c_type(as_dtype(indices.dtype)), str(counts).lower()]
         reducer = f"{form.reducer.c_template}<{', '.join(types)}>"
         step = engine.Step(
@@ -91,6 +91,7 @@ class RowLowering(Lowering):
             accumulator,
             stored_dtype(form),
             reduces=True,
+            arity=form.arity,
         )
         value = self._add_step(step)
         self._reductions.append((node, form, value))
@@ -124,20 +125,12 @@ class RowLowering(Lowering):
             use = "summed" if result.is_summed else "written"
             operands.append(RowOperand(own.placed(place, self.shape), result.varies, use, split_stride))
         arrays = [i for i, x in enumerate(function.function.operands) if x.kind != "scalar"]
-        for value, layout, position in zip(arrays, self.layouts, self.positions, strict=True):
-            use = "coordinate" if position is None else "reread" if value in function.reread else "read"
+        for value, layout, is_coordinate in zip(arrays, self.layouts, self.are_coordinates, strict=True):
+            use = "coordinate" if is_coordinate else "reread" if value in function.reread else "read"
             operands.append(RowOperand(layout, value in function.varying, use))
         space = RowSpace(self.shape, self.frame.axes, operands, tuning.merge is not False)
         totals = (_total_bytes(form) for _, form, _ in self._reductions)
         return RowPlanner(capacity, tuning, space, max(totals, default=0))
-
-
-def _unrounded(root: Computed) -> Computed:
-    """A result in float32 is rounded as it is stored, where one instruction takes two."""
-    if not isinstance(root, Applied):
-        return root
-    is_float32 = (root.wide or root.dtype in FP8) and root.meeting_dtype == FLOAT32
-    return replace(root, rounds=False) if is_float32 and root.rounds and root.dtype in NARROW_FLOATS else root
 
 
 def _total_bytes(node: Reduced) -> int:
@@ -160,6 +153,5 @@ def row_stage(
     # Only a result that has every element can take an input's place.
     results = zip(outs, plan.space.operands, strict=False)
     writes = tuple(placed.layout if placed.varies else out for out, placed in results)
-    return Stage(
-        name, tuple(outs), lowering.reads, lowering.getters, launch, plan, tuning, lowering.labels, writes
-    )
+    reads, getters, labels = lowering.reads, lowering.getters, lowering.labels
+    return Stage(name, tuple(outs), reads, getters, launch, plan, tuning, labels, writes, lowering.gathers)

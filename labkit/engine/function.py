@@ -31,6 +31,7 @@ class Step(NamedTuple):
     dtype: DType
     header: str = ""  # C++ that the expression needs
     reduces: bool = False  # then the expression is a type of reduction/reducers.cuh
+    arity: int = 1  # of a reduction: the arguments that make one term
 
     def definition(self, number: int) -> str:
         """The C++ function of one element."""
@@ -51,3 +52,4 @@ class Step(NamedTuple):
 class Function(NamedTuple):
     operands: tuple[KernelInput, ...]
     steps: tuple[Step, ...]
+    results: tuple[int, ...]  # values

@@ -35,6 +35,33 @@ enum Access {
 
 template <class T> using Lanes = Pack<T, kLanes>;
 
+template <class T> using Pointer = const T*;
+
+template <int N, class Lane> LK_INLINE auto each(Lane lane) {
+  Pack<decltype(lane(0)), N> values;
+#pragma unroll
+  for (int i = 0; i < N; ++i) values.lane[i] = lane(i);
+  return values;
+}
+
+// One instruction rounds two floats.
+template <class T, class From, int N> LK_INLINE Pack<T, N> rounded(const Pack<From, N>& values) {
+  if constexpr (same<From, float> && is_fp8<T> && N > 1) {
+    return bit_cast<Pack<T, N>>(each<N / 2>([&](int i) { return to_fp8_pair<T>(values[2 * i], values[2 * i + 1]); }));
+  }
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<From, float> && is_16_bit_float<T> && N > 1) {
+    return bit_cast<Pack<T, N>>(each<N / 2>([&](int i) {
+      uint32 pair;
+      if (same<T, half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      return pair;
+    }));
+  }
+#endif
+  return each<N>([&](int i) { return convert<T>(values[i]); });
+}
+
 // What one step's load leaves in registers.
 template <class T> struct Packed {
   Words<sizeof(Lanes<T>)> words;

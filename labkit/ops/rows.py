@@ -10,14 +10,22 @@ import numpy as np
 
 from labkit.api.declare import fuse, redefined
 from labkit.api.op import Op
-from labkit.ops import centring, reductions as over
+from labkit.ops import reductions as over
 from labkit.ops.functions import exp, log, rsqrt
 from labkit.ops.selection import where
 from labkit.spec.call import Params
 from labkit.trace.backward import differentiating
+from labkit.trace.centring import exact_mean
 from labkit.trace.formula import Derivative
 from labkit.trace.nodes import Traced, positions, untraceable
 from labkit.trace.reduced import as_axes
+
+_centre = fuse(
+    lambda x: exact_mean(x, (x.ndim - 1,)),
+    wide=True,
+    name="centre",
+    derivative=lambda dy, x: dy / x.shape[-1],
+)
 
 
 def _softmax(x: Traced, axis: Any = -1) -> Traced:
@@ -41,7 +49,7 @@ def _rms_norm(x: Traced, weight: Traced, *, eps: float = 1e-5) -> Traced:
 def _layer_norm(x: Traced, weight: Traced, bias: Traced, *, eps: float = 1e-5) -> Traced:
     """x with mean 0 and variance 1 along the last axis, times `weight`, plus `bias`, in x's dtype."""
     _require_norm("layer_norm", x, eps, weight=weight, bias=bias)
-    centred = x - centring.centre(x)
+    centred = x - _centre(x)
     return (centred * _scale(centred, eps) * weight + bias).astype(np.dtype(x.dtype))
 
 
@@ -75,7 +83,7 @@ def _rms_norm_derivative(dy: Traced, x: Traced, weight: Traced, *, eps: float) -
 def _layer_norm_derivative(
     dy: Traced, x: Traced, weight: Traced, bias: Traced, *, eps: float
 ) -> tuple[Traced, Traced, Traced]:
-    centred = x - centring.centre(x)
+    centred = x - _centre(x)
     scale, weighted = _scale(centred, eps), dy * weight
     normed = centred * scale
     dx = weighted - _row_mean(weighted) - normed * (_row_mean(weighted * centred) * scale)

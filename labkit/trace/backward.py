@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from labkit import dtypes
@@ -10,8 +11,9 @@ from labkit.layout import broadcast
 from labkit.spec.signature import PROMOTED, Signature
 from labkit.trace.builtins import builtin
 from labkit.trace.formula import COPY, Applied, Computed, Derivative
-from labkit.trace.nodes import Expanded, Traced, as_traced
+from labkit.trace.nodes import Expanded, Moved, Traced, View, as_traced
 from labkit.trace.tracing import call_traced
+from labkit.trace.views import Concatenated, overwritten, zeros
 
 # Set while an op is traced for its gradient.
 differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)
@@ -99,7 +101,7 @@ def _sources(step: _Step) -> Sequence[_Step]:
         return step.inputs
     if isinstance(step, _ChainResult):
         return [step.call]
-    if isinstance(step, Expanded):
+    if isinstance(step, Moved):
         return [step.source]
     return step.operands if isinstance(step, Computed) else []
 
@@ -142,6 +144,11 @@ def _terms(name: str, step: _Step, cotangents: Sequence[Traced]) -> Sequence[Tra
         return _checked(step.signature.op_name, given, step.inputs)
     if isinstance(step, Expanded):
         return [cotangent.with_unit_axes(step.source.shape)]
+    if isinstance(step, View):
+        return [_scattered(name, cotangent, step)]
+    if isinstance(step, Concatenated):
+        ends = accumulate((x.shape[step.axis] for x in step.operands), initial=0)
+        return [cotangent[(*[slice(None)] * step.axis, slice(*pair))] for pair in pairwise(ends)]
     assert isinstance(step, Applied)
     formula = step.formula
     if formula.derivative is None:
@@ -152,6 +159,17 @@ def _terms(name: str, step: _Step, cotangents: Sequence[Traced]) -> Sequence[Tra
         for x, spec in zip(step.operands, formula.inputs, strict=True)
     ]
     return _checked(formula.name, call_traced(formula.derivative, [cotangent, *operands], {}), step.operands)
+
+
+def _scattered(name: str, cotangent: Traced, view: View) -> Traced:
+    """Each element goes back to where the view took it from, and the rest get 0."""
+    pairs = enumerate(zip(view.shape, view.strides, strict=True))
+    if repeated := tuple(axis for axis, (size, stride) in pairs if size > 1 and not stride):
+        cotangent = builtin("sum")(cotangent, repeated, keepdims=True)
+    try:
+        return overwritten(zeros(cotangent.dtype, view.source.shape), cotangent, view.strides, view.offset)
+    except ValueError as error:
+        raise TypeError(f"{name} has no derivative: {error}.") from None
 
 
 def no_derivative(name: str) -> TypeError:

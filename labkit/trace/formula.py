@@ -11,7 +11,7 @@ from labkit.dtypes import DType
 from labkit.layout import Shape, aligned_axes, broadcast
 from labkit.spec.contract import Output
 from labkit.spec.signature import ARITHMETIC, PROMOTED, Operand
-from labkit.trace.nodes import Argument, Expanded, Traced, without_new_axes
+from labkit.trace.nodes import Moved, Traced
 
 # From a cotangent and an op's arguments to a gradient for each input, before broadcasting is undone.
 Derivative = Callable[..., Any]
@@ -89,8 +89,11 @@ class Computed(Traced):
     def __post_init__(self) -> None:
         self._follow(*self.operands)
 
-    def read(self) -> Sequence[Traced]:
+    def made_of(self) -> Sequence[Traced]:
         return self.operands
+
+    def as_rounded(self) -> "Computed":
+        return self if self.rounds else replace(self, rounds=True)
 
 
 def steps_in_order(roots: Sequence[Traced]) -> list[Computed]:
@@ -98,7 +101,7 @@ def steps_in_order(roots: Sequence[Traced]) -> list[Computed]:
     ordered: dict[int, Computed] = {}
 
     def visit(node: Traced) -> None:
-        if isinstance(node, Expanded):
+        if isinstance(node, Moved):
             visit(node.source)
         elif isinstance(node, Computed) and id(node) not in ordered:
             for operand in node.operands:
@@ -110,33 +113,12 @@ def steps_in_order(roots: Sequence[Traced]) -> list[Computed]:
     return list(ordered.values())
 
 
-def arguments_read(roots: Sequence[Traced]) -> set[int]:
-    """The positions of the arrays whose values the roots need."""
-    found, seen, waiting = set(), set(), list(roots)
-    while waiting:
-        node = without_new_axes(waiting.pop())
-        if isinstance(node, Argument):
-            found.add(node.position)
-        elif isinstance(node, Computed) and id(node) not in seen:
-            seen.add(id(node))
-            waiting += node.read()
-    return found
-
-
 def widened(dtype: DType) -> DType:
     return dtypes.FLOAT32 if dtype in dtypes.NARROW_FLOATS else dtype
 
 
 def stored_dtype(node: Computed) -> DType:
     return node.dtype if node.rounds else widened(node.dtype)
-
-
-def rounded(result: Traced) -> Traced:
-    """The same node where nothing changes, as a gradient finds its variables by identity."""
-    if isinstance(result, Expanded):
-        source = rounded(result.source)
-        return result if source is result.source else replace(result, source=source)
-    return replace(result, rounds=True) if isinstance(result, Computed) and not result.rounds else result
 
 
 @dataclass(eq=False, repr=False)
@@ -150,7 +132,13 @@ class Applied(Computed):
         """In which its operands meet: `Stored` in its expression."""
         return widened(self.promoted) if self.wide and self.promoted not in dtypes.FP8 else self.promoted
 
-    def read(self) -> Sequence[Traced]:
+    def as_unrounded(self) -> "Applied":
+        """In float32, if it is computed so. Results are rounded as they are stored, two in one instruction."""
+        is_float32 = (self.wide or self.dtype in dtypes.FP8) and self.meeting_dtype == dtypes.FLOAT32
+        is_narrowed = is_float32 and self.rounds and self.dtype in dtypes.NARROW_FLOATS
+        return replace(self, rounds=False) if is_narrowed else self
+
+    def made_of(self) -> Sequence[Traced]:
         return [x for x, spec in zip(self.operands, self.formula.inputs, strict=True) if spec.role != "like"]
 
     def passed_on(self) -> Sequence[Traced]:

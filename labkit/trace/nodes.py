@@ -5,7 +5,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,7 +14,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.dtypes import DType, Weak
 from labkit.errors import TraceError
-from labkit.layout import Layout, Shape
+from labkit.layout import Layout, Shape, dense_strides, phantom
 from labkit.scalars import Number
 from labkit.spec.dimensions import Domain
 from labkit.spec.signature import Operand
@@ -90,7 +90,8 @@ class BuiltinCall(NamedTuple):
 class Traced:
     """An array or a number inside a fused function: it has a `dtype` and a `shape`, and no contents.
 
-    It takes labkit's ops, Python's operators, `astype`, and new axes as in `x[:, None]`.
+    It takes labkit's ops, Python's operators, `astype`, and NumPy's views: slices, `reshape`, `transpose`,
+    `swapaxes` and `T`.
     """
 
     dtype: DType | Weak
@@ -152,16 +153,24 @@ class Traced:
         return builtin("astype")(self, dtype)
 
     def __getitem__(self, index: Any) -> "Traced":
-        """New axes only: x[:, None], x[..., None]."""
-        items = index if isinstance(index, tuple) else (index,)
-        kept = [item for item in items if item is not None and item is not ...]
-        whole = all(isinstance(item, slice) and item == slice(None) for item in kept)
-        if not whole or len(kept) > self.ndim:
-            raise untraceable("Only None, : and ... can index a traced value. Take the view outside.")
-        if not any(item is ... for item in items):
-            items = (*items, ...)
-        marks = np.empty((0,) * self.ndim)[items].shape  # 0 for each of its own dimensions
-        return self.expanded([axis for axis, mark in enumerate(marks) if not mark], len(marks))
+        items = tuple(map(_basic_index, index if isinstance(index, tuple) else (index,)))
+        return self._as_in_numpy("__getitem__", items if ... in items else (*items, ...))
+
+    def reshape(self, *shape: Any) -> "Traced":
+        return self._as_in_numpy("reshape", _integers(shape))
+
+    def transpose(self, *axes: Any) -> "Traced":
+        is_reversal = not axes or axes[0] is None
+        return self._as_in_numpy(
+            "transpose", tuple(range(self.ndim))[::-1] if is_reversal else _integers(axes)
+        )
+
+    def swapaxes(self, first: int, second: int) -> "Traced":
+        return self._as_in_numpy("swapaxes", operator.index(first), operator.index(second))
+
+    @property
+    def T(self) -> "Traced":
+        return self.transpose()
 
     def expanded(self, axes: Sequence[int], rank: int) -> "Traced":
         """With its own dimensions at `axes` of `rank`, and size 1 elsewhere."""
@@ -176,6 +185,31 @@ class Traced:
         return Expanded(
             self.dtype, shape, self, tuple(NOWHERE if n == 1 else next(places) for n in self.shape)
         )
+
+    def viewed(self, shape: Shape, strides: Shape, offset: int) -> "Traced":
+        """`strides` and `offset` count its elements in C order."""
+        is_in_order = Layout(dtypes.BOOL, shape, strides).is_dense and not offset
+        if is_in_order and [n for n in shape if n != 1] == [n for n in self.shape if n != 1]:
+            return self.with_unit_axes(shape)
+        source = self.astype(np.dtype(self.dtype)) if isinstance(without_new_axes(self), Scalar) else self
+        return View(source.dtype, shape, source, strides, offset)
+
+    def _as_in_numpy(self, method: str, *args: Any) -> "Traced":
+        """NumPy works out where the elements lie, and raises its own errors."""
+        whole = phantom(Layout(dtypes.BOOL, self.shape, dense_strides(self.shape)))
+        part = getattr(whole, method)(*args)
+        offset = part.ctypes.data - whole.ctypes.data if part.size else 0
+        result = self.viewed(part.shape, part.strides, offset)
+        if result is not self:
+            result.step = BuiltinCall(method, [self], {"args": args})
+        return result
+
+    def as_rounded(self) -> "Traced":
+        """Stored in its dtype. The same node where nothing changes, as gradients find theirs by identity."""
+        return self
+
+    def made_of(self) -> Sequence["Traced"]:
+        return ()
 
     def ask_for(self, role: str) -> None:
         """Note that a step has refused this value, and would take it if its arrays had `role`."""
@@ -217,9 +251,17 @@ class Argument(Traced):
 
     position: int
     layout: Layout
+    offset: int = 0  # in bytes, if it is a part of that array
     domains: list[Domain] = field(default_factory=list)  # from the steps that take it as an index
     asked_role: str = ""
     declared: Operand | None = None  # by the first op that takes it and names its dimensions
+
+
+@dataclass(eq=False, repr=False)
+class Pointer(Traced):
+    """For a step that loads from `array` by itself."""
+
+    array: Argument
 
 
 @dataclass(eq=False, repr=False)
@@ -317,13 +359,16 @@ class Scalar(Traced):
 
 @dataclass(eq=False, repr=False)
 class Positions(Traced):
-    """0, 1, 2, ... in C order, with no memory behind it."""
+    """Each element's offset under `strides`, with no memory behind it."""
+
+    strides: Shape
 
 
 @dataclass(eq=False, repr=False)
-class Expanded(Traced):
+class Moved(Traced):
+    """Its source's elements, in other places."""
+
     source: Traced
-    axes: Shape  # where its source's lie. One of size 1 may be NOWHERE
 
     def __post_init__(self) -> None:
         self._follow(self.source)
@@ -331,8 +376,51 @@ class Expanded(Traced):
     def passed_on(self) -> Sequence[Traced]:
         return (self.source,)
 
+    def made_of(self) -> Sequence[Traced]:
+        return (self.source,)
+
+    def as_rounded(self) -> Traced:
+        source = self.source.as_rounded()
+        if source is self.source:
+            return self
+        result = replace(self, source=source)
+        result.step = self.step
+        return result
+
+
+@dataclass(eq=False, repr=False)
+class View(Moved):
+    """Any slice, reshape, permutation, flip or broadcast: `as_strided` of its source in C order."""
+
+    strides: Shape
+    offset: int
+
+
+@dataclass(eq=False, repr=False)
+class Expanded(Moved):
+    """With new axes of size 1. Unlike a View, a kernel's operand can be placed so without more ado."""
+
+    axes: Shape  # where its source's lie. One of size 1 may be NOWHERE
+
     def placements(self, axes: Shape) -> Iterator[tuple[Traced, Shape]]:
         yield self.source, tuple(NOWHERE if axis == NOWHERE else axes[axis] for axis in self.axes)
+
+
+def _basic_index(item: Any) -> Any:
+    if item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        return slice(*(x if x is None else operator.index(x) for x in (item.start, item.stop, item.step)))
+    is_array = isinstance(item, Traced) and type(item) is not Scalar or getattr(item, "ndim", 0)
+    if is_array or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
+        raise untraceable("Only integers, slices, None and ... can index a traced value. Gather outside.")
+    return operator.index(item)
+
+
+def _integers(given: tuple[Any, ...]) -> Shape:
+    """Of `reshape(2, 3)` or `reshape((2, 3))`."""
+    listed = given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
+    return tuple(map(operator.index, listed))
 
 
 def without_new_axes(node: Traced) -> Traced:
@@ -372,7 +460,7 @@ def positions(length: int) -> Traced:
     length = operator.index(length)
     if length < 0:
         raise ValueError(f"positions needs a length of 0 or more, not {length}.")
-    return Positions(dtypes.INT32 if length < 2**31 else dtypes.INT64, (length,))
+    return Positions(dtypes.INT32 if length < 2**31 else dtypes.INT64, (length,), (1,))
 
 
 def as_number(value: Any) -> Any:

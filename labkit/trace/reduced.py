@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from labkit import dtypes
 from labkit.dtypes import BOOL, DType
-from labkit.layout import Shape
+from labkit.layout import Shape, dense_strides
 from labkit.trace.builtins import builtin
 from labkit.trace.formula import Applied, Computed, keep_wide, stored_dtype
 from labkit.trace.nodes import Expanded, Positions, Traced
@@ -47,6 +47,7 @@ class Reduced(Computed):
     reducer: Reducer
     axes: Shape
     accumulator: DType
+    arity: int = 1  # the operands of one term. Any further ones are more terms for each element
 
     def passed_on(self) -> Sequence[Traced]:
         return self.operands[:1] if self.reducer in (SUM, MAX, MIN) else ()
@@ -98,14 +99,15 @@ def reduce(reducer: Reducer, x: Traced, axes: Shape, dtype: DType, keepdims: Any
     if reducer is SUM and fits_int32(terms, length):  # in half the instructions
         accumulator = dtypes.INT32
     shape = tuple(x.shape[axis] for axis in kept)
-    result = Reduced(dtype, shape, operands, not keep_wide.get(), reducer, axes, accumulator)
+    result = Reduced(dtype, shape, operands, not keep_wide.get(), reducer, axes, accumulator, len(operands))
     return result.expanded(kept, x.ndim) if keepdims else result
 
 
 def indices(x: Traced, axes: Shape) -> Traced:
     """Each element's place in its row, in C order."""
     shape = tuple(x.shape[axis] for axis in axes)
-    return Positions(dtypes.INT32 if prod(shape) < 2**31 else dtypes.INT64, shape).expanded(axes, x.ndim)
+    dtype = dtypes.INT32 if prod(shape) < 2**31 else dtypes.INT64
+    return Positions(dtype, shape, dense_strides(shape)).expanded(axes, x.ndim)
 
 
 def _accumulator(reducer: Reducer, dtype: DType) -> DType:
@@ -129,12 +131,14 @@ def online(node: Reduced, is_stored: Callable[[Traced], bool]) -> Reduced:
             return ()
         return step.operands if stored_dtype(step) == node.accumulator and not is_stored(step) else ()
 
-    exponents = operands_of(node.operands[0], "exp") if node.reducer is SUM else ()
+    exponents = (
+        operands_of(node.operands[0], "exp") if node.reducer is SUM and len(node.operands) == 1 else ()
+    )
     pair = operands_of(exponents[0], "subtract") if exponents else ()
     if not pair or not isinstance(shift := pair[1], Expanded) or not isinstance(top := shift.source, Reduced):
         return node
     x = pair[0]
-    is_its_max = top.reducer is MAX and top.operands[0] is x and x.kind == "f"
+    is_its_max = top.reducer is MAX and len(top.operands) == 1 and top.operands[0] is x and x.kind == "f"
     lines_up = (x.shape, top.axes, shift.axes) == (node.full_shape, node.axes, node.kept)
     return replace(node, reducer=EXP_SUM, operands=(x,)) if is_its_max and lines_up else node
 
@@ -146,7 +150,8 @@ def first_parts(node: Reduced, axes: Shape) -> list[Reduced]:
     own = replace(node, dtype=dtype, shape=shape, axes=axes)
     if not (companion := node.reducer.companion):
         return [own]
-    return [replace(own, dtype=node.accumulator, reducer=companion, operands=node.operands[:1]), own]
+    terms = node.operands[:: node.arity]
+    return [replace(own, dtype=node.accumulator, reducer=companion, operands=terms, arity=1), own]
 
 
 def merging(node: Reduced, axes: Shape, parts: Sequence[Traced]) -> Reduced:
@@ -154,4 +159,4 @@ def merging(node: Reduced, axes: Shape, parts: Sequence[Traced]) -> Reduced:
     left = _others(axes, len(node.full_shape))
     rest = (1 + left.index(axis) for axis in node.axes if axis in left)
     reducer = SUM if node.reducer is SCALED_SUM else node.reducer  # the parts are scaled already
-    return replace(node, reducer=reducer, operands=tuple(parts), axes=(0, *rest))
+    return replace(node, reducer=reducer, operands=tuple(parts), axes=(0, *rest), arity=len(parts))

@@ -12,8 +12,9 @@ from labkit.errors import TraceError
 from labkit.spec.call import Rounding
 from labkit.spec.contract import AUTO
 from labkit.trace.formula import Applied, Computed, stored_dtype
-from labkit.trace.nodes import Argument, Expanded, Scalar, Traced
+from labkit.trace.nodes import Argument, Expanded, Scalar, Traced, View
 from labkit.trace.reduced import SUM, Reduced
+from labkit.trace.views import Concatenated, offsets
 
 
 class StepReferences:
@@ -36,6 +37,12 @@ class StepReferences:
             return np.asarray(node.sample)
         if isinstance(node, Expanded):
             return self.value(node.source, is_result).reshape(node.shape)
+        if isinstance(node, View):
+            return (
+                self.value(node.source, is_result).reshape(-1)[offsets(node).reshape(-1)].reshape(node.shape)
+            )
+        if isinstance(node, Concatenated):
+            return np.concatenate([self.value(x, is_result) for x in node.operands], node.axis)
         if not isinstance(node, Computed):
             return np.arange(prod(node.shape), dtype=node.dtype).reshape(node.shape)
         dtype, ulp, atol = stored_dtype(node), 0, 0.0

@@ -28,10 +28,15 @@ class Space(NamedTuple):
     extents: Shape
     out: StridedOperand
     inputs: tuple[StridedOperand, ...]
+    other_outs: tuple[StridedOperand, ...]  # the first decides the order, and where vectors start
+
+    @property
+    def outs(self) -> tuple[StridedOperand, ...]:
+        return self.out, *self.other_outs
 
     @property
     def operands(self) -> tuple[StridedOperand, ...]:
-        return self.out, *self.inputs
+        return self.out, *self.inputs, *self.other_outs
 
     @property
     def size(self) -> int:
@@ -59,9 +64,12 @@ class Access(NamedTuple):
         return self.mode + (", gathered" if self.short else ", spanning rows" if self.spans else "")
 
 
-def iteration_space(out: Layout, inputs: Sequence[Layout], coordinates: Sequence[bool], merge: bool) -> Space:
+def iteration_space(
+    outs: Sequence[Layout], inputs: Sequence[Layout], coordinates: Sequence[bool], merge: bool
+) -> Space:
     """Order the dimensions as the output lies in memory, make it run forwards, and merge what can be."""
-    layouts = [out, *inputs]
+    out, *other_outs = outs
+    layouts = [out, *inputs, *other_outs]
     axes = [axis for axis in reversed(range(len(out.shape))) if out.shape[axis] > 1]
     axes.sort(key=lambda axis: abs(out.strides[axis]))
     flipped = [axis for axis in axes if out.strides[axis] < 0]
@@ -71,14 +79,17 @@ def iteration_space(out: Layout, inputs: Sequence[Layout], coordinates: Sequence
     ] or [(1,) * (1 + len(layouts))]
     extents, *strides = zip(*(merged(dims) if merge else dims), strict=True)
     operands = []
-    for layout, own, counts in zip(layouts, strides, [False, *coordinates], strict=True):
+    for layout, own, counts in zip(
+        layouts, strides, [False, *coordinates, *[False] * len(other_outs)], strict=True
+    ):
         base = sum((out.shape[axis] - 1) * layout.strides[axis] for axis in flipped)
         pairs = tuple(zip(extents, own, strict=True))
         phase = None if counts else layout.phase
         operands.append(
             StridedOperand(layout.dtype.itemsize, phase, base, own, merged(pairs) if merge else pairs)
         )
-    return Space(extents, operands[0], tuple(operands[1:]))
+    end = 1 + len(inputs)
+    return Space(extents, operands[0], tuple(operands[1:end]), tuple(operands[end:]))
 
 
 def origin(out: StridedOperand, lanes: int) -> int:

@@ -73,7 +73,7 @@ LK_INLINE void elementwise(const Walk& walk, Function function, const Out& out, 
   const Index block = blockIdx.x;
   if (block < walk.segments.edge_blocks) {
     Index flat;
-    if (walk.segments.find_edge(block * kThreads + threadIdx.x, flat)) out.at(flat) = function(in.at(flat)...);
+    if (walk.segments.find_edge(block * kThreads + threadIdx.x, flat)) out.set(flat, function(in.at(flat)...));
     return;
   }
   const Route route = walk.route(block - walk.segments.edge_blocks);

@@ -116,7 +116,10 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
     return fetched;
   }
 
-  LK_INLINE void write(Index flat, Index ahead, const Lanes<T>& values) const {
+  template <class From> LK_INLINE void set(Index flat, From value) const { at(flat) = convert<T>(value); }
+
+  template <class From> LK_INLINE void write(Index flat, Index ahead, const Lanes<From>& results) const {
+    const Lanes<T> values = rounded<T>(results);
     const Index shift = ahead * map.advance;
     if constexpr (Mode == vector) {
       store(data + as_offset(map(flat) + shift), values);
@@ -126,6 +129,23 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
     }
   }
 };
+
+// Several results, or the arrays that they go to. The second may be another Both.
+template <class First, class Second> struct Both {
+  First first;
+  Second second;
+
+  template <class Values> LK_INLINE void set(Index flat, const Values& values) const {
+    first.set(flat, values.first);
+    second.set(flat, values.second);
+  }
+
+  template <class Values> LK_INLINE void write(Index flat, Index ahead, const Lanes<Values>& values) const {
+    first.write(flat, ahead, each<kLanes>([&](int i) { return values[i].first; }));
+    second.write(flat, ahead, each<kLanes>([&](int i) { return values[i].second; }));
+  }
+};
+template <class First, class Second> Both(First, Second) -> Both<First, Second>;
 
 // A splat whose vectors may span two rows pays a select a lane, and can be read without where they do not.
 template <class In> constexpr bool may_select = false;

@@ -31,7 +31,7 @@ class Plan:
         return origin(self.space.out, self.walk.lanes)
 
     def accesses(self) -> list[Access]:
-        """The output's, then each input's."""
+        """In the order of the space's operands."""
         start = self.origin
         anywhere = self.staged if isinstance(self.walk, Tiles) and self.walk.halo else ()
         operands = enumerate(self.space.operands, start=-1)
@@ -58,14 +58,16 @@ class Plan:
         return pack_words(words, bits)
 
 
-def plan(out: Layout, inputs: Sequence[Layout], coordinates: Sequence[bool], tuning: Tuning) -> Plan:
-    """Plan a non-empty `out`. Inputs have its shape; `coordinates` marks those that have no memory."""
-    space = iteration_space(out, inputs, coordinates, tuning.merge is not False)
+def plan(
+    outs: Sequence[Layout], inputs: Sequence[Layout], coordinates: Sequence[bool], tuning: Tuning
+) -> Plan:
+    """Plan `outs` that are not empty. All have one shape; `coordinates` marks those that have no memory."""
+    space = iteration_space(outs, inputs, coordinates, tuning.merge is not False)
     lanes = _lanes(space, tuning)
     chosen = _tiled(space, lanes, tuning) or _in_strips(space, lanes, tuning) or _flat(space, lanes, tuning)
     uniform = {i for i, operand in enumerate(space.inputs) if not any(operand.strides)}
     chosen = replace(
-        chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [out, *inputs], tuning)
+        chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [*outs, *inputs], tuning)
     )
     if chosen.blocks > _MOST_BLOCKS:
         raise tuning.refuse(f"it needs {chosen.blocks} blocks, more than a grid holds")
@@ -76,7 +78,7 @@ def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
     """One 16-byte access of the widest operand that is read at every step."""
     if tuning.vector:
         return tuning.vector
-    lanes = VECTOR_BYTES // space.out.itemsize
+    lanes = VECTOR_BYTES // max(out.itemsize for out in space.outs)
     if lanes == 16 and _gathered(space, 16, held) > _gathered(space, 8, held):
         lanes = 8
     while lanes > 1:
@@ -123,7 +125,8 @@ def _flat(space: Space, lanes: int, tuning: Tuning) -> Plan:
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
     steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 4)
     # But a GPU starts fewer than two blocks a nanosecond, so each must move 8 KB.
-    small = steps <= 2 and steps * (loaded + lanes * space.out.itemsize) >= thresholds.SMALL_BLOCK_BYTES
+    stored = lanes * sum(out.itemsize for out in space.outs)
+    small = steps <= 2 and steps * (loaded + stored) >= thresholds.SMALL_BLOCK_BYTES
     return Plan(space, Flat(lanes, steps, tuning.block or (_THREADS // 2 if small else _THREADS)))
 
 

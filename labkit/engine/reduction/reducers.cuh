@@ -3,13 +3,6 @@
 
 namespace lk {
 
-template <int N, class Lane> LK_INLINE auto each(Lane lane) {
-  Pack<decltype(lane(0)), N> values;
-#pragma unroll
-  for (int i = 0; i < N; ++i) values.lane[i] = lane(i);
-  return values;
-}
-
 // As a tree: its steps do not wait for each other, and a sum loses less.
 template <class T, int N, class Join> LK_INLINE T fold(const Pack<T, N>& x, Join join) {
   if constexpr (N == 1) return x[0];

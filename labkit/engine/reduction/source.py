@@ -129,8 +129,10 @@ class _Writer:
         for value in needed[len(loaded) :]:
             yield f"  {self._step(value, 'N')}"
         for value in reductions:
-            terms = (f"[&](int i) {{ return {self._lane(x)}; }}" for x in function.step(value).arguments)
-            yield f"  step.add(total{value}, {', '.join(terms)});"
+            step = function.step(value)
+            lanes = [f"[&](int i) {{ return {self._lane(x)}; }}" for x in step.arguments]
+            for first in range(0, len(lanes), step.arity):
+                yield f"  step.add(total{value}, {', '.join(lanes[first : first + step.arity])});"
         for i, result in enumerate(function.results):
             if result.varies and number == function.passes - 1:
                 target = f"add_to(result{i}" if result.is_summed else f"store(written{i}"

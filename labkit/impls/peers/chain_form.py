@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from labkit.api.op import Op
-from labkit.api.transcript import Earlier, Line, Transcript
+from labkit.api.transcript import MOVES, Earlier, Line, Transcript
 from labkit.cases.case import Case
 from labkit.impls.peers.forms import NumPyForms
 from labkit.ops import BUILTINS
@@ -24,7 +24,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "less_equal": operator.le,
     "greater": operator.gt,
     "greater_equal": operator.ge,
-    "getitem": operator.getitem,
 }
 
 
@@ -38,7 +37,30 @@ def chain_form(op: Op, case: Case, forms: NumPyForms) -> Callable[..., Any]:
 def _function(line: Line, forms: NumPyForms) -> Callable[..., Any]:
     if line.name in _OPERATORS and not line.keywords:
         return _OPERATORS[line.name]
+    if line.name == "concatenate":
+        return lambda *pieces, axis: forms.xp.concatenate(pieces, axis=axis)
+    if line.name in MOVES:
+        is_torch = forms.library.startswith("torch")
+        return partial(_in_torch if is_torch else _method, line.name)
     return forms.positions if line.name == "positions" else forms.form(BUILTINS[line.name])
+
+
+def _method(name: str, x: Any, args: tuple[Any, ...]) -> Any:
+    return getattr(x, name)(*args)
+
+
+def _in_torch(name: str, x: Any, args: tuple[Any, ...]) -> Any:
+    """Its `transpose` swaps two axes, and its slices have no negative steps."""
+    if name != "__getitem__":
+        return _method("permute" if name == "transpose" else name, x, args)
+    items, axis = list(args[0]), 0
+    for number, item in enumerate(items):
+        if isinstance(item, slice) and (item.step or 1) < 0:
+            start, stop, step = item.indices(x.shape[axis])
+            last = x.shape[axis] - 1
+            x, items[number] = x.flip(axis), slice(last - start, last - stop, -step)
+        axis += x.ndim - sum(each not in (None, ...) for each in items) if item is ... else item is not None
+    return x[tuple(items)]
 
 
 def _run(

@@ -5,14 +5,16 @@ from math import inf, prod
 from typing import Any
 
 import labkit as lk
-from labkit.dtypes import FLOAT64, as_dtype
+from labkit.dtypes import as_dtype
 from labkit.errors import TraceError
 from labkit.frameworks.aten import affine
 from labkit.layout import Shape
+from labkit.trace.aten.derivatives import with_derivative
 from labkit.trace.aten.formulas import Step
 from labkit.trace.aten.pointwise import power
 from labkit.trace.aten.values import converted, detached, full, stored
 from labkit.trace.backward import differentiating
+from labkit.trace.centring import exact_mean
 from labkit.trace.formula import widened
 from labkit.trace.nodes import Traced
 from labkit.trace.reduced import as_axes, indices
@@ -110,9 +112,10 @@ def logsumexp(x: Traced, dim: Dim, keepdim: bool = False) -> Traced:
 
 
 def _moments(x: Traced, axes: Shape, eps: float) -> tuple[Traced, Traced]:
-    """The mean, and the reciprocal of the deviation. In float64, equal elements add up exactly."""
-    mean = converted(lk.mean(x, axes, keepdims=True, dtype=FLOAT64), widened(as_dtype(x.dtype)))
-    centred = x - mean
+    """The mean, and the reciprocal of the deviation."""
+    wide = _wide(x)
+    mean = with_derivative(exact_mean(x, axes), lambda dy, x: dy / _length(x, axes), x)
+    centred = wide - mean
     return mean, lk.rsqrt(lk.mean(centred * centred, axes, keepdims=True) + eps)
 
 
@@ -126,13 +129,25 @@ def layer_norm(x: Traced, shape: Sequence[int], weight: Weight, bias: Weight, ep
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm over {shape} cannot take an input of shape {x.shape}.")
     _require_shape(shape, weight, bias)
-    mean, scale = _moments(_wide(x), tuple(range(x.ndim - len(shape), x.ndim)), eps)
+    mean, scale = _moments(x, tuple(range(x.ndim - len(shape), x.ndim)), eps)
     if len(shape) == 1:  # the built-in is quicker, most of all on 16-bit values
         weight = full(shape, 1, dtype) if weight is None else weight
         normed = lk.layer_norm(stored(x), weight, full(shape, 0, dtype) if bias is None else bias, eps=eps)
     else:
         normed = affine((x - mean) * scale, weight, bias)
     return tuple(converted(each, dtype) for each in (normed, mean, scale))
+
+
+def group_norm(
+    x: Traced, weight: Weight, bias: Weight, batch: int, channels: int, area: int, groups: int, eps: float
+) -> tuple[Traced, ...]:
+    _require_shape((channels,), weight, bias)
+    grouped = x.reshape(batch, groups, channels // groups, area)
+    mean, scale = _moments(grouped, (2, 3), eps)
+    weight, bias = (None if v is None else v.reshape(groups, -1, 1) for v in (weight, bias))
+    normed = affine(_wide(grouped) - mean, scale if weight is None else scale * weight, bias)
+    results = normed.reshape(x.shape), mean.reshape(batch, groups), scale.reshape(batch, groups)
+    return tuple(converted(each, as_dtype(x.dtype)) for each in results)
 
 
 def batch_norm(
@@ -152,7 +167,7 @@ def batch_norm(
         mean, scale = detached(mean), lk.rsqrt(detached(variance) + eps)
         saved = [full((0,), 0, dtype)] * 2
     elif mean is None and variance is None:
-        mean, scale = _moments(_wide(x), (0, *range(2, x.ndim)), eps)
+        mean, scale = _moments(x, (0, *range(2, x.ndim)), eps)
         saved = [each.with_unit_axes(x.shape[1:2]) for each in (mean, scale)]
     else:
         raise TraceError("in training mode it writes to the running statistics")

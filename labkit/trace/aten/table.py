@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import labkit as lk
 from labkit.frameworks.aten import scaled
-from labkit.trace.aten import formulas, losses, pointwise, reductions, values
+from labkit.trace import views
+from labkit.trace.aten import formulas, losses, moves, pointwise, reductions, values
 from labkit.trace.aten.derivatives import by_its_slope
 from labkit.trace.aten.formulas import FUNCTIONS
 from labkit.trace.aten.pointwise import bitwise, clamp, to_whole
 from labkit.trace.aten.reductions import along, extreme, truth
 from labkit.trace.aten.values import created, created_like, diagonal_of, filled, held
+from labkit.trace.nodes import Traced
 
 
 class RuleKind(Enum):
@@ -24,7 +26,7 @@ class RuleKind(Enum):
     COMPARED = auto()  # its two operands are cast to their common dtype
     UNCONVERTED = auto()
     OWN = auto()  # nothing: it checks its arguments, and gives PyTorch's dtypes
-    VIEW = auto()  # it is also given `shape`, and its result shares memory with its first argument
+    VIEW = auto()  # PyTorch says where its elements lie. They share memory with its first argument
 
 
 class Rule(NamedTuple):
@@ -96,6 +98,11 @@ _PROMOTED: dict[str, Callable[..., Any]] = {
     "triu": lambda x, diagonal=0: lk.where(diagonal_of(x) >= diagonal, x, held(0, x)),
     "fill": filled,
     "zero": lambda x: filled(x, 0),
+    # Copies
+    "cat": moves.cat,
+    "stack": lambda tensors, dim=0: views.stack(tensors, dim),
+    "flip": lambda x, dims: views.flip(x, tuple(dims) if x.ndim else ()),
+    "roll": moves.roll,
     # Reductions and losses
     "mean": along(lk.mean),
     "amax": along(lk.max),
@@ -135,6 +142,11 @@ _OWN: dict[str, Callable[..., Any]] = {
     "std_mean": reductions.std_mean,
     "native_layer_norm": reductions.layer_norm,
     "native_batch_norm": reductions.batch_norm,
+    "native_group_norm": reductions.group_norm,
+    "repeat": moves.repeat,
+    "constant_pad_nd": moves.constant_pad,
+    "pixel_shuffle": moves.pixel_shuffle,
+    "pixel_unshuffle": moves.pixel_unshuffle,
     "nll_loss_forward": losses.nll,
     "nll_loss2d_forward": losses.nll,
     "arange": values.arange,
@@ -146,19 +158,10 @@ _OWN: dict[str, Callable[..., Any]] = {
 for _name, _value in (("empty", 0.0), ("zeros", 0.0), ("ones", 1.0)):
     for _form, _full in ((_name, "full"), (f"new_{_name}", "new_full"), (f"{_name}_like", "full_like")):
         _OWN[_form] = partial(_OWN[_full], value=_value)
-_RESHAPING = (
-    "view",
-    "_unsafe_view",
-    "squeeze",
-    "unsqueeze",
-    "slice",
-    "select",
-    "alias",
-    "detach",
-    "lift_fresh",
+_VIEWS = (
+    "view _unsafe_view squeeze unsqueeze expand slice select split split_with_sizes unbind unsafe_split "
+    "permute transpose t diagonal unfold alias detach lift_fresh"
 )
-_VIEWS: dict[str, Callable[..., Any]] = dict.fromkeys(_RESHAPING, values.reshaped)
-_VIEWS["expand"] = lambda x, *_, shape, **__: values.expanded(x, shape)
 RULES = {
     name: Rule(kind, function)
     for kind, functions in {
@@ -166,7 +169,7 @@ RULES = {
         RuleKind.COMPARED: {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
         RuleKind.UNCONVERTED: _UNCONVERTED,
         RuleKind.OWN: _OWN,
-        RuleKind.VIEW: _VIEWS,
+        RuleKind.VIEW: dict.fromkeys(_VIEWS.split(), Traced.viewed),
     }.items()
     for name, function in functions.items()
 }

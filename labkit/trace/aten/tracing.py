@@ -22,11 +22,12 @@ from labkit.frameworks.aten import (
     name_of,
     tensors_in,
 )
-from labkit.trace.aten.memory import Memory
+from labkit.layout import dense_strides
+from labkit.trace.aten.memory import Link, Memory
 from labkit.trace.aten.table import RULES, Rule, RuleKind
 from labkit.trace.aten.values import cast, converted, detached, full
 from labkit.trace.backward import differentiating
-from labkit.trace.formula import keep_wide, rounded
+from labkit.trace.formula import keep_wide
 from labkit.trace.nodes import Scalar, Traced
 
 _MASKS = ("condition", "mask")
@@ -40,7 +41,7 @@ def trace_torch(function: Callable[..., Any], args: Sequence[Any], keywords: Key
     # A new thread has none of the caller's PyTorch state: autocast, inference mode, torch.compile's modes.
     with ThreadPoolExecutor(1) as thread:
         roots = thread.submit(copy_context().run, _Tracer().trace, function, args, keywords).result()
-    return roots if keep_wide.get() else tuple(map(rounded, roots))
+    return roots if keep_wide.get() else tuple(x.as_rounded() for x in roots)
 
 
 class _Tracer(Interpreter):
@@ -87,7 +88,6 @@ class _Tracer(Interpreter):
         raise TraceError("The function has kept a tensor from a trace, which has no values. Keep no cache.")
 
     def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
-        keywords = {name: x for name, x in keywords.items() if name not in PLACEMENT}
         try:
             return self._apply(op, _rule_for(op), args, keywords)
         except (TypeError, OverflowError) as error:
@@ -98,31 +98,42 @@ class _Tracer(Interpreter):
         if differentiating.get() and not torch._C._is_fwd_grad_enabled():
             raise TraceError("it is inside an autograd.Function, whose own backward pass is not traced")
         if rule.kind is RuleKind.VIEW:
-            return self._view(op, rule, args, keywords)
-        results = _step(op, rule, args, keywords)
+            return self._view(op, args, keywords)
+        results, order = _step(op, rule, args, keywords)
         if not torch.is_grad_enabled():
             results = map_tensors(detached, results, Traced)
         if is_in_place(op):
             self._memory.write(args[0], results)
             return args[0]
-        return map_tensors(lambda x: self._memory.allocate(self._holding(x)), results, Traced)
+        return map_tensors(partial(self._temporary, order=order), results, Traced)
 
-    def _view(self, op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> StandIn:
+    def _temporary(self, x: Traced, order: Sequence[int]) -> StandIn:
+        """It has the strides that PyTorch would give it, as those decide whether a later `reshape` copies."""
+        strides = dense_strides(x.shape, order) if len(order) == x.ndim else None
+        return self._memory.allocate(self._holding(x, strides))
+
+    def _view(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
+        """PyTorch works out where the elements lie: in the base's memory, and in its C order."""
         base, *rest = args
-        made = op(torch.empty_strided(base.shape, base.stride(), dtype=base.dtype, device="meta"), *rest)
-        if made.dtype != base.dtype:
-            raise TraceError("it reads the bits as another dtype")
+        blank = torch.empty(base.shape, dtype=base.dtype, device="meta")
+        in_order = op(blank, *rest, **keywords)
+        in_memory = op(
+            torch.empty_strided(base.shape, base.stride(), dtype=base.dtype, device="meta"), *rest, **keywords
+        )
         is_detached = name_of(op) == "detach" or not torch.is_grad_enabled()
 
-        def take(x: Traced) -> Traced:
-            return rule.function(
-                detached(x) if is_detached else x, *rest, shape=tuple(made.shape), **keywords
-            )
+        def stand_in(part: torch.Tensor, strided: torch.Tensor) -> StandIn:
+            if part.dtype != base.dtype:
+                raise TraceError("it reads the bits as another dtype")
+            link = Link(base, tuple(part.shape), part.stride(), int(part.storage_offset()), is_detached)
+            view = self._holding(link.view_of(base.content), strided.stride())
+            if name_of(op) == "lift_fresh":  # of torch.tensor(...), which is a temporary
+                return self._memory.allocate(view)
+            return self._memory.share(view, link)
 
-        view = self._holding(take(base.content), made.stride())
-        if name_of(op) == "lift_fresh":  # of torch.tensor(...), which is a temporary
-            return self._memory.allocate(view)
-        return self._memory.share(base, view, take, is_detached)
+        if isinstance(in_order, torch.Tensor):
+            return stand_in(in_order, in_memory)
+        return list(map(stand_in, in_order, in_memory))
 
 
 def _rule_for(op: AtenOp) -> Rule:
@@ -135,24 +146,30 @@ def _rule_for(op: AtenOp) -> Rule:
     return RULES[name_of(op)]
 
 
-def _step(op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> Any:
+def _step(op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> tuple[Any, Sequence[int]]:
+    """The results, and the order of the first one's axes in memory if that may not be C's."""
+    memory_format = {name: x for name, x in keywords.items() if name == "memory_format"}
+    keywords = {name: x for name, x in keywords.items() if name not in PLACEMENT}
     if rule.kind is RuleKind.OWN:
-        return _call(op, rule, args, keywords, lambda x: x)
+        follows = name_of(op).endswith(("_like", "_norm", "_pad_nd")) and name_of(op) != "native_layer_norm"
+        order = _order(torch.empty_like(_small(args[0]), **memory_format)) if follows else ()
+        return _call(op, rule, args, keywords, lambda x: x), order
     small_args, small_keywords = map_tensors(_small, (args, keywords))
-    wanted = [x.dtype for x in tensors_in(op(*small_args, **small_keywords))]
+    small_results = list(tensors_in(op(*small_args, **small_keywords, **memory_format)))
+    wanted, order = [as_dtype(x.dtype) for x in small_results], _order(small_results[0])
     if rule.kind is RuleKind.UNCONVERTED:
         results = _call(op, rule, args, keywords, lambda x: x)
     else:
-        dtype = _meeting_dtype(op, rule, small_args, wanted[0])
+        dtype = _meeting_dtype(op, rule, small_args, small_results[0].dtype)
         if torch.Tag.pointwise in op.tags and dtype.kind in "iu":
             args = [scalars.convert(x, dtype) if type(x) is int else x for x in args]  # PyTorch would wrap it
         convert = cast if rule.kind is RuleKind.COMPARED else converted
         results = _call(op, rule, args, keywords, partial(convert, dtype=dtype))
     if isinstance(results, tuple):
-        return tuple(cast(x, as_dtype(dtype)) for x, dtype in zip(results, wanted, strict=True))
+        return tuple(map(cast, results, wanted)), order
     if not isinstance(results, Traced):  # of numbers alone
-        return full((), results, as_dtype(wanted[0]))
-    return cast(results, as_dtype(wanted[0]))
+        return full((), results, wanted[0]), order
+    return cast(results, wanted[0]), order
 
 
 def _call(
@@ -167,7 +184,15 @@ def _call(
 
 def _small(x: torch.Tensor) -> torch.Tensor:
     """For PyTorch's own kernel. Its meta functions would import Dynamo and SymPy, which takes seconds."""
-    return torch.ones([min(size, 2) for size in x.shape], dtype=x.dtype)
+    shape = tuple(min(size, 2) for size in x.shape)
+    pairs = zip(dense_strides(shape, _order(x)), x.stride(), strict=True)
+    strides = [stride if own else 0 for stride, own in pairs]
+    return torch.ones(shape, dtype=x.dtype).as_strided(shape, strides)
+
+
+def _order(x: torch.Tensor) -> list[int]:
+    """Its axes from the innermost."""
+    return sorted(range(x.ndim), key=lambda axis: (x.stride(axis), x.shape[axis] > 1, -axis))
 
 
 def _meeting_dtype(op: AtenOp, rule: Rule, args: Sequence[Any], result: torch.dtype) -> DType:

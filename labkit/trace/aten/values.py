@@ -1,4 +1,4 @@
-"""Constants, casts, and the views that move no element."""
+"""Constants and casts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from labkit.layout import Shape, broadcast
 from labkit.scalars import Number
 from labkit.trace.aten.formulas import detach
 from labkit.trace.backward import differentiating
-from labkit.trace.formula import COPY, rounded
+from labkit.trace.formula import COPY
 from labkit.trace.nodes import Traced, as_traced, positions
 
 Operand = Any  # a Traced or a number
@@ -31,12 +31,12 @@ def converted(x: Traced, dtype: DType) -> Traced:
 
 def cast(x: Traced, dtype: DType) -> Traced:
     """One that the author wrote may be there for its rounding."""
-    return x if x.dtype == dtype else rounded(converted(x, dtype))
+    return x if x.dtype == dtype else converted(x, dtype).as_rounded()
 
 
 def stored(x: Traced) -> Traced:
     """Rounded to its dtype."""
-    return rounded(COPY(x))
+    return COPY(x).as_rounded()
 
 
 def held(value: Operand, like: Traced) -> Operand:
@@ -52,7 +52,7 @@ def filled(x: Traced, value: Operand) -> Traced:
     """`value` in the shape and the dtype of x."""
     if not isinstance(value, Traced):
         return full(x.shape, value, as_dtype(x.dtype))
-    return expanded(reshaped(value, shape=value.shape[max(value.ndim - x.ndim, 0) :]), x.shape)
+    return expanded(value.reshape(value.shape[max(value.ndim - x.ndim, 0) :]), x.shape)
 
 
 def created(shape: Sequence[int], value: Number, dtype: torch.dtype | None = None) -> Traced:
@@ -83,12 +83,6 @@ def diagonal_of(x: Traced) -> Traced:
 
 def detached(x: Traced) -> Traced:
     return detach(x) if differentiating.get() and x.kind == "f" else x
-
-
-def reshaped(x: Traced, *_: Any, shape: Shape) -> Traced:
-    if [size for size in x.shape if size != 1] != [size for size in shape if size != 1]:
-        raise TraceError("the engine's views only add, drop or expand axes of size 1")
-    return x.with_unit_axes(shape)
 
 
 def expanded(x: Traced, shape: Shape) -> Traced:

@@ -1,0 +1,140 @@
+"""Which results share a loop, and how that loop is refined or cut until their graphs are linear in it. Pure."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+from labkit.compiler.views.index import Cut, Dim, Index, Loop, NotLinear, Split, Unroll, copies, refined
+from labkit.compiler.views.indexing import Indexing
+from labkit.compiler.views.operands import in_words
+from labkit.layout import Layout, Shape, dense_strides
+from labkit.trace.nodes import Argument, Traced, View
+from labkit.trace.reduced import Reduced
+from labkit.trace.views import held_dtype
+
+Write = tuple[Traced, Argument]  # a value, and the array that is to hold it
+
+
+class _Result(NamedTuple):
+    value: Traced
+    array: Argument
+    shape: Shape  # of the loop that computes it: its own, or that of a reduction's terms
+    # From an element's number in that shape to the result's: each step as `through` takes it, and an offset.
+    steps: tuple[tuple[Shape, Shape, int], ...] = ()
+
+
+class _Region(NamedTuple):
+    loop: Loop
+    index: Index  # of its elements in the whole loop
+
+
+class Regions:
+    """`new_array` gives a buffer, and `emit` makes the stages of writes whose graphs have no views."""
+
+    def __init__(
+        self, new_array: Callable[[Traced, Layout], Argument], emit: Callable[[Sequence[Write]], None]
+    ) -> None:
+        self._new_array, self._emit = new_array, emit
+        self.stored: dict[int, Argument] = {}  # the values that lie in a buffer, in C order
+        self._nodes: list[Traced] = []  # kept, so that no other node gets one's id
+
+    def store(self, node: Traced) -> None:
+        if id(node) not in self.stored:
+            array = self._new_array(node, Layout(held_dtype(node), node.shape, dense_strides(node.shape)))
+            self.write([(node, array)])
+            self.stored[id(node)] = array
+            self._nodes.append(node)
+
+    def write(self, writes: Sequence[Write]) -> None:
+        by_size: dict[int, list[_Result]] = {}
+        for value, array in writes:
+            if prod(value.shape):
+                result = self._anchored(_Result(value, array, value.shape), value)
+                by_size.setdefault(prod(result.shape), []).append(result)
+        for results in by_size.values():
+            self._write_together(sorted(results, key=lambda x: -prod(x.value.shape)))
+
+    def _anchored(self, result: _Result, node: Traced) -> _Result:
+        """A value for each row is computed in the loop over the rows' elements."""
+        seen, waiting = set(), [(node, result.steps)]
+        while waiting:
+            node, steps = waiting.pop()
+            if id(node) in seen or id(node) in self.stored or prod(node.shape) != prod(result.value.shape):
+                continue
+            seen.add(id(node))
+            if isinstance(node, Reduced) and prod(node.full_shape):
+                strides = dict(zip(node.kept, dense_strides(node.shape), strict=True))
+                to_row = node.full_shape, tuple(strides.get(i, 0) for i in range(len(node.full_shape))), 0
+                return result._replace(shape=node.full_shape, steps=(to_row, *steps))
+            if not isinstance(node, View):
+                waiting += [(x, steps) for x in node.made_of()]
+            elif inverse := _inverse(node):
+                waiting.append((node.source, (inverse, *steps)))
+        return result
+
+    def _write_together(self, results: Sequence[_Result]) -> None:
+        try:
+            parts = list(self._parts(results))
+        except NotLinear as error:
+            if len(results) > 1:
+                for result in results:
+                    self._write_together([result])
+                return
+            (result,) = results
+            if error.node is None or error.node is result.value:  # in its own shape, its index is plain
+                assert result.steps
+                self._write_together([_Result(result.value, result.array, result.value.shape)])
+            else:
+                self.store(error.node)
+                self.write([(result.value, result.array)])
+        else:
+            for writes in parts:
+                self._emit(writes)
+
+    def _parts(self, results: Sequence[_Result]) -> Iterator[list[Write]]:
+        """The writes of each region."""
+        shape = tuple(n for n in results[0].shape if n > 1)
+        waiting, written = [_Region(tuple(map(Dim, shape)), Index.in_order(shape))], set[object]()
+        while waiting:
+            loop, index = region = waiting.pop()
+            try:
+                writes = self._writes(results, region)
+            except (Split, Unroll) as change:
+                index = index.split(change.dim, change.inner) if isinstance(change, Split) else index
+                waiting.append(_Region(refined(loop, change), index))
+            except Cut as cut:
+                for start, stop in reversed(list(pairwise((0, *cut.places, loop[cut.dim].extent)))):
+                    part = (*loop[: cut.dim], Dim(stop - start), *loop[cut.dim + 1 :])
+                    waiting.append(_Region(part, index.shifted(start * index.strides[cut.dim])))
+            else:
+                # A value for each row belongs to all the regions that its row is cut into.
+                keys = [(x.position, x.offset, _moving(x.layout)) for _, x in writes]
+                yield [write for write, key in zip(writes, keys, strict=True) if key not in written]
+                written.update(keys)
+
+    def _writes(self, results: Sequence[_Result], region: _Region) -> list[Write]:
+        loop, writes = region.loop, []
+        indexing, extents = Indexing(self.stored, loop), tuple(dim.extent for dim in loop)
+        for result in results:
+            index = region.index
+            for shape, strides, offset in result.steps:
+                index = index.through(shape, strides, extents).shifted(offset)
+            index = index.within(extents)
+            in_memory = index.through(result.value.shape, result.array.layout.strides, extents)
+            values = [indexing.spread(result.value, each, loop) for each in copies(index, loop)]
+            writes += in_words(result.array, list(zip(values, copies(in_memory, loop), strict=True)), loop)
+        return writes
+
+
+def _moving(layout: Layout) -> tuple[tuple[int, int], ...]:
+    return tuple(pair for pair in zip(layout.shape, layout.strides, strict=True) if pair[0] > 1)
+
+
+def _inverse(view: View) -> tuple[Shape, Shape, int] | None:
+    """From its source's elements to its own, if it only permutes them."""
+    axes = sorted((i for i, n in enumerate(view.shape) if n > 1), key=lambda i: -view.strides[i])
+    shape, own = tuple(view.shape[i] for i in axes), dense_strides(view.shape)
+    if view.offset or tuple(view.strides[i] for i in axes) != dense_strides(shape):
+        return None
+    return shape, tuple(own[i] for i in axes), 0
