@@ -20,7 +20,7 @@ from labkit.layout import Layout, Shape, dense_strides
 from labkit.numerics.bounds.elementwise import as_stored
 from labkit.spec.call import Call, Params, Rounding
 from labkit.spec.contract import AUTO, RANKS, REFUSALS, Contract, Parameters
-from labkit.spec.dimensions import LEADING, Dim, Domain, Sizes, names_of, shape_of, sizes_of
+from labkit.spec.dimensions import ANY_SIZE, LEADING, Dim, Domain, Sizes, names_of, shape_of, sizes_of
 from labkit.spec.signature import PROMOTED, Operand
 from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
@@ -35,12 +35,14 @@ _SAMPLE_DTYPES = {"mask": dtypes.BOOL, "index": dtypes.INT64}
 ROWS = (Dim(LEADING), Dim("d"))  # of an operand that nothing is said of, in a chain that reduces
 _GUESSES = (ROWS, ROWS[:1], ROWS[1:])
 _MOST_GUESSED = 4
+_DIVISIBLE = 2**8 * 3 * 5 * 7  # a size that any usual reshape takes. A trace has no memory behind it
 
 
 class _Attempt(NamedTuple):
     error: Exception | None
     revised: list[Operand]  # as the steps have asked for them
     reduces: bool
+    moves: bool  # it has views
     rank: int
     results: int
     steps: list[tuple[Parameters, Params]]  # the ops that it has called
@@ -64,6 +66,7 @@ class ChainDefinition(TracedDefinition):
             partial(self._infer, operands),
             parameters=self._with_handed_on(found.steps, self.signature.param_defaults | given),
             rank=found.rank,
+            limits=self._limits(operands, given, found.rank) if found.moves else {},
             by_rows=found.reduces,
             pointwise=self.pointwise,
             special_rows=self.special_rows,
@@ -83,9 +86,25 @@ class ChainDefinition(TracedDefinition):
             if ROWS in guess.values() or len(unknown) < len(arrays)
         ]
         # Sizes that all differ, so that nothing broadcasts by chance.
-        attempts = (self._try(each, params, tuple(range(5, 5 + max(2, found.rank)))) for each in candidates)
+        sizes = tuple(n * (_DIVISIBLE if found.moves else 1) for n in range(5, 5 + max(2, found.rank)))
+        attempts = (self._try(each, params, sizes) for each in candidates)
         fitting = (each for each, attempt in zip(candidates, attempts, strict=True) if not attempt.error)
         return next(fitting, candidates[0] if candidates else found.revised)
+
+    def _limits(self, operands: Sequence[Operand], params: Params, rank: int) -> dict[str, range]:
+        """The multiples that its halves, pairs and groups ask for."""
+        shape, limits = (_DIVISIBLE,) * max(rank, 2), {}
+        settled: dict[str, Shape] = {}
+        for name in names_of(x.dims for x in operands):
+            count = len(shape) - 1 if name == LEADING else 1
+            for step in (
+                n for n in range(1, 2 if name == LEADING else _DIVISIBLE + 1) if _DIVISIBLE % n == 0
+            ):
+                tried = [{**settled, name: (step * n,) * count} for n in (11, 13)]
+                if not any(self._try(operands, params, shape, sizes).error for sizes in tried):
+                    settled, limits[name] = tried[0], ANY_SIZE[::step]
+                    break
+        return {name: sizes for name, sizes in limits.items() if sizes.step > 1}
 
     def result_count(self) -> int:
         """In a small call, which gives 1 to each parameter that needs a value. 0 if that is refused."""
@@ -100,11 +119,11 @@ class ChainDefinition(TracedDefinition):
     def _first_taken(self, params: Params, operands: list[Operand]) -> _Attempt:
         """An operand that was given no role or dimensions takes those that its steps ask for."""
         errors = []
-        for rank in RANKS:
-            attempt = self._try(operands, params, (3,) * rank)
+        for size, rank in product((3, _DIVISIBLE), RANKS):
+            attempt = self._try(operands, params, (size,) * rank)
             while attempt.revised != operands:
                 operands = attempt.revised
-                attempt = self._try(operands, params, (3,) * rank)
+                attempt = self._try(operands, params, (size,) * rank)
             if not attempt.error:
                 return attempt
             errors.append(attempt.error)
@@ -125,8 +144,10 @@ class ChainDefinition(TracedDefinition):
                 own = replace(own, huge=step.huge)
         return own
 
-    def _try(self, operands: Sequence[Operand], params: Params, shape: Shape) -> _Attempt:
-        samples = [3 if x.role == "fill" else _sample(x, shape) for x in operands]
+    def _try(
+        self, operands: Sequence[Operand], params: Params, shape: Shape, given: Sizes | None = None
+    ) -> _Attempt:
+        samples = [3 if x.role == "fill" else _sample(x, shape, given or {}) for x in operands]
         if self.parameters.dtype:
             params = {self.parameters.dtype: "float32", **params}
         traced: list[Traced] = []
@@ -143,7 +164,9 @@ class ChainDefinition(TracedDefinition):
             steps_called.reset(token)
         named = dict(zip(self.signature.input_names, traced, strict=False))
         revised = [_as_asked(x, named.get(x.name), bool(error)) for x in operands]
-        return _Attempt(error, revised, self._reduces(roots), len(shape), len(roots), steps)
+        return _Attempt(
+            error, revised, self._reduces(roots), moves_elements(roots), len(shape), len(roots), steps
+        )
 
     def _refined(
         self,
@@ -237,10 +260,10 @@ class ChainDefinition(TracedDefinition):
         return roots
 
 
-def _sample(operand: Operand, shape: Shape) -> Layout:
+def _sample(operand: Operand, shape: Shape, given: Sizes) -> Layout:
     if operand.dims is not None:
         sizes = {name: shape[:-1] if name == LEADING else shape[-1:] for name in names_of([operand.dims])}
-        shape = shape_of(operand.dims, sizes)
+        shape = shape_of(operand.dims, {**sizes, **given})
     return Layout(_SAMPLE_DTYPES.get(operand.role, dtypes.FLOAT32), shape, dense_strides(shape))
 
 

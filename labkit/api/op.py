@@ -9,7 +9,7 @@ import numpy as np
 import labkit
 from labkit.api.definition import OpDefinition
 from labkit.backends import backend_of, device_of, is_array, is_device_array
-from labkit.backends.base import Array
+from labkit.backends.base import Array, Backend
 from labkit.compiler.arguments import (
     adopt_all,
     device_types,
@@ -28,12 +28,13 @@ from labkit.engine.tuning import AUTOMATIC, Tuning
 from labkit.errors import TraceError
 from labkit.frameworks import adopt, is_tensor, keep_alive, tensor_types
 from labkit.frameworks.torch import Torch, borrow, device_view, in_order, leads, locate, memory_check
+from labkit.layout import Layout
 from labkit.scalars import Number
 from labkit.spec.call import Params
 from labkit.spec.contract import Contract
 from labkit.trace.builtins import builtin
 from labkit.trace.exact import exact
-from labkit.trace.nodes import BuiltinCall, Scalar, Traced, as_traced, stand_ins, untraceable
+from labkit.trace.nodes import BuiltinCall, Traced, as_traced, stand_ins, untraceable
 from labkit.trace.watch import Watch
 
 _MOST_PROGRAMS = 4096
@@ -257,7 +258,7 @@ class Op:
         """A call's program, inputs, values and output."""
         inputs, settings, _ = self._bind(args, dict(keywords))
         adopted, out = adopt_all(self._signature, inputs, out)
-        program = self._build(adopted, out, settings)[0]
+        program = self._build(adopted, out, settings)
         return program, adopted, [program.backend.address(x) if is_array(x) else x for x in adopted], out
 
     def _call_again(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Array:
@@ -292,19 +293,16 @@ class Op:
             found = self._programs.get(pinned.key(key, inputs))
             if found and (not found.holds or found.holds()):
                 return found
-        program, positions = self._build(*adopt_all(self._signature, inputs, out), settings)
+        program = self._build(*adopt_all(self._signature, inputs, out), settings)
         if len(self._programs) >= _MOST_PROGRAMS:
             self._programs.clear()
-        if positions:
-            pinned = self._programs[key] = _Pinned(positions)
+        if program.pinned:
+            pinned = self._programs[key] = _Pinned(program.pinned)
             key = pinned.key(key, inputs)
         self._programs[key] = program
         return program
 
-    def _build(
-        self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]
-    ) -> tuple[Program, tuple[int, ...]]:
-        """The program, and the positions of the scalars whose values it depends on."""
+    def _build(self, inputs: Sequence[Any], out: Array, settings: Mapping[str, Any]) -> Program:
         params = dict(settings)
         arrays = [*inputs, *each_of(out)]
         backend, device = backend_of(arrays, params.pop("backend", None)), device_of(arrays)
@@ -313,23 +311,40 @@ class Op:
             raise TypeError(f"tuning must be a labkit.Tuning, not {type(tuning).__name__}.")
         if self.definition.accumulates_in_out and out is not None and params.get("dtype") is None:
             params["dtype"] = wider_float(inputs[0], *each_of(out))
+
+        def outs(roots: Sequence[Traced]) -> list[Layout] | None:
+            if out is not None and len(each_of(out)) != len(roots):
+                given = f"{len(out)} arrays" if isinstance(out, tuple) else "one array"
+                raise TypeError(
+                    f"`out` is {given}, but {self.name} has {len(roots)} results. Pass one for each."
+                )
+            return None if out is None else [layout_in(each, backend) for each in each_of(out)]
+
+        operands = [layout_in(x, backend) if is_array(x) else x for x in inputs]
+        return self._plan(operands, params, backend, device, outs, tuning)
+
+    def _plan(
+        self,
+        operands: Sequence[Layout | Number],
+        params: Mapping[str, Any],
+        backend: Backend,
+        device: int | None,
+        outs: Callable[[Sequence[Traced]], list[Layout] | None],
+        tuning: Tuning = AUTOMATIC,
+    ) -> Program:
+        """`outs` gives the results' layouts from their graphs, or None to leave those to the planner."""
         holds = Watch(self, params).compiled()
-        traced = stand_ins([layout_in(x, backend) if is_array(x) else x for x in inputs])
+        traced = stand_ins(operands)
         roots = self.definition.trace(traced, params)
-        outs = None if out is None else [layout_in(each, backend) for each in each_of(out)]
-        if outs is not None and len(outs) != len(roots):
-            given = f"{len(outs)} arrays" if isinstance(out, tuple) else "one array"
-            raise TypeError(f"`out` is {given}, but {self.name} has {len(roots)} results. Pass one for each.")
         cutter = Cutter(self._signature.input_names, backend.capacity(device), tuning)
-        stages, buffers, outputs = cutter.stages, cutter.buffers, cutter.cut(roots, outs, self._fused)
+        stages, buffers, outputs = cutter.stages, cutter.buffers, cutter.cut(roots, outs(roots), self._fused)
         if self._kernel and tuning == AUTOMATIC:
             if len(roots) > 1:
                 raise TypeError(f"{self.name} has {len(roots)} results, but a `kernel` writes only one.")
-            kernel = partial(self._kernel, **self._signature.param_defaults | params)
+            kernel = partial(self._kernel, **{**self._signature.param_defaults, **params})
             if own := own_stage(kernel, roots[0], traced, stages, buffers[outputs[0]].layout):
                 stages, buffers, outputs = [own], [buffers[outputs[0]]], [0]
-        pinned = tuple(i for i, x in enumerate(traced) if isinstance(x, Scalar) and x.pinned)
-        return Program(stages, buffers, outputs, traced, backend, device, holds), pinned
+        return Program(stages, buffers, outputs, (traced, roots), backend, device, holds)
 
     def _traced_with(self) -> tuple[Any, ...]:
         """For a Watch: what holds the user's functions that a trace may run."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from labkit.backends.launch import POINTER, Launch, Launcher
+from labkit.backends.launch import POINTER, Launch, Launcher, StreamLauncher
 from labkit.dtypes import DType
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
@@ -62,6 +62,10 @@ class Backend(ABC):
     @abstractmethod
     def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
         """Compile and load it. `codes` has the struct code of each argument but the constants."""
+
+    @abstractmethod
+    def stream_launcher(self, launch: Launch, codes: Sequence[str], device: int | None) -> StreamLauncher:
+        """The same for any grid, constants and stream. The host has no streams."""
 
     def prepared(
         self, launch: Launch, codes: Sequence[str], values: Sequence[Any], result: Array, device: int | None

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from labkit.backends.geometry import Geometry, parse_geometry
+from labkit.backends.geometry import Dim3, Geometry, parse_geometry
 from labkit.layout import ceil_div
 
 POINTER = "Q"  # the struct code of an argument that is an address; any other is bytes, such as "16s"
 
 # Launches one kernel on one grid, given an address or bytes for each argument.
 Launcher = Callable[[Sequence[Any]], None]
+# The same, also given its constants, its grid and a stream.
+StreamLauncher = Callable[[Sequence[Any], bytes, Dim3, int], None]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from labkit.dtypes import BOOL, FLOAT32, INT64, DType
 from labkit.layout import Shape
 from labkit.spec.call import Params
 from labkit.spec.contract import Contract
-from labkit.spec.dimensions import Dims, Sizes, names_of, open_names, shape_of, sizes_of
+from labkit.spec.dimensions import LEADING, Dims, Sizes, names_of, open_names, shape_of, sizes_of
 from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
+from labkit.spec.size_rules import SizeRules
 
 
 class CaseMaker:
@@ -49,6 +50,17 @@ class CaseMaker:
         fill = self.contract.parameters.fill if is_roomy else 3
         operands = [fill if x.role == "fill" else next(specs) for x in self.operands]
         return Case(operands, {**self._usual_params(chosen[0]), **self.params}, **details)
+
+    def small(self, rank: int, chosen: Sequence[DType]) -> Case:
+        """With sizes of 3, or the nearest that the op's dimensions allow."""
+        if (primal := self.contract.primal) and len(chosen) < len(self.arrays):
+            return with_cotangents(self.contract, CaseMaker(primal, self.params).small(rank, chosen))
+        if primal or not self.contract.by_rows:
+            return self.make([(3,) * rank], chosen)
+        dims = dims_in_cases(self.arrays)
+        rules = SizeRules(self.arrays, dims, [], {}, limits=self.contract.limits)
+        sizes = {name: (size,) for name, size in rules.fit(dict.fromkeys(rules.names, 3)).items()}
+        return self.make([shape_of(each, {**sizes, LEADING: (3,) * (rank - 1)}) for each in dims], chosen)
 
     def example(self, chosen: Sequence[DType], **details: Any) -> Case:
         """With the shapes and strides of the op's examples."""

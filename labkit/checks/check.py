@@ -216,7 +216,7 @@ def _refusal(op: Op, maker: CaseMaker, chosen: Sequence[DType]) -> Exception | N
     errors = []
     for rank in RANKS:
         try:
-            case = maker.make([(3,) * rank], chosen)
+            case = maker.small(rank, chosen)
             if case.params.get(contract.parameters.start) in range(limits.RANK):
                 case = replace(case, params={**case.params, contract.parameters.start: 0})  # fits equal ranks
             oracle = Oracle(op, case)

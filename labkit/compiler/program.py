@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from labkit.backends.base import Allocating, Array, Backend
-from labkit.backends.launch import POINTER, Launcher
+from labkit.backends.launch import POINTER, Launcher, StreamLauncher
 from labkit.compiler.arguments import each_of
 from labkit.compiler.lowering import Getter, Place
 from labkit.compiler.overlap import Overlap
@@ -14,7 +14,7 @@ from labkit.compiler.stage import Buffer, Stage
 from labkit.dtypes import FP8
 from labkit.frameworks import adopt
 from labkit.frameworks.torch import empty_tensor, has_gpu
-from labkit.trace.nodes import Argument, Traced
+from labkit.trace.nodes import Argument, Scalar, Traced
 
 
 class Program:
@@ -25,34 +25,37 @@ class Program:
         stages: list[Stage],
         buffers: Sequence[Buffer],
         outputs: list[int],
-        inputs: Sequence[Traced],
+        graph: tuple[Sequence[Traced], Sequence[Traced]],
         backend: Backend,
         device: int | None,
         holds: Callable[[], bool] | None,
     ) -> None:
+        self.graph = inputs, _ = graph  # its inputs and its roots
+        # The positions of the numbers on whose values it depends.
+        self.pinned = tuple(i for i, x in enumerate(inputs) if isinstance(x, Scalar) and x.pinned)
         self.holds = holds  # whether all that the trace read is unchanged. None if nothing can change
-        self.stages, self._outputs = stages, outputs
+        self.stages, self.outputs = stages, outputs
         self._results = itemgetter(*outputs)  # of the buffers: one array, or a tuple
         self.backend, self.device = backend, device
-        self._input_count = len(inputs)
-        self._bounds = [
+        self.input_count = len(inputs)
+        self.bounds = [
             (x.position, domain.size)
             for x in inputs
             if isinstance(x, Argument)
             for domain in x.domains
             if domain.strict
         ]
-        self.names, self._layouts = [x.name for x in buffers], [x.layout for x in buffers]
+        self.names, self.layouts = [x.name for x in buffers], [x.layout for x in buffers]
         self._allocators = [
             backend.allocator(out.shape, out.dtype, None if out.is_dense else out.byte_strides, device)
-            for out in self._layouts
+            for out in self.layouts
         ]
-        self._scratch = [i for i in range(len(self._layouts)) if i not in outputs]
+        self._scratch = [i for i in range(len(self.layouts)) if i not in outputs]
         # CuPy can neither compute on fp8 nor export it, so on a GPU such a result is a tensor.
-        gives_fp8 = any(self._layouts[i].dtype in FP8 for i in outputs)
+        gives_fp8 = any(self.layouts[i].dtype in FP8 for i in outputs)
         self.gives_tensors = gives_fp8 and device is not None and has_gpu()
         targets = [place[::2] for stage in stages if stage.launch for place in stage.targets]
-        self._is_one_launch = targets == [(len(inputs), 0)] and len(buffers) == 1 and not self._bounds
+        self._is_one_launch = targets == [(len(inputs), 0)] and len(buffers) == 1 and not self.bounds
 
         # What `Op.__call__` uses in place of `run`, once that has loaded a program of one launch.
         self.launch: Launcher | None = None
@@ -79,9 +82,9 @@ class Program:
         """Of each result, with the inputs that its own stages read, and those that later stages do."""
 
         def inputs(places: Iterable[Place]) -> list[Place]:
-            return [place for place in places if place.position < self._input_count]
+            return [place for place in places if place.position < self.input_count]
 
-        overlaps = {self._input_count + buffer: Overlap() for buffer in self._outputs}
+        overlaps = {self.input_count + buffer: Overlap() for buffer in self.outputs}
         for number, stage in enumerate(self.stages):
             later = [x for each in self.stages[number + 1 :] for x in (*each.reads, *each.gathers)]
             for target, walked in zip(stage.targets, stage.writes or stage.outs, strict=True):
@@ -93,7 +96,7 @@ class Program:
 
     @cached_property
     def _earlier_results(self) -> list[Overlap]:
-        places = [Place(number, self._layouts[buffer]) for number, buffer in enumerate(self._outputs)]
+        places = [Place(number, self.layouts[buffer]) for number, buffer in enumerate(self.outputs)]
         overlaps = [Overlap() for _ in places]
         for overlap, place in zip(overlaps, places, strict=True):
             overlap.add(place, [], places[: place.position])
@@ -108,7 +111,7 @@ class Program:
 
     def buffers(self, out: Array = None) -> list[Array]:
         """The arrays that the stages write, in order. `out` is a tuple if there are several results."""
-        given = {} if out is None else dict(zip(self._outputs, each_of(out), strict=True))
+        given = {} if out is None else dict(zip(self.outputs, each_of(out), strict=True))
         if self._scratch and (memory := self.graph_memory()):
             with memory:
                 given |= {i: self._allocators[i]() for i in self._scratch}
@@ -118,19 +121,30 @@ class Program:
         """If it `gives_tensors`: an `out`, with tensors for the results in fp8."""
         assert self.device is not None
         results = [
-            empty_tensor(self._layouts[i], self.device)
-            if self._layouts[i].dtype in FP8
+            empty_tensor(self.layouts[i], self.device)
+            if self.layouts[i].dtype in FP8
             else self._allocators[i]()
-            for i in self._outputs
+            for i in self.outputs
         ]
         return results[0] if len(results) == 1 else tuple(results)
 
     def graph_memory(self) -> Allocating | None:
         return self.backend.graph_memory(self.device)
 
-    def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
-        for position, size in self._bounds:
+    def stream_launchers(self) -> list[tuple[StreamLauncher, list[Getter]]]:
+        """Of the stages that have a kernel, each with the getters of its arguments."""
+        return [
+            (self.backend.stream_launcher(stage.launch, _codes(stage), self.device), getters)
+            for stage, getters in zip(self.stages, self._all_getters, strict=True)
+            if stage.launch
+        ]
+
+    def require_indices(self, arrays: Sequence[Any]) -> None:
+        for position, size in self.bounds:
             require_in_range(adopt(arrays[position]), size)
+
+    def run(self, arrays: Sequence[Any], values: Sequence[Any], buffers: Sequence[Array]) -> Any:
+        self.require_indices(arrays)
         launches = zip(self._launchers, self._arguments(values, buffers), strict=True)
         for launcher, arguments in launches:
             if launcher:

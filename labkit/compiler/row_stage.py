@@ -149,7 +149,8 @@ def row_stage(
         return Stage(name, tuple(outs), [], lowering.getters)
     plan = lowering.planner(outs, capacity, tuning).plan(splits)
     source, overlap = kernel_source(function, plan), tuning.overlap is not False
-    launch = Launch(source, ENTRY, plan.blocks, plan.threads, plan.geometry(), overlap, plan.shared_bytes)
+    blocks, geometry = plan.launch_for(plan.padded_rows, plan.space.length)
+    launch = Launch(source, ENTRY, blocks, plan.threads, geometry, overlap, plan.shared_bytes)
     # Only a result that has every element can take an input's place.
     results = zip(outs, plan.space.operands, strict=False)
     writes = tuple(placed.layout if placed.varies else out for out, placed in results)

@@ -63,7 +63,8 @@ def elementwise_stage(
         kernel_source(function, [out.dtype for out in outs], chosen),
         tuning.overlap is not False,
     )
-    launch = Launch(source, ENTRY, chosen.blocks, chosen.walk.threads, chosen.geometry(), overlap)
+    blocks, geometry = chosen.launch_for(chosen.space.size)
+    launch = Launch(source, ENTRY, blocks, chosen.walk.threads, geometry, overlap)
     reads, getters, labels = lowering.reads, lowering.getters, lowering.labels
     return Stage(name, tuple(outs), reads, getters, launch, chosen, tuning, labels, (), lowering.gathers)
 

@@ -1,5 +1,6 @@
 """The headers that all kernels share, and the constants that memory.cuh reads."""
 
+import struct
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -47,4 +48,5 @@ def divisor_words(value: int, bits: int) -> list[int]:
 
 
 def pack_words(words: Sequence[int], bits: int) -> bytes:
-    return b"".join((word % (1 << bits)).to_bytes(bits // 8, "little") for word in words)
+    mask = (1 << bits) - 1
+    return struct.pack(f"<{len(words)}{'I' if bits == 32 else 'Q'}", *[word & mask for word in words])

@@ -111,7 +111,7 @@ def locate(tensor: Any) -> tuple[int, tuple[Any, ...]]:
         require_memory(tensor)
     elif offset := tensor.storage_offset():  # checked here, or each slice would need a plan of its own
         start = offset * dtype.itemsize
-        if start + (_extent(shape, strides) * dtype.itemsize if strides else tensor.nbytes) > stored:
+        if start + (extent_of(shape, strides) * dtype.itemsize if strides else tensor.nbytes) > stored:
             require_memory(tensor)
         address, stored = address + start, None
     flags = tensor.requires_grad or tensor.is_neg() or (dtype.is_complex and tensor.is_conj())
@@ -119,7 +119,7 @@ def locate(tensor: Any) -> tuple[int, tuple[Any, ...]]:
 
 
 @lru_cache(maxsize=4096)
-def _extent(shape: Shape, strides: Shape) -> int:
+def extent_of(shape: Shape, strides: Shape) -> int:
     """In elements, from the first to past the last."""
     return 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)) if all(shape) else 0
 
@@ -144,7 +144,7 @@ def require_memory(tensor: Any) -> None:
         raise TypeError(
             "This tensor has no memory of its own, as under torch.func or torch.vmap. Pass a plain one."
         ) from None
-    extent = _extent(tensor.shape, tensor.stride())
+    extent = extent_of(tensor.shape, tensor.stride())
     needed = extent and (tensor.storage_offset() + extent) * tensor.dtype.itemsize
     if stored < needed:
         raise ValueError(
@@ -288,7 +288,7 @@ def _device_tensor(array: Array) -> Any:
     if not offset or not array.size:
         return torch.from_dlpack(array)
     strides = tuple(stride // array.itemsize for stride in array.strides)
-    length = offset + _extent(array.shape, strides)
+    length = offset + extent_of(array.shape, strides)
     storage = get_backend("cuda").view(
         array, -offset * array.itemsize, array.dtype, (length,), (array.itemsize,)
     )

@@ -4,15 +4,27 @@ The norm divides what is left by its own size. So a mean that is one ULP off wou
 ones, where it must give zeros.
 """
 
-from math import inf, prod
+from math import prod
 
 from labkit import dtypes
 from labkit.dtypes import FLOAT32, FLOAT64
 from labkit.layout import Shape
+from labkit.spec.contract import Output
+from labkit.spec.signature import parse_inputs
 from labkit.trace.builtins import builtin
+from labkit.trace.formula import Formula
 from labkit.trace.nodes import Traced
 from labkit.trace.reduced import COMMON, SCALED_SUM, SUM_SCALE, reduce
 from labkit.trace.views import held_dtype
+
+_UNLESS_COMMON = Formula(
+    "centre",
+    "isinf(common) ? mean : common",
+    parse_inputs("mean common"),
+    (FLOAT64,),
+    lambda mean, _: mean,
+    Output(),
+)
 
 
 def exact_mean(x: Traced, axes: Shape) -> Traced:
@@ -22,7 +34,7 @@ def exact_mean(x: Traced, axes: Shape) -> Traced:
         return builtin("mean")(x, axes, keepdims=True)
     if dtype == FLOAT64:  # there is nothing wider to add in
         common = reduce(COMMON, x, axes, FLOAT64, True)
-        return builtin("where")(abs(common) == inf, builtin("mean")(x, axes, keepdims=True), common)
+        return _UNLESS_COMMON(builtin("mean")(x, axes, keepdims=True), common)
     if dtype == FLOAT32:
         total = builtin("sum")(x, axes, keepdims=True, dtype=FLOAT64)
         return (total * (1 / length)).astype(FLOAT32)

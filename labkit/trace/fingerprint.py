@@ -1,6 +1,6 @@
 """A graph as a value, which is equal for two traces that compute the same."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from labkit.trace.exact import exact
@@ -8,14 +8,17 @@ from labkit.trace.formula import Formula
 from labkit.trace.nodes import Scalar, Traced
 
 
-def fingerprint(inputs: Sequence[Traced], roots: Sequence[Traced]) -> object:
+def fingerprint(
+    inputs: Sequence[Traced], roots: Sequence[Traced], resized: Callable[[int], int] = int
+) -> object:
+    """`resized` is applied to every size and stride."""
     numbers = {id(x): number for number, x in enumerate(inputs)}
     steps: list[object] = []
 
     def describe(part: Any) -> object:
         if isinstance(part, Traced):
             if id(part) not in numbers:
-                steps.append((type(part), *map(describe, _parts(part))))
+                steps.append((type(part), *map(describe, _parts(part, resized))))
                 numbers[id(part)] = len(numbers)
             return numbers[id(part)]
         if isinstance(part, Formula):  # which the function may declare anew at each trace
@@ -25,7 +28,8 @@ def fingerprint(inputs: Sequence[Traced], roots: Sequence[Traced]) -> object:
     return describe(tuple(roots)), tuple(steps)
 
 
-def _parts(node: Traced) -> list[Any]:
+def _parts(node: Traced, resized: Callable[[int], int]) -> list[Any]:
     if isinstance(node, Scalar):
         return [node.function, node.sources] if node.sources else [node.given]
-    return [part for name, part in vars(node).items() if name != "step"]
+    parts = {name: part for name, part in vars(node).items() if name != "step"}
+    return [tuple(map(resized, x)) if name in ("shape", "strides") else x for name, x in parts.items()]

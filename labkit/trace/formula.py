@@ -87,6 +87,7 @@ class Computed(Traced):
     rounds: bool  # the result is stored in `dtype`, even if that is a 16-bit float
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._follow(*self.operands)
 
     def made_of(self) -> Sequence[Traced]:

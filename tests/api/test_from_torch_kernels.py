@@ -178,16 +178,14 @@ def through_an_expanded_view(x):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda x: x @ x.T, "aten.permute"),
-        (lambda x: x[:, :3], "aten.slice"),
-        (lambda x: x.flatten(), "aten.view"),
+        (lambda x: x @ x.T, "aten.mm"),
+        (lambda x: x.as_strided((2, 2), (1, 2)), "aten.as_strided"),
         (lambda x: x.view(torch.int32), "aten.view"),
-        (lambda x: torch.cat([x, x]), "aten.cat"),
         (lambda x: x.cumsum(-1), "aten.cumsum"),
         (lambda x: x * x.max().item(), "item()"),
         (lambda x: x.relu_(), "writes to an input"),
         (lambda x: x[None].detach().mul_(2), "writes to an input"),
-        (through_an_expanded_view, "expanded view"),
+        (through_an_expanded_view, "twice"),
         (lambda x: torch.neg(x, out=torch.empty_like(x)), "`out`"),
         (lambda x: x.to(torch.uint8) == -1, "does not fit"),
         (lambda x: x * TABLE, "no argument"),
@@ -243,10 +241,12 @@ def test_a_custom_backward_pass_is_not_replaced_by_the_engines():
 
 
 def test_a_case_out_of_reach_is_skipped():
-    op = lk.from_torch(lambda x: x[:, :8] * 2, torch.ones(4, 8), inputs="x[rows, d]")
+    op = lk.from_torch(
+        lambda x: x * 2 if x.shape[1] < 9 else x.cumsum(1), torch.ones(4, 8), inputs="x[rows, d]"
+    )
     verdict = lk.check(op, cases=[lk.Case("f32[4x8]"), lk.Case("f32[4x9]")], backend="host")
     assert verdict.ok
-    assert "aten.slice" in str(verdict)
+    assert "aten.cumsum" in str(verdict)
 
 
 class Norm(nn.Module):

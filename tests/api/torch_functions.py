@@ -53,6 +53,57 @@ def batch_norm(x, y):
     return F.batch_norm(x, mean, variance, y.amax(0), y.amin(0))
 
 
+def written_in_parts(x, y):
+    pairs = x.new_empty(x.shape[0], 2 * x.shape[1])
+    pairs[:, ::2], pairs[:, 1::2] = x * y, x - y
+    total = x + y
+    row = total[1]
+    total[:, 1:3] *= y[:, :2]
+    total.T[0] = 3
+    total.diagonal().neg_()
+    return pairs, total, row * 2
+
+
+def copied_or_shared(x, y):
+    """`reshape` and `contiguous` copy a result that lies as its transposed operand does."""
+    turned, plain = x.T * 2, y * 2
+    (
+        turned.contiguous().add_(1),
+        turned.reshape(-1).add_(1),
+        plain.contiguous().add_(1),
+        plain.reshape(-1).add_(1),
+    )
+    return turned, plain, turned.T.view(-1)
+
+
+def images(x, y):
+    return torch.cat([x[:2, :2], y[:2, 1:3]] * 4).reshape(1, 8, 2, 2)
+
+
+MOVES = {
+    "slices": lambda x, y: (
+        x[1:, ::2] * y[:-1, ::2],
+        x[-1],
+        *y.split([1, x.shape[1] - 1], 1),
+        *x.unbind()[:2],
+    ),
+    "permutations": lambda x, y: (
+        x.T.flatten() + y.flatten(),
+        x[None].permute(2, 0, 1).flip(0, 2),
+        y.diagonal(1),
+    ),
+    "joined": lambda x, y: (
+        torch.cat([x, y[:, :2].float()], 1),
+        torch.stack([x, y], -1).flatten(1),
+        x.roll(2, 1),
+    ),
+    "repeated": lambda x, y: (x.repeat(2, 1, 2), y.repeat_interleave(2, 1), x[:, None].expand(-1, 3, -1) * 2),
+    "padded": lambda x, y: (F.pad(x, (1, 2, 0, -1), value=1.5), y.roll(-3)),
+    "pixels": lambda x, y: (F.pixel_shuffle(images(x, y), 2), F.pixel_unshuffle(images(x, y), 2)),
+    "group_norm": lambda x, y: F.group_norm(images(x, y), 2, x.flatten()[:8], y.flatten()[:8]),
+    "written_in_parts": written_in_parts,
+    "copied_or_shared": copied_or_shared,
+}
 POINTWISE = {
     "arithmetic": lambda x, y: (x + 2 * y, torch.sub(x, y, alpha=3), 1 - x / 3, -x * y, x / (y.abs() + 1)),
     "fused_arithmetic": lambda x, y: (x.addcmul(x, y, value=2), x.addcdiv(x, y * y + 1), x.lerp(y, 0.3)),
@@ -146,4 +197,4 @@ ROWS = {
     "soft_cross_entropy": lambda x, y: F.cross_entropy(x, y.softmax(-1), reduction="none"),
     "nll": lambda x, y: F.nll_loss(x, classes(y, x.shape[1]), reduction="none"),
 }
-FUNCTIONS = POINTWISE | ROWS
+FUNCTIONS = MOVES | POINTWISE | ROWS

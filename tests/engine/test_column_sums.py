@@ -88,6 +88,6 @@ def test_a_norms_backward_reads_its_large_inputs_once(capacity, length):
     large = f"bf16[{2**26 // length}x{length}]"
     case = lk.Case(f"{large}; {large}; bf16[{length}]; bf16[{length}]", op="grad.layer_norm")
     first, merge = stages_on(capacity, case)
-    assert min(position for position, _ in merge.reads) > 4  # partial rows alone
+    assert min(place.position for place in merge.reads) > 4  # partial rows alone
     assert first.plan.hold != "none"
     assert first.outs[1].size < 2**26 / 16

@@ -139,8 +139,8 @@ UNTRACEABLE = [
     lambda x: x.sum(),
     lambda x: x // 2,
     lambda x: operator.matmul(x, x),
-    lambda x: x[0],
-    lambda x: x[::2],
+    lambda x: x[[0]],
+    lambda x: x[x > 0],
     lambda x: x & x,
     lambda x: len(x),
     lambda x: x + OUTSIDE,
@@ -167,7 +167,7 @@ def repeated(step, times, value):
     return value
 
 
-@pytest.mark.parametrize("step", [operator.neg, operator.itemgetter(...)])
+@pytest.mark.parametrize("step", [operator.neg, operator.methodcaller("astype", "float32")])
 def test_a_chain_that_is_too_deep_is_refused_at_its_line(step):
     deep = lk.fuse(lambda x: repeated(step, 2000, x))
     for op, operand in ((deep, np.ones(3)), (deep.unfused, np.ones(3)), (deep, 1.0)):

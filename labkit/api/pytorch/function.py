@@ -1,4 +1,4 @@
-"""The function that users call. It hands an op's arguments to the registered operator."""
+"""The function that users call."""
 
 import inspect
 from collections.abc import Callable
@@ -6,22 +6,22 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
-import torch
-
 from labkit.api.op import Op
-from labkit.api.pytorch.operator import call
-from labkit.spec.signature import RESERVED
-
-_ops: dict[str, Op] = {}  # a compiled graph can hold text, and no op
+from labkit.api.pytorch.autograd import is_under_dynamo
+from labkit.api.pytorch.eager import bind_and_call, ops
 
 
 @cache
 def function_of(op: Op) -> Callable[..., Any]:
     label = f"{op.name} {id(op)}"
-    _ops[label] = op
+    ops[label] = op
 
     def entry(*args: Any, **keywords: Any) -> Any:
-        return _in_graph(label, *args, **keywords)
+        if is_under_dynamo():
+            from labkit.api.pytorch.compiled import in_graph
+
+            return in_graph(label, *args, **keywords)
+        return bind_and_call(op, args, keywords)
 
     # torch.compile allows a code object only a few compilations, so each op gets its own.
     name = op.name.replace(".", "_")
@@ -29,20 +29,3 @@ def function_of(op: Op) -> Callable[..., Any]:
     function.__qualname__, function.__doc__ = name, op.__doc__
     function.__signature__ = inspect.Signature(op.definition.signature.parameters)
     return function
-
-
-@torch.compiler.allow_in_graph
-def _in_graph(label: str, /, *args: Any, **keywords: Any) -> Any:
-    """Dynamo does not look inside, and so nothing is cached on disk under an op's mere name."""
-    return _bind_and_call(_ops[label], args, keywords)
-
-
-@torch.compiler.disable
-def _bind_and_call(op: Op, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if refused := [name for name in keywords if name in RESERVED]:
-        raise TypeError(
-            f"to_torch({op.name}) takes no `{refused[0]}`: PyTorch allocates its results, and autograd calls "
-            "its gradient. Call the op itself."
-        )
-    results = call(op, *op.definition.signature.bind(args, keywords))
-    return results[0] if len(results) == 1 else tuple(results)

@@ -6,17 +6,8 @@ from typing import Any
 
 import torch
 
-from labkit.api.pytorch.variant import TensorSpec, Variant
+from labkit.api.pytorch.variant import SYMBOLS, TensorSpec, Variant, fixed
 from labkit.spec.contract import REFUSALS
-
-SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-
-
-def fixed(value: Any) -> Any:
-    """With the present value for each symbol. torch.compile then compiles again for another."""
-    if type(value) in (tuple, list):
-        return type(value)(map(fixed, value))
-    return SYMBOLS[type(value)](value) if type(value) in SYMBOLS else value
 
 
 def example_call(tensors: Sequence[Any], numbers: Sequence[Any]) -> tuple[tuple[TensorSpec, ...], list[Any]]:

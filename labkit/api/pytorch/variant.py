@@ -10,14 +10,17 @@ import torch
 
 from labkit import dtypes
 from labkit.api.op import Op
+from labkit.compiler.arguments import number_types
 from labkit.errors import TraceError
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.trace.exact import exact
 from labkit.trace.fingerprint import fingerprint
-from labkit.trace.nodes import Scalar, stand_ins
+from labkit.trace.nodes import Scalar, Traced, as_number, stand_ins
 from labkit.trace.watch import Watch
 
 _MOST_OUTCOMES = 4096
+PLAIN_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
+SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 class TensorSpec(NamedTuple):
@@ -73,23 +76,38 @@ class Variant:
             )
 
     def _infer(self, specs: Sequence[TensorSpec], numbers: Sequence[Any]) -> Forward:
-        device = specs[0].device
-        if any(each.device != device for each in specs):
-            named = zip(self.tensor_names, specs, strict=True)
-            places = ", ".join(f"{name} on {x.device}" for name, x in named)
-            raise ValueError(f"{self.op.name}: the tensors are on different devices: {places}.")
+        require_one_device(self, specs)
         layouts = [Layout(dtypes.as_dtype(x.dtype), tuple(x.shape), dense_strides(x.shape)) for x in specs]
         holds = Watch(self.op, self.params).compiled()
         traced = stand_ins(self.inputs(layouts, numbers))
         roots = self.op.definition.trace(traced, self.params)
-        results = (TensorSpec(getattr(torch, np.dtype(x.dtype).name), x.shape, device) for x in roots)
-        scalars = (x for x in traced if isinstance(x, Scalar))
-        pinned = tuple(i for i, x in enumerate(scalars) if x.pinned)
-        return Forward(tuple(results), pinned, tuple(specs), numbers, fingerprint(traced, roots), holds)
+        return forward_of(traced, roots, specs, numbers, holds)
+
+
+def forward_of(
+    traced: Sequence[Traced],
+    roots: Sequence[Traced],
+    specs: Sequence[TensorSpec],
+    numbers: Sequence[Any],
+    holds: Callable[[], bool] | None,
+) -> Forward:
+    results = (TensorSpec(getattr(torch, np.dtype(x.dtype).name), x.shape, specs[0].device) for x in roots)
+    scalars = (x for x in traced if isinstance(x, Scalar))
+    pinned = tuple(i for i, x in enumerate(scalars) if x.pinned)
+    return Forward(tuple(results), pinned, tuple(specs), numbers, fingerprint(traced, roots), holds)
+
+
+def require_one_device(variant: Variant, tensors: Sequence[Any]) -> torch.device:
+    device = tensors[0].device
+    if any(each.device != device for each in tensors):
+        named = zip(variant.tensor_names, tensors, strict=True)
+        places = ", ".join(f"{name} on {x.device}" for name, x in named)
+        raise ValueError(f"{variant.op.name}: the tensors are on different devices: {places}.")
+    return device
 
 
 def _restored(kind: type, number: Any) -> Any:
-    return number if kind in dtypes.WEAK_TYPES else kind(number)
+    return number if kind in dtypes.WEAK_TYPES or type(number) is kind else kind(number)
 
 
 _by_key: dict[tuple[Any, ...], Variant] = {}
@@ -97,9 +115,57 @@ _by_name: dict[str, Variant] = {}
 _lock = threading.Lock()
 
 
-def variant_of(op: Op, kinds: tuple[type, ...], params: Mapping[str, Any]) -> Variant:
+def split_call(
+    op: Op, inputs: Sequence[Any], params: Mapping[str, Any]
+) -> tuple[Variant, list[torch.Tensor], list[Any]]:
+    """Into what the operator takes: all else, the tensors and the numbers."""
+    tensors, numbers = [], []
+    kinds: list[type] = []
+    for name, value in zip(op.definition.signature.input_names, inputs, strict=True):
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            kinds.append(torch.Tensor)
+        else:
+            number, kind = _number(op, name, value)
+            numbers.append(number)
+            kinds.append(kind)
+    if not tensors:
+        raise TypeError(f"to_torch({op.name}) needs a tensor among its inputs, to tell the device.")
+    given = {name: _parameter(op, name, x) for name, x in params.items()}
+    return _variant_of(op, tuple(kinds), given), tensors, numbers
+
+
+def _number(op: Op, name: str, given: Any) -> tuple[Any, type]:
+    """As the operator takes it, and its type."""
+    if type(given) in SYMBOLS:
+        return given, SYMBOLS[type(given)]
+    if type(given) not in number_types and not isinstance(given, dtypes.WEAK_TYPES):
+        kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+        raise TypeError(
+            f"to_torch({op.name}): {name} must be a tensor or a number, not {kind}. Use torch.as_tensor."
+        )
+    return given if type(given) in dtypes.WEAK_TYPES else as_number(given), type(given)
+
+
+def _parameter(op: Op, name: str, value: Any) -> Any:
+    if hasattr(value, "__dlpack__"):
+        raise TypeError(
+            f"to_torch({op.name}): {name} is a parameter, which is fixed at tracing and gets no gradient. "
+            "Pass a Python value, not an array."
+        )
+    return fixed(value)
+
+
+def fixed(value: Any) -> Any:
+    """With the present value for each symbol. torch.compile then compiles again for another."""
+    if type(value) in (tuple, list):
+        return type(value)(map(fixed, value))
+    return SYMBOLS[type(value)](value) if type(value) in SYMBOLS else value
+
+
+def _variant_of(op: Op, kinds: tuple[type, ...], params: Mapping[str, Any]) -> Variant:
     keyed = tuple(map(exact, params.values()))
-    key = (op, kinds, keyed)
+    key = (op, kinds, *params, keyed)
     found = _by_key.get(key)
     # A variant holds the objects of its first call, which may have been changed since.
     if found is None or tuple(map(exact, found.params.values())) != keyed:

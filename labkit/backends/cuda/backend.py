@@ -14,7 +14,7 @@ from labkit.backends.base import NVRTC_OPTIONS, Allocating, Array, Backend, Capa
 from labkit.backends.cuda import capture, nvml, nvrtc
 from labkit.backends.cuda.devices import gpu_arch, gpu_count
 from labkit.backends.cuda.kernel import CudaKernel
-from labkit.backends.launch import ArgumentBuffer, Launch, Launcher, ThreadArguments
+from labkit.backends.launch import ArgumentBuffer, Launch, Launcher, StreamLauncher, ThreadArguments
 from labkit.dtypes import FP8, DType, fp8_as_bytes
 from labkit.errors import LaunchError
 from labkit.layout import Layout
@@ -44,6 +44,11 @@ class CudaBackend(Backend):
     def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
         kernel = load_kernel(launch.source, launch.entry, _get_device() if device is None else device)
         return kernel.launcher(launch.geometry, ThreadArguments(codes, launch.constants), launch.overlap)
+
+    def stream_launcher(self, launch: Launch, codes: Sequence[str], device: int | None) -> StreamLauncher:
+        kernel = load_kernel(launch.source, launch.entry, _get_device() if device is None else device)
+        arguments = ThreadArguments([*codes, f"{len(launch.constants)}s"])
+        return kernel.stream_launcher(launch.geometry, arguments, launch.overlap)
 
     def prepared(
         self, launch: Launch, codes: Sequence[str], values: Sequence[Any], result: Array, device: int | None

@@ -14,8 +14,8 @@ from cupy.cuda import driver, get_current_stream, runtime
 
 from labkit.backends.cuda.devices import gpu_count
 from labkit.backends.cuda.nvrtc import Cubin
-from labkit.backends.geometry import Geometry, too_many_threads
-from labkit.backends.launch import ArgumentBuffer, Launcher, ThreadArguments
+from labkit.backends.geometry import Dim3, Geometry, too_many_threads
+from labkit.backends.launch import ArgumentBuffer, Launcher, StreamLauncher, ThreadArguments
 from labkit.errors import BackendError, LaunchError
 from labkit.layout import ceil_div
 
@@ -32,12 +32,12 @@ class _Configs(dict[int, bytes]):
 
     def __init__(self, geometry: Geometry, overlap: bool) -> None:
         self._sizes = (*geometry.grid, *geometry.block, geometry.shared_bytes)
-        self._attributes = (ctypes.addressof(_OVERLAP), int(overlap))
+        self.attributes = (ctypes.addressof(_OVERLAP), int(overlap))
 
     def __missing__(self, stream: int) -> bytes:
         if len(self) >= _MOST_STREAMS:
             self.clear()
-        config = self[stream] = _CONFIG.pack(*self._sizes, stream, *self._attributes)
+        config = self[stream] = _CONFIG.pack(*self._sizes, stream, *self.attributes)
         return config
 
 
@@ -80,6 +80,22 @@ class CudaKernel:
 
         return launch
 
+    def stream_launcher(
+        self, geometry: Geometry, arguments: ThreadArguments, overlap: bool
+    ) -> StreamLauncher:
+        pack, rest = _CONFIG.pack, self._configure(geometry, overlap).attributes
+        block = (*geometry.block, geometry.shared_bytes)
+        handle, device, one_gpu = ctypes.c_void_p(self.handle), self._device, gpu_count() == 1
+
+        def launch(values: Sequence[Any], constants: bytes, grid: Dim3, stream: int) -> None:
+            buffer, config = arguments.buffer, pack(*grid, *block, stream, *rest)
+            buffer.pack(buffer.storage, 0, *values, constants)
+            is_current = one_gpu or runtime.getDevice() == device
+            if not is_current or _launch(config, handle, buffer.table, None):
+                self._launch_in_context(config, buffer)
+
+        return launch
+
     def prepared(
         self, geometry: Geometry, buffer: ArgumentBuffer, overlap: bool, result: Any
     ) -> Callable[[], Any]:
@@ -110,11 +126,11 @@ class CudaKernel:
         self._allow_shared(geometry.shared_bytes)
         return _Configs(geometry, overlap and self._can_overlap)
 
-    def _launch_in_context(self, configs: _Configs, buffer: ArgumentBuffer) -> None:
+    def _launch_in_context(self, configs: _Configs | bytes, buffer: ArgumentBuffer) -> None:
         """From another device or a thread that has no context yet; or to learn why the launch failed."""
         with cupy.cuda.Device(self._device):
             runtime.setDevice(self._device)
-            config = configs[get_current_stream().ptr]
+            config = configs if isinstance(configs, bytes) else configs[get_current_stream().ptr]
             if status := _launch(config, ctypes.c_void_p(self.handle), buffer.table, None):
                 raise LaunchError(f"{self._name} did not launch: {driver.CUDADriverError(status)}")
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from labkit.backends.base import Array, Backend, once
 from labkit.backends.cache import retry_if_evicted
+from labkit.backends.geometry import Dim3
 from labkit.backends.host import compiler
 from labkit.backends.includes import gather
-from labkit.backends.launch import Launch, Launcher, ThreadArguments
+from labkit.backends.launch import Launch, Launcher, StreamLauncher, ThreadArguments
 from labkit.dtypes import DType
 from labkit.errors import BackendError, CompileError, LaunchError
 
@@ -39,15 +40,19 @@ class HostBackend(Backend):
         }
 
     def launcher(self, launch: Launch, codes: Sequence[str], device: int | None = None) -> Launcher:
-        kernel, geometry = _load_kernel(launch.source, launch.entry), launch.geometry
-        start = partial(_runtime().labkit_launch, kernel, *geometry.grid, *geometry.block)
-        arguments = ThreadArguments(codes, launch.constants)
+        run, grid = self.stream_launcher(launch, codes, device), launch.geometry.grid
+        return lambda values: run(values, launch.constants, grid, 0)
 
-        def run(values: Sequence[Any]) -> None:
+    def stream_launcher(self, launch: Launch, codes: Sequence[str], device: int | None) -> StreamLauncher:
+        kernel, geometry = _load_kernel(launch.source, launch.entry), launch.geometry
+        start = partial(_runtime().labkit_launch, kernel)
+        arguments = ThreadArguments([*codes, f"{len(launch.constants)}s"])
+
+        def run(values: Sequence[Any], constants: bytes, grid: Dim3, stream: int) -> None:
             buffer = arguments.buffer
-            buffer.pack(buffer.storage, 0, *values)
+            buffer.pack(buffer.storage, 0, *values, constants)
             with _launching:
-                failure = start(geometry.shared_bytes, buffer.table, _ASCENDING)
+                failure = start(*grid, *geometry.block, geometry.shared_bytes, buffer.table, _ASCENDING)
             if failure:
                 raise LaunchError(failure.decode())
 

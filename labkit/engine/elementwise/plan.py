@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import gcd
 
 from labkit.engine.elementwise import thresholds, walks
@@ -26,7 +27,7 @@ class Plan:
     chunked: bool = False  # whether those are read in 16-byte chunks
     index_bits: int = 32
 
-    @property
+    @cached_property
     def origin(self) -> int:
         return origin(self.space.out, self.walk.lanes)
 
@@ -37,25 +38,30 @@ class Plan:
         operands = enumerate(self.space.operands, start=-1)
         return [access(operand, self.walk.lanes, None if i in anywhere else start) for i, operand in operands]
 
-    @property
-    def edge_blocks(self) -> int:
-        walk, size = self.walk, self.space.size
-        ragged = self.origin or walk.segment(size) % walk.lanes
-        return ceil_div(size // walk.segment(size) * 2 * walk.lanes, walk.threads) if ragged else 0
+    def _grid(self, size: int) -> tuple[int, int]:
+        """The blocks for the edges, and all the blocks."""
+        walk, length = self.walk, self.walk.segment(size)
+        is_ragged = self.origin or length % walk.lanes
+        edge_blocks = ceil_div(size // length * 2 * walk.lanes, walk.threads) if is_ragged else 0
+        has_a_vector = self.origin + walk.lanes <= size
+        return edge_blocks, edge_blocks + (walk.blocks(size) if has_a_vector else 0)
 
     @property
     def blocks(self) -> int:
-        has_a_vector = self.origin + self.walk.lanes <= self.space.size
-        return self.edge_blocks + (self.walk.blocks(self.space.size) if has_a_vector else 0)
+        return self._grid(self.space.size)[1]
 
-    def geometry(self) -> bytes:
-        """The kernel's last argument: every size and stride."""
-        size, bits = self.space.size, self.index_bits
-        length = self.walk.segment(size)
-        words = [length, size // length, self.origin, self.edge_blocks, *self.walk.words(bits)]
+    def launch_for(self, size: int) -> tuple[int, bytes]:
+        """The blocks, and the kernel's last argument. Only the outermost dimension may have another size."""
+        (edge_blocks, blocks), length = self._grid(size), self.walk.segment(size)
+        words = [length, size // length, self.origin, edge_blocks]
+        return blocks, pack_words(words, self.index_bits) + self._strides
+
+    @cached_property
+    def _strides(self) -> bytes:
+        words = self.walk.words(self.index_bits)
         for operand in self.space.operands:
-            words += map_words(operand.base, self.walk.advance(operand), operand.dims, bits)
-        return pack_words(words, bits)
+            words += map_words(operand.base, self.walk.advance(operand), operand.dims, self.index_bits)
+        return pack_words(words, self.index_bits)
 
 
 def plan(

@@ -113,10 +113,11 @@ class SummedRows(AlongRows):
         # Large clusters leave some multiprocessors unfilled.
         blocks = self.capacity.multiprocessors * resident * (8 if plan.cluster <= 2 else 7) // 8
         tiles = max(1, blocks // (plan.cluster * plan.hop)) * plan.hop
-        rows = max(ceil_div(plan.space.rows, tiles), thresholds.LEAST_SUMMED_ROWS)
-        turns = self.tuning.turns or ceil_div(rows, plan.slots)
         threads = ceil_div(resident * plan.threads, plan.most_threads) * plan.most_threads
-        return replace(plan, tile_rows=turns * plan.slots, resident_threads=threads)
+        if self.tuning.turns:
+            return replace(plan, tile_rows=self.tuning.turns * plan.slots, resident_threads=threads)
+        plan = replace(plan, most_tiles=tiles, resident_threads=threads)
+        return replace(plan, tile_rows=plan.summed_rows(plan.space.rows))
 
 
 def _least_team(plan: RowPlan) -> int:

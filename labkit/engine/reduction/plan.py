@@ -7,6 +7,7 @@ from math import gcd, prod
 
 from labkit.engine.headers import divisor_words, pack_words
 from labkit.engine.maps import Dims, map_words
+from labkit.engine.reduction import thresholds
 from labkit.engine.reduction.space import RowSpace
 from labkit.layout import VECTOR_BYTES, ceil_div
 
@@ -24,6 +25,7 @@ class RowPlan:
     steps: int = 1  # vectors that a thread loads together
     hold: str = "none"
     tile_rows: int = 0  # if a block loops over its rows; else it takes one for each slot
+    most_tiles: int = 0  # if `tile_rows` is chosen so that all blocks run at once
     cluster: int = 1
     splits: int = 1
     index_bits: int = 32
@@ -77,7 +79,7 @@ class RowPlan:
     def parts(self) -> int:
         return self.cluster * self.splits
 
-    @property
+    @cached_property
     def hop(self) -> int:
         """Between a block's rows. Sums across rows need them all to be aligned alike."""
         if not self.space.summed_bytes:
@@ -86,7 +88,10 @@ class RowPlan:
 
     @property
     def tiles(self) -> int:
-        rounds, rest = divmod(self.padded_rows, self.hop * self.rows_a_block)
+        return self._tiles(self.padded_rows, self.rows_a_block)
+
+    def _tiles(self, rows: int, in_a_block: int) -> int:
+        rounds, rest = divmod(rows, self.hop * in_a_block)
         return rounds * self.hop + min(rest, self.hop)
 
     @property
@@ -191,13 +196,38 @@ class RowPlan:
     def shared_bytes(self) -> int:
         return self.shared_offsets[-1]
 
-    def geometry(self) -> bytes:
-        """The kernel's last argument: every size and stride."""
+    @property
+    def takes_any_rows(self) -> bool:
+        """Whether the same kernel is right for another size of the outermost dimension that is kept."""
+        return self.walk in ("rows", "short") and self.splits == 1
+
+    @property
+    def takes_any_length(self) -> bool:
+        """The same for the rows' length."""
+        return (self.walk, self.hold, self.splits, len(self.space.reduced)) == ("columns", "none", 1, 1)
+
+    def summed_rows(self, rows: int) -> int:
+        """Those of a block, if they are shared among `most_tiles`."""
+        return (
+            ceil_div(max(ceil_div(rows, self.most_tiles), thresholds.LEAST_SUMMED_ROWS), self.slots)
+            * self.slots
+        )
+
+    def launch_for(self, rows: int, length: int) -> tuple[int, bytes]:
+        """The blocks, and the kernel's last argument: every size and stride."""
+        in_a_block = self.summed_rows(rows) if self.most_tiles else self.rows_a_block
+        tiles = self._tiles(rows, in_a_block)
+        words = [rows, length, in_a_block, *divisor_words(tiles, self.index_bits)]
+        return tiles * self.parts, pack_words(words, self.index_bits) + self._strides
+
+    @cached_property
+    def _strides(self) -> bytes:
         space, bits = self.space, self.index_bits
-        words = [self.padded_rows, space.length, self.rows_a_block, self.shared_offsets[0]]
-        for divisor in (self.team, self.slots, self.parts, self.tiles):
+        words = [self.shared_offsets[0]]
+        for divisor in (self.team, self.slots, self.parts):
             words += divisor_words(divisor, bits)
-        words += [space.side, *divisor_words(self.padded_side, bits)]
+        side, padded_side = (space.side, self.padded_side) if self.is_ragged else (1, 1)
+        words += [side, *divisor_words(padded_side, bits)]
         words += map_words(self.head[0], 0, self.head[1], bits)
         for i, operand in enumerate(space.operands):
             kept, reduced = space.maps(i)

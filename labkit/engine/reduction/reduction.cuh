@@ -33,10 +33,10 @@ template <int N> struct Step {
 template <int Rank> struct Walk {
   Index rows, length;
   Index rows_a_block;
+  Divisor tiles;
   Index mailboxes;      // where a cluster's start in shared memory
   Divisor team, slots;  // a block has `slots` teams
   Divisor parts;        // the blocks that share a row: those of a cluster, times the splits
-  Divisor tiles;
   Index side;           // rows that lie side by side, if they are ragged,
   Divisor padded_side;  // and as `rows` counts them: rounded up to whole vectors
   Map<Rank> head;       // modulo kLanes, a row's elements before its first aligned vector

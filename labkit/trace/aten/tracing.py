@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial, reduce
 from typing import Any, NoReturn
@@ -24,11 +25,13 @@ from labkit.frameworks.aten import (
 )
 from labkit.layout import dense_strides
 from labkit.trace.aten.memory import Link, Memory
+from labkit.trace.aten.sizes import MarkedSizes
 from labkit.trace.aten.table import RULES, Rule, RuleKind
 from labkit.trace.aten.values import cast, converted, detached, full
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import keep_wide
 from labkit.trace.nodes import Scalar, Traced
+from labkit.trace.sizes import size_watch
 
 _MASKS = ("condition", "mask")
 
@@ -54,8 +57,14 @@ class _Tracer(Interpreter):
     ) -> tuple[Traced, ...]:
         keep_wide.set(True)
         args, keywords = map_tensors(self._input, (args, dict(keywords)), Traced)
-        # With gradients on, a part that the function runs under no_grad can be told.
-        result = self.run(torch.enable_grad()(lambda: function(*args, **keywords)), (), {})
+        watch = size_watch.get()
+
+        def call() -> Any:
+            # With gradients on, a part that the function runs under no_grad can be told.
+            with torch.enable_grad(), MarkedSizes(watch) if watch else nullcontext():
+                return function(*args, **keywords)
+
+        result = self.run(call, (), {})
         results = result if isinstance(result, tuple | list) else [result]
         if not results or not all(isinstance(x, StandIn) for x in results):
             raise TraceError("A kernel's results are a tensor, or a tuple or a list of them.")
