@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 # Each name in __init__.pyi loads at first use: a program that calls ops never pays for pandas.
 _load, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 # `from labkit import *` leaves Python's own alone.
-__all__ = [name for name in _names if name not in ("sum", "max", "min", "any", "all")]
+__all__ = [name for name in _names if name not in ("sum", "max", "min", "any", "all", "round")]
 
 
 def __getattr__(name: str) -> object:

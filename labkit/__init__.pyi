@@ -35,6 +35,7 @@ from .layout import Layout as Layout
 from .magic import load_ipython_extension as load_ipython_extension
 from .numerics.bounds.elementwise import rounded as rounded
 from .numerics.ulp import assert_close as assert_close, ulp_distance as ulp_distance
+from .ops.activations import gelu as gelu, sigmoid as sigmoid, silu as silu
 from .ops.arithmetic import (
     abs as abs,
     add as add,
@@ -43,6 +44,14 @@ from .ops.arithmetic import (
     negative as negative,
     power as power,
     subtract as subtract,
+)
+from .ops.bits import (
+    bitwise_and as bitwise_and,
+    bitwise_not as bitwise_not,
+    bitwise_or as bitwise_or,
+    bitwise_xor as bitwise_xor,
+    left_shift as left_shift,
+    right_shift as right_shift,
 )
 from .ops.comparisons import (
     equal as equal,
@@ -57,15 +66,16 @@ from .ops.comparisons import (
     logical_or as logical_or,
     not_equal as not_equal,
 )
+from .ops.extremes import clip as clip, maximum as maximum, minimum as minimum
 from .ops.functions import (
+    cos as cos,
     erf as erf,
     exp as exp,
     log as log,
     log1p as log1p,
-    maximum as maximum,
-    minimum as minimum,
+    round as round,
     rsqrt as rsqrt,
-    sigmoid as sigmoid,
+    sin as sin,
     sqrt as sqrt,
     tanh as tanh,
 )

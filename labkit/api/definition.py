@@ -49,7 +49,8 @@ class OpDefinition(ABC):
 
     def _supplied(self, params: Params) -> list[Operand]:
         """The operands that a case must supply when it names `params`."""
-        return [x for x in self.signature.supplied(params) if x.name not in self.signature.defaults]
+        left_out = self.signature.defaults.keys() - self.signature.optional
+        return [x for x in self.signature.supplied(params) if x.name not in left_out]
 
     def _contract(self, operands: Sequence[Operand], infer: Any, **facts: Any) -> Contract:
         facts = {"outputs": self.outputs, "parameters": self.parameters, "origin": self.origin, **facts}

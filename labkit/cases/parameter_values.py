@@ -42,7 +42,7 @@ def _is_free(contract: Contract, name: str, default: Any) -> bool:
     dims = names_of(x.dims for x in contract.operands)
     is_ignored = type(default) is int and any(x.ignore == default for x in contract.operands)
     return not (
-        name == contract.parameters.start
+        name in (contract.parameters.start, *contract.signature.optional)
         or (name in dims and name not in contract.parameters.sizes)
         or (is_ignored and name != "ignore_index")
     )

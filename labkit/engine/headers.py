@@ -10,7 +10,7 @@ from labkit.engine.function import Function
 from labkit.layout import ceil_div
 
 _HERE = Path(__file__).parent
-_COMMON = (_HERE / "complex.cuh", _HERE / "loads.cuh")
+_COMMON = (_HERE / "complex.cuh", _HERE / "approximate.cuh", _HERE / "loads.cuh")
 
 
 @cache

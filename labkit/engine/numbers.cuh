@@ -139,6 +139,11 @@ template <class From> LK_INLINE float round_to_odd(From x) {
 template <class To, class From> LK_INLINE To saturate(From x) {
   constexpr bool is_signed = To(-1) < 0;
   constexpr To highest = To(~0ull >> (64 - 8 * sizeof(To) + is_signed)), lowest = To(~highest);
+#ifndef LABKIT_HOST
+  // The instruction itself saturates, and gives 0 for NaN.
+  if constexpr (same<From, float> && (sizeof(To) < 4 || same<To, int32>))
+    return To(max(min(__float2int_rz(x), int32(highest)), int32(lowest)));
+#endif
   return x != x ? To(0) : x >= From(highest) ? highest : x <= From(lowest) ? lowest : To(x);
 }
 

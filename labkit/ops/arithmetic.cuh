@@ -26,11 +26,7 @@ template <class Stored, class T> LK_INLINE auto product(T x, T y) { LK_IN_BFLOAT
 // float16 operands leave a float room on all sides, so one Newton step rounds right and no slow path is needed.
 template <class Stored, class T> LK_INLINE T quotient(T x, T y) {
   if constexpr (same<Stored, half>) {
-#ifdef LABKIT_HOST
-    const float inverse = 1 / y;
-#else
-    const float inverse = __fdividef(1, y);
-#endif
+    const float inverse = rough_reciprocal(y);
     const float first = x * inverse, residual = fmaf(-y, first, x);  // NaN if an operand is special
     return fabsf(residual) > 0 ? fmaf(residual, inverse, first) : first;
   } else {

@@ -1,30 +1,7 @@
 // Real powers are exp2(y * log2 |x|), with no branch: signed and special inputs take no longer than plain ones.
 // Most of the work depends on x alone or on y alone, so it is done once for an operand that is broadcast.
 
-// The compiler's own names for the approximate instructions, which flush subnormals. As inline PTX, they
-// keep that work inside the loop. The names are undocumented, so they serve only where they are known to exist.
-#define LK_NVRTC (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
-#if !defined(LABKIT_HOST) && LK_NVRTC <= (__CUDA_ARCH__ < 1000 ? 1305 : 1300)
-#define LK_NVVM_NAMES
-extern "C" __device__ float __nvvm_ex2_approx_ftz_f(float), __nvvm_lg2_approx_ftz_f(float);
-#endif
-
 namespace lk {
-
-#ifdef LABKIT_HOST
-LK_INLINE float rough_log2(float x) { return log2f(x); }
-LK_INLINE float rough_exp2(float x) { return exp2f(x); }
-LK_INLINE float rough_reciprocal(float x) { return 1 / x; }
-#else
-#ifdef LK_NVVM_NAMES
-LK_INLINE float rough_log2(float x) { return __nvvm_lg2_approx_ftz_f(x); }
-LK_INLINE float rough_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
-#else
-LK_INLINE float rough_log2(float x) { asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-LK_INLINE float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-#endif
-LK_INLINE float rough_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-#endif
 
 // C99's signs and special cases around `exp2_of`, which gets y * log2 |x|.
 template <class Exp2> LK_INLINE float signed_power(float x, float y, float log_of_size, Exp2 exp2_of) {

@@ -36,6 +36,13 @@ _SUFFIX = re.compile(rf":\s*(\w+)(?:\(({_INSIDE})\))?")
 _OPTION = re.compile(r"\s*(?:ignore\s*=\s*(?P<ignore>-?\d+)|unique\s*=\s*(?P<unique>True|False))\s*")
 
 
+class Omitted(float):
+    """The default of an input that may be None. Operands are arrays and numbers, so this takes its place."""
+
+    def __repr__(self) -> str:
+        return "None"
+
+
 class Operand(NamedTuple):
     name: str
     role: str = "value"
@@ -157,10 +164,11 @@ class Signature:
         self.positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.param_defaults = {name: self.defaults[name] for name in self.params if name in self.defaults}
+        self.optional = [name for name, x in self.defaults.items() if isinstance(x, Omitted)]
         self.names, self._names = tuple(names), frozenset(names)
         self._blank = dict.fromkeys(names)
         # How many positional arguments are exactly the inputs, or -1 if a call needs more than those.
-        leads = self.positional[: len(inputs)] == self.input_names
+        leads = self.positional[: len(inputs)] == self.input_names and not self.optional
         self.plain_count = len(inputs) if leads and self.defaults.keys() >= set(self.params) else -1
 
     def bind(
@@ -176,6 +184,9 @@ class Signature:
                 inspect.Signature(self.parameters).bind(*args, **keywords)
             except TypeError as error:
                 raise TypeError(f"{self.op_name}{self.public()}: {error}.") from None
+        for name in self.optional:
+            if values[name] is None:
+                values[name] = self.defaults[name]
         ordered = self._blank | values  # in the declared order
         return tuple(map(ordered.pop, self.input_names)), ordered
 

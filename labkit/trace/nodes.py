@@ -52,15 +52,31 @@ def name_line(file: str, line: int) -> str:
     return f"\n  at {file}, line {line}: {linecache.getline(file, line).strip()}"
 
 
+_ON_BOOLS = {
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "bitwise_xor": "not_equal",
+    "bitwise_not": "logical_not",
+}
+
+
+def _require_bits(*operands: "Traced") -> None:
+    """An argument of no declared role is taken for a mask, unless it meets integers."""
+    if any(x.kind not in "biu" for x in operands):
+        for x in operands:
+            x.ask_for("index" if any(each.kind in "iu" for each in operands) else "mask")
+        raise untraceable("&, |, ^ and ~ take bools and integers. Compare a float with 0, or cast it.")
+
+
 def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: "Traced", other: Any) -> "Traced":
         x, y = (as_traced(other), self) if reflected else (self, as_traced(other))
         if isinstance(x, Scalar) and isinstance(y, Scalar) and x.is_weak and y.is_weak:
             return Scalar.derived(python, x, y)
-        if name.startswith("logical") and not x.kind == y.kind == "b":
-            x.ask_for("mask")
-            y.ask_for("mask")
-            raise untraceable(f"& and | are traced on bools only. Use lk.{name}.")
+        if name in _ON_BOOLS and x.kind == y.kind == "b":
+            return builtin(_ON_BOOLS[name])(x, y)
+        if name in _ON_BOOLS:
+            _require_bits(x, y)
         return builtin(name)(x, y)
 
     return method
@@ -68,12 +84,13 @@ def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = Fals
 
 def _unary(name: str, python: Callable[[Any], Any]) -> Any:
     def method(self: "Traced") -> "Traced":
-        if name.startswith("logical") and (self.kind != "b" or self.is_weak):
-            self.ask_for("mask")
-            raise untraceable(f"~ is traced on arrays of bools only. Use lk.{name}.")
+        if name in _ON_BOOLS:
+            _require_bits(self)
         if isinstance(self, Scalar) and self.is_weak:
+            if name in _ON_BOOLS and self.kind == "b":
+                raise untraceable("~ of a Python bool is -1 or -2. Use lk.logical_not.")
             return Scalar.derived(python, self)
-        return builtin(name)(self)
+        return builtin(_ON_BOOLS.get(name, name) if self.kind == "b" else name)(self)
 
     return method
 
@@ -105,13 +122,18 @@ class Traced:
     __mul__, __rmul__ = _binary("multiply", operator.mul), _binary("multiply", operator.mul, True)
     __truediv__, __rtruediv__ = _binary("divide", operator.truediv), _binary("divide", operator.truediv, True)
     __pow__, __rpow__ = _binary("power", operator.pow), _binary("power", operator.pow, True)
-    __and__ = __rand__ = _binary("logical_and", operator.and_)
-    __or__ = __ror__ = _binary("logical_or", operator.or_)
+    __and__ = __rand__ = _binary("bitwise_and", operator.and_)
+    __or__ = __ror__ = _binary("bitwise_or", operator.or_)
+    __xor__ = __rxor__ = _binary("bitwise_xor", operator.xor)
+    __lshift__ = _binary("left_shift", operator.lshift)
+    __rlshift__ = _binary("left_shift", operator.lshift, True)
+    __rshift__ = _binary("right_shift", operator.rshift)
+    __rrshift__ = _binary("right_shift", operator.rshift, True)
     __eq__, __ne__ = _binary("equal", operator.eq), _binary("not_equal", operator.ne)
     __lt__, __le__ = _binary("less", operator.lt), _binary("less_equal", operator.le)
     __gt__, __ge__ = _binary("greater", operator.gt), _binary("greater_equal", operator.ge)
     __neg__, __abs__ = _unary("negative", operator.neg), _unary("abs", operator.abs)
-    __invert__ = _unary("logical_not", operator.invert)
+    __invert__ = _unary("bitwise_not", operator.invert)
 
     def __repr__(self) -> str:
         return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"

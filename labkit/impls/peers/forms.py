@@ -1,6 +1,7 @@
 """The built-in ops as each peer's users would write them, in the fastest ordinary form."""
 
 import importlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from labkit.frameworks import is_installed
 from labkit.layout import aligned
 
 _TORCH_NAMES = {"equal": "eq", "power": "pow", "max": "amax", "min": "amin"}
+_TORCH_NAMES |= {name: f"bitwise_{name}" for name in ("left_shift", "right_shift")}
 _REDUCTIONS = ("sum", "mean", "max", "min", "argmax", "argmin", "any", "all")
 
 
@@ -84,6 +86,22 @@ class NumPyForms:
     def sigmoid(self, x: Any) -> Any:
         return 1 / (1 + self.xp.exp(-x))
 
+    def silu(self, x: Any) -> Any:
+        return x / (1 + self.xp.exp(-x))
+
+    def gelu(self, x: Any, approximate: str = "none") -> Any:
+        if approximate == "tanh":
+            return x * self.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+        if not self.library.startswith("cupy"):
+            raise Unsupported("NumPy has no erf")
+        return x * importlib.import_module("cupyx.scipy.special").ndtr(x).astype(x.dtype, copy=False)
+
+    def clip(self, x: Any, min: Any = None, max: Any = None) -> Any:
+        return self.xp.clip(x, min, max)
+
+    def bitwise_not(self, x: Any) -> Any:
+        return ~x
+
     def _wide(self, x: Any) -> Any:
         return x.astype("float32") if x.dtype.itemsize < 4 else x
 
@@ -145,6 +163,12 @@ class JaxForms(NumPyForms):
     def sigmoid(self, x: Any) -> Any:
         return importlib.import_module("jax.nn").sigmoid(x)
 
+    def silu(self, x: Any) -> Any:
+        return importlib.import_module("jax.nn").silu(x)
+
+    def gelu(self, x: Any, approximate: str = "none") -> Any:
+        return importlib.import_module("jax.nn").gelu(x, approximate == "tanh")
+
     def softmax(self, x: Any, axis: Any = -1) -> Any:
         return importlib.import_module("jax.nn").softmax(self._wide(x), axis).astype(x.dtype)
 
@@ -185,6 +209,17 @@ class TorchForms(NumPyForms):
 
     def sigmoid(self, x: Any) -> Any:
         return x.sigmoid()
+
+    def silu(self, x: Any) -> Any:
+        return self.xp.nn.functional.silu(x)
+
+    def gelu(self, x: Any, approximate: str = "none") -> Any:
+        return self.xp.nn.functional.gelu(x, approximate=approximate)
+
+    def clip(self, x: Any, min: Any = None, max: Any = None) -> Any:
+        if min is None or max is None or self.xp.is_tensor(min) == self.xp.is_tensor(max):
+            return x.clamp(min, max)
+        return x.clamp(min=min).clamp(max=max)  # one call takes no tensor beside a number
 
     def softmax(self, x: Any, axis: Any = -1) -> Any:
         return x.softmax(axis)

@@ -25,9 +25,32 @@ template <class T> LK_INLINE T floored_quotient(T x, T y) {
   else return T(truncated_quotient(x, y) - signs_differ(rest, y));
 }
 
-// C++ leaves a shift by the width or more undefined, and by a negative count.
-template <class T> LK_INLINE T shifted_left(T x, T y) { return uint64(y) < 8 * sizeof(T) ? T(wrapping(x) << y) : T(0); }
-template <class T> LK_INLINE T shifted_right(T x, T y) { return uint64(y) < 8 * sizeof(T) ? T(x >> y) : T(-(x < 0)); }
+// 1 / y as the compiler computes it, less its slow path: correctly rounded, unless y or the result is subnormal.
+LK_INLINE float reciprocal(float y) {
+  const float rough = rough_reciprocal(y), error = fmaf(-y, rough, 1);  // NaN for 0 and infinity
+  return error == error ? fmaf(rough, error, rough) : rough;
+}
+
+// x / y, where many x share y. Once the compiler has hoisted what depends on y alone, it is five instructions and
+// no branch. It is correctly rounded, but may be 2 ULP off under 2^-100, and 1 ULP at the edge of overflow.
+LK_INLINE float shared_quotient(float x, float y) {
+  // A power of two, of y's sign, that brings it near 1: then neither its reciprocal nor the residual leaves the range.
+  const uint32 bits = __float_as_uint(y), exponent = min(bits & 0x7f800000, 252u << 23);
+  const float scale = __uint_as_float(((253u << 23) - exponent) | (bits & 0x80000000));
+  const float divisor = y * scale, inverse = reciprocal(divisor);
+
+  const float dividend = x * scale, first = dividend * inverse, excess = fmaf(divisor, first, -dividend);
+  return fabsf(excess) <= 0x1.fffffep127f ? fmaf(-excess, inverse, first) : first;
+}
+
+// On a GPU PyTorch multiplies by a number's reciprocal, and on a CPU it divides. A quantiser's scale shows which.
+LK_INLINE float quotient_by_number(float x, float y) {
+#ifdef LABKIT_HOST
+  return x / y;
+#else
+  return x * reciprocal(y);
+#endif
+}
 
 // PyTorch's binary cross-entropy stops its logarithms at -100.
 template <class T> LK_INLINE T binary_cross_entropy(T x, T target) {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,32 @@ from typing import Any
 import numpy as np
 
 import labkit as lk
-from labkit.dtypes import FLOATS_BUT_FP8, INTEGERS, DType
+from labkit.dtypes import FLOATS_BUT_FP8, INTEGERS, DType, c_type
 from labkit.engine.headers import read
 from labkit.spec.contract import Output
 from labkit.spec.signature import parse_inputs
 from labkit.spec.tolerance import Budget, with_tolerances
-from labkit.trace.formula import Derivative, Formula
+from labkit.trace.formula import Applied, Derivative, Formula
 from labkit.trace.nodes import Traced, as_traced
 
 Step = Callable[..., Traced]
 
 _HEADER = read(Path(__file__).with_suffix(".cuh"))
 _NUMBERS = (*INTEGERS, *FLOATS_BUT_FP8)
+_ROUGH = Output(ulp=1024, atol=2.0**-126)  # in float32. A float16's ULP is 8192 of these
+
+
+def rough(step: Traced, dtype: DType) -> Traced:
+    """A step of exp, sigmoid, silu or gelu that stays in float32, but is computed as for a 16-bit `dtype`."""
+    assert isinstance(step, Applied)
+    assert step.formula.derivative
+    formula = replace(
+        step.formula,
+        expression=step.formula.expression.replace("<Stored>", f"<{c_type(dtype)}>"),
+        tolerance=_ROUGH,
+        derivative=partial(step.formula.derivative, form=partial(rough, dtype=dtype)),
+    )
+    return replace(step, formula=formula)
 
 
 def _step(
@@ -82,8 +97,6 @@ FUNCTIONS: dict[str, Step] = {
         ("log2", np.log2, 1, lambda x: 1 / (x * math.log(2))),
         ("log10", np.log10, 2, lambda x: 1 / (x * math.log(10))),
         ("erfc", _erfc, 5, lambda x: -2 / math.sqrt(math.pi) * lk.exp(-x * x)),
-        ("sin", np.sin, 2, lambda x: FUNCTIONS["cos"](x)),
-        ("cos", np.cos, 2, lambda x: -FUNCTIONS["sin"](x)),
         ("tan", np.tan, 4, lambda x: 1 + FUNCTIONS["tan"](x) * FUNCTIONS["tan"](x)),
         ("asin", np.arcsin, 2, lambda x: lk.rsqrt(1 - x * x)),
         ("acos", np.arccos, 2, lambda x: -lk.rsqrt(1 - x * x)),
@@ -96,7 +109,6 @@ FUNCTIONS: dict[str, Step] = {
         ("floor", np.floor, 0, None),
         ("ceil", np.ceil, 0, None),
         ("trunc", np.trunc, 0, None),
-        ("rint", np.rint, 0, None),
     )
 }
 atan2 = _step("atan2", "atan2(x, y)", np.arctan2, _atan2_derivative, ulp=3)
@@ -116,13 +128,16 @@ remainder = _division(
     "remainder", "floored_remainder(x, y)", np.remainder, lambda dy, x, y: (dy, -dy * floor_divide(x, y))
 )
 
-_on_bits = partial(_step, dtypes=INTEGERS)
-bitwise_and = _on_bits("bitwise_and", "x & y", np.bitwise_and)
-bitwise_or = _on_bits("bitwise_or", "x | y", np.bitwise_or)
-bitwise_xor = _on_bits("bitwise_xor", "x ^ y", np.bitwise_xor)
-bitwise_not = _on_bits("bitwise_not", "~x", np.invert, inputs="x")
-left_shift = _on_bits("left_shift", "shifted_left(x, y)", np.left_shift)
-right_shift = _on_bits("right_shift", "shifted_right(x, y)", np.right_shift)
+
+def _shared_derivative(dy: Traced, x: Traced, y: Traced) -> tuple[Traced, Traced]:
+    return shared_divide(dy, y), -shared_divide(dy, y) * shared_divide(x, y)
+
+
+# These two compute in float32 alone.
+shared_divide: Step = _step("divide", "shared_quotient(x, y)", np.divide, _shared_derivative, ulp=2)
+divide_by_number: Step = _step(
+    "divide", "quotient_by_number(x, y)", np.divide, lambda dy, x, y: (divide_by_number(dy, y), None), ulp=1
+)
 
 detach = _step("detach", "x", lambda x: x, lambda dy, x: None, inputs="x:choice")
 # A write that autograd does not see: the gradient goes on to the old value.

@@ -4,16 +4,18 @@ A branch that is not taken still gets a cotangent of 0, so its argument is kept 
 """
 
 from collections.abc import Callable
-from math import inf, pi, sqrt
+from math import inf
 from typing import Any
 
 import labkit as lk
 from labkit import dtypes
+from labkit.dtypes import BFLOAT16, FLOAT16, FLOAT32, as_dtype
 from labkit.frameworks.aten import scaled
 from labkit.trace.aten import formulas
 from labkit.trace.aten.derivatives import with_derivative
-from labkit.trace.aten.formulas import FUNCTIONS, Step
+from labkit.trace.aten.formulas import FUNCTIONS, Step, rough
 from labkit.trace.aten.values import Operand, filled, held, stored
+from labkit.trace.formula import widened
 from labkit.trace.nodes import Traced
 
 _POWERS: dict[float, Step] = {
@@ -36,19 +38,36 @@ def power(x: Operand, y: Operand) -> Traced:
 
 
 def divide(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Traced:
-    return _DIVISIONS[rounding_mode](x, y) if rounding_mode else x / y
+    if rounding_mode:
+        return _DIVISIONS[rounding_mode](x, y)
+    if not isinstance(x, Traced) or widened(as_dtype(x.dtype)) != FLOAT32:
+        return x / y
+    if not isinstance(y, Traced):
+        return formulas.divide_by_number(x, y) if 2.0**-126 <= abs(y) < 2.0**126 else x / y
+    is_shared = y.shape[-1:] in ((), (1,)) and x.shape[-1:] not in ((), (1,))
+    return formulas.shared_divide(x, y) if is_shared else x / y
+
+
+def cheapest(builtin: Callable[..., Traced]) -> Step:
+    """A result that PyTorch would round to 16 bits needs no more than the built-in's form for those."""
+
+    def step(x: Traced, **params: Any) -> Traced:
+        result = builtin(x, **params)
+        return rough(result, as_dtype(x.dtype)) if x.dtype in (FLOAT16, BFLOAT16) else result
+
+    return step
+
+
+def exp(x: Traced) -> Traced:
+    source = x.step.name if x.step else ""
+    if source == "log_softmax" and x.dtype == FLOAT32:  # whose own rounding costs as much as the short form's
+        return rough(lk.exp(x), BFLOAT16)
+    # The compiler finds sum(exp(x - max(x))) by its built-ins.
+    return lk.exp(x) if source == "subtract" else cheapest(lk.exp)(x)
 
 
 def to_whole(name: str) -> Step:
     return lambda x: FUNCTIONS[name](x) if x.kind == "f" else x
-
-
-def bitwise(on_bools: Callable[..., Any], on_integers: Step) -> Step:
-    def step(*operands: Operand) -> Traced:
-        are_bools = all(x.kind == "b" for x in operands if isinstance(x, Traced))
-        return (on_bools if are_bools else on_integers)(*operands)
-
-    return step
 
 
 def sign(x: Traced) -> Traced:
@@ -60,13 +79,11 @@ def _flat_at_nan(x: Traced) -> Traced:
 
 
 def clamp(x: Traced, min: Operand = None, max: Operand = None) -> Traced:
-    x = _flat_at_nan(x)
-    for limit, is_beyond in ((min, lk.less), (max, lk.greater)):
-        if isinstance(limit, Traced):
-            x = lk.where(is_beyond(x, limit) | lk.isnan(limit), _flat_at_nan(limit), x)
-        elif limit is not None:
-            x = lk.where(is_beyond(x, limit), held(limit, x), x) if limit == limit else filled(x, limit)
-    return x
+    return lk.clip(x, *(None if limit is None else held(limit, x) for limit in (min, max)))
+
+
+def relu(x: Traced) -> Traced:
+    return with_derivative(lk.maximum(x, 0), lambda dy, x: lk.where(x <= 0, 0, dy), x)
 
 
 def threshold(x: Traced, threshold: float, value: float) -> Traced:
@@ -88,13 +105,6 @@ def leaky_relu(x: Traced, negative_slope: float = 0.01) -> Traced:
 def elu(x: Traced, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Traced:
     below = FUNCTIONS["expm1"](scaled(lk.where(x > 0, 0, x), input_scale))
     return lk.where(x > 0, scaled(x, scale), scaled(below, alpha * scale))
-
-
-def gelu(x: Traced, *, approximate: str = "none") -> Traced:
-    if approximate == "none":
-        return 0.5 * x * (1 + lk.erf(x * sqrt(0.5)))
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer instructions and does not cancel.
-    return x * lk.sigmoid(x * (sqrt(8 / pi) + sqrt(8 / pi) * 0.044715 * (x * x)))
 
 
 def softplus(x: Traced, beta: float = 1, threshold: float = 20) -> Traced:
@@ -120,7 +130,7 @@ def xlogy(x: Traced, y: Traced) -> Traced:
 def nan_to_num(x: Traced, nan: Operand = None, posinf: Operand = None, neginf: Operand = None) -> Traced:
     if x.kind != "f":
         return x
-    largest = float(dtypes.finfo(dtypes.as_dtype(x.dtype)).max)
+    largest = float(dtypes.finfo(as_dtype(x.dtype)).max)
     above = held(largest if posinf is None else posinf, x)
     below = held(-largest if neginf is None else neginf, x)
     x = stored(x)  # or what overflows 16 bits would only do so afterwards

@@ -12,7 +12,7 @@ from labkit.frameworks.aten import scaled
 from labkit.trace.aten import formulas, losses, pointwise, reductions, values
 from labkit.trace.aten.derivatives import by_its_slope
 from labkit.trace.aten.formulas import FUNCTIONS
-from labkit.trace.aten.pointwise import bitwise, clamp, to_whole
+from labkit.trace.aten.pointwise import cheapest, clamp, to_whole
 from labkit.trace.aten.reductions import along, extreme, truth
 from labkit.trace.aten.values import created, created_like, diagonal_of, filled, held
 
@@ -37,10 +37,12 @@ def _builtins(names: str) -> dict[str, Callable[..., Any]]:
 
 
 _PROMOTED: dict[str, Callable[..., Any]] = {
-    **_builtins("abs maximum minimum sqrt rsqrt exp log log1p tanh sigmoid erf where"),
+    **_builtins("abs maximum minimum sqrt rsqrt log log1p tanh erf sin cos where"),
+    **_builtins("bitwise_and bitwise_or bitwise_xor bitwise_not"),
+    "exp": pointwise.exp,
     **FUNCTIONS,
     **{name: to_whole(name) for name in ("floor", "ceil", "trunc")},
-    "round": to_whole("rint"),
+    "round": lambda x: lk.round(x),
     "frac": lambda x: x - FUNCTIONS["trunc"](x),
     "add": lambda x, y, alpha=1: x + scaled(y, alpha),
     "sub": lambda x, y, alpha=1: x - scaled(y, alpha),
@@ -67,14 +69,10 @@ _PROMOTED: dict[str, Callable[..., Any]] = {
     "clamp": clamp,
     "clamp_min": clamp,
     "clamp_max": lambda x, max: clamp(x, max=max),
-    "bitwise_and": bitwise(lk.logical_and, formulas.bitwise_and),
-    "bitwise_or": bitwise(lk.logical_or, formulas.bitwise_or),
-    "bitwise_xor": bitwise(lk.not_equal, formulas.bitwise_xor),
-    "bitwise_not": bitwise(lk.logical_not, formulas.bitwise_not),
-    **dict.fromkeys(("lshift", "bitwise_left_shift"), formulas.left_shift),
-    **dict.fromkeys(("rshift", "bitwise_right_shift"), formulas.right_shift),
+    **dict.fromkeys(("lshift", "bitwise_left_shift"), lk.left_shift),
+    **dict.fromkeys(("rshift", "bitwise_right_shift"), lk.right_shift),
     # Activations
-    "relu": lambda x: pointwise.threshold(x, 0, 0),
+    "relu": pointwise.relu,
     "threshold": pointwise.threshold,
     "hardtanh": pointwise.hardtanh,
     "hardsigmoid": pointwise.hardsigmoid,
@@ -85,8 +83,9 @@ _PROMOTED: dict[str, Callable[..., Any]] = {
     "_prelu_kernel": lambda x, weight: x * lk.where(x > 0, 1, weight),
     "elu": pointwise.elu,
     "celu": lambda x, alpha=1: pointwise.elu(x, alpha, 1, 1 / alpha),
-    "gelu": by_its_slope(pointwise.gelu),
-    "silu": by_its_slope(lambda x: x * lk.sigmoid(x)),
+    "sigmoid": cheapest(lk.sigmoid),
+    "silu": cheapest(lk.silu),
+    "gelu": cheapest(lk.gelu),
     "softplus": pointwise.softplus,
     "mish": by_its_slope(lambda x: x * lk.tanh(pointwise.softplus(x))),
     "log_sigmoid_forward": lambda x: (pointwise.log_sigmoid(x), x),  # the second is a buffer for autograd
