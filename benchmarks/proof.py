@@ -82,8 +82,9 @@ def pairs():
     print("## Every 16-bit input\n\n| Op | Dtype | Inputs | Not exact | Max ULP | Seconds | Verdict |")
     print("|---|---|--:|--:|--:|--:|---|")
     for op in map(BUILTINS.get, ELEMENTWISE):
-        numbers_only = all(x.role in ARITHMETIC for x in op.definition.signature.inputs)
-        for dtype in HALVES if numbers_only else ():
+        inputs = op.definition.signature.inputs
+        numbers_only = len(inputs) <= 2 and all(x.role in ARITHMETIC for x in inputs)
+        for dtype in HALVES if numbers_only and "float16" in op.dtypes else ():
             survey, seconds = timed(lk.check_exhaustive, op, dtype=dtype, backend="cuda")
             counts = f"{survey.inputs:,} | {survey.histogram[1:].sum():,} | {survey.max_ulp}"
             print(f"| {op.name} | {dtype} | {counts} | {seconds:.1f} | {word(survey.ok)} |")

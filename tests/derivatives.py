@@ -12,7 +12,7 @@ import numpy as np
 
 import labkit as lk
 
-ALIKE = "add subtract multiply divide negative abs maximum minimum sqrt exp log log1p tanh where"
+ALIKE = "add subtract multiply divide negative abs maximum minimum sqrt exp log log1p tanh sin cos where"
 
 
 def _log_softmax(x, axis=-1):
@@ -29,10 +29,19 @@ def _cross_entropy(logits, target, ignore_index=-100):
     return np.where(target == ignore_index, 0, -np.where(is_target, _log_softmax(logits), 0).sum(-1))
 
 
+def _gelu(x, approximate="none"):
+    inner = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+    return x * (1 + (inner if approximate == "tanh" else NUMPY.erf(x / math.sqrt(2)))) / 2
+
+
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in f"{ALIKE} power sum mean max min astype full_like".split()},
+    clip=np.clip,
+    round=np.round,
     rsqrt=lambda x: 1 / np.sqrt(x),
     sigmoid=lambda x: 1 / (1 + np.exp(-x)),
+    silu=lambda x: x / (1 + np.exp(-x)),
+    gelu=_gelu,
     erf=np.vectorize(math.erf, otypes=[float]),
     masked_fill=lambda x, mask, value: np.where(mask, value, x),
     one_hot=lambda at, depth, on_value, off_value, dtype: np.where(np.eye(depth)[at], on_value, off_value),
@@ -56,6 +65,10 @@ def pytorch_library(torch):
     return SimpleNamespace(
         **{name: getattr(torch, name) for name in f"{ALIKE} rsqrt sigmoid erf masked_fill".split()},
         power=torch.pow,
+        clip=torch.clamp,
+        round=torch.round,
+        silu=functional.silu,
+        gelu=functional.gelu,
         sum=reduction(torch.sum),
         mean=reduction(torch.mean),
         max=reduction(torch.amax),

@@ -26,8 +26,10 @@ COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_e
 BINARY = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", *COMPARISONS]
 BINARY += ["logical_and", "logical_or"]
 REAL_FUNCTIONS = ["sqrt", "exp", "log", "tanh", "rsqrt", "log1p", "sigmoid", "erf"]
+OF_LAYERS = ["silu", "sin", "cos", "round"]
+ON_BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "left_shift", "right_shift"]
 UNARY = ["abs", "negative", *REAL_FUNCTIONS, "logical_not", "isnan", "isfinite"]
-REAL_ONLY = {"power", "maximum", "minimum", *REAL_FUNCTIONS, *COMPARISONS[2:]}
+REAL_ONLY = {"power", "maximum", "minimum", *REAL_FUNCTIONS, *OF_LAYERS, *COMPARISONS[2:]}
 BUDGETS = {
     "power": {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 2},
     "exp": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 1},
@@ -37,6 +39,9 @@ BUDGETS = {
     "log1p": {"float16": 1, "bfloat16": 1, "float32": 1, "float64": 1},
     "sigmoid": {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 4},
     "erf": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 3},
+    "silu": {"float16": 1, "bfloat16": 1, "float32": 6, "float64": 6},
+    "sin": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 2},
+    "cos": {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 2},
     "abs": {"complex64": 3, "complex128": 3},
     "multiply": {"complex64": 4, "complex128": 4},
     "divide": {"complex64": 4, "complex128": 4},
@@ -96,6 +101,7 @@ def _like_sqrt(function):
 _NOT_IN_NUMPY = {
     "rsqrt": _like_sqrt(lambda x: np.reciprocal(np.sqrt(x))),
     "sigmoid": _like_sqrt(lambda x: np.exp(-np.logaddexp(0, -x))),
+    "silu": _like_sqrt(lambda x: x * np.exp(-np.logaddexp(0, -x))),
     "erf": _like_sqrt(np.vectorize(math.erf, [float])),
 }
 

@@ -64,7 +64,7 @@ def assert_takes(function, released):
 
 @pytest.mark.parametrize("name", RELEASED["names"])
 def test_names(name):
-    assert name in lk.__all__ or (name in dir(lk) and name in ("sum", "max", "min", "any", "all"))
+    assert name in lk.__all__ or (name in dir(lk) and name in ("sum", "max", "min", "any", "all", "round"))
     value, released = getattr(lk, name), RELEASED["names"][name]
     if isinstance(released, str):
         assert released in [base.__name__ for base in value.__mro__]

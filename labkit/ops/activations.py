@@ -34,8 +34,7 @@ def _normal_cdf_reference(x: np.ndarray) -> np.ndarray:
     z = x * -np.sqrt(x.dtype.type(0.5))
     twice = np.frompyfunc(math.erfc, 1, 1)(z[None]).astype(x.dtype)[0]
     if x.dtype != np.float64:
-        lost = np.where(abs(z) < 40, z - z.astype(np.float64), 0)
-        twice = twice - 2 / math.sqrt(math.pi) * np.exp(-z * z) * lost
+        twice = twice * np.where((z > 0) & (z < 40), 1 - 2 * z * (z - z.astype(np.float64)), 1)
     return twice / 2
 
 

@@ -12,7 +12,7 @@ from labkit.api.gradient import gradient_of
 from labkit.layout import layout_of
 from labkit.ops import BUILTINS
 from tests.derivatives import NUMPY, as_tuple, autograd, differences, fused, random_chain
-from tests.numpy_rules import BF16, COMPARISONS
+from tests.numpy_rules import BF16, COMPARISONS, ON_BITS
 from tests.strategies import GPU_FACTOR, MORE
 
 RNG = np.random.default_rng(0)
@@ -47,6 +47,13 @@ GROUPS = {
         ("powers of 0", lambda m, x: x**0 + x**1 + x**2 + x**3, (X,)),
         ("powers of a number", lambda m, y: 2**y + 0.0**y, (POSITIVE,)),
         ("an integer operand", lambda m, x, mask: x * m.astype(mask, "int8"), (X, MASK)),
+    ],
+    "layers": [
+        *(builtin(name, X) for name in ("silu", "gelu", "sin", "cos")),
+        builtin("gelu", X, approximate="tanh"),
+        builtin("round", Y + 0.05),
+        builtin("clip", X, Y - 0.35, POSITIVE),
+        builtin("clip", X, min=None, max=1),
     ],
     "rows": [
         *(builtin(name, X, axis=-1) for name in ("sum", "mean", "max")),
@@ -129,7 +136,7 @@ def test_the_builtins(backend, judge, group):
 def test_every_builtin_that_gives_floats_is_tried():
     tried = {name for members in GROUPS.values() for name, _, _ in members}
     others = "logical_and logical_or logical_not isnan isfinite argmax argmin any all"
-    assert BUILTINS.keys() - tried == {*COMPARISONS, *others.split()}
+    assert BUILTINS.keys() - tried == {*COMPARISONS, *ON_BITS, *others.split()}
 
 
 def test_where_differences_say_nothing_it_follows_pytorch(backend):
@@ -144,6 +151,21 @@ def test_where_differences_say_nothing_it_follows_pytorch(backend):
     assert_agree(
         gradients(backend, function, cotangents, inputs), autograd(torch, function, cotangents, inputs)
     )
+
+
+def test_clip_follows_pytorch_at_its_limits_and_where_they_cross():
+    torch = pytest.importorskip("torch")
+    inputs = [each.ravel() for each in np.meshgrid(*[[-1.0, 0.0, 2.0, np.nan]] * 3)]
+    chain = (lambda m, x, low, high: m.clip(x, low, high)), [np.arange(1.0, 65)], inputs
+    assert_agree(by_steps(lk.clip, *chain[1:]), autograd(torch, *chain))
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_the_second_derivative_of_gelu(approximate):
+    op, step = lk.fuse(lambda x: lk.gelu(x, approximate)), 1e-6
+    (above,), (below,) = (by_steps(op, [Y], [X + by]) for by in (step, -step))
+    found = by_steps(gradient_of(op, None, 1), [np.ones_like(X)], [Y, X])[1]
+    assert_agree([found], [(above - below) / (2 * step)], 1e-8)
 
 
 def test_random_chains(backend, judge):

@@ -19,7 +19,8 @@ LINE = [lk.Case("float32[300]; float32[300]", values="wide")]
 @pytest.mark.parametrize("name", BUILTINS)
 def test_every_built_in_passes_on_a_gpu(cuda, name):
     other = rules.REAL[1 + list(BUILTINS).index(name) % (len(rules.REAL) - 1)]
-    verdict = lk.check(name, dtypes=["float16", "float32" if name in rules.ROW_OPS else other.name]).require()
+    dtypes = ["float16", "float32" if name in rules.ROW_OPS else other.name]
+    verdict = lk.check(name, dtypes=["uint8", "int64"] if name in rules.ON_BITS else dtypes).require()
     assert all("no elements" in reason or "could be judged" in reason for reason in verdict.left_out)
     assert not verdict.left_out or name in rules.REDUCTIONS + rules.ROW_OPS
 
@@ -34,7 +35,7 @@ def test_a_built_in_passes_with_nothing_left_out(backend):
     )
 
 
-@pytest.mark.parametrize("name", rules.UNARY + rules.BINARY)
+@pytest.mark.parametrize("name", rules.UNARY + rules.BINARY + rules.OF_LAYERS)
 def test_each_reference_agrees_with_an_independent_one(name):
     """On the special values, where libraries have their quirks."""
 

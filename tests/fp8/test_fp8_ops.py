@@ -78,6 +78,21 @@ def test_a_wide_chain_still_rounds_to_fp8(backend):
 
 @slow
 @both
+def test_a_gradient_passes_straight_through_a_cast_as_in_pytorch(fp8):
+    torch = pytest.importorskip("torch")
+    x, dy = torch.tensor([0.3, 400, -2.2], requires_grad=True), torch.tensor([0.3, 1.1, -70])
+
+    def round_trip(x):
+        return x.to(getattr(torch, fp8.name)).float() * 2
+
+    wanted = 2 * decoded(encoded(dy.numpy(), fp8))
+    chain = lk.fuse(lambda x: x.astype(fp8).astype("float32") * 2)
+    for function in (round_trip, lk.to_torch(chain), lk.to_torch(lk.from_torch(round_trip, x.detach()))):
+        assert torch.autograd.grad(function(x), x, dy)[0].tolist() == wanted.tolist()
+
+
+@slow
+@both
 def test_moves_take_it(backend, fp8):
     q, mask = every(fp8), np.arange(256) % 3 == 0
     on_device = backend.upload(q), backend.upload(mask)

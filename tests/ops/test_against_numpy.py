@@ -13,7 +13,8 @@ from tests.transfer import owner, run, upload_views
 
 
 def test_every_op_has_a_test_here():
-    others = {"where", "masked_fill", "full_like", "astype", "one_hot"}
+    others = {"where", "masked_fill", "full_like", "astype", "one_hot", *rules.OF_LAYERS}
+    others |= {"gelu", "clip", *rules.ON_BITS}  # in test_activations.py and test_clip_and_bits.py
     assert set(BUILTINS) == {*rules.UNARY, *rules.BINARY, *others, *rules.REDUCTIONS, *rules.ROW_OPS}
 
 
@@ -21,7 +22,7 @@ def operands(draw, name):
     dtypes = REAL if name in rules.REAL_ONLY else ALL
     dtypes = st.sampled_from(dtypes[:0:-1] if name in ("subtract", "negative") else dtypes[::-1])
     shape, dtype = draw(shapes()), draw(dtypes)
-    if name in rules.UNARY:
+    if name in rules.UNARY + rules.OF_LAYERS:
         return [draw(views(shape, dtype))]
     kind = draw(st.sampled_from(["mixed", "same", "same", "mixed", "scalar"]))
     if kind == "scalar":
@@ -31,7 +32,9 @@ def operands(draw, name):
     return draw(st.permutations([draw(views(draw(parts_of(shape)), dtype)), second]))
 
 
-@pytest.mark.parametrize("name", rules.UNARY + rules.BINARY)
+@pytest.mark.parametrize(
+    "name", [*rules.UNARY, *rules.BINARY, *(pytest.param(x, marks=pytest.mark.slow) for x in rules.OF_LAYERS)]
+)
 def test_unary_and_binary_ops(backend, name):
     @for_examples(backend, 6)
     def _(draw):
