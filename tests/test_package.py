@@ -60,7 +60,7 @@ def test_an_editor_completes_names_without_running_anything():
 
 def test_every_public_name_loads():
     assert all(callable(getattr(lk, name)) for name in dir(lk))
-    assert dir(lk) == sorted([*lk.__all__, "sum", "max", "min", "any", "all"])
+    assert dir(lk) == sorted([*lk.__all__, "sum", "max", "min", "any", "all", "round"])
 
 
 def test_no_two_classes_share_a_name():
