@@ -219,6 +219,8 @@ class ChainDefinition(TracedDefinition):
             for argument in arguments_behind(operand) if spec.dims is not None else ():
                 argument.declared = argument.declared or spec.in_call(params)
             check_role(self.name, spec, operand)
+            if spec.role == "mask" and isinstance(operand, Argument):
+                operand.is_mask = operand.kind != "b"
         args, keywords = self.signature.arrange(inputs, params)
         already_wide = keep_wide.get()
         token = keep_wide.set(self.wide or already_wide)

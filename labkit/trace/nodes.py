@@ -66,6 +66,8 @@ def _require_bits(*operands: "Traced") -> None:
         for x in operands:
             x.ask_for("index" if any(each.kind in "iu" for each in operands) else "mask")
         raise untraceable("&, |, ^ and ~ take bools and integers. Compare a float with 0, or cast it.")
+    if any(x.is_mask for each in operands if each.kind != "b" for x in arguments_behind(each)):
+        raise untraceable("&, |, ^ and ~ would act on each bit of a mask of integers. Compare it with 0.")
 
 
 def _binary(name: str, python: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
@@ -276,6 +278,7 @@ class Argument(Traced):
     offset: int = 0  # in bytes, if it is a part of that array
     domains: list[Domain] = field(default_factory=list)  # from the steps that take it as an index
     asked_role: str = ""
+    is_mask: bool = False  # by the op's declaration, and of integers: all that are not 0 mean the same
     declared: Operand | None = None  # by the first op that takes it and names its dimensions
 
 

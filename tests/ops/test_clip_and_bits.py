@@ -91,6 +91,13 @@ def test_bit_operations_refuse_what_has_no_bits(call):
         call()
 
 
+def test_a_declared_mask_is_not_taken_apart_into_bits():
+    op = lk.fuse(lambda x, keep: lk.masked_fill(x, ~keep, 0), inputs="x keep:mask")
+    assert op(BYTES, BYTES > 7).tolist() == [0, 0, 0, 200, 255]
+    with pytest.raises(lk.TraceError, match="mask"):
+        op(BYTES, BYTES)
+
+
 def test_a_chain_that_unpacks_is_checked_on_integers():
     op = lk.fuse(lambda packed, scale: ((packed & 15) - (packed >> 4)) * scale)
     assert [x.role for x in op.contract({}).operands] == ["index", "value"]

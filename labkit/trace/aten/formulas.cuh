@@ -27,8 +27,8 @@ template <class T> LK_INLINE T floored_quotient(T x, T y) {
 
 // 1 / y as the compiler computes it, less its slow path: correctly rounded, unless y or the result is subnormal.
 LK_INLINE float reciprocal(float y) {
-  const float rough = rough_reciprocal(y), error = fmaf(-y, rough, 1);  // NaN for 0 and infinity
-  return error == error ? fmaf(rough, error, rough) : rough;
+  const float rough = rough_reciprocal(y), error = fmaf(-y, rough, 1);
+  return fmaf(rough, fminf(error, 1), rough);  // the error is NaN for 0 and infinity, and fminf drops that
 }
 
 // x / y, where many x share y. Once the compiler has hoisted what depends on y alone, it is five instructions and
