@@ -9,6 +9,7 @@ import numpy as np
 from labkit.api.chain_definition import ChainDefinition
 from labkit.api.definition import OpDefinition
 from labkit.errors import Unsupported
+from labkit.spec.signature import Omitted
 from labkit.trace.builtins import builtin
 from labkit.trace.nodes import NOWHERE, Argument, Expanded, Positions, Scalar, Traced, stand_ins
 
@@ -44,7 +45,7 @@ class Transcript:
 
     def _write(self, node: Traced) -> Any:
         if isinstance(node, Scalar):
-            return node.sample
+            return None if isinstance(node.given, Omitted) else node.sample
         if isinstance(node, Argument):
             if node.position not in self._places:
                 raise Unsupported("the chain takes an array by keyword")

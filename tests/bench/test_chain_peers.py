@@ -26,7 +26,14 @@ def normalise(pixels, mean):
     return pixels.astype(mean.dtype) * (1 / 255) - mean
 
 
+def unpack(packed, x):
+    nibbles = lk.clip(~packed >> 4 ^ packed & 15, None, 12).astype("float32")
+    gated = lk.silu(x) + lk.gelu(x, "tanh") + lk.clip(lk.sin(x), lk.cos(x), 0.75)
+    return lk.round(nibbles * 0.5) * lk.sum(gated, -1, keepdims=True), lk.clip(packed << 1, 3)
+
+
 CASES = [
+    pytest.param(lk.fuse(unpack), lk.Case("u8[6x33]; f32[6x33]"), marks=pytest.mark.slow),
     (lk.fuse(normalise), lk.Case("u8[40x3]; f32[3]")),
     (lk.fuse(attend), lk.Case("f32[3x9x9]; 0.125")),
     (lk.fuse(centre, wide=True), lk.Case("f32[6x33]; f32[33]", {"axis": 0})),
@@ -35,7 +42,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("peer", ["cupy", "torch", "jax", "torch.compile"])
-@pytest.mark.parametrize(("op", "case"), CASES, ids=[op.name for op, _ in CASES])
+@pytest.mark.parametrize(("op", "case"), CASES, ids=lambda x: x.name if isinstance(x, lk.Op) else "")
 def test_the_peer_gets_the_same_results(backend, op, case, peer):
     if peer != "cupy" and not is_installed(peer):
         pytest.skip(f"{peer} is not installed")
@@ -46,7 +53,7 @@ def test_the_peer_gets_the_same_results(backend, op, case, peer):
     assert other["status"] in ("ok", "inexact"), other["detail"]
 
 
-@pytest.mark.parametrize(("op", "case"), CASES, ids=[op.name for op, _ in CASES])
+@pytest.mark.parametrize(("op", "case"), CASES, ids=lambda x: x.name if isinstance(x, lk.Op) else "")
 def test_torch_compile_traces_it_whole(op, case):
     torch = pytest.importorskip("torch")
     form = chain_form(op, case, TorchForms("torch"))
