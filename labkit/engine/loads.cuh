@@ -46,9 +46,6 @@ template <int N, class Lane> LK_INLINE auto each(Lane lane) {
 
 // One instruction rounds two floats.
 template <class T, class From, int N> LK_INLINE Pack<T, N> rounded(const Pack<From, N>& values) {
-  if constexpr (same<From, float> && is_fp8<T> && N > 1) {
-    return bit_cast<Pack<T, N>>(each<N / 2>([&](int i) { return to_fp8_pair<T>(values[2 * i], values[2 * i + 1]); }));
-  }
 #if __CUDA_ARCH__ >= 800
   if constexpr (same<From, float> && is_16_bit_float<T> && N > 1) {
     return bit_cast<Pack<T, N>>(each<N / 2>([&](int i) {
@@ -60,6 +57,15 @@ template <class T, class From, int N> LK_INLINE Pack<T, N> rounded(const Pack<Fr
   }
 #endif
   return each<N>([&](int i) { return convert<T>(values[i]); });
+}
+
+// fp8 is stored as the pairs that it is rounded in. As bytes, the compiler would split them and join them again.
+template <class T, class From, int N> LK_INLINE void store_rounded(T* address, const Pack<From, N>& values) {
+  if constexpr (same<From, float> && is_fp8<T> && N > 1) {
+    store((uint16*)address, each<N / 2>([&](int i) { return to_fp8_pair<T>(values[2 * i], values[2 * i + 1]); }));
+  } else {
+    store(address, rounded<T>(values));
+  }
 }
 
 // What one step's load leaves in registers.

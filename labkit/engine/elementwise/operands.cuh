@@ -119,11 +119,11 @@ template <class T, class Data, int Rank, Access Mode, int Short, bool Spans> str
   template <class From> LK_INLINE void set(Index flat, From value) const { at(flat) = convert<T>(value); }
 
   template <class From> LK_INLINE void write(Index flat, Index ahead, const Lanes<From>& results) const {
-    const Lanes<T> values = rounded<T>(results);
     const Index shift = ahead * map.advance;
     if constexpr (Mode == vector) {
-      store(data + as_offset(map(flat) + shift), values);
+      store_rounded(data + as_offset(map(flat) + shift), results);
     } else {
+      const Lanes<T> values = rounded<T>(results);
 #pragma unroll
       for (int i = 0; i < kLanes; ++i) data[as_offset(map(flat + i) + shift)] = values[i];
     }

@@ -88,10 +88,10 @@ template <class T, class Data, Access Mode, class Maps> struct Line {
   }
 
   template <class From, int N> LK_INLINE void write(Index position, const Pack<From, N>& values) const {
-    const Pack<T, N> results = rounded<T>(values);
     if constexpr (N == kLanes && Mode == vector) {
-      if (!repeated) return store(at(position), results);
+      if (!repeated) return store_rounded(at(position), values);
     }
+    const Pack<T, N> results = rounded<T>(values);
 #pragma unroll
     for (int i = 0; i < N; ++i)
       if (i >= repeated) at(position, i)[0] = results[i];
