@@ -26,12 +26,12 @@ LK_INLINE float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)
 LK_INLINE float rough_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 #endif
 
-constexpr float kLog2E = 1.44269504f;
+constexpr float kRoughLog2E = 1.44269504f;
 
 // exp(rate * x), for a 16-bit result. A square reaches the subnormals of bfloat16, which the instruction flushes.
 template <class Stored> LK_INLINE float short_exp(float x, float rate = 1) {
-  if constexpr (same<Stored, half>) return rough_exp2(x * (rate * kLog2E));
-  const float root = rough_exp2(x * (rate * kLog2E / 2));
+  if constexpr (same<Stored, half>) return rough_exp2(x * (rate * kRoughLog2E));
+  const float root = rough_exp2(x * (rate * kRoughLog2E / 2));
   return root * root;
 }
 

@@ -12,7 +12,7 @@ template <class T> struct Split {
 template <class Stored, class T> LK_INLINE T logistic(T x) {
   if constexpr (is_16_bit_float<Stored>) {
     // The divisor is scaled by 2^-15, so that the results which are subnormal in bfloat16 are not flushed.
-    return rough_reciprocal(rough_exp2(fmaf(x, -kLog2E, -15)) + 0x1p-15f) * 0x1p-15f;
+    return rough_reciprocal(rough_exp2(fmaf(x, -kRoughLog2E, -15)) + 0x1p-15f) * 0x1p-15f;
   } else {
     // The exponent is never positive, so that the least results are subnormal and not 1 / inf.
     const T small = exp(-fabs(x)), above = x < 0 ? small : 1, below = 1 + small;
