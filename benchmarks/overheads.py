@@ -107,6 +107,42 @@ def print_host_times_on_tensors():
         print(f"| {name} | {plain[name]:.2f} | {aside[name]:.2f} |")
 
 
+def print_host_times_in_pytorch():
+    """`rms_norm` of bfloat16 16x4096. A new row count is the mean over 300, each called once."""
+    import torch
+
+    def llama_norm(x, weight):
+        wide = x.float()
+        return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+    def new(*shape):
+        return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+    def both_passes(norm, x, weight, cotangent):
+        return torch.autograd.grad(norm(x, weight), (x, weight), cotangent)
+
+    x, weight, cotangent = new(16, 4096), new(4096), new(16, 4096)
+    variables = [each.clone().requires_grad_() for each in (x, weight)]
+    others = [new(rows, 4096) for rows in range(17, 317)]
+    norms = {
+        "PyTorch": lambda x, weight: torch.nn.functional.rms_norm(x, (4096,), weight),
+        "`to_torch(lk.rms_norm)`": lk.to_torch(lk.rms_norm),
+        "`to_torch(from_torch(...))`": lk.to_torch(lk.from_torch(llama_norm, x, weight)),
+    }
+    forward = host_times({name: partial(norm, x, weight) for name, norm in norms.items()})
+    both = host_times({name: partial(both_passes, f, *variables, cotangent) for name, f in norms.items()}, 11)
+    print(
+        "\n| Host time in PyTorch, µs | Forward | Forward and backward | A new row count |\n|---|--:|--:|--:|"
+    )
+    for name, norm in norms.items():
+        torch.cuda.synchronize()
+        start = perf_counter()
+        for other in others:
+            norm(other, weight)
+        unseen = (perf_counter() - start) / len(others) * 1e6
+        print(f"| {name} | {forward[name]:.1f} | {both[name]:.0f} | {unseen:.0f} |")
+
+
 def first_call(op, case):
     """ms until the call returns, and bytes that it allocates besides its result."""
     trial = Trial(Oracle(op, case), lk.get_backend("cuda"), large=True)
@@ -179,3 +215,4 @@ if __name__ == "__main__":
         print_host_times_of_rows()
         if find_spec("torch"):
             print_host_times_on_tensors()
+        print_host_times_in_pytorch()

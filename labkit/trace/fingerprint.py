@@ -31,5 +31,5 @@ def fingerprint(
 def _parts(node: Traced, resized: Callable[[int], int]) -> list[Any]:
     if isinstance(node, Scalar):
         return [node.function, node.sources] if node.sources else [node.given]
-    parts = {name: part for name, part in vars(node).items() if name != "step"}
+    parts = {name: part for name, part in vars(node).items() if name not in ("step", "call")}
     return [tuple(map(resized, x)) if name in ("shape", "strides") else x for name, x in parts.items()]

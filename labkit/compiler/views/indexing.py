@@ -28,10 +28,10 @@ from labkit.compiler.views.index import (
 )
 from labkit.layout import VECTOR_BYTES, Layout, Shape, ceil_div, dense_strides, power_up
 from labkit.trace.builtins import builtin
-from labkit.trace.formula import Applied, Computed
+from labkit.trace.formula import COPY, Applied, Computed
 from labkit.trace.nodes import Argument, Expanded, Positions, Scalar, Traced, View
 from labkit.trace.reduced import Reduced
-from labkit.trace.views import Concatenated, copy_of, zeros
+from labkit.trace.views import Concatenated, copy_of, held_dtype, zeros
 
 _MOST_UNROLLED = 8  # copies of a graph in one kernel
 _MOST_PARTS_OF_A_ROW = 4
@@ -110,6 +110,14 @@ class Indexing:
             x = values[i]
             is_read = node.formula.inputs[i].role != "like"
             values[i] = self._broadcast(x, node.shape, index, loop) if is_read else zeros(x.dtype, ())
+        first = values[0]
+        if (
+            node.formula is COPY
+            and first.dtype == node.dtype
+            and held_dtype(first) == held_dtype(node)
+            and first.ndim
+        ):
+            return first
         return replace(node, shape=_common_shape(values, len(loop)), operands=tuple(values))
 
     def _broadcast(self, node: Traced, shape: Shape, index: Index, loop: Loop) -> Traced:
