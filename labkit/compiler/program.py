@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
 from labkit.backends.base import Allocating, Array, Backend
 from labkit.backends.launch import POINTER, Launcher, StreamLauncher
 from labkit.compiler.arguments import each_of
-from labkit.compiler.lowering import Getter, Place
+from labkit.compiler.lowering import Constant, Getter, Place
 from labkit.compiler.overlap import Overlap
 from labkit.compiler.stage import Buffer, Stage
 from labkit.dtypes import FP8
 from labkit.frameworks import adopt
 from labkit.frameworks.torch import empty_tensor, has_gpu
 from labkit.trace.nodes import Argument, Scalar, Traced
+
+# From the values of a call and the addresses of its buffers, to the arguments of one kernel.
+Arguments = Callable[[list[Any]], Sequence[Any]]
 
 
 class Program:
@@ -131,11 +135,11 @@ class Program:
     def graph_memory(self) -> Allocating | None:
         return self.backend.graph_memory(self.device)
 
-    def stream_launchers(self) -> list[tuple[StreamLauncher, list[Getter]]]:
-        """Of the stages that have a kernel, each with the getters of its arguments."""
+    def stream_launchers(self) -> list[tuple[StreamLauncher, Arguments]]:
+        """Of the stages that have a kernel."""
         return [
-            (self.backend.stream_launcher(stage.launch, _codes(stage), self.device), getters)
-            for stage, getters in zip(self.stages, self._all_getters, strict=True)
+            (self.backend.stream_launcher(stage.launch, _codes(stage), self.device), arguments)
+            for stage, arguments in zip(self.stages, self._stage_arguments, strict=True)
             if stage.launch
         ]
 
@@ -166,14 +170,26 @@ class Program:
 
         return run
 
-    def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[list[Any]]:
+    def _arguments(self, values: Sequence[Any], buffers: Sequence[Array]) -> list[Sequence[Any]]:
         """Every stage's, before any launch, so that a scalar that is refused leaves nothing written."""
         known = [*values, *map(self.address, buffers)]
-        return [[get(known) for get in getters] for getters in self._all_getters]
+        return [arguments(known) for arguments in self._stage_arguments]
 
     @cached_property
-    def _all_getters(self) -> list[list[Getter]]:
-        return [list(map(_quick, (*stage.targets, *stage.getters))) for stage in self.stages]
+    def _stage_arguments(self) -> list[Arguments]:
+        return [_all_at_once([*stage.targets, *stage.getters]) for stage in self.stages]
+
+
+def _all_at_once(getters: Sequence[Getter]) -> Arguments:
+    """Whole arrays and constants, which are all that most kernels take, need no Python call each."""
+    others = [get for get in getters if not isinstance(get, Constant | Place) or getattr(get, "offset", 0)]
+    if others or len(getters) < 2:
+        quick = list(map(_quick, getters))
+        return lambda known: [get(known) for get in quick]
+    constants = [get.packed for get in getters if isinstance(get, Constant)]
+    from_the_end = count(-len(constants))
+    pick = itemgetter(*(get.position if isinstance(get, Place) else next(from_the_end) for get in getters))
+    return lambda known: pick(known + constants)
 
 
 def _quick(get: Getter) -> Getter:

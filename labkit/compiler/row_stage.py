@@ -129,14 +129,20 @@ class RowLowering(Lowering):
             use = "coordinate" if is_coordinate else "reread" if value in function.reread else "read"
             operands.append(RowOperand(layout, value in function.varying, use))
         space = RowSpace(self.shape, self.frame.axes, operands, tuning.merge is not False)
-        totals = (_total_bytes(form) for _, form, _ in self._reductions)
-        return RowPlanner(capacity, tuning, space, max(totals, default=0))
+        totals = {self.number(step): _total_bytes(form) for _, form, step in self._reductions}
+        passes = (_together_bytes([totals[x] for x in values]) for values in function.merges(together=True))
+        return RowPlanner(capacity, tuning, space, max(totals.values(), default=0), max(passes, default=0))
 
 
 def _total_bytes(node: Reduced) -> int:
     """Of its type in reducers.cuh, which has two members where it has a companion."""
     second = as_dtype(node.operands[-1].dtype).itemsize if node.finds_index else 0
     return max(node.accumulator.itemsize, second) * (2 if node.reducer.companion else 1)
+
+
+def _together_bytes(totals: Sequence[int]) -> int:
+    """At most, with the padding of teams.cuh's Together."""
+    return sum(totals) if len(totals) == 1 else len(totals) * max(totals) + max(totals) * (len(totals) % 2)
 
 
 def row_stage(

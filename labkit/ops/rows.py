@@ -10,6 +10,7 @@ import numpy as np
 
 from labkit.api.declare import fuse, redefined
 from labkit.api.op import Op
+from labkit.dtypes import BFLOAT16, FLOAT16, as_dtype
 from labkit.ops import reductions as over
 from labkit.ops.functions import exp, log, rsqrt
 from labkit.ops.selection import where
@@ -19,6 +20,7 @@ from labkit.trace.centring import exact_mean
 from labkit.trace.formula import Derivative
 from labkit.trace.nodes import Traced, positions, untraceable
 from labkit.trace.reduced import as_axes
+from labkit.trace.rough import rough
 
 _centre = fuse(
     lambda x: exact_mean(x, (x.ndim - 1,)),
@@ -30,14 +32,14 @@ _centre = fuse(
 
 def _softmax(x: Traced, axis: Any = -1) -> Traced:
     """exp(x), scaled to add up to 1 along `axis`. A row that is all -inf gives NaN."""
-    weights = exp(_less_its_max("softmax", x, axis))
+    weights = _exp(_less_its_max("softmax", x, axis))
     return weights * (1 / over.sum(weights, axis, keepdims=True))
 
 
 def _log_softmax(x: Traced, axis: Any = -1) -> Traced:
     """The logarithm of the softmax along `axis`."""
     shifted = _less_its_max("log_softmax", x, axis)
-    return shifted - log(over.sum(exp(shifted), axis, keepdims=True))
+    return shifted - log(over.sum(_exp(shifted), axis, keepdims=True))
 
 
 def _rms_norm(x: Traced, weight: Traced, *, eps: float = 1e-5) -> Traced:
@@ -57,7 +59,7 @@ def _cross_entropy(logits: Traced, target: Traced, *, ignore_index: int = -100) 
     """A loss for each row of `logits`: 0 where the target is `ignore_index`, NaN where it is no class."""
     _require_targets(logits, target, ignore_index)
     top = over.max(logits, -1, keepdims=True)
-    total = over.sum(exp(logits - top), -1)
+    total = over.sum(_exp(logits - top), -1)
     picked = over.sum(where(_is_target(logits, target), logits, 0), -1)
     return _of_classes(log(total) + (over.max(logits, -1) - picked), logits, target, ignore_index)
 
@@ -99,6 +101,10 @@ def _cross_entropy_derivative(
         logits = where(is_ignored, 0, logits)
     chances = softmax(logits)
     return where(is_ignored, 0, where(_is_target(logits, target), chances - 1, chances) * scale), None
+
+
+def _exp(x: Traced) -> Traced:
+    return rough(exp(x), as_dtype(x.dtype)) if x.dtype in (FLOAT16, BFLOAT16) else exp(x)
 
 
 def _row_mean(x: Traced) -> Traced:

@@ -127,7 +127,7 @@ def online(node: Reduced, is_stored: Callable[[Traced], bool]) -> Reduced:
     """sum(exp(x - max(x))) as one reduction of x, which spares a pass. Any other stays as it is."""
 
     def operands_of(step: Traced, name: str) -> Sequence[Traced]:
-        if not isinstance(step, Applied) or step.formula is not builtin(name).definition.formula:
+        if not isinstance(step, Applied) or step.formula.reference is not builtin(name).reference:
             return ()
         return step.operands if stored_dtype(step) == node.accumulator and not is_stored(step) else ()
 

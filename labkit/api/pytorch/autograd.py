@@ -1,11 +1,15 @@
 """The node that a call leaves in autograd's graph."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import compress, count
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 
 from labkit.api.gradient import gradient_of
+from labkit.api.op import Op
 from labkit.api.pytorch.variant import Forward, Variant
 from labkit.spec.signature import ABSENT
 
@@ -17,10 +21,9 @@ def is_under_dynamo() -> bool:
     return torch.compiler.is_dynamo_compiling() or bool(_dynamo_callback())
 
 
-class Pass(NamedTuple):
-    """A forward pass, ready to run."""
+class Saved(NamedTuple):
+    """Of a forward pass, beside its tensors."""
 
-    run: Callable[[], Sequence[torch.Tensor]]
     variant: Variant
     numbers: Sequence[Any]
     traced: Forward
@@ -31,11 +34,11 @@ class Differentiated(torch.autograd.Function):
     """In place of `register_autograd`, which is slow for an operator that takes lists."""
 
     @staticmethod
-    def forward(ctx: Any, own: Pass, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        ctx.rest = own[1:]  # `run` would keep the inputs alive
+    def forward(ctx: Any, run: Callable[[], Any], saved: Saved, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        ctx.saved = saved
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return tuple(own.run())
+        return tuple(run())
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -44,15 +47,23 @@ class Differentiated(torch.autograd.Function):
 
 def _backward(ctx: Any, cotangents: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
     """As another op's call, so that it can be compiled and differentiated in its turn."""
-    variant, numbers, traced, call = ctx.rest
-    if all(x is None for x in cotangents):
-        return (None,) * len(ctx.needs_input_grad)
+    variant, numbers, traced, call = ctx.saved
+    needed = ctx.needs_input_grad
+    given = [ABSENT if x is None else x for x in cotangents]
+    if all([x is ABSENT for x in given]):
+        return (None,) * len(needed)
     variant.require_unchanged(traced, "the forward pass, so the gradient would be of another function")
-    needed = zip(variant.tensor_names, ctx.needs_input_grad[1:], strict=True)
-    wrt = tuple([name for name, is_needed in needed if is_needed])
-    inputs = [*(ABSENT if x is None else x for x in cotangents), *variant.inputs(ctx.saved_tensors, numbers)]
-    gradients = call(gradient_of(variant.op, wrt, len(cotangents)), inputs, variant.params)
-    return None, *map(dict(zip(wrt, gradients, strict=True)).get, variant.tensor_names)
+    gradient, in_order = _gradient(variant, needed, len(cotangents))
+    inputs = variant.inputs(ctx.saved_tensors, numbers) if numbers else ctx.saved_tensors
+    return in_order([*call(gradient, [*given, *inputs], variant.params), None])
+
+
+@lru_cache(maxsize=1024)
+def _gradient(variant: Variant, needed: tuple[bool, ...], results: int) -> tuple[Op, Callable[..., Any]]:
+    """The op, and from its results and a None to one for each argument of `forward`."""
+    wrt = tuple(compress(variant.tensor_names, needed[-len(variant.tensor_names) :]))
+    numbers = count()
+    return gradient_of(variant.op, wrt, results), itemgetter(*(next(numbers) if each else -1 for each in needed))
 
 
 _untraced_backward = torch._disable_dynamo(_backward)

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from labkit.api.op import Op
 from labkit.api.pytorch import operator
-from labkit.api.pytorch.autograd import Differentiated, Pass
+from labkit.api.pytorch.autograd import Differentiated, Saved
 from labkit.api.pytorch.launches import find
 from labkit.api.pytorch.variant import PLAIN_TENSORS
 from labkit.spec.signature import RESERVED
@@ -18,6 +18,8 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 _has_transforms = torch._C._are_functorch_transforms_active
 _is_jit_tracing = torch._C._is_tracing
+# Less the Python wrapper, which serves torch.func.
+_apply = super(torch.autograd.Function, Differentiated).apply  # type: ignore[misc]
 
 ops: dict[str, Op] = {}  # by label: a compiled graph can hold text, and no op
 
@@ -40,10 +42,11 @@ def call(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> Sequence[t
     is_watched = _dispatch_modes() or _has_function_mode() or _has_transforms() or _is_jit_tracing()
     if is_watched or forward_ad._current_level >= 0 or not (found := find(op, inputs, params)):
         return operator.call(op, inputs, params)
-    (kernels, sizes), values, requires_grad = found
+    (kernels, run), values, requires_grad = found
     if not (requires_grad and torch.is_grad_enabled()):
-        return kernels.run(sizes, inputs, values)
-    tensors = [x for x in inputs if type(x) in PLAIN_TENSORS]
-    numbers = [x for x in inputs if type(x) not in PLAIN_TENSORS]
-    own = Pass(partial(kernels.run, sizes, inputs, values), kernels.variant, numbers, kernels.forward, call)
-    return Differentiated.apply(own, *tensors)
+        return run(inputs, values)
+    variant, tensors, numbers = kernels.variant, inputs, []
+    if len(variant.tensor_names) < len(inputs):
+        tensors = [x for x in inputs if type(x) in PLAIN_TENSORS]
+        numbers = [x for x in inputs if type(x) not in PLAIN_TENSORS]
+    return _apply(partial(run, inputs, values), Saved(variant, numbers, kernels.forward, call), *tensors)

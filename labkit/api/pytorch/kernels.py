@@ -1,7 +1,8 @@
 """A program that runs in PyTorch's own memory, on its current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -13,7 +14,12 @@ from labkit.compiler.resizing import Sizes
 from labkit.layout import Layout, dense_strides
 from labkit.trace.nodes import Traced
 
-_empty = torch.empty
+# As in Inductor's own code: they take a third of the time of torch.empty.
+_empty_on_host = torch._C._dynamo.guards._empty_strided_cpu
+_empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
+_address = torch.Tensor.data_ptr
+
+Run = Callable[[Sequence[Any], list[Any]], Sequence[torch.Tensor]]
 
 
 def _contiguous(roots: Sequence[Traced]) -> list[Layout]:
@@ -21,16 +27,12 @@ def _contiguous(roots: Sequence[Traced]) -> list[Layout]:
 
 
 class Kernels:
-    """Nothing is compiled before the first run."""
+    """Nothing is compiled until it is bound."""
 
     def __init__(
         self, variant: Variant, layouts: Sequence[Layout], numbers: Sequence[Any], device: torch.device
     ) -> None:
-        self.variant, self._device, self._index = (
-            variant,
-            device,
-            device.index if device.type == "cuda" else None,
-        )
+        self.variant, self._index = variant, device.index if device.type == "cuda" else None
         backend = get_backend("host" if self._index is None else "cuda")
         operands = variant.inputs(layouts, numbers)
         self.program = variant.op._plan(operands, variant.params, backend, self._index, _contiguous)
@@ -47,17 +49,24 @@ class Kernels:
     def _launchers(self) -> list[Any]:
         return self.program.stream_launchers()
 
-    def run(self, sizes: Sizes, inputs: Sequence[Any], values: list[Any]) -> list[torch.Tensor]:
-        """`values` has an address for each tensor among the inputs, and each number."""
-        program, device = self.program, self._device
-        if program.bounds:
-            program.require_indices(inputs)
-        buffers = [
-            _empty(shape, dtype=dtype, device=device)
-            for shape, dtype in zip(sizes.shapes, self._dtypes, strict=True)
-        ]
-        known = values + [buffer.data_ptr() for buffer in buffers]
-        stream = 0 if self._index is None else torch._C._cuda_getCurrentRawStream(self._index)
-        for (launch, getters), (grid, constants) in zip(self._launchers, sizes.launches, strict=True):
-            launch([get(known) for get in getters], constants, grid, stream)
-        return buffers if len(buffers) == 1 else [buffers[number] for number in program.outputs]
+    def bound(self, sizes: Sizes) -> Run:
+        """A function of the inputs, and of a list with each tensor's address and each number."""
+        program, index = self.program, self._index
+        buffers = [(shape, dense_strides(shape), dtype) for shape, dtype in zip(sizes.shapes, self._dtypes, strict=True)]
+        stages = [(*launcher, *launch) for launcher, launch in zip(self._launchers, sizes.launches, strict=True)]
+        empty, outputs, has_bounds = _empty_on_host if index is None else _empty_on_gpu, program.outputs, program.bounds
+
+        def run(inputs: Sequence[Any], values: list[Any]) -> Sequence[torch.Tensor]:
+            if index is not None and index != torch._C._cuda_getDevice():
+                with torch.cuda.device(index):
+                    return run(inputs, values)
+            if has_bounds:
+                program.require_indices(inputs)
+            made = list(starmap(empty, buffers))
+            known = [*values, *map(_address, made)]
+            stream = 0 if index is None else torch._C._cuda_getCurrentRawStream(index)
+            for launch, arguments, grid, constants in stages:
+                launch(arguments(known), constants, grid, stream)
+            return made if len(made) == 1 else [made[number] for number in outputs]
+
+        return run

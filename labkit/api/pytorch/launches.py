@@ -1,25 +1,24 @@
 """From a call's tensors to its kernels. Every call comes this way, so a known one only looks up."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
-
-import torch
 
 from labkit import dtypes
 from labkit.api.op import Op
-from labkit.api.pytorch.kernels import Kernels
+from labkit.api.pytorch.kernels import Kernels, Run
 from labkit.api.pytorch.size_ranges import Search, SizeRange, pattern_of
 from labkit.api.pytorch.variant import PLAIN_TENSORS, require_one_device, split_call
 from labkit.compiler.arguments import number_types
-from labkit.compiler.resizing import Sizes, sizes_of
+from labkit.compiler.resizing import sizes_of
 from labkit.frameworks.torch import extent_of, require_memory
-from labkit.layout import layout_of
+from labkit.layout import Shape, layout_of
 from labkit.trace.exact import exact
 
 _MOST_KEPT = 16_384
 _MOST_SEARCHES = 4  # for one kind of call. Each costs several plans
 
-Found = tuple[Kernels, Sizes]
+Found = tuple[Kernels, Run]
 
 
 class _Kind:
@@ -41,7 +40,7 @@ def find(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[Foun
     None if an input is anything but a number, or a plain tensor whose memory holds its values.
     """
     kind: tuple[Any, ...] = (op, *params, *map(exact, params.values())) if params else (op,)
-    sizes: tuple[int, ...] = ()
+    shapes: tuple[Shape, ...] = ()
     values, requires_grad = [], False
     for x in inputs:
         if type(x) in PLAIN_TENSORS:
@@ -54,8 +53,8 @@ def find(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[Foun
             lacks_memory = end > storage.data_ptr() + storage.nbytes() if address else end or x.is_meta
             if lacks_memory or x.is_neg() or x.is_conj():
                 return None
-            kind += x.dtype, len(shape), strides, address & 15, x.get_device(), x.is_cuda
-            sizes += tuple(shape)
+            kind += x.dtype, strides, address & 15, x.get_device(), x.is_cuda
+            shapes += (shape,)
             requires_grad |= x.requires_grad
             values.append(address)
         elif type(x) in number_types:
@@ -63,38 +62,39 @@ def find(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[Foun
             values.append(x)
         else:
             return None
-    found = _calls.get((kind, sizes))
+    found = _calls.get((kind, shapes))
     if found is None or ((holds := found[0].holds) and not holds()):
-        found = _find_new(op, inputs, params, kind, sizes)
+        found = _find_new(op, inputs, params, kind, shapes)
     return found, values, requires_grad
 
 
 def _find_new(
-    op: Op, inputs: Sequence[Any], params: Mapping[str, Any], key: tuple[Any, ...], sizes: tuple[int, ...]
+    op: Op, inputs: Sequence[Any], params: Mapping[str, Any], key: tuple[Any, ...], shapes: tuple[Shape, ...]
 ) -> Found:
     if len(_calls) >= _MOST_KEPT:
         _calls.clear()
         _kinds.clear()
-    kind = _kinds.get(key) or _kinds.setdefault(key, _Kind())
+    ranked, sizes = (key, *map(len, shapes)), tuple(chain(*shapes))
+    kind = _kinds.get(ranked) or _kinds.setdefault(ranked, _Kind())
     kind.ranges = [each for each in kind.ranges if not each.kernels.holds or each.kernels.holds()]
     if not (found := _in_a_range(kind, sizes)):
         # A trace that the value of a number has shaped is kept under all the numbers.
         numbers = tuple(exact(x) for x in inputs if type(x) not in PLAIN_TENSORS)
-        found = _calls.get((key, sizes, numbers))
+        found = _calls.get((key, shapes, numbers))
         if found is None or ((holds := found[0].holds) and not holds()):
             found = _planned(op, inputs, params, kind, sizes)
         if found[0].program.pinned:
-            _calls.pop((key, sizes), None)
-            _calls[key, sizes, numbers] = found
+            _calls.pop((key, shapes), None)
+            _calls[key, shapes, numbers] = found
             return found
-    _calls[key, sizes] = found
+    _calls[key, shapes] = found
     return found
 
 
 def _in_a_range(kind: _Kind, sizes: Sequence[int]) -> Found | None:
     for each in kind.ranges:
         if fitted := each.sizes_for(sizes):
-            return each.kernels, fitted
+            return each.kernels, each.kernels.bound(fitted)
     return None
 
 
@@ -120,5 +120,5 @@ def _planned(
         if found := Search(variant, strided, numbers, device, pattern).find():
             kind.ranges.append(found)
             if fitted := found.sizes_for(sizes):
-                return found.kernels, fitted
-    return kernels, sizes_of(kernels.program)
+                return found.kernels, found.kernels.bound(fitted)
+    return kernels, kernels.bound(sizes_of(kernels.program))

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from labkit.api.op import Op
-from labkit.api.pytorch.autograd import Differentiated, Pass
+from labkit.api.pytorch.autograd import Differentiated, Saved
 from labkit.api.pytorch.launches import find
 from labkit.api.pytorch.symbolic import example_call, symbolic_results
 from labkit.api.pytorch.variant import PLAIN_TENSORS, Variant, split_call, variant_named
@@ -61,8 +61,8 @@ def _run(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], tex
         inputs = variant.inputs([x.as_subclass(torch.Tensor) for x in tensors], numbers)
         found = find(variant.op, inputs, variant.params)
     assert found
-    (kernels, sizes), values, _ = found
-    return kernels.run(sizes, inputs, values)
+    (_, run), values, _ = found
+    return list(run(inputs, values))
 
 
 def _fake(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], _: str) -> list[torch.Tensor]:
@@ -81,7 +81,7 @@ def _run_with_autograd(
         return run()
     variant, is_plain = variant_named(name), all(type(x) in PLAIN_TENSORS for x in tensors)
     traced = variant.outcome(*((_specs(tensors), numbers) if is_plain else example_call(tensors, numbers)))
-    return list(Differentiated.apply(Pass(run, variant, numbers, traced, call), *tensors))
+    return list(Differentiated.apply(run, Saved(variant, numbers, traced, call), *tensors))
 
 
 _library.impl("call", _run, "CPU")

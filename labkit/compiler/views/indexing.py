@@ -39,6 +39,7 @@ _MOST_WINDOWS = 8  # every element computes each of their pieces
 _MOST_VISITS = 32  # of one step, from which it is cheaper to store a value than to compute it again
 # Shorter runs that are not whole vectors would be written in parts of sectors, by several instructions.
 _LONG_RUN_BYTES = 512
+_SECTOR_BYTES = 32
 
 
 class Indexing:
@@ -142,7 +143,7 @@ class Indexing:
         inner_bytes = prod(x.extent for x in loop[dim + 1 :]) * dtypes.as_dtype(node.dtype).itemsize
         if not loop[dim].window:
             part = gcd(counts[dim], *cuts)
-            if _unrolls_well(loop, dim, counts[dim] // part, part * inner_bytes):
+            if _unrolls_well(loop, dim, counts[dim] // part, part * inner_bytes, dim in self._reduced):
                 raise Split(dim, part) if part > 1 else Unroll(dim)
         ranges = [range(*pair) for pair in pairwise((0, *cuts, counts[dim]))]
         can_cut = dim < self._rank
@@ -249,13 +250,14 @@ def _cuts(place: Index, counts: Shape, starts: list[int]) -> tuple[int, tuple[in
     return dim, tuple(sorted(cut for cut in cuts if 0 < cut < counts[dim])) or (counts[dim] // 2,)
 
 
-def _unrolls_well(loop: Loop, dim: int, count: int, run_bytes: int) -> bool:
+def _unrolls_well(loop: Loop, dim: int, count: int, run_bytes: int, is_reduced: bool) -> bool:
     """Whether so many copies of the graph, each for runs of that length, would move whole vectors."""
     if count * prod(x.extent for x in loop if x.is_unrolled) > _MOST_UNROLLED:
         return False
     inside = prod(x.size for x in loop[dim:]) // count
     is_word = inside == 1 and count == power_up(count) and count * run_bytes <= VECTOR_BYTES
-    return is_word or run_bytes % VECTOR_BYTES == 0 or run_bytes >= _LONG_RUN_BYTES
+    is_whole = run_bytes % (VECTOR_BYTES if is_reduced else _SECTOR_BYTES) == 0
+    return is_word or is_whole or run_bytes >= _LONG_RUN_BYTES
 
 
 def _rows_in(loop: Loop, index: Index, length: int) -> Iterator[tuple[Shape, int]]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from math import gcd
 
 from labkit.engine.elementwise import thresholds, walks
-from labkit.engine.elementwise.access import Access, Space, StridedOperand, access, iteration_space, origin
+from labkit.engine.elementwise.access import Access, Space, access, iteration_space, origin
 from labkit.engine.elementwise.walks import Flat, Tiles
 from labkit.engine.headers import pack_words
 from labkit.engine.maps import map_words
@@ -89,14 +89,14 @@ def _lanes(space: Space, tuning: Tuning, held: Collection[int] = ()) -> int:
         lanes = 8
     while lanes > 1:
         fits = all(lanes <= _most_lanes(itemsize, read) for itemsize, read in _streamed(space, lanes, held))
-        if fits and _is_vector(space.out, lanes):
+        if fits and _stores_vectors(space, lanes):
             break
         lanes //= 2
     return lanes
 
 
-def _is_vector(out: StridedOperand, lanes: int) -> bool:
-    return access(out, lanes, origin(out, lanes)).mode == "vector"
+def _stores_vectors(space: Space, lanes: int) -> bool:
+    return all(access(out, lanes, origin(space.out, lanes)).mode == "vector" for out in space.outs)
 
 
 def _gathered(space: Space, lanes: int, held: Collection[int]) -> int:
@@ -126,7 +126,7 @@ def _flat(space: Space, lanes: int, tuning: Tuning) -> Plan:
     is_bytes = all(x.itemsize == 1 for x in space.operands)
     # But a long one spans two rows more often, and is then read a lane at a time.
     spanning = sum(read.mode == "shifted" and read.spans for _, read in _streamed(space, lanes))
-    if is_bytes and lanes == 8 and spanning < 2 and not tuning.vector and _is_vector(space.out, 16):
+    if is_bytes and lanes == 8 and spanning < 2 and not tuning.vector and _stores_vectors(space, 16):
         return Plan(space, Flat(16, tuning.unroll or 2, tuning.block or _THREADS // 2))
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
     steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 4)

@@ -29,6 +29,12 @@ template <int Bytes> LK_INLINE void start_copy(void* shared, const void* global)
   words_at<Bytes>(shared) = words_at<Bytes>(global);
 }
 
+LK_INLINE void prefetch_to_l2(const void* address) {
+#ifndef LABKIT_HOST
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 // This thread's.
 LK_INLINE void finish_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -59,6 +59,11 @@ class RowFunction:
     def reductions(self, number: int) -> list[int]:
         return [x for x in self.steps if self.step(x).reduces and self.ready[x] == number + 1]
 
+    def merges(self, together: bool) -> list[list[int]]:
+        """The reductions of each exchange between a team's threads: a pass's together, or one by one."""
+        by_pass = list(filter(None, map(self.reductions, range(self.passes))))
+        return by_pass if together else [[value] for values in by_pass for value in values]
+
     def needed(self, number: int) -> list[int]:
         """The values that this pass loads or computes for each element, in order."""
         terms = [x.value for value in self.reductions(number) for x in self.step(value).arguments]

@@ -20,6 +20,7 @@ class RowPlan:
     walk: str  # "rows", "short", "columns" or "interleaved"
     lanes: int
     total_bytes: int  # of the largest of one row's totals
+    pass_bytes: int  # of the most that one pass adds to
     team: int = 1
     slots: int = 1  # teams in a block
     steps: int = 1  # vectors that a thread loads together
@@ -173,11 +174,31 @@ class RowPlan:
     def shifted_operands(self) -> int:
         return sum(self.access(i) == "shifted" for i in range(len(self.space.operands)))
 
+    @property
+    def merged_bytes(self) -> int:
+        """Of a row's totals in one exchange."""
+        return self.pass_bytes if self.walk == "rows" else self.total_bytes
+
+    @cached_property
+    def prefetched(self) -> list[int]:
+        """The operands of which each thread asks L2 for a later row."""
+        if self.hold == "none" or self.walk == "short" or self.is_spread or self.is_ragged or not thresholds.PREFETCH_BYTES:
+            return []
+        return [i for i in self.space.large_inputs if self.space.operands[i].is_streamed and i not in self.transposed]
+
+    @property
+    def rows_ahead(self) -> int:
+        row_bytes = self.space.length * sum(self.space.operands[i].itemsize for i in self.prefetched)
+        at_once = self.slots * self.rows_a_thread
+        if self.space.summed_bytes:
+            return at_once * self.hop * thresholds.TURNS_AHEAD
+        return ceil_div(thresholds.PREFETCH_BYTES, max(1, row_bytes * at_once)) * at_once
+
     @cached_property
     def shared_offsets(self) -> list[int]:
         """Of the cluster's mailboxes, of each operand's part, and of the end. Teams merge at the start."""
-        totals = self.rows_a_thread * self.total_bytes
-        in_block = (self.threads if self.interleaves else WARP) * totals if self.team > 1 else 0
+        totals = self.rows_a_thread * self.merged_bytes
+        in_block = (self.threads if self.interleaves else 2 * WARP) * totals if self.team > 1 else 0
         sizes = [in_block, 16 + 2 * self.cluster * self.slots * totals if self.cluster > 1 else 0]
         for i, operand in enumerate(self.space.operands):
             if i in self.staged:
@@ -223,7 +244,7 @@ class RowPlan:
     @cached_property
     def _strides(self) -> bytes:
         space, bits = self.space, self.index_bits
-        words = [self.shared_offsets[0]]
+        words = [self.rows_ahead, self.shared_offsets[0]]
         for divisor in (self.team, self.slots, self.parts):
             words += divisor_words(divisor, bits)
         side, padded_side = (space.side, self.padded_side) if self.is_ragged else (1, 1)

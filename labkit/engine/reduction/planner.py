@@ -34,6 +34,7 @@ class SplitReduction(NamedTuple):
 class RowPlanner(OnDevice):
     space: RowSpace
     total_bytes: int  # of the largest of one row's totals
+    pass_bytes: int  # of the most that one pass adds to
 
     def split_reduction(self, may_read_twice: bool) -> SplitReduction | None:
         """None if one launch serves. `may_read_twice` allows one for speed, where the rows could be held."""
@@ -165,7 +166,7 @@ class RowPlanner(OnDevice):
     def _chosen(self, splits: int = 1) -> RowPlan:
         space, tuning = self.space, self.tuning
         walk = tuning.walk or self._walk(splits)
-        plan = RowPlan(space, walk, self._lanes(walk), self.total_bytes, splits=splits)
+        plan = RowPlan(space, walk, self._lanes(walk), self.total_bytes, self.pass_bytes, splits=splits)
         if walk == "short" and not (plan.staged and space.length):
             raise tuning.refuse("the short walk needs rows that lie one after another")
         mapping = (SummedRows if space.summed_bytes else _MAPPINGS[walk])(self.capacity, tuning)

@@ -34,6 +34,7 @@ template <int Rank> struct Walk {
   Index rows, length;
   Index rows_a_block;
   Divisor tiles;
+  Index ahead;          // rows from one that is read to the one that is prefetched
   Index mailboxes;      // where a cluster's start in shared memory
   Divisor team, slots;  // a block has `slots` teams
   Divisor parts;        // the blocks that share a row: those of a cluster, times the splits
@@ -171,6 +172,23 @@ struct Thread {
     }
   }
 
+  // Its own vectors of a later row, into L2. The memory then stays busy while the blocks that run are all computing.
+  template <class Array, class Walk> LK_INLINE void prefetch(const Array& array, const Walk& walk, Index end) const {
+    Rows later = own_rows;
+    later.first += walk.ahead;
+    if (later.first + kRows > end) return;
+    const auto own = array.line(later);
+    uint32 first = 0;
+#pragma unroll 1
+    do {
+      const Route<false> next = route(first);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step)
+        if (next.live[step]) prefetch_to_l2(own.at(next.position[step]));
+      first += kSteps;
+    } while (!kInRegisters && has_vector(first));
+  }
+
   // A row in registers is computed without branches, so that a later pass can reuse an earlier one's values.
   template <class Body, bool Edges, class... Fetched>
   LK_INLINE void visit(Body body, const Route<Edges>& route, const Fetched&... fetched) const {
@@ -208,15 +226,23 @@ struct Thread {
   }
 
   // It is number `number` of a row's `count` merges.
-  template <class Total> LK_INLINE void merge(Total& total, int number, int count) const {
+  template <class Total> LK_INLINE void merge(int number, int count, Total& total) const {
     if constexpr (kAreInterleaved) {
       if (team > 1) merge_down_columns(total, team, slots, slot);
     } else if (kWalk == rows && team > 32) {
-      merge_in_block(total);
+      merge_in_block(total, turn * count + number);
     } else {
       merge_in_warp(total, team);
     }
     merge_in_cluster(total, turn * count + number, {mailboxes, slots, slot, is_first});
+  }
+
+  template <class First, class Second, class... Others>
+  LK_INLINE void merge(int number, int count, First& first, Second& second, Others&... others) const {
+    Together<First, Second> both{first, second};
+    merge(number, count, both, others...);
+    first = both.first;
+    second = both.second;
   }
 
   template <class Array, class Values> LK_INLINE void store_row(const Array& out, const Values& values) const {

@@ -23,7 +23,7 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
         f"constexpr int kLanes = {plan.lanes}, kSteps = {plan.steps}, kEdges = {plan.edges};\n"
         f"constexpr int kMostThreads = {plan.most_threads};\n"
         f"constexpr int kLeastBlocks = {plan.resident_threads // plan.most_threads};\n"
-        f"constexpr int kTotalBytes = {plan.total_bytes}, kHop = {plan.hop};\n"
+        f"constexpr int kTotalBytes = {plan.merged_bytes}, kHop = {plan.hop};\n"
         f"constexpr bool kIsAlone = {str(plan.team == 1).lower()};\n"
         f"constexpr bool kIsSpread = {str(plan.is_spread).lower()};\n"
         f"constexpr bool kIsRagged = {str(plan.is_ragged).lower()};\n"
@@ -40,7 +40,7 @@ class _Writer:
     def __init__(self, function: RowFunction, plan: RowPlan) -> None:
         self._function, self._plan = function, plan
         self._operands = function.function.operands
-        self._merges = [x for number in range(function.passes) for x in function.reductions(number)]
+        self._merges = function.merges(together=plan.walk == "rows")
         # The plan counts the results, and then the operands that are not scalars.
         arrays = (i for i, x in enumerate(self._operands) if x.kind != "scalar")
         self._in_plan = {value: i for i, value in enumerate(arrays, len(function.results))}
@@ -94,6 +94,10 @@ class _Writer:
         for i, result in enumerate(function.results):
             if result.varies and not result.is_summed:
                 yield f"const auto written{i} = thread.line(result{i});"
+        end = "tile.first + tile.count * kHop" if function.sums_across else "geometry.walk.rows"
+        for value, operand in self._in_plan.items():
+            if operand in plan.prefetched:
+                yield f"thread.prefetch(array{value}, geometry.walk, {end});"
         if plan.held and plan.hold == "shared":
             yield "finish_copies();"
         if plan.transposed:
@@ -138,8 +142,10 @@ class _Writer:
                 target = f"add_to(result{i}" if result.is_summed else f"store(written{i}"
                 yield f"  step.{target}, v{result.value});"
         yield f"}}{''.join(f', line{value}' for value in loaded)});"
+        for turn, values in enumerate(self._merges):
+            if values[0] in reductions:
+                yield f"thread.merge({turn}, {len(self._merges)}, {', '.join(f'total{x}' for x in values)});"
         for value in reductions:
-            yield f"thread.merge(total{value}, {self._merges.index(value)}, {len(self._merges)});"
             yield f"const auto v{value} = total{value}.result<{c_type(function.step(value).dtype)}>();"
 
     def _step(self, value: int, width: str) -> str:

@@ -18,6 +18,17 @@ template <class Reducer> struct alignas(sizeof(Reducer) * kRows % 16 ? alignof(R
   }
 };
 
+// The totals of one pass, which are merged in one exchange. The second may be another Together.
+template <class First, class Second> struct Together {
+  First first;
+  Second second;
+
+  LK_INLINE void merge(const Together& other) {
+    first.merge(other.first);
+    second.merge(other.second);
+  }
+};
+
 extern __shared__ __align__(16) uint8 shared_memory[];
 
 template <class T> LK_INLINE T* in_shared(uint32 offset) { return (T*)(shared_memory + offset); }
@@ -46,15 +57,20 @@ template <class T> LK_INLINE void merge_in_warp(Totals<ExpSum<T>>& totals, uint3
   own = {top.best, sum.total};
 }
 
-template <class Total> LK_INLINE void merge_in_block(Total& total) {
+template <class First, class Second> LK_INLINE void merge_in_warp(Together<First, Second>& totals, uint32 width) {
+  merge_in_warp(totals.first, width);
+  merge_in_warp(totals.second, width);
+}
+
+// Merges take turns at two places, so that one barrier is enough: no warp can be two merges ahead of another.
+template <class Total> LK_INLINE void merge_in_block(Total& total, uint32 number) {
   constexpr uint32 kWarps = kMostThreads / 32;
-  Total* of_warp = in_shared<Total>(0);
+  Total* of_warp = in_shared<Total>(number % 2 * 32 * kTotalBytes);
   const uint32 lane = threadIdx.x % 32;
   merge_in_warp(total, 32);
   if (lane == 0) of_warp[threadIdx.x / 32] = total;
   __syncthreads();
   total = lane % kWarps < blockDim.x / 32 ? of_warp[lane % kWarps] : Total{};
-  __syncthreads();
   merge_in_warp(total, kWarps);
 }
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,32 +9,18 @@ from typing import Any
 import numpy as np
 
 import labkit as lk
-from labkit.dtypes import FLOATS_BUT_FP8, INTEGERS, DType, c_type
+from labkit.dtypes import FLOATS_BUT_FP8, INTEGERS, DType
 from labkit.engine.headers import read
 from labkit.spec.contract import Output
 from labkit.spec.signature import parse_inputs
 from labkit.spec.tolerance import Budget, with_tolerances
-from labkit.trace.formula import Applied, Derivative, Formula
+from labkit.trace.formula import Derivative, Formula
 from labkit.trace.nodes import Traced, as_traced
 
 Step = Callable[..., Traced]
 
 _HEADER = read(Path(__file__).with_suffix(".cuh"))
 _NUMBERS = (*INTEGERS, *FLOATS_BUT_FP8)
-_ROUGH = Output(ulp=1024, atol=2.0**-126)  # in float32. A float16's ULP is 8192 of these
-
-
-def rough(step: Traced, dtype: DType) -> Traced:
-    """A step of exp, sigmoid, silu or gelu that stays in float32, but is computed as for a 16-bit `dtype`."""
-    assert isinstance(step, Applied)
-    assert step.formula.derivative
-    formula = replace(
-        step.formula,
-        expression=step.formula.expression.replace("<Stored>", f"<{c_type(dtype)}>"),
-        tolerance=_ROUGH,
-        derivative=partial(step.formula.derivative, form=partial(rough, dtype=dtype)),
-    )
-    return replace(step, formula=formula)
 
 
 def _step(

@@ -13,10 +13,11 @@ from labkit.dtypes import BFLOAT16, FLOAT16, FLOAT32, as_dtype
 from labkit.frameworks.aten import scaled
 from labkit.trace.aten import formulas
 from labkit.trace.aten.derivatives import with_derivative
-from labkit.trace.aten.formulas import FUNCTIONS, Step, rough
+from labkit.trace.aten.formulas import FUNCTIONS, Step
 from labkit.trace.aten.values import Operand, filled, held, stored
 from labkit.trace.formula import widened
 from labkit.trace.nodes import Traced
+from labkit.trace.rough import rough
 
 _POWERS: dict[float, Step] = {
     0: lambda x: filled(x, 1),

@@ -129,12 +129,13 @@ def layer_norm(x: Traced, shape: Sequence[int], weight: Weight, bias: Weight, ep
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm over {shape} cannot take an input of shape {x.shape}.")
     _require_shape(shape, weight, bias)
+    x = stored(x)  # a mean of 16-bit values is quicker
     mean, scale = _moments(x, tuple(range(x.ndim - len(shape), x.ndim)), eps)
-    if len(shape) == 1:  # the built-in is quicker, most of all on 16-bit values
+    if len(shape) == 1 and differentiating.get():  # the built-in's derivative takes fewer passes
         weight = full(shape, 1, dtype) if weight is None else weight
-        normed = lk.layer_norm(stored(x), weight, full(shape, 0, dtype) if bias is None else bias, eps=eps)
+        normed = lk.layer_norm(x, weight, full(shape, 0, dtype) if bias is None else bias, eps=eps)
     else:
-        normed = affine((x - mean) * scale, weight, bias)
+        normed = affine((_wide(x) - mean) * scale, weight, bias)
     return tuple(converted(each, dtype) for each in (normed, mean, scale))
 
 

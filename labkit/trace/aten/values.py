@@ -17,6 +17,7 @@ from labkit.trace.aten.formulas import detach
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import COPY
 from labkit.trace.nodes import Traced, as_traced, positions
+from labkit.trace.views import held_dtype
 
 Operand = Any  # a Traced or a number
 
@@ -36,7 +37,7 @@ def cast(x: Traced, dtype: DType) -> Traced:
 
 def stored(x: Traced) -> Traced:
     """Rounded to its dtype."""
-    return COPY(x).as_rounded()
+    return x if held_dtype(x) == x.dtype else COPY(x).as_rounded()
 
 
 def held(value: Operand, like: Traced) -> Operand:
