@@ -11,6 +11,7 @@ import numpy as np
 from labkit import dtypes, limits
 from labkit.api.gradient import PREFIX, grad
 from labkit.api.op import Op
+from labkit.cases import layers
 from labkit.cases.case import IN_PLACE, ArraySpec, Case
 from labkit.cases.spelling import parse_value
 from labkit.dtypes import FLOAT32
@@ -26,6 +27,11 @@ def as_op(op: Op | str) -> Op:
     if not isinstance(op, str):
         raise TypeError(f"Expected an op, such as lk.add, or a built-in's name, not {type(op).__name__}.")
     name = op.strip().lower()
+    if name.startswith(PREFIX + layers.PREFIX):  # its name ends with the inputs that get a gradient
+        _, _, layer, *wrt = name.split(".")
+        return grad(layers.layer(layer), wrt or None)
+    if name.startswith(layers.PREFIX):
+        return layers.layer(name.removeprefix(layers.PREFIX))
     if name.startswith(PREFIX):
         return grad(as_op(name.removeprefix(PREFIX)))
     if name not in NAMED:

@@ -14,7 +14,7 @@ from labkit.checks.guarded import GuardedArray
 from labkit.engine.headers import read
 from labkit.layout import Shape, ceil_div
 from labkit.numerics import ulp
-from labkit.reference.repetition import Repetition, Span
+from labkit.reference.repetition import Repetition, Span, block_of
 
 INPUT_POISON = 0x99  # not an output's, or a copy that ran past the end would leave the guard band as it was
 ELEMENTS_HEADER = Path(__file__).with_name("elements.cuh")
@@ -108,6 +108,10 @@ class DeviceContents:
         rows, distinct = (
             (self._repetition.rows, self._repetition.distinct) if self._repetition and span else (1, 1)
         )
+        if span and (block := block_of(shape, span, rows)) > 1:  # which is one more axis of the row
+            last = span[-1]
+            shape = (*shape[:last], shape[last] // block, block, *shape[span.stop :])
+            strides = (*strides[:last], strides[last] * block, *strides[last:])
         span, count = span or range(0), prod(shape) // rows * distinct
         infinity = dtypes.top_bits(part) if part in dtypes.FLOATS else 0
         words = [count, rows, distinct, prod(shape[span.stop :]), self._seed]

@@ -7,7 +7,7 @@ may count on a row's place or on their number, so it is tried at the case's own 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, nan, prod
 
 import numpy as np
@@ -18,9 +18,9 @@ from labkit.cases.case import ArraySpec, Case, with_data
 from labkit.cases.drawing import draw_arrays
 from labkit.layout import Shape, ceil_div
 from labkit.reference.oracle import MOST_AT_ONCE, Oracle
-from labkit.reference.repetition import Span, take_rows
+from labkit.reference.repetition import Span, block_of, take_rows
 from labkit.spec.constraints import structured_inputs
-from labkit.spec.dimensions import LEADING, Dim, Dims, Sizes, names_of, shape_of, sizes_of, split
+from labkit.spec.dimensions import ANY_SIZE, LEADING, Dim, Dims, Sizes, names_of, shape_of, sizes_of, split
 from labkit.spec.signature import PROMOTED, dims_in_cases
 
 Outputs = tuple[list[Span], list[Shape]]  # each one's span, and its shape with the real rows
@@ -69,33 +69,40 @@ class Dimension:
         name: str,
         siblings: Sequence["Dimension"],
     ) -> None:
-        self.oracle, self.name, self.rows = oracle, name, prod(sizes[name])
+        # Where the reference takes only multiples of a size, that many indices make one row.
+        self._step = oracle.contract.limits.get(name, ANY_SIZE).step
+        self.oracle, self.name, self.rows = oracle, name, prod(sizes[name]) // self._step
+        self._real = (*sizes[name][:-1], sizes[name][-1] // self._step) if sizes[name] else ()
         self._backend, self._dims, self._sizes, self._siblings = backend, dims, sizes, siblings
         self._arrays, self._rank = oracle.case.arrays, len(sizes[name])
         self.spans = [self._span(own, x.shape) for own, x in zip(dims, self._arrays, strict=True)]
 
     def _span(self, dims: Dims, shape: Shape) -> Span:
-        if Dim(self.name) not in dims:
+        if not (own := list(filter(self._counts_rows, dims))):
             return None
-        start = sum(map(len, (split(dims, shape) or [])[: dims.index(Dim(self.name))]))
+        start = sum(map(len, (split(dims, shape) or [])[: dims.index(own[0])]))
         return range(start, start + self._rank)
+
+    def _counts_rows(self, dim: Dim) -> bool:
+        """Whether it is this dimension, or a multiple of it such as 128*n."""
+        return [x for x in dim.factors if not isinstance(x, int)] == [self.name]
 
     def can_be_cut(self) -> bool:
         each = zip(self.oracle.call.arrays, self._arrays, self._dims, self.spans, strict=True)
         fixed = structured_inputs(x.declared for x in self.oracle.call.arrays)
-        if self.name in fixed or self.rows < 2:
+        if self.name in fixed or self.rows < 2 or self.rows * self._step != prod(self._sizes[self.name]):
             return False
         for operand, spec, dims, span in each:
             if operand.name in fixed and self.name in names_of([dims, (Dim(operand.declared.domain or ""),)]):
                 return False
-            if [dim for dim in dims if self.name in dim.names] not in ([], [Dim(self.name)]):
+            if [self._counts_rows(dim) for dim in dims if self.name in dim.names] not in ([], [True]):
                 return False
             if span and span.stop == len(spec.shape) and callable(operand.declared.values):
                 return False  # it may have to be sorted, or to add up to 1
         return True
 
     def with_rows(self, rows: int) -> Oracle:
-        case = self._case({self.name: self._line(rows)})
+        case = self._case({self.name: self._size(rows)})
         if not self.oracle.case.data:
             case = replace(case, values=self.oracle.case.values)
         return Oracle(self.oracle.op, case)
@@ -107,14 +114,14 @@ class Dimension:
             # A dimension whose rows seem independent too need not be long, where that would be costly.
             is_costly = self.with_rows(few).work > MOST_AT_ONCE
             free = [x for x in self._siblings if is_costly and x is not self and x._seems_free()]
-            sizes = {x.name: x._line(2) for x in free}
+            sizes = {x.name: x._size(2) for x in free}
             spans, shapes = self._probe(sizes, (*(1,) * (self._rank - 2), 2, 4) if self._rank > 1 else (few,))
             first = short or self._probe(sizes, self._grid(distinct + 2), with_extremes=True)
         except Exception:  # a reference that does not take the probe may raise anything
             return None
         for other in free:
             assert other._with_short_rows
-            shapes = list(map(other._with_real_rows, shapes, other._with_short_rows[0]))
+            shapes = list(map(partial(other._with_real_rows, of=2), shapes, other._with_short_rows[0]))
         return (spans, shapes) if first[0] == spans else None
 
     def _seems_free(self) -> bool:
@@ -122,13 +129,16 @@ class Dimension:
             return bool(self._with_short_rows and all(self._with_short_rows[0]))
         return False
 
-    def _with_real_rows(self, shape: Shape, span: Span) -> Shape:
-        return (*shape[: span.start], *self._sizes[self.name], *shape[span.stop :]) if span else shape
+    def _with_real_rows(self, shape: Shape, span: Span, of: int) -> Shape:
+        if not span:
+            return shape
+        *outer, inner = self._real
+        return *shape[: span.start], *outer, inner * block_of(shape, span, of), *shape[span.stop :]
 
     @cached_property
     def _with_short_rows(self) -> Outputs | None:
         """It shows whether their positions matter. None if the reference counts on the real sizes."""
-        leading = self._sizes[self.name] if self.rows <= _PROBE_ROWS else self._grid(_PROBE_ROWS)
+        leading = self._real if self.rows <= _PROBE_ROWS else self._grid(_PROBE_ROWS)
         found = None
         for most in _SHORT_SIZES:
             short = {
@@ -137,7 +147,8 @@ class Dimension:
                 if name not in self.oracle.contract.sizes
             }
             try:
-                work = Oracle(self.oracle.op, self._case({**short, self.name: leading})).work
+                whole = (*leading[:-1], leading[-1] * self._step)
+                work = Oracle(self.oracle.op, self._case({**short, self.name: whole})).work
                 if work <= (_PROBE_WORK if found else _FIRST_PROBE_WORK):
                     found = self._probe(short, leading, with_extremes=not found)
             except _NotByRows:
@@ -154,6 +165,9 @@ class Dimension:
     def _line(self, rows: int) -> Shape:
         return *(1,) * (self._rank - 1), rows
 
+    def _size(self, rows: int) -> Shape:
+        return self._line(rows * self._step)
+
     def _case(self, changed: Mapping[str, Shape]) -> Case:
         case, sizes = self.oracle.case, {**self._sizes, **changed}
         specs = [
@@ -163,13 +177,13 @@ class Dimension:
 
     def _probe(self, sizes: Mapping[str, Shape], leading: Shape, with_extremes: bool = False) -> Outputs:
         """Each output's span, and its shape with the real rows."""
-        case = self._case({**sizes, self.name: self._line(_PROBE_DISTINCT)})
+        case = self._case({**sizes, self.name: self._size(_PROBE_DISTINCT)})
         oracle, rng = Oracle(self.oracle.op, case), np.random.default_rng(0)
         arrays = draw_arrays(rng, case, oracle.call.arrays)
         rows = rng.permutation(np.arange(prod(leading)) % _PROBE_DISTINCT)
 
         def results(picked: np.ndarray) -> list[np.ndarray]:
-            return oracle.unrounded(take_rows(arrays, self.spans, picked), self._backend)
+            return oracle.unrounded(take_rows(arrays, self.spans, picked, _PROBE_DISTINCT), self._backend)
 
         # Each row alone, so that one whose result depends on the others shows.
         alone = [results(np.full(self._line(1), row)) for row in range(_PROBE_DISTINCT)]
@@ -182,28 +196,29 @@ class Dimension:
             else:
                 last = max(i for i, size in enumerate(together.shape) if size != singles[0].shape[i])
                 span = range(last + 1 - self._rank, last + 1)
-                (predicted,) = take_rows([np.concatenate(singles, last)], [span], rows.reshape(leading))
+                joined = np.concatenate(singles, last)
+                (predicted,) = take_rows([joined], [span], rows.reshape(leading), _PROBE_DISTINCT)
             if not _agree(np.asarray(predicted), together):
                 raise _NotByRows
             spans.append(span)
-            shapes.append(self._with_real_rows(together.shape, span))
+            shapes.append(self._with_real_rows(together.shape, span, of=rows.size))
         for found in self._beside_extremes(oracle, arrays) if with_extremes else ():
             for x, wanted, span in zip(found, alone[0], spans, strict=True):
-                if span and not (x.shape[span[-1]] == 2 and _agree(wanted, x.take([0], span[-1]))):
+                if span and not _agree(wanted, np.split(x, 2, span[-1])[0]):
                     raise _NotByRows
         return spans, shapes
 
     def _beside_extremes(self, oracle: Oracle, arrays: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
         """The results of the first row and an extreme one. Plain rows hide a clip by the whole's norm."""
         for extreme, whole in _EXTREMES:
-            pair = take_rows(arrays, self.spans, np.arange(2).reshape(self._line(2)))
+            pair = take_rows(arrays, self.spans, np.arange(2).reshape(self._line(2)), _PROBE_DISTINCT)
             for x, span, operand in zip(pair, self.spans, oracle.call.arrays, strict=True):
                 constraint = operand.declared.values
                 if span and operand.role in PROMOTED and not callable(constraint):
                     value = extreme if dtypes.kind(x.dtype) in "fc" else whole
                     if constraint and x.dtype in dtypes.FLOATS:  # each allows this one
                         value = float(dtypes.finfo(x.dtype).max)
-                    np.moveaxis(x, span[-1], 0)[1] = dtypes.cast(np.array(value), x.dtype)
+                    np.split(x, 2, span[-1])[1][...] = dtypes.cast(np.array(value), x.dtype)
             with suppress(Exception):  # the reference may refuse them
                 yield oracle.unrounded(pair, self._backend)
 

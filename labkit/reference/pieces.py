@@ -16,7 +16,7 @@ from labkit.numerics.bounds.bounded import Bounded
 from labkit.reference.expected import Expected
 from labkit.reference.independence import Dimension, Outputs, dimensions_of
 from labkit.reference.oracle import MOST_AT_ONCE, Oracle
-from labkit.reference.repetition import Span, with_rows
+from labkit.reference.repetition import Span, block_of, with_rows
 from labkit.spec.contract import REFUSALS
 from labkit.spec.precision import Precision
 
@@ -65,14 +65,15 @@ class Pieces:
     def _cut(self, arrays: Sequence[np.ndarray], spans: Sequence[Span]) -> Iterator[tuple[int, list[Any]]]:
         """Each piece's number of rows, and its part of the arrays."""
         rows = self._dimension.rows
-        lines = [x.reshape(with_rows(x.shape, span, rows)) for x, span in zip(arrays, spans, strict=True)]
+
+        def part(x: np.ndarray, span: range, start: int) -> np.ndarray:
+            block = block_of(x.shape, span, rows)
+            taken = slice(start * block, (start + self._length) * block)
+            return x.reshape(with_rows(x.shape, span, rows, of=rows))[(*[slice(None)] * span[-1], taken)]
+
         for start in range(0, rows, self._length):
-            taken = slice(start, start + self._length)
-            pairs = zip(lines, spans, strict=True)
-            yield (
-                min(self._length, rows - start),
-                [x[(*[slice(None)] * span[-1], taken)] if span else x for x, span in pairs],
-            )
+            pairs = zip(arrays, spans, strict=True)
+            yield min(self._length, rows - start), [part(x, span, start) if span else x for x, span in pairs]
 
     def joined(self, number: int, parts: Sequence[np.ndarray]) -> np.ndarray:
         span = self._spans[number]

@@ -1,6 +1,10 @@
-"""A large case as a few distinct rows that repeat, so that the reference need only run on those."""
+"""A large case as a few distinct rows that repeat, so that the reference need only run on those.
+
+A row may be a block of several indices along its axis, as 128 rows of a matrix are that share a scale.
+"""
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +31,7 @@ class Repetition(NamedTuple):
     shapes: Sequence[Shape]  # of the whole case's outputs
 
     def shrunk(self, shape: Shape, span: range) -> Shape:
-        return with_rows(shape, span, self.distinct)
+        return with_rows(shape, span, self.distinct, of=self.rows)
 
     def with_sums(self, once: Expected, data: Sequence[np.ndarray], backend: Backend) -> Expected:
         """An output that sums the rows has each run of them: whole, halved or short. See repeated.cuh."""
@@ -38,7 +42,8 @@ class Repetition(NamedTuple):
         wide = [x if span else x * (runs - halved) for x, span in zip(once.wide, self.outputs, strict=True)]
         for count, times in ((self.distinct // 2, 2 * halved), (rest, 1)):
             if count:
-                first = take_rows(data, self.inputs, np.arange(count).reshape(*[1] * (rank - 1), -1))
+                rows = np.arange(count).reshape(*[1] * (rank - 1), -1)
+                first = take_rows(data, self.inputs, rows, of=self.distinct)
                 parts = zip(wide, self.sample.unrounded(first, backend), self.outputs, strict=True)
                 wide = [x if span else np.asarray(x + times * more) for x, more, span in parts]
 
@@ -55,17 +60,28 @@ class Repetition(NamedTuple):
         return Expected(once.outputs, wide, once.derive and derive)
 
 
-def with_rows(shape: Shape, span: Span, rows: int) -> Shape:
-    """They all lie along the last axis of the span."""
-    return (*shape[: span.start], *[1] * (len(span) - 1), rows, *shape[span.stop :]) if span else shape
+def block_of(shape: Shape, span: range, rows: int) -> int:
+    """The indices that make up one of these rows."""
+    return prod(shape[span.start : span.stop]) // rows
 
 
-def take_rows(arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndarray) -> list[np.ndarray]:
-    """From arrays whose rows lie so. `rows` has the new span's shape."""
+def with_rows(shape: Shape, span: Span, rows: int, of: int) -> Shape:
+    """In place of the `of` that it has. They all lie along the last axis of the span."""
+    if not span:
+        return shape
+    return *shape[: span.start], *[1] * (len(span) - 1), rows * block_of(shape, span, of), *shape[span.stop :]
+
+
+def take_rows(
+    arrays: Sequence[np.ndarray], spans: Sequence[Span], rows: np.ndarray, of: int
+) -> list[np.ndarray]:
+    """From arrays whose `of` rows lie so. `rows` has the new span's shape."""
     taken = []
     for array, span in zip(arrays, spans, strict=True):
         if span is not None:
+            block = block_of(array.shape, span, of)
+            indices = (block * rows[..., None] + np.arange(block)).reshape(*rows.shape[:-1], -1)
             array = array.reshape(*array.shape[: span.start], *array.shape[span.stop - 1 :])
-            array = array.take(rows, span.start)
+            array = array.take(indices, span.start)
         taken.append(array)
     return taken

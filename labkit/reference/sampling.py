@@ -73,13 +73,13 @@ def _along_separable_axes(oracle: Oracle) -> Repetition | None:
     starts = [list(own).index(axes[0]) if held else None for own, held in zip(sizes, holds, strict=True)]
     spans = [None if start is None else range(start, start + len(axes)) for start in starts]
     specs = [
-        ArraySpec(x.dtype, with_rows(x.shape, span, distinct))
+        ArraySpec(x.dtype, with_rows(x.shape, span, distinct, of=rows))
         for x, span in zip(case.arrays, spans, strict=True)
     ]
     span = range(axes[0], axes[-1] + 1)
     with suppress(*REFUSALS):
         sample = Oracle(oracle.op, replace(case, operands=with_data(case, specs), out="dense"))
-        has_its_shape = sample.call.outputs[0].shape == with_rows(shape, span, distinct)
+        has_its_shape = sample.call.outputs[0].shape == with_rows(shape, span, distinct, of=rows)
         if has_its_shape and sample.call.separable == call.separable:
             count = len(call.outputs)
             return Repetition(rows, distinct, sample, spans, [span] * count, [shape] * count)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, count, islice, product
+from itertools import chain, combinations, count, islice, product, takewhile
 from math import gcd
 from typing import Any
 
@@ -11,7 +11,7 @@ from labkit import dtypes
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import Ran
 from labkit.layout import Shape
-from labkit.spec.dimensions import Dim, names_of
+from labkit.spec.dimensions import Dim, names_of, sizes_of
 
 Axis = tuple[int, int]  # an operand's position, and the axis of it
 
@@ -20,6 +20,7 @@ _NAMES = ("n", "m", "k", "p", "q", "r", "s", "t", "u", "v")
 _FURTHER = 8  # times a small size, which is past the other small sizes
 _PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # as sizes, since they divide by nothing
 _TILE = 128  # of which a size often has to be a multiple
+_SMALL = 1 << 21  # elements in the inputs of a call
 _MOST_TRIES = 200  # of one search
 
 
@@ -46,10 +47,31 @@ def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
 
     distinct = {tuple(probe.sizes.values()): probe for probe in probes}.values()
     cheapest = sorted(distinct, key=cost)[:_MOST_TRIES]
-    if found := next((probe for probe in cheapest if probe.attempt()), None):
+    small = list(takewhile(lambda probe: probe.elements <= _SMALL, cheapest))
+    in_turn = chain(small, _in_proportion(example, names), cheapest[len(small) :])
+    if found := next((probe for probe in in_turn if probe.attempt()), None):
         return found
     example.run()  # raises in the reference's own words
     return example
+
+
+def _in_proportion(example: Probe, names: Sequence[str]) -> Iterator[Probe]:
+    """Small calls in which a size stays the same multiple of another, as a matrix's is of its scales'."""
+    sizes = example.sizes
+    primes = {name: min(sizes[name], _PRIMES[i % 6]) for i, name in enumerate(names)}
+
+    def axes(name: str) -> set[int]:
+        return {axis for x in example.operands for axis, dim in enumerate(x.dims or ()) if name in dim.names}
+
+    def choices(name: str) -> set[int]:
+        alike = (other for other in names if other == name or axes(other) & axes(name))
+        divisors = (other for other in alike if sizes[name] % sizes[other] == 0)
+        return {sizes[name] // sizes[other] * primes[other] for other in divisors}
+
+    combined = islice(product(*(sorted(choices(name)) for name in names)), 1024)
+    probes = [example.at(dict(zip(names, each, strict=True))) for each in combined]
+    cheapest = sorted(probes, key=lambda probe: probe.elements)[:_MOST_TRIES]
+    yield from (probe for probe in cheapest if probe.elements <= _SMALL)
 
 
 def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "DimensionSearch":
@@ -58,13 +80,22 @@ def tied(example: Probe, declared: Collection[Axis], kept: Collection[str]) -> "
     search = DimensionSearch(small)
     search.grow_batch()
     # What is fixed must be so at the example's size, and not at another that happens to work.
-    if changed := [
-        name for name in search.split(declared) if small.sizes.get(name) != example.sizes.get(name)
-    ]:
+    changed = [name for name in search.split(declared) if small.sizes.get(name) != example.sizes.get(name)]
+    if changed and not _describes(search.probe, example):
         return tied(example, declared, [*kept, *changed])
     search.cover()
     search.rejoin(example.shapes)
     return search
+
+
+def _describes(probe: Probe, example: Probe) -> bool:
+    """Whether the example's shapes fit its dimensions."""
+    shown = zip(probe.operands, example.shapes, strict=True)
+    try:
+        sizes_of((x.name, x.dims or (), shape) for x, shape in shown)
+    except ValueError:
+        return False
+    return True
 
 
 class SizeSearch:

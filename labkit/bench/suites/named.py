@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
+from labkit.bench.suites.layers import layer_cases
 from labkit.bench.suites.random_elementwise import random_cases
 from labkit.bench.suites.random_reductions import random_reductions
 from labkit.cases.calls import as_op, infer
@@ -19,11 +20,13 @@ def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]
     """The cases of the suite of that `name`, for `sweep(cases=...)`.
 
     Elementwise: "scoreboard", "models", "random". Reducing: "reductions", "few_rows", "random_reductions".
-    Backward passes: "gradients".
+    Backward passes: "gradients". Whole layers, from their PyTorch source: "layers".
     `seed` draws a random suite. `largest` shrinks each case to about that many elements, for the host.
     """
+    if name == "layers":
+        return layer_cases(largest)
     if name not in _NAMES:
-        raise unknown_name("suite", name, _NAMES)
+        raise unknown_name("suite", name, (*_NAMES, "layers"))
     if name.startswith("random"):
         cases = random_cases(seed) if name == "random" else random_reductions(seed)
     else:

@@ -8,6 +8,7 @@ from typing import Any
 from labkit.api.gradient import Gradient
 from labkit.api.op import Op
 from labkit.api.transcript import is_chain
+from labkit.cases import layers
 from labkit.cases.case import Case
 from labkit.errors import Unsupported, unknown_name
 from labkit.frameworks import ADAPTERS, is_installed
@@ -22,6 +23,7 @@ from labkit.frameworks.torch_autograd import (
 )
 from labkit.impls.binding import mutated_by, wrt_of
 from labkit.impls.impl import Impl, Peer
+from labkit.impls.peers import liger_layers
 from labkit.impls.peers.chain_form import chain_form
 from labkit.impls.peers.forms import JaxForms, LigerForms, NumPyForms, TorchForms
 from labkit.ops import NAMED
@@ -53,6 +55,8 @@ def peer_for(library: str, op: Op, case: Case | None = None, both_passes: bool =
         if isinstance(op, Gradient):
             return gradient_peer(library, origin.function, wrt_of(op), both_passes, mutated_by(op.primal))
         return _KnownForm(library, origin.function)
+    if name := layers.name_of(op.primal if isinstance(op, Gradient) else op):
+        return _layer_peer(library, name, op, both_passes)
     if not is_known(op):
         return _KnownForm(library, _users_form(library, op, case))
     if isinstance(op, Gradient):
@@ -73,6 +77,17 @@ def _users_form(library: str, op: Op, case: Case | None) -> Callable[..., Any]:
         return chain_form(op, case, _forms(library))
     except Unsupported as reason:
         return partial(_lacking, str(reason))
+
+
+def _layer_peer(library: str, name: str, op: Op, both_passes: bool) -> Peer:
+    if library != "liger":
+        return _KnownForm(library, partial(_lacking, f"the layers are written in PyTorch, not in {library}"))
+    if not (form := liger_layers.FORMS.get(name)):
+        return _KnownForm(library, partial(_lacking, liger_layers.LACKING.get(name, f"Liger has no {name}")))
+    overwrites = liger_layers.OVERWRITES.get(name, ())
+    if isinstance(op, Gradient):
+        return gradient_peer(library, form, wrt_of(op), both_passes, overwrites)
+    return _KnownForm(library, form, overwrites)
 
 
 def _builtin_gradient_peer(library: str, op: Gradient, both_passes: bool) -> Peer:
@@ -104,6 +119,12 @@ class _KnownForm(Peer):
     """The call is the library's own, so if it raises, the library lacks the case."""
 
     is_known_form = True
+
+    def __init__(self, library: str, function: Callable[..., Any], overwrites: tuple[str, ...] = ()) -> None:
+        Impl.__init__(self, function, library, library, baseline=True, overwrites=overwrites)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.library, self.function, self.overwrites)
 
     def run(self, bind: Callable[[], Callable[[], Any]]) -> Any:
         try:
