@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -113,7 +113,9 @@ def in_own_processes(cases: Sequence[lk.Case], has_first: bool, peers: Sequence[
         if firsts:
             print_firsts(firsts)
         if peers:
-            wait([each.submit(compile_peers, case, peers) for each, case in zip(workers, cases, strict=True)])
+            jobs = [each.submit(compile_peers, x, peers) for each, x in zip(workers, cases, strict=True)]
+            errors, seconds = timed(lambda: [error for job in jobs if (error := job.exception())])
+            print(f"Compiled for {' and '.join(peers)} in {seconds:.1f} s", *errors, sep="\n", flush=True)
     # Inductor has autotuned on a shared GPU, and must choose again.
     for choice in folder.rglob("*.best_config"):
         choice.unlink()

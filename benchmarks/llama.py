@@ -120,7 +120,7 @@ def liger_layers() -> Layers:
         "add_rms_norm": partial(liger.liger_fused_add_rms_norm, eps=EPS),
         "rope": rope,
         "swiglu": lambda x: ops.LigerFusedGateUpSiLUMulFunction.apply(x, False),
-        "cross_entropy": partial(liger.liger_cross_entropy, in_place=True),
+        "cross_entropy": liger.liger_cross_entropy,
     }
 
 
@@ -263,7 +263,8 @@ def shown(verdict: lk.Verdict) -> str:
         return "FAILED" if verdict.failures else "INCONCLUSIVE"
     unjudged = sum(each.unjudged for each in verdict.outcomes)
     used = max(each.used for each in verdict.outcomes)
-    return f"passed, using {used:.0%} of the bound" + f"; {unjudged:,} not judged" * bool(unjudged)
+    kind = "statistical bound" if any(each.is_statistical for each in verdict.outcomes) else "bound"
+    return f"passed, using {used:.0%} of the {kind}" + f"; {unjudged:,} not judged" * bool(unjudged)
 
 
 def check_layers(model: Llama, batch: Sequence[Tensor], ops: Mapping[str, lk.Op], count: int) -> bool:
