@@ -302,8 +302,12 @@ def check_errors(model: Llama, batch: Sequence[Tensor], steps: Mapping[str, Call
     print(Table(["", *errors], rows).to_text())
     print(f"Loss: {wanted[0].mean():.6f}; " + ", ".join(f"{name} {x:.6f}" for name, x in losses.items()))
     # Unlike Python's, a tensor's max keeps a NaN.
-    own, planted = ((torch.tensor(errors[x]) / torch.tensor(errors["eager"])).max() for x in ("labkit", "planted"))
-    print(f"labkit's is at most {own:.2f} times eager's, and may be {MOST_ERROR}: {passed(own <= MOST_ERROR)}")
+    own, planted = (
+        (torch.tensor(errors[x]) / torch.tensor(errors["eager"])).max() for x in ("labkit", "planted")
+    )
+    print(
+        f"labkit's is at most {own:.2f} times eager's, and may be {MOST_ERROR}: {passed(own <= MOST_ERROR)}"
+    )
     print(f"With the planted faults it is {planted:.2f}: {'caught' if planted > MOST_ERROR else 'MISSED'}")
     return bool(own <= MOST_ERROR < planted)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.reference import pieces
 from labkit.reference.oracle import Oracle
 from labkit.reference.sampling import find_repetition
 
@@ -35,6 +36,7 @@ ROWS = "x[rows, d]"
         (ROWS, lambda x: np.tril(x), "f32[4099x3000]", None),
         (ROWS, lambda x: x.cumsum(1) * (np.arange(len(x)) < 4000)[:, None], "f32[4099x3000]", None),
         (ROWS, lambda x: x.cumsum(1) / len(x), "f32[4099x3000]", None),
+        ("x[2*n, d]", lambda x: x[: len(x) // 2].cumsum(1) * x[len(x) // 2 :], "f32[4098x3000]", None),
         ("t[v, d] i[n]:index(v)", lambda t, i: t[i].max(1), "f32[50000x64]; i64[4000000]", None),
     ],
 )
@@ -65,6 +67,42 @@ def test_one_wrong_element_is_found_and_located(backend):
     places = ("at (1234, 77)", "at (2050, 1100)", "at (700,)", "in total", "in y")
     for row, place in zip(wrong, places, strict=True):
         assert (row["status"], place in row["detail"]) == ("wrong", True), row["detail"]
+
+
+def by_blocks(x, scale):
+    blocks = x.reshape(len(scale), 4, -1)
+    return (blocks * scale[:, None, None]).reshape(x.shape), blocks.max((1, 2))
+
+
+BY_BLOCKS = declare("x[4*n, d] scale[n]", by_blocks, outputs="y[4*n, d] top[n]")
+
+
+@pytest.mark.slow
+def test_blocks_of_rows_repeat_and_one_wrong_element_is_located(backend):
+    def spoilt(x, scale):
+        y, top = by_blocks(x, scale)
+        y[1234, 77] += 0.01
+        return y, top
+
+    def shifted(x, scale):
+        return by_blocks(x, scale)[0], by_blocks(backend.xp.roll(x, 1, 0), scale)[1]
+
+    case = lk.Case("f32[2052x1101] transposed; f32[513]")
+    assert find_repetition(Oracle(BY_BLOCKS, case)).rows == 513
+    right, *wrong = sweep(backend, BY_BLOCKS, {"right": by_blocks, "y": spoilt, "top": shifted}, cases=[case])
+    assert right["status"] == "ok", right["detail"]
+    for row, place in zip(wrong, ("at (1234, 77)", "in top"), strict=True):
+        assert (row["status"], place in row["detail"]) == ("wrong", True), row["detail"]
+
+
+def test_a_reference_runs_in_pieces_of_whole_blocks(monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_AT_ONCE", 1000)
+    host, rng = lk.get_backend("host"), np.random.default_rng(0)
+    x, scale = rng.random((404, 50), np.float32), rng.random(101, np.float32)
+    cut = pieces.in_pieces(Oracle(BY_BLOCKS, lk.Case.of(x, scale)), host)
+    assert cut.work <= 1000
+    for found, wanted in zip(cut.expected([x, scale], host).values, by_blocks(x, scale), strict=True):
+        np.testing.assert_array_equal(found, wanted)
 
 
 def test_a_reduction_must_read_every_part_of_a_large_array(backend):

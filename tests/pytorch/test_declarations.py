@@ -113,6 +113,11 @@ DECLARATIONS = {
         [randn(3, 512), randn(3, 4)],
         "x[n, 128*d] s[n, d]",
     ),
+    "blocks of a matrix that is too large to try": (
+        lambda x, s: x.view(len(s), 32, -1, 32) * s[:, None, :, None],
+        [meta(32 * 7000, 32 * 3000), meta(7000, 3000)],
+        "x[32*n, 32*d] s[n, d]",
+    ),
     "one more": (lambda x, y: x.diff() + y, [randn(10), randn(9)], "x[n+1] y[n]"),
     "a longer table": (lambda x, t: x + t[: len(x)], [randn(9, 7), randn(99, 7)], "x[n, d] t[n+m, d]"),
     "many inputs of one shape": (
