@@ -11,73 +11,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from llama_model import EPS, PLAIN, SMALL, Layers, Llama, Sizes, make, rope, step, widened
+from torch import Tensor
 
 import labkit as lk
 from labkit.text.table import Table, figure
 
 PARTS = ("layers", "errors", "model", "time")
 PEERS = ("eager", "torch.compile", "liger")
-EPS = 1e-5
 MOST_ERROR = 2  # times eager PyTorch's
-
-Layers = Mapping[str, Callable[..., Any]]
-
-
-class Sizes(NamedTuple):
-    """By default Llama-3-8B's widths."""
-
-    width: int = 4096
-    heads: int = 32
-    key_heads: int = 8
-    hidden: int = 14336
-    vocabulary: int = 128256
-    batch: int = 2
-    length: int = 2048
-
-
-SMALL = Sizes(width=32, heads=4, key_heads=2, hidden=48, vocabulary=67, batch=2, length=8)
-
-
-# The layers that are swapped. All but their weights have the tokens along their first axis.
-
-
-def widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
-def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
-    wide = widened(x)
-    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + EPS)).to(x.dtype)
-
-
-def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    total = x + residual
-    return rms_norm(total, weight), total
-
-
-def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    def turned(x: Tensor) -> Tensor:
-        low, high = x.chunk(2, -1)
-        return x * cos + torch.cat([-high, low], -1) * sin
-
-    return turned(q), turned(k)
-
-
-def swiglu(x: Tensor) -> Tensor:
-    gate, up = x.chunk(2, -1)
-    return F.silu(gate) * up
-
-
-def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    return F.cross_entropy(widened(logits), target, reduction="none")
-
-
-PLAIN = {f.__name__: f for f in (rms_norm, add_rms_norm, rope, swiglu, cross_entropy)}
 
 
 def norm_with_a_constant_scale(x: Tensor, weight: Tensor) -> Tensor:
@@ -124,72 +69,6 @@ def liger_layers() -> Layers:
     }
 
 
-class Block(nn.Module):
-    def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
-        self.sizes, head = sizes, sizes.width // sizes.heads
-        self.qkv = matrix((sizes.heads + 2 * sizes.key_heads) * head, sizes.width)
-        self.out = matrix(sizes.width, sizes.width)
-        self.gate_up = matrix(2 * sizes.hidden, sizes.width)
-        self.down = matrix(sizes.width, sizes.hidden)
-        self.middle_norm, self.last_norm = gains(sizes.width), gains(sizes.width)
-
-    def forward(self, x: Tensor, residual: Tensor, cos: Tensor, sin: Tensor, layers: Layers) -> Any:
-        """`x` is normalised already, and so is the result: a norm is fused with the sum before it."""
-        sizes = self.sizes
-        counts = [sizes.heads, sizes.key_heads, sizes.key_heads]
-        q, k, v = F.linear(x, self.qkv).unflatten(1, (sum(counts), -1)).split(counts, 1)
-        q, k = layers["rope"](q, k, cos, sin)
-        q, k, v = (each.unflatten(0, (sizes.batch, -1)).transpose(1, 2) for each in (q, k, v))
-        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-        x = F.linear(attended.transpose(1, 2).reshape(x.shape), self.out)
-        x, residual = layers["add_rms_norm"](x, residual, self.middle_norm)
-        x = F.linear(layers["swiglu"](F.linear(x, self.gate_up)), self.down)
-        return layers["add_rms_norm"](x, residual, self.last_norm)
-
-
-class Llama(nn.Module):
-    def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
-        self.embedding = nn.Parameter(torch.randn(sizes.vocabulary, sizes.width))
-        self.first_norm = gains(sizes.width)
-        self.blocks = nn.ModuleList([Block(sizes), Block(sizes)])
-        self.head = matrix(sizes.vocabulary, sizes.width)
-
-    def forward(self, tokens: Tensor, target: Tensor, cos: Tensor, sin: Tensor, layers: Layers) -> Tensor:
-        """Each token's loss."""
-        residual = F.embedding(tokens, self.embedding)
-        x = layers["rms_norm"](residual, self.first_norm)
-        for block in self.blocks:
-            x, residual = block(x, residual, cos, sin, layers)
-        return layers["cross_entropy"](F.linear(x, self.head), target)
-
-
-def matrix(rows: int, columns: int) -> nn.Parameter:
-    return nn.Parameter(torch.randn(rows, columns) / columns**0.5)
-
-
-def gains(width: int) -> nn.Parameter:
-    return nn.Parameter(1 + 0.1 * torch.randn(width))
-
-
-def make(sizes: Sizes, dtype: torch.dtype, device: str) -> tuple[Llama, list[Tensor]]:
-    """The model and a batch."""
-    torch.manual_seed(0)
-    with torch.device(device):
-        head = sizes.width // sizes.heads
-        frequencies = 500_000 ** -(torch.arange(0, head, 2) / head)
-        angles = torch.arange(sizes.length).repeat(sizes.batch)[:, None, None] * frequencies.repeat(2)
-        tokens, target = (torch.randint(sizes.vocabulary, (len(angles),)) for _ in range(2))
-        return Llama(sizes).to(dtype), [tokens, target, angles.cos().to(dtype), angles.sin().to(dtype)]
-
-
-def step(model: nn.Module, batch: Sequence[Tensor], layers: Layers) -> list[Tensor]:
-    """The losses, and the gradient of their mean for each weight."""
-    losses = model(*batch, layers)
-    return [losses.detach(), *torch.autograd.grad(losses.mean(), list(model.parameters()))]
-
-
 def declare(model: Llama, batch: Sequence[Tensor]) -> dict[str, lk.Op]:
     """Each layer's examples are the arguments of its first call."""
     ops = {}
@@ -211,10 +90,10 @@ class Call:
     """Makes one call of a layer, and keeps all that goes in and out of both its passes."""
 
     def __init__(self, name: str, layer: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
-        # A view's gradient is what this call gives, and none of what other uses of the tensor add.
+        # A view's gradient is what passes through it, and none of what other uses of the tensor add.
         self.name, self.inputs = name, [x.view_as(x) for x in inputs]
-        self.returned = layer(*self.inputs)
-        self.results = self.returned if isinstance(self.returned, tuple) else (self.returned,)
+        returned = layer(*self.inputs)
+        self.results = [x.view_as(x) for x in (returned if isinstance(returned, tuple) else [returned])]
         for x in (*self.inputs, *self.results):
             if x.requires_grad:
                 x.retain_grad()
@@ -225,7 +104,8 @@ def recorded_calls(model: Llama, batch: Sequence[Tensor], layers: Layers) -> lis
 
     def recording(name: str, *inputs: Tensor) -> Any:
         calls.append(Call(name, layers[name], inputs))
-        return calls[-1].returned
+        results = calls[-1].results
+        return results if len(results) > 1 else results[0]
 
     model(*batch, {name: partial(recording, name) for name in layers}).mean().backward()
     model.zero_grad()
@@ -387,6 +267,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     peers = given.peers or (PEERS if on_gpu else ["eager"])
     if unknown := set(peers) - set(PEERS):
         parser.error(f"no peer is called {min(unknown)}. Choose from: {', '.join(PEERS)}")
+    if "model" in given.parts and not given.small:
+        parser.error("the bound of the whole model can be derived only with --small")
     chosen = {name: size for name in Sizes._fields if (size := getattr(given, name))}
     sizes = (SMALL if given.small else Sizes())._replace(**chosen)
     print(f"{lk.get_backend().describe()['device']}, {given.dtype}, {sizes}", flush=True)

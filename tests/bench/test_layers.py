@@ -1,8 +1,11 @@
 """The suite of layers, and the training step in which labkit's kernels stand for some."""
 
+import os
 import pickle
+import subprocess
 import sys
 from math import prod
+from pathlib import Path
 
 import pytest
 
@@ -87,9 +90,9 @@ def test_liger_is_timed_on_the_layers_that_it_has():
 @needs_torch
 @pytest.mark.slow
 def test_a_llamas_step_is_right_with_labkits_layers_and_wrong_with_a_planted_fault(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    import llama
     import torch
-
-    from benchmarks import llama
 
     model, batch = llama.make(llama.SMALL, torch.bfloat16, "cpu")
     ops = llama.declare(model, batch)
@@ -103,3 +106,20 @@ def test_a_llamas_step_is_right_with_labkits_layers_and_wrong_with_a_planted_fau
     own = llama.swapped(ops)
     monkeypatch.setattr(llama, "swapped", lambda _: {**own, "rms_norm": llama.PLANTED["rms_norm"]})
     assert verdicts() == (False, False)
+    # So it is their faults that fail the planted layers, and not that they are PyTorch's.
+    monkeypatch.setattr(llama, "swapped", lambda _: llama.PLAIN)
+    assert verdicts() == (True, True)
+
+
+@pytest.mark.slow
+def test_without_pytorch_the_scoreboards_report_says_what_it_skipped(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    root = Path(lk.__file__).parents[1]
+    command = "run scoreboard -p suites gradients,layers -p rounds 1 -p largest 64 -p backend host -o run"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [tmp_path, root]))}
+    subprocess.run(
+        [sys.executable, "-m", "labkit", *command.split()], cwd=tmp_path, env=environment, check=True
+    )
+
+    assert set(lk.load(tmp_path / "run").df["suite"]) == {"gradients"}
+    assert "Skipped: the layers" in (tmp_path / "run" / "summary.md").read_text()
