@@ -14,10 +14,10 @@ from labkit.engine.reduction.planner import RowPlanner
 from labkit.engine.reduction.source import ENTRY, kernel_source
 from labkit.engine.reduction.space import RowOperand, RowSpace
 from labkit.engine.tuning import Tuning
-from labkit.layout import Layout, Shape, dense_strides, memory_order
+from labkit.layout import Layout, Shape, ceil_div, dense_strides, memory_order
 from labkit.trace.formula import Applied, Computed, stored_dtype
 from labkit.trace.nodes import Positions, Traced, without_new_axes
-from labkit.trace.reduced import ALL, ANY, SUM, Reduced, online
+from labkit.trace.reduced import ALL, ANY, DOT, SUM, Reduced, as_dot, online
 
 
 class RowLowering(Lowering):
@@ -41,7 +41,9 @@ class RowLowering(Lowering):
 
     def for_hold(self, hold: str) -> "RowLowering":
         """In registers another pass is cheaper than the second exp of an online softmax."""
-        if hold != "registers" or all(node is form for node, form, _ in self._reductions):
+        if hold != "registers" or all(
+            form.reducer is node.reducer or form.reducer is DOT for node, form, _ in self._reductions
+        ):
             return self
         return RowLowering(self.roots, self.frame, self._names, self._stored, is_online=False)
 
@@ -73,7 +75,7 @@ class RowLowering(Lowering):
     def _computed(self, node: Computed, axes: Shape) -> int:
         if not isinstance(node, Reduced):
             return super()._computed(node, axes)
-        form = online(node, lambda step: id(step) in self._stored) if self._is_online else node
+        form = as_dot(online(node, self._is_stored) if self._is_online else node, self._is_stored)
         accumulator = c_type(form.accumulator)
         arguments = [self._term(form, *placed) for placed in self.frame.operands(form)]
         types = [accumulator]
@@ -96,6 +98,9 @@ class RowLowering(Lowering):
         value = self._add_step(step)
         self._reductions.append((node, form, value))
         return value
+
+    def _is_stored(self, node: Traced) -> bool:
+        return id(node) in self._stored
 
     def _term(self, node: Reduced, operand: Traced, axes: Shape) -> engine.StepArgument:
         if (node.reducer is SUM or node.finds_index) and operand.kind in "biu":  # narrow terms are quicker
@@ -142,7 +147,7 @@ def _total_bytes(node: Reduced) -> int:
 
 def _together_bytes(totals: Sequence[int]) -> int:
     """At most, with the padding of teams.cuh's Together."""
-    return sum(totals) if len(totals) == 1 else len(totals) * max(totals) + max(totals) * (len(totals) % 2)
+    return totals[0] if len(totals) == 1 else ceil_div(len(totals) * max(totals), 8) * 8
 
 
 def row_stage(

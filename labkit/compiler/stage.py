@@ -58,7 +58,7 @@ def elementwise_stage(
     function = lowering.function([lowering.visit(root, tuple(range(root.ndim))) for root in unrounded])
     if not outs[0].size:
         return Stage(name, tuple(outs), [], lowering.getters)
-    chosen = plan(outs, lowering.layouts, lowering.are_coordinates, tuning)
+    chosen = plan(outs, lowering.layouts, lowering.are_coordinates, tuning, bool(lowering.gathers))
     source, overlap = (
         kernel_source(function, [out.dtype for out in outs], chosen),
         tuning.overlap is not False,

@@ -16,6 +16,8 @@ from labkit.trace.builtins import builtin
 from labkit.trace.formula import Applied, Computed, keep_wide, stored_dtype
 from labkit.trace.nodes import Expanded, Positions, Traced
 
+IsStored = Callable[[Traced], bool]  # whether an earlier stage has computed it
+
 
 class Reducer(NamedTuple):
     name: str
@@ -28,6 +30,7 @@ class Reducer(NamedTuple):
 SUM = Reducer("sum", "Sum", np.sum)
 SUM_SCALE = 2.0**-16
 SCALED_SUM = Reducer("sum", "ScaledSum", lambda x, axis: np.sum(x, axis) * SUM_SCALE)
+DOT = Reducer("sum", "Dot", np.sum)  # each term is two factors
 COMMON = Reducer("common", "Common", np.max)  # the reference holds where the terms are equal
 MAX = Reducer("max", "Max", np.max)
 MIN = Reducer("min", "Min", np.min)
@@ -123,13 +126,28 @@ def fits_int32(dtype: DType, times: int) -> bool:
     return dtype.kind in "biu" and times * (2 if dtype == BOOL else 256**dtype.itemsize) <= 2**31
 
 
-def online(node: Reduced, is_stored: Callable[[Traced], bool]) -> Reduced:
+def _operands_of(step: Traced, name: str, node: Reduced, is_stored: IsStored) -> Sequence[Traced]:
+    """If the step is that built-in, computed in the same kernel and in the reduction's dtype."""
+    if not isinstance(step, Applied) or step.formula.reference is not builtin(name).reference:
+        return ()
+    is_plain = stored_dtype(step) == step.meeting_dtype == node.accumulator
+    return step.operands if is_plain and not is_stored(step) else ()
+
+
+def as_dot(node: Reduced, is_stored: IsStored) -> Reduced:
+    """A sum of products of floats, with a fused multiply-add for each. Any other stays as it is."""
+    if node.reducer is not SUM or node.accumulator not in dtypes.FLOATS:
+        return node
+    factors = [x for term in node.operands for x in _operands_of(term, "multiply", node, is_stored)]
+    are_whole = len(factors) == 2 * len(node.operands) and all(x.shape == node.full_shape for x in factors)
+    return replace(node, reducer=DOT, operands=tuple(factors), arity=2) if are_whole else node
+
+
+def online(node: Reduced, is_stored: IsStored) -> Reduced:
     """sum(exp(x - max(x))) as one reduction of x, which spares a pass. Any other stays as it is."""
 
     def operands_of(step: Traced, name: str) -> Sequence[Traced]:
-        if not isinstance(step, Applied) or step.formula.reference is not builtin(name).reference:
-            return ()
-        return step.operands if stored_dtype(step) == node.accumulator and not is_stored(step) else ()
+        return _operands_of(step, name, node, is_stored)
 
     exponents = (
         operands_of(node.operands[0], "exp") if node.reducer is SUM and len(node.operands) == 1 else ()
@@ -158,5 +176,5 @@ def merging(node: Reduced, axes: Shape, parts: Sequence[Traced]) -> Reduced:
     """The same result from its `first_parts`, which lie in arrays with one more axis in front."""
     left = _others(axes, len(node.full_shape))
     rest = (1 + left.index(axis) for axis in node.axes if axis in left)
-    reducer = SUM if node.reducer is SCALED_SUM else node.reducer  # the parts are scaled already
+    reducer = SUM if node.reducer in (SCALED_SUM, DOT) else node.reducer  # the parts are plain sums
     return replace(node, reducer=reducer, operands=tuple(parts), axes=(0, *rest), arity=len(parts))

@@ -63,7 +63,9 @@ def _gradient(variant: Variant, needed: tuple[bool, ...], results: int) -> tuple
     """The op, and from its results and a None to one for each argument of `forward`."""
     wrt = tuple(compress(variant.tensor_names, needed[-len(variant.tensor_names) :]))
     numbers = count()
-    return gradient_of(variant.op, wrt, results), itemgetter(*(next(numbers) if each else -1 for each in needed))
+    return gradient_of(variant.op, wrt, results), itemgetter(
+        *(next(numbers) if each else -1 for each in needed)
+    )
 
 
 _untraced_backward = torch._disable_dynamo(_backward)

@@ -52,9 +52,18 @@ class Kernels:
     def bound(self, sizes: Sizes) -> Run:
         """A function of the inputs, and of a list with each tensor's address and each number."""
         program, index = self.program, self._index
-        buffers = [(shape, dense_strides(shape), dtype) for shape, dtype in zip(sizes.shapes, self._dtypes, strict=True)]
-        stages = [(*launcher, *launch) for launcher, launch in zip(self._launchers, sizes.launches, strict=True)]
-        empty, outputs, has_bounds = _empty_on_host if index is None else _empty_on_gpu, program.outputs, program.bounds
+        buffers = [
+            (shape, dense_strides(shape), dtype)
+            for shape, dtype in zip(sizes.shapes, self._dtypes, strict=True)
+        ]
+        stages = [
+            (*launcher, *launch) for launcher, launch in zip(self._launchers, sizes.launches, strict=True)
+        ]
+        empty, outputs, has_bounds = (
+            _empty_on_host if index is None else _empty_on_gpu,
+            program.outputs,
+            program.bounds,
+        )
 
         def run(inputs: Sequence[Any], values: list[Any]) -> Sequence[torch.Tensor]:
             if index is not None and index != torch._C._cuda_getDevice():

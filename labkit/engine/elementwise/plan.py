@@ -65,12 +65,24 @@ class Plan:
 
 
 def plan(
-    outs: Sequence[Layout], inputs: Sequence[Layout], coordinates: Sequence[bool], tuning: Tuning
+    outs: Sequence[Layout],
+    inputs: Sequence[Layout],
+    coordinates: Sequence[bool],
+    tuning: Tuning,
+    gathers: bool,
 ) -> Plan:
-    """Plan `outs` that are not empty. All have one shape; `coordinates` marks those that have no memory."""
+    """Plan `outs` that are not empty. All have one shape; `coordinates` marks those that have no memory.
+
+    `gathers`: the function also loads elements by itself.
+    """
     space = iteration_space(outs, inputs, coordinates, tuning.merge is not False)
     lanes = _lanes(space, tuning)
-    chosen = _tiled(space, lanes, tuning) or _in_strips(space, lanes, tuning) or _flat(space, lanes, tuning)
+    chosen = (
+        _tiled(space, lanes, tuning)
+        or (gathers and _gathering(space, tuning))
+        or _in_strips(space, lanes, tuning)
+        or _flat(space, lanes, tuning)
+    )
     uniform = {i for i, operand in enumerate(space.inputs) if not any(operand.strides)}
     chosen = replace(
         chosen, held=chosen.held | uniform, index_bits=_index_bits(chosen, [*outs, *inputs], tuning)
@@ -129,11 +141,23 @@ def _flat(space: Space, lanes: int, tuning: Tuning) -> Plan:
     if is_bytes and lanes == 8 and spanning < 2 and not tuning.vector and _stores_vectors(space, 16):
         return Plan(space, Flat(16, tuning.unroll or 2, tuning.block or _THREADS // 2))
     loaded = lanes * sum(x.itemsize for x in space.inputs if all(x.strides))  # a broadcast input is cached
-    steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 4)
+    steps = tuning.unroll or (2 if loaded >= thresholds.TWO_STEP_BYTES else 8 if 0 < loaded <= 2 else 4)
     # But a GPU starts fewer than two blocks a nanosecond, so each must move 8 KB.
     stored = lanes * sum(out.itemsize for out in space.outs)
     small = steps <= 2 and steps * (loaded + stored) >= thresholds.SMALL_BLOCK_BYTES
     return Plan(space, Flat(lanes, steps, tuning.block or (_THREADS // 2 if small else _THREADS)))
+
+
+def _gathering(space: Space, tuning: Tuning) -> Plan | None:
+    """Such loads wait for the stores of the step before, so a thread takes one long vector of narrow elements."""
+    if (
+        tuning.walk
+        or tuning.turns
+        or max(out.itemsize for out in space.outs) > 2
+        or not _stores_vectors(space, 8)
+    ):
+        return None
+    return Plan(space, Flat(tuning.vector or 8, tuning.unroll or 1, tuning.block or _THREADS))
 
 
 def _in_strips(space: Space, plain_lanes: int, tuning: Tuning) -> Plan | None:
@@ -157,7 +181,8 @@ def _in_strips(space: Space, plain_lanes: int, tuning: Tuning) -> Plan | None:
     for dim in sorted(range(1, len(space.extents)), key=lambda d: (saved(d), space.extents[d]), reverse=True):
         held = still(dim)
         lanes = _lanes(space, tuning, held)
-        if plain and not _streamed(space, lanes, held) and space.out.itemsize <= 2:
+        is_all_cached = moved == space.out.itemsize and saved(dim) > 0
+        if plain and (is_all_cached or not _streamed(space, lanes, held)) and space.out.itemsize <= 2:
             lanes, turns = _long_strips(space, dim, lanes, held, tuning)
             shape = Flat(lanes, tuning.unroll or 1, threads)
         elif forced or lanes > plain_lanes or 2 * saved(dim) > moved:
@@ -189,7 +214,8 @@ def _long_strips(
     # L1 spends a cycle on each 128 bytes that a load's threads span, and that once a lane.
     if lanes > 8 and not tuning.vector and scattered * lanes > min(64, 2 * steps):
         lanes //= 2
-    wanted = 8 if lanes == 16 and scattered < 4 else 16
+    widest = max(x.itemsize for x in space.inputs)
+    wanted = 32 if widest >= 8 else 8 if lanes == 16 and scattered < 4 else 16
     return lanes, tuning.turns or max(2, min(wanted, space.size // (lanes * thresholds.BUSY_THREADS)))
 
 

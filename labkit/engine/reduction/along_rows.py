@@ -21,11 +21,18 @@ class AlongRows(ThreadMapping):
         # With few rows the time is one thread's, so each gets less.
         filling = max(1, 4 * plan.vectors * space.rows // self.busy_threads)
         steps = self.tuning.unroll or min(self.register_steps(plan), self._held_vectors(plan), filling)
-        team = max(ceil_div(plan.vectors_a_thread, steps), min(plan.vectors // 2, 4))
-        return self.all_at_once(self._with_team(plan, whole_team(team)))
+        team, fewer = (
+            whole_team(max(ceil_div(plan.vectors_a_thread, n), min(plan.vectors // 2, 4)))
+            for n in (steps, steps * 5 // 4)
+        )
+        # A row that just misses a smaller team would leave many threads idle.
+        is_near_miss = 3 * fewer <= 2 * team and not self.tuning.unroll
+        return self.all_at_once(self._with_team(plan, fewer if is_near_miss else team))
 
     def _held_vectors(self, plan: RowPlan) -> int:
         """Enough for each thread to keep memory busy."""
+        if sum(x.is_per_element for x in plan.space.operands) >= thresholds.MANY_OPERANDS:
+            return 1 if plan.vectors <= WARP else 2
         if plan.shifted_operands and 4 * WARP < plan.vectors <= 3 * thresholds.REGISTER_TEAM:
             return 3  # such a load takes more registers
         return max(4, thresholds.BYTES_IN_FLIGHT // (plan.lanes * plan.space.widest))
@@ -40,7 +47,10 @@ class AlongRows(ThreadMapping):
         small_bytes = self.held_bytes * (3 if space.widest < 4 else 2) // 4
         is_small = cluster > 2 and row_bytes // cluster <= small_bytes
         filling = power_down(self.busy_threads // 2 // (space.rows * cluster))
-        team = min(THREADS if is_small else 2 * THREADS, power_down(plan.vectors // cluster // 4))
+        team = min(
+            THREADS if is_small else 2 * THREADS,
+            power_up(plan.vectors // cluster // thresholds.SHARED_VECTORS),
+        )
         team = min(max(team, filling, THREADS // 2), MOST_THREADS)
         if row_bytes // cluster > self.held_bytes and not space.summed_bytes:
             team = MOST_THREADS  # no other block fits beside it, to hide its latency
@@ -94,7 +104,7 @@ class SummedRows(AlongRows):
     def _held_vectors(self, plan: RowPlan) -> int:
         # Several sums of narrow elements are bound by instructions, of which a small team spends fewer.
         is_heavy = plan.space.summed_bytes > 2 * plan.space.widest
-        return super()._held_vectors(plan) if is_heavy or plan.vectors > 2 * THREADS else 2
+        return min(super()._held_vectors(plan), MOST_STEPS if is_heavy or plan.vectors > 2 * THREADS else 2)
 
     def in_shared(self, plan: RowPlan) -> RowPlan:
         return self._persistent(super().in_shared(plan), MOST_THREADS)

@@ -56,8 +56,23 @@ class RowFunction:
         """The last writes all the results that vary, so that they may take an input's place."""
         return max(*self.ready, *(self.ready[x.value] + x.varies for x in self.results))
 
+    @cached_property
+    def found_by(self) -> dict[int, int]:
+        """Each maximum that needs no total of its own, with the ExpSum of the same terms."""
+        steps = {x: self.step(x) for x in self.steps if self.step(x).reduces}
+        exp_sums = {
+            (f"Max<{y.compute}>", y.arguments[:1]): x
+            for x, y in steps.items()
+            if y.expression.startswith("ExpSum")
+        }
+        return {
+            x: exp_sums[key] for x, y in steps.items() if (key := (y.expression, y.arguments)) in exp_sums
+        }
+
     def reductions(self, number: int) -> list[int]:
-        return [x for x in self.steps if self.step(x).reduces and self.ready[x] == number + 1]
+        """Those that this pass keeps a total for."""
+        own = (x for x in self.steps if self.step(x).reduces and x not in self.found_by)
+        return [x for x in own if self.ready[x] == number + 1]
 
     def merges(self, together: bool) -> list[list[int]]:
         """The reductions of each exchange between a team's threads: a pass's together, or one by one."""

@@ -47,6 +47,15 @@ class RowPlan:
         return self.walk in ("columns", "interleaved")
 
     @property
+    def is_block(self) -> bool:
+        return self.walk == "rows" and self.team > WARP
+
+    @property
+    def fixed_team(self) -> int:
+        """The team, where that is worth a kernel for each size: else 0."""
+        return self.team if self.team == 1 or (self.space.summed_bytes and self.hold == "registers") else 0
+
+    @property
     def rows_a_thread(self) -> int:
         return self.lanes if self.walk == "columns" else 1
 
@@ -182,9 +191,14 @@ class RowPlan:
     @cached_property
     def prefetched(self) -> list[int]:
         """The operands of which each thread asks L2 for a later row."""
-        if self.hold == "none" or self.walk == "short" or self.is_spread or self.is_ragged or not thresholds.PREFETCH_BYTES:
+        is_plain = self.walk in ("rows", "columns") and not self._is_uneven
+        if self.hold == "none" or not is_plain or not thresholds.PREFETCH_BYTES:
             return []
-        return [i for i in self.space.large_inputs if self.space.operands[i].is_streamed and i not in self.transposed]
+        return [
+            i
+            for i in self.space.large_inputs
+            if self.space.operands[i].is_streamed and i not in self.transposed
+        ]
 
     @property
     def rows_ahead(self) -> int:

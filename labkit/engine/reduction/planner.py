@@ -175,8 +175,10 @@ class RowPlanner(OnDevice):
             return ways[hold](replace(plan, hold=hold))
         if space.is_reread and space.length:
             held = mapping.in_registers(replace(plan, hold="registers"))
-            is_small_team = held.team <= thresholds.REGISTER_TEAM or held.steps <= 2 or tuning.team
-            if is_small_team and held.vectors_a_thread <= mapping.register_steps(held) and self._fits(held):
+            most_team = thresholds.REGISTER_TEAM * (2 if space.summed_bytes else 1)
+            is_small_team = held.team <= most_team or held.steps <= 2 or tuning.team
+            most_steps = tuning.unroll or mapping.register_steps(held) * (5 if walk == "rows" else 4) // 4
+            if is_small_team and held.vectors_a_thread <= most_steps and self._fits(held):
                 return held
             held = plan if walk == "short" else mapping.in_shared(replace(plan, hold="shared"))
             if held.held and self._fits(held):

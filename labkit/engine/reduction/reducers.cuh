@@ -21,6 +21,16 @@ template <class T> struct Sum {
   LK_INLINE T result() const { return total; }
 };
 
+// A sum of products, which it does not round.
+template <class T> struct Dot : Sum<T> {
+  template <int N> LK_INLINE void add(const Pack<T, N>& x, const Pack<T, N>& y) {
+    T terms = x[0] * y[0];
+#pragma unroll
+    for (int i = 1; i < N; ++i) terms = fma(x[i], y[i], terms);
+    this->total += terms;
+  }
+};
+
 // The sum of 16-bit floats, times 2^-16. A float holds each such term exactly, and 2^16 of them cannot overflow it.
 template <class T> struct ScaledSum : Sum<T> {
   template <int N> LK_INLINE void add(const Pack<T, N>& x) {

@@ -78,12 +78,16 @@ struct Thread {
 
   template <class Walk>
   LK_INLINE Thread(const Walk& walk, const Tile& tile, Index turn, bool is_interleaved = kAreInterleaved)
-      : team(kIsAlone ? 1 : walk.team.value), slots(walk.slots.value), mailboxes(walk.mailboxes), turn(turn),
+      : team(kTeam ? kTeam : walk.team.value), slots(kIsBlock ? 1 : walk.slots.value), mailboxes(walk.mailboxes), turn(turn),
         length(walk.length) {
     Index own = 0;
     slot = threadIdx.x;
-    if constexpr (!kIsAlone) {  // a row of two or three would take longer to find than to reduce
-      slot = is_interleaved ? walk.slots.remainder(threadIdx.x) : walk.team.quotient(threadIdx.x);
+    if constexpr (kIsBlock) {
+      slot = 0;
+      own = threadIdx.x;
+    } else if constexpr (kTeam != 1) {  // a row of two or three would take longer to find than to reduce
+      const uint32 number = kTeam ? threadIdx.x / team : walk.team.quotient(threadIdx.x);
+      slot = is_interleaved ? walk.slots.remainder(threadIdx.x) : number;
       own = is_interleaved ? walk.slots.quotient(threadIdx.x) : threadIdx.x - slot * team;
     }
     // The rotation keeps neighbours in different banks, whether they are one team's or not.
@@ -157,13 +161,14 @@ struct Thread {
   template <class Array, class Vector> LK_INLINE void copy_vectors(const Array& array, Vector* cells) const {
     const auto own = line(array);
     const InShared<decltype(own)> held{cells + cell};
-    for (uint32 first = 0; has_vector(first); first += kSteps) {
-      const Route<false> next = route(first);
-      if constexpr (own.kIsAligned && sizeof(Vector) >= 4) {
-#pragma unroll
-        for (int step = 0; step < kSteps; ++step)
-          if (next.live[step]) start_copy<sizeof(Vector)>(held.vector(first + step), own.at(next.position[step]));
-      } else {
+    if constexpr (own.kIsAligned && sizeof(Vector) >= 4) {
+      Vector* to = held.vector(0);
+#pragma unroll 2
+      for (Index vector = member; vector < vectors; vector += members, to += blockDim.x)
+        start_copy<sizeof(Vector)>(to, own.at(head + vector * (kLanes / kRows)));
+    } else {
+      for (uint32 first = 0; has_vector(first); first += kSteps) {
+        const Route<false> next = route(first);
         const auto fetched = own.fetch(next);
 #pragma unroll
         for (int step = 0; step < kSteps; ++step)
@@ -172,21 +177,16 @@ struct Thread {
     }
   }
 
-  // Its own vectors of a later row, into L2. The memory then stays busy while the blocks that run are all computing.
+  // A later row, into L2. The memory then stays busy while all the blocks that run are computing.
   template <class Array, class Walk> LK_INLINE void prefetch(const Array& array, const Walk& walk, Index end) const {
     Rows later = own_rows;
     later.first += walk.ahead;
     if (later.first + kRows > end) return;
     const auto own = array.line(later);
-    uint32 first = 0;
+    constexpr uint32 kApart = kAreInterleaved ? kLanes / kRows : 128 / sizeof(typename decltype(own)::Element);
 #pragma unroll 1
-    do {
-      const Route<false> next = route(first);
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step)
-        if (next.live[step]) prefetch_to_l2(own.at(next.position[step]));
-      first += kSteps;
-    } while (!kInRegisters && has_vector(first));
+    for (Index position = member * kApart; position < length; position += members * kApart)
+      prefetch_to_l2(own.at(position));
   }
 
   // A row in registers is computed without branches, so that a later pass can reuse an earlier one's values.
@@ -229,7 +229,7 @@ struct Thread {
   template <class Total> LK_INLINE void merge(int number, int count, Total& total) const {
     if constexpr (kAreInterleaved) {
       if (team > 1) merge_down_columns(total, team, slots, slot);
-    } else if (kWalk == rows && team > 32) {
+    } else if constexpr (kIsBlock) {
       merge_in_block(total, turn * count + number);
     } else {
       merge_in_warp(total, team);

@@ -24,7 +24,8 @@ def kernel_source(function: RowFunction, plan: RowPlan) -> str:
         f"constexpr int kMostThreads = {plan.most_threads};\n"
         f"constexpr int kLeastBlocks = {plan.resident_threads // plan.most_threads};\n"
         f"constexpr int kTotalBytes = {plan.merged_bytes}, kHop = {plan.hop};\n"
-        f"constexpr bool kIsAlone = {str(plan.team == 1).lower()};\n"
+        f"constexpr int kTeam = {plan.fixed_team};  // or 0, if it is a launch argument\n"
+        f"constexpr bool kIsBlock = {str(plan.is_block).lower()};  // one team of several warps\n"
         f"constexpr bool kIsSpread = {str(plan.is_spread).lower()};\n"
         f"constexpr bool kIsRagged = {str(plan.is_ragged).lower()};\n"
         f"constexpr bool kInRegisters = {str(plan.hold == 'registers').lower()};\n"
@@ -147,6 +148,9 @@ class _Writer:
                 yield f"thread.merge({turn}, {len(self._merges)}, {', '.join(f'total{x}' for x in values)});"
         for value in reductions:
             yield f"const auto v{value} = total{value}.result<{c_type(function.step(value).dtype)}>();"
+        for value, exp_sum in function.found_by.items():
+            if exp_sum in reductions:
+                yield f"const auto v{value} = total{exp_sum}.top<{c_type(function.step(value).dtype)}>();"
 
     def _step(self, value: int, width: str) -> str:
         arguments = ", ".join(map(self._lane, self._function.step(value).arguments))

@@ -16,6 +16,10 @@ template <class Reducer> struct alignas(sizeof(Reducer) * kRows % 16 ? alignof(R
   template <class T> LK_INLINE Pack<T, kRows> result() const {
     return each<kRows>([&](int i) { return convert<T>(row[i].result()); });
   }
+  // The maximum that an ExpSum finds on its way.
+  template <class T> LK_INLINE Pack<T, kRows> top() const {
+    return each<kRows>([&](int i) { return convert<T>(row[i].top); });
+  }
 };
 
 // The totals of one pass, which are merged in one exchange. The second may be another Together.
@@ -62,16 +66,21 @@ template <class First, class Second> LK_INLINE void merge_in_warp(Together<First
   merge_in_warp(totals.second, width);
 }
 
+// Of `count` totals that lie side by side. Every lane ends with the whole.
+template <int Width, class Total> LK_INLINE Total merged_by_lanes(const Total* totals, uint32 count) {
+  Total total = threadIdx.x % Width < count ? totals[threadIdx.x % Width] : Total{};
+  merge_in_warp(total, Width);
+  return total;
+}
+
 // Merges take turns at two places, so that one barrier is enough: no warp can be two merges ahead of another.
+// In a cluster only the first warp needs the block's total, to post it.
 template <class Total> LK_INLINE void merge_in_block(Total& total, uint32 number) {
-  constexpr uint32 kWarps = kMostThreads / 32;
   Total* of_warp = in_shared<Total>(number % 2 * 32 * kTotalBytes);
-  const uint32 lane = threadIdx.x % 32;
   merge_in_warp(total, 32);
-  if (lane == 0) of_warp[threadIdx.x / 32] = total;
+  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = total;
   __syncthreads();
-  total = lane % kWarps < blockDim.x / 32 ? of_warp[lane % kWarps] : Total{};
-  merge_in_warp(total, kWarps);
+  if (LK_CLUSTER == 1 || threadIdx.x < 32) total = merged_by_lanes<kMostThreads / 32>(of_warp, blockDim.x / 32);
 }
 
 // Among `team` threads that lie `slots` apart. Any numbers will do.
@@ -146,7 +155,7 @@ template <class Total> LK_INLINE void merge_in_cluster(Total& total, uint32 numb
   const uint32 barrier = shared_address(boxes.offset + number % 2 * 8);
   const uint32 first = boxes.offset + 16 + number % 2 * LK_CLUSTER * boxes.slots * kRows * kTotalBytes;
   if (number == 0) asm volatile("barrier.cluster.wait;" ::: "memory");  // all are open
-  __syncthreads();                                                      // the last merge has been read
+  if (!kIsBlock) __syncthreads();  // the last merge has been read. A whole block has just met
   if (threadIdx.x == 0) {
     const uint32 bytes = LK_CLUSTER * boxes.slots * sizeof(Total);
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -164,9 +173,13 @@ template <class Total> LK_INLINE void merge_in_cluster(Total& total, uint32 numb
   }
   wait_for_posts(barrier, number / 2 % 2);
   const Total* of_block = in_shared<Total>(first) + boxes.slot * LK_CLUSTER;
-  total = of_block[0];
+  if constexpr (kIsBlock) {
+    total = merged_by_lanes<LK_CLUSTER>(of_block, LK_CLUSTER);
+  } else {
+    total = of_block[0];
 #pragma unroll
-  for (int rank = 1; rank < LK_CLUSTER; ++rank) total.merge(of_block[rank]);
+    for (int rank = 1; rank < LK_CLUSTER; ++rank) total.merge(of_block[rank]);
+  }
 }
 #else
 #define LK_CLUSTER_DIMS

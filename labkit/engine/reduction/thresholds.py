@@ -7,6 +7,8 @@ Measured on an H100 80GB HBM3, on the reductions suite and the random one at see
 BUSY_THREADS = 2048
 # Loaded by a thread before it uses any. 32 or 128: within 2 on long rows.
 BYTES_IN_FLIGHT = 64
+MANY_OPERANDS = 8
+SHARED_VECTORS = 10
 PREFETCH_BYTES = 4 << 20
 TURNS_AHEAD = 1
 # Rows below this pass through a tile in shared memory; less, if they take whole vectors. A softmax of 197
