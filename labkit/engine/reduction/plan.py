@@ -168,7 +168,9 @@ class RowPlan:
         """The operands that are loaded once, for all the passes."""
         reread = [i for i, x in enumerate(self.space.operands) if x.use == "reread"]
         if self.hold == "shared":
-            return [i for i in self.space.large if i in reread or i in self.transposed]
+            return [i for i in self.space.large if i in reread or i in self.transposed][
+                : thresholds.MOST_HELD
+            ]
         return reread if self.hold == "registers" else []
 
     def access(self, operand: int) -> str:
@@ -191,21 +193,28 @@ class RowPlan:
     @cached_property
     def prefetched(self) -> list[int]:
         """The operands of which each thread asks L2 for a later row."""
-        is_plain = self.walk in ("rows", "columns") and not self._is_uneven
-        if self.hold == "none" or not is_plain or not thresholds.PREFETCH_BYTES:
-            return []
-        return [
-            i
-            for i in self.space.large_inputs
-            if self.space.operands[i].is_streamed and i not in self.transposed
-        ]
+        space, inputs = (
+            self.space,
+            [x for x in self.space.operands if x.is_per_element and x.use != "written"],
+        )
+        if self.walk == "columns":
+            is_useful = self.hold == "registers" and not self._is_uneven
+        else:
+            is_light = len(inputs) == 1 and space.length * space.widest < thresholds.PREFETCHED_ROW_BYTES
+            is_useful = self.walk == "rows" and self.hold != "none" and not is_light
+        is_useful = is_useful and thresholds.PREFETCH_BYTES  # XXX
+        return (
+            [i for i in space.large_inputs if space.operands[i].is_streamed][: thresholds.MOST_PREFETCHED]
+            if is_useful
+            else []
+        )
 
     @property
     def rows_ahead(self) -> int:
         row_bytes = self.space.length * sum(self.space.operands[i].itemsize for i in self.prefetched)
         at_once = self.slots * self.rows_a_thread
         if self.space.summed_bytes:
-            return at_once * self.hop * thresholds.TURNS_AHEAD
+            return at_once * self.hop
         return ceil_div(thresholds.PREFETCH_BYTES, max(1, row_bytes * at_once)) * at_once
 
     @cached_property

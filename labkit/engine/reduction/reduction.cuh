@@ -183,10 +183,16 @@ struct Thread {
     later.first += walk.ahead;
     if (later.first + kRows > end) return;
     const auto own = array.line(later);
-    constexpr uint32 kApart = kAreInterleaved ? kLanes / kRows : 128 / sizeof(typename decltype(own)::Element);
+    if constexpr (kWalk == columns) {
+      const Route<false> next = route(0);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) prefetch_to_l2(own.at(next.position[step]));
+    } else {
+      constexpr uint32 kLine = 128 / sizeof(typename decltype(own)::Element);
 #pragma unroll 1
-    for (Index position = member * kApart; position < length; position += members * kApart)
-      prefetch_to_l2(own.at(position));
+      for (Index position = member * kLine; position < length; position += members * kLine)
+        prefetch_to_l2(own.at(position));
+    }
   }
 
   // A row in registers is computed without branches, so that a later pass can reuse an earlier one's values.

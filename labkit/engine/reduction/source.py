@@ -95,10 +95,8 @@ class _Writer:
         for i, result in enumerate(function.results):
             if result.varies and not result.is_summed:
                 yield f"const auto written{i} = thread.line(result{i});"
-        end = "tile.first + tile.count * kHop" if function.sums_across else "geometry.walk.rows"
-        for value, operand in self._in_plan.items():
-            if operand in plan.prefetched:
-                yield f"thread.prefetch(array{value}, geometry.walk, {end});"
+        if not function.sums_across:
+            yield from self._prefetches("geometry.walk.rows")
         if plan.held and plan.hold == "shared":
             yield "finish_copies();"
         if plan.transposed:
@@ -110,9 +108,16 @@ class _Writer:
                     yield self._step(value, "kRows")
             if number < function.passes:
                 yield from self._pass(number)
+            if function.sums_across and number == 0:  # a whole turn ahead, L2 would have dropped it again
+                yield from self._prefetches("tile.first + tile.count * kHop")
         for i, result in enumerate(function.results):
             if not result.varies:
                 yield f"thread.store_row(result{i}, v{result.value});"
+
+    def _prefetches(self, end: str) -> Iterator[str]:
+        for value, operand in self._in_plan.items():
+            if operand in self._plan.prefetched:
+                yield f"thread.prefetch(array{value}, geometry.walk, {end});"
 
     def _line(self, value: int) -> str:
         plan, operand = self._plan, self._in_plan[value]
