@@ -69,7 +69,7 @@ class Cutter:
         regions = Regions(self._new_buffer_for, self._write_parts)
         for step in steps:
             if not any(step is result for result in results):
-                regions.store(step)
+                regions.store([step])
         dense = (Layout(stored_dtype(x), x.shape, dense_strides(x.shape)) for x in results)
         arrays = [
             self._new_buffer_for(x, self._given.get(id(x), own))

@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,19 +22,25 @@ _MOST_ARGUMENTS = 128
 Getter = Callable[[Sequence[Any]], Any]
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True)
+class Place:
     """An array, or a part of one, as a kernel reads or writes it."""
 
     position: int  # among the op's inputs, and then its buffers
     layout: Layout
     offset: int = 0  # in bytes
 
+    @property
+    def start(self) -> tuple[int, int]:
+        return self.position, self.offset
+
     def __call__(self, values: Sequence[Any]) -> int:
         """As a Getter, its address."""
         return values[self.position] + self.offset
 
 
-class Constant(NamedTuple):
+@dataclass(frozen=True)
+class Constant:
     """The Getter of a number that is the same in every call."""
 
     packed: bytes

@@ -22,7 +22,8 @@ class Overlap:
         """Arrays are read `together` with that part's writing, broadcast to what is walked, or `later`."""
         out = write.layout
         low, high = _byte_reach(out)
-        for number, (position, layout, offset) in enumerate([*together, *later] if out.size else ()):
+        for number, read in enumerate([*together, *later] if out.size else ()):
+            position, layout, offset = read.position, read.layout, read.offset
             first, last = _byte_reach(layout)
             is_alike = (layout.dtype.itemsize, layout.shape) == (out.dtype.itemsize, out.shape)
             in_step = number < len(together) and is_alike and layout.strides == out.strides

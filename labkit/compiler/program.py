@@ -1,6 +1,7 @@
 """Stages made ready for one kind of call: planned once, then launched with new addresses and scalars."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from operator import itemgetter
@@ -58,14 +59,14 @@ class Program:
         # CuPy can neither compute on fp8 nor export it, so on a GPU such a result is a tensor.
         gives_fp8 = any(self.layouts[i].dtype in FP8 for i in outputs)
         self.gives_tensors = gives_fp8 and device is not None and has_gpu()
-        targets = [place[::2] for stage in stages if stage.launch for place in stage.targets]
+        targets = [place.start for stage in stages if stage.launch for place in stage.targets]
         self._is_one_launch = targets == [(len(inputs), 0)] and len(buffers) == 1 and not self.bounds
 
         # What `Op.__call__` uses in place of `run`, once that has loaded a program of one launch.
         self.launch: Launcher | None = None
         self.allocate, self.address = self._allocators[-1], backend.address
         getters = stages[-1].getters if stages else []
-        places = [get[::2] if isinstance(get, Place) else None for get in getters]
+        places = [get.start if isinstance(get, Place) else None for get in getters]
         self.getters = None if places == [(i, 0) for i in range(len(inputs))] else list(map(_quick, getters))
 
     @cached_property
@@ -94,7 +95,7 @@ class Program:
             for target, walked in zip(stage.targets, stage.writes or stage.outs, strict=True):
                 if overlap := overlaps.get(target.position):
                     overlap.add(
-                        target._replace(layout=walked), inputs(stage.reads), inputs([*stage.gathers, *later])
+                        replace(target, layout=walked), inputs(stage.reads), inputs([*stage.gathers, *later])
                     )
         return list(overlaps.values())
 
@@ -182,8 +183,10 @@ class Program:
 
 def _all_at_once(getters: Sequence[Getter]) -> Arguments:
     """Whole arrays and constants, which are all that most kernels take, need no Python call each."""
-    others = [get for get in getters if not isinstance(get, Constant | Place) or getattr(get, "offset", 0)]
-    if others or len(getters) < 2:
+    are_plain = all(
+        not get.offset if isinstance(get, Place) else isinstance(get, Constant) for get in getters
+    )
+    if not are_plain or len(getters) < 2:
         quick = list(map(_quick, getters))
         return lambda known: [get(known) for get in quick]
     constants = [get.packed for get in getters if isinstance(get, Constant)]

@@ -26,7 +26,7 @@ def sizes_of(program: Program) -> Sizes:
     return Sizes([layout.shape for layout in program.layouts], launches)
 
 
-def rescaled(size: int, primes: Sequence[int], sizes: Sequence[int]) -> int:
+def rescaled(primes: Sequence[int], sizes: Sequence[int], size: int) -> int:
     """With each of the primes among its factors replaced by its size."""
     for prime, new in zip(primes, sizes, strict=True):
         size = size // prime * new if size % prime == 0 else size
@@ -67,7 +67,8 @@ class Resizing:
         )
 
     def at(self, sizes: Sequence[int]) -> Sizes:
-        count, launches, tiles = prod(sizes), [], []
+        count, launches = prod(sizes), []
+        tiles: list[int] = []
         for plan, merged in self._stages:
             if isinstance(plan, Plan):
                 blocks, constants = plan.launch_for(plan.space.size // self._count * count)
@@ -77,7 +78,7 @@ class Resizing:
                 blocks, constants = plan.launch_for(plan.space.rows, tiles[merged])
             launches.append(((blocks, 1, 1), constants))
             tiles.append(blocks // plan.parts if isinstance(plan, RowPlan) else blocks)
-        shapes = [tuple([rescaled(n, self._primes, sizes) for n in shape]) for shape in self._shapes]
+        shapes = [tuple([rescaled(self._primes, sizes, n) for n in shape]) for shape in self._shapes]
         for buffer, stage in self._summed.items():
             shapes[buffer] = (tiles[stage], *self._shapes[buffer][1:])
         return Sizes(shapes, launches)

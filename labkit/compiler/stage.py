@@ -80,7 +80,7 @@ def own_stage(
         or not (launch := kernel(out, *layouts))
     ):
         return None
-    getters = [
+    getters: list[Getter] = [
         Place(x.position, x.layout) if isinstance(x, Argument) else fill_getter(cast(Scalar, x), out.dtype)
         for x in inputs
     ]

@@ -134,7 +134,7 @@ class Applied(Computed):
         return widened(self.promoted) if self.wide and self.promoted not in dtypes.FP8 else self.promoted
 
     def as_unrounded(self) -> "Applied":
-        """In float32, if it is computed so. Results are rounded as they are stored, two in one instruction."""
+        """In float32, if it is computed so. A store rounds two results in one instruction."""
         is_float32 = (self.wide or self.dtype in dtypes.FP8) and self.meeting_dtype == dtypes.FLOAT32
         is_narrowed = is_float32 and self.rounds and self.dtype in dtypes.NARROW_FLOATS
         return replace(self, rounds=False) if is_narrowed else self

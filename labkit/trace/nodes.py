@@ -437,7 +437,7 @@ def _basic_index(item: Any) -> Any:
         return item
     if isinstance(item, slice):
         return slice(*(x if x is None else operator.index(x) for x in (item.start, item.stop, item.step)))
-    is_array = isinstance(item, Traced) and type(item) is not Scalar or getattr(item, "ndim", 0)
+    is_array = type(item) is not Scalar and (isinstance(item, Traced) or np.ndim(item) > 0)
     if is_array or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
         raise untraceable("Only integers, slices, None and ... can index a traced value. Gather outside.")
     return operator.index(item)

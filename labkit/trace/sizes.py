@@ -1,4 +1,4 @@
-"""Whether a function decides anything by its inputs' sizes. If not, one trace serves a whole range of them."""
+"""Whether a function decides anything by its inputs' sizes. If not, one trace serves a range of them."""
 
 import sys
 from collections.abc import Callable, Sequence

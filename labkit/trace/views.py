@@ -130,7 +130,7 @@ def overwritten(base: Traced, value: Traced, strides: Shape, offset: int) -> Tra
 
 
 def _placed_in(base: Traced, value: Traced, dims: Sequence[tuple[int, int]], offset: int) -> Traced:
-    """The last axes of `value` are `dims`, which are listed from the innermost. They go into that of `base`."""
+    """The last axes of `value` are `dims`, listed from the innermost. They go into that of `base`."""
     if not dims:
         return _spliced(base, value[..., None], offset, base.ndim - 1)
     *inner, (count, stride) = dims

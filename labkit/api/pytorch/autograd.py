@@ -50,7 +50,7 @@ def _backward(ctx: Any, cotangents: Sequence[torch.Tensor | None]) -> tuple[torc
     variant, numbers, traced, call = ctx.saved
     needed = ctx.needs_input_grad
     given = [ABSENT if x is None else x for x in cotangents]
-    if all([x is ABSENT for x in given]):
+    if all(x is None for x in cotangents):
         return (None,) * len(needed)
     variant.require_unchanged(traced, "the forward pass, so the gradient would be of another function")
     gradient, in_order = _gradient(variant, needed, len(cotangents))

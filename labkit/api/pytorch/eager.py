@@ -1,4 +1,4 @@
-"""A call that nothing in PyTorch is watching goes straight to its kernels. The dispatcher would double its time."""
+"""A call that nothing in PyTorch watches goes straight to its kernels, and not through the dispatcher."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -19,7 +19,7 @@ _has_function_mode = torch._C._is_torch_function_mode_enabled
 _has_transforms = torch._C._are_functorch_transforms_active
 _is_jit_tracing = torch._C._is_tracing
 # Less the Python wrapper, which serves torch.func.
-_apply = super(torch.autograd.Function, Differentiated).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, Differentiated).apply
 
 ops: dict[str, Op] = {}  # by label: a compiled graph can hold text, and no op
 

@@ -15,8 +15,8 @@ from labkit.layout import Layout, dense_strides
 from labkit.trace.nodes import Traced
 
 # As in Inductor's own code: they take a third of the time of torch.empty.
-_empty_on_host = torch._C._dynamo.guards._empty_strided_cpu
-_empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
+_empty_on_host = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 _address = torch.Tensor.data_ptr
 
 Run = Callable[[Sequence[Any], list[Any]], Sequence[torch.Tensor]]
@@ -56,9 +56,7 @@ class Kernels:
             (shape, dense_strides(shape), dtype)
             for shape, dtype in zip(sizes.shapes, self._dtypes, strict=True)
         ]
-        stages = [
-            (*launcher, *launch) for launcher, launch in zip(self._launchers, sizes.launches, strict=True)
-        ]
+        stages = list(zip(self._launchers, sizes.launches, strict=True))
         empty, outputs, has_bounds = (
             _empty_on_host if index is None else _empty_on_gpu,
             program.outputs,
@@ -74,7 +72,7 @@ class Kernels:
             made = list(starmap(empty, buffers))
             known = [*values, *map(_address, made)]
             stream = 0 if index is None else torch._C._cuda_getCurrentRawStream(index)
-            for launch, arguments, grid, constants in stages:
+            for (launch, arguments), (grid, constants) in stages:
                 launch(arguments(known), constants, grid, stream)
             return made if len(made) == 1 else [made[number] for number in outputs]
 

@@ -6,6 +6,7 @@ by them, if its graph at the smallest is the same, and if a second plan confirms
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from math import isqrt, prod
 from typing import Any, NamedTuple
@@ -106,9 +107,7 @@ class Search(NamedTuple):
         for least in (1, 2):
             low = [least] * len(primes)
             with suppress(Exception):
-                if self._graph(low) == fingerprint(
-                    *program.graph, lambda n, low=low: rescaled(n, primes, low)
-                ):
+                if self._graph(low) == fingerprint(*program.graph, partial(rescaled, primes, low)):
                     top = [size for layout in self._layouts(primes) for size in layout.shape]
                     return SizeRange(kernels, resizing, self.pattern, top, least)
         return None
@@ -149,7 +148,7 @@ def _code(program: Program) -> list[object]:
     return [
         (
             stage.launch and (stage.launch.source, stage.launch.threads, stage.launch.shared_bytes),
-            [get[::2] for get in (*stage.targets, *stage.getters) if isinstance(get, Place)],
+            [get.start for get in (*stage.targets, *stage.getters) if isinstance(get, Place)],
         )
         for stage in program.stages
     ]

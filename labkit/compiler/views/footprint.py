@@ -1,4 +1,4 @@
-"""How much of each input a graph reads, so that a slice is not rated by the bytes of its whole array. Pure."""
+"""How much of each input a graph reads, so that a slice is not rated by its whole array's bytes. Pure."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -66,8 +66,8 @@ def _in_elements(array: Argument, itemsize: int) -> Part:
 
 def _covered(parts: set[Part], size: int) -> int:
     overlap = any(layout.overlaps_itself() for layout, _ in parts) or any(
-        np.shares_memory(*(phantom(layout, _BASE + offset) for layout, offset in pair))
-        for pair in combinations(parts, 2)
+        np.shares_memory(first, second)
+        for first, second in combinations([phantom(layout, _BASE + offset) for layout, offset in parts], 2)
     )
     if not overlap:
         return sum(layout.size for layout, _ in parts)

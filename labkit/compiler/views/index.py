@@ -9,7 +9,7 @@ from labkit.layout import Shape, dense_strides
 from labkit.trace.nodes import Traced
 
 
-class Dim(NamedTuple):
+class LoopDim(NamedTuple):
     """One dimension of a loop."""
 
     extent: int
@@ -28,7 +28,7 @@ class Dim(NamedTuple):
         return len(self.window) if self.window else self.size
 
 
-Loop: TypeAlias = tuple[Dim, ...]
+Loop: TypeAlias = tuple[LoopDim, ...]
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Unroll(Refinement):
 
 
 @dataclass
-class Cut(Refinement):
+class Partition(Refinement):
     """Into parts that each get a kernel."""
 
     places: tuple[int, ...]

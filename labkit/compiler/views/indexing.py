@@ -13,28 +13,26 @@ from math import gcd, prod
 from labkit import dtypes
 from labkit.compiler.views import operands
 from labkit.compiler.views.index import (
-    Cut,
-    Dim,
     Index,
     Loop,
     NotLinear,
+    Partition,
     Refinement,
     Split,
     Unroll,
     copies,
     counts_of,
-    refined,
     shape_at,
 )
 from labkit.layout import VECTOR_BYTES, Layout, Shape, ceil_div, dense_strides, power_up
 from labkit.trace.builtins import builtin
 from labkit.trace.formula import COPY, Applied, Computed
-from labkit.trace.nodes import Argument, Expanded, Positions, Scalar, Traced, View
-from labkit.trace.reduced import Reduced
+from labkit.trace.nodes import Argument, Expanded, Positions, Scalar, Traced, View, as_traced
+from labkit.trace.reduced import ALL, Reduced
 from labkit.trace.views import Concatenated, copy_of, held_dtype, zeros
 
 _MOST_UNROLLED = 8  # copies of a graph in one kernel
-_MOST_PARTS_OF_A_ROW = 4
+MOST_PARTS_OF_A_ROW = 4
 _MOST_WINDOWS = 8  # every element computes each of their pieces
 _MOST_VISITS = 32  # of one step, from which it is cheaper to store a value than to compute it again
 # Shorter runs that are not whole vectors would be written in parts of sectors, by several instructions.
@@ -45,11 +43,13 @@ _SECTOR_BYTES = 32
 class Indexing:
     """One attempt, in one loop. A Refinement or NotLinear says what to change before the next."""
 
-    def __init__(self, stored: Mapping[int, Argument], loop: Loop) -> None:
-        self._stored, self._rank = stored, len(loop)
+    def __init__(self, stored: Mapping[int, Argument]) -> None:
+        self._stored = stored
+        # Reductions whose rows this loop does not count. If there are any, they must be stored first.
+        self.wanted: dict[int, Reduced] = {}
         self._known: dict[tuple[int, Index, Loop], Traced] = {}
         self._visits: Counter[int] = Counter()
-        self._path: list[Traced] = []
+        self._path: list[tuple[Traced, Index]] = []  # from the result to the step that is being visited
         self._reduced: set[int] = set()  # the dimensions of the rows, which must stay in one kernel
 
     def spread(self, node: Traced, index: Index, loop: Loop) -> Traced:
@@ -64,7 +64,7 @@ class Indexing:
         loop = _without_idle_windows(index, loop)
         if (key := (id(node), index, loop)) not in self._known:
             self._count_visit(node)
-            self._path.append(node)
+            self._path.append((node, index))
             try:
                 self._known[key] = self._at(self._stored.get(id(node), node), index, loop)
             except NotLinear as error:
@@ -77,7 +77,7 @@ class Indexing:
         """Views of views, as in a butterfly, would double the graph at each level."""
         self._visits[id(node)] += 1
         if self._visits[id(node)] > _MOST_VISITS:
-            path = (*self._path, node)
+            path = (*(step for step, _ in self._path), node)
             for step in path:
                 is_new = isinstance(step, Computed) and id(step) not in self._stored and step is not path[0]
                 if is_new and self._visits[id(step)] > _MOST_UNROLLED:
@@ -140,22 +140,25 @@ class Indexing:
             own = place.shifted(-starts[number]).plus(row, lengths[number])
             return self.at(node.operands[number], own, loop)
         dim, cuts = _cuts(place, counts, [start for start in starts if low < start <= high])
-        inner_bytes = prod(x.extent for x in loop[dim + 1 :]) * dtypes.as_dtype(node.dtype).itemsize
+        itemsize = dtypes.as_dtype(node.dtype).itemsize
+        inner_bytes = prod(x.extent for x in loop[dim + 1 :]) * itemsize
         if not loop[dim].window:
             part = gcd(counts[dim], *cuts)
-            if _unrolls_well(loop, dim, counts[dim] // part, part * inner_bytes, dim in self._reduced):
+            if _unrolls_well(
+                loop, dim, counts[dim] // part, part * inner_bytes, dim in self._reduced or itemsize <= 2
+            ):
                 raise Split(dim, part) if part > 1 else Unroll(dim)
         ranges = [range(*pair) for pair in pairwise((0, *cuts, counts[dim]))]
-        can_cut = dim < self._rank
+        can_cut = dim not in self._reduced or node is self._path[0][0]
         start = window.start if (window := loop[dim].window) else 0
-        cut = Cut(dim, tuple(start + place for place in cuts))
+        cut = Partition(dim, tuple(start + place for place in cuts))
         is_long = counts[dim] * inner_bytes >= _LONG_RUN_BYTES * len(ranges)
-        if len(ranges) > _MOST_WINDOWS or (is_long and can_cut and dim not in self._reduced):
+        if len(ranges) > _MOST_WINDOWS or (is_long and dim not in self._reduced):
             raise cut if can_cut else NotLinear()
         try:
             return self._selected(node, index, loop, dim, ranges)
         except Refinement as change:
-            if change.dim != dim or isinstance(change, Cut):
+            if change.dim != dim or isinstance(change, Partition):
                 raise
             raise cut if can_cut else NotLinear() from None
 
@@ -179,49 +182,38 @@ class Indexing:
         return result
 
     def _reduction(self, node: Reduced, index: Index, loop: Loop) -> Traced:
-        if any(dim.window for dim in loop):
-            raise NotLinear
         length = prod(node.full_shape[axis] for axis in node.axes)
-        for dims, parts in _rows_in(loop, index, length):
+        if not length:
+            return COPY(as_traced(node.reducer is ALL), dtype=node.dtype)
+        for dims, parts in () if any(dim.window for dim in loop) else _rows_in(loop, index, length):
             self._reduced.update(dims)
             return self._reduced_along(node, index, loop, dims, parts)
-        rows = tuple(Dim(node.full_shape[axis]) for axis in node.axes)
-        while True:  # its rows get dimensions of their own
-            wider = Index(index.offset, (*index.strides, *[0] * len(rows)))
-            dims = tuple(range(len(loop), len(loop) + len(rows)))
-            try:
-                result = self._reduced_along(node, wider, (*loop, *rows), dims, 1)
-            except (Split, Unroll) as change:
-                if change.dim < len(loop):
-                    raise
-                rows = refined((*loop, *rows), change)[len(loop) :]
-            else:
-                return result.with_unit_axes(result.shape[: len(loop)])
+        self.wanted[id(node)] = node
+        return zeros(node.dtype, ())
 
     def _reduced_along(self, node: Reduced, index: Index, loop: Loop, dims: Shape, parts: int) -> Traced:
         """The loop's `dims` count a row's elements, or those of each of its equal `parts`."""
+        counts, strides = counts_of(loop), dense_strides(node.full_shape)
+        row_shape, along = (tuple(each[axis] for axis in node.axes) for each in (node.full_shape, strides))
+        first = index.through(node.shape, tuple(strides[axis] for axis in node.kept), counts)
         extents = tuple(dim.extent if i in dims else 1 for i, dim in enumerate(loop))
-        strides = dense_strides(node.full_shape)
-        row_shape = tuple(node.full_shape[axis] for axis in node.axes)
-        sizes = shape_at(index, loop)
-        full = tuple(dim.size if i in dims else sizes[i] for i, dim in enumerate(loop))
-        if not prod(row_shape):
-            terms: list[Traced] = [zeros(x.dtype, full) for x in node.operands]
-        else:
-            first = index.through(node.shape, tuple(strides[axis] for axis in node.kept), counts_of(loop))
-            in_row = Index.in_order(extents).within(extents)
-            starts = range(0, prod(row_shape), prod(row_shape) // parts)
-            places = [each.shifted(start) for start in starts for each in copies(in_row, loop)]
-            along = tuple(strides[axis] for axis in node.axes)
-            indices = [first.plus(each.through(row_shape, along, counts_of(loop))) for each in places]
-            terms = [
-                self._broadcast(x, node.full_shape, each, loop) for each in indices for x in node.operands
-            ]
-            terms = [x if i % node.arity else _spread(x, full) for i, x in enumerate(terms)]
+        in_row, starts = Index.in_order(extents).within(extents), range(0, prod(row_shape), prod(extents))
+        if parts > 1 and self._stride_around(node, dims[-1]) == parts:  # pairs, and not halves
+            in_row, starts = Index(0, tuple(parts * stride for stride in in_row.strides)), range(parts)
+        places = [each.shifted(start) for start in starts for each in copies(in_row, loop)]
+        indices = [first.plus(each.through(row_shape, along, counts)) for each in places]
+        terms = [self._broadcast(x, node.full_shape, each, loop) for each in indices for x in node.operands]
+        full = shape_at(index.plus(in_row), loop)
+        terms = [x if i % node.arity else _spread(x, full) for i, x in enumerate(terms)]
         axes = tuple(dim for dim in dims if full[dim] != 1)
         kept = [axis for axis in range(len(loop)) if axis not in axes]
         result = replace(node, shape=tuple(full[axis] for axis in kept), operands=tuple(terms), axes=axes)
         return result.expanded(kept, len(loop))
+
+    def _stride_around(self, node: Reduced, dim: int) -> int:
+        """Of the nearest step that has an element for each of its terms."""
+        size = prod(node.full_shape)
+        return next((index.strides[dim] for step, index in self._path[::-1] if prod(step.shape) == size), 0)
 
 
 def _spread(value: Traced, shape: Shape) -> Traced:
@@ -250,13 +242,13 @@ def _cuts(place: Index, counts: Shape, starts: list[int]) -> tuple[int, tuple[in
     return dim, tuple(sorted(cut for cut in cuts if 0 < cut < counts[dim])) or (counts[dim] // 2,)
 
 
-def _unrolls_well(loop: Loop, dim: int, count: int, run_bytes: int, is_reduced: bool) -> bool:
+def _unrolls_well(loop: Loop, dim: int, count: int, run_bytes: int, is_costly_to_gather: bool) -> bool:
     """Whether so many copies of the graph, each for runs of that length, would move whole vectors."""
     if count * prod(x.extent for x in loop if x.is_unrolled) > _MOST_UNROLLED:
         return False
     inside = prod(x.size for x in loop[dim:]) // count
     is_word = inside == 1 and count == power_up(count) and count * run_bytes <= VECTOR_BYTES
-    is_whole = run_bytes % (VECTOR_BYTES if is_reduced else _SECTOR_BYTES) == 0
+    is_whole = run_bytes % 8 == 0 and run_bytes >= (VECTOR_BYTES if is_costly_to_gather else _SECTOR_BYTES)
     return is_word or is_whole or run_bytes >= _LONG_RUN_BYTES
 
 
@@ -269,7 +261,7 @@ def _rows_in(loop: Loop, index: Index, length: int) -> Iterator[tuple[Shape, int
     free = [i for i, dim in reversed(list(enumerate(loop))) if not index.strides[i] and dim.extent > 1]
     choices = [each[::-1] for count in range(len(free) + 1) for each in combinations(free, count)]
     choices.sort(key=lambda dims: -sum(not loop[i].is_unrolled for i in dims))
-    for parts in range(1, _MOST_PARTS_OF_A_ROW + 1):
+    for parts in range(1, MOST_PARTS_OF_A_ROW + 1):
         for dims in choices:
             if parts * prod(loop[i].extent for i in dims) == length and (dims or parts == 1):
                 yield dims, parts

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from labkit import dtypes
-from labkit.compiler.views.index import Dim, Index, Loop, counts_of, shape_at
+from labkit.compiler.views.index import Index, Loop, LoopDim, counts_of, shape_at
 from labkit.dtypes import DType, c_type
 from labkit.engine.headers import read
-from labkit.layout import VECTOR_BYTES, Layout
+from labkit.layout import VECTOR_BYTES, Layout, broadcast
 from labkit.spec.contract import Output
 from labkit.spec.signature import Operand
 from labkit.trace.builtins import builtin
@@ -21,15 +21,15 @@ from labkit.trace.views import held_dtype
 
 _HEADER = read(Path(__file__).with_suffix(".cuh"))
 # Only their bits count.
-_WORDS = {2: np.dtype("uint16"), 4: np.dtype("uint32"), 8: np.dtype("uint64"), 16: np.dtype("complex128")}
+_WORDS = {x.itemsize: x for x in map(dtypes.as_dtype, ("uint16", "uint32", "uint64", "complex128"))}
 
 
 def _step(name: str, expression: str, dtype: DType, operands: Sequence[Traced], role: str) -> Applied:
     inputs = tuple(Operand(f"x{i}", role) for i in range(len(operands)))
     formula = Formula(name, expression, inputs, dtypes.ALL, np.copy, Output(), header=_HEADER)
-    shape = max((x.shape for x in operands), key=len)
-    shape = tuple(max(x.shape[axis] for x in operands if x.ndim) for axis in range(len(shape)))
-    return Applied(dtype, shape, tuple(operands), True, formula, dtype, False)
+    return Applied(
+        dtype, broadcast(*(x.shape for x in operands)), tuple(operands), True, formula, dtype, False
+    )
 
 
 def part_at(array: Argument, index: Index, shape: Sequence[int], dtype: DType | None = None) -> Argument:
@@ -106,13 +106,13 @@ def _index_dtype(most: int) -> DType:
 def coordinate(index: Index, loop: Loop, dtype: DType) -> Traced:
     """The index as a value. Outside a window it stays at the window's edge, where there is data to read."""
     plain = Index(0, tuple(0 if dim.window else s for dim, s in zip(loop, index.strides, strict=True)))
-    terms = [Positions(dtype, shape_at(plain, loop), plain.strides)] if any(plain.strides) else []
-    total: list[Traced] = list(terms)
+    counted = Positions(dtype, shape_at(plain, loop), plain.strides)
+    terms: list[Traced] = [counted] if any(plain.strides) else []
     for number, (dim, stride) in enumerate(zip(loop, index.strides, strict=True)):
         if dim.window and stride:
             inside = _clamped(len(loop), number, dim, dtype)
-            total.append(inside if stride == 1 else inside * stride)
-    value = sum(total[1:], total[0]) if total else Positions(dtype, shape_at(plain, loop), plain.strides)
+            terms.append(inside if stride == 1 else inside * stride)
+    value = sum(terms[1:], terms[0]) if terms else counted
     return value + index.offset if index.offset else value
 
 
@@ -122,7 +122,7 @@ def along(rank: int, number: int, extent: int, dtype: DType | None = None) -> Tr
 
 
 @lru_cache(maxsize=256)
-def _clamped(rank: int, number: int, dim: Dim, dtype: DType) -> Traced:
+def _clamped(rank: int, number: int, dim: LoopDim, dtype: DType) -> Traced:
     """Cached, so that the operands of one piece share it."""
     assert dim.window
     value = along(rank, number, dim.extent, dtype)

@@ -1,12 +1,23 @@
-"""Which results share a loop, and how that loop is refined or cut until their graphs are linear in it. Pure."""
+"""Which results share a loop, and how it is refined or cut until their graphs are linear in it. Pure."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from labkit.compiler.views.index import Cut, Dim, Index, Loop, NotLinear, Split, Unroll, copies, refined
-from labkit.compiler.views.indexing import Indexing
+from labkit.compiler.views.index import (
+    Index,
+    Loop,
+    LoopDim,
+    NotLinear,
+    Partition,
+    Split,
+    Unroll,
+    copies,
+    refined,
+)
+from labkit.compiler.views.indexing import MOST_PARTS_OF_A_ROW, Indexing
 from labkit.compiler.views.operands import in_words
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.trace.nodes import Argument, Traced, View
@@ -26,7 +37,12 @@ class _Result(NamedTuple):
 
 class _Region(NamedTuple):
     loop: Loop
-    index: Index  # of its elements in the whole loop
+    elements: Index  # their numbers in the whole loop
+
+
+@dataclass
+class _Wanted(Exception):
+    reductions: Sequence[Reduced]
 
 
 class Regions:
@@ -39,25 +55,26 @@ class Regions:
         self.stored: dict[int, Argument] = {}  # the values that lie in a buffer, in C order
         self._nodes: list[Traced] = []  # kept, so that no other node gets one's id
 
-    def store(self, node: Traced) -> None:
-        if id(node) not in self.stored:
-            array = self._new_array(node, Layout(held_dtype(node), node.shape, dense_strides(node.shape)))
-            self.write([(node, array)])
-            self.stored[id(node)] = array
-            self._nodes.append(node)
+    def store(self, nodes: Sequence[Traced]) -> None:
+        layouts = [(x, Layout(held_dtype(x), x.shape, dense_strides(x.shape))) for x in nodes]
+        writes = [(x, self._new_array(x, layout)) for x, layout in layouts if id(x) not in self.stored]
+        self.write(writes)
+        self.stored |= {id(node): array for node, array in writes}
+        self._nodes += nodes
 
     def write(self, writes: Sequence[Write]) -> None:
         by_size: dict[int, list[_Result]] = {}
+        sizes = {prod(value.shape) for value, _ in writes}
         for value, array in writes:
             if prod(value.shape):
-                result = self._anchored(_Result(value, array, value.shape), value)
+                result = self._anchored(_Result(value, array, value.shape), sizes)
                 by_size.setdefault(prod(result.shape), []).append(result)
-        for results in by_size.values():
-            self._write_together(sorted(results, key=lambda x: -prod(x.value.shape)))
+        for size in sorted(by_size):  # what a small loop has to store, a large one need not compute again
+            self._write_together(sorted(by_size[size], key=_size, reverse=True))
 
-    def _anchored(self, result: _Result, node: Traced) -> _Result:
-        """A value for each row is computed in the loop over the rows' elements."""
-        seen, waiting = set(), [(node, result.steps)]
+    def _anchored(self, result: _Result, sizes: set[int]) -> _Result:
+        """A value for each row is computed in the loop over the rows' elements. `sizes` are the results'."""
+        seen, waiting = set(), [(result.value, result.steps)]
         while waiting:
             node, steps = waiting.pop()
             if id(node) in seen or id(node) in self.stored or prod(node.shape) != prod(result.value.shape):
@@ -65,8 +82,9 @@ class Regions:
             seen.add(id(node))
             if isinstance(node, Reduced) and prod(node.full_shape):
                 strides = dict(zip(node.kept, dense_strides(node.shape), strict=True))
-                to_row = node.full_shape, tuple(strides.get(i, 0) for i in range(len(node.full_shape))), 0
-                return result._replace(shape=node.full_shape, steps=(to_row, *steps))
+                shape = _loop_of(node, sizes)
+                to_row = shape, tuple(strides.get(axis, 0) for axis in range(len(shape))), 0
+                return result._replace(shape=shape, steps=(to_row, *steps))
             if not isinstance(node, View):
                 waiting += [(x, steps) for x in node.made_of()]
             elif inverse := _inverse(node):
@@ -76,6 +94,9 @@ class Regions:
     def _write_together(self, results: Sequence[_Result]) -> None:
         try:
             parts = list(self._parts(results))
+        except _Wanted as wanted:
+            self.store(wanted.reductions)
+            self.write([(result.value, result.array) for result in results])
         except NotLinear as error:
             if len(results) > 1:
                 for result in results:
@@ -86,7 +107,7 @@ class Regions:
                 assert result.steps
                 self._write_together([_Result(result.value, result.array, result.value.shape)])
             else:
-                self.store(error.node)
+                self.store([error.node])
                 self.write([(result.value, result.array)])
         else:
             for writes in parts:
@@ -95,7 +116,7 @@ class Regions:
     def _parts(self, results: Sequence[_Result]) -> Iterator[list[Write]]:
         """The writes of each region."""
         shape = tuple(n for n in results[0].shape if n > 1)
-        waiting, written = [_Region(tuple(map(Dim, shape)), Index.in_order(shape))], set[object]()
+        waiting, written = [_Region(tuple(map(LoopDim, shape)), Index.in_order(shape))], set[object]()
         while waiting:
             loop, index = region = waiting.pop()
             try:
@@ -103,9 +124,9 @@ class Regions:
             except (Split, Unroll) as change:
                 index = index.split(change.dim, change.inner) if isinstance(change, Split) else index
                 waiting.append(_Region(refined(loop, change), index))
-            except Cut as cut:
+            except Partition as cut:
                 for start, stop in reversed(list(pairwise((0, *cut.places, loop[cut.dim].extent)))):
-                    part = (*loop[: cut.dim], Dim(stop - start), *loop[cut.dim + 1 :])
+                    part = (*loop[: cut.dim], LoopDim(stop - start), *loop[cut.dim + 1 :])
                     waiting.append(_Region(part, index.shifted(start * index.strides[cut.dim])))
             else:
                 # A value for each row belongs to all the regions that its row is cut into.
@@ -115,16 +136,31 @@ class Regions:
 
     def _writes(self, results: Sequence[_Result], region: _Region) -> list[Write]:
         loop, writes = region.loop, []
-        indexing, extents = Indexing(self.stored, loop), tuple(dim.extent for dim in loop)
+        indexing, extents = Indexing(self.stored), tuple(dim.extent for dim in loop)
         for result in results:
-            index = region.index
+            index = region.elements
             for shape, strides, offset in result.steps:
                 index = index.through(shape, strides, extents).shifted(offset)
             index = index.within(extents)
             in_memory = index.through(result.value.shape, result.array.layout.strides, extents)
             values = [indexing.spread(result.value, each, loop) for each in copies(index, loop)]
             writes += in_words(result.array, list(zip(values, copies(in_memory, loop), strict=True)), loop)
+        if indexing.wanted:
+            raise _Wanted(list(indexing.wanted.values()))
         return writes
+
+
+def _size(result: _Result) -> int:
+    return prod(result.value.shape)
+
+
+def _loop_of(node: Reduced, sizes: set[int]) -> Shape:
+    """That of its terms, or of a result that has one element for a few of them, as packed 4-bit values do."""
+    if len(node.full_shape) - 1 not in node.axes:
+        return node.full_shape
+    *leading, length = node.full_shape
+    lengths = (length // parts for parts in range(1, MOST_PARTS_OF_A_ROW + 1) if length % parts == 0)
+    return *leading, next((n for n in lengths if n > 1 and prod(leading) * n in sizes), length)
 
 
 def _moving(layout: Layout) -> tuple[tuple[int, int], ...]:

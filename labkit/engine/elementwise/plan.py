@@ -149,7 +149,7 @@ def _flat(space: Space, lanes: int, tuning: Tuning) -> Plan:
 
 
 def _gathering(space: Space, tuning: Tuning) -> Plan | None:
-    """Such loads wait for the stores of the step before, so a thread takes one long vector of narrow elements."""
+    """Such loads wait for the stores of the step before, so narrow elements go as one long vector."""
     if (
         tuning.walk
         or tuning.turns

@@ -15,6 +15,12 @@ def whole_team(threads: int) -> int:
     return power_up(threads) if threads <= WARP else min(ceil_div(threads, WARP) * WARP, MOST_THREADS)
 
 
+def _held_bytes(plan: RowPlan) -> int:
+    """Of a row in shared memory."""
+    space = plan.space
+    return space.length * (sum(space.operands[i].itemsize for i in plan.held) + space.summed_bytes)
+
+
 class AlongRows(ThreadMapping):
     def in_registers(self, plan: RowPlan) -> RowPlan:
         space, plan = plan.space, replace(plan, cluster=self.tuning.cluster or 1)
@@ -39,7 +45,9 @@ class AlongRows(ThreadMapping):
 
     def in_shared(self, plan: RowPlan) -> RowPlan:
         space, most = plan.space, self.capacity.cluster
-        row_bytes = space.length * (sum(space.operands[i].itemsize for i in plan.held) + space.summed_bytes)
+        if _held_bytes(plan) > self.held_bytes and most > 1 and not space.summed_bytes and thresholds.HALF:
+            plan = replace(plan, most_held=ceil_div(len(plan.held), 2))  # so that more blocks fit
+        row_bytes = _held_bytes(plan)
         needed = ceil_div(row_bytes, self.held_bytes)
         spare = power_down(2 * self.capacity.multiprocessors // space.rows)
         # A large cluster waits for its slowest block, so it takes small ones, of which several are resident.

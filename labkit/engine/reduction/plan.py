@@ -25,6 +25,7 @@ class RowPlan:
     slots: int = 1  # teams in a block
     steps: int = 1  # vectors that a thread loads together
     hold: str = "none"
+    most_held: int | None = None  # in shared memory. Each pass reads any other operands again, from L2
     tile_rows: int = 0  # if a block loops over its rows; else it takes one for each slot
     most_tiles: int = 0  # if `tile_rows` is chosen so that all blocks run at once
     cluster: int = 1
@@ -168,9 +169,7 @@ class RowPlan:
         """The operands that are loaded once, for all the passes."""
         reread = [i for i, x in enumerate(self.space.operands) if x.use == "reread"]
         if self.hold == "shared":
-            return [i for i in self.space.large if i in reread or i in self.transposed][
-                : thresholds.MOST_HELD
-            ]
+            return [i for i in self.space.large if i in reread or i in self.transposed][: self.most_held]
         return reread if self.hold == "registers" else []
 
     def access(self, operand: int) -> str:
@@ -203,11 +202,7 @@ class RowPlan:
             is_light = len(inputs) == 1 and space.length * space.widest < thresholds.PREFETCHED_ROW_BYTES
             is_useful = self.walk == "rows" and self.hold != "none" and not is_light
         is_useful = is_useful and thresholds.PREFETCH_BYTES  # XXX
-        return (
-            [i for i in space.large_inputs if space.operands[i].is_streamed][: thresholds.MOST_PREFETCHED]
-            if is_useful
-            else []
-        )
+        return [i for i in self.held if space.operands[i].is_streamed] if is_useful else []
 
     @property
     def rows_ahead(self) -> int:

@@ -11,8 +11,7 @@ MANY_OPERANDS = 8
 SHARED_VECTORS = 10
 PREFETCH_BYTES = 4 << 20
 PREFETCHED_ROW_BYTES = 512
-MOST_HELD = 99
-MOST_PREFETCHED = 99
+HALF = 1
 # Rows below this pass through a tile in shared memory; less, if they take whole vectors. A softmax of 197
 # float16 gets 91 in a tile and 99 without; a sum of 49 gets 100 and 86.
 SHORT_ROW_BYTES, SHORT_ALIGNED_ROW_BYTES = 256, 64

@@ -12,7 +12,7 @@ from labkit.layout import Shape
 from labkit.trace.aten.derivatives import with_derivative
 from labkit.trace.aten.formulas import Step
 from labkit.trace.aten.pointwise import power
-from labkit.trace.aten.values import converted, detached, full, stored
+from labkit.trace.aten.values import converted, detached, expanded, full, stored
 from labkit.trace.backward import differentiating
 from labkit.trace.centring import exact_mean
 from labkit.trace.formula import widened
@@ -145,7 +145,9 @@ def group_norm(
     _require_shape((channels,), weight, bias)
     grouped = x.reshape(batch, groups, channels // groups, area)
     mean, scale = _moments(grouped, (2, 3), eps)
-    weight, bias = (None if v is None else v.reshape(groups, -1, 1) for v in (weight, bias))
+    # One for each image, so that their gradients' sums over the area share a kernel.
+    each = (*grouped.shape[:3], 1)
+    weight, bias = (None if v is None else expanded(v.reshape(each[1:]), each) for v in (weight, bias))
     normed = affine(_wide(grouped) - mean, scale if weight is None else scale * weight, bias)
     results = normed.reshape(x.shape), mean.reshape(batch, groups), scale.reshape(batch, groups)
     return tuple(converted(each, as_dtype(x.dtype)) for each in results)
