@@ -52,9 +52,15 @@ def timed(work: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 
 
 def start(kernel_cache: str) -> float:
-    """What a process pays once, whatever its layers: labkit's imports and a CUDA context."""
+    """What a process pays once, whatever its layers: a CUDA context, and labkit's and autograd's imports."""
     os.environ["LABKIT_CACHE_DIR"] = kernel_cache
-    return timed(lambda: (lk.to_torch(lk.add), torch.ones(1, device=device())))[1]
+
+    def once() -> None:
+        lk.to_torch(lk.add)
+        x = torch.ones(1, device=device(), requires_grad=True)
+        torch.autograd.grad(-x, x, x)  # with a cotangent, PyTorch imports SymPy
+
+    return timed(once)[1]
 
 
 def peak_bytes() -> int:

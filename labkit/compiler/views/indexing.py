@@ -152,7 +152,7 @@ class Indexing:
         can_cut = dim not in self._reduced or node is self._path[0][0]
         start = window.start if (window := loop[dim].window) else 0
         cut = Partition(dim, tuple(start + place for place in cuts))
-        is_long = counts[dim] * inner_bytes >= _LONG_RUN_BYTES * len(ranges)
+        is_long = _deserve_kernels([len(each) * inner_bytes for each in ranges])
         if len(ranges) > _MOST_WINDOWS or (is_long and dim not in self._reduced):
             raise cut if can_cut else NotLinear()
         try:
@@ -250,6 +250,13 @@ def _unrolls_well(loop: Loop, dim: int, count: int, run_bytes: int, is_costly_to
     is_word = inside == 1 and count == power_up(count) and count * run_bytes <= VECTOR_BYTES
     is_whole = run_bytes % 8 == 0 and run_bytes >= (VECTOR_BYTES if is_costly_to_gather else _SECTOR_BYTES)
     return is_word or is_whole or run_bytes >= _LONG_RUN_BYTES
+
+
+def _deserve_kernels(runs: list[int]) -> bool:
+    """Whether pieces that lie in runs of so many bytes are best written one after another."""
+    mean = sum(runs) // len(runs)
+    is_whole = not any(run % _SECTOR_BYTES for run in runs)
+    return (mean if is_whole else min(runs)) >= _LONG_RUN_BYTES or mean >= 16 * _LONG_RUN_BYTES
 
 
 def _rows_in(loop: Loop, index: Index, length: int) -> Iterator[tuple[Shape, int]]:

@@ -64,7 +64,7 @@ class Regions:
 
     def write(self, writes: Sequence[Write]) -> None:
         by_size: dict[int, list[_Result]] = {}
-        sizes = {prod(value.shape) for value, _ in writes}
+        sizes: set[int] = {prod(value.shape) for value, _ in writes}
         for value, array in writes:
             if prod(value.shape):
                 result = self._anchored(_Result(value, array, value.shape), sizes)

@@ -191,17 +191,19 @@ class RowPlan:
 
     @cached_property
     def prefetched(self) -> list[int]:
-        """The operands of which each thread asks L2 for a later row."""
-        space, inputs = (
-            self.space,
-            [x for x in self.space.operands if x.is_per_element and x.use != "written"],
-        )
+        """The operands of which each team asks L2 for a later row."""
+        space = self.space
         if self.walk == "columns":
             is_useful = self.hold == "registers" and not self._is_uneven
         else:
-            is_light = len(inputs) == 1 and space.length * space.widest < thresholds.PREFETCHED_ROW_BYTES
-            is_useful = self.walk == "rows" and self.hold != "none" and not is_light
-        is_useful = is_useful and thresholds.PREFETCH_BYTES  # XXX
+            has_one_input = sum(x.is_per_element and x.use != "written" for x in space.operands) == 1
+            is_short = space.length * space.widest < thresholds.PREFETCHED_ROW_BYTES
+            is_too_short = is_short and (has_one_input or space.summed_bytes > 0)
+            is_in_runs = (
+                len(space.reduced) == 1
+                or space.reduced[0][0] * space.widest >= thresholds.PREFETCHED_ROW_BYTES
+            )
+            is_useful = self.walk == "rows" and is_in_runs and not is_too_short
         return [i for i in self.held if space.operands[i].is_streamed] if is_useful else []
 
     @property
