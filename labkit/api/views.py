@@ -18,7 +18,7 @@ def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
 
 
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
-    """Arrays of one shape, side by side along a new `axis`, and promoted to one dtype."""
+    """The arrays, which have one shape, side by side along a new `axis`, and promoted to one dtype."""
     return _call(views.stack, arrays, axis)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.trace.aten.formulas import rough, shared_divide
+from labkit.trace.aten.formulas import shared_divide
+from labkit.trace.rough import rough
 from tests.fp8_rules import every
 from tests.numpy_rules import BF16
 from tests.transfer import run

@@ -7,15 +7,16 @@ Measured on an H100 80GB HBM3, on the reductions suite and the random one at see
 BUSY_THREADS = 2048
 # Loaded by a thread before it uses any. 32 or 128: within 2 on long rows.
 BYTES_IN_FLIGHT = 64
-# How far ahead rows are prefetched. On an H200, an RMSNorm of 4,096 bfloat16 gets 100 for 97 without, 98 with
-# 1 MB, and 93 with 12 MB, as L2 then drops lines before they are read.
+# How far ahead rows are prefetched. On an H200, an RMSNorm of 4,096 bfloat16 gets 100 for 97 without, 98
+# with 1 MB, and 93 with 12 MB, as L2 then drops lines before they are read.
 PREFETCH_BYTES = 4 << 20
-# Shorter runs are not prefetched, unless the kernel has other inputs to wait for. On an H200, a softmax of 197
-# float16 gets 90 with it and 96 without.
+# Shorter runs are not prefetched, unless the kernel has other inputs to wait for. On an H200, a softmax of
+# 197 float16 gets 90 with it and 96 without.
 PREFETCHED_ROW_BYTES = 512
 # From so many arrays, a thread holds fewer vectors of each. A norm with RoPE takes 52 registers, not 92.
 MANY_OPERANDS = 8
-# For each thread, of a row in shared memory. On an H200, blocks of 128 by 128 go to fp8 at 95, and at 80 with 4.
+# For each thread, of a row in shared memory.
+# On an H200, blocks of 128 by 128 go to fp8 at 95; at 80 with 4.
 SHARED_VECTORS = 10
 # Rows below this pass through a tile in shared memory; less, if they take whole vectors. A softmax of 197
 # float16 gets 91 in a tile and 99 without; a sum of 49 gets 100 and 86.
