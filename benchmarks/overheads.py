@@ -215,4 +215,4 @@ if __name__ == "__main__":
         print_host_times_of_rows()
         if find_spec("torch"):
             print_host_times_on_tensors()
-        print_host_times_in_pytorch()
+            print_host_times_in_pytorch()

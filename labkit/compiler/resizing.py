@@ -9,9 +9,9 @@ from labkit.compiler.program import Program
 from labkit.compiler.stage import Stage
 from labkit.engine.elementwise.plan import Plan
 from labkit.engine.reduction.plan import RowPlan
-from labkit.layout import Shape
+from labkit.layout import Shape, ceil_div
 
-_MOST_BYTES_A_BLOCK = 512 << 10  # beyond it, a few rows are better shared among more blocks
+_MOST_BYTES_A_BLOCK = 128 << 10  # of one row. Beyond it, a few rows are better shared among more blocks
 
 
 class Sizes(NamedTuple):
@@ -46,13 +46,18 @@ class Resizing:
         self._summed: dict[
             int, int
         ] = {}  # by buffer, the stage that leaves a partial row in it for each block
+        # The products of the sizes for which the launches are both right and well chosen.
+        self.counts = range(1, self._count + 1)
+        self._multiprocessors = program.backend.capacity(program.device).multiprocessors
         self.is_possible = all(self._add(stage, program.input_count) for stage in program.stages)
 
     def _add(self, stage: Stage, inputs: int) -> bool:
-        plan, buffers = stage.plan, (place.position - inputs for place in stage.reads)
-        merged = next((self._summed[buffer] for buffer in buffers if buffer in self._summed), None)
-        if plan is None:
+        if (plan := stage.plan) is None:
             return False
+        sources = {self._summed.get(place.position - inputs) for place in (*stage.reads, *stage.gathers)}
+        if len(sources) > 1:  # their rows are equally many only while both fill the device
+            return False
+        merged = sources.pop() if sources else None
         self._stages.append((plan, merged))
         if isinstance(plan, Plan):
             return merged is None and plan.space.size % self._count == 0
@@ -61,10 +66,10 @@ class Resizing:
         for target, operand in zip(stage.targets, plan.space.operands, strict=False):
             if operand.use == "summed":
                 self._summed[target.position - inputs] = len(self._stages) - 1
-        block_bytes = plan.space.length * plan.space.element_bytes // plan.cluster
-        return (
-            plan.takes_any_rows and plan.space.rows % self._count == 0 and block_bytes <= _MOST_BYTES_A_BLOCK
-        )
+        if plan.space.length * plan.space.element_bytes > _MOST_BYTES_A_BLOCK * plan.cluster:
+            least = ceil_div(self._multiprocessors * self._count, plan.space.rows * plan.cluster)
+            self.counts = range(max(least, self.counts.start), self.counts.stop)
+        return plan.takes_any_rows and plan.space.rows % self._count == 0
 
     def at(self, sizes: Sequence[int]) -> Sizes:
         count, launches = prod(sizes), []

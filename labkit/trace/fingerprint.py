@@ -1,6 +1,7 @@
 """A graph as a value, which is equal for two traces that compute the same."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import Any
 
 from labkit.trace.exact import exact
@@ -31,5 +32,7 @@ def fingerprint(
 def _parts(node: Traced, resized: Callable[[int], int]) -> list[Any]:
     if isinstance(node, Scalar):
         return [node.function, node.sources] if node.sources else [node.given]
-    parts = {name: part for name, part in vars(node).items() if name not in ("step", "call")}
+    parts = {
+        field.name: getattr(node, field.name) for field in fields(node) if field.name not in ("step", "call")
+    }
     return [tuple(map(resized, x)) if name in ("shape", "strides") else x for name, x in parts.items()]

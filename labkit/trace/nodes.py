@@ -20,8 +20,9 @@ from labkit.spec.dimensions import Domain
 from labkit.spec.signature import Operand
 from labkit.trace.builtins import builtin
 from labkit.trace.bytecode import classes_named
-from labkit.trace.sizes import is_in_library, size_watch
+from labkit.trace.sizes import WatchedShape, size_watch
 
+_LIBRARIES = ("labkit", "numpy")
 _ARRAY_CLASSES = ("ndarray", "Tensor", "Array")
 NOWHERE = -1  # the place of an axis of size 1
 _MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
@@ -33,9 +34,13 @@ refusals: ContextVar[list[Exception]] = ContextVar("refusals")
 def untraceable(what: str) -> TraceError:
     """An error that names the line of the user's function."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and is_in_library(frame):
+    while frame and _is_in_library(frame):
         frame = frame.f_back
     return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
+
+
+def _is_in_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
 def _needs_value(what: str) -> TraceError:
@@ -135,8 +140,8 @@ class Traced:
     __invert__ = _unary("bitwise_not", operator.invert)
 
     def __post_init__(self) -> None:
-        if watch := size_watch.get():
-            self.shape = watch.marked(self.shape)
+        if self.shape and size_watch.get():
+            self.watched_shape = vars(self).pop("shape")
 
     def __repr__(self) -> str:
         return f"<traced {getattr(self.dtype, '__name__', self.dtype)}{list(self.shape)}>"
@@ -145,7 +150,7 @@ class Traced:
     def __class__(self) -> type:
         """`isinstance` asks this before it says no. One trace serves every library's arrays."""
         frame = sys._getframe(1)
-        is_users = refusals.get(None) is not None and not is_in_library(frame)
+        is_users = refusals.get(None) is not None and not _is_in_library(frame)
         if is_users and any(kind.__name__ in _ARRAY_CLASSES for kind in classes_named(frame)):
             raise _needs_value(
                 "A traced array belongs to no library's class. To tell it from a number, test `x.ndim`, "
@@ -267,6 +272,9 @@ class Traced:
     def __index__(self) -> int:
         self.ask_for("fill")
         self._refuse()
+
+
+Traced.shape = WatchedShape()  # type: ignore[assignment]
 
 
 @dataclass(eq=False, repr=False)

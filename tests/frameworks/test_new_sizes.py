@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import labkit as lk
@@ -40,7 +41,7 @@ def swiglu(x, weight):
 
 
 def groups(x, weight):
-    return x.view(x.shape[0] * 4, -1).softmax(-1).view(x.shape)
+    return x.view(x.shape[:-1].numel() * 4, -1).softmax(-1).view(x.shape)
 
 
 @pytest.mark.parametrize(
@@ -65,11 +66,11 @@ def test_a_new_row_count_is_not_planned_in_either_pass(new, plans, function):
 @pytest.mark.slow
 def test_batch_and_sequence_may_both_change(new, plans):
     layer, weight = lk.to_torch(lk.fuse(lambda x, weight: lk.rms_norm(x, weight))), new(128)
-    for number, shape in enumerate([(2, 5), (3, 7), (4, 2), (7, 7), (2, 300), (1, 9)]):
+    for number, shape in enumerate([(1, 12), (1, 1), (2, 1), (7, 7), (2, 3000), (900, 1)]):
         plans.clear()
         x = new(*shape, 128)
         torch.testing.assert_close(layer(x, weight), F.rms_norm(x, (128,), weight, 1e-5))
-        assert number < 2 or not plans
+        assert number < 3 or not plans
 
 
 BY_SIZE = {
@@ -80,6 +81,11 @@ BY_SIZE = {
     "after_a_reshape": lambda x: x * 2 if x.reshape(-1).size(0) % 56 == 0 else x * 3,
     "looked_up": lambda x: x * {7: 2}.get(x.shape[0], 3),
     "by_a_function": lambda x: x * 2 if math.isqrt(int(x.shape[0])) == 2 else x * 3,
+    "by_c_code": lambda x: x / math.gcd(x.shape[0], 8),
+    "by_numpy": lambda x: x * 2 if np.prod(x.shape[:-1]) % 4 == 0 else x * 3,
+    "by_a_float": lambda x: x * 2 if 5.0 < x.shape[0] < 10.0 else x * 3,
+    "rolled": lambda x: x.view(-1, 4, 2).roll(x.shape[0], -1) * 2,
+    "in_pieces": lambda x: torch.cat([piece - piece.mean() for piece in x.split(8)]),
     "clamped_slice": lambda x: x[:6] * 2,
     "clamped_row": lambda x: x - x[:3][-1],
     "flipped": lambda x: x.flip(0) * 2,
@@ -98,10 +104,60 @@ def test_a_function_that_depends_on_the_size_is_right_at_each(new, name):
 
 
 def test_so_is_a_fused_function(new):
-    layer = lk.to_torch(lk.fuse(lambda x: x * (2.0 if (x + x).shape[0] % 4 == 0 else 3.0)))
+    layer = lk.to_torch(lk.fuse(lambda x: x * math.gcd((x + x).shape[0], 4)))
     for rows in (3, 9, 8):
         x = new(rows, 8)
-        torch.testing.assert_close(layer(x), x * (2 if rows == 8 else 3))
+        torch.testing.assert_close(layer(x), x * math.gcd(rows, 4))
+
+
+def test_a_function_that_notes_its_sizes_is_left_with_real_ones(new):
+    state = {"longest": 64}
+
+    def rescaled(x):
+        state["longest"] = max(state["longest"], x.shape[0])
+        return x * (64 / state["longest"])
+
+    def noting(x):
+        state["last"] = x.shape
+        return x * 2
+
+    x = new(16, 8)
+    torch.testing.assert_close(lk.to_torch(lk.fuse(rescaled))(x), x)
+    lk.to_torch(lk.fuse(noting))(x)
+    assert state == {"longest": 64, "last": (16, 8)}
+
+
+@pytest.mark.slow
+def test_a_step_for_each_row_is_not_traced_at_a_huge_size(new):
+    x = new(2, 64)
+    unbound = lk.from_torch(lambda x: math.prod(x.unbind(0)), x, inputs="x[2, d]")
+    torch.testing.assert_close(lk.to_torch(unbound)(x), x[0] * x[1])
+    looped = lk.fuse(lambda x: lk.stack([x[i] * 2 for i in range(x.shape[0])]))
+    torch.testing.assert_close(lk.to_torch(looped)(x), x * 2)
+
+
+@pytest.mark.slow
+def test_two_norms_leave_different_numbers_of_partial_rows(new):
+    def norms(q, k, first, second):
+        return F.rms_norm(q, (128,), first, 1e-5), F.rms_norm(k, (128,), second, 1e-5)
+
+    layer = lk.to_torch(lk.fuse(lambda q, k, first, second: (lk.rms_norm(q, first), lk.rms_norm(k, second))))
+    for rows in (2, 16, 5, 512):
+        inputs = [new(*shape).requires_grad_() for shape in ((rows, 8, 128), (rows, 2, 128), (128,), (128,))]
+        cotangents = [new(*x.shape) for x in inputs[:2]]
+        torch.testing.assert_close(
+            *(torch.autograd.grad(f(*inputs), inputs, cotangents) for f in (layer, norms))
+        )
+
+
+def test_a_change_between_the_passes_is_judged_at_the_calls_own_size(new):
+    settings = {"short": False}
+    layer = lk.to_torch(lk.fuse(lambda x: x * 3 if settings["short"] and x.shape[0] < 100 else x * 2))
+    small, large = (layer(new(rows, 8).requires_grad_()).sum() for rows in (4, 200))
+    settings["short"] = True
+    large.backward()
+    with pytest.raises(lk.TraceError, match="has changed since"):
+        small.backward()
 
 
 def test_a_range_follows_the_variables_that_its_function_reads(new):

@@ -26,7 +26,8 @@ class Saved(NamedTuple):
 
     variant: Variant
     numbers: Sequence[Any]
-    traced: Forward
+    holds: Callable[[], bool] | None  # as a Program's
+    traced: Callable[[], Forward]
     call: Callable[..., Sequence[torch.Tensor]]  # of an op, its inputs and its parameters: for the gradient
 
 
@@ -47,12 +48,13 @@ class Differentiated(torch.autograd.Function):
 
 def _backward(ctx: Any, cotangents: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
     """As another op's call, so that it can be compiled and differentiated in its turn."""
-    variant, numbers, traced, call = ctx.saved
+    variant, numbers, holds, traced, call = ctx.saved
     needed = ctx.needs_input_grad
     given = [ABSENT if x is None else x for x in cotangents]
     if all(x is None for x in cotangents):
         return (None,) * len(needed)
-    variant.require_unchanged(traced, "the forward pass, so the gradient would be of another function")
+    if holds and not holds():
+        variant.require_unchanged(traced(), "the forward pass, so the gradient would be of another function")
     gradient, in_order = _gradient(variant, needed, len(cotangents))
     inputs = variant.inputs(ctx.saved_tensors, numbers) if numbers else ctx.saved_tensors
     return in_order([*call(gradient, [*given, *inputs], variant.params), None])

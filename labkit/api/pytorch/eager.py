@@ -42,11 +42,13 @@ def call(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> Sequence[t
     is_watched = _dispatch_modes() or _has_function_mode() or _has_transforms() or _is_jit_tracing()
     if is_watched or forward_ad._current_level >= 0 or not (found := find(op, inputs, params)):
         return operator.call(op, inputs, params)
-    (kernels, run), values, requires_grad = found
+    (kernels, run, forward), values, requires_grad = found
     if not (requires_grad and torch.is_grad_enabled()):
         return run(inputs, values)
     variant, tensors, numbers = kernels.variant, inputs, []
     if len(variant.tensor_names) < len(inputs):
         tensors = [x for x in inputs if type(x) in PLAIN_TENSORS]
         numbers = [x for x in inputs if type(x) not in PLAIN_TENSORS]
-    return _apply(partial(run, inputs, values), Saved(variant, numbers, kernels.forward, call), *tensors)
+    return _apply(
+        partial(run, inputs, values), Saved(variant, numbers, kernels.holds, forward, call), *tensors
+    )

@@ -1,37 +1,20 @@
 """From a call's tensors to its kernels. Every call comes this way, so a known one only looks up."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any
 
-from labkit import dtypes
 from labkit.api.op import Op
-from labkit.api.pytorch.kernels import Kernels, Run
-from labkit.api.pytorch.size_ranges import Search, SizeRange, pattern_of
-from labkit.api.pytorch.variant import PLAIN_TENSORS, require_one_device, split_call
+from labkit.api.pytorch.new_calls import Found, NewCalls
+from labkit.api.pytorch.variant import PLAIN_TENSORS
 from labkit.compiler.arguments import number_types
-from labkit.compiler.resizing import sizes_of
-from labkit.frameworks.torch import extent_of, require_memory
-from labkit.layout import Shape, layout_of
+from labkit.frameworks.torch import extent_of
+from labkit.layout import Shape
 from labkit.trace.exact import exact
 
 _MOST_KEPT = 16_384
-_MOST_SEARCHES = 4  # for one kind of call. Each costs several plans
-
-Found = tuple[Kernels, Run]
-
-
-class _Kind:
-    """The calls that differ only in their sizes."""
-
-    def __init__(self) -> None:
-        self.ranges: list[SizeRange] = []
-        self.last_sizes: Sequence[int] | None = None
-        self.searches = 0
-
 
 _calls: dict[tuple[Any, ...], Found] = {}
-_kinds: dict[tuple[Any, ...], _Kind] = {}
+_new_calls = NewCalls()
 
 
 def find(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[Found, list[Any], bool] | None:
@@ -63,7 +46,7 @@ def find(op: Op, inputs: Sequence[Any], params: Mapping[str, Any]) -> tuple[Foun
         else:
             return None
     found = _calls.get((kind, shapes))
-    if found is None or ((holds := found[0].holds) and not holds()):
+    if found is None or ((holds := found.kernels.holds) and not holds()):
         found = _find_new(op, inputs, params, kind, shapes)
     return found, values, requires_grad
 
@@ -73,52 +56,12 @@ def _find_new(
 ) -> Found:
     if len(_calls) >= _MOST_KEPT:
         _calls.clear()
-        _kinds.clear()
-    ranked, sizes = (key, *map(len, shapes)), tuple(chain(*shapes))
-    kind = _kinds.get(ranked) or _kinds.setdefault(ranked, _Kind())
-    kind.ranges = [each for each in kind.ranges if not each.kernels.holds or each.kernels.holds()]
-    if not (found := _in_a_range(kind, sizes)):
-        # A trace that the value of a number has shaped is kept under all the numbers.
-        numbers = tuple(exact(x) for x in inputs if type(x) not in PLAIN_TENSORS)
-        found = _calls.get((key, shapes, numbers))
-        if found is None or ((holds := found[0].holds) and not holds()):
-            found = _planned(op, inputs, params, kind, sizes)
-        if found[0].program.pinned:
-            _calls.pop((key, shapes), None)
-            _calls[key, shapes, numbers] = found
-            return found
-    _calls[key, shapes] = found
+        _new_calls.clear()
+    # A trace that the value of a number has shaped is kept under all the numbers.
+    pinned = key, shapes, *[exact(x) for x in inputs if type(x) not in PLAIN_TENSORS], "pinned"
+    found = _calls.get(pinned)
+    if found is None or ((holds := found.kernels.holds) and not holds()):
+        found = _new_calls.find(op, inputs, params, key, shapes)
+        _calls.pop((key, shapes), None)
+        _calls[pinned if found.kernels.program.pinned else (key, shapes)] = found
     return found
-
-
-def _in_a_range(kind: _Kind, sizes: Sequence[int]) -> Found | None:
-    for each in kind.ranges:
-        if fitted := each.sizes_for(sizes):
-            return each.kernels, each.kernels.bound(fitted)
-    return None
-
-
-def _planned(
-    op: Op, inputs: Sequence[Any], params: Mapping[str, Any], kind: _Kind, sizes: tuple[int, ...]
-) -> Found:
-    variant, tensors, numbers = split_call(op, inputs, params)
-    device = require_one_device(variant, tensors)
-    for x in tensors:
-        require_memory(x)
-    layouts = [
-        layout_of(
-            dtypes.as_dtype(x.dtype), tuple(x.shape), tuple(s * x.itemsize for s in x.stride()), x.data_ptr()
-        )
-        for x in tensors
-    ]
-    kernels = Kernels(variant, layouts, numbers, device)  # first, so that any error is about this call
-    earlier, kind.last_sizes = kind.last_sizes, sizes
-    if kind.searches < _MOST_SEARCHES and earlier != sizes:
-        kind.searches += 1
-        strided = [x._replace(strides=tensor.stride()) for x, tensor in zip(layouts, tensors, strict=True)]
-        pattern = pattern_of([x.shape for x in layouts], earlier)
-        if found := Search(variant, strided, numbers, device, pattern).find():
-            kind.ranges.append(found)
-            if fitted := found.sizes_for(sizes):
-                return found.kernels, found.kernels.bound(fitted)
-    return kernels, kernels.bound(sizes_of(kernels.program))

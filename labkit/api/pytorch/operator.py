@@ -52,8 +52,8 @@ def _specs(tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], ...]:
 
 def _run(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], text: str) -> list[torch.Tensor]:
     variant = variant_named(name)
-    if text in variant.compiled:
-        variant.require_unchanged(variant.compiled[text], "it was compiled. Call torch.compiler.reset()")
+    if (compiled := variant.compiled.get(text)) and compiled.holds and not compiled.holds():
+        variant.require_unchanged(compiled, "it was compiled. Call torch.compiler.reset()")
     inputs = variant.inputs(tensors, numbers)
     if not (found := find(variant.op, inputs, variant.params)):  # a subclass that only adds to a tensor
         for x in tensors:
@@ -61,7 +61,7 @@ def _run(name: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any], tex
         inputs = variant.inputs([x.as_subclass(torch.Tensor) for x in tensors], numbers)
         found = find(variant.op, inputs, variant.params)
     assert found
-    (_, run), values, _ = found
+    (_, run, _), values, _ = found
     return list(run(inputs, values))
 
 
@@ -81,7 +81,9 @@ def _run_with_autograd(
         return run()
     variant, is_plain = variant_named(name), all(type(x) in PLAIN_TENSORS for x in tensors)
     traced = variant.outcome(*((_specs(tensors), numbers) if is_plain else example_call(tensors, numbers)))
-    return list(Differentiated.apply(run, Saved(variant, numbers, traced, call), *tensors))
+    return list(
+        Differentiated.apply(run, Saved(variant, numbers, traced.holds, lambda: traced, call), *tensors)
+    )
 
 
 _library.impl("call", _run, "CPU")

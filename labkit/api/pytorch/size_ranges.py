@@ -6,7 +6,8 @@ by them, if its graph at the smallest is the same, and if a second plan confirms
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count
 from math import isqrt, prod
 from typing import Any, NamedTuple
@@ -14,58 +15,38 @@ from typing import Any, NamedTuple
 import torch
 
 from labkit.api.pytorch.kernels import Kernels
-from labkit.api.pytorch.variant import Variant
+from labkit.api.pytorch.variant import Forward, Variant
 from labkit.compiler.lowering import Place
 from labkit.compiler.program import Program
-from labkit.compiler.resizing import Resizing, Sizes, rescaled, sizes_of
+from labkit.compiler.resizing import Resizing, rescaled, sizes_of
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.trace.fingerprint import fingerprint
 from labkit.trace.nodes import stand_ins
-from labkit.trace.sizes import SizeWatch, size_watch
+from labkit.trace.sizes import SizeUsed, SizeWatch, size_watch
 
-# Of the largest tensor at the top of a range. Calls past the second may be planned for L2, unlike any others.
+# Of the largest tensor at the top of a range. The second is for a plan that changes once L2 is too small.
 _TOP_ELEMENTS = (1 << 30, 1 << 22)
 _LEAST_PRIME = 11
 
-Pattern = list[int | None]  # for each size of each tensor in turn, the variable that it is, or None
+Pattern = tuple[int | None, ...]  # for each size of each tensor in turn, the variable that it is, or None
 
 
-class SizeRange(NamedTuple):
-    kernels: Kernels
-    resizing: Resizing
-    pattern: Pattern
-    top: list[int]  # all the sizes, with each variable at its most
-    least: int
-
-    def sizes_for(self, given: Sequence[int]) -> Sizes | None:
-        variables: dict[int, int] = {}
-        for variable, top, size in zip(self.pattern, self.top, given, strict=True):
-            if variable is None:
-                if size != top:
-                    return None
-            elif not self.least <= size <= top or variables.setdefault(variable, size) != size:
-                return None
-        return self.resizing.at(list(variables.values()))
+def first_axes(shapes: Sequence[Shape]) -> Pattern:
+    """A guess from one call: the first size varies, in the tensors that have most axes."""
+    first = max(shapes, key=len)
+    places = ((shape, axis) for shape in shapes for axis in range(len(shape)))
+    return tuple(0 if (axis, len(x), x[0]) == (0, len(first), first[0]) else None for x, axis in places)
 
 
-def pattern_of(shapes: Sequence[Shape], earlier: Sequence[int] | None) -> Pattern:
-    """The sizes that differ from an `earlier` call's. With none, the first of the tensors with most axes."""
-    sizes = [size for shape in shapes for size in shape]
-    if earlier is None:
-        first = max(shapes, key=len)
-        has_rows = [len(shape) == len(first) and shape[:1] == first[:1] for shape in shapes]
-        return [
-            0 if has and not axis else None
-            for has, shape in zip(has_rows, shapes, strict=True)
-            for axis in range(len(shape))
-        ]
-    variables: dict[tuple[int, int], int] = {}
-    pairs = zip(earlier, sizes, strict=True)
-    return [variables.setdefault(pair, len(variables)) if pair[0] != pair[1] else None for pair in pairs]
+def differences(calls: Sequence[Sequence[int]]) -> Pattern:
+    """Sizes that differ between the calls vary, and those that always agree are one variable."""
+    variables: dict[tuple[int, ...], int] = {}
+    histories = zip(*calls, strict=True)
+    return tuple(variables.setdefault(x, len(variables)) if len(set(x)) > 1 else None for x in histories)
 
 
-class Search(NamedTuple):
-    """For a range that holds one call."""
+class Family(NamedTuple):
+    """The calls that differ from one only in the variables of a pattern."""
 
     variant: Variant
     layouts: Sequence[Layout]
@@ -73,72 +54,115 @@ class Search(NamedTuple):
     device: torch.device
     pattern: Pattern
 
-    def find(self) -> SizeRange | None:
-        given = [size for layout in self.layouts for size in layout.shape]
-        sizes = list({v: size for v, size in zip(self.pattern, given, strict=True) if v is not None}.values())
-        largest = max(layout.size for layout in self.layouts)
-        for elements in _TOP_ELEMENTS if sizes and all(given) else ():
-            growth = (elements / largest) ** (1 / len(sizes))
-            if growth >= 1:
-                with suppress(
-                    Exception
-                ):  # a user's function may raise anything at sizes that it was not given
-                    primes = _primes([size * growth for size in sizes], given)
-                    if found := self._up_to(primes, _primes(primes, [*given, *primes])):
-                        return found
-        return None
+    @property
+    def sizes(self) -> list[int]:
+        return [size for layout in self.layouts for size in layout.shape]
 
-    def _up_to(self, primes: list[int], others: list[int]) -> SizeRange | None:
-        watch = SizeWatch(primes)
-        token = size_watch.set(watch)
-        try:
-            self._graph(primes)
-        finally:
-            size_watch.reset(token)
-        if watch.is_used:
-            return None
-        kernels = self._kernels(primes)
-        program, resizing = kernels.program, Resizing(kernels.program, primes)
-        if program.pinned or not resizing.is_possible:
-            return None
-        second = self._kernels(others).program
-        if _code(second) != _code(program) or resizing.at(others) != sizes_of(second):
-            return None
-        for least in (1, 2):
-            low = [least] * len(primes)
-            with suppress(Exception):
-                if self._graph(low) == fingerprint(*program.graph, partial(rescaled, primes, low)):
-                    top = [size for layout in self._layouts(primes) for size in layout.shape]
-                    return SizeRange(kernels, resizing, self.pattern, top, least)
-        return None
-
-    def _layouts(self, sizes: Sequence[int]) -> list[Layout]:
+    def layouts_at(self, variables: Sequence[int]) -> list[Layout]:
         """A dense tensor stays dense, and any other keeps its strides."""
-        variables, layouts = iter(self.pattern), []
-        for layout in self.layouts:
-            shape = tuple(n if v is None else sizes[v] for n, v in zip(layout.shape, variables, strict=False))
-            layouts.append(
-                layout._replace(
-                    shape=shape, strides=dense_strides(shape) if layout.is_dense else layout.strides
-                )
-            )
+        pattern, layouts = iter(self.pattern), []
+        for x in self.layouts:
+            shape = tuple(n if v is None else variables[v] for n, v in zip(x.shape, pattern, strict=False))
+            layouts.append(x._replace(shape=shape, strides=dense_strides(shape) if x.is_dense else x.strides))
         return layouts
 
-    def _kernels(self, sizes: Sequence[int]) -> Kernels:
-        return Kernels(self.variant, self._layouts(sizes), self.numbers, self.device)
+    def kernels_at(self, variables: Sequence[int]) -> Kernels:
+        return Kernels(self.variant, self.layouts_at(variables), self.numbers, self.device)
 
-    def _graph(self, sizes: Sequence[int]) -> object:
-        traced = stand_ins(self.variant.inputs(self._layouts(sizes), self.numbers))
-        return fingerprint(traced, self.variant.op.definition.trace(traced, self.variant.params))
+    def graph_at(self, variables: Sequence[int], watch: SizeWatch | None = None) -> object:
+        token = size_watch.set(watch)
+        try:
+            traced = stand_ins(self.variant.inputs(self.layouts_at(variables), self.numbers))
+            roots = self.variant.op.definition.trace(traced, self.variant.params)
+        finally:
+            size_watch.reset(token)
+        if watch and watch.is_used:
+            raise SizeUsed
+        return fingerprint(traced, roots)
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    family: Family
+    kernels: Kernels
+    primes: list[int]  # the variables that those were planned for
+    least: int  # of each variable
+    most: list[int]
+
+    @cached_property
+    def resizing(self) -> Resizing:
+        return Resizing(self.kernels.program, self.primes)
+
+    @cached_property
+    def _known(self) -> list[tuple[int | None, int]]:
+        return list(zip(self.family.pattern, self.family.sizes, strict=True))
+
+    def variables_in(self, sizes: Sequence[int]) -> list[int] | None:
+        """None unless the range holds a call of those sizes."""
+        found: dict[int, int] = {}
+        for (variable, known), size in zip(self._known, sizes, strict=True):
+            if variable is None:
+                if size != known:
+                    return None
+            elif not self.least <= size <= self.most[variable] or found.setdefault(variable, size) != size:
+                return None
+        variables = list(found.values())
+        return variables if prod(variables) in self.resizing.counts else None
+
+    def graph_at(self, variables: Sequence[int]) -> object:
+        """That the kernels compute there."""
+        return fingerprint(*self.kernels.program.graph, partial(rescaled, self.primes, variables))
+
+    def forward_at(self, variables: Sequence[int]) -> Forward:
+        own, shapes = self.kernels.forward, (x.shape for x in self.family.layouts_at(variables))
+        specs = tuple(
+            (dtype, shape, device) for (dtype, _, device), shape in zip(own.specs, shapes, strict=True)
+        )
+        return own._replace(specs=specs, graph=self.graph_at(variables))
+
+    def is_traced_at(self, variables: Sequence[int], watch: SizeWatch | None = None) -> bool:
+        with suppress(Exception, SizeUsed):
+            return self.family.graph_at(variables, watch) == self.graph_at(variables)
+        return False
+
+
+def find_range(family: Family) -> SizeRange | None:
+    given = family.sizes
+    own = list({v: size for v, size in zip(family.pattern, given, strict=True) if v is not None}.values())
+    if not own or not all(given):
+        return None
+    found = None
+    for elements in _TOP_ELEMENTS:
+        growth = (elements / max(layout.size for layout in family.layouts)) ** (1 / len(own))
+        if growth >= 1 and not found:
+            with suppress(Exception, SizeUsed):  # a user's function may raise anything at sizes that it lacks
+                found = _up_to(family, _primes([size * growth for size in own], given))
+    traced = family.graph_at(own)  # last of all, so that a function which notes its sizes is left with these
+    return found if found and (not found.variables_in(given) or traced == found.graph_at(own)) else None
+
+
+def _up_to(family: Family, primes: list[int]) -> SizeRange | None:
+    watched = family.graph_at(primes, SizeWatch(primes))
+    found = SizeRange(family, family.kernels_at(primes), primes, 1, primes)
+    program, others = found.kernels.program, _primes(primes, [*family.sizes, *primes])
+    if program.pinned or not found.resizing.is_possible or watched != found.graph_at(primes):
+        return None
+    second = family.kernels_at(others).program
+    if _code(second) != _code(program) or found.resizing.at(others) != sizes_of(second):
+        return None
+    if len(primes) > 1:  # the launches follow their product alone, so any one of them may be that large
+        larger = _primes([prod(primes)] * len(primes), family.sizes)
+        found = replace(found, most=larger) if found.is_traced_at(larger, SizeWatch(larger)) else found
+    least = next((n for n in (1, 2) if found.is_traced_at([n] * len(primes))), None)
+    return replace(found, least=least) if least else None
 
 
 def _primes(wanted: Sequence[float], taken: Sequence[int]) -> list[int]:
     """One at or above each. They differ, and divide none of the sizes that are `taken`."""
     found: list[int] = []
     for least in wanted:
-        primes = (
-            n for n in count(max(int(least), _LEAST_PRIME)) if all(n % d for d in range(2, isqrt(n) + 1))
-        )
+        candidates = count(max(int(least), _LEAST_PRIME))
+        primes = (n for n in candidates if all(n % d for d in range(2, isqrt(n) + 1)))
         found.append(next(n for n in primes if prod((*taken, *found)) % n))
     return found
 

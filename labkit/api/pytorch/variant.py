@@ -67,8 +67,7 @@ class Variant:
         return found
 
     def require_unchanged(self, earlier: Forward, since: str) -> None:
-        if not earlier.holds or earlier.holds():
-            return
+        """For when a variable that it reads has another value, which may make no difference."""
         if self.outcome(earlier.specs, earlier.numbers).graph != earlier.graph:
             raise TraceError(
                 f"to_torch({self.op.name}): a variable or a parameter that the op reads has changed since "

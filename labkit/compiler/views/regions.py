@@ -66,7 +66,7 @@ class Regions:
         by_size: dict[int, list[_Result]] = {}
         sizes: set[int] = {prod(value.shape) for value, _ in writes}
         for value, array in writes:
-            if prod(value.shape):
+            if all(value.shape):
                 result = self._anchored(_Result(value, array, value.shape), sizes)
                 by_size.setdefault(prod(result.shape), []).append(result)
         for size in sorted(by_size):  # what a small loop has to store, a large one need not compute again
@@ -80,7 +80,7 @@ class Regions:
             if id(node) in seen or id(node) in self.stored or prod(node.shape) != prod(result.value.shape):
                 continue
             seen.add(id(node))
-            if isinstance(node, Reduced) and prod(node.full_shape):
+            if isinstance(node, Reduced) and all(node.full_shape):
                 strides = dict(zip(node.kept, dense_strides(node.shape), strict=True))
                 shape = _loop_of(node, sizes)
                 to_row = shape, tuple(strides.get(axis, 0) for axis in range(len(shape))), 0

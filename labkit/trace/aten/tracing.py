@@ -25,7 +25,7 @@ from labkit.frameworks.aten import (
 )
 from labkit.layout import dense_strides
 from labkit.trace.aten.memory import Link, Memory
-from labkit.trace.aten.sizes import MarkedSizes
+from labkit.trace.aten.sizes import HiddenSizes, require_few_views
 from labkit.trace.aten.table import RULES, Rule, RuleKind
 from labkit.trace.aten.values import cast, converted, detached, full
 from labkit.trace.backward import differentiating
@@ -61,7 +61,7 @@ class _Tracer(Interpreter):
 
         def call() -> Any:
             # With gradients on, a part that the function runs under no_grad can be told.
-            with torch.enable_grad(), MarkedSizes(watch) if watch else nullcontext():
+            with torch.enable_grad(), HiddenSizes(watch) if watch else nullcontext():
                 return function(*args, **keywords)
 
         result = self.run(call, (), {})
@@ -123,6 +123,7 @@ class _Tracer(Interpreter):
 
     def _view(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
         """PyTorch works out where the elements lie: in the base's memory, and in its C order."""
+        require_few_views(op, args)
         base, *rest = args
         blank = torch.empty(base.shape, dtype=base.dtype, device="meta")
         in_order = op(blank, *rest, **keywords)
