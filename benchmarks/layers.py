@@ -87,12 +87,8 @@ def first_call(case: lk.Case) -> First:
     if not on_gpu:
         return First(declaring, calling, None)
     written = sum(x.nbytes for x in (results if isinstance(results, tuple) else [results]))
-    read = sum(x.nbytes * own.share_read for x, own in zip(tensors, operands(op, case), strict=True))
+    read = op.contract({}).infer(case.layouts, {}).bytes_read
     return First(declaring, calling, 100 * (peak_bytes() - before - written) / (read + written))
-
-
-def operands(op: lk.Op, case: lk.Case) -> Sequence[Any]:
-    return op.contract({}).infer(case.layouts, {}).arrays
 
 
 def compile_peers(case: lk.Case, peers: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from math import prod
 from traceback import extract_tb
@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import labkit
 from labkit import dtypes
 from labkit.api.traced_definition import TracedDefinition, outputs_of, steps_called
-from labkit.compiler.views.footprint import shares_read
 from labkit.dtypes import DType
 from labkit.errors import TraceError
 from labkit.layout import Layout, Shape, dense_strides
@@ -24,6 +23,7 @@ from labkit.spec.dimensions import ANY_SIZE, LEADING, Dim, Domain, Sizes, names_
 from labkit.spec.signature import PROMOTED, Operand
 from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
+from labkit.trace.footprint import shares_read
 from labkit.trace.formula import Derivative, check_role, keep_wide, steps_in_order
 from labkit.trace.nodes import Argument, Traced, arguments_behind, name_line, stand_ins
 from labkit.trace.reduced import Reduced
@@ -178,8 +178,7 @@ class ChainDefinition(TracedDefinition):
     ) -> Call:
         if self._reduces(roots):
             call = self._by_rows(call, self._declared(call, resolved, params), roots)
-            shares = dict(zip(self.signature.input_names, shares_read(traced, roots), strict=True))
-            call = call._replace(operands=tuple(x._replace(share_read=shares[x.name]) for x in call.operands))
+            call = call._replace(shares_needed=cache(partial(shares_read, traced, roots)))
         if self.reference is not None:
             return call
         has_bound = call.by_rows or any(x.auto for x in call.outputs)

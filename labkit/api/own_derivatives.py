@@ -18,6 +18,7 @@ from labkit.trace.backward import ChainCall, DerivativeUse, derivative_uses
 from labkit.trace.formula import Applied, steps_in_order
 from labkit.trace.nodes import Argument, Scalar, Traced, stand_ins
 from labkit.trace.step_references import StepReferences
+from labkit.trace.views import moves_elements
 
 _BUILTIN_MODULES = ("labkit.ops.", "labkit.trace.")
 
@@ -112,7 +113,8 @@ class _Use:
         else:
             self._roots = (replace(step, operands=tuple(own)),)
             name, self._operands = step.formula.name, step.formula.inputs
-        self._reduces = not all(isinstance(x, Applied) for x in steps_in_order(self._roots))
+        are_applied = all(isinstance(x, Applied) for x in steps_in_order(self._roots))
+        self._is_elementwise = are_applied and not moves_elements(self._roots)
         code = getattr(_function(step), "__code__", None)  # as two ops may have one name
         self.inputs = {i: Input(name, self._operands[i].name, code) for i in use.gradients}
 
@@ -134,7 +136,7 @@ class _Use:
                 position,
                 cotangents,
                 np.zeros(shape) if gradient is None else values.value(gradient),
-                not self._reduces and all(root.shape == shape for root in self._roots),
+                self._is_elementwise and all(root.shape == shape for root in self._roots),
                 references,
             )
 

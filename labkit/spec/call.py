@@ -68,6 +68,7 @@ class Call(NamedTuple):
     flops: int | None = None  # as declared
     products: Callable[[], Products] | None = None  # counts those of its reference
     declared_bytes: int | None = None
+    shares_needed: Callable[[], Sequence[float]] | None = None  # of each operand, as its trace shows
     canonical: Callable[..., Any] | None = None  # puts the outputs into one order
     is_translated: bool = False  # on bounded values, its reference goes by other rules than on plain ones
 
@@ -113,8 +114,9 @@ class Call(NamedTuple):
 
     @property
     def bytes_read(self) -> int:
-        read = (x.share_read * x.layout.size * x.layout.dtype.itemsize for x in self.operands if x.layout)
-        return round(sum(read))
+        needed = self.shares_needed() if self.shares_needed else [1] * len(self.operands)
+        shares = [(min(x.share_read, n), x.layout) for x, n in zip(self.operands, needed, strict=True)]
+        return round(sum(share * x.size * x.dtype.itemsize for share, x in shares if x))
 
     @property
     def added_axes(self) -> list[int]:

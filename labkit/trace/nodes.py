@@ -3,7 +3,7 @@
 import linecache
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import FrameType
@@ -468,6 +468,18 @@ def arguments_behind(node: Traced) -> list[Argument]:
         found |= new
         waiting += new.values()
     return [x for x in found.values() if isinstance(x, Argument)]
+
+
+def nodes_under(roots: Sequence[Traced], ends: Container[int] = ()) -> list[Traced]:
+    """The roots and all that they are made of, each once. Nodes whose ids are in `ends` are left out."""
+    found: dict[int, Traced] = {}
+    waiting = list(roots)
+    while waiting:
+        node = waiting.pop()
+        if id(node) not in found and id(node) not in ends:
+            found[id(node)] = node
+            waiting += node.made_of()
+    return list(found.values())
 
 
 def stand_ins(operands: Sequence[Any]) -> list[Traced]:

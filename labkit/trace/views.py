@@ -14,7 +14,7 @@ from labkit.dtypes import DType
 from labkit.engine.maps import merged
 from labkit.layout import Shape
 from labkit.trace.formula import COPY, Applied, Computed, stored_dtype
-from labkit.trace.nodes import BuiltinCall, Moved, Traced, View, as_traced, untraceable
+from labkit.trace.nodes import BuiltinCall, Moved, Traced, View, as_traced, nodes_under, untraceable
 from labkit.trace.reduced import as_axes
 
 
@@ -53,15 +53,7 @@ def zeros(dtype: Any, shape: Shape) -> Applied:
 
 def moves_elements(roots: Sequence[Traced]) -> bool:
     """Whether the graph has any step of this file, or a view."""
-    seen, waiting = set(), list(roots)
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, View | Concatenated):
-            return True
-        if id(node) not in seen:
-            seen.add(id(node))
-            waiting += node.made_of()
-    return False
+    return any(isinstance(node, View | Concatenated) for node in nodes_under(roots))
 
 
 def flip(x: Traced, axis: Any = None) -> Traced:
@@ -101,6 +93,8 @@ def _pieces(name: str, values: Sequence[Traced]) -> list[Traced]:
         raise ValueError(f"{name} needs at least one array.")
     traced = list(map(as_traced, values))
     dtype = dtypes.promote(*(x.dtype for x in traced))
+    if dtype.kind in "iu":  # a sum refuses a number that the dtype cannot hold, where a cast would wrap it
+        return [x + zeros(dtype, ()) if x.is_weak else x for x in traced]
     return [x.astype(dtype) if x.is_weak else x for x in traced]
 
 

@@ -31,3 +31,10 @@ def test_a_reference_with_no_slope_is_inconclusive():
     case = lk.Case("f32[33]; f32[33]")
     assert lk.check(lk.grad(op), cases=case, backend="host").inconclusive
     assert lk.sweep(lk.grad(op), cases=[case], backend="host").rows[0]["status"] == "inconclusive"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_derivative_of_a_flip_is_not_judged_element_by_element(step):
+    op = lk.fuse(lambda x: x[:, ::-1] * 2, derivative=lambda dy, x: dy[:, ::step] * 2)
+    verdict = lk.check(lk.grad(op), cases=[lk.Case("f32[4x8]; f32[4x8]")], backend="host")
+    assert bool(verdict) == (step == -1)

@@ -8,6 +8,7 @@ import pytest
 import labkit as lk
 from labkit.compiler.views.regions import Regions
 from labkit.layout import Layout, dense_strides, layout_of
+from labkit.trace.footprint import shares_read
 from labkit.trace.nodes import Argument, Expanded, Positions, Scalar, stand_ins
 from labkit.trace.reduced import Reduced
 from labkit.trace.views import held_dtype
@@ -106,3 +107,42 @@ def test_their_gradients_equal_pytorchs(group):
         op = lk.grad(lk.fuse(program.function(LABKIT)))._taking([tuple(cotangents)])
         for got, wanted in zip(interpreted(op, [*cotangents, *arrays]), expected, strict=True):
             np.testing.assert_allclose(got, wanted, 1e-12, 1e-9, err_msg=f"{program.text}\n{program.shapes}")
+
+
+def rolls(x, xp):
+    return sum(xp.concatenate([x[:, 3 * i + 1 :], x[:, : 3 * i + 1]], -1) for i in range(24))
+
+
+def long_chain(x, xp):
+    x = x[:, ::-1]
+    for _ in range(250):
+        x = -x
+    return x
+
+
+@pytest.mark.parametrize("function", [rolls, long_chain])
+def test_a_chain_too_large_for_one_kernel_is_cut(function):
+    op, x = lk.fuse(lambda x: function(x, lk)), np.arange(800, dtype=np.float32).reshape(8, 100)
+    assert "grid" in op.explain(x).summary()
+    assert np.array_equal(interpreted(op, [x])[0], function(x, np))
+
+
+def test_the_shares_needed_are_those_on_which_the_results_depend():
+    """Each function that has no argmax and no choice passes on the NaN of any element that it reads."""
+    tried = 0
+    for seed in range(400):
+        program = random_program(seed)
+        arrays = program.inputs("float64")
+        if "arg" in program.text or "where" in program.text or sum(x.size for x in arrays) > 300:
+            continue
+        inputs = stand_ins([layout_of(x.dtype, x.shape, x.strides, 0) for x in arrays])
+        shares = shares_read(inputs, lk.fuse(program.function(LABKIT)).definition.trace(inputs, {}))
+        for position, x in enumerate(arrays):
+            reached = 0
+            for index in np.ndindex(x.shape):
+                spoiled = [each.copy() for each in arrays]
+                spoiled[position][index] = np.nan
+                reached += any(np.isnan(y).any() for y in program.function(np)(*spoiled))
+            assert shares[position] * x.size == pytest.approx(reached), program.text
+        tried += 1
+    assert tried > 40

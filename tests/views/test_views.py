@@ -163,8 +163,19 @@ def test_what_is_refused(function, error):
         (lambda x: x[:, 1:17] - x[:, :16], 17 + 16),
         (lambda x: lk.concatenate([x[:, :3], x[:, -2:]], 1), 5 + 5),
         (lambda x: x.T, 64 + 64),
+        (lambda x: x[:, ::2] * 2, 32 + 32),
+        (lambda x: x[::-1, 1::4] * 2, 16 + 16),
+        (lambda x: lk.sum(x, -1, keepdims=True)[:5] + x[:5, :2], 32 + 1),
+        (lambda x: (x + x[0]).reshape(-1)[5:105], 10.5 + 10),
     ],
 )
-def test_only_what_is_read_counts_as_bytes(function, elements):
+def test_only_what_the_result_needs_counts_as_bytes(function, elements):
     layout = lk.Layout(np.dtype("float32"), (10, 64), (64, 1))
     assert lk.fuse(function).contract({}).infer([layout], {}).nbytes == 10 * elements * 4
+
+
+def test_a_number_that_the_other_pieces_cannot_hold_is_refused(backend):
+    op, x = lk.fuse(lambda number, x: lk.stack([number, x[0]])), backend.upload(np.ones(2, np.int8))
+    assert backend.download(op(100, x)).tolist() == [100, 1]
+    with pytest.raises(OverflowError, match="300 does not fit in int8"):
+        op(300, x)

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from labkit import dtypes
@@ -17,13 +16,14 @@ from labkit.api.from_torch.dimensions import shrunk
 from labkit.api.from_torch.domains import is_length
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.gradient import gradient_definition
-from labkit.api.from_torch.kernel import traced, watched, why_not
+from labkit.api.from_torch.kernel import shares_needed, traced, watched, why_not
 from labkit.api.from_torch.limits import LimitSearch
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.printing import as_lines, spelled_sizes, spelled_values
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.products import count_products
 from labkit.api.from_torch.reference import TorchReference
+from labkit.api.from_torch.strides import require_strides
 from labkit.api.gathers import find_gathers
 from labkit.api.reference_definition import ReferenceDefinition
 from labkit.layout import Layout
@@ -33,8 +33,6 @@ from labkit.spec.dimensions import spelled
 from labkit.spec.signature import spelled_operand
 from labkit.trace.exact import exact
 from labkit.trace.nodes import Traced
-
-_MOST_TRIED_AS_VIEWS = 1 << 20  # elements
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -150,7 +148,7 @@ class _Calls:
         call = own.described(operands, params, partial(self._with_indices, forecast))
         mutated = [x.written_to for x in call.outputs if x.written_to is not None]
         reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)
-        _require_strides(reference, inputs, all_params)
+        require_strides(reference, inputs, all_params, forecast.writes)
         made = self._result_dtypes(replace(forecast.probe, reference=reference))
         if len(made) != len(call.returned):
             raise ValueError(
@@ -172,6 +170,7 @@ class _Calls:
             reference=reference,
             largest_step=forecast.largest_step({name: prod(size) for name, size in call.sizes.items()}),
             is_translated=True,
+            shares_needed=cache(partial(shares_needed, own, inputs, all_params)),
         )
         return call._replace(products=partial(count_products, call, inputs, all_params, forecast.ops))
 
@@ -192,21 +191,3 @@ class _Calls:
             x._replace(is_length=x.name in own.lengths)
             for x in own.with_domains(operands, call[-1], self._gathers)
         ]
-
-
-def _require_strides(reference: TorchReference, inputs: Sequence[Layout], params: Params) -> None:
-    """A reference that calls `view` is defined only for some strides."""
-    if all(x.is_dense for x in inputs) or any(x.size > _MOST_TRIED_AS_VIEWS or not x.size for x in inputs):
-        return
-    try:
-        reference.ran([_zeros(x) for x in inputs], params)
-    except Exception as error:
-        if "view size is not compatible" in str(error):
-            raise ValueError("the reference calls `view`, which does not take these strides") from None
-
-
-def _zeros(layout: Layout) -> np.ndarray:
-    dtype = dtypes.FLOAT64 if layout.dtype in dtypes.FLOATS else layout.dtype
-    low, high = layout.reach()
-    strides = [abs(stride) * dtype.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, dtype, np.zeros(high - low, dtype), strides=strides)

@@ -10,6 +10,7 @@ from typing import Any
 from labkit import dtypes
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.reference import Ran
+from labkit.api.from_torch.strides import is_refused_view
 from labkit.layout import Shape
 from labkit.spec.dimensions import Dim, names_of, sizes_of
 
@@ -51,7 +52,12 @@ def shrunk(example: Probe, kept: Collection[str] = ()) -> Probe:
     in_turn = chain(small, _in_proportion(example, names), cheapest[len(small) :])
     if found := next((probe for probe in in_turn if probe.attempt()), None):
         return found
-    example.run()  # raises in the reference's own words
+    try:
+        example.run()  # raises in the reference's own words
+    except RuntimeError as error:
+        if is_refused_view(error):
+            error.add_note("labkit runs a reference on dense tensors, whatever the examples' strides.")
+        raise
     return example
 
 

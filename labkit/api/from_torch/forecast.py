@@ -90,6 +90,11 @@ class Forecast:
         return list(self._base.run.work)
 
     @property
+    def writes(self) -> bool:
+        """Whether it has an in-place op."""
+        return bool(self._base.run.writes)
+
+    @property
     def loops(self) -> bool:
         return any(ran.run.calls != self._base.run.calls for _, ran in self._changed.values())
 

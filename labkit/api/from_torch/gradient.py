@@ -10,7 +10,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.forecast import UNKNOWN, Forecast
-from labkit.api.from_torch.kernel import why_not
+from labkit.api.from_torch.kernel import shares_needed, why_not
 from labkit.api.from_torch.products import count_backward
 from labkit.api.from_torch.reference import TorchReference
 from labkit.api.gradient import by_tracing, with_cotangents
@@ -145,7 +145,10 @@ class TorchGradient(OpDefinition):
             canonical=None,
         )
         given, all_params = self.signature.complete(operands, {**self.parameters.usual, **params})
-        return backward._replace(products=partial(count_backward, call, backward, given, all_params))
+        return backward._replace(
+            products=partial(count_backward, call, backward, given, all_params),
+            shares_needed=cache(partial(shares_needed, self, given, all_params)),
+        )
 
     def _unread(self, forecast: Forecast) -> list[str]:
         """The floats on which no gradient depends, such as a bias. A kernel need not read them."""

@@ -35,6 +35,7 @@ _MOST_UNROLLED = 8  # copies of a graph in one kernel
 MOST_PARTS_OF_A_ROW = 4
 _MOST_WINDOWS = 8  # every element computes each of their pieces
 _MOST_VISITS = 32  # of one step, from which it is cheaper to store a value than to compute it again
+_MOST_NESTED = 128  # steps, each of which takes several of Python's frames
 # Shorter runs that are not whole vectors would be written in parts of sectors, by several instructions.
 _LONG_RUN_BYTES = 512
 _SECTOR_BYTES = 32
@@ -75,6 +76,8 @@ class Indexing:
 
     def _count_visit(self, node: Traced) -> None:
         """Views of views, as in a butterfly, would double the graph at each level."""
+        if len(self._path) > _MOST_NESTED and isinstance(node, Computed) and id(node) not in self._stored:
+            raise NotLinear(node)
         self._visits[id(node)] += 1
         if self._visits[id(node)] > _MOST_VISITS:
             path = (*(step for step, _ in self._path), node)

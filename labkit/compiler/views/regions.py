@@ -20,11 +20,14 @@ from labkit.compiler.views.index import (
 from labkit.compiler.views.indexing import MOST_PARTS_OF_A_ROW, Indexing
 from labkit.compiler.views.operands import in_words
 from labkit.layout import Layout, Shape, dense_strides
-from labkit.trace.nodes import Argument, Traced, View
+from labkit.trace.formula import Computed
+from labkit.trace.nodes import Argument, Pointer, Scalar, Traced, View, nodes_under
 from labkit.trace.reduced import Reduced
 from labkit.trace.views import held_dtype
 
 Write = tuple[Traced, Argument]  # a value, and the array that is to hold it
+
+_MOST_ARGUMENTS = 112  # a little under a kernel's limit, as a scalar may be passed in two dtypes
 
 
 class _Result(NamedTuple):
@@ -147,7 +150,21 @@ class Regions:
             writes += in_words(result.array, list(zip(values, copies(in_memory, loop), strict=True)), loop)
         if indexing.wanted:
             raise _Wanted(list(indexing.wanted.values()))
+        if _argument_count(writes) > _MOST_ARGUMENTS and (middle := self._halfway(results[0].value)):
+            raise NotLinear(middle[0])
         return writes
+
+    def _halfway(self, root: Traced) -> list[Traced]:
+        """The steps on the way to it, from the one that would best cut its graph in two."""
+        nodes = nodes_under([root], self.stored)
+        steps = [x for x in nodes if isinstance(x, Computed) and x is not root]
+        return sorted(steps, key=lambda x: abs(2 * len(nodes_under([x], self.stored)) - len(nodes)))
+
+
+def _argument_count(writes: Sequence[Write]) -> int:
+    nodes = nodes_under([value for value, _ in writes])
+    arrays = [x.array if isinstance(x, Pointer) else x for x in nodes if isinstance(x, Argument | Pointer)]
+    return len({(x.position, x.offset, x.layout) for x in arrays}) + sum(isinstance(x, Scalar) for x in nodes)
 
 
 def _size(result: _Result) -> int:

@@ -78,6 +78,7 @@ class PlainRun(Interpreter):
     def __init__(self, device: torch.device | None = None) -> None:
         super().__init__()
         self._device = device
+        self.writes = False
         self.work: defaultdict[str, Work] = defaultdict(Work)
         self.windows: list[torch.Size] = []  # of its convolutions
         self.has_products = False
@@ -146,6 +147,7 @@ class PlainRun(Interpreter):
         elif name_of(op) in _MATRIX_PRODUCTS:
             products = result.numel() * args[1].shape[-1 if len(args) > 2 else -2]
         self.has_products |= products > 0
+        self.writes |= is_in_place(op)
         work = self.work[name_of(op)]
         work.calls += 1
         work.elements += sum(sizes) + products // _PRODUCTS_PER_ELEMENT

@@ -30,7 +30,7 @@ from labkit.trace.aten.table import RULES, Rule, RuleKind
 from labkit.trace.aten.values import cast, converted, detached, full
 from labkit.trace.backward import differentiating
 from labkit.trace.formula import keep_wide
-from labkit.trace.nodes import Scalar, Traced
+from labkit.trace.nodes import Argument, Scalar, Traced, without_new_axes
 from labkit.trace.sizes import size_watch
 
 _MASKS = ("condition", "mask")
@@ -71,7 +71,13 @@ class _Tracer(Interpreter):
         return tuple(x.content for x in results)
 
     def _input(self, x: Traced) -> Any:
-        return x.pin() if isinstance(x, Scalar) else self._holding(x)
+        if isinstance(x, Scalar):
+            return x.pin()
+        array = without_new_axes(x)
+        if not isinstance(array, Argument) or array.shape != x.shape:
+            return self._holding(x)
+        # Its strides decide whether `reshape` and `contiguous` copy, and so what a later write reaches.
+        return self._holding(x, [abs(stride) for stride in array.layout.strides])
 
     def _holding(self, x: Traced, strides: Sequence[int] | None = None) -> StandIn:
         if x.kind == "c":
@@ -127,9 +133,10 @@ class _Tracer(Interpreter):
         base, *rest = args
         blank = torch.empty(base.shape, dtype=base.dtype, device="meta")
         in_order = op(blank, *rest, **keywords)
-        in_memory = op(
-            torch.empty_strided(base.shape, base.stride(), dtype=base.dtype, device="meta"), *rest, **keywords
-        )
+        try:
+            in_memory = op(blank.new_empty_strided(base.shape, base.stride()), *rest, **keywords)
+        except RuntimeError:  # `view` refuses these strides, but a kernel takes any
+            in_memory = in_order
         is_detached = name_of(op) == "detach" or not torch.is_grad_enabled()
 
         def stand_in(part: torch.Tensor, strided: torch.Tensor) -> StandIn:
@@ -161,9 +168,7 @@ def _step(op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> tu
     memory_format = {name: x for name, x in keywords.items() if name == "memory_format"}
     keywords = {name: x for name, x in keywords.items() if name not in PLACEMENT}
     if rule.kind is RuleKind.OWN:
-        follows = name_of(op).endswith(("_like", "_norm", "_pad_nd")) and name_of(op) != "native_layer_norm"
-        order = _order(torch.empty_like(_small(args[0]), **memory_format)) if follows else ()
-        return _call(op, rule, args, keywords, lambda x: x), order
+        return _call(op, rule, args, keywords, lambda x: x), _own_order(op, args, memory_format)
     small_args, small_keywords = map_tensors(_small, (args, keywords))
     small_results = list(tensors_in(op(*small_args, **small_keywords, **memory_format)))
     wanted, order = [as_dtype(x.dtype) for x in small_results], _order(small_results[0])
@@ -180,6 +185,13 @@ def _step(op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> tu
     if not isinstance(results, Traced):  # of numbers alone
         return full((), results, wanted[0]), order
     return cast(results, wanted[0]), order
+
+
+def _own_order(op: AtenOp, args: Sequence[Any], memory_format: Keywords) -> Sequence[int]:
+    if name_of(op) == "constant_pad_nd":
+        return _order(op(_small(args[0]), [1] * len(args[1])))
+    follows = name_of(op).endswith(("_like", "_norm")) and name_of(op) != "native_layer_norm"
+    return _order(torch.empty_like(_small(args[0]), **memory_format)) if follows else ()
 
 
 def _call(
