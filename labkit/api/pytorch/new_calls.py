@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from labkit import dtypes
 from labkit.api.op import Op
 from labkit.api.pytorch.kernels import Kernels, Run
-from labkit.api.pytorch.size_ranges import Family, Pattern, SizeRange, differences, find_range, first_axes
+from labkit.api.pytorch.size_ranges import CallFamily, Pattern, SizeRange, differences, find_range, first_axes
 from labkit.api.pytorch.variant import Forward, require_one_device, split_call
 from labkit.compiler.resizing import sizes_of
 from labkit.frameworks.torch import require_memory
@@ -51,7 +51,7 @@ class _Kind:
             yield differences([*earlier, sizes])
             yield differences([min(earlier[::-1], key=lambda each: sum(map(ne, each, sizes))), sizes])
 
-    def search(self, family: Family) -> None:
+    def search(self, family: CallFamily) -> None:
         fixed = tuple(size for size, v in zip(family.sizes, family.pattern, strict=True) if v is None)
         if (key := (family.pattern, fixed)) not in self.searched and len(self.searched) < _MOST_SEARCHES:
             self.searched.add(key)
@@ -85,7 +85,7 @@ class NewCalls:
         kind.seen.append(sizes)
         strided = [x._replace(strides=tensor.stride()) for x, tensor in zip(layouts, tensors, strict=True)]
         for pattern in patterns:
-            kind.search(Family(variant, strided, numbers, device, pattern))
+            kind.search(CallFamily(variant, strided, numbers, device, pattern))
             if found := kind.in_a_range(sizes):
                 return found
         return Found(kernels, kernels.bound(sizes_of(kernels.program)), lambda: kernels.forward)

@@ -45,7 +45,7 @@ def differences(calls: Sequence[Sequence[int]]) -> Pattern:
     return tuple(variables.setdefault(x, len(variables)) if len(set(x)) > 1 else None for x in histories)
 
 
-class Family(NamedTuple):
+class CallFamily(NamedTuple):
     """The calls that differ from one only in the variables of a pattern."""
 
     variant: Variant
@@ -83,7 +83,7 @@ class Family(NamedTuple):
 
 @dataclass(frozen=True)
 class SizeRange:
-    family: Family
+    family: CallFamily
     kernels: Kernels
     primes: list[int]  # the variables that those were planned for
     least: int  # of each variable
@@ -126,7 +126,7 @@ class SizeRange:
         return False
 
 
-def find_range(family: Family) -> SizeRange | None:
+def find_range(family: CallFamily) -> SizeRange | None:
     given = family.sizes
     own = list({v: size for v, size in zip(family.pattern, given, strict=True) if v is not None}.values())
     if not own or not all(given):
@@ -141,7 +141,7 @@ def find_range(family: Family) -> SizeRange | None:
     return found if found and (not found.variables_in(given) or traced == found.graph_at(own)) else None
 
 
-def _up_to(family: Family, primes: list[int]) -> SizeRange | None:
+def _up_to(family: CallFamily, primes: list[int]) -> SizeRange | None:
     watched = family.graph_at(primes, SizeWatch(primes))
     found = SizeRange(family, family.kernels_at(primes), primes, 1, primes)
     program, others = found.kernels.program, _primes(primes, [*family.sizes, *primes])
