@@ -134,8 +134,15 @@ def verdicts(op: lk.Op, call: Call, tokens: Tensor) -> Iterator[tuple[str, lk.Ve
     yield "forward", judged(op, picked(call.inputs), picked(call.results))
     gradients = picked([named[name].grad for name in wrt])
     yield "backward", judged(lk.grad(op, wrt), picked([*cotangents, *call.inputs]), gradients)
-    if "weight" in named:
-        yield "weight", judged(lk.grad(op, "weight"), [*cotangents, *call.inputs], [named["weight"].grad])
+    if "weight" not in named:
+        return
+    of_weight, arguments = lk.grad(op, "weight"), [*cotangents, *call.inputs]
+    whole = judged(of_weight, arguments, [named["weight"].grad])
+    if whole.inconclusive:  # the bound on a sum of rounded terms grows faster than the sum
+        fewer = lk.check(of_weight, cases=lk.Case.of(*picked(arguments)))
+        yield "weight (inconclusive over all the tokens), in a call on these alone", fewer
+    else:
+        yield "weight", whole
 
 
 def shown(verdict: lk.Verdict) -> str:

@@ -370,6 +370,14 @@ def test_both_passes_are_within_the_bound_of_their_reference(name, backend):
     lk.check(lk.grad(op), cases=cases, backend=backend.name).require()
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "fmod"])  # which has no bound
+WITHOUT_BOUND = ("fmod", "copied_or_shared")
+
+
+def test_a_write_that_depends_on_a_temporarys_strides_has_no_bound():
+    with pytest.raises(lk.TraceError, match="no bound can be derived"):
+        lk.from_torch(FUNCTIONS["copied_or_shared"], torch.ones(6, 40), torch.ones(6, 40))
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in WITHOUT_BOUND])
 def test_every_rule_is_within_its_bound_on_the_gpu(name, cuda):
     assert_within_bounds(FUNCTIONS[name], cuda, FLOATS[1:3])

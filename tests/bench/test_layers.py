@@ -16,6 +16,7 @@ from labkit.harness.pickling import dumps
 from labkit.impls.peers import peer_for
 from labkit.reference.oracle import Oracle
 from labkit.reference.sampling import find_repetition
+from labkit.runs.rows import is_timed
 
 needs_torch = pytest.mark.skipif(not is_installed("torch"), reason="needs PyTorch")
 
@@ -82,7 +83,7 @@ def test_the_reference_of_a_large_matrix_runs_on_a_few_rows_of_blocks(name):
 @pytest.mark.skipif(not is_installed("liger"), reason="needs Liger")
 def test_liger_is_timed_on_the_layers_that_it_has():
     rows = lk.sweep(cases=lk.suite("layers", largest=2**18), impls={}, peers="liger", rounds=1).rows
-    has = {row["name"] for row in rows if row["time_us"]}
+    has = {row["name"] for row in rows if is_timed(row)}
     assert has == {"silu_and_mul", "grad.silu_and_mul", "rope_pairs", "group_norm_silu"}
     assert {row["status"] for row in rows if row["name"] not in has} == {"unsupported"}
 

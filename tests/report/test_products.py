@@ -5,7 +5,6 @@ from matplotlib.collections import PathCollection
 
 import labkit as lk
 from labkit.report import tables
-from labkit.report.explorer import METRICS, Explorer
 from labkit.report.plots import suitable_plots
 from labkit.report.sections import split
 from tests.made_up_runs import product_row, row, run_of
@@ -86,6 +85,8 @@ def test_the_roofline_has_each_row_under_its_roof(run):
 def test_the_report_and_the_explorer_show_them(run, tmp_path):
     summary = run.report(tmp_path).with_name("summary.md").read_text()
     assert all(text in summary for text in ("% of limit", "quick (tf32)", "tf32 products", "roofline.png"))
+    from labkit.report.explorer import METRICS, Explorer  # the GPU tests are collected without ipywidgets
+
     explorer = Explorer(run)
     assert explorer._controls["impl"].value == "quick (tf32)"
     assert list(explorer._controls["metric"].options) == list(METRICS)
@@ -94,6 +95,8 @@ def test_the_report_and_the_explorer_show_them(run, tmp_path):
 
 
 def test_a_row_with_no_share_says_why_and_its_section_falls_back_to_copy_speed():
+    from labkit.report.explorer import Explorer
+
     unrated = row("other", unrated="It masks.", limit="", pct_of_limit=None, size=10)
     run = run_of(product_row("mine", 50), unrated)
     assert split(run.rows)[0].rating.column == "pct_of_copy"

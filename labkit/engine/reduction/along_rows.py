@@ -70,6 +70,8 @@ class AlongRows(ThreadMapping):
     def _shared_steps(self, plan: RowPlan, block_bytes: int) -> int:
         if plan.shifted_operands > 1 and block_bytes <= thresholds.SHIFTED_HELD_BYTES:
             return 1
+        if plan.most_held and not plan.shifted_operands and not plan.space.writes_rows:
+            return thresholds.UNHELD_STEPS
         # A weight is not held, so each step waits for L2.
         inputs = [x for x in plan.space.operands if x.is_per_element and x.use != "written"]
         has_one_weight = sorted(x.is_streamed for x in inputs) == [False, True]

@@ -203,7 +203,8 @@ class RowPlan:
                 len(space.reduced) == 1
                 or space.reduced[0][0] * space.widest >= thresholds.PREFETCHED_ROW_BYTES
             )
-            is_useful = self.walk == "rows" and is_in_runs and not is_too_short
+            # Where inputs are read again from L2, a later row would push them out.
+            is_useful = self.walk == "rows" and is_in_runs and not is_too_short and not self.most_held
         return [i for i in self.held if space.operands[i].is_streamed] if is_useful else []
 
     @property
