@@ -47,7 +47,7 @@ class AlongRows(ThreadMapping):
         space, most = plan.space, self.capacity.cluster
         # More blocks fit if half of the inputs are read again from L2, unless results push them out of it.
         is_large = _held_bytes(plan) > self.held_bytes * (2 if space.writes_rows else 1)
-        if is_large and most > 1 and not space.summed_bytes:
+        if is_large and most > 1 and len(plan.held) > 1 and not space.summed_bytes:
             plan = replace(plan, most_held=ceil_div(len(plan.held), 2))
         row_bytes = _held_bytes(plan)
         needed = ceil_div(row_bytes, self.held_bytes)
