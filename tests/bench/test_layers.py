@@ -82,7 +82,8 @@ def test_the_reference_of_a_large_matrix_runs_on_a_few_rows_of_blocks(name):
 @pytest.mark.gpu
 @pytest.mark.skipif(not is_installed("liger"), reason="needs Liger")
 def test_liger_is_timed_on_the_layers_that_it_has():
-    rows = lk.sweep(cases=lk.suite("layers", largest=2**18), impls={}, peers="liger", rounds=1).rows
+    run = lk.sweep(cases=lk.suite("layers", largest=2**18), peers="liger", rounds=1)
+    rows = [row for row in run.rows if row["impl"] == "liger"]
     has = {row["name"] for row in rows if is_timed(row)}
     assert has == {"silu_and_mul", "grad.silu_and_mul", "rope_pairs", "group_norm_silu"}
     assert {row["status"] for row in rows if row["name"] not in has} == {"unsupported"}

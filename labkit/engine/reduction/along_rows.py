@@ -64,13 +64,14 @@ class AlongRows(ThreadMapping):
         team = min(max(team, filling, THREADS // 2), MOST_THREADS)
         if row_bytes // cluster > self.held_bytes and not space.summed_bytes:
             team = MOST_THREADS  # no other block fits beside it, to hide its latency
+        plan = replace(plan, cluster=cluster)
         steps = self.tuning.unroll or self._shared_steps(plan, row_bytes // cluster)
-        return self._with_team(replace(plan, cluster=cluster, steps=steps), team)
+        return self._with_team(replace(plan, steps=steps), team)
 
     def _shared_steps(self, plan: RowPlan, block_bytes: int) -> int:
         if plan.shifted_operands > 1 and block_bytes <= thresholds.SHIFTED_HELD_BYTES:
             return 1
-        if plan.most_held and not plan.shifted_operands and not plan.space.writes_rows:
+        if plan.most_held and plan.cluster == 1 and not (plan.shifted_operands or plan.space.writes_rows):
             return thresholds.UNHELD_STEPS
         # A weight is not held, so each step waits for L2.
         inputs = [x for x in plan.space.operands if x.is_per_element and x.use != "written"]

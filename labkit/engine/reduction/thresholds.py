@@ -32,7 +32,8 @@ UNHELD_BYTES = 3584
 # Vectors of a float32 row's one weight that a thread loads together. An RMSNorm of 110,001 gets 91, and 83
 # with two. With a bias too, or in 16 bits, two are as good or better.
 WEIGHT_STEPS = 4
-# Likewise of an input that each pass reads again. A KL divergence of 128,256 bfloat16 gets 3 less with two.
+# Likewise of an input that each pass reads again. A KL divergence of 32,000 bfloat16 gets 89, and 81 with
+# two. In a cluster two are better: 79 for 76 on 128,256.
 UNHELD_STEPS = 4
 # Held by a block, up to which registers limit the blocks that run, if several operands are shifted. A thread
 # then loads one vector at a time: a LayerNorm of 17,971 float16 gets 92, and 76 with two.
