@@ -63,12 +63,11 @@ def _compare(arguments: argparse.Namespace) -> bool:
 
 
 def _report(arguments: argparse.Namespace) -> bool:
-    from labkit.report.page import report_into
     from labkit.runs.results import load
 
     run, given = load(arguments.folder), arguments.folder.expanduser()
     source = given if given.is_dir() else given.parent
-    print(report_into(run, (arguments.output or source).expanduser(), source))
+    print(run.report(arguments.output or source))
     return True
 
 

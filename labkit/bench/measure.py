@@ -35,7 +35,7 @@ from labkit.impls.isolation import wait_until_idle
 from labkit.numerics.evidence import MOST_FREE, Evidence, is_conclusive
 from labkit.reference.oracle import Oracle
 from labkit.runs.rows import TIMED, Row, complete
-from labkit.spec.contract import REFUSALS
+from labkit.spec.contract import AUTO, REFUSALS
 from labkit.spec.precision import Precision
 from labkit.spec.products import Products
 
@@ -279,6 +279,8 @@ class _Measurement:
             self._weak.add(name)
         if not failure or failure.index is not None:
             row["max_ulp"] = max(row["max_ulp"] or 0, outcome.max_ulp)
+            if outcome.budget == AUTO:
+                row["bound_used"] = max(row["bound_used"] or 0, outcome.used)
         if failure:
             status = "error" if "raised" in failure.traits else "wrong"
             if row["peer"] and "rounding" in failure.traits:

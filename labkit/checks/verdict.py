@@ -157,7 +157,13 @@ class Verdict:
         names = ("op", "impl", "backend", "device", "ok", "passed", "max_ulp")
         named = {name: getattr(self, name) for name in names} | {"expected": self._expected}
         named |= {"precision": self.precision.label, "grade": self.grade.label if self.grade else ""}
+        named["bound_used"] = self.used if self._is_within_bound else None
         return named | {"failed": len(self.failures), "left_out": self.left_out.total(), "text": str(self)}
+
+    @property
+    def _is_within_bound(self) -> bool:
+        """Then ULP mislead: a right sum that cancels is any number of them off."""
+        return AUTO in self.budgets.values() and not self.failures
 
     def _headline(self) -> str:
         undecided = "INCONCLUSIVE" if self.passed else "NOTHING WAS CHECKED"
@@ -191,7 +197,8 @@ class Verdict:
             worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else str(part.max_ulp)
             budget = AUTO if part.budgets[name] == AUTO else whole(part.budgets[name])
             used = Cell(f"{part.used:.0%}" if part.used < 10 else f"{part.used:.3g}×", part.used)
-            rows.append([name, *map(whole, counts), Cell(worst, part.max_ulp), budget, used])
+            distance = Cell("") if part._is_within_bound else Cell(worst, part.max_ulp)
+            rows.append([name, *map(whole, counts), distance, budget, used])
         header = ["dtype", "passed", "failed", "left out", "max ULP", "budget"]
         if AUTO in self.budgets.values() or self.atol:
             header.append("bound used" if AUTO in self.budgets.values() else "allowance used")

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from itertools import accumulate
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFo
 from labkit.report import figure as style
 from labkit.report.figure import CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
 from labkit.report.sections import OF_LIMIT, Rating, Section, in_common, labeller
-from labkit.runs.rows import Row, grouped, is_timed
+from labkit.runs.rows import Row, grouped, is_timed, worst_first
 from labkit.runs.speedup import ratio_text
 from labkit.text.markdown import count
 
@@ -22,6 +23,7 @@ KIND = ("op", "layout", "params", "values", "dtype")
 SERIES = (*KIND, "broadcast")  # what stays fixed while the size grows
 DESCRIPTION = (*KIND, "shape")
 MAX_PANELS, MAX_CASES, MAX_STEP_PANELS = 36, 150, 4
+_NOTE_LENGTH = 38  # characters
 
 
 class Metric(NamedTuple):
@@ -107,6 +109,9 @@ def by_case(section: Section, metric: Metric, most: int = MAX_CASES) -> Plot | N
     cases = section.cases
     if len(cases) > most:
         cases = sorted(cases, key=merit)[:most]
+        # The axis, the legend and the subtitle are of the cases that are drawn.
+        drawn = {id(row) for case in cases for row in case.values()}
+        rows = [row for row in rows if id(row) in drawn] or rows
     label = case_labeller(section)
     ceiling, styles = _ceiling(rows, metric), style.styles(section.impls)
 
@@ -123,9 +128,10 @@ def by_case(section: Section, metric: Metric, most: int = MAX_CASES) -> Plot | N
                 xs, ys = zip(*points, strict=True)
                 axes.scatter(xs, ys, **styles[impl], s=size, linewidths=0, zorder=layer)
         for y, case in enumerate(cases):
-            if untimed := {impl: row["status"] for impl, row in case.items() if not is_timed(row)}:
-                note = literal(", ".join(f"{impl}: {status}" for impl, status in untimed.items()), 36)
-                _margin_note(axes, y, note, style.status_colour(untimed.values()))
+            if untimed := [row for row in worst_first(case.values()) if not is_timed(row)]:
+                _margin_note(
+                    axes, y, _why_untimed(untimed), style.status_colour(x["status"] for x in untimed)
+                )
             elif gap := next(iter(case.values())).get("gap"):
                 _margin_note(axes, y, literal(gap, 36), MUTED)
         if ceiling:
@@ -139,9 +145,17 @@ def by_case(section: Section, metric: Metric, most: int = MAX_CASES) -> Plot | N
 
     total = len(section.cases)
     extent = f"the worst {len(cases)} of {total:,} cases" if total > len(cases) else count(total, "case")
+    extent += section.only
     facts = subtitle(section.device, *in_common(rows, ("suite", *DESCRIPTION)), extent)
     line_height = 0.16 if len(cases) > 20 else 0.24
     return Plot("cases", f"{metric.title}, case by case", facts, 1.1 + line_height * len(cases), draw)
+
+
+def _why_untimed(rows: list[Row]) -> str:
+    """As many as fit in the margin, from the first."""
+    notes = [f"{literal(row['impl'], 20)}: {row['status']}" for row in rows]
+    shown = max(1, sum(length <= _NOTE_LENGTH for length in accumulate(len(note) + 2 for note in notes)))
+    return ", ".join(notes[:shown]) + (f", and {len(notes) - shown} more" if len(notes) > shown else "")
 
 
 def steps(section: Section) -> Plot | None:
@@ -173,7 +187,7 @@ def steps(section: Section) -> Plot | None:
             axes.minorticks_off()
 
     caveat = "no guide to a GPU" if rows[0]["backend"] == "host" else ""
-    facts = subtitle(section.device, caveat, *in_common(rows, DESCRIPTION), "gains are over the step before")
+    facts = subtitle(section.device, caveat, *in_common(rows, DESCRIPTION), "gains are over the bar before")
     return Plot("steps", "What each step bought", facts, down * (0.8 + 0.3 * len(section.impls)), draw)
 
 
@@ -182,7 +196,7 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str], rating: Rating) 
     for y, impl in enumerate(impls):
         rows = [case[impl] for case in section.cases if impl in case]
         percents = section.shared.percents(impl, rating)
-        untimed = [row["status"] for row in rows if not is_timed(row)]
+        untimed = [row["status"] for row in worst_first(rows) if not is_timed(row)]
         notes = []
         if percents:
             mean = geometric_mean(percents)
@@ -192,10 +206,13 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str], rating: Rating) 
             notes.append(f"{mean:.0f}%" if mean >= 10 else f"{mean:.2g}%")
             if impl in section.own:
                 if previous and (gains := section.speedups(impl, previous)):
-                    notes.append(f"{ratio_text(geometric_mean(gain for _, gain in gains))}×")
+                    # The two may share more cases than the bars stand for.
+                    scope = f" on {count(len(gains), 'case')}" if len(gains) != len(percents) else ""
+                    notes.append(f"{ratio_text(geometric_mean(gain for _, gain in gains))}×{scope}")
                 previous = impl
         if untimed:
-            notes.append(untimed[0] if len(rows) == 1 else f"{untimed[0]} in {len(untimed)} of {len(rows)}")
+            worst = untimed[0]
+            notes.append(worst if len(rows) == 1 else f"{worst} in {untimed.count(worst)} of {len(rows)}")
         _margin_note(axes, y, "   ".join(notes), style.status_colour(untimed) if untimed else INK)
     axes.set_yticks(range(len(impls)), [literal(impl) for impl in impls])
 

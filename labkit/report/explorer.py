@@ -12,13 +12,23 @@ from labkit.report.render import overview, render
 from labkit.report.roofline import roofline
 from labkit.report.sections import FASTEST_PEER, OF_LIMIT, Section, distinct, layout_kind, split
 from labkit.runs.results import Run
-from labkit.runs.rows import Row, device_label, grouped
+from labkit.runs.rows import Row, device_label, grouped, is_timed
 
 Case = dict[str, Row]  # its rows by impl
 
 ALL = "all"
 _MOST_PLOTTED = 40
-_OF_PRODUCTS = ("percent of limit", "TFLOP/s", "roofline")
+# A metric is offered if some row has this column. Without products, the limit is copy speed.
+_COLUMNS = {
+    "bandwidth": "gbps",
+    "percent of copy": "pct_of_copy",
+    "percent of limit": "peak_tflops",
+    "TFLOP/s": "tflops",
+    "roofline": "tflops",
+    "time": "time_us",
+    "host time": "host_us",
+    "error in ULP": "max_ulp",
+}
 # What a case answers to, by control. It has a dtype if any operand has.
 _FILTERS: dict[str, Callable[[Row], list[str]]] = {
     "sweep": lambda row: [row["section"]],
@@ -65,9 +75,8 @@ class Explorer:
         self._view, self._is_drawing = widgets.HTML(layout={"min_width": "0"}), False
         own = Section(rows).own
         self._offer("impl", own, "labkit" if "labkit" in own else next(reversed(own), None))
-        has_flops = any(row["tflops"] for row in rows)
-        metrics = [name for name in METRICS if has_flops or name not in _OF_PRODUCTS]
-        self._offer("metric", metrics, "percent of limit" if Section(rows).rating is OF_LIMIT else None)
+        # What the reader has picked. A value that other choices have forced gives way to it again.
+        self._picked = {"metric": "percent of limit"} if Section(rows).rating is OF_LIMIT else {}
         self._redraw()
         for control in self._controls.values():
             control.observe(self._redraw, "value")
@@ -77,6 +86,8 @@ class Explorer:
     def _redraw(self, change: Any = None) -> None:
         if self._is_drawing:  # new options change a control's value
             return
+        if change:
+            self._picked[change.owner.description] = change.new
         self._is_drawing = True
         try:
             self._narrow()
@@ -93,11 +104,15 @@ class Explorer:
         for name, values_of in _FILTERS.items():
             rows = (case[self._value("impl")] for case in self._chosen(but=name))
             self._offer(name, [ALL, *sorted({value for row in rows for value in values_of(row)} - {""})])
-        others = [
-            row for case in self._chosen() for row in case.values() if row["impl"] != self._value("impl")
-        ]
-        fastest = [FASTEST_PEER] if any(row["peer"] and row["time_us"] for row in others) else []
-        self._offer("baseline", [*fastest, *distinct(row["impl"] for row in others)])
+        impl = self._value("impl")
+        timed = (row for case in self._chosen() if is_timed(case[impl]) for row in case.values())
+        others = [row for row in timed if row["impl"] != impl and is_timed(row)]
+        fastest = [FASTEST_PEER] if any(row["peer"] for row in others) else []
+        self._offer_again("baseline", [*fastest, *distinct(row["impl"] for row in others)])
+        shown = [row for section in self._sections() for row in section.timed]
+        has = {name: any(row[column] is not None for row in shown) for name, column in _COLUMNS.items()}
+        has["speed-up"] = bool(others)
+        self._offer_again("metric", [name for name in METRICS if has[name]])
 
     def _chosen(self, but: str = "") -> list[Case]:
         impl = self._value("impl")
@@ -112,7 +127,7 @@ class Explorer:
             if impl in case and all(value in _FILTERS[name](case[impl]) for name, value in wanted.items())
         ]
 
-    def _html(self) -> str:
+    def _sections(self) -> list[Section]:
         impl, baseline = self._value("impl"), self._value("baseline")
         rows = [
             row
@@ -120,16 +135,24 @@ class Explorer:
             for row in case.values()
             if row["impl"] in (impl, baseline) or row["peer"]
         ]
-        sections = [
+        return [
             Section(group, subject=impl, baseline=baseline or "")
             for group in grouped(rows, device_label).values()
         ]
-        shown = [(section, METRICS[self._value("metric")](section)) for section in sections]
-        chosen = overview(Run(rows, self._meta))
+
+    def _html(self) -> str:
+        sections, metric = self._sections(), self._value("metric")
+        shown = [(section, metric and METRICS[metric](section)) for section in sections]
+        chosen = overview(Run([row for section in sections for row in section.rows], self._meta))
         return render("explorer.html", **chosen, whole=self._whole, shown=shown)
 
     def _value(self, name: str) -> Any:
         return self._controls[name].value
+
+    def _offer_again(self, name: str, options: list[str]) -> None:
+        self._offer(name, options)
+        picked = self._picked.get(name)
+        self._controls[name].value = picked if picked in options else next(iter(options), None)
 
     def _offer(self, name: str, options: list[str], default: str | None = None) -> None:
         """The choice stays if it can. A control with nothing to choose is greyed out."""

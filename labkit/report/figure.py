@@ -29,14 +29,12 @@ _FAMILIAR = {
     "torch.compile": ("#cc79a7", "D"),
     "jax": ("#009e73", "v"),
 }
-_OTHERS = [
-    ("#6f42c1", "X"),
-    ("#8c6d31", "<"),
-    ("#56b4e9", "P"),
-    ("#1b7f79", ">"),
-    ("#444444", "*"),
-    ("#a3a500", "h"),
-]
+# Their counts share no factor, so that where a colour does come again, it has another marker.
+_COLOURS = (
+    *("#6f42c1", "#8c6d31", "#56b4e9", "#1b7f79", "#444444", "#a3a500"),
+    *("#e7298a", "#7f0000", "#66c21e", "#08306b", "#fb9a99", "#9e9e9e", "#00c2c7"),
+)
+_MARKERS = "X<P>*hpd"
 
 
 @dataclass
@@ -89,8 +87,11 @@ def literal(text: str, width: int = 60) -> str:
 
 
 def styles(impls: Sequence[str]) -> dict[str, dict[str, Any]]:
-    others = cycle(_OTHERS)
-    chosen = {impl: _FAMILIAR.get(impl) or next(others) for impl in impls}
+    others = zip(cycle(_COLOURS), cycle(_MARKERS))
+    chosen: dict[str, tuple[str, str]] = {}
+    for impl in impls:
+        is_free = impl in _FAMILIAR and _FAMILIAR[impl] not in chosen.values()
+        chosen[impl] = _FAMILIAR[impl] if is_free else next(others)
     return {impl: {"color": colour, "marker": marker} for impl, (colour, marker) in chosen.items()}
 
 

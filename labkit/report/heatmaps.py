@@ -15,8 +15,8 @@ from labkit.report import figure as style
 from labkit.report.charts import DESCRIPTION, KIND, MAX_CASES, Metric, by_case
 from labkit.report.figure import ALARM, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
 from labkit.report.sections import Section, baseline_row, distinct, facet, in_common, labeller
-from labkit.report.tables import ulp_text
-from labkit.runs.rows import Row, grouped, identity, is_timed
+from labkit.report.tables import largest_errors, share_text, ulp_text
+from labkit.runs.rows import Row, grouped, identity, is_timed, worst_first
 from labkit.runs.speedup import ratio_text
 
 MAX_LINES, MAX_COLUMNS, MAX_EXACT_LINES = 60, 20, 6
@@ -72,7 +72,7 @@ def _gap(base: Row | None, baseline: str) -> str:
 
 def _speedup_tile(rows: list[Row]) -> Tile:
     gains = [row["speedup"] for row in rows if row["speedup"]]
-    if untimed := [row["status"] for row in rows if not is_timed(row)]:
+    if untimed := [row["status"] for row in worst_first(rows) if not is_timed(row)]:
         return Tile(untimed[0].replace("_", " "), "white", style.status_colour(untimed))
     if not gains:
         return Tile(literal(rows[0]["gap"], 28), "white", MUTED)
@@ -109,15 +109,23 @@ def ulp(section: Section) -> Plot | None:
         section.device, "green is exact, blue within budget, orange a peer outside it, red wrong"
     )
     return _heatmap(
-        "ulp", "Largest error in ULP, by op and output dtype", facts, tiles, [*lines], section.impls
+        "ulp",
+        "Largest error by op and output dtype, in ULP or as a share of the bound",
+        facts,
+        tiles,
+        [*lines],
+        section.impls,
     )
 
 
 def _ulp_tile(rows: list[Row]) -> Tile:
-    worst, statuses = max(row["max_ulp"] or 0 for row in rows), {row["status"] for row in rows}
+    (worst, used), statuses = largest_errors(rows), {row["status"] for row in rows}
     if "wrong" in statuses:
         return Tile(ulp_text(worst) if worst else "wrong", ALARM, "white")
-    return Tile(ulp_text(worst), "#f8c77e" if "inexact" in statuses else "#c6def1" if worst else "#dff2e4")
+    if "inexact" in statuses:
+        return Tile(ulp_text(worst or 0), "#f8c77e")
+    colour = "#c6def1" if any(row["max_ulp"] for row in rows) else "#dff2e4"
+    return Tile(ulp_text(worst or 0) if used is None else f"{share_text(used)} of bound", colour)
 
 
 def _heatmap(

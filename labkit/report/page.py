@@ -10,6 +10,7 @@ from labkit.report.excerpts import quoted_in, read_excerpts
 from labkit.report.plots import suitable_plots
 from labkit.report.render import overview, render
 from labkit.report.sections import Section, split
+from labkit.report.summary import summary
 from labkit.runs.folder import RECORD, REQUEST, Contents, require_no_other_run
 from labkit.runs.pages import PAGES, foreign_pages, holds_report
 from labkit.runs.redaction import redacted
@@ -38,7 +39,7 @@ class _Names:
     """Names for files and anchors: plain, and never the same twice."""
 
     def __init__(self) -> None:
-        self._taken = {"failures", "checks", "provenance"}
+        self._taken = {"failures", "sweeps", "checks", "provenance"}
 
     def make(self, text: str) -> str:
         name = stem = "-".join(re.findall("[a-z0-9_]+", text.lower()))[:70] or "results"
@@ -53,10 +54,10 @@ class _Names:
         return Picture(f"plots/{self.make(name)}.png", caption, png)
 
 
-def report_into(run: Run, folder: Path, source: Path | None = None) -> Path:
-    """For a folder of the user's choice. `source` is the run's own, which has a batch's notebooks."""
+def report_into(run: Run, folder: Path, sources: Sequence[Path] = ()) -> Path:
+    """For a folder of the user's choice. `sources` are the run's own, which have a batch's notebooks."""
     require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
-    files = _files(run, _excerpts_in(source or folder))
+    files = _files(run, {name: x for each in (folder, *sources) for name, x in _excerpts_in(each).items()})
     at_risk = foreign_pages(folder)
     if not (holds_report(folder) or (folder / REQUEST).exists()):
         pictures = {folder / name: png for name, png in files.items() if isinstance(png, bytes)}
@@ -80,7 +81,8 @@ def write_report(run: Run, folder: str | Path, notebooks: Sequence[Path] = ()) -
 def _files(run: Run, excerpts: Excerpts) -> dict[str, str | bytes]:
     run = Run(*Contents(run.rows, run.meta, run.verdicts).redacted())
     chapters = _chapters(run, excerpts)
-    context = overview(run) | {"run": run, "chapters": chapters}
+    sections = [chapter.section for chapter in chapters if chapter.section]
+    context = overview(run) | summary(sections) | {"run": run, "chapters": chapters}
     # The pages go first, since it is they that show the plots to be a report's.
     return {name: render(name, **context) for name in PAGES} | _pictures(chapters)
 
@@ -92,8 +94,8 @@ def _excerpts_of(notebooks: Sequence[Path]) -> Excerpts:
 def _excerpts_in(source: Path) -> Excerpts:
     if (source / REQUEST).exists():
         return _excerpts_of(sorted(source.glob("*.ipynb")))
-    summary = source / "summary.md"
-    return quoted_in(summary) if summary.exists() and (source / RECORD).exists() else {}
+    page = source / "summary.md"
+    return quoted_in(page) if page.exists() and (source / RECORD).exists() else {}
 
 
 def _chapters(run: Run, excerpts: Excerpts) -> list[Chapter]:

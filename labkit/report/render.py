@@ -64,6 +64,7 @@ def overview(run: Run) -> dict[str, Any]:
     return {
         "outcome": found.headline,
         "failed": found.failed,
+        "rejected": bool(found.rejections),
         "facts": "; ".join(facts) or "No rows and no checks",
         "devices": ", ".join(distinct(map(device_label, _sources(run)))),
         "cautions": _cautions(run, found),

@@ -13,6 +13,7 @@ from labkit.runs.rows import (
     case_label,
     device_label,
     grouped,
+    is_failure,
     is_timed,
     precisions_of,
     rows_by_case,
@@ -52,6 +53,7 @@ class Section:
     title: str = ""
     subject: str = ""  # the one impl to judge, if the reader has chosen one
     baseline: str = ""  # and what to hold it against: an impl, or FASTEST_PEER
+    only: str = ""  # how its cases were picked from more, to follow their count
 
     @cached_property
     def timed(self) -> list[Row]:
@@ -72,7 +74,9 @@ class Section:
     def large(self) -> "Section":
         """The cases that a launch's own cost does not hold back, or all if there are none."""
         rows = [row for row in self.rows if (row["bytes"] or 0) >= LARGE_BYTES]
-        return replace(self, rows=rows or self.rows)
+        if len(rows) in (0, len(self.rows)):
+            return self
+        return replace(self, rows=rows, only=f" of {LARGE_BYTES // 10**6} MB or more")
 
     @property
     def shared_scope(self) -> str:
@@ -89,12 +93,16 @@ class Section:
 
     @cached_property
     def baselines(self) -> list[str]:
-        """What speed is held against, CuPy or NumPy first: the peers, or without any the first impl."""
+        """What speed is held against, CuPy or NumPy first: the peers, or else the first right impl."""
         if self.baseline:
             return [self.baseline]
         peers = distinct(row["impl"] for row in self.timed if row["peer"])
         ordered = sorted(peers, key=lambda peer: peer not in ("cupy", "numpy"))
-        return ordered or self.impls[:1]
+        failed = {row["impl"] for row in self.rows if is_failure(row)}
+        timed = [impl for impl in self.impls if any(row["impl"] == impl for row in self.timed)]
+        right = [impl for impl in timed if impl not in failed]
+        # A baseline must leave another impl to hold against it.
+        return ordered or next((impls for impls in (right, timed) if len(impls) > 1), self.impls)[:1]
 
     @property
     def judged(self) -> list[str]:

@@ -1,12 +1,13 @@
 """The report's tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
 from labkit.report.charts import percent_of
-from labkit.report.sections import FASTEST_PEER, Section, brief, layout_kind
+from labkit.report.contests import contest_in, is_loss
+from labkit.report.sections import Section, brief, layout_kind
 from labkit.runs.results import Run
 from labkit.runs.rows import (
     MAX_ULP,
@@ -18,9 +19,12 @@ from labkit.runs.rows import (
     is_failure,
     is_timed,
     limit_label,
+    worst_first,
 )
-from labkit.runs.speedup import PAIRED_FLOOR, ratio_text, speedup
+from labkit.runs.speedup import ratio_text
 from labkit.text.table import Cell, Table, figure, whole
+
+_ERRORS = ("Max ULP", "Bound used")
 
 
 def ulp_text(distance: int) -> str:
@@ -36,7 +40,6 @@ def scores(section: Section) -> Table:
         rated = [row for row in rows if is_timed(row) and row[column]]
         worst = min(rated, key=lambda row: row[column], default=None)
         means = (each.percents(rows[0]["impl"], section.rating) for each in scopes.values())
-        others = Counter(row["status"] for row in rows if row["status"] != "ok")
         return [
             rows[0]["impl"],
             whole(sum(map(is_timed, rows))),
@@ -44,10 +47,8 @@ def scores(section: Section) -> Table:
             figure(max((row[column] for row in rated), default=None)),
             figure(worst[column] if worst else None),
             case_label(worst) if worst else "",
-            _ulp(max((row["max_ulp"] for row in rows if row["max_ulp"] is not None), default=None)),
-            Cell(
-                ", ".join(f"{n} {status}" for status, n in others.items()), alarm=any(map(is_failure, rows))
-            ),
+            *_errors(rows),
+            Cell(tally(row for row in rows if row["status"] != "ok"), alarm=any(map(is_failure, rows))),
         ]
 
     column, heading = section.rating
@@ -58,7 +59,7 @@ def scores(section: Section) -> Table:
             "Of its own cases": section,
         }
     percents = [*scopes, "Best", "Worst", "Worst case"]
-    header = ["Impl", "Cases timed", *percents, "Max ULP", "Not ok"]
+    header = ["Impl", "Cases timed", *percents, *_ERRORS, "Not ok"]
     by_impl = grouped(section.rows, lambda row: row["impl"])
     return Table(header, (score(by_impl[impl]) for impl in section.impls))
 
@@ -71,35 +72,29 @@ def speedups(section: Section) -> Table:
             if gains := section.speedups(impl, baseline):
                 worst, lowest = min(gains, key=lambda pair: pair[1])
                 mean = geometric_mean(gain for _, gain in gains)
-                tally = _lost([gain for _, gain in gains])
-                rows.append([impl, baseline, _ratio(mean), _ratio(lowest), case_label(worst), tally])
+                rows.append([impl, baseline, ratio(mean), ratio(lowest), case_label(worst)])
     if len(section.cases) == 1:
         return Table(["Impl", "Over", "Speed-up"], (row[:3] for row in rows))
-    return Table(["Impl", "Over", "Speed-up, geometric mean", "Worst", "Worst case", "Cases lost"], rows)
+    return Table(["Impl", "Over", "Speed-up, geometric mean", "Worst", "Worst case"], rows)
 
 
 def losses(section: Section) -> Table:
-    """Where the chosen impl, else labkit or the last under test, is behind. The worst comes first."""
+    """The worst comes first."""
     if section.rows[0]["backend"] == "host" and not section.subject:  # it loses to NumPy throughout
         return Table([], [])
-    baseline = FASTEST_PEER if len(section.baselines) > 1 else section.baselines[0]
-    impls = ["labkit"] if "labkit" in section.challengers else section.challengers[-1:]
-    pairs = (pair for impl in impls for pair in section.timed_pairs(impl, baseline))
-    found = sorted(((speedup(best, row).ratio, row, best) for row, best in pairs), key=lambda loss: loss[0])
     return Table(
         ["Case", "Slower by", "Beaten by", "Impl", "Layout", "Time, µs", "Its time, µs"],
         (
             [
                 case_label(row),
-                Cell(f"{1 / gain - 1:.1%}", 1 / gain, alarm=True),
+                Cell(f"{1 / gain.ratio - 1:.1%}", 1 / gain.ratio, alarm=True),
                 best["impl"] + (" (inexact)" if best["status"] == "inexact" else ""),
                 "" if section.subject else row["impl"],
                 layout_kind(row),
                 figure(row["time_us"]),
                 figure(best["time_us"]),
             ]
-            for gain, row, best in found
-            if _is_loss(gain)
+            for row, best, gain in contest_in(section).losses
         ),
     )
 
@@ -119,7 +114,7 @@ def by_layout(section: Section) -> Table:
             figure(geometric_mean(map(percent, rows))),
             figure(percent(worst)),
             _in_full(worst),
-            _ratio(geometric_mean(gains)) if gains else "",
+            ratio(geometric_mean(gains)) if gains else "",
             _lost(gains) if gains else "",
         ]
 
@@ -152,7 +147,7 @@ def results(rows: Iterable[Row], described: bool = True) -> Table:
     rows = list(rows)
     has_products = Section(rows).has_products
     numbers |= {"tflops": "TFLOP/s", "pct_of_limit": "% of limit"} if has_products else {"tflops": "TFLOP/s"}
-    header = ["Name", "Op", "Shape", "Dtype", "Layout", "Params", "Impl", "Status", "Max ULP", "Precision"]
+    header = ["Name", "Op", "Shape", "Dtype", "Layout", "Params", "Impl", "Status", *_ERRORS, "Precision"]
     first = 0 if described else header.index("Impl")
     return Table(
         [*header, *numbers.values(), "Limit", "Host, µs", "Warning"][first:],
@@ -166,7 +161,7 @@ def results(rows: Iterable[Row], described: bool = True) -> Table:
                 _settings(row),
                 row["bare_impl"],
                 Cell(row["status"], alarm=is_failure(row)),
-                _ulp(row["max_ulp"]),
+                *_errors([row]),
                 row["precision"],
                 *(figure(row[column]) for column in numbers),
                 limit_label(row) if has_products else "",
@@ -215,14 +210,14 @@ def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
         return Cell(undecided if record.get("failed") == 0 else "rejected", alarm=True)
 
     return Table(
-        ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Left out", "Max ULP"],
+        ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Left out", *_ERRORS],
         (
             [
                 *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),
                 device_label({"backend": "", "device": "", **record}),
                 word(record),
                 *(whole(record.get(name)) for name in ("passed", "failed", "left_out")),
-                _ulp(record.get("max_ulp")),
+                *_errors([record]),
             ]
             for record in sorted(records, key=lambda record: (bool(record.get("expected")), record["ok"]))
         ),
@@ -252,17 +247,40 @@ def _in_full(row: Row) -> str:
     return f"{row['name']} ({row['case']})" if is_vague else case_label(row)
 
 
-def _is_loss(gain: float) -> bool:
-    return 1 / gain - 1 > PAIRED_FLOOR
-
-
 def _lost(gains: list[float]) -> Cell:
-    lost = sum(map(_is_loss, gains))
+    lost = sum(map(is_loss, gains))
     return Cell(f"{lost} of {len(gains)}", lost)
 
 
-def _ratio(gain: float) -> Cell:
-    return Cell(f"{ratio_text(gain)}×", gain, alarm=_is_loss(gain))
+def ratio(gain: float) -> Cell:
+    return Cell(f"{ratio_text(gain)}×", gain, alarm=is_loss(gain))
+
+
+def tally(rows: Iterable[Row]) -> str:
+    """Such as "1 wrong, 2 unsupported"."""
+    statuses = Counter(row["status"] for row in worst_first(rows))
+    return ", ".join(f"{number} {status}" for status, number in statuses.items())
+
+
+def _errors(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
+    """For the columns "Max ULP" and "Bound used"."""
+    distance, used = largest_errors(records)
+    return [_ulp(distance), Cell("" if used is None else share_text(used), used)]
+
+
+def largest_errors(records: Sequence[Mapping[str, Any]]) -> tuple[int | None, float | None]:
+    """In ULP, and as a share of the derived bound. A right sum that cancels is any number of ULP off."""
+    distances, shares = [], []
+    for record in records:
+        if record.get("bound_used") is not None and record.get("status", "ok") == "ok":
+            shares.append(record["bound_used"])
+        elif record.get("max_ulp") is not None:
+            distances.append(record["max_ulp"])
+    return max(distances, default=None), max(shares, default=None)
+
+
+def share_text(share: float) -> str:
+    return f"{share:.0%}"
 
 
 def _ulp(distance: int | None) -> Cell:

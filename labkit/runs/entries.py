@@ -17,7 +17,7 @@ _WORDS = (
 )
 _FIGURES = (
     *("time_us", "spread_pct", "host_us", "gbps", "copy_gbps", "pct_of_copy", "tflops"),
-    *("elements", "bytes", "max_ulp", "flops", "peak_tflops", "pct_of_limit"),
+    *("elements", "bytes", "max_ulp", "bound_used", "flops", "peak_tflops", "pct_of_limit"),
 )
 _PROFILE_NEEDS = ("time_us", "pct_of_copy", "bytes")  # columns that a user may delete
 

@@ -47,6 +47,7 @@ class Run:
         self.rows = [complete(row) for row in rows]
         self.meta = dict(meta)
         self.verdicts = [dict(verdict) for verdict in verdicts]
+        self._sources: dict[Path, str | None] = {}  # the folders that it was loaded from, with `created`
 
     @property
     def df(self) -> pd.DataFrame:
@@ -94,7 +95,8 @@ class Run:
         """
         from labkit.report.page import report_into
 
-        return report_into(self, Path(folder).expanduser())
+        sources = [path for path, created in self._sources.items() if _still_holds(path, created)]
+        return report_into(self, Path(folder).expanduser(), sources)
 
     def plot(self, kind: str | None = None) -> Figure:
         """One figure: "bandwidth", "speedup", "cases", "steps", "roofline" or "ulp", or all that suit."""
@@ -116,7 +118,9 @@ class Run:
             # Each sweep is judged alone, and only the rows of one are pairs.
             offset = 1 + max(row.get("sweep") or 0 for row in self.rows)
             added = [row | {"sweep": offset + (row.get("sweep") or 0)} for row in added]
-        return Run(self.rows + added, _joined_meta(self.meta, other.meta), self.verdicts + other.verdicts)
+        both = Run(self.rows + added, _joined_meta(self.meta, other.meta), self.verdicts + other.verdicts)
+        both._sources = self._sources | other._sources
+        return both
 
     def __repr__(self) -> str:
         devices = ", ".join(dict.fromkeys(map(device_label, self.rows))) or "no device"
@@ -175,7 +179,18 @@ def load(path: str | Path) -> Run:
     is_outdated = path.name == RESULTS and path.with_name(JOURNAL).exists()  # by a resumed run
     if path.is_file() and (path.name in (RECORD, JOURNAL) or is_outdated):
         path = path.parent
-    return Run(*(read_folder(path) if path.is_dir() else read_results(path)))
+    run = Run(*(read_folder(path) if path.is_dir() else read_results(path)))
+    if path.is_dir() or path.name == RESULTS:
+        run._sources[(path if path.is_dir() else path.parent).resolve()] = run.meta.get("created")
+    return run
+
+
+def _still_holds(folder: Path, created: str | None) -> bool:
+    """Another run's notebooks would tell of other figures."""
+    try:
+        return bool(read_folder(folder).meta.get("created") == created)
+    except (OSError, ValueError):
+        return False
 
 
 def _joined_meta(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:

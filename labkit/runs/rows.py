@@ -30,6 +30,7 @@ COLUMNS: dict[str, type] = {
     "checked": str,
     "guarded": bool,
     "max_ulp": int,
+    "bound_used": float,
     "time_us": float,
     "spread_pct": float,
     "host_us": float,
@@ -113,6 +114,12 @@ def is_failure(row: Row) -> bool:
     return row["status"] in FAULTS or (
         row["status"] in ("wrong", "error", "inconclusive") and not row["peer"]
     )
+
+
+def worst_first(rows: Iterable[Row]) -> list[Row]:
+    """So that what is wrong is said before what was only skipped."""
+    mild = ("inconclusive", "inexact", "unsupported", "ok")
+    return sorted(rows, key=lambda row: mild.index(row["status"]) if row["status"] in mild else -1)
 
 
 def under_test(rows: Sequence[Row]) -> Sequence[Row]:

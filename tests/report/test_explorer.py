@@ -5,6 +5,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import labkit as lk
+from labkit.report.figure import Plot
 from tests.made_up_runs import product_row, row, run_of, size_sweep, verdict
 
 ROOT = Path(__file__).parents[2]
@@ -120,10 +121,37 @@ def test_an_empty_run_says_so():
     assert "no rows" in Page(run_of()).view.value
 
 
-def test_no_choice_on_the_published_run_is_empty(explorer, monkeypatch):
+def test_a_baseline_that_an_op_has_forced_does_not_stick(page):
+    page.choose(op="masked_fill")
+    page.choose(op="abs")
+    page.choose(op="all")
+    assert page.controls["baseline"].value == "fastest peer"
+    page.choose(baseline="torch")
+    page.choose(op="masked_fill")
+    page.choose(op="all")
+    assert page.controls["baseline"].value == "torch"
+
+
+def test_only_what_has_figures_is_offered():
+    page = Page(run_of(row("labkit"), row("torch", status="unsupported")))
+    assert page.options("baseline") == []
+    assert "speed-up" not in page.options("metric")
+
+
+@pytest.mark.slow
+def test_no_choice_on_the_published_run_is_empty(monkeypatch):
     monkeypatch.chdir(ROOT / "notebooks")  # where `make lab` starts a kernel
-    monkeypatch.setitem(explorer.METRICS, "bandwidth", lambda section: None)
+    monkeypatch.setattr(Plot, "png", b"")
     page = Page(lk.load("reports"))
+    for metric in page.options("metric"):
+        page.choose(metric=metric)
+        assert page.select("img"), metric
+    page.choose(metric="speed-up")
+    for baseline in page.options("baseline"):
+        page.choose(baseline=baseline)
+        assert page.select("img"), baseline
+        assert page.table("layouts")
+        assert "has no baseline" not in page.view.value
     page.choose(dtype="float16")
     assert "masked_fill" in page.options("op")
     for layout in page.options("layout")[1:]:

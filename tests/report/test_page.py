@@ -1,7 +1,6 @@
 import base64
 import json
 import re
-import shutil
 
 import pytest
 from bs4 import BeautifulSoup
@@ -54,7 +53,7 @@ def report(folder):
 def test_failures_and_verdicts_come_first(report):
     for page in report:
         headings = [heading.contents[0].strip() for heading in page.select("h2")]
-        assert headings == ["Failures", "Checks", "add, abs", "models", "Provenance"]
+        assert headings == ["Failures", "Sweeps", "Checks", "add, abs", "models", "Provenance"]
         assert page.select_one("strong").text == "Failed."
         assert [block.text.strip() for block in page.select("pre")][:2] == [
             "Notebook tour: Cell 3 raised",
@@ -68,8 +67,8 @@ def test_a_suite_has_its_means_worst_cases_and_losses(report):
     for page in report:
         rows = table_rows(page)
         assert ["labkit", "2", "50.0", "100", "25.0", "lost", "0"] in rows
-        assert ["labkit", "cupy", "2.00×", "0.50×", "lost", "1 of 2"] in rows
-        assert ["labkit", "torch", "2.00×", "1.00×", "won", "0 of 2"] in rows
+        assert ["labkit", "cupy", "2.00×", "0.50×", "lost"] in rows
+        assert ["labkit", "torch", "2.00×", "1.00×", "won"] in rows
         assert ["lost", "100.0%", "cupy", "labkit", "dense", "40.0", "20.0"] in rows
     assert ["won", "100", "12.5", "100", "won"] in table_rows(report[1])
 
@@ -82,25 +81,6 @@ def test_the_page_needs_no_other_file_and_the_summary_finds_its_plots(report, fo
     embedded = [base64.b64decode(image["src"].partition(",")[2]) for image in index.select("img")]
     assert len(embedded) == 5
     assert embedded == [(folder / image["src"]).read_bytes() for image in summary.select("img")]
-
-
-@pytest.mark.usefixtures("report")
-def test_tables_sort_by_number_in_a_browser(folder):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
-        page.goto((folder / "index.html").as_uri())
-        page.get_by_text("All rows (7)").click()
-        table = page.locator("details", has_text="All rows (7)")
-        heading = table.locator("th", has_text="Time")
-        cells = table.locator(f"td:nth-child({heading.evaluate('cell => cell.cellIndex') + 1})")
-        ascending = ["0.100", "0.200", "10.0", "20.0", "1,000", "2,000"]
-        heading.click()
-        assert cells.all_inner_texts() == [*ascending, ""]
-        heading.click()
-        assert cells.all_inner_texts() == [*ascending[::-1], ""]
 
 
 def test_a_notebooks_copy_of_a_plot_is_not_shown_twice(tmp_path):
@@ -119,7 +99,7 @@ def test_a_study_is_told_in_one_place_and_says_nothing_twice(tmp_path):
     (notebook := tmp_path / "study.ipynb").write_text(json.dumps({"cells": [cell]}))
     for page in pages(run_of(*rows, later, timing={"rounds": 9}), tmp_path, [notebook]):
         headings = [heading.contents[0].strip() for heading in page.select("h2")]
-        assert headings == ["study: add", "From study.ipynb", "later: add", "Provenance"]
+        assert headings == ["Sweeps", "study: add", "From study.ipynb", "later: add", "Provenance"]
         assert ["tuned", "ok", "0", "10.0", "1,000", "100", "8.00"] in table_rows(page)
         assert ["tuned", "naive", "2.00×"] in table_rows(page)
         assert ["timing", "rounds 9 or 24"] in table_rows(page)

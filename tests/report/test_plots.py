@@ -6,9 +6,10 @@ from PIL import Image
 
 from labkit import Run, compare
 from labkit.report.charts import MAX_CASES
+from labkit.report.figure import styles
 from labkit.report.plots import KINDS, suitable_plots
 from labkit.report.sections import split
-from labkit.report.tables import scores
+from labkit.report.tables import scores, speedups
 from tests.made_up_runs import AWKWARD_NAMES, HOST, row, run_of, size_sweep
 
 
@@ -170,7 +171,7 @@ def test_the_line_of_no_gain_has_the_baselines_name():
 
 @pytest.mark.parametrize("suite", [True, False])
 @pytest.mark.parametrize("wrong", ["a", "ab"])
-def test_a_wrong_first_impl_stays_the_baseline_and_explains_the_gap(wrong, suite):
+def test_of_two_impls_a_wrong_first_stays_the_baseline_and_explains_the_gap(wrong, suite):
     rows = []
     for size, name in enumerate("ab", 1):
         rows += [named("before", name, 20, size=size, status="wrong" if name in wrong else "ok")]
@@ -196,4 +197,31 @@ def test_a_steps_gain_is_the_tables_though_a_peer_lacks_a_case():
         rows += [named("before", name, 10 * gain), named("after", name, 10)]
     run = run_of(*rows)
     assert "4.000×" in compare(run, "before", "after").to_markdown()
-    assert any(text.endswith(" 4.00×") for text in texts(run.plot("steps")))
+    assert any(text.endswith(" 4.00× on 5 cases") for text in texts(run.plot("steps")))
+
+
+def test_speed_ups_are_over_the_first_right_impl():
+    run = run_of(row("draft", status="wrong"), row("naive", 40.0), row("tuned", 10.0))
+    assert "| tuned | naive | 4.00× |" in speedups(*split(run.rows)).to_markdown()
+    assert "4.00" in texts(run.plot("speedup"))
+
+
+def test_the_axis_and_the_subtitle_are_of_the_cases_that_are_drawn():
+    near = [named(impl, f"n{n}") for n in range(MAX_CASES) for impl in ("labkit", "cupy")]
+    figure = run_of(*near, named("labkit", "far"), named("cupy", "far", 10_000)).plot("speedup")
+    assert figure.axes[0].get_xlim()[1] < 2
+    assert any(f"the worst {MAX_CASES} of {MAX_CASES + 1}" in text for text in texts(figure))
+
+
+def test_a_long_note_starts_with_what_is_wrong():
+    skipped = [named(f"a long name {n}", "a", status="unsupported", peer=True) for n in range(4)]
+    figure = run_of(named("labkit", "a"), *skipped, named("torch", "a", status="wrong")).plot("cases")
+    (note,) = figure.axes[0].texts
+    assert note.get_text() == "torch: wrong, and 4 more"
+
+
+def test_many_impls_can_be_told_apart():
+    peers = ["labkit", "cupy", "numpy", "torch", "torch.compile", "jax"]
+    found = list(styles([*peers, *(f"step {n}" for n in range(60))]).values())
+    assert len({style["color"] for style in found[:18]}) == 18
+    assert len({tuple(style.values()) for style in found}) == len(found)

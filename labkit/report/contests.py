@@ -1,0 +1,57 @@
+"""Who wins and who loses. Every count of losses, in the report and in the explorer, is made here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from labkit.report.sections import FASTEST_PEER, Section
+from labkit.runs.rows import Row
+from labkit.runs.speedup import PAIRED_FLOOR, Speedup, speedup
+
+
+def is_loss(gain: float) -> bool:
+    return 1 / gain - 1 > PAIRED_FLOOR
+
+
+class Match(NamedTuple):
+    """One case, in which both were timed."""
+
+    row: Row
+    rival: Row
+    speedup: Speedup
+
+
+class Contest(NamedTuple):
+    impl: str
+    baseline: str
+    matches: Sequence[Match]
+
+    @property
+    def losses(self) -> list[Match]:
+        """The worst comes first."""
+        lost = (match for match in self.matches if is_loss(match.speedup.ratio))
+        return sorted(lost, key=lambda match: match.speedup.ratio)
+
+    @property
+    def wins(self) -> list[Match]:
+        """Unlike a loss, a win must stand out from the noise of the rounds."""
+        return [match for match in self.matches if match.speedup.verdict == "faster"]
+
+
+def contest_in(section: Section) -> Contest:
+    """The chosen impl, else labkit or the last under test that has a time, against its baseline."""
+    timed = {row["impl"] for row in section.timed}
+    impls = [impl for impl in section.challengers if impl in timed] or section.judged or section.impls
+    impl = "labkit" if "labkit" in impls else impls[-1]
+    baseline = FASTEST_PEER if len(section.baselines) > 1 else section.baselines[0]
+    pairs = section.timed_pairs(impl, baseline) if impl not in section.baselines else []
+    return Contest(impl, baseline, [Match(row, rival, speedup(rival, row)) for row, rival in pairs])
+
+
+def against_peers(sections: Sequence[Section]) -> list[Contest]:
+    """For each impl, over all the sections. The host's times say nothing of a kernel, and do not count."""
+    by_impl: dict[str, list[Match]] = {}
+    for section in sections:
+        for match in contest_in(section).matches:
+            if match.rival["peer"] and match.row["backend"] != "host":
+                by_impl.setdefault(match.row["impl"], []).append(match)
+    return [Contest(impl, FASTEST_PEER, matches) for impl, matches in by_impl.items()]
