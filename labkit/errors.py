@@ -25,7 +25,7 @@ class TraceError(TypeError):
 
 
 class Unsupported(Exception):
-    """An impl has no way to run this case. It is left out, which is neither a pass nor a failure."""
+    """An impl has no way to run this case. It is skipped, which is neither a pass nor a failure."""
 
 
 class NoKernelError(TraceError, Unsupported):

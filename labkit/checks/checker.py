@@ -1,4 +1,4 @@
-"""Many cases in turn: which are left out, which trial each gets, and what a fault does to the rest."""
+"""Many cases in turn: which are skipped, which trial each gets, and what a fault does to the rest."""
 
 import os
 import re

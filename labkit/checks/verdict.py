@@ -199,7 +199,7 @@ class Verdict:
             used = Cell(f"{part.used:.0%}" if part.used < 10 else f"{part.used:.3g}×", part.used)
             distance = Cell("") if part._is_within_bound else Cell(worst, part.max_ulp)
             rows.append([name, *map(whole, counts), distance, budget, used])
-        header = ["dtype", "passed", "failed", "left out", "max ULP", "budget"]
+        header = ["dtype", "passed", "failed", "skipped", "max ULP", "budget"]
         if AUTO in self.budgets.values() or self.atol:
             header.append("bound used" if AUTO in self.budgets.values() else "allowance used")
         return Table(header, (row[: len(header)] for row in rows))
@@ -212,7 +212,7 @@ class Verdict:
             notes += [*(("hint", hint) for hint in self.hints), ("replay", self.replay)]
         notes += [("examples' shapes", text) for text in self._at_examples()]
         for reason, count in self.left_out.items():
-            notes.append(("left out", f"{count} case{'s' * (count > 1)}, as {reason}"))
+            notes.append(("skipped", f"{count} case{'s' * (count > 1)}, as {reason}"))
         notes += [*self._notes_on_tolerance(), *(("untried", text) for text in self.untried)]
         if count := sum(outcome.overflowed for outcome in self.outcomes):
             notes.append(

@@ -157,7 +157,7 @@ class Peer(Impl):
 class dense_only(Impl):
     """Marks an impl that takes only C-contiguous arrays of one shape and dtype, at any address.
 
-    The other cases are left out, counted and shown. It wraps a function, or decorates one.
+    The other cases are skipped, counted and shown. It wraps a function, or decorates one.
     """
 
     def __init__(self, impl: Callable[..., Any]) -> None:
@@ -212,7 +212,7 @@ def impl(
     """Say how `check`, `sweep` and `tune` are to call a function. Also a decorator.
 
     arrays:    "torch" for tensors, as Triton and C++ extensions take, or "jax". By default the back end's.
-    dense:     it takes only C-contiguous arrays of one shape and dtype. Other cases are left out.
+    dense:     it takes only C-contiguous arrays of one shape and dtype. Other cases are skipped.
     multiples: it takes these dimensions only in multiples, as in {"m": 128}. Cases are made to fit.
     sizes:     it takes only these sizes, as in {"d": [64, 128]}. Cases are made to fit.
     aligned:   the bytes to which each array's address must be aligned, and the pitch of a view with gaps.

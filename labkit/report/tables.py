@@ -210,7 +210,7 @@ def verdicts(records: Iterable[Mapping[str, Any]]) -> Table:
         return Cell(undecided if record.get("failed") == 0 else "rejected", alarm=True)
 
     return Table(
-        ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Left out", *_ERRORS],
+        ["Notebook", "Op", "Impl", "Device", "Verdict", "Passed", "Failed", "Skipped", *_ERRORS],
         (
             [
                 *(str(record.get(name, "")) for name in ("notebook", "op", "impl")),

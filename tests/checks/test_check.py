@@ -95,7 +95,7 @@ def test_what_is_left_out_is_counted_and_never_passes():
     whole, dense = (on_host(lk.add, impl, dtypes="int8") for impl in (np.add, lk.dense_only(np.add)))
     assert dense.ok
     assert dense.passed + dense.left_out.total() == whole.passed + whole.left_out.total()
-    assert f"left out: {whole.passed - dense.passed} cases, as it takes dense arrays only" in str(dense)
+    assert f"skipped: {whole.passed - dense.passed} cases, as it takes dense arrays only" in str(dense)
     nothing = on_host(lk.add, lk.dense_only(np.add), cases=[lk.Case("int8[4] strided; int8[4]")])
     assert not nothing
     assert str(nothing).startswith("NOTHING WAS CHECKED: numpy.add as add")
