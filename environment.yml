@@ -12,11 +12,11 @@ dependencies:
   - cxx-compiler
   - beautifulsoup4 >=4.12
   - cloudpickle >=3.0
-  - ipykernel >=6.29
-  - ipython >=8.20
-  - ipywidgets >=8.1
+  - ipykernel >=6.17.1
+  - ipython >=7.34
+  - ipywidgets >=7.7.1
   - jinja2 >=3.1
-  - jupyter_client >=8.1
+  - jupyter_client >=7.4.9,!=8.0.*
   - lazy_loader >=0.4
   - markupsafe >=2.1
   - matplotlib-base >=3.8.4

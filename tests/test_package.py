@@ -85,4 +85,4 @@ def test_conda_has_the_same_bounds_as_pip():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     conda = re.sub(r" |-base", "", (ROOT / "environment.yml").read_text()).replace("_", "-").splitlines()
     assert [each for each in declared if f"-{each.replace('_', '-')}" not in conda] == []
-    assert {"numpy>=2.2.5", "jupyter-client>=8.1"} <= set(declared)
+    assert {"numpy>=2.2.5", "jupyter-client>=7.4.9,!=8.0.*"} <= set(declared)
