@@ -32,6 +32,15 @@ class NoKernelError(TraceError, Unsupported):
     """The engine does not reach a step of a PyTorch function, in this call."""
 
 
+def show_as_message(error: BaseException) -> None:
+    """Have IPython print its message alone. The traceback stays, for %debug."""
+    error._render_traceback_ = lambda: [f"{type(error).__name__}: {error}"]  # type: ignore[attr-defined]
+
+
+def is_shown_as_message(error: BaseException) -> bool:
+    return hasattr(error, "_render_traceback_")
+
+
 def unknown_name(what: str, name: object, known: Iterable[str]) -> ValueError:
     """The error for a name that is not among the known ones, with the nearest."""
     known = list(known)

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from labkit.backends.includes import line_directive
-from labkit.errors import CompileError
+from labkit.errors import CompileError, show_as_message
 from labkit.raw import source as sources
 from labkit.raw.cells import Cells
 from labkit.raw.declarations import possible_kernel_names
@@ -43,8 +43,7 @@ def load_ipython_extension(shell: "InteractiveShell") -> None:
             cells.replace(possible_kernel_names(cell))
             if isinstance(error, CompileError):
                 # The compiler's message says it all; labkit's frames would bury it.
-                message = str(error)
-                error._render_traceback_ = lambda: [f"CompileError: {message}"]  # type: ignore[attr-defined]
+                show_as_message(error)
             raise
         cells.define(kernels)
 

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import labkit
 from labkit import BackendError
@@ -63,6 +65,17 @@ def install_harness():
     before = ambient.current()
     yield lambda **parts: ambient.install(ambient.Harness(**parts))
     ambient.install(before)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """IPython, with `%%cuda`."""
+    config = Config(HistoryManager={"enabled": False})
+    shell = InteractiveShell.instance(config=config, ipython_dir=str(tmp_path))
+    shell.run_cell("%load_ext labkit\nbase = 10").raise_error()
+    yield shell
+    shell.restore_sys_module_state()
+    InteractiveShell.clear_instance()
 
 
 def pytest_configure(config):

@@ -32,6 +32,7 @@ from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.impls.fitting import reason_to_leave_out
 from labkit.impls.impl import Impl
 from labkit.impls.isolation import wait_until_idle
+from labkit.interrupts import doing
 from labkit.numerics.evidence import MOST_FREE, Evidence, is_conclusive
 from labkit.reference.oracle import Oracle
 from labkit.runs.rows import TIMED, Row, complete
@@ -91,7 +92,8 @@ class Job:
         device = backend.describe()["device"]
         rows = {name: self.blank_row(name, "ok") | {"device": device} for name in self.impls}
         try:
-            _Measurement(self, backend, rows).run()
+            with doing(f"preparing {self.label}"):
+                _Measurement(self, backend, rows).run()
         except (BackendError, LaunchError):
             raise
         except Exception as error:  # past the checks, so nobody in particular is to blame
@@ -145,9 +147,8 @@ class _Measurement:
         second.load()
         second.relocate()
         with timer.timing_stream(backend), np.errstate(all="ignore"):
-            race = Race(
-                self.running, partial(BufferSets, [first, second], self._call.nbytes), audit, self._record
-            )
+            make_sets = partial(BufferSets, [first, second], self._call.nbytes)
+            race = Race(self.running, job.label, make_sets, audit, self._record)
             method = job.settings["method"] or ("graph" if backend.name == "cuda" else "wall")
             timings = race.run(method, job.settings["rounds"], job.case.seed)
             warning = nvml.warning(backend.xp.cuda.Device().pci_bus_id) if backend.name == "cuda" else ""
@@ -237,8 +238,10 @@ class _Measurement:
         for name in sorted(self._ungraded):
             impl, row = self.job.impls[name], self.rows[name]
             attempts = [partial(_attempt_under, trial, impl) for trial in trials]
-            tried = [Tried(attempt(impl.precision), attempt) for attempt in attempts]
-            if not (grade := find_grade(tried, impl.precision, are_generated=False)):
+            with doing(f"checking {name} on {self.job.label}"):
+                tried = [Tried(attempt(impl.precision), attempt) for attempt in attempts]
+                grade = find_grade(tried, impl.precision, are_generated=False)
+            if not grade:
                 continue
             if impl.baseline:
                 self.job.impls[name] = impl.under(grade)
@@ -252,7 +255,8 @@ class _Measurement:
 
     def _attempt(self, name: str, trial: Trial) -> Outcome:
         impl = self.job.impls[name]
-        outcome = attempt_watched(trial, impl, impl.takes_out)
+        with doing(f"checking {name} on {self.job.label}"):
+            outcome = attempt_watched(trial, impl, impl.takes_out)
         self.rows[name]["guarded"] |= outcome.guarded
         for output, proof in outcome.proofs.items():
             self._evidence[name][output].add(proof.allowing(MOST_FREE))

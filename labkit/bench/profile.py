@@ -14,6 +14,7 @@ from labkit.checks.trial import Trial
 from labkit.errors import BackendError
 from labkit.frameworks import wait_for
 from labkit.harness import ambient
+from labkit.interrupts import interruptible
 from labkit.reference.oracle import Oracle
 from labkit.runs.results import Profile
 from labkit.runs.rows import Row, is_timed
@@ -21,6 +22,7 @@ from labkit.runs.rows import Row, is_timed
 _ROUNDS = 9
 
 
+@interruptible
 def profile(
     op: Op | str,
     impls: Mapping[str, Callable[..., object]] | Callable[..., object] | None,

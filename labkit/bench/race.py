@@ -29,6 +29,7 @@ from labkit.bench.rounds import (
 )
 from labkit.checks.outcome import Outcome
 from labkit.impls.impl import Impl
+from labkit.interrupts import doing
 from labkit.spec.contract import REFUSALS
 
 _CONTROL_ROUNDS = 5  # at most. Noise only slows a round, so one that is as quick as the others ends them
@@ -56,11 +57,13 @@ class Race:
     def __init__(
         self,
         impls: Mapping[str, Impl],
+        case_label: str,
         make_sets: Callable[[str], BufferSets],
         audit: Audit,
         record: Callable[[str, Outcome], bool],
     ) -> None:
         self._impls, self._make_sets, self._audit, self._record = dict(impls), make_sets, audit, record
+        self._case_label = case_label
         self._calls: dict[str, Calls] = {}
         self._rounds: dict[str, Rounds] = {}
         self._timings: dict[str, Timing] = {}
@@ -88,7 +91,8 @@ class Race:
     @contextmanager
     def _turn_of(self, name: str) -> Iterator[None]:
         try:
-            yield
+            with doing(f"timing {name} on {self._case_label}"):
+                yield
         except Rejected:
             del self._impls[name]
 

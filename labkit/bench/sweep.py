@@ -28,6 +28,7 @@ from labkit.impls.binding import for_op
 from labkit.impls.fitting import fitted
 from labkit.impls.impl import Impl, as_impl, own_impl
 from labkit.impls.peers import is_known, peer_for
+from labkit.interrupts import interruptible
 from labkit.runs.results import Run
 from labkit.spec.contract import REFUSALS
 
@@ -37,6 +38,7 @@ _DEFAULT_PEERS = {"cuda": ("cupy", "torch", "torch.compile", "jax"), "host": ("n
 _OWN_PEERS = ("torch", "torch.compile")  # of an op from PyTorch: its own function
 
 
+@interruptible
 def sweep(
     op: Op | str | Sequence[Op | str] | None = None,
     impls: Mapping[str, Callable[..., object]] | Callable[..., object] | None = None,

@@ -27,12 +27,14 @@ from labkit.harness import ambient
 from labkit.harness.worker import Fault
 from labkit.impls.binding import for_op
 from labkit.impls.impl import as_impl
+from labkit.interrupts import interruptible
 from labkit.runs.results import Run
 from labkit.runs.rows import Row, grouped, is_timed, precisions_of
 
 MOST_CANDIDATES = 256
 
 
+@interruptible
 def tune(
     op: Op | str,
     build: Callable[..., Callable[..., object]] | None = None,

@@ -31,6 +31,7 @@ from labkit.harness import ambient
 from labkit.impls.binding import for_op
 from labkit.impls.impl import Impl, own_impl
 from labkit.impls.peers import peer_for
+from labkit.interrupts import doing, interruptible
 from labkit.reference.masking import without_unfair_masks
 from labkit.reference.oracle import Oracle
 from labkit.spec.contract import RANKS, REFUSALS
@@ -38,6 +39,7 @@ from labkit.spec.contract import RANKS, REFUSALS
 _FORWARD = "the result of its forward pass; a check of the op itself judges that"
 
 
+@interruptible
 def check(
     op: Op | str,
     impl: Callable[..., object] | str | None = None,
@@ -72,7 +74,8 @@ def check(
     if where.name != "cuda" and (huge or sanitize):
         raise BackendError("huge=True and sanitize=True need the cuda back end.")
     if cases is None:
-        chosen, asked = generate(op, subject, dtypes, params, seed, huge)
+        with doing(f"making the cases of {op.name} for {subject.name}"):
+            chosen, asked = generate(op, subject, dtypes, params, seed, huge)
     elif dtypes or params or huge:
         raise TypeError(
             "Each of `cases` has its own dtypes, params and size. Leave out dtypes, params and huge."

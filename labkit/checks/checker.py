@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -22,6 +23,7 @@ from labkit.frameworks import release_pools
 from labkit.harness.progress import progress_bar
 from labkit.impls.fitting import reason_to_leave_out
 from labkit.impls.impl import Impl
+from labkit.interrupts import doing
 from labkit.reference.memory import at_most
 from labkit.reference.oracle import Oracle
 from labkit.reference.pieces import in_pieces
@@ -67,7 +69,8 @@ class Checker:
         return next(iter(other.run_all([outcome.case])), outcome)
 
     def _run_all(self, cases: Sequence[Case]) -> list[Outcome]:
-        made = list(map(self._oracle, cases))
+        with doing(f"making the cases of {self.op.name} for {self.impl.name}"):
+            made = list(map(self._oracle, cases))
         oracles = [each for each in made if isinstance(each, Oracle)]
         refused = [each for each in made if isinstance(each, Outcome)]
         if len(refused) > max(len(oracles), _FEW_CASES):
@@ -101,15 +104,24 @@ class Checker:
         oracles = [oracle for oracle in oracles if not oracle.case.has(Tag.EXAMPLE)]
         small = list(filter(is_small, oracles))
         if self.impl.is_op:  # it is thread-safe, and compiling is most of a first check
-            workers = min(8, os.cpu_count() or 1)
-            with ThreadPoolExecutor(workers, initializer=self.backend.thread_initializer()) as pool:
-                yield from pool.map(self._labelled, small)
+            yield from self._side_by_side(small)
         else:
             yield from map(self._labelled, small)
         if large := [oracle for oracle in oracles if not is_small(oracle)]:
             yield from map(self._labelled, large)
             if not self._context_lost:  # or the pools would keep tens of gigabytes from other processes
                 release_pools(self.backend)
+
+    def _side_by_side(self, oracles: Sequence[Oracle]) -> Iterator[Outcome | None]:
+        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1), initializer=self.backend.thread_initializer())
+        try:
+            outcomes = pool.map(self._labelled, oracles)
+            for oracle in oracles:
+                with self._checking(oracle):  # an interrupt comes to this thread, not to the case's
+                    outcome = next(outcomes)
+                yield outcome
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _oracle(self, case: Case) -> Oracle | Outcome | None:
         try:
@@ -138,8 +150,12 @@ class Checker:
         group = _group(case, contract.operands)
         return replace(beyond_reference(case, f"{who} raises {type(error).__name__}: {reason}"), group=group)
 
+    def _checking(self, oracle: Oracle) -> AbstractContextManager[None]:
+        return doing(f"checking {self.impl.name} on {replace(oracle.case, op=self.op.name).key}")
+
     def _labelled(self, oracle: Oracle) -> Outcome | None:
-        outcome = self._run(oracle)
+        with self._checking(oracle):
+            outcome = self._run(oracle)
         return outcome and labelled(outcome, oracle)
 
     def _run(self, oracle: Oracle) -> Outcome | None:

@@ -27,6 +27,7 @@ from labkit.engine.headers import read
 from labkit.harness import ambient
 from labkit.impls.fitting import arrange
 from labkit.impls.impl import Impl
+from labkit.interrupts import doing, interruptible
 from labkit.numerics import ulp
 from labkit.reference.expected import Expected
 from labkit.reference.oracle import Oracle
@@ -100,6 +101,7 @@ class Survey(Verdict):
         return [("inputs", f"{self.inputs:,} ({scope}): {counts}"), *super()._notes()]
 
 
+@interruptible
 def check_exhaustive(
     op: Op | str,
     impl: Callable[..., object] | str | None = None,
@@ -135,10 +137,11 @@ def check_exhaustive(
     if oracle.call.outputs[0].auto:
         raise TypeError(f'check_exhaustive counts ULPs, so {op.name} needs a number for ulp, not "auto".')
     subject = subject_of(op, impl)
-    if count > _PATTERNS:
-        outcome, cells = _Pairs(oracle, subject, where, every).run()
-    else:
-        (outcome, cells), every = _in_one_call(oracle, subject, where), 1
+    with doing(f"checking {subject.name} on every {dtype} input of {op.name}"):
+        if count > _PATTERNS:
+            outcome, cells = _Pairs(oracle, subject, where, every).run()
+        else:
+            (outcome, cells), every = _in_one_call(oracle, subject, where), 1
     fields = verdict_fields(op, impl, where, [labelled(outcome, oracle)])
     survey = Survey(**fields, dtype=dtype.name, every=every, cells=cells, params=oracle.case.params)
     ambient.current().recorder.verdict(survey.record())

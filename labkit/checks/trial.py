@@ -26,6 +26,7 @@ from labkit.errors import BackendError, TraceError, Unsupported
 from labkit.frameworks import as_own
 from labkit.impls.fitting import arrange, fitted, scratch_inputs
 from labkit.impls.impl import Impl
+from labkit.interrupts import doing
 from labkit.reference.canonical import expected_in_order, results_in_order
 from labkit.reference.expected import Expected
 from labkit.reference.memory import at_most
@@ -77,7 +78,7 @@ class Trial:
         few = RareValues(rare, max(x.size for x in self.expected.values)) if rare else None
         # Indices are drawn over the domains of the whole case.
         data = draw_arrays(self._rng, self._oracle.case, self.call.arrays, varied, few)
-        with at_most(self._memory):
+        with doing(f"computing the reference of {self.case.key}"), at_most(self._memory):
             expected = self._reference.expected(data, self.backend)
         shapes = [x.shape for x in expected.values]
         if self._repetition:

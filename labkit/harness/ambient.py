@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from labkit.harness import pickling
 from labkit.harness.processes import python_command
 from labkit.harness.progress import progress_bar
+from labkit.interrupts import doing
 from labkit.runs.results import Run
 from labkit.runs.rows import Row
 
@@ -61,16 +62,16 @@ class Recorder:
             return [row for index in sorted(finished) for row in finished[index]]
 
         try:
-            with progress_bar(len(jobs)) as bar:
+            with doing("sweeping"), progress_bar(len(jobs)) as bar:
                 for index, measured in executor.run(jobs):
                     finished[index] = measured
                     bar.update()
-        except KeyboardInterrupt:
-            if not finished:
-                raise
-            # To return them would let Run All, or a script, go on as if the sweep were whole.
-            where = _set_aside(Run(rows(), meta | {"interrupted": True}))
-            raise KeyboardInterrupt(f"Stopped after {len(finished)} of {len(jobs)} cases. {where}") from None
+        except KeyboardInterrupt as interrupt:
+            if finished:
+                where = _set_aside(Run(rows(), meta | {"interrupted": True}))
+                interrupt.args = (f"{interrupt} It had done {len(finished)} of {len(jobs)} cases. {where}",)
+            # To return the rows would let Run All, or a script, go on as if the sweep were whole.
+            raise
         return Run(rows(), meta)
 
 

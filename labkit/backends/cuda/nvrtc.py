@@ -5,6 +5,7 @@ CuPy's own compile path is of no use here: it forces flush-to-zero, and its cach
 
 import json
 import re
+import signal
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -161,6 +162,8 @@ def _compile(unit: Unit, flags: list[str], entry: str) -> bytes:
         if entry:
             _result(nvrtc.nvrtcAddNameExpression(program, entry.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        # NVRTC's first compile sets SA_RESTART, after which Ctrl-C would not end a wait for a hung kernel.
+        signal.siginterrupt(signal.SIGINT, True)
         log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         if status:
             missing = _MISSING_HEADER.search(log)
