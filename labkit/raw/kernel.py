@@ -57,7 +57,8 @@ class Kernel:
         if not 0.001 <= host_timeout <= 1e6:
             raise ValueError(f"host_timeout is 0.001 to 1e6 seconds, not {host_timeout}.")
         self._unit = unit
-        self._declaration = find_kernel(self._unit, name)
+        with sources.syntax_errors_first(unit):
+            self._declaration = find_kernel(unit, name)
         self._host_timeout = host_timeout
         self._template: dict[str, str] = {}
         self._specialized: dict[tuple[tuple[str, str], ...], Self] = {}
@@ -95,7 +96,7 @@ class Kernel:
         """
         if self._definition:
             self._definition.require_current(self._declaration.name)
-        template = templates.resolve(self._declaration, self._template, [adopt(a) for a in arguments])
+        template = self._resolve([adopt(a) for a in arguments])
         arch = arch or sources.target(self._unit)
         cubin = sources.compile_instance(self._unit, self._declaration, template, arch, report=True)
         return inspect_cubin(cubin, templates.instance_name(self._declaration, template), block, shared_bytes)
@@ -117,6 +118,10 @@ class Kernel:
         template = ", ".join(self._template.get(p.name, p.name) for p in self._declaration.template)
         parameters = ", ".join(parameter.name for parameter in self._declaration.parameters or ())
         return f"<Kernel {self.name}{f'<{template}>' if template else ''}({parameters})>"
+
+    def _resolve(self, arguments: Sequence[Any]) -> dict[str, str]:
+        with sources.syntax_errors_first(self._unit):
+            return templates.resolve(self._declaration, self._template, arguments)
 
     def _launch(self, geometry: Geometry, /, *given: Any) -> None:
         if self._definition:
@@ -157,7 +162,7 @@ class Kernel:
             arguments = list(map(adopt, given))
             if (kinds := _kinds(arguments)) not in self._instances:
                 backend_of(arguments)  # refuses a mix of host and device arrays
-                template = templates.resolve(self._declaration, self._template, arguments)
+                template = self._resolve(arguments)
                 self._instances[kinds] = Instance(self._unit, self._declaration, template, self._host_timeout)
             instance = self._instances[kinds]
         if geometry.is_empty and not any(getattr(argument, "size", 1) == 0 for argument in arguments):

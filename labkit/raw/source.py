@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -64,11 +65,11 @@ def without_origin(text: str) -> str:
     return text.partition("\n")[2]
 
 
-def for_gpu(unit: Unit, entry: str) -> Unit:
-    """All that NVRTC needs, but for the architecture."""
+def for_gpu(unit: Unit, entry: str, describe: bool = True) -> Unit:
+    """All that NVRTC needs, but for the architecture. Without `describe`, nothing follows the source."""
     options = compiler_options.split_arch(unit.options)[1]
     unit = _replace(unit, _CPP_INCLUDE, r"\1<standard.cuh>")
-    return Unit(_surround(unit.text, entry), (*unit.headers, *_own_headers("gpu")), options)
+    return Unit(_surround(unit.text, entry, describe), (*unit.headers, *_own_headers("gpu")), options)
 
 
 def target(unit: Unit, gpu: int | None = None) -> str:
@@ -107,21 +108,49 @@ def check(unit: Unit) -> str:
     """Compile the source without instantiating its templates, and return the warnings."""
     if isinstance(unit, WholeFile):
         return nvcc.warnings(unit.compile(target(unit)))
-    probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
     try:
-        return compile_for_gpu(probe, "labkit_probe", gpu_arch()).log
+        return compile_for_gpu(unit, "", gpu_arch()).log
     except BackendError:
+        probe = Unit(f"{unit.text}\n\n__global__ void labkit_probe() {{}}", unit.headers, unit.options)
         compile_for_host(probe, "labkit_probe")
         return ""
 
 
+@contextmanager
+def syntax_errors_first(unit: Unit) -> Iterator[None]:
+    """For work that goes by labkit's reading of the text, which a typo misleads."""
+    try:
+        yield
+    except (TypeError, ValueError):
+        is_for_nvrtc = "__global__" in unit.text and not isinstance(unit, WholeFile)
+        if is_for_nvrtc and (error := _error_in_source(unit, "", target(unit))):
+            raise _with_advice(error, unit) from None
+        raise
+
+
 def _compile_with_nvrtc(unit: Unit, entry: str, arch: str, options: tuple[str, ...] = ()) -> nvrtc.Cubin:
     try:
-        return nvrtc.compile_cubin(for_gpu(unit, entry), arch, options, entry=entry)
+        return nvrtc.compile_cubin(for_gpu(unit, entry, describe=bool(entry)), arch, options, entry=entry)
     except CompileError as error:
-        if has_host_code(unit.text) or _BEYOND_NVRTC.search(str(error)):
-            raise CompileError(f"{error}\n{_USE_NVCC}") from None
-        raise
+        # An open bracket swallows the text that is added for the entry, and that gives false errors.
+        in_source = _error_in_source(unit, entry, arch) if entry else None
+        raise _with_advice(in_source or error, unit) from None
+
+
+def _error_in_source(unit: Unit, entry: str, arch: str) -> CompileError | None:
+    """With the headers that `entry` brings, but without instantiating it."""
+    try:
+        with suppress(BackendError):
+            nvrtc.compile_cubin(for_gpu(unit, entry, describe=False), arch)
+    except CompileError as error:
+        return error
+    return None
+
+
+def _with_advice(error: CompileError, unit: Unit) -> CompileError:
+    if has_host_code(unit.text) or _BEYOND_NVRTC.search(str(error)):
+        return CompileError(f"{error}\n{_USE_NVCC}")
+    return error
 
 
 def _explain(error: CompileError, unit: Unit, entry: str) -> str:
@@ -142,14 +171,15 @@ def _replace(unit: Unit, pattern: re.Pattern[str], replacement: str) -> Unit:
     return Unit(pattern.sub(replacement, unit.text), headers, unit.options)
 
 
-def _surround(text: str, entry: str) -> str:
+def _surround(text: str, entry: str, describe: bool = True) -> str:
     # A template may be instantiated with types that its source never mentions.
     needed = [
         info.cuda_header for info in dtypes.INFO.values() if info.cuda_header and info.cuda_type in entry
     ]
     headers = ["prelude.cuh", "signature.cuh", *needed]
     before = "".join(f"#include <{header}>\n" for header in headers)
-    return f"{before}{text}\n\n{line_directive('<launch>')}LABKIT_DESCRIBE({entry})\n"
+    after = f"\n\n{line_directive('<launch>')}LABKIT_DESCRIBE({entry})\n" if describe else ""
+    return f"{before}{text}{after}"
 
 
 @cache

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from labkit.backends.cache import digest, fetch
-from labkit.backends.cuda import headers, installation
+from labkit.backends.cuda import diagnostics, headers, installation
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError
 
@@ -170,7 +170,8 @@ def _compile(unit: Unit, flags: list[str], entry: str) -> bytes:
             if missing and headers.lacks_package_of(missing[1], release()[0]):
                 install = installation.pip_command(release())
                 raise BackendError(f"The CUDA header {missing[1]} is not installed. Run: {install}.\n{log}")
-            raise CompileError(f"NVRTC {version()} could not compile the kernel:\n{log or status.name}")
+            causes = diagnostics.causes(log) or status.name
+            raise CompileError(f"NVRTC {version()} could not compile the kernel:\n{causes}")
         symbol = _result(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode() if entry else ""
         description = json.dumps([log, text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol])
         return description.encode() + b"\n" + output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
