@@ -17,6 +17,7 @@ from labkit.frameworks import adopt, is_tensor, keep_alive, mark_written, tensor
 from labkit.frameworks.torch import Torch, in_order, leads, locate
 from labkit.raw import source as sources, templates
 from labkit.raw.definitions import Definition, define
+from labkit.raw.help import kernel_help
 from labkit.raw.instance import Instance
 from labkit.raw.lookup import find_kernel
 from labkit.raw.signature import Address
@@ -56,6 +57,8 @@ class Kernel:
     def _take(self, unit: Unit, name: str | None, host_timeout: float) -> None:
         if not 0.001 <= host_timeout <= 1e6:
             raise ValueError(f"host_timeout is 0.001 to 1e6 seconds, not {host_timeout}.")
+        if type(self) is Kernel:
+            self.__class__ = GlobalFunction
         self._unit = unit
         with sources.syntax_errors_first(unit):
             self._declaration = find_kernel(unit, name)
@@ -182,6 +185,14 @@ class Kernel:
         if is_new:
             keep_alive(given, arguments)
         return instance, device
+
+
+class GlobalFunction(Kernel):
+    # What each Kernel becomes. Were its help set on a plain Kernel, IPython would add the class's under it.
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        return kernel_help(self._declaration, self._template)
 
 
 def of_unit(unit: Unit, name: str, host_timeout: float = _HOST_TIMEOUT) -> Kernel:

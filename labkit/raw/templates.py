@@ -35,7 +35,7 @@ def resolve(kernel: Declaration, given: Mapping[str, str], arguments: Sequence[A
         if not (chosen[position] or parameter.default or parameter.is_pack):
             raise TypeError(
                 f"The template parameter {parameter.name} of {kernel.name} has no value. "
-                f"Give it one, as in {kernel.short_name}.specialize({parameter.name}={_example(parameter)})."
+                f"Give it one, as in {kernel.short_name}.specialize({parameter.name}={example(parameter)})."
             )
         rest_is_optional = all(each.default or each.is_pack for each in kernel.template[position:])
         if rest_is_optional and not any(chosen[position:]) and not _is_literal(parameter.default):
@@ -85,7 +85,7 @@ def _takes_a_name(parameter: Declared) -> bool:
     return is_function or parameter.type[0] == "template" or parameter.type[-1] in ("*", "&")
 
 
-def _example(parameter: Declared) -> str:
+def example(parameter: Declared) -> str:
     if parameter.is_type:
         return "'float32'"
     return "'its_name'" if _takes_a_name(parameter) else "4"
@@ -113,11 +113,18 @@ def _spell(parameter: Declared, value: Any) -> str:
         raise TypeError(f"The template parameter {parameter.name} takes an integer, not {value!r}.") from None
 
 
+def deduced_from(kernel: Declaration, parameter: Declared) -> list[int]:
+    """The positions of the arguments that may give it its type: the arrays, then the scalars."""
+    types = [each.type for each in kernel.parameters or ()]
+    patterns = ((parameter.name, "*"), (parameter.name,))
+    return [position for pattern in patterns for position, each in enumerate(types) if each == pattern]
+
+
 def _deduce(kernel: Declaration, parameter: Declared, arguments: Sequence[Any]) -> str | None:
     """The first array that the type describes decides, then the first NumPy scalar. Python's are weak."""
-    for pattern in ((parameter.name, "*"), (parameter.name,)):
-        for declared, argument in zip(kernel.parameters or (), arguments, strict=False):
-            dtype: DType | None = getattr(argument, "dtype", None)
-            if declared.type == pattern and dtype is not None:
-                return _cuda_type(dtype)
+    passed = (arguments[each] for each in deduced_from(kernel, parameter) if each < len(arguments))
+    for argument in passed:
+        dtype: DType | None = getattr(argument, "dtype", None)
+        if dtype is not None:
+            return _cuda_type(dtype)
     return None
