@@ -5,13 +5,14 @@ CuPy's own compile path is of no use here: it forces flush-to-zero, and its cach
 
 import json
 import re
+import signal
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from labkit.backends.cache import digest, fetch
-from labkit.backends.cuda import headers, installation
+from labkit.backends.cuda import diagnostics, headers, installation
 from labkit.backends.includes import Unit, gather
 from labkit.errors import BackendError, CompileError
 
@@ -161,13 +162,16 @@ def _compile(unit: Unit, flags: list[str], entry: str) -> bytes:
         if entry:
             _result(nvrtc.nvrtcAddNameExpression(program, entry.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        # NVRTC's first compile sets SA_RESTART, after which Ctrl-C would not end a wait for a hung kernel.
+        signal.siginterrupt(signal.SIGINT, True)
         log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         if status:
             missing = _MISSING_HEADER.search(log)
             if missing and headers.lacks_package_of(missing[1], release()[0]):
                 install = installation.pip_command(release())
                 raise BackendError(f"The CUDA header {missing[1]} is not installed. Run: {install}.\n{log}")
-            raise CompileError(f"NVRTC {version()} could not compile the kernel:\n{log or status.name}")
+            causes = diagnostics.causes(log) or status.name
+            raise CompileError(f"NVRTC {version()} could not compile the kernel:\n{causes}")
         symbol = _result(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode() if entry else ""
         description = json.dumps([log, text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol])
         return description.encode() + b"\n" + output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
