@@ -164,8 +164,6 @@ def test_the_report_fits_a_phone(page, tmp_path):
     )
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(run.report(tmp_path).as_uri())
-    rightmost = (
-        "Math.max(...[...document.querySelectorAll('body *')].map(x => x.getBoundingClientRect().right))"
-    )
-    assert page.evaluate(rightmost) <= 390
+    parts = page.locator("body *:not(.plot img)")  # a plot scrolls within its frame
+    assert max(parts.evaluate_all("all => all.map(x => x.getBoundingClientRect().right)")) <= 390
     expect(page.get_by_text(cause.strip()).first).to_be_visible()
