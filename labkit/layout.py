@@ -88,11 +88,11 @@ def layout_of(dtype: DType, shape: Shape, byte_strides: Shape, address: int) -> 
     return Layout(dtype, shape, tuple(stride // size for stride in moving), address % VECTOR_BYTES)
 
 
-def phantom(layout: Layout, address: int = 1 << 60) -> np.ndarray:
+def phantom(layout: Layout, offset: int = 0) -> np.ndarray:
     """A NumPy array that describes the memory, and must never be read."""
     interface = {
         "version": 3,
-        "data": (address, True),
+        "data": ((1 << 60) + offset, True),
         "shape": layout.shape,
         "strides": layout.byte_strides,
         "typestr": f"V{layout.dtype.itemsize}",

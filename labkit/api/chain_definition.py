@@ -25,8 +25,9 @@ from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
 from labkit.trace.footprint import shares_read
 from labkit.trace.formula import Derivative, check_role, keep_wide, steps_in_order
-from labkit.trace.nodes import Argument, Traced, arguments_behind, name_line, stand_ins
+from labkit.trace.nodes import Argument, Traced, arguments_behind, stand_ins
 from labkit.trace.reduced import Reduced
+from labkit.trace.refusals import name_line
 from labkit.trace.step_references import StepReferences
 from labkit.trace.tracing import call_traced
 from labkit.trace.views import moves_elements

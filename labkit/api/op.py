@@ -34,7 +34,8 @@ from labkit.spec.call import Params
 from labkit.spec.contract import Contract
 from labkit.trace.builtins import builtin
 from labkit.trace.exact import exact
-from labkit.trace.nodes import BuiltinCall, Traced, as_traced, stand_ins, untraceable
+from labkit.trace.nodes import BuiltinCall, Traced, as_traced, stand_ins
+from labkit.trace.refusals import untraceable
 from labkit.trace.watch import Watch
 
 _MOST_PROGRAMS = 4096

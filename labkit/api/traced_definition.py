@@ -17,17 +17,9 @@ from labkit.spec.contract import Contract, Output, Parameters
 from labkit.spec.signature import Operand, Signature
 from labkit.trace.exact import exact
 from labkit.trace.formula import Applied, Formula, steps_in_order
-from labkit.trace.nodes import (
-    NOWHERE,
-    Argument,
-    Positions,
-    Scalar,
-    Traced,
-    placed_nodes,
-    stand_ins,
-    without_new_axes,
-)
+from labkit.trace.nodes import NOWHERE, Argument, Positions, Scalar, Traced, stand_ins, without_new_axes
 from labkit.trace.views import moves_elements
+from labkit.trace.walks import placed_nodes
 
 # While a chain is resolved: the parameters of each op that it calls, and the values that it gives them.
 steps_called: ContextVar[list[tuple[Parameters, Params]] | None] = ContextVar("steps", default=None)

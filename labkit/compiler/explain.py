@@ -23,11 +23,8 @@ class Explanation:
     """
 
     def __init__(self, name: str, program: Program) -> None:
-        self._name, self._stages, self._backend = (
-            name,
-            program.stages or [Stage("", (), [], [])],
-            program.backend.name,
-        )
+        self._name, self._backend = name, program.backend.name
+        self._stages = program.stages or [Stage("", (), [], [])]
 
     @property
     def launch(self) -> Launch | None:

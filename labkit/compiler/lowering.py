@@ -16,7 +16,7 @@ from labkit.trace.formula import Applied, Computed, stored_dtype, widened
 from labkit.trace.nodes import Argument, Expanded, Pointer, Positions, Scalar, Traced, without_new_axes
 from labkit.trace.views import held_dtype
 
-_MOST_ARGUMENTS = 128
+MOST_ARGUMENTS = 128
 
 # From a call's values (an address for an array, the number for a scalar) to one launch argument.
 Getter = Callable[[Sequence[Any]], Any]
@@ -97,9 +97,9 @@ class Lowering:
 
     def function(self, results: Sequence[int]) -> engine.Function:
         """`results` are as `visit` gave them."""
-        if len(self.getters) >= _MOST_ARGUMENTS:
+        if len(self.getters) >= MOST_ARGUMENTS:
             raise ValueError(
-                f"A kernel takes under {_MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
+                f"A kernel takes under {MOST_ARGUMENTS} arrays and scalars. Split the chain in two."
             )
         steps = (
             step._replace(arguments=tuple(a._replace(value=self.number(a.value)) for a in step.arguments))
@@ -153,10 +153,8 @@ class Lowering:
         return self._add(place or layout, operand, place)
 
     def _pointer(self, name: str, array: Argument) -> engine.StepArgument:
-        place, element = (
-            Place(array.position, array.layout, array.offset),
-            f"Pointer<{c_type(array.layout.dtype)}>",
-        )
+        place = Place(array.position, array.layout, array.offset)
+        element = f"Pointer<{c_type(array.layout.dtype)}>"
         self.gathers.append(place)
         value = self._add((element, place), engine.KernelInput("scalar", element, name), place)
         return engine.StepArgument(name, value, (element,))

@@ -9,7 +9,6 @@ from labkit.compiler.lowering import Place
 from labkit.layout import Layout, phantom
 
 _MOST_WORK: Any = 10_000  # for NumPy's exact test, which is exponential at worst
-_BASE = 1 << 60
 
 
 class Overlap:
@@ -44,7 +43,7 @@ class Overlap:
 def _share(layout: Layout, out: Layout, gap: int) -> bool:
     """Interleaved arrays, such as the two halves of each row, lie in one range and share nothing."""
     try:
-        return bool(np.shares_memory(phantom(layout, _BASE + gap), phantom(out, _BASE), max_work=_MOST_WORK))
+        return bool(np.shares_memory(phantom(layout, gap), phantom(out), max_work=_MOST_WORK))
     except np.exceptions.TooHardError:
         return True
 

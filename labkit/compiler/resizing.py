@@ -43,9 +43,8 @@ class Resizing:
         self._primes, self._count = primes, prod(primes)
         self._shapes = [layout.shape for layout in program.layouts]
         self._stages: list[tuple[Plan | RowPlan, int | None]] = []  # with the stage whose sums each merges
-        self._summed: dict[
-            int, int
-        ] = {}  # by buffer, the stage that leaves a partial row in it for each block
+        # By buffer, the stage that leaves a partial row in it for each block.
+        self._summed: dict[int, int] = {}
         # The products of the sizes for which the launches are both right and well chosen.
         self.counts = range(1, self._count + 1)
         self._multiprocessors = program.backend.capacity(program.device).multiprocessors

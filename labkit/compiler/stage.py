@@ -59,10 +59,8 @@ def elementwise_stage(
     if not outs[0].size:
         return Stage(name, tuple(outs), [], lowering.getters)
     chosen = plan(outs, lowering.layouts, lowering.are_coordinates, tuning, bool(lowering.gathers))
-    source, overlap = (
-        kernel_source(function, [out.dtype for out in outs], chosen),
-        tuning.overlap is not False,
-    )
+    source = kernel_source(function, [out.dtype for out in outs], chosen)
+    overlap = tuning.overlap is not False
     blocks, geometry = chosen.launch_for(chosen.space.size)
     launch = Launch(source, ENTRY, blocks, chosen.walk.threads, geometry, overlap)
     reads, getters, labels = lowering.reads, lowering.getters, lowering.labels

@@ -16,15 +16,8 @@ from labkit.layout import VECTOR_BYTES, Layout, ceil_div
 from labkit.ops.selection import full_like, where
 from labkit.spec.contract import Parameters
 from labkit.spec.dimensions import Domain
-from labkit.trace.nodes import (
-    Argument,
-    Scalar,
-    Traced,
-    arguments_behind,
-    positions,
-    untraceable,
-    without_new_axes,
-)
+from labkit.trace.nodes import Argument, Scalar, Traced, arguments_behind, positions, without_new_axes
+from labkit.trace.refusals import untraceable
 
 _OUT_OF_RANGE = ("zero", "raise", "wrap")
 _THREADS = 128

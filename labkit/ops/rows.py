@@ -10,7 +10,6 @@ import numpy as np
 
 from labkit.api.declare import fuse, redefined
 from labkit.api.op import Op
-from labkit.dtypes import BFLOAT16, FLOAT16, as_dtype
 from labkit.ops import reductions as over
 from labkit.ops.functions import exp, log, rsqrt
 from labkit.ops.selection import where
@@ -18,10 +17,12 @@ from labkit.spec.call import Params
 from labkit.trace.backward import differentiating
 from labkit.trace.centring import exact_mean
 from labkit.trace.formula import Derivative
-from labkit.trace.nodes import Traced, positions, untraceable
+from labkit.trace.nodes import Traced, positions
 from labkit.trace.reduced import as_axes
-from labkit.trace.rough import rough
+from labkit.trace.refusals import untraceable
+from labkit.trace.rough import cheapest
 
+_exp = cheapest(exp)
 _centre = fuse(
     lambda x: exact_mean(x, (x.ndim - 1,)),
     wide=True,
@@ -101,10 +102,6 @@ def _cross_entropy_derivative(
         logits = where(is_ignored, 0, logits)
     chances = softmax(logits)
     return where(is_ignored, 0, where(_is_target(logits, target), chances - 1, chances) * scale), None
-
-
-def _exp(x: Traced) -> Traced:
-    return rough(exp(x), as_dtype(x.dtype)) if x.dtype in (FLOAT16, BFLOAT16) else exp(x)
 
 
 def _row_mean(x: Traced) -> Traced:

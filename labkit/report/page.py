@@ -57,7 +57,8 @@ class _Names:
 def report_into(run: Run, folder: Path, sources: Sequence[Path] = ()) -> Path:
     """For a folder of the user's choice. `sources` are the run's own, which have a batch's notebooks."""
     require_no_other_run(folder, Contents(run.rows, run.meta, run.verdicts))
-    files = _files(run, {name: x for each in (folder, *sources) for name, x in _excerpts_in(each).items()})
+    quoted = sources if folder.resolve() in sources else [folder, *sources]
+    files = _files(run, {name: x for each in quoted for name, x in _excerpts_in(each).items()})
     at_risk = foreign_pages(folder)
     if not (holds_report(folder) or (folder / REQUEST).exists()):
         pictures = {folder / name: png for name, png in files.items() if isinstance(png, bytes)}

@@ -97,12 +97,13 @@ class Section:
         if self.baseline:
             return [self.baseline]
         peers = distinct(row["impl"] for row in self.timed if row["peer"])
-        ordered = sorted(peers, key=lambda peer: peer not in ("cupy", "numpy"))
+        if peers:
+            return sorted(peers, key=lambda peer: peer not in ("cupy", "numpy"))
         failed = {row["impl"] for row in self.rows if is_failure(row)}
         timed = [impl for impl in self.impls if any(row["impl"] == impl for row in self.timed)]
         right = [impl for impl in timed if impl not in failed]
         # A baseline must leave another impl to hold against it.
-        return ordered or next((impls for impls in (right, timed) if len(impls) > 1), self.impls)[:1]
+        return next((impls for impls in (right, timed) if len(impls) > 1), self.impls)[:1]
 
     @property
     def judged(self) -> list[str]:

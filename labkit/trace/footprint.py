@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 
 from labkit.layout import Shape
-from labkit.trace.formula import Applied
-from labkit.trace.nodes import Expanded, Traced, View, nodes_under
+from labkit.trace.nodes import Expanded, Traced, View
 from labkit.trace.reduced import Reduced
 from labkit.trace.views import Concatenated
+from labkit.trace.walks import nodes_under
 
 # Which of a node's elements are needed. It has the node's rank, and size 1 where it is the same all along.
 Needed: TypeAlias = np.ndarray
@@ -41,10 +41,9 @@ def _passed_down(node: Traced, needed: Needed) -> Iterator[tuple[Traced, Needed]
     elif isinstance(node, Reduced):
         for x in node.operands:
             yield x, _before_broadcast(np.expand_dims(needed, node.axes), x.shape)
-    elif isinstance(node, Applied):
-        for x, operand in zip(node.operands, node.formula.inputs, strict=True):
-            if operand.role != "like":
-                yield x, _before_broadcast(needed, x.shape)
+    else:
+        for x in node.made_of():
+            yield x, _before_broadcast(needed, x.shape)
 
 
 def _before_broadcast(needed: Needed, shape: Shape) -> Needed:

@@ -1,12 +1,9 @@
 """Stand-ins for an op's operands. An op runs once on these, for each kind of call, and leaves a graph."""
 
-import linecache
 import operator
 import sys
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,38 +17,12 @@ from labkit.spec.dimensions import Domain
 from labkit.spec.signature import Operand
 from labkit.trace.builtins import builtin
 from labkit.trace.bytecode import classes_named
+from labkit.trace.refusals import is_in_library, needs_value, refusals, untraceable
 from labkit.trace.sizes import WatchedShape, size_watch
 
-_LIBRARIES = ("labkit", "numpy")
 _ARRAY_CLASSES = ("ndarray", "Tensor", "Array")
 NOWHERE = -1  # the place of an axis of size 1
 _MOST_DEPTH = 256  # the graph is walked by recursion, and a kernel this long takes many seconds to compile
-
-# While a function is traced: the refusals that stand even if it catches them.
-refusals: ContextVar[list[Exception]] = ContextVar("refusals")
-
-
-def untraceable(what: str) -> TraceError:
-    """An error that names the line of the user's function."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and _is_in_library(frame):
-        frame = frame.f_back
-    return TraceError(what + (name_line(frame.f_code.co_filename, frame.f_lineno) if frame else ""))
-
-
-def _is_in_library(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
-
-
-def _needs_value(what: str) -> TraceError:
-    error = untraceable(what)
-    refusals.get([]).append(error)
-    return error
-
-
-def name_line(file: str, line: int) -> str:
-    return f"\n  at {file}, line {line}: {linecache.getline(file, line).strip()}"
-
 
 _ON_BOOLS = {
     "bitwise_and": "logical_and",
@@ -150,9 +121,9 @@ class Traced:
     def __class__(self) -> type:
         """`isinstance` asks this before it says no. One trace serves every library's arrays."""
         frame = sys._getframe(1)
-        is_users = refusals.get(None) is not None and not _is_in_library(frame)
+        is_users = refusals.get(None) is not None and not is_in_library(frame)
         if is_users and any(kind.__name__ in _ARRAY_CLASSES for kind in classes_named(frame)):
-            raise _needs_value(
+            raise needs_value(
                 "A traced array belongs to no library's class. To tell it from a number, test `x.ndim`, "
                 "or `isinstance(x, numbers.Number)`."
             )
@@ -254,10 +225,10 @@ class Traced:
         return iter(())
 
     def __bool__(self) -> NoReturn:
-        raise _needs_value("A fused function cannot branch on a traced value. Use lk.where.")
+        raise needs_value("A fused function cannot branch on a traced value. Use lk.where.")
 
     def __hash__(self) -> NoReturn:
-        raise _needs_value(
+        raise needs_value(
             "A traced value cannot be looked up in a set or a dict. Make a number that steers the function "
             "keyword-only, as in f(x, *, mode)."
         )
@@ -368,7 +339,7 @@ class Scalar(Traced):
         return format(self.pin(), spec)
 
     def _refuse_value(self) -> NoReturn:
-        raise _needs_value(
+        raise needs_value(
             "A number that is passed by position is traced, so only ops and operators can take it. "
             "Make it keyword-only, as in f(x, *, mode)."
         )
@@ -470,35 +441,12 @@ def arguments_behind(node: Traced) -> list[Argument]:
     return [x for x in found.values() if isinstance(x, Argument)]
 
 
-def nodes_under(roots: Sequence[Traced], ends: Container[int] = ()) -> list[Traced]:
-    """The roots and all that they are made of, each once. Nodes whose ids are in `ends` are left out."""
-    found: dict[int, Traced] = {}
-    waiting = list(roots)
-    while waiting:
-        node = waiting.pop()
-        if id(node) not in found and id(node) not in ends:
-            found[id(node)] = node
-            waiting += node.made_of()
-    return list(found.values())
-
-
 def stand_ins(operands: Sequence[Any]) -> list[Traced]:
     """For a call's operands, each a Layout or a number."""
     return [
         Argument(x.dtype, x.shape, position, x) if isinstance(x, Layout) else Scalar.of(x, position)
         for position, x in enumerate(operands)
     ]
-
-
-def placed_nodes(roots: Sequence[Traced]) -> Iterator[tuple[Traced, Shape]]:
-    """The nodes as far as any reduction, each once for every way in which its axes lie in the results."""
-    waiting, seen = [(root, tuple(range(root.ndim))) for root in roots], set()
-    while waiting:
-        node, axes = waiting.pop()
-        if (id(node), axes) not in seen:
-            seen.add((id(node), axes))
-            waiting += node.placements(axes)
-            yield node, axes
 
 
 def positions(length: int) -> Traced:

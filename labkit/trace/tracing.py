@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from labkit.trace.bytecode import uses_of
-from labkit.trace.nodes import Argument, Scalar, refusals, untraceable
+from labkit.trace.nodes import Argument, Scalar
+from labkit.trace.refusals import refusals, untraceable
 from labkit.trace.watch import Watch
 
 

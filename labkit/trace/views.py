@@ -14,8 +14,10 @@ from labkit.dtypes import DType
 from labkit.engine.maps import merged
 from labkit.layout import Shape
 from labkit.trace.formula import COPY, Applied, Computed, stored_dtype
-from labkit.trace.nodes import BuiltinCall, Moved, Traced, View, as_traced, nodes_under, untraceable
+from labkit.trace.nodes import BuiltinCall, Moved, Traced, View, as_traced
 from labkit.trace.reduced import as_axes
+from labkit.trace.refusals import untraceable
+from labkit.trace.walks import nodes_under
 
 
 @dataclass(eq=False, repr=False)

@@ -57,11 +57,8 @@ class Kernels:
             for shape, dtype in zip(sizes.shapes, self._dtypes, strict=True)
         ]
         stages = list(zip(self._launchers, sizes.launches, strict=True))
-        empty, outputs, has_bounds = (
-            _empty_on_host if index is None else _empty_on_gpu,
-            program.outputs,
-            program.bounds,
-        )
+        empty = _empty_on_host if index is None else _empty_on_gpu
+        outputs, has_bounds = program.outputs, program.bounds
 
         def run(inputs: Sequence[Any], values: list[Any]) -> Sequence[torch.Tensor]:
             if index is not None and index != torch._C._cuda_getDevice():

@@ -6,6 +6,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from labkit.compiler.lowering import MOST_ARGUMENTS
 from labkit.compiler.views.index import (
     Index,
     Loop,
@@ -21,13 +22,14 @@ from labkit.compiler.views.indexing import MOST_PARTS_OF_A_ROW, Indexing
 from labkit.compiler.views.operands import in_words
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.trace.formula import Computed
-from labkit.trace.nodes import Argument, Pointer, Scalar, Traced, View, nodes_under
+from labkit.trace.nodes import Argument, Pointer, Scalar, Traced, View
 from labkit.trace.reduced import Reduced
 from labkit.trace.views import held_dtype
+from labkit.trace.walks import nodes_under
 
 Write = tuple[Traced, Argument]  # a value, and the array that is to hold it
 
-_MOST_ARGUMENTS = 112  # a little under a kernel's limit, as a scalar may be passed in two dtypes
+_MOST_COUNTED = MOST_ARGUMENTS - 16  # as a scalar may be passed in two dtypes
 
 
 class _Result(NamedTuple):
@@ -150,7 +152,7 @@ class Regions:
             writes += in_words(result.array, list(zip(values, copies(in_memory, loop), strict=True)), loop)
         if indexing.wanted:
             raise _Wanted(list(indexing.wanted.values()))
-        if _argument_count(writes) > _MOST_ARGUMENTS and (middle := self._halfway(results[0].value)):
+        if _argument_count(writes) > _MOST_COUNTED and (middle := self._halfway(results[0].value)):
             raise NotLinear(middle[0])
         return writes
 

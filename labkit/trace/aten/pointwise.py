@@ -3,13 +3,11 @@
 A branch that is not taken still gets a cotangent of 0, so its argument is kept where its slope is finite.
 """
 
-from collections.abc import Callable
 from math import inf
-from typing import Any
 
 import labkit as lk
 from labkit import dtypes
-from labkit.dtypes import BFLOAT16, FLOAT16, FLOAT32, as_dtype
+from labkit.dtypes import BFLOAT16, FLOAT32, as_dtype
 from labkit.frameworks.aten import scaled
 from labkit.trace.aten import formulas
 from labkit.trace.aten.derivatives import with_derivative
@@ -17,7 +15,7 @@ from labkit.trace.aten.formulas import FUNCTIONS, Step
 from labkit.trace.aten.values import Operand, filled, held, stored
 from labkit.trace.formula import widened
 from labkit.trace.nodes import Traced
-from labkit.trace.rough import rough
+from labkit.trace.rough import cheapest, rough
 
 _POWERS: dict[float, Step] = {
     0: lambda x: filled(x, 1),
@@ -47,16 +45,6 @@ def divide(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Trace
         return formulas.divide_by_number(x, y) if 2.0**-126 <= abs(y) < 2.0**126 else x / y
     is_shared = y.shape[-1:] in ((), (1,)) and x.shape[-1:] not in ((), (1,))
     return formulas.shared_divide(x, y) if is_shared else x / y
-
-
-def cheapest(builtin: Callable[..., Traced]) -> Step:
-    """A result that PyTorch would round to 16 bits needs no more than the built-in's form for those."""
-
-    def step(x: Traced, **params: Any) -> Traced:
-        result = builtin(x, **params)
-        return rough(result, as_dtype(x.dtype)) if x.dtype in (FLOAT16, BFLOAT16) else result
-
-    return step
 
 
 def exp(x: Traced) -> Traced:

@@ -13,10 +13,11 @@ from labkit.trace import views
 from labkit.trace.aten import formulas, losses, moves, pointwise, reductions, values
 from labkit.trace.aten.derivatives import by_its_slope
 from labkit.trace.aten.formulas import FUNCTIONS
-from labkit.trace.aten.pointwise import cheapest, clamp, to_whole
+from labkit.trace.aten.pointwise import clamp, to_whole
 from labkit.trace.aten.reductions import along, extreme, truth
 from labkit.trace.aten.values import created, created_like, diagonal_of, filled, held
 from labkit.trace.nodes import Traced
+from labkit.trace.rough import cheapest
 
 
 class RuleKind(Enum):
