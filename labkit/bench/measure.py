@@ -74,6 +74,8 @@ class Job:
             "op": self.op.name,
             "impl": impl,
             "peer": self.impls[impl].baseline,
+            "extra": self.impls[impl].is_extra,
+            "both_passes": self.impls[impl].autograd,
             "precision": self.impls[impl].precision.label,
             "backend": self.backend,
             "shape": each(lambda x: "x".join(map(str, x.shape)) or "()"),
@@ -122,6 +124,11 @@ class _Measurement:
     @property
     def running(self) -> dict[str, Impl]:
         return {name: impl for name, impl in self.job.impls.items() if self.rows[name]["status"] in TIMED}
+
+    @property
+    def _has_integers(self) -> bool:
+        """Plain and signed ones are small, so they would not show a kernel that loses the high bits."""
+        return any(x.role != "index" and x.layout and x.layout.dtype.kind in "iu" for x in self._call.arrays)
 
     def run(self) -> None:
         job, backend = self.job, self.backend
@@ -195,11 +202,12 @@ class _Measurement:
         terms = first.expected.arithmetic.longest_product if any(x.auto for x in self._call.outputs) else 0
         # A library chooses the precision of its products unasked.
         peers = {name for name, impl in self.running.items() if impl.baseline and terms}
-        if is_plain:
+        if is_plain or (self.job.case.values == "signed" and self._has_integers):
             self._ungraded |= peers
             second.poison = NAN_POISON
+            checked = "plain and signed values" if is_plain else "signed values and wide integers"
             for name in self._check_on(second, "signed", partial(second.load, varied=True), first):
-                self.rows[name]["checked"] = "plain and signed values"
+                self.rows[name]["checked"] = checked
             second.poison = LARGE_POISON
         self._grade([first])
         if terms > (_LONG_PRODUCT if self._call.promoted.itemsize > 2 else _LONG_NARROW_PRODUCT):
@@ -210,7 +218,9 @@ class _Measurement:
 
     def _check_on(self, trial: Trial, values: str, load: Callable[[], None], first: Trial) -> list[str]:
         """Such values cancel, so only a gross error counts. Gives the impls that were tried."""
-        tried = {name: impl for name, impl in self.running.items() if not impl.is_known_form}
+        # The libraries differ on the built-ins' casts and integer powers, but not on their own function.
+        tries_all = values == "signed" and self._has_integers and self.job.op.definition.origin
+        tried = {name: impl for name, impl in self.running.items() if tries_all or not impl.is_known_form}
         is_telling = bool(self._ungraded and first.expected.arithmetic.longest_product)
         if not (tried or is_telling):
             return []

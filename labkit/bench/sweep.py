@@ -124,7 +124,7 @@ def list_jobs(
         rivals: dict[str, Impl] = {name: peer_for(name, op, case, both_passes) for name in names}
         is_there = "labkit" in own or any(impl.function is op for impl in own.values())
         if origin and names and not (both_passes or is_there) and op.definition.has_kernel:
-            rivals["labkit"] = own_impl(op, "")
+            rivals["labkit"] = replace(own_impl(op, ""), is_extra=True)
         return own | rivals
 
     # Only a user's chain has a form for each case.

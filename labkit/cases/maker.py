@@ -63,13 +63,14 @@ class CaseMaker:
         return self.make([shape_of(each, {**sizes, LEADING: (3,) * (rank - 1)}) for each in dims], chosen)
 
     def example(self, chosen: Sequence[DType], **details: Any) -> Case:
-        """With the shapes and strides of the op's examples."""
+        """With the shapes and strides of the op's examples. An expanded one is made dense."""
         if primal := self.contract.primal:
             return with_cotangents(self.contract, CaseMaker(primal, self.params).example(chosen, **details))
         assert self.contract.origin
         layouts = self.contract.origin.examples
         case = self.make([x.shape for x in layouts], chosen, **details)
-        specs = [x._replace(layout=name_of_layout(own)) for x, own in zip(case.arrays, layouts, strict=True)]
+        names = ["dense" if x.overlaps_itself() else name_of_layout(x) for x in layouts]
+        specs = [x._replace(layout=name) for x, name in zip(case.arrays, names, strict=True)]
         return replace(case, operands=specs)
 
     def sizes_in(self, case: Case) -> Sizes:

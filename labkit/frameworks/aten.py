@@ -53,6 +53,15 @@ class StandIn(torch.Tensor):
         if new is not self:
             raise TraceError("labkit cannot follow an assignment to `.data`. Write x.data.copy_(y).")
 
+    @property
+    def requires_grad(self) -> bool:
+        self.interpreter.on_requires_grad()
+        return super().requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self.requires_grad_(value)
+
     def tolist(self) -> Any:
         return [x.tolist() for x in self] if self.ndim else self.item()
 
@@ -116,6 +125,9 @@ class Interpreter(TorchDispatchMode):
     def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
         """Every tensor among the arguments is a stand-in of this run."""
         raise NotImplementedError
+
+    def on_requires_grad(self) -> None:
+        """Python code is about to read that flag of a stand-in."""
 
     def constant(self, tensor: torch.Tensor) -> StandIn:
         """For a tensor that is no argument of the function. Writes must not reach it."""

@@ -43,6 +43,7 @@ class Impl:
     overwrites: tuple[str, ...] = ()  # the inputs that it uses as scratch space
     autograd: bool = False  # it gives gradients, and a call runs the forward pass too
     precision: Precision = FULL  # what its author accepts
+    is_extra: bool = False  # labkit's kernel, which a sweep has put beside the user's impls
     is_known_form: ClassVar[bool] = False  # labkit's own spelling of a built-in in that library
 
     def __post_init__(self) -> None:

@@ -34,15 +34,17 @@ class Contest(NamedTuple):
     @property
     def wins(self) -> list[Match]:
         """Unlike a loss, a win must stand out from the noise of the rounds."""
-        return [match for match in self.matches if match.speedup.verdict == "faster"]
+        paired = (match for match in self.matches if match.speedup.low is not None)
+        return [match for match in paired if match.speedup.verdict == "faster"]
 
 
 def contest_in(section: Section) -> Contest:
     """The chosen impl, else labkit or the last under test that has a time, against its baseline."""
     timed = {row["impl"] for row in section.timed}
-    impls = [impl for impl in section.challengers if impl in timed] or section.judged or section.impls
-    impl = "labkit" if "labkit" in impls else impls[-1]
     baseline = FASTEST_PEER if len(section.baselines) > 1 else section.baselines[0]
+    impls = [impl for impl in section.challengers if impl in timed] or section.judged or section.impls
+    impls = [impl for impl in impls if section.timed_pairs(impl, baseline)] or impls
+    impl = "labkit" if "labkit" in impls else impls[-1]
     pairs = section.timed_pairs(impl, baseline) if impl not in section.baselines else []
     return Contest(impl, baseline, [Match(row, rival, speedup(rival, row)) for row, rival in pairs])
 

@@ -38,8 +38,7 @@ def speedup(section: Section, most: int = MAX_CASES) -> Plot | None:
     challengers = section.challengers or [impl for impl in section.impls if impl != baseline]
     gains = {identity(row): gain for impl in challengers for row, gain in section.speedups(impl, baseline)}
     rows: list[Row] = [
-        case[impl]
-        | {"speedup": gains.get(identity(case[impl])), "gap": _gap(baseline_row(case, baseline), baseline)}
+        case[impl] | {"speedup": gains.get(identity(case[impl])), "gap": _gap(case[impl], case, baseline)}
         for case in section.cases
         for impl in challengers
         if impl in case
@@ -63,10 +62,11 @@ def speedup(section: Section, most: int = MAX_CASES) -> Plot | None:
     return _heatmap("speedup", title, facts, tiles, lines, columns[:MAX_COLUMNS])
 
 
-def _gap(base: Row | None, baseline: str) -> str:
-    """Why a case has no speed-up, if that is the baseline's fault."""
+def _gap(row: Row, case: dict[str, Row], baseline: str) -> str:
+    """Why a timed row has no speed-up."""
+    base = baseline_row(case, baseline)
     if base and is_timed(base):
-        return ""
+        return "" if base["both_passes"] == row["both_passes"] else "one pass against two"
     return f"{baseline}: {base['status'].replace('_', ' ') if base else 'none timed'}"
 
 

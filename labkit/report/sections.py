@@ -15,6 +15,7 @@ from labkit.runs.rows import (
     grouped,
     is_failure,
     is_timed,
+    is_under_test,
     precisions_of,
     rows_by_case,
     sweep_id,
@@ -85,7 +86,7 @@ class Section:
     @cached_property
     def own(self) -> list[str]:
         """The impls under test, in the order given."""
-        return distinct(row["impl"] for row in self.rows if not row["peer"])
+        return distinct(row["impl"] for row in self.rows if is_under_test(row))
 
     @cached_property
     def impls(self) -> list[str]:
@@ -145,13 +146,14 @@ class Section:
         return [row[rating.column] for row in self.timed if row["impl"] == impl and row[rating.column]]
 
     def speedups(self, impl: str, baseline: str) -> list[tuple[Row, float]]:
-        """`impl`'s row and its speed-up, for each case in which both were timed."""
+        """`impl`'s row and its speed-up, for each pair of `timed_pairs`."""
         return [(row, speedup(base, row).ratio) for row, base in self.timed_pairs(impl, baseline)]
 
     def timed_pairs(self, impl: str, baseline: str) -> list[tuple[Row, Row]]:
-        """The rows of both, for each case in which both were timed."""
+        """The rows of both, for each case in which both were timed, for the same work."""
         pairs = ((case.get(impl), baseline_row(case, baseline)) for case in self.cases)
-        return [(row, base) for row, base in pairs if row and base and is_timed(row) and is_timed(base)]
+        timed = ((row, base) for row, base in pairs if row and base and is_timed(row) and is_timed(base))
+        return [(row, base) for row, base in timed if row["both_passes"] == base["both_passes"]]
 
 
 def baseline_row(case: dict[str, Row], baseline: str) -> Row | None:

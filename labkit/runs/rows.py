@@ -47,6 +47,8 @@ COLUMNS: dict[str, type] = {
     "method": str,
     "warning": str,
     "by_rows": bool,
+    "extra": bool,
+    "both_passes": bool,
 }
 _BATCH_COLUMNS = {"notebook": str, "sweep": int, "key": str, "worker": str, "worker_files": str}
 KNOWN_COLUMNS = COLUMNS | _BATCH_COLUMNS | {"unverified": str}
@@ -122,9 +124,13 @@ def worst_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: mild.index(row["status"]) if row["status"] in mild else -1)
 
 
+def is_under_test(row: Row) -> bool:
+    return not (row["peer"] or row["extra"])
+
+
 def under_test(rows: Sequence[Row]) -> Sequence[Row]:
-    """All but the peers' rows, unless there are no others."""
-    return [row for row in rows if not row["peer"]] or rows
+    """All but those that are there for comparison, unless there are no others."""
+    return list(filter(is_under_test, rows)) or rows
 
 
 def device_label(row: Row) -> str:

@@ -93,3 +93,9 @@ def test_loaded_runs_keep_their_notebooks_chapters_but_take_no_other_runs(tmp_pa
     (tmp_path / "one").rename(tmp_path / "old")
     saved_with_a_study(tmp_path / "one", "A later run.", created="2027-01-01T00:00:00Z")
     assert "A later run." not in first.report(tmp_path / "again").read_text()
+
+
+def test_too_few_rounds_win_nothing():
+    rows = [row("mine", samples_us=[5, 5, 5]), row("torch", samples_us=[10, 10, 10])]
+    (contest,) = against_peers(split(run_of(*rows).rows))
+    assert (len(contest.matches), contest.wins) == (1, [])

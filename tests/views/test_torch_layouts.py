@@ -58,3 +58,31 @@ def test_a_slice_counts_its_own_bytes():
     part, whole = lk.Case("f32[8x16]; f32[4096x16]").layouts
     assert op.contract({}).infer([whole], {}).bytes_read == 8 * 16 * 4
     assert lk.grad(op).contract({}).infer([part, whole], {}).bytes_read == 2 * 8 * 16 * 4
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_one_image_is_channels_last_too(batch):
+    def doubled(x):
+        y = torch.cat([x, x], 1)
+        y.reshape(-1).mul_(2)
+        return y
+
+    x = whole_numbers(batch, 4, 6, 8).contiguous(memory_format=torch.channels_last)
+    assert torch.equal(lk.to_torch(lk.from_torch(doubled, whole_numbers(2, 4, 6, 8)))(x), doubled(x))
+
+
+def test_a_function_that_reads_requires_grad_gets_no_derived_backward_pass():
+    def fake_quantise(x):
+        return x + (x.round() - x).detach() if x.requires_grad else x.round()
+
+    layer = lk.to_torch(lk.from_torch(fake_quantise, torch.randn(4, 8)))
+    x = torch.randn(4, 8)
+    assert torch.equal(layer(x), x.round())
+    with pytest.raises(TypeError, match="requires_grad"):
+        layer(x.requires_grad_()).sum().backward()
+
+
+def test_a_function_whose_results_follow_the_grad_mode_has_no_kernel():
+    op = lk.from_torch(lambda x: x * (2 if torch.is_grad_enabled() else 3), torch.randn(4, 8))
+    with pytest.raises(TypeError, match="gradients are enabled"):
+        lk.to_torch(op)

@@ -16,12 +16,13 @@ from labkit.api.from_torch.dimensions import shrunk
 from labkit.api.from_torch.domains import is_length
 from labkit.api.from_torch.forecast import Forecast
 from labkit.api.from_torch.gradient import gradient_definition
-from labkit.api.from_torch.kernel import shares_needed, traced, watched, why_not
+from labkit.api.from_torch.kernel import traced, watched, why_not
 from labkit.api.from_torch.limits import LimitSearch
 from labkit.api.from_torch.modules import WithWeights, require_same_weights, weights_of
 from labkit.api.from_torch.printing import as_lines, spelled_sizes, spelled_values
 from labkit.api.from_torch.probe import Probe
 from labkit.api.from_torch.products import count_products
+from labkit.api.from_torch.reads import shares_needed
 from labkit.api.from_torch.reference import TorchReference
 from labkit.api.from_torch.strides import require_strides
 from labkit.api.gathers import find_gathers
@@ -56,7 +57,10 @@ class TorchDefinition(ReferenceDefinition):
 
     @cached_property
     def why_no_kernel(self) -> str:  # type: ignore[override]
-        return why_not(self, self.examples, self.probe.params)
+        reason = why_not(self, self.examples, self.probe.params)
+        if not reason and self.probe.depends_on_grad_mode():
+            return "Its results depend on whether gradients are enabled, and one kernel serves both."
+        return reason
 
     def _traced_with(self) -> tuple[Any, ...]:
         return watched(self.reference)
@@ -170,7 +174,7 @@ class _Calls:
             reference=reference,
             largest_step=forecast.largest_step({name: prod(size) for name, size in call.sizes.items()}),
             is_translated=True,
-            shares_needed=cache(partial(shares_needed, own, inputs, all_params)),
+            shares_needed=cache(partial(shares_needed, own, reference, inputs, all_params)),
         )
         return call._replace(products=partial(count_products, call, inputs, all_params, forecast.ops))
 

@@ -10,8 +10,9 @@ import numpy as np
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
 from labkit.api.from_torch.forecast import UNKNOWN, Forecast
-from labkit.api.from_torch.kernel import shares_needed, why_not
+from labkit.api.from_torch.kernel import why_not
 from labkit.api.from_torch.products import count_backward
+from labkit.api.from_torch.reads import shares_needed
 from labkit.api.from_torch.reference import TorchReference
 from labkit.api.gradient import by_tracing, with_cotangents
 from labkit.api.index_probe import are_equal
@@ -130,6 +131,7 @@ class TorchGradient(OpDefinition):
             )
         layouts = {x.name: x.layout for x in call.operands if x.layout}
         inputs = [layouts[x.name.removeprefix("d")] for x in self.outputs]
+        reference = self._reference([x.dtype for x in operands])
         backward = call._replace(
             operands=(
                 *cotangents,
@@ -138,7 +140,7 @@ class TorchGradient(OpDefinition):
             outputs=tuple(
                 x.in_call(y.dtype, y.shape, call.promoted) for x, y in zip(self.outputs, inputs, strict=True)
             ),
-            reference=self._reference([x.dtype for x in operands]),
+            reference=reference,
             largest_step=max(call.largest_step, *(x.size for x in inputs)),
             flops=None,
             declared_bytes=None,
@@ -147,7 +149,7 @@ class TorchGradient(OpDefinition):
         given, all_params = self.signature.complete(operands, {**self.parameters.usual, **params})
         return backward._replace(
             products=partial(count_backward, call, backward, given, all_params),
-            shares_needed=cache(partial(shares_needed, self, given, all_params)),
+            shares_needed=cache(partial(shares_needed, self, reference, given, all_params)),
         )
 
     def _unread(self, forecast: Forecast) -> list[str]:

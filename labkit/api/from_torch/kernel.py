@@ -1,7 +1,6 @@
 """labkit's own kernel for a PyTorch reference, where the engine reaches."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,7 +15,6 @@ from labkit.spec.call import Params
 from labkit.spec.signature import Signature
 from labkit.trace.aten.tracing import trace_torch
 from labkit.trace.aten.watch import TorchReader
-from labkit.trace.footprint import shares_read
 from labkit.trace.nodes import Traced, stand_ins
 
 _ANY_DEVICE = Capacity(multiprocessors=1, shared_bytes=64 << 10, cluster=1)
@@ -49,14 +47,6 @@ def why_not(definition: OpDefinition, examples: Sequence[Layout], params: Params
     except Exception as error:  # a user's function may raise anything, and can still be checked
         return str(error) if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
     return ""
-
-
-def shares_needed(definition: OpDefinition, inputs: Sequence[Layout], params: Params) -> list[float]:
-    """Of each input. Without a trace, nothing tells of a slice."""
-    arguments = stand_ins(inputs)
-    with suppress(Exception):  # a user's function may raise anything, and can still be timed
-        return shares_read(arguments, definition.trace(arguments, params))
-    return [1] * len(inputs)
 
 
 def watched(function: Callable[..., Any]) -> tuple[Any, ...]:

@@ -3,10 +3,12 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import torch
 
 from labkit import dtypes
 from labkit.api.from_torch.reference import Ran, TorchReference
@@ -95,6 +97,18 @@ class Probe:
         """The inputs that it writes to. Batch norm does so without a word to autograd."""
         each = zip(self.operands, self.arrays(), self.run().inputs, strict=True)
         return [x.name for x, old, new in each if new._version or not np.array_equal(old, new.content)]
+
+    def depends_on_grad_mode(self) -> bool:
+        """Whether it gives other results with gradients on, as after `if torch.is_grad_enabled()`."""
+        function = self.reference.function
+
+        @torch.enable_grad()
+        def with_gradients(*args: Any, **keywords: Any) -> Any:
+            return function(*args, **keywords)
+
+        other = replace(self, reference=replace(self.reference, function=with_gradients, forward=function))
+        off, on = ([x.content.numpy() for x in each.run().results] for each in (self, other))
+        return len(off) != len(on) or not all(map(partial(np.array_equal, equal_nan=True), off, on))
 
     def values_with(self, position: int, values: np.ndarray | float) -> list[np.ndarray] | None:
         """The results, and the inputs as they are left, where one input holds those values."""

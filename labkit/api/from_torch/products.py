@@ -58,12 +58,10 @@ def count_backward(primal: Call, call: Call, inputs: Sequence[Layout], params: P
 
 
 def _counted(call: Call, inputs: Sequence[Layout], params: Params) -> Products:
-    reference, run = call.reference, _MetaRun()
+    reference, run = call.reference, MetaRun()
     assert isinstance(reference, TorchReference)
     try:
-        with torch.inference_mode(False), on_stand_ins(reference.forward or reference.function), _AsOneOp():
-            given = list(map(run.input, inputs))
-            run.run(reference.function, *reference.signature.arrange(given, params))
+        run.call(reference, inputs, params)
     except Exception:  # it reads values
         return Products(Counter(), UNCOUNTED)
     return run.tally.summed(call, *sizes_of_call(call))
@@ -92,12 +90,17 @@ def _attention(
     return getattr(torch.ops.aten, _ATTENTION)(query, key, value, 0.0, is_causal)[0]
 
 
-class _MetaRun(Interpreter):
+class MetaRun(Interpreter):
     """A stand-in holds a meta tensor and its source."""
 
     def __init__(self) -> None:
         super().__init__()
         self.tally = ProductTally()
+
+    def call(self, reference: TorchReference, inputs: Sequence[Layout], params: Params) -> Any:
+        with torch.inference_mode(False), on_stand_ins(reference.forward or reference.function), _AsOneOp():
+            given = list(map(self.input, inputs))
+            return self.run(reference.function, *reference.signature.arrange(given, params))
 
     def input(self, layout: Layout) -> StandIn:
         tensor = _empty(layout.shape, getattr(torch, layout.dtype.name))

@@ -23,7 +23,7 @@ from labkit.frameworks.aten import (
     name_of,
     tensors_in,
 )
-from labkit.layout import dense_strides
+from labkit.layout import Layout, dense_strides
 from labkit.trace.aten.memory import Link, Memory
 from labkit.trace.aten.sizes import HiddenSizes, require_few_views
 from labkit.trace.aten.table import RULES, Rule, RuleKind
@@ -77,7 +77,7 @@ class _Tracer(Interpreter):
         if not isinstance(array, Argument) or array.shape != x.shape:
             return self._holding(x)
         # Its strides decide whether `reshape` and `contiguous` copy, and so what a later write reaches.
-        return self._holding(x, [abs(stride) for stride in array.layout.strides])
+        return self._holding(x, _torch_strides(array.layout))
 
     def _holding(self, x: Traced, strides: Sequence[int] | None = None) -> StandIn:
         if x.kind == "c":
@@ -85,11 +85,15 @@ class _Tracer(Interpreter):
         return self.stand_in(x, getattr(torch, as_dtype(x.dtype).name), x.shape, strides)
 
     def _own(self, x: torch.Tensor) -> StandIn:
-        if x.requires_grad and not isinstance(x, StandIn):
+        if not isinstance(x, StandIn) and x.requires_grad:
             raise TraceError(
                 "A tensor that requires grad is no argument, and would get none. Pass it as one."
             )
         return super()._own(x)
+
+    def on_requires_grad(self) -> None:
+        if differentiating.get():  # it is False here, so the trace would be of the branch for inference
+            raise TraceError("The function reads requires_grad, so labkit cannot derive its backward pass.")
 
     def constant(self, tensor: torch.Tensor) -> StandIn:
         if tensor.numel() != 1:
@@ -151,6 +155,15 @@ class _Tracer(Interpreter):
         if isinstance(in_order, torch.Tensor):
             return stand_in(in_order, in_memory)
         return list(map(stand_in, in_order, in_memory))
+
+
+def _torch_strides(layout: Layout) -> list[int]:
+    """A layout gives an axis of one element no stride, but PyTorch tells channels-last by that stride too."""
+    strides, span = [], 1
+    for size, stride in reversed(list(zip(layout.shape, layout.strides, strict=True))):
+        strides.append(span if size == 1 else abs(stride))
+        span = max(span, size * strides[-1])
+    return strides[::-1]
 
 
 def _rule_for(op: AtenOp) -> Rule:
