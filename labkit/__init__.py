@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name in __init__.pyi loads at first use: a program that calls ops never pays for pandas.
 _load, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
