@@ -24,7 +24,7 @@ EXTRAS_dev := $(EXTRAS_lab),dev
 
 PYTEST := $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: report test test-slow lab lint
+.PHONY: report test test-slow lab lint docs
 
 report: $(INSTALLED)-report
 	$(VENV)/bin/labkit run $(ARGS)
@@ -44,6 +44,9 @@ lint: $(INSTALLED)-dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+docs: $(INSTALLED)-dev
+	$(VENV)/bin/python tools/reference.py
 
 # Two CuPys overwrite each other's files, so what was installed for another machine goes first.
 $(INSTALLED)-%: pyproject.toml | $(VENV)/bin/pip

@@ -44,6 +44,7 @@ dependencies:
   # Many GPUs, JupyterLab, and the tests.
   - distributed >=2024.8
   - jupyterlab >=4.2
+  - griffe >=2.0,<3
   - hypothesis
   - psutil
   - pytest >=8

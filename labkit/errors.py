@@ -5,11 +5,11 @@ from difflib import get_close_matches
 
 
 class BackendError(RuntimeError):
-    """A back end cannot run here: no driver, no CuPy, no compiler."""
+    """A back end or a tool cannot run on this machine, as when the driver, CuPy or a compiler is missing."""
 
 
 class CompileError(RuntimeError):
-    """A kernel did not compile. The message holds the compiler's log."""
+    """A kernel did not compile. The message has the compiler's errors in your source."""
 
 
 class LaunchError(RuntimeError):
@@ -21,11 +21,15 @@ class TimeLimitError(LaunchError):
 
 
 class TraceError(TypeError):
-    """A function given to `fuse` did something that cannot be traced."""
+    """labkit cannot trace a function given to `lk.fuse` or `lk.from_torch`. The message says why."""
 
 
 class Unsupported(Exception):
-    """An impl has no way to run this case. It is skipped, which is neither a pass nor a failure."""
+    """Raise this in an impl to decline a case, as in `raise lk.Unsupported("d must be even")`.
+
+    The case is skipped. The verdict counts it and shows the reason, and it is neither a pass nor a failure.
+    Any other exception fails the case, in an `lk.Peer` too.
+    """
 
 
 class NoKernelError(TraceError, Unsupported):

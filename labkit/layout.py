@@ -29,9 +29,15 @@ def ceil_div(n: int, d: int) -> int:
 
 
 class Layout(NamedTuple):
-    """Where an array's elements lie, as the `kernel` of `lk.fuse` is told.
+    """How an array lies in memory. The `kernel=` function of `lk.fuse` gets one for each array.
 
-    It has a `dtype`, a `shape`, `strides` in elements, and a `phase`: the address modulo 16.
+    Attributes:
+        dtype: The array's dtype.
+        shape: Its shape.
+        strides: Its strides, in elements.
+        phase: Its address modulo 16.
+        size: Its number of elements.
+        is_dense: Whether it is C-contiguous.
     """
 
     dtype: DType

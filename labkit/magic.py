@@ -26,7 +26,24 @@ _LONG_STRING = re.compile(r"(\"{3}|'{3}).*?\1", re.DOTALL)
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
-    """What `%load_ext labkit` calls, to give the IPython `shell` the `%%cuda` cell."""
+    """Add the `%%cuda` cell magic to IPython. `%load_ext labkit` calls this.
+
+    A `%%cuda` cell defines each of its `__global__` functions as an `lk.Kernel`, in a variable of the same
+    name. `%%cuda` must be the cell's first line, with not even a comment above it.
+
+    The cell is compiled at once, and an error such as `<cell>(2)` counts `%%cuda` as line 1. A template is
+    compiled with guessed arguments to find typos. Errors that depend on the real arguments appear at the
+    launch.
+
+    Args:
+        shell: The IPython shell.
+
+    Options on the first line:
+        - `--compiler nvcc` takes a whole .cu file, with host code.
+        - `--host-timeout SECONDS` sets the kernels' `host_timeout`.
+        - Any other option goes to the compiler, as in `%%cuda --use_fast_math -DTILE={tile}`. `{tile}` is
+          replaced by the Python variable.
+    """
     cells = _follow_cells(shell)
 
     def cuda(line: str, cell: str) -> None:

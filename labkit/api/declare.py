@@ -41,18 +41,39 @@ def elementwise(
     header: str = "",
     derivative: Derivative | None = None,
 ) -> Op:
-    """Declare an op by a C++ expression over its inputs, which arrive in the compute type `T`.
+    """Make an elementwise op, with a kernel, from a C++ expression.
 
-    name:      what verdicts and rows call it.
-    inputs:    names, each with an optional role: "x mask:mask value:fill".
-    reference: the same in NumPy. It receives floats widened, and integers as they are.
-    out_dtype: a dtype, a function of the promoted dtype, or "given" for an argument called `dtype`.
-    dtypes:    those that it computes in: a list, or "all", "real", "floats", "integers", "complex".
-    ulp, atol: the error that `check` allows. `ulp` may be "auto", and both a dict by dtype.
-    promote:   a function from the inputs' promoted dtype to the one to compute in.
-    header:    C++ that the expression needs.
-    derivative: for `grad`, in labkit's ops: a function of the cotangent and the inputs that returns each
-               input's gradient, or None where it is zero. `lambda dy, x, y: (dy * y, dy * x)` is a product's.
+    The op takes any layout, and can be called, checked, timed and fused like a built-in.
+
+    Args:
+        name: The op's name in verdicts and rows.
+        expression: C++ for one element, as in `"x < T(0) ? T(0) : x"`. The inputs have the compute type `T`,
+            which is `float` for 16-bit floats. `Stored` is the type before that widening. The value is
+            rounded once, when it is stored. `a * b + c` is never contracted, so write `fma` if you want it.
+        inputs: The inputs' names, each with an optional role, as in `"x mask:mask value:fill"`. An op with
+            two arithmetic inputs also gets an `axis` argument, like `lk.add`.
+        reference: The same function in NumPy. It gets floats in a wider dtype, and integers as they are.
+        out_dtype: The result's dtype, a function from the promoted dtype to it, or `"given"` to add an
+            argument called `dtype`.
+        dtypes: The dtypes that the op computes in: a list, or `"all"`, `"real"`, `"floats"`, `"integers"` or
+            `"complex"`.
+        ulp: The error that `lk.check` allows: a number, `"auto"`, or a dict by dtype, as in
+            `{"float16 bfloat16": 1, "float32": 4}`.
+        atol: An absolute error that passes at any distance in ULP. It may also be a dict by dtype.
+        promote: A function from the inputs' promoted dtype to the dtype to compute in.
+        header: C++ that the expression needs, such as a `__device__` function.
+        derivative: The backward pass, which `lk.grad` needs and describes.
+
+    Roles:
+        - `value`, the default: a number that is promoted with the other values.
+        - `truth`: a number of any dtype. The expression sees a `bool`.
+        - `comparand`: a value, but integers are converted to a type that holds them all.
+        - `exponent`: a value, but a negative integer scalar is refused.
+        - `choice`: a value that is only passed on. A scalar must fit the dtype, and an array keeps its bits.
+        - `fill`: one number. It is converted to the other inputs' dtype, and must fit it.
+        - `mask`: bools or integers. The expression sees a `bool`.
+        - `index`: integers, which keep their own type.
+        - `like`: an array that is not read. The result takes its shape, dtype and memory order.
     """
     _require_reference(name, reference)
     _require_derivative(name, derivative)
@@ -104,17 +125,34 @@ def fuse(
     kernel: Callable[..., Launch | None] | None = None,
     derivative: Derivative | None = None,
 ) -> Op:
-    """Make one op of a function made of ops and operators. It may reduce, and return a tuple.
+    """Make one op, with a kernel, from a function written in labkit's ops. Also a decorator.
 
-    wide:      keep 16-bit float intermediates in float32. Otherwise each step rounds, as it would alone.
-    name:      what verdicts and rows call it. By default the function's.
-    inputs:    which arguments are operands, with their roles. By default, all but the keyword-only ones.
-    reference: a NumPy function for `check`, with `ulp` and `atol`. By default, the unfused chain,
-               or its steps' references if it reduces.
-    kernel:    given the layouts of `out` and of the inputs (None for a scalar), then the other arguments,
-               returns a Launch of a hand-written kernel, or None to leave the call to the engine.
-    derivative: for `grad`, in place of the steps' own: a function of the cotangent and all the arguments
-               that returns each input's gradient, or None where it is zero.
+    A chain of elementwise steps runs as one kernel, and so do most chains with reductions. See
+    docs/reference/fusion.md for what the function may do.
+
+    Args:
+        function: Takes arrays and numbers, and returns a value or a tuple of values. labkit runs it on
+            `lk.Traced` values. Keyword-only arguments are passed as they are.
+        wide: Keep float16 and bfloat16 intermediates in float32, and round only the result. By default each
+            step rounds to its own dtype, as it would alone.
+        name: The op's name in verdicts and rows. The default is the function's.
+        inputs: Which arguments are operands, with their roles (see `lk.elementwise`) or dimensions, as in
+            `"x hide:mask scale:fill"`. The default is all but the keyword-only arguments, each in the role
+            that its steps need.
+        reference: A NumPy function for `lk.check` to compare with. The default is `op.unfused`. For a chain
+            that reduces or has views, it is the steps' own references, with the derived bound.
+        ulp: The error allowed against `reference`, in ULP.
+        atol: An absolute error that passes at any distance in ULP.
+        kernel: A function that supplies a hand-written kernel for some layouts. It gets the `lk.Layout` of
+            `out` and of each input (`None` for a scalar), and then the other arguments. It returns an
+            `lk.Launch`, or `None` to use the generated kernel. `labkit/ops/one_hot.py` has an example.
+        derivative: A backward pass to use in place of the steps' own. See `lk.grad`.
+
+    Keyword-only arguments in a check:
+        `lk.check` and `lk.sweep` take their values from `params`, and otherwise use the default. An argument
+        called `depth` that has neither is 10. `lk.check` also tries other values of a bool, integer or float
+        argument, and of one that is passed to a built-in under the same name, such as `axis`. It tries an
+        argument called `dtype` at each dtype.
     """
     name = name or getattr(function, "__name__", "<lambda>").replace("<lambda>", "fused")
     _require_derivative(name, derivative)
@@ -152,24 +190,44 @@ def declare(
     flops: Work | None = None,
     bytes: Work | None = None,
 ) -> Op:
-    """Declare any op by its operands and a NumPy reference, to check and sweep impls of it.
+    """Make any op from a description of its operands and a NumPy reference.
 
-    name:      what verdicts and rows call it.
-    inputs:    each with its dimensions, and a role or a dtype: "x[..., h*d] ids[n]:index(d) w[d]:float32".
-               Also "slots[n]:index(s, unique=True)" and "starts[b+1]:offsets(t)".
-    reference: returns the outputs, then the mutated inputs. Its other arguments are the op's parameters.
-    outputs:   written like the inputs. "" is an op that only mutates. By default one, of any shape.
-    mutates:   the names of the inputs that the op writes to.
-    out_dtype: that of the outputs that name none. By default the inputs'.
-    dtypes:    those that it takes: a list, or "all", "real", "floats", "integers", "complex".
-    ulp:       the error allowed. "auto" derives a bound for each element from the reference, or none where
-               that only moves, casts, or adds, subtracts or multiplies once.
-               It and `atol` may be a dict by output, by dtype, or by both.
-    values:    for each constrained input, "positive", "nonnegative", "finite", or a function of (rng, shape),
-               whose further arguments name sizes, parameters and earlier inputs.
-    sizes:     the only sizes for which it is defined, as in {"d": [64, 128]}.
-    canonical: for results whose order is free: takes what the reference returns, and gives it in one order.
-    flops:     a function of the dimensions, by name, in place of the derived count. So is `bytes`.
+    The op has no kernel, so you cannot call it. Pass it with your own impl to `lk.check`, `lk.sweep` or
+    `lk.tune`. See docs/reference/declarations.md for how to write dimensions and constrained inputs.
+
+    Args:
+        name: The op's name in verdicts and rows.
+        inputs: Each input with its dimensions, as in `"x[..., d] ids[n]:index(d) w[d]:float32"`. After a
+            colon comes a role (see `lk.elementwise`), a dtype of its own, or both. If you give no dimensions,
+            each input is a matrix.
+        reference: A NumPy function. It gets floats in a wider dtype, and integers as they are. It returns the
+            outputs and then the new values of the mutated inputs, as a tuple if there are several. labkit
+            rounds each once. Its further arguments are the op's parameters.
+        outputs: Written like the inputs. An output without dimensions has the shape that the reference gives.
+            The default is one output, and `""` declares an op that only mutates. An impl returns the outputs
+            or gets them as `out`, as a tuple if there are several.
+        mutates: The names of the inputs that the op writes to. An impl must leave every other input
+            unchanged.
+        out_dtype: The dtype of the outputs that name none. The default is the promoted dtype of the inputs
+            that name none. fp8 inputs count only if all those inputs have the same format.
+        dtypes: The dtypes that the op takes: a list, or `"all"`, `"real"`, `"floats"`, `"integers"` or
+            `"complex"`. These groups do not include fp8, which you must name.
+        ulp: The error allowed, in ULP. `"auto"` derives a bound for each element from the reference (see
+            docs/method/tolerance.md). It may be a dict by output, by dtype or by both, as in
+            `{"y": {"float16": 1}, "mean": "auto"}`. Whatever a dict omits gets 0.
+        atol: An absolute error that passes at any distance in ULP. It may be a dict, like `ulp`, and applies
+            to integer outputs too.
+        values: Constraints on inputs, as in `{"variance": "positive"}`. Each is `"positive"`,
+            `"nonnegative"`, `"finite"`, or a function of `(rng, shape)` that draws the input. The verdict
+            says which values were therefore not tried.
+        sizes: The only sizes for which the op is defined, as in `{"d": [64, 128]}`. A key may also be an
+            integer parameter. A check uses every listed size, with every kind of hard row. A case of another
+            size is an error.
+        canonical: For results that may come in any order. It takes what the reference returns, and returns it
+            in one fixed order.
+        flops: A function that counts the op's flops, in place of the derived count. Its arguments name
+            dimensions, parameters and `itemsize`. If the op has `...`, count one entry of it.
+        bytes: The same for the bytes that the op must move.
     """
     _require_reference(name, reference)
     operands = constrained(parse_inputs(inputs), {} if values is None else values)

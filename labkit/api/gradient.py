@@ -25,13 +25,46 @@ PREFIX = "grad."  # of a gradient's name
 
 
 def grad(op: Op, wrt: str | Sequence[str] | None = None) -> Op:
-    """The op's backward pass: an op that takes the cotangent, and then the op's own arguments.
+    """Make an op's backward pass, as another op that you can call, fuse, check and time.
 
-    wrt: the names of the inputs whose gradients it returns. By default, the float arrays of each call.
+    The new op takes the cotangent (PyTorch's `grad_output`) and then the op's own arguments, as in
+    `lk.grad(lk.softmax)(dy, x)`. The cotangent has the result's shape, or is a number. If the op has several
+    results, pass a tuple of cotangents, with `None` for a result that is not used.
 
-    One gradient is an array and several are a tuple, each with its input's shape and dtype. An op with
-    several results takes a tuple of cotangents, with None for a result that is not used. Where a derivative
-    is undefined, it follows PyTorch.
+    It returns one gradient as an array, and several as a tuple. Each has its input's shape and dtype, so the
+    gradient of a broadcast input is a sum. Nothing is saved from the forward pass: the backward pass
+    recomputes what it needs, with the current values of any outside variables.
+
+    `lk.grad(lk.grad(op))` is the second derivative. In a suite or a table of cases, a built-in's gradient has
+    a name such as `grad.softmax`.
+
+    Args:
+        op: A built-in, or an op from `lk.from_torch`, `lk.fuse`, `lk.elementwise` or `lk.grad`.
+        wrt: The names of the inputs whose gradients you want, as in `"x weight"`. The default is the float
+            arrays of each call, but not a module's buffers.
+
+    Raises:
+        TypeError: The op or one of its steps has no derivative, as with an op from `lk.declare`. Complex
+            numbers are refused too.
+
+    Numerics:
+        - The op's own steps round as they do in the forward pass. The backward steps keep 16-bit values in
+          float32, and round once. Sums give the same bits on every run.
+        - Where a derivative is undefined, labkit follows PyTorch. `abs` has slope 0 at 0, and `round` has
+          slope 0. Ties in `maximum` and `max` share the cotangent evenly, as in `torch.amax`. At a limit,
+          `clip` passes the cotangent to `x`.
+        - A cast passes the cotangent straight through, even where it saturates. The cotangent of an fp8 value
+          is rounded to that format, as in PyTorch.
+        - No gradient flows through bools or integers.
+
+    Your own derivative:
+        An op from `lk.elementwise` needs `derivative=`. A fused op is differentiated through its steps,
+        unless you give `lk.fuse` a `derivative=` too. Write it in labkit's ops, as a function of the
+        cotangent and the op's arguments. It returns a gradient or `None` for each input: for a product, it is
+        `lambda dy, x, y: (dy * y, dy * x)`. labkit sums each gradient over broadcast axes, and casts it.
+
+        A call trusts your derivative. `lk.check` and `lk.sweep` compare it with finite differences of the
+        op's reference, and fail every impl if the two disagree.
     """
     if not isinstance(op, Op):
         raise TypeError(f"grad takes an op, not {type(op).__name__}. Make one of a function with lk.fuse.")

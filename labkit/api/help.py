@@ -1,6 +1,6 @@
 """An op's help: what it does, its arguments and its accuracy. All but the first come from its definition."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from labkit import dtypes
 from labkit.api.definition import OpDefinition
@@ -8,41 +8,52 @@ from labkit.spec.contract import AUTO, Output
 from labkit.spec.signature import Operand
 
 _ROLES = {
-    "mask": "bools or integers, where nonzero is true",
-    "index": "integers",
-    "fill": "one number, which must fit the result's dtype",
-    "like": "an array that lends its shape, dtype and memory order",
-    "truth": "of any dtype, where nonzero is true",
+    "mask": "Bools or integers, where nonzero is true",
+    "index": "Integers",
+    "fill": "One number, which must fit the result's dtype",
+    "like": "An array whose shape, dtype and memory order the result takes",
+    "truth": "Of any dtype, where nonzero is true",
 }
+_ARRAY, _OPERAND = "An array", "An array or a number"
+_START = "Where the shorter operand's dimensions start in the other's. The default is NumPy's alignment"
 _LAUNCHING = {
-    "out": "where to write the result, and may be an input",
-    "backend": '"cuda" or "host", to assert where the arrays are',
-    "tuning": "an lk.Tuning, which overrides the plan that `.explain(...)` shows",
+    "out": "The array to write the result to. It may be an input",
+    "backend": '`"cuda"` or `"host"`, to assert where the arrays are',
+    "tuning": "An `lk.Tuning`, which overrides the plan that `.explain(...)` shows",
 }
+COMMON = (_ARRAY, _OPERAND, _START, *_LAUNCHING.values())  # Op's docstring says these once for all ops
+_GROUPS = {"integers": dtypes.INTEGERS, "floats": dtypes.FLOATS_BUT_FP8, "complex": dtypes.COMPLEX}
 
 
 def help_text(definition: OpDefinition, summary: str | None, meanings: Mapping[str, str] = {}) -> str:
-    """`meanings` are those of its parameters."""
+    """A docstring in Google's style. `meanings` are those of the op's parameters."""
     signature = definition.signature
+    if definition.parameters.start:
+        meanings = {definition.parameters.start: _START, **meanings}
     arguments = {x.name: _operand(definition, x) for x in signature.inputs}
     arguments |= {name: meanings[name] for name in signature.params if name in meanings}
     arguments |= _LAUNCHING if definition.has_kernel else {}
-    width = max(map(len, arguments), default=0) + 2
-    table = "\n".join(f"{name + ':':<{width}}{text}." for name, text in arguments.items())
-    facts = [] if definition.dtypes == dtypes.ALL_BUT_FP8 else [f"Dtypes: {dtypes.names(definition.dtypes)}."]
+    table = "".join(f"\n    {name}: {text}." for name, text in arguments.items())
+    facts = [] if definition.dtypes == dtypes.ALL_BUT_FP8 else [f"Dtypes: {_grouped(definition.dtypes)}."]
     if definition.reference:
         facts += [_accuracy(output) for output in definition.outputs]
-    return "\n\n".join(filter(None, [summary, table, "\n".join(facts)]))
+    return "\n\n".join(filter(None, [summary, table and f"Args:{table}", "\n".join(facts)]))
 
 
 def _operand(definition: OpDefinition, x: Operand) -> str:
     if x.is_offsets:
-        return f"integers that ascend from 0 to {x.domain}"
+        return f"Integers that ascend from 0 to {x.domain}"
     if x.is_unique:
-        return "integers, none of which repeats"
+        return "Integers, none of which repeats"
     if x.role in _ROLES:
         return _ROLES[x.role]
-    return "an array or a number" if definition.has_kernel and x.dims is None else "an array"
+    return _OPERAND if definition.has_kernel and x.dims is None else _ARRAY
+
+
+def _grouped(taken: Sequence[dtypes.DType]) -> str:
+    """Their names, with one word for each whole group."""
+    words = {each: word for word, group in _GROUPS.items() if set(group) <= set(taken) for each in group}
+    return ", ".join(dict.fromkeys(words.get(each, each.name) for each in taken))
 
 
 def _accuracy(output: Output) -> str:
@@ -60,5 +71,5 @@ def _accuracy(output: Output) -> str:
 
 def _within(budget: int | str) -> str:
     if budget == AUTO:
-        return "within the bound that `check` derives for each element from the reference"
+        return "within the derived bound"
     return f"within {budget} ULP" if budget else "exact, or correctly rounded"

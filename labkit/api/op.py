@@ -53,10 +53,47 @@ class _Pinned(NamedTuple):
 
 
 class Op:
-    """What `elementwise`, `fuse` and `declare` return, and what every built-in is.
+    """An operation: its arguments, its reference, the error allowed, and usually a kernel.
 
-    Call it on arrays, with `out=` if you like. `explain` shows a call's plan, `prepare` binds a call once,
-    and `unfused` runs a chain step by step. `check`, `sweep` and `grad` take it.
+    Every built-in is an `Op`, and `lk.from_torch`, `lk.declare`, `lk.fuse`, `lk.elementwise` and `lk.grad`
+    each return one. You can call an op that has a kernel. It runs where its arrays are. CuPy, PyTorch and JAX
+    arrays on a GPU run there and give a CuPy array, and NumPy arrays run on the host. See
+    docs/reference/ops.md for promotion, layouts and streams.
+
+    Keywords of every call:
+        - `out`: the array to write the result to, or a tuple for several results. It may be an input.
+        - `tuning`: an `lk.Tuning`, which overrides the planner's choices.
+        - `backend`: `"cuda"` or `"host"`. It only asserts where the arrays are, and never moves them.
+
+    What the built-ins share:
+        - Operands are arrays or numbers, which broadcast and are promoted as in NumPy 2. Integers wrap.
+        - A built-in that lists no dtypes takes bool, the integers of 8 to 64 bits, float16, bfloat16,
+          float32, float64, complex64 and complex128. Only `astype`, `where`, `masked_fill`, `full_like`,
+          `one_hot`, `any` and `all` take or give fp8.
+        - In a binary op, `axis` says where the shorter operand's dimensions start in the other's. For
+          example, `axis=0` pairs shape (16, 2048) with (16, 2048, 7, 7). `None` or -1 aligns them as NumPy
+          does.
+        - Subnormals are kept, and special values follow IEEE 754 and C99. Each op lists its budget under
+          "Accuracy". In a fused op with `wide=True`, a 16-bit step has the budget of float32.
+        - Reductions follow NumPy 2 for `axis`, and `out` must have the result's shape. They use no atomics,
+          so the same call on the same kind of device always gives the same bits. Another shape, layout or
+          tuning may add in another order.
+        - The row ops (`softmax`, `log_softmax`, `rms_norm`, `layer_norm` and `cross_entropy`) take floats.
+          They compute in float32, or float64 for float64, and round once to the dtype of the first argument.
+          On 16-bit inputs they use the GPU's approximate exponential, which is good to about 17 bits or
+          better. Each is a few lines of `lk.fuse` in `labkit/ops/rows.py`.
+        - `from labkit import *` omits `sum`, `max`, `min`, `any`, `all` and `round`, which would hide
+          Python's.
+
+    Attributes:
+        name: Its name in verdicts and rows.
+        dtypes: The dtypes that it is declared for.
+        reference: Its reference function, if it was given one.
+        ulp: The error allowed in its first output, as it was declared.
+        atol: The absolute error allowed in its first output.
+        budget: `op.budget(dtype)` is the ULP allowed in a result of that dtype, or `"auto"`.
+        unfused: The same op with one launch and one array for each step. `lk.check` compares an elementwise
+            chain with it, and it makes a baseline in a sweep. Its `explain` shows each launch.
     """
 
     dtypes = property(lambda self: self.definition.dtypes)
@@ -165,7 +202,23 @@ class Op:
         return out
 
     def prepare(self, *args: Array | Number, out: Array = None, **keywords: object) -> Callable[[], Array]:
-        """Bind the arguments once. Each call of the result launches again, on the current stream."""
+        """Bind a call's arguments once, and return a function that only launches the kernel.
+
+        Each call of that function launches on the stream that is current then, writes the same output and
+        returns it. Scalars keep the values that they had, but a fused op still follows outside variables. The
+        function raises `ValueError` if a tensor's storage has since been freed, resized or replaced.
+
+        Ops and prepared calls can be used from several threads and streams, and captured in a CUDA graph.
+        Call once before you capture, to load the kernel, and keep the inputs and results alive yourself.
+        Scratch memory, such as a sum's partial totals, lives as long as the graph, whichever library captured
+        it. After the graph is destroyed, the next capture that needs scratch memory returns it to CuPy's
+        pool.
+
+        Args:
+            *args: The call's arguments.
+            out: The array to write to. By default, `prepare` allocates one.
+            **keywords: The call's other keywords.
+        """
         program, inputs, values, own_out = self._ready(args, out, keywords)
         if out is None and program.gives_tensors:
             results = program.new_results()
@@ -203,7 +256,13 @@ class Op:
         return call
 
     def explain(self, *args: Array | Number, out: Array = None, **keywords: object) -> Explanation:
-        """The plan for this call, and the source that it compiles. Nothing is compiled or launched."""
+        """Return the plan for a call as an `lk.Explanation`, without compiling or launching anything.
+
+        Args:
+            *args: The call's arguments.
+            out: The call's output, if it has one.
+            **keywords: The call's other keywords, such as `tuning`.
+        """
         return Explanation(self.name, self._ready(args, out, keywords)[0])
 
     def contract(self, params: Params) -> Contract:
@@ -223,7 +282,14 @@ class Op:
         return Op(self.definition, fused=False)
 
     def steps(self, *args: Array | Number, **keywords: object) -> list[tuple[str, Array]]:
-        """The name and the result of each launch, in order: on `unfused`, of each step."""
+        """Run a call, and return the name and the result of each launch, in order.
+
+        `op.unfused.steps(x)` shows every intermediate value of a fused op.
+
+        Args:
+            *args: The call's arguments.
+            **keywords: The call's keywords.
+        """
         program, inputs, values, _ = self._ready(args, None, keywords)
         buffers = program.buffers()
         if program.device is None:

@@ -13,17 +13,36 @@ from labkit.trace.nodes import Traced
 
 
 def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
-    """The arrays side by side along `axis`, promoted to one dtype. With None, they are flattened first."""
+    """Join arrays along an existing axis, and promote them to one dtype.
+
+    It takes traced values inside a fused function, and arrays outside one.
+
+    Args:
+        arrays: Their shapes must match except along `axis`.
+        axis: The axis to join along. With `None`, the arrays are flattened first.
+    """
     return _call(views.concatenate, arrays, axis)
 
 
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
-    """The arrays, which have one shape, side by side along a new `axis`, and promoted to one dtype."""
+    """Join arrays along a new axis, and promote them to one dtype.
+
+    It takes traced values inside a fused function, and arrays outside one.
+
+    Args:
+        arrays: They must all have the same shape.
+        axis: The position of the new axis.
+    """
     return _call(views.stack, arrays, axis)
 
 
 def flip(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    """x in reverse order along `axis`: one, a tuple, or None for all."""
+    """Reverse the order of elements along some axes.
+
+    Args:
+        x: A traced value inside a fused function, or an array outside one.
+        axis: One axis, a tuple of axes, or `None` for all.
+    """
     return views.flip(x, axis) if isinstance(x, Traced) else _flip(x, axis=axis)
 
 

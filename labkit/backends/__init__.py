@@ -14,7 +14,14 @@ from labkit.errors import BackendError, unknown_name
 
 
 def get_backend(name: str | None = None) -> Backend:
-    """The back end of that name. With none, cuda where there is a GPU, else host."""
+    """Return an `lk.Backend`, so that one notebook can run with or without a GPU.
+
+    Args:
+        name: `"cuda"` or `"host"`. The default is cuda if there is a GPU, and otherwise host.
+
+    Raises:
+        BackendError: That back end cannot run on this machine.
+    """
     return _backend(name or ("cuda" if gpu_count() else "host"))
 
 

@@ -41,10 +41,11 @@ class Capacity(NamedTuple):
 
 
 class Backend(ABC):
-    """Where kernels run. `name` is "cuda" or "host", and `xp` is CuPy or NumPy.
+    """Where kernels run: on a GPU, or on the host's CPU. `lk.get_backend` returns one.
 
-    `upload` and `download` move an array from and to NumPy, `synchronize` waits for the device, and
-    `describe()` names it.
+    Attributes:
+        name: `"cuda"` or `"host"`.
+        xp: The module of its arrays, `cupy` or `numpy`.
     """
 
     name: str
@@ -53,7 +54,7 @@ class Backend(ABC):
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
-        """The back end, device, driver and toolchain."""
+        """Return a dict that names the back end, device, driver and toolchain."""
 
     def capacity(self, device: int | None = None) -> Capacity:
         """By default that of a small GPU, so that small arrays take the paths that large ones would."""
@@ -115,14 +116,23 @@ class Backend(ABC):
 
     @abstractmethod
     def upload(self, array: np.ndarray) -> Array:
-        """A dense copy on this back end."""
+        """Return a C-contiguous copy of an array on this back end.
+
+        Args:
+            array: A NumPy array.
+        """
 
     @abstractmethod
-    def download(self, array: Array) -> np.ndarray: ...
+    def download(self, array: Array) -> np.ndarray:
+        """Return an array's contents as a NumPy array.
+
+        Args:
+            array: An array on this back end.
+        """
 
     @abstractmethod
     def synchronize(self) -> None:
-        """Wait for all work on the device. Raises LaunchError if a kernel has faulted."""
+        """Wait for all work on the device. Raise `lk.LaunchError` if a kernel has faulted."""
 
     def run(self, launch: Launch, *values: Array) -> None:
         """Launch once, with arrays and NumPy scalars."""

@@ -21,10 +21,18 @@ StreamLauncher = Callable[[Sequence[Any], bytes, Dim3, int], None]
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel and its grid. It takes pointers and scalars, then one struct that holds `constants`.
+    """A hand-written kernel and its grid, which the `kernel=` function of `lk.fuse` returns.
 
-    It is what the `kernel` of `lk.fuse` returns. `entry` is an extern "C" kernel in `source`, to run in
-    `blocks` of `threads`, with `shared_bytes` of dynamic shared memory. `overlap` asks for dependent launch.
+    The kernel's parameters are the output, the inputs, and then one struct that holds `constants`.
+
+    Args:
+        source: CUDA text.
+        entry: The name of an `extern "C"` kernel in `source`.
+        blocks: The grid: an integer, or a tuple of up to three.
+        threads: The block: an integer, or a tuple of up to three.
+        constants: The bytes of the struct.
+        overlap: Whether to ask for programmatic dependent launch.
+        shared_bytes: Dynamic shared memory per block.
     """
 
     source: str

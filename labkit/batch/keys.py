@@ -1,4 +1,4 @@
-"""Resume keys: a hash of all that a notebook has taken in, up to a case. docs/batch.md has the rule."""
+"""Resume keys: a hash of all that a notebook has read, up to a case. See docs/reference/command-line.md."""
 
 import os
 import re

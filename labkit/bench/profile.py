@@ -31,16 +31,27 @@ def profile(
     peers: str | Iterable[str] = (),
     backend: str | None = None,
 ) -> Profile:
-    """Hardware counters for each launch of each impl on one case, and the likeliest limit of each impl.
+    """Find out why a kernel is slow, from Nsight Compute's hardware counters.
 
-    op:      an op, or a built-in's name.
-    impls:   callables by name, as for `sweep`; None is labkit's kernel.
-    case:    a Case or its text, such as "f16[4096x8192]". It should be large, as a real call is.
-    peers:   libraries to profile beside the impls.
-    backend: only "cuda" has counters.
+    labkit checks and times each impl on the case, as `lk.sweep` does. It then calls each correct impl once
+    more under `ncu`, in a child process. The impls may make about 200 launches in all. They reach the child
+    through cloudpickle, so define each in the notebook, the main script or an importable module.
 
-    Each impl is checked and timed first, and a wrong one is not profiled. It needs a GPU, Nsight Compute's
-    `ncu` and the right to read the counters, and raises BackendError, with the way out, if one is lacking.
+    Args:
+        op: An op, or a built-in's name.
+        impls: A callable, or a dict of callables by name. `None` is labkit's own kernel.
+        case: An `lk.Case` or its text, such as `"f16[4096x8192]"`. Make it as large as a real call, because
+            launch overhead dominates a small one.
+        peers: The libraries to profile beside the impls.
+        backend: Only `"cuda"` has counters.
+
+    Returns:
+        An `lk.Profile`.
+
+    Raises:
+        BackendError: There is no GPU, `ncu` is neither on `PATH` nor under `CUDA_HOME`, or you lack
+            permission to read the counters. The message says how to fix it, and `labkit doctor` tests all
+            three.
     """
     if not isinstance(case, Case | str):
         raise TypeError(f"profile takes one case: a Case, or text such as 'f16[4096x8192]', not {case!r}.")

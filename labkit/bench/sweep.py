@@ -55,23 +55,60 @@ def sweep(
     rounds: int = 24,
     method: str | None = None,
 ) -> Run:
-    """Check, then time, every impl on every combination of shape, dtype, layout and params.
+    """Check and then time each impl, on every combination of shape, dtype, layout and parameters.
 
-    op:      an op, a built-in's name, or several. It may be left out if each case names its own.
-    impls:   callables by name. By default, labkit's kernel and the installed peers.
-    shapes:  such as "2^12..2^26, 4096x4096"; "8x64; 64" gives each operand its own. An op from PyTorch has
-             its examples' by default, and their dtype. Its peers are its function, eager and compiled.
-    dtypes:  such as "float16, float32". By default float32.
-    layouts: of "dense", "offset", "strided", "reversed", "transposed", "cropped", "row", "column", "outer"
-             and "scalar".
-    params:  the op's other arguments. A list gives several values.
-    cases:   a list of Case, or a CSV table of them, in place of the combinations.
-    values:  "plain" (positive, near 1), "signed" or "wide".
-    peers:   the libraries to time beside the impls. On the host, "cupy" stands for "numpy".
-    backend: "cuda" or "host". By default cuda, where there is a GPU.
-    seed:    of the values.
-    rounds:  how often the contenders take turns. `compare` needs 8 for an interval.
-    method:  "graph" or "stream". By default, a graph wherever all of a case's contenders can be captured.
+    A wrong impl gets no time. See docs/method/timer.md for how time is measured, and
+    docs/reference/command-line.md for the ways to write shapes, dtypes and tables of cases.
+
+    Args:
+        op: An op, a built-in's name, or several. Omit it if each case names its own op.
+        impls: A callable, or a dict of callables by name. The default is labkit's kernel and the installed
+            peers.
+        shapes: The shapes to time, as in `"2^12..2^26, 4096x4096"`. `"8x64; 64"` gives each operand its own
+            shape. For an op from PyTorch, the default is its examples.
+        dtypes: The dtypes to time, as in `"f16, f32"`. `"f16; f32"` gives each operand its own. The default
+            is float32, or the examples' dtype for an op from PyTorch. For `lk.one_hot`, an integer dtype is
+            that of the indices, and any other is that of the result.
+        layouts: The layouts to time, from the list below. The default is `"dense"`.
+        params: The op's other arguments, as in `{"depth": [10, 1000]}`. A list gives several values.
+        cases: A list of `lk.Case`, such as `lk.suite` returns, or the path of a CSV table. It replaces the
+            combinations of the four arguments above. Cases that differ only in seed, name or suite each get a
+            row.
+        values: `"plain"` (floats from 0.25 to 2.25, and masks that are half true), `"signed"`, or `"wide"`
+            (any magnitude, with infinities and NaN).
+        peers: The libraries to time beside the impls, from `"cupy"`, `"cupy.fuse"`, `"torch"`,
+            `"torch.compile"`, `"jax"` and `"liger"`. On the host, `"cupy"` means NumPy. For an op from
+            PyTorch, the default is its reference, eager and compiled, and `[]` times only your impls.
+        backend: `"cuda"` or `"host"`. The default is cuda if there is a GPU.
+        seed: The seed of the random values.
+        rounds: How many times each impl is timed on each case. `lk.compare` needs 8 to give an interval.
+        method: On a GPU, `"graph"` or `"stream"`. By default, a case uses CUDA graphs if all its impls can be
+            captured.
+
+    Returns:
+        An `lk.Run`, with one row for each case and impl.
+
+    Raises:
+        KeyboardInterrupt: You interrupted it. The finished rows are saved in a temporary folder, and the
+            message gives the `lk.load` call that opens them.
+
+    Layouts:
+        A layout applies to the last array, and the other arrays stay dense. If it needs two dimensions, a
+        plain size is folded into a matrix.
+
+        | Layout | The last array |
+        |---|---|
+        | `dense`, `contiguous` | Is C-contiguous and aligned |
+        | `offset`, `misaligned`, `offset:3` | Starts one element, or three, past an aligned address |
+        | `strided`, `strided:4` | Takes every second element, or every fourth |
+        | `reversed` | Runs backwards |
+        | `transposed` | Has its last two axes swapped in memory |
+        | `permuted:0,2,3,1` | Has its axes in this order in memory, the outermost first |
+        | `cropped` | Is cut from an array whose last dimension is larger by 3 |
+        | `cropped:2,8` | Is cut from an array whose last two dimensions are larger by 2 and 8 |
+        | `row`, `broadcast` | Is one row, which is broadcast |
+        | `column`, `scalar` | Is one column, or one element, which is broadcast |
+        | `outer` | Is a row, and the other arrays are columns |
     """
     where = backend_name(backend)
     if method is not None and method not in _METHODS[where]:

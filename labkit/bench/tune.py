@@ -47,14 +47,40 @@ def tune(
     backend: str | None = None,
     seed: int = 0,
 ) -> Tuned:
-    """Check and time every combination in `grid`, then time the winner afresh.
+    """Find the fastest correct candidate in a small grid.
 
-    build: takes one combination as keywords, and returns an impl. Without it, the grid is over the fields
-           of `Tuning`, for labkit's own kernel.
-    grid:  the values to try for each name, as in {"block": [128, 256], "items": [1, 2, 4]}.
+    labkit checks and times each candidate on the given cases, as `lk.sweep` does. Each must then pass
+    `lk.check` on the same dtypes, so a kernel that drops a tail cannot win on a round size. The lowest
+    geometric mean of the times wins. The lowest of many noisy times is biased low, so labkit times the winner
+    again, beside the first correct candidate.
 
-    `op`, `shapes`, `dtypes`, `layouts`, `params`, `backend` and `seed` give the cases, as in `sweep`.
-    The least geometric mean of their times wins.
+    A candidate that is wrong or inconclusive, or that fails to build or launch, gets no time, and the table
+    gives the cause. Each candidate is judged under its own `lk.Precision`.
+
+    Under `labkit run`, only the final times are saved, so a rejected candidate does not fail the run. The
+    search and its checks run in the worker, with `--timeout` for each case, so a hang or a crash loses only
+    that candidate.
+
+    Args:
+        op: An op, or a built-in's name.
+        build: Takes one combination as keywords, and returns an impl. So the grid can hold launch sizes,
+            template parameters, compiler options or anything else. Without `build`, the grid holds fields of
+            `lk.Tuning` for labkit's own kernel, and the winner is timed beside the planner's choice.
+            `lk.check` is then not run, because a `Tuning` suits only some layouts.
+        grid: The values to try for each name, as in `{"block": [128, 256], "items": [1, 2, 4]}`. It may have
+            up to 256 combinations.
+        shapes: The shapes to time, as for `lk.sweep`.
+        dtypes: The dtypes to check and time.
+        layouts: The layouts to time.
+        params: The op's other arguments.
+        backend: `"cuda"` or `"host"`. The default is cuda if there is a GPU.
+        seed: The seed of the random values.
+
+    Returns:
+        An `lk.Tuned`.
+
+    Raises:
+        ValueError: No candidate is correct, or the winner failed when it was timed again.
     """
     op = as_op(op)
     choices = _combinations(grid)

@@ -37,9 +37,14 @@ class Candidate:
 
 
 class Tuned:
-    """What `tune` found. `best` is the winning combination, and `impl` its impl.
+    """The result of `lk.tune`. It prints as a table of the candidates.
 
-    `run` has its fresh times and the baseline's, and `df` every candidate's time or fault.
+    Attributes:
+        best: The winning combination, as a dict.
+        impl: The winner's impl.
+        df: A pandas table of the candidates, the fastest first. It has the grid's names, `status`, `time_us`
+            and `detail`, and `precision` if any candidate declares one.
+        run: An `lk.Run` with the final times of the winner and its baseline, for `lk.compare` and plots.
     """
 
     def __init__(self, candidates: Sequence[Candidate], winner: Candidate, run: Run) -> None:

@@ -72,17 +72,27 @@ class ArraySpec(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Case:
-    """One call, such as Case("float16[8x1024] transposed; bool[1024]; -1e4", op="masked_fill").
+    """The description of one call, for the `cases=` of `lk.check` and `lk.sweep`.
 
-    operands:    each array's dtype, shape and layout, or a number, parted by semicolons.
-    params:      the op's other arguments, such as {"axis": 0}.
-    op:          a built-in's name, for a sweep of cases that differ in their op.
-    out:         the layout of the output that an impl is given.
-    values:      "plain" (positive, near 1), "signed" or "wide", drawn from `seed`.
-    name, suite: what a report calls it, and under which heading. They change no verdict.
-    kind:        set by `check` on the cases that it makes.
+    Args:
+        operands: Each array's dtype, shape and optional layout, or a number, separated by semicolons, as in
+            `"float16[8x1024] transposed; bool[1024]; -1e4"`. `lk.sweep` lists the layouts. For a broadcast,
+            write out the shapes.
+        params: The op's other arguments, as in `{"axis": 0}`.
+        op: A built-in's name, for a sweep whose cases have different ops.
+        out: The layout of the output that an impl gets. `"in:x"` makes the input `x` the output.
+        values: `"plain"` (positive, near 1), `"signed"`, `"wide"` (any magnitude) or `"special"` (zeros,
+            subnormals, infinities, NaN and the like).
+        seed: The seed of the random values.
+        name: A label for reports. It does not affect a verdict.
+        suite: The heading under which a report shows the case.
 
-    `Case.of(x, weight)` makes one whose `data` are your own arrays.
+    Attributes:
+        text: The operands, as text.
+        key: Text that identifies the case, and is the same in every run.
+        arrays: The `dtype`, `shape` and `layout` of each array operand.
+        data: The arrays of a case from `lk.Case.of`.
+        kind: What a case that `lk.check` generated is meant to test.
     """
 
     operands: Sequence[Any]  # that text, or ArraySpecs and numbers
@@ -98,7 +108,15 @@ class Case:
 
     @classmethod
     def of(cls, *operands: object, **params: object) -> "Case":
-        """A case of your own arrays or tensors, with their values, strides and alignment. They are copied."""
+        """Make a case from your own data, as in `lk.Case.of(x, weight, eps=1e-6)`.
+
+        labkit copies the arrays, and keeps their strides and alignment. A sweep also calls each impl once
+        with the floats shifted by one position, to detect a cached result.
+
+        Args:
+            *operands: Arrays, tensors and numbers.
+            **params: The op's other arguments.
+        """
         given = [as_own(x) for x in operands]
         for x in given:
             if not is_array(x) and not isinstance(x, int | float | complex | np.generic):

@@ -1,4 +1,4 @@
-"""Shapes, dtypes, names and values as people type them. docs/parameters.md lists the spellings."""
+"""Shapes, dtypes, names and values as people type them. See docs/reference/command-line.md."""
 
 import itertools
 import re
@@ -12,7 +12,7 @@ from labkit import dtypes, limits
 from labkit.cases.brackets import Operands, read_items
 from labkit.layout import Shape
 
-ShapesLike: TypeAlias = int | str | Iterable["ShapesLike"]  # docs/parameters.md lists the spellings
+ShapesLike: TypeAlias = int | str | Iterable["ShapesLike"]  # see docs/reference/command-line.md
 
 _SIZE = re.compile(
     r"(?P<number>(0|[1-9]\d{0,19})(\.\d{1,20})?(e\+?\d{1,2})?)"
@@ -25,9 +25,23 @@ _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def parse_value(value: object) -> Any:
-    """The bool, number, None, list or dict that a parameter's `value` spells. Other text stays as it is.
+    """Read a notebook parameter that arrived as text, as papermill passes `false` or `[1, 2]`.
 
-    papermill hands `false`, `1e-3` and `[1, 2]` to a notebook as strings. What is not text passes through.
+    The text is parsed, and never evaluated. `labkit run` applies `lk.parse` itself, except to shapes and to
+    parameters whose default is a string. It turns a shape in parentheses into a tuple if the default is one.
+
+    Args:
+        value: The parameter. A value that is not text is returned unchanged, and so is text in none of the
+            forms below.
+
+    Forms:
+        | Text | Value |
+        |---|---|
+        | `false`, `TRUE`, `none` | `False`, `True`, `None` |
+        | `1e-3`, `-inf`, `2^20` | A number |
+        | `10,1000`, `[10, 1000]` | A list |
+        | `(16, 16)` | A tuple |
+        | `depth=10,1000 dtype=f16`, `{depth: [10, 1000]}` | A dict, as `params` takes |
     """
     if isinstance(value, Mapping):
         return {name: parse_value(item) for name, item in value.items()}
@@ -60,7 +74,11 @@ def parse_value(value: object) -> Any:
 
 
 def parse_names(value: str | Iterable[object]) -> list[str]:
-    """The names in a `value` such as "add, less", "['add', 'less']" or a list of such text, each once."""
+    """Read a notebook parameter as a list of names, without repeats.
+
+    Args:
+        value: Text such as `"add, less"` or `"['add', 'less']"`, or a list of such text.
+    """
     items = read_items(_NAME_WITH_NUMBERS.sub(r"'\1'", value)) if isinstance(value, str) else _as_list(value)
     names: list[str] = []
     for item in items:

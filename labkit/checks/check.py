@@ -52,20 +52,31 @@ def check(
     huge: bool = False,
     sanitize: bool = False,
 ) -> Verdict:
-    """Check `impl`, any callable with the op's arguments, or else labkit's own kernel.
+    """Compare an impl with the op's reference, on cases that are chosen to break it.
 
-    op:       an op, or a built-in's name.
-    impl:     may also name a peer, such as "torch", for that library's form of a built-in.
-    dtypes:   those to check. By default all that the op takes, or that of its examples if it is from
-              PyTorch. A built-in or a fused op also gets them mixed.
-    params:   the op's other arguments. A list gives several values.
-    cases:    run these instead of the generated ones.
-    backend:  "cuda" or "host". By default cuda, where there is a GPU.
-    seed:     of the values.
-    huge:     add cases past 2^31 and 2^32 elements. Needs a GPU.
-    sanitize: run again under compute-sanitizer, with the memory pool off. Needs a GPU.
+    One wrong element fails the check. See docs/method/checking.md for the cases and the guards, and
+    docs/method/tolerance.md for the error allowed.
 
-    It returns a Verdict, whose `require()` raises unless it has passed.
+    Args:
+        op: An op, or a built-in's name.
+        impl: A callable that takes the op's arguments (see `lk.impl`). A peer's name, such as `"torch"`,
+            checks that library's form of a built-in. The default is labkit's own kernel.
+        dtypes: The dtypes to check. The default is all that the op takes, with fp8 only if the op declares
+            it. For an op from PyTorch, it is the examples' dtype. With two or more dtypes, a built-in or a
+            fused op also gets cases that mix them.
+        params: The op's other arguments, as in `{"depth": [10, 1000]}`. A list, range or array gives several
+            values. So does a tuple, except for a reduction's `axis` and a parameter of your own fused or
+            declared op, where it is one value.
+        cases: An `lk.Case` or a list of them, to run in place of the generated cases. It cannot be combined
+            with `dtypes`, `params` or `huge`.
+        backend: `"cuda"` or `"host"`. The default is cuda if there is a GPU.
+        seed: The seed of the random values.
+        huge: Add cases with more than 2^31 and 2^32 elements. This needs a GPU.
+        sanitize: Run the cases that passed again under compute-sanitizer's memcheck and racecheck, with the
+            memory pool off. Large cases are not run again. This needs a GPU.
+
+    Returns:
+        An `lk.Verdict`. A failed check does not raise, so in a test call the verdict's `require()`.
     """
     op = as_op(op)
     subject = subject_of(op, impl)

@@ -45,9 +45,14 @@ _SAMPLES = 2048  # from each batch, to tie the device's reference to NumPy's
 
 @dataclass(repr=False)
 class Survey(Verdict):
-    """A verdict that also knows where the errors lie, from `check_exhaustive`.
+    """The result of `lk.check_exhaustive`: an `lk.Verdict` that also shows where the errors are.
 
-    `inputs` and `wrong` are counts, `histogram` has the results by their distance, and `plot()` maps them.
+    Attributes:
+        inputs: The number of inputs or pairs that were tried.
+        wrong: The number of wrong results.
+        histogram: How many results are 0, 1, 2, ... ULP off. The last entry counts all from 7 up.
+        dtype: The inputs' dtype.
+        every: The step between the values of `x` that were tried.
     """
 
     dtype: str
@@ -88,7 +93,11 @@ class Survey(Verdict):
         return f"{self.package}.check_exhaustive({arguments})" if self.failures else ""
 
     def plot(self, *others: "Survey") -> "Figure":
-        """Histograms and error maps of this survey and of `others`, and where results leave the range."""
+        """Return a matplotlib figure of the errors, and of where results overflow or underflow.
+
+        Args:
+            *others: More surveys, to draw beside this one.
+        """
         from labkit.report.accuracy import plot_surveys
 
         return plot_surveys([self, *others])
@@ -111,13 +120,26 @@ def check_exhaustive(
     every: int = 1,
     backend: str | None = None,
 ) -> Survey:
-    """Check all 65,536 inputs of a unary op, or all 2^32 pairs of a binary one; in fp8, 256 or 65,536.
+    """Check a unary or binary elementwise op on every input of a 16-bit or 8-bit float dtype.
 
-    impl:    as for `check`. By default labkit's own kernel for the op.
-    dtype:   the inputs': "float16", "bfloat16", "float8_e4m3fn" or "float8_e5m2".
-    params:  the op's other arguments, such as {"dtype": "float8_e4m3fn"} for `astype`.
-    every:   n takes each n-th x with every y. All pairs take seconds on a GPU, and minutes on the host.
-    backend: "cuda" or "host". By default cuda, where there is a GPU.
+    In 16 bits that is 65,536 inputs, or 2^32 pairs. In fp8 it is 256 inputs, or 65,536 pairs. Results may be
+    fp8 too.
+
+    For pairs, the reference runs in float64 on the device, so it must use only NumPy functions that CuPy also
+    has. That arithmetic and its rounding share no code with labkit's kernels, and a sample of each batch is
+    compared with NumPy.
+
+    Args:
+        op: An op, or a built-in's name.
+        impl: As for `lk.check`. The default is labkit's own kernel.
+        dtype: The inputs' dtype: `"float16"`, `"bfloat16"`, `"float8_e4m3fn"` or `"float8_e5m2"`.
+        params: The op's other arguments, such as `{"dtype": "e4m3"}` for `lk.astype`.
+        every: For pairs, take only every n-th `x`, with every `y`. Use it on the host, where all pairs take
+            long. In fp8 all pairs are always tried.
+        backend: `"cuda"` or `"host"`. The default is cuda if there is a GPU.
+
+    Returns:
+        An `lk.Survey`.
     """
     op, dtype, where = as_op(op), dtypes.as_dtype(dtype), get_backend(backend)
     params = dict(params or {})

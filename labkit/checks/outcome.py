@@ -16,9 +16,18 @@ OVERWROTE = "overwrote "  # with an input's name, the trait of a failure in whic
 
 @dataclass
 class Failure:
-    """`what` went wrong in one `case`, which `check(..., cases=[failure.case])` runs again.
+    """One failed case of an `lk.Verdict`.
 
-    For a wrong value: its `index`, the `inputs` there, what was `got` and `wanted`, and their `ulp` apart.
+    `index`, `inputs`, `got`, `wanted` and `ulp` are set only if the failure is about wrong values.
+
+    Attributes:
+        case: The `lk.Case`. `lk.check(op, impl, cases=[failure.case])` runs it again.
+        what: What went wrong, in words.
+        index: The index of the first wrong element.
+        inputs: The inputs' values at that element, by name.
+        got: The value that the impl gave.
+        wanted: The value that the reference gave.
+        ulp: The distance between the two, in ULP.
     """
 
     case: Case

@@ -26,13 +26,32 @@ _NOTABLE_SHARE = 0.005
 
 @dataclass(repr=False)
 class Verdict:
-    """What `check` found. It is true if nothing failed, on cases that would have shown a fault.
+    """The result of `lk.check`. It prints as a summary, and is true if it is `ok`.
 
-    `require()` raises unless it is `ok`, and `expect_failure()` unless the impl was found wrong.
-    `failures` start from the smallest case, `replay` is a line that runs that one again, and `hints` name
-    their pattern. `passed` and `left_out` count cases; `max_ulp` and `used` say how close it came.
-    With no failure and no proof it is `inconclusive`, and `doubts` say what is missing.
-    The `grade` of a failure is the narrowest Precision under which the check would pass, or None.
+    Attributes:
+        ok: Whether nothing failed, on cases that would have shown a fault.
+        inconclusive: Whether nothing failed, but the cases prove too little. See docs/method/checking.md.
+        doubts: Why it is inconclusive, and what to change, as a list of sentences.
+        passed: The number of cases that passed.
+        left_out: The number of skipped cases, as a `Counter` by reason.
+        failures: An `lk.Failure` for each failed case, the smallest case first.
+        hints: What the failures have in common, if there is a clear pattern.
+        replay: A line of Python that runs the smallest failed case again. It uses the names that the op and
+            the impl have in your notebook or module.
+        unnamed: A list on the class, `lk.Verdict.unnamed`. It keeps objects that `replay` needs and that have
+            no name in your code, such as a lambda, until the process ends.
+        max_ulp: The largest error of any element, in ULP.
+        used: The largest share of the derived bound, or of `atol`, that any element needed.
+        unjudged: The number of result elements that could not be judged, as a correct kernel may give any
+            value there.
+        precision: The `lk.Precision` that the impl declared.
+        grade: After a failure, the narrowest `lk.Precision` under which the check would pass, or `None`.
+        right_at_examples: For an op from PyTorch, whether the impl is right at the examples' own shapes. It
+            is `None` if that was not shown.
+        op: The op's name.
+        impl: The impl's name.
+        backend: The back end's name.
+        device: The device's name.
     """
 
     op: str
@@ -127,16 +146,16 @@ class Verdict:
         return self.ok
 
     def require(self) -> "Verdict":
-        """Raise AssertionError, with the whole text, unless the verdict is ok."""
+        """Raise `AssertionError` with the verdict's text unless it is `ok`. Return the verdict."""
         __tracebackhide__ = True
         if not self.ok:
             raise AssertionError(str(self))
         return self
 
     def expect_failure(self) -> "Verdict":
-        """For an impl that is wrong on purpose: raise AssertionError unless it ran and was found wrong.
+        """Raise `AssertionError` unless the impl ran and was found wrong. Return the verdict.
 
-        Under `labkit run`, the report then counts the failure as intended.
+        Use it for an impl that is wrong on purpose. `labkit run` then counts the failure as intended.
         """
         __tracebackhide__ = True
         if not self.failures:

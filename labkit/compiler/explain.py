@@ -17,9 +17,17 @@ _ROW_CHOICES = ("walk", "hold", "team", "cluster", "splits")  # a RowPlan and a 
 
 
 class Explanation:
-    """The plan for one call. It prints as a summary, then the part of the source made for this call.
+    """The plan for one call of an op, from `lk.Op.explain`.
 
-    `source` is the whole text, `tuning` the planner's choices, and `inspect()` gives registers and SASS.
+    It prints the grid, the walk (the order in which threads visit elements), how each operand is read, and
+    the code generated for the call. If the call takes several launches, `source`, `tuning` and `inspect`
+    raise `TypeError`, and `summary` describes each launch.
+
+    Attributes:
+        source: The whole text that is compiled. It depends on dtypes, ranks and access modes, and never on a
+            size or a scalar's value. It is empty if the result is empty.
+        tuning: The planner's choices, as an `lk.Tuning`. Change them with `dataclasses.replace`, and pass
+            them back as `tuning=`.
     """
 
     def __init__(self, name: str, program: Program) -> None:
@@ -41,12 +49,17 @@ class Explanation:
         return self._choices(self._only_stage())
 
     def inspect(self, arch: str | None = None) -> Inspection:
-        """Registers, spills, access widths, PTX and SASS. No GPU is needed."""
+        """Compile the call's kernel, and return an `lk.Inspection`. It needs no GPU.
+
+        Args:
+            arch: The target, such as `"sm_80"`. The default is the GPU's, or `"sm_90"` without one.
+        """
         if not self.launch:
             raise ValueError("The result is empty, so there is no kernel to inspect.")
         return inspect_kernel(self.launch.source, self.launch.entry, NVRTC_OPTIONS, arch)
 
     def summary(self) -> str:
+        """Return the plan of each launch as text, without the code."""
         if len(self._stages) == 1:
             return self._describe(self._name, self._stages[0])
         return "\n\n".join(self._describe(f"{self._name}, {stage.name}", stage) for stage in self._stages)

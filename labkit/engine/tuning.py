@@ -24,22 +24,46 @@ _CHOICES: dict[str, Any] = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Tuning:
-    """Forces choices that the planner would make. None leaves it the choice; what it cannot honour raises.
+    """Overrides for the planner of labkit's own kernels. Pass it to an op as `tuning=`.
 
-    vector:     elements in a vector.
-    block:      threads in a block.
-    unroll:     vectors a thread.
-    merge:      whether neighbouring dimensions are merged.
-    index_bits: 32 or 64.
-    walk:       "flat", "strips" or "tiles"; in a reduction "rows", "short", "columns" or "interleaved".
-    turns:      the times that a thread takes `unroll` more vectors of a strip, or a short row.
-    tile, warp: vectors across a tile, and across a warp's part of it.
-    shared:     whether a transposed operand goes through shared memory.
-    overlap:    programmatic dependent launch.
-    hold:       where a row waits between passes: "registers", "shared" or "none".
-    team:       threads of a block that share a row.
-    cluster:    blocks that share a row, and meet in shared memory.
-    splits:     parts of a row, whose results a second launch merges.
+    The planner chooses each field that is `None`, and `lk.Op.explain` shows its choices. A value that it
+    cannot honour raises `ValueError`. `tile`, `warp` and `shared` apply only to elementwise kernels. `hold`,
+    `team`, `cluster` and `splits` apply only to reductions. No field applies to the launch that merges a
+    split reduction.
+
+    Args:
+        vector: Elements per vector: 1, 2, 4, 8 or 16.
+        block: Threads per block: a power of two from 32 to 1,024.
+        unroll: Vectors that a thread has in flight: 1 to 16.
+        merge: Whether to merge neighbouring dimensions.
+        index_bits: The width of indices: 32 or 64.
+        walk: The order in which threads visit elements. See below.
+        turns: A thread's loop count, from 1 to 1,024. In `"strips"`, it is the most times that a thread takes
+            `unroll` more vectors. In a reduction, it is the number of rows that each team loops over, if the
+            rows are short or are also summed across.
+        tile: Vectors across a tile: a power of two up to 256.
+        warp: Vectors across a warp's part of a tile: a power of two up to 32.
+        shared: Whether a transposed operand goes through shared memory.
+        overlap: Whether to use programmatic dependent launch, on sm_90 and later.
+        hold: Where a row is kept between passes: `"registers"`, `"shared"`, or `"none"` to read it again for
+            each pass.
+        team: How many of a block's threads share a row: 1 to 1,024. Along rows, it must be a power of two up
+            to 32, or a multiple of 32.
+        cluster: How many blocks share a row: 1, 2, 4 or 8. It needs sm_90 and NVRTC 12.1 or newer.
+        splits: The number of parts of a row in a split reduction, which a second launch merges: 1 to 65,536.
+
+    Walks of an elementwise kernel:
+        - `"flat"`: in memory order.
+        - `"strips"`: along one dimension, with broadcast operands held in registers.
+        - `"tiles"`: in tiles, for a permuted operand.
+
+    Walks of a reduction:
+        - `"rows"`: for rows that are contiguous in memory. Threads load vectors along the row.
+        - `"short"`: for short rows that follow each other. A block copies a tile of them to shared memory.
+        - `"columns"`: for when neighbours in memory belong to different rows. A thread takes the same
+          position in several rows.
+        - `"interleaved"`: for a row op down columns of odd width, or into a transposed `out`. A thread loads
+          vectors along one row, while its neighbours take the next rows.
     """
 
     vector: int | None = None

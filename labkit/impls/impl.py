@@ -29,7 +29,13 @@ _OPTIONAL_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Impl:
-    """A function that takes an op's arguments, with how it is to be called. `lk.impl` makes one."""
+    """A function together with the settings that `lk.impl` gave it. Calling it calls the function.
+
+    Attributes:
+        function: The function.
+        name: Its name in verdicts and rows.
+        precision: The `lk.Precision` that it is judged under.
+    """
 
     function: Callable[..., Any]
     name: str
@@ -136,10 +142,23 @@ class Impl:
 
 
 class Peer(Impl):
-    """`function`, which takes the op's arguments as arrays of `library`, as a baseline.
+    """A baseline from another library, for any op. Pass it to `lk.sweep` among the impls.
 
-    It is checked like any impl, but keeps its time where its error has the size of rounding or flushing.
-    "torch.compile", "jax" and "cupy.fuse" compile it, for each shape. For a kernel of your own, see `impl`.
+    A peer gets its library's arrays before the clock starts, and is checked like any impl. Unlike an impl, it
+    keeps its time outside the op's budget, with the status `inexact`, if its errors are harmless in one of
+    the ways below. For a kernel of your own, use `lk.impl`.
+
+    Args:
+        library: `"numpy"`, `"cupy"`, `"cupy.fuse"`, `"torch"`, `"torch.compile"`, `"jax"` or `"liger"`. With
+            `"torch.compile"`, `"jax"` and `"cupy.fuse"`, labkit compiles the function for each shape.
+        function: Takes the op's arguments as that library's arrays, and returns the result.
+
+    Errors that leave a peer its time:
+        - A subnormal was flushed to zero.
+        - The error has the size of rounding: 4 ULP, or 2^-9 in float32 and 2^-20 in float64, relative to the
+          result or to its terms. labkit takes the terms to be the smallest operand of an elementwise op, and
+          the larger results of any other op.
+        - An `lk.Precision` explains the errors. The row then names it.
     """
 
     def __init__(self, library: str, function: Callable[..., Any]) -> None:
@@ -155,9 +174,11 @@ class Peer(Impl):
 
 
 class dense_only(Impl):
-    """Marks an impl that takes only C-contiguous arrays of one shape and dtype, at any address.
+    """Short for `lk.impl(function, dense=True)`. Also a decorator.
 
-    The other cases are skipped, counted and shown. It wraps a function, or decorates one.
+    Args:
+        impl: A function that takes only C-contiguous arrays of one shape and dtype, at any address. Other
+            cases are skipped, and the verdict counts them.
     """
 
     def __init__(self, impl: Callable[..., Any]) -> None:
@@ -209,18 +230,59 @@ def impl(
     precision: Precision | None = None,
     name: str | None = None,
 ) -> Impl | Callable[[Callable[..., Any]], Impl]:
-    """Say how `check`, `sweep` and `tune` are to call a function. Also a decorator.
+    """Tell labkit how to call your function, and which inputs it supports. Also a decorator.
 
-    arrays:    "torch" for tensors, as Triton and C++ extensions take, or "jax". By default the back end's.
-    dense:     it takes only C-contiguous arrays of one shape and dtype. Other cases are skipped.
-    multiples: it takes these dimensions only in multiples, as in {"m": 128}. Cases are made to fit.
-    sizes:     it takes only these sizes, as in {"d": [64, 128]}. Cases are made to fit.
-    aligned:   the bytes to which each array's address must be aligned, and the pitch of a view with gaps.
-    in_place:  `out` may be an input, which `check` then tries.
-    overwrites: the inputs that it uses as scratch space, as in "x cotangent". A result may lie in one.
-    autograd:  it is a differentiable PyTorch function. The impl, of `grad(op)`, runs both its passes.
-    precision: the shortcuts that it takes, as in lk.Precision(products="tf32"). They widen the bound.
-    name:      in verdicts and rows. By default the function's.
+    An impl takes the op's arguments and returns the result. If it has an `out` parameter, labkit passes it an
+    output between guard bands, and ignores what it returns. Any such function can be checked as it is. Use
+    `lk.impl` when the defaults below do not suit it.
+
+    The settings apply in `lk.check`, `lk.sweep` and `lk.tune`, under the sanitizer and in batch workers. They
+    survive `functools.partial` and `functools.wraps`.
+
+    Args:
+        function: The function. Omit it to get a decorator.
+        arrays: Which arrays it gets. The default is CuPy's on a GPU and NumPy's on the host, or tensors for
+            an op from PyTorch. Use `"torch"` for PyTorch functions, Triton kernels and C++ extensions: `out`
+            is then a tensor too, and cases with negative strides are skipped. With `"jax"` it gets dense JAX
+            arrays and no `out`, and a call with a 64-bit array runs with JAX's 64-bit types on.
+        dense: It takes only C-contiguous arrays of one shape and dtype, at any address, and fill values only
+            as numbers. Other cases are skipped.
+        multiples: It takes these dimensions only in multiples, as in `{"m": 128}`. A check rounds its sizes
+            up, and a sweep skips other sizes.
+        sizes: It takes only these sizes of a dimension, or values of an integer parameter, as in
+            `{"d": [64, 128]}`. A check uses each size, with every kind of hard row. Your own cases and a
+            sweep's are skipped at other sizes.
+        aligned: Every array, including `out`, must start at a multiple of this many bytes, a power of two up
+            to 256. The rows of a view with gaps between rows are aligned too. The rows of a dense array are
+            not: use `multiples` for that. A check adjusts its offsets and pitches to fit, and skips other
+            cases.
+        in_place: `out` may be an input. A check then writes each output over each input of the same dtype and
+            shape, as in `lk.Case(..., out="in:x")`.
+        overwrites: The inputs that it uses as scratch space, as in `"x cotangent"`. A result may lie in one
+            of them. labkit does not compare their contents afterwards, but still checks the memory around
+            them. Every call of every impl starts from fresh data. The verdict and a row's `checked` column
+            name these inputs. If the impl returns one unchanged, a sweep times a copy of it.
+        autograd: `function` is a differentiable PyTorch function with the op's own arguments, such as one
+            that applies a `torch.autograd.Function`. The result is an impl of `lk.grad(op)`. See below.
+        precision: The shortcuts that it takes, as an `lk.Precision`. They widen the bound.
+        name: Its name in verdicts and rows. The default is the function's.
+
+    Returns:
+        An `lk.Impl`.
+
+    With autograd:
+        - Each call runs the forward pass and then `torch.autograd.grad`, for the inputs in the op's `wrt`. An
+          input that the function does not use gets zeros. Results that are not floats, or whose cotangent is
+          `None`, are ignored.
+        - The forward result is not judged. Use `lk.check(op, function)` for that.
+        - The inputs are not copied. If either pass writes to an input or to the cotangent, name it in
+          `overwrites`.
+        - A sweep times both passes, because a forward pass may do some of the backward pass's work. The row's
+          `checked` column says so. `bytes` and `gbps` count only the gradient's arrays.
+        - The peers `torch`, `torch.compile` and `liger` are then timed with their forward pass too. `jax` is
+          `unsupported`, because XLA drops the work that the gradients do not need.
+        - Another impl in the sweep that runs only the backward pass, as labkit's kernel does, gets a
+          `warning` in its row.
     """
     if arrays is not None and arrays not in ARRAYS:
         raise unknown_name("kind of arrays", arrays, ARRAYS)

@@ -21,9 +21,15 @@ def on_host(value: Any) -> np.ndarray:
 
 
 def ulp_distance(actual: Array, expected: Array | ArrayLike) -> np.ndarray:
-    """How many representable values apart `actual` and `expected`, of one dtype, are. It gives uint64.
+    """Count how many representable values apart two arrays are, for each element.
 
-    NaN to NaN is 0, and NaN to a number the maximum. Complex numbers count in ULPs of `expected`'s modulus.
+    Args:
+        actual: The array to measure.
+        expected: An array of the same dtype, or Python numbers and lists, as for `lk.assert_close`.
+
+    Returns:
+        A uint64 array of distances, counted on the bit patterns. NaN to NaN is 0, and NaN to a number is the
+        largest uint64. Complex numbers count in ULP of the modulus of `expected`.
     """
     actual, expected = _pair(actual, expected)
     if actual.dtype != expected.dtype:
@@ -36,9 +42,16 @@ def ulp_distance(actual: Array, expected: Array | ArrayLike) -> np.ndarray:
 
 
 def assert_close(actual: Array, expected: Array | ArrayLike, *, ulp: int = 0) -> None:
-    """Raise AssertionError unless `actual` has the dtype and shape of `expected`, and is within `ulp` of it.
+    """Raise `AssertionError` unless two arrays agree to within `ulp`.
 
-    A zero of the wrong sign, and an infinity against a finite value, fail at any `ulp`.
+    Another dtype or shape, a zero of the wrong sign, and an infinity against a finite value fail at any
+    `ulp`.
+
+    Args:
+        actual: The array to test.
+        expected: An array, or Python numbers and lists. Numbers are rounded to the dtype of `actual`, unless
+            that would turn one into zero or infinity, or saturate it.
+        ulp: The distance allowed, as `lk.ulp_distance` counts it.
     """
     __tracebackhide__ = True
     if not ulp >= 0:

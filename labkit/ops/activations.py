@@ -107,7 +107,10 @@ _GELUS = {
 
 
 def _gelu(x: Traced, approximate: str = "none") -> Traced:
-    """x times the standard normal distribution function of x. Integers give a float, and -inf gives NaN."""
+    """x times the standard normal distribution function of x. Integers give a float.
+
+    The negative tail keeps its relative accuracy down to the subnormals. -inf gives NaN, as in PyTorch.
+    """
     if not isinstance(approximate, str) or approximate not in _GELUS:
         raise unknown_name("approximate", approximate, _GELUS)
     return _GELUS[approximate](x)

@@ -68,7 +68,11 @@ _between = _declare(
 
 
 def _clip(x: Traced, min: Any = _NO_MIN, max: Any = _NO_MAX) -> Traced:
-    """x, raised to `min` and then lowered to `max`. Either may be None. NaN wins, and -0 is below +0."""
+    """`minimum(maximum(x, min), max)`, with all three promoted together.
+
+    Either limit may be `None`. NaN in any of the three gives NaN, and `max` wins where the limits cross. -0
+    is below +0. A Python integer beyond its own end of the dtype's range is no limit.
+    """
     dtype = dtypes.promote(*(each.dtype for each in (x, min, max) if not isinstance(each, Omitted)))
     lowest, highest = (False, True) if dtype == dtypes.BOOL else (-inf, inf)
     if dtype in dtypes.INTEGERS:

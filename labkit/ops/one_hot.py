@@ -35,8 +35,7 @@ def _one_hot(
 ) -> Traced:
     """`on_value` at each index along a new axis of length `depth`, and `off_value` elsewhere.
 
-    An index outside 0..depth-1 gives a row of `off_value` ("zero"), an IndexError ("raise", which
-    synchronises), or counts from the end if it is -depth..-1 ("wrap").
+    The indices may have any integer dtype, and the result any dtype.
     """
     if isinstance(depth, bool) or not hasattr(depth, "__index__"):
         raise TypeError(f"depth must be an integer, not {depth!r}.")

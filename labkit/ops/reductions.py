@@ -33,7 +33,12 @@ def _as_array(x: Traced) -> Traced:
 
 
 def _sum(x: Traced, axis: Any = None, *, keepdims: bool = False, dtype: Any = None) -> Traced:
-    """The sum along `axis`: None, one or a tuple. 16-bit floats accumulate in float32, and round once."""
+    """The sum along `axis`, or 0 if there are no elements.
+
+    The result has x's dtype, but is int64 for bools and signed integers, and uint64 for unsigned ones. 16-bit
+    floats are added in float32, and rounded once. For floats, a wider `out` is the default of `dtype`.
+    Integers of 32 or 64 bits that go into a float `out` are added in float64, so they do not wrap.
+    """
     x, axes = _as_array(x), as_axes("sum", axis, x.ndim)
     result = as_dtype({"b": INT64, "i": INT64, "u": UINT64}.get(x.kind, x.dtype) if dtype is None else dtype)
     if result == BOOL:
@@ -45,7 +50,10 @@ def _sum(x: Traced, axis: Any = None, *, keepdims: bool = False, dtype: Any = No
 
 
 def _mean(x: Traced, axis: Any = None, *, keepdims: bool = False, dtype: Any = None) -> Traced:
-    """The mean along `axis`: None, one or a tuple. That of integers is float64."""
+    """The mean along `axis`, or NaN if there are no elements.
+
+    The result has x's dtype, but is float64 for bools and integers. It adds as `lk.sum` does.
+    """
     x, axes = _as_array(x), as_axes("mean", axis, x.ndim)
     own = as_dtype(x.dtype)
     result = as_dtype((FLOAT64 if x.kind in "biu" else own) if dtype is None else dtype)
@@ -150,11 +158,18 @@ def _declare_picking(reducer: Reducer, dtype: DType | None, doc: str) -> Op:
     return _declare(reducer.name, function, reducer.reference, derivative, several, picks=True, ulp=ulp)
 
 
+_EXTREME = """The {} element along `axis`, in x's dtype, which must be real.
+
+NaN wins, and -0 is below +0. With no elements it raises `ValueError`."""
+_INDEX_OF_EXTREME = """The index of the {} element along `axis`, as int64. x must be real.
+
+It is the first of equal elements, or the first NaN. With no elements it raises `ValueError`."""
+
 sum = _declare("sum", _sum, _in_dtype(np.sum), _sum_derivative)
 mean = _declare("mean", _mean, _in_dtype(np.mean), _mean_derivative)
-max = _declare_picking(reduced.MAX, None, "The greatest element along `axis`. NaN wins.")
-min = _declare_picking(reduced.MIN, None, "The least element along `axis`. NaN wins.")
-argmax = _declare_picking(reduced.ARGMAX, INT64, "The first index of the greatest element, or of a NaN.")
-argmin = _declare_picking(reduced.ARGMIN, INT64, "The first index of the least element, or of a NaN.")
-any = _declare_picking(reduced.ANY, BOOL, "Whether any element along `axis` is nonzero.")
-all = _declare_picking(reduced.ALL, BOOL, "Whether every element along `axis` is nonzero.")
+max = _declare_picking(reduced.MAX, None, _EXTREME.format("greatest"))
+min = _declare_picking(reduced.MIN, None, _EXTREME.format("least"))
+argmax = _declare_picking(reduced.ARGMAX, INT64, _INDEX_OF_EXTREME.format("greatest"))
+argmin = _declare_picking(reduced.ARGMIN, INT64, _INDEX_OF_EXTREME.format("least"))
+any = _declare_picking(reduced.ANY, BOOL, "Whether any element along `axis` is nonzero, as bools.")
+all = _declare_picking(reduced.ALL, BOOL, "Whether every element along `axis` is nonzero, as bools.")

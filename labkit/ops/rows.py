@@ -32,32 +32,47 @@ _centre = fuse(
 
 
 def _softmax(x: Traced, axis: Any = -1) -> Traced:
-    """exp(x), scaled to add up to 1 along `axis`. A row that is all -inf gives NaN."""
+    """`exp(x)`, scaled to add up to 1 along `axis`.
+
+    A row that is all -inf, or that holds +inf or NaN, gives NaN.
+    """
     weights = _exp(_less_its_max("softmax", x, axis))
     return weights * (1 / over.sum(weights, axis, keepdims=True))
 
 
 def _log_softmax(x: Traced, axis: Any = -1) -> Traced:
-    """The logarithm of the softmax along `axis`."""
+    """The logarithm of the softmax along `axis`.
+
+    A row that is all -inf, or that holds +inf or NaN, gives NaN.
+    """
     shifted = _less_its_max("log_softmax", x, axis)
     return shifted - log(over.sum(_exp(shifted), axis, keepdims=True))
 
 
 def _rms_norm(x: Traced, weight: Traced, *, eps: float = 1e-5) -> Traced:
-    """x over the root of its mean square along the last axis, times `weight`. The result has x's dtype."""
+    """`x / sqrt(mean(x * x) + eps) * weight`, along the last axis, which `weight` must match."""
     _require_norm("rms_norm", x, eps, weight=weight)
     return (x * _scale(x, eps) * weight).astype(np.dtype(x.dtype))
 
 
 def _layer_norm(x: Traced, weight: Traced, bias: Traced, *, eps: float = 1e-5) -> Traced:
-    """x with mean 0 and variance 1 along the last axis, times `weight`, plus `bias`, in x's dtype."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, along the last axis.
+
+    The variance is taken about the mean, in a pass of its own. A constant row gives exactly `bias`, at any
+    width and magnitude, unless `eps` is 0. For that, the mean adds in float64 wherever float32 might not be
+    exact. A norm that you write with `lk.mean` has no such guarantee.
+    """
     _require_norm("layer_norm", x, eps, weight=weight, bias=bias)
     centred = x - _centre(x)
     return (centred * _scale(centred, eps) * weight + bias).astype(np.dtype(x.dtype))
 
 
 def _cross_entropy(logits: Traced, target: Traced, *, ignore_index: int = -100) -> Traced:
-    """A loss for each row of `logits`: 0 where the target is `ignore_index`, NaN where it is no class."""
+    """The cross-entropy loss of each row of `logits`.
+
+    The classes are the last axis, whereas PyTorch's are the second. A row whose target is `ignore_index` has
+    a loss and a gradient of 0, whatever it holds. Any other target that is not a class gives NaN.
+    """
     _require_targets(logits, target, ignore_index)
     top = over.max(logits, -1, keepdims=True)
     total = over.sum(_exp(logits - top), -1)

@@ -28,15 +28,52 @@ _HOST_TIMEOUT = 10.0
 
 
 class Kernel:
-    """A `__global__` function, from CUDA text or a file, launched as `kernel[grid, block](*arguments)`.
+    """A hand-written CUDA kernel, which you launch as `kernel[grid, block](*arguments)`.
 
-    It runs where its arrays are: on their GPU, in order with the current streams, or on the CPU.
-    The source and its headers are read once, here, and compiled on first use. In a notebook, a kernel from a
-    file or a %%cuda cell refuses to run once its source has been replaced. One from text keeps its code.
+    It runs where its arrays are: CuPy, PyTorch and JAX arrays on their GPU, and NumPy arrays on the host. The
+    source and its headers are read when you make the `Kernel`, and compiled on first use, so make a new one
+    after an edit. In a notebook, a kernel from a file or a `%%cuda` cell refuses to run once its source has
+    changed.
 
-    `name` picks one of several kernels. `compiler` is "nvrtc", or "nvcc" for a whole .cu file with host code,
-    whose kernels run on a GPU only. `options` are that compiler's. `host_timeout` is the CPU time, in
-    seconds, after which a single block on the host is taken to be in an endless loop.
+    In IPython, `kernel?` shows its CUDA declaration and how to launch it. A kernel can be pickled. See
+    docs/reference/kernels.md for headers and options, and docs/reference/host.md for what runs on the host.
+
+    Args:
+        source: CUDA text, or the path of a file.
+        name: The `__global__` function to take, if there are several or a macro defines it.
+        compiler: `"nvrtc"` for device code alone, or `"nvcc"` for a whole .cu file with host code. A kernel
+            from nvcc runs only on a GPU.
+        options: The compiler's options, as a list or one string.
+        host_timeout: The CPU seconds after which one block on the host counts as an endless loop.
+
+    Attributes:
+        name: The kernel's name.
+        fingerprint: A hash of the text, headers, compiler, options, name and template arguments. Paths do not
+            affect it.
+
+    Launching:
+        `grid` and `block` are integers, or tuples of up to three. `kernel[grid, block, shared_bytes]` adds
+        dynamic shared memory, and more than 48 KiB needs no opt-in.
+
+        On a GPU the launch goes to CuPy's current stream, in order with PyTorch's, and does not synchronise.
+        A CUDA graph can capture it, after one launch to load the kernel.
+
+        A launch beyond CUDA's limits raises `lk.LaunchError` on both back ends. So does a grid with no
+        blocks, unless one of the arrays is empty, in which case nothing runs.
+
+    What each kind of parameter takes:
+        - `T*` takes a C-contiguous array of that dtype, or `None` for a null pointer. The array must be
+          writable unless the pointer is `const`. Byte pointers also take bool arrays, and unsigned ones such
+          as `__nv_fp8_storage_t*` take fp8 too.
+        - A pointer to vectors, such as `float4*`, `__half2*` or `__nv_fp8x4_e4m3*`, takes an array of the
+          element's dtype. The address must be aligned for the vector.
+        - `void*` and a pointer to a struct take an array of any dtype. The address must be aligned for the
+          struct.
+        - An integer, enum or bool takes a Python or NumPy integer or bool that fits. A float is refused.
+        - `float`, `double`, `__half`, `__nv_bfloat16`, `__nv_fp8_e4m3` and `__nv_fp8_e5m2` take any real
+          number, which is rounded once. A finite value that would overflow is refused.
+        - A struct passed by value takes a NumPy structured scalar or `bytes` of the same size. `float2` and
+          `double2` also take a complex number.
     """
 
     _definition: Definition | None = None
@@ -80,7 +117,24 @@ class Kernel:
         return digest(texts, isinstance(self._unit, WholeFile), self._unit.options, kernel)
 
     def specialize(self, /, **template_arguments: int | DTypeLike) -> Self:
-        """A copy with these template parameters set: integers, bools, dtypes, or C++ as text."""
+        """Return a copy with some template parameters set, as in `kernel.specialize(ITEMS=4)`.
+
+        You need not set a type parameter `T`. A launch deduces it from the first array passed for a `T*`, or
+        else from a NumPy scalar passed for a `T`. complex64 and complex128 become `float2` and `double2`.
+        Other parameters that you do not set take their defaults.
+
+        Args:
+            **template_arguments: Each is an integer, a bool, a dtype, or C++ as text, such as
+                `Op="ops::Add"`.
+
+        Other kinds of template parameter:
+            | Parameter | Set it with |
+            |---|---|
+            | `float (*F)(float)`, `auto F` | `F="square"`, the name of a `__device__` function |
+            | `template <class> class Op` | `Op="Twice"` |
+            | `int... Ns`, `typename... Ts` | `Ns="1, 2"`. A pack is empty unless you set it |
+            | `std::enable_if_t<..., int> = 0` | Nothing. The compiler takes the overload that is enabled |
+        """
         template = self._template | templates.spell_arguments(self._declaration, template_arguments)
         # Kept, so that an impl which specialises at each call loads its kernel only once.
         if (key := tuple(sorted(template.items()))) not in self._specialized:
@@ -92,10 +146,15 @@ class Kernel:
     def inspect(
         self, *arguments: object, arch: str | None = None, block: Extent = 256, shared_bytes: int = 0
     ) -> Inspection:
-        """Registers, spills, access widths, PTX and SASS. No GPU is needed.
+        """Compile the kernel, and return its resources and machine code as an `lk.Inspection`.
 
-        Template types are deduced from `arguments`, as in a launch. `arch` is the GPU's, else sm_90.
-        `block` and `shared_bytes` are those of the launch whose occupancy is wanted.
+        It needs no GPU.
+
+        Args:
+            *arguments: Arguments as for a launch. They serve only to deduce template types.
+            arch: The target, such as `"sm_80"`. The default is the GPU's, or `"sm_90"` without one.
+            block: The block size for which to compute the occupancy.
+            shared_bytes: The dynamic shared memory for which to compute the occupancy.
         """
         if self._definition:
             self._definition.require_current(self._declaration.name)

@@ -14,9 +14,26 @@ from labkit.text.markdown import count
 
 
 def compare(run: Run, before: str | Run, after: str | None = None, *, force: bool = False) -> Comparison:
-    """Compare two impls of one run, `compare(run, "before", "after")`, or two runs, `compare(old, new)`.
+    """Compare the times of two impls in one run, or of two saved runs.
 
-    Two runs from different kinds of device, or timed by different methods, need `force=True`.
+    `lk.compare(run, "before", "after")` compares two impls that were timed in turn, and gives a confidence
+    interval for each case. `lk.compare(old, new)` matches the rows of two runs by case and impl, and skips
+    the peers. It has no intervals, so it reports a change under 5% as `unclear`.
+
+    Args:
+        run: The run that has both impls, or the old run.
+        before: The name of the old impl, or the new run.
+        after: The name of the new impl. Omit it for two runs.
+        force: Compare two runs even if they come from different kinds of device, used different timing
+            methods, or have results of different sizes or dtypes for a case. The table then carries a
+            caution.
+
+    Returns:
+        An `lk.Comparison`.
+
+    Raises:
+        ValueError: The two sides share no case, or differ in a way that needs `force`. Host times are never
+            compared with a GPU's, even with `force`.
     """
     if isinstance(run, Run) and isinstance(before, str) and isinstance(after, str):
         return _compare_impls(run, before, after)

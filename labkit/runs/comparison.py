@@ -71,9 +71,14 @@ class Pair(NamedTuple):
 
 
 class Comparison:
-    """Before against after, case by case. A speed-up above 1 means that after is faster.
+    """The result of `lk.compare`: before against after, case by case.
 
-    `to_markdown()` is the table for a pull request, `df` its figures, and `slower_than(percent)` a gate.
+    A speed-up is the time before divided by the time after, so above 1 is better.
+
+    Attributes:
+        df: A pandas table with a row for each case. It has `before_us`, `after_us`, `speedup`, the interval
+            from `low` to `high`, `before_precision`, `after_precision`, `verdict` and `warning`. The verdict
+            is `faster`, `slower`, `same` or `unclear`, or says which side has no time, as in `wrong after`.
     """
 
     def __init__(
@@ -111,7 +116,28 @@ class Comparison:
         return pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
 
     def slower_than(self, percent: float) -> bool:
-        """Whether a case's verdict is "slower" by more than `percent`, or anything failed or is missing."""
+        """Return True if the change should not be merged, because it is slower or something failed.
+
+        `labkit compare --fail-if-slower PERCENT` applies the same test. An `unclear` case never fails it, so
+        two saved runs cannot show a slowdown under 5%.
+
+        Args:
+            percent: How much a case's time may grow.
+
+        When it is True:
+            - A case's verdict is `slower`, and its time grew by more than `percent`. A good mean does not
+              excuse it.
+            - On either side, an impl is wrong, failed to run or is missing. That includes a case that only
+              one of two runs has.
+            - A case that was timed before is `unsupported` after.
+            - No case could be compared.
+            - A row is unverified, because its table was edited (see docs/reference/run-format.md).
+            - A run was cut short or is still going, or one of its notebooks stopped early.
+            - A check in a run did not pass, and was not marked with `expect_failure()`.
+            - One of two saved runs is not `ok`, as when a peer crashed.
+
+            For every cause but a slowdown, the Markdown starts with **Not a pass** and the cause.
+        """
         if not percent >= 0:
             raise ValueError(f"The allowed slowdown must be a percentage of 0 or more, not {percent!r}.")
         return (
@@ -121,7 +147,14 @@ class Comparison:
         )
 
     def to_markdown(self, command: str | None = None) -> str:
-        """The table for a pull request. `command` stands in for the one that the run recorded."""
+        """Return a Markdown table for a pull request.
+
+        It has the geometric mean, the worst case, a line for each case, what was checked, and the hardware,
+        method and command.
+
+        Args:
+            command: The command to show, in place of the one that the run recorded.
+        """
         commands = [command] if command else dict.fromkeys(chain(*self._recorded("command")))
         facts = {
             "Checked": self._checked(),

@@ -35,10 +35,21 @@ _PANDAS_DTYPES: dict[type | None, str] = {str: "str", bool: "bool", int: "Int64"
 
 
 class Run:
-    """The result of a sweep, or of several added together: one row for each case and impl.
+    """The result of `lk.sweep`: one row for each case and impl, the verdicts, and the provenance.
 
-    `df` is its table, and `ok` whether all went well. `plot()` draws it, and `explore()` finds its losses.
-    `save(folder)` keeps it for `lk.load`, and `report(folder)` writes its pages.
+    In a notebook it shows as a table and plots. `a + b` is a run with the rows of both, in which the `sweep`
+    column tells them apart. None of its members needs a GPU. See docs/reference/run-format.md for the columns
+    and statuses.
+
+    Attributes:
+        df: The rows, as a new pandas table each time.
+        rows: The rows as dicts. These also have `samples_us`, the time of each round.
+        verdicts: The verdicts of the run's checks, as dicts.
+        meta: The provenance, such as the device and the command, as a dict.
+        ok: Whether the run finished, each sweep timed an impl under test, no row is missing or edited, and no
+            row, check or notebook failed.
+        finished: False if the run was interrupted or killed, or is still going.
+        profiles: The `lk.Profile` of each call of `lk.profile` in the run.
     """
 
     def __init__(
@@ -78,9 +89,13 @@ class Run:
         return [Profile(rows, self.meta) for rows in cases if any("profile" in row for row in rows)]
 
     def save(self, folder: str | Path) -> Path:
-        """Write results.csv and run.json, without secrets and absolute paths.
+        """Write `results.csv` and `run.json` for `lk.load`, without secrets or absolute paths.
 
-        A folder that holds another run raises FileExistsError.
+        Args:
+            folder: Where to write them. If it holds a report, the report is rewritten.
+
+        Raises:
+            FileExistsError: The folder holds another run.
         """
         folder = Path(folder).expanduser()
         write_folder(folder, Contents(self.rows, self.meta, self.verdicts))
@@ -89,9 +104,27 @@ class Run:
         return folder
 
     def report(self, folder: str | Path) -> Path:
-        """Write index.html, summary.md and plots/ into `folder`, and return the path of the first.
+        """Write the run's report, and return the path of its `index.html`.
 
-        A folder that holds another run, or other files of those names, raises FileExistsError.
+        `labkit report` and `labkit run` write the same files. They hold no secrets or absolute paths.
+
+        Args:
+            folder: Where to write it. An earlier report there is replaced.
+
+        Raises:
+            FileExistsError: The folder holds another run, or other files with the report's names.
+
+        Contents:
+            - `index.html` has the summary, the verdicts, and a chapter for each sweep with its plots,
+              sortable tables and profiles. It needs no other file and no network, and fits a phone.
+            - `summary.md` and `plots/` have the summary and, for each sweep, the geometric mean, the worst
+              case, the speed-up over each peer, and the losses.
+            - The summary gives the outcome, what failed, and a line for each sweep. That line compares
+              labkit's kernel, or else the last impl under test, with each case's fastest peer. A case is a
+              loss if it is more than 1.5% slower, and a win if `lk.compare` would say `faster`. Losses on the
+              host are counted but not listed.
+            - The report of a batch run includes the images and Markdown of notebook cells tagged `report`. A
+              loaded run takes them from the notebooks in its folder, or else from `summary.md`.
         """
         from labkit.report.page import report_into
 
@@ -99,13 +132,68 @@ class Run:
         return report_into(self, Path(folder).expanduser(), sources)
 
     def plot(self, kind: str | None = None) -> Figure:
-        """One figure: "bandwidth", "speedup", "cases", "steps", "roofline" or "ulp", or all that suit."""
+        """Return one matplotlib figure of the run.
+
+        Each device, notebook, suite and set of impls gets its own plots, so host rows never share a plot with
+        a GPU's.
+
+        Args:
+            kind: One of the kinds below. By default it draws those that suit the rows. It includes `steps` if
+                there are several impls and the first is not `labkit`, and then adds `ulp` only if some result
+                is inexact.
+
+        Kinds:
+            - `bandwidth`: GB/s against bytes moved, with a line at copy speed. It has a panel for each op,
+              layout, dtype and way to broadcast, up to 36. In a title, `*x*; *x1` is a matrix with a column.
+            - `speedup`: the speed-up by shape and dtype, in up to 60 lines. The baseline is CuPy, or NumPy on
+              the host, or the first correct impl if there is no peer.
+            - `cases`: the percent of copy speed, or of the limit, for each impl on the worst 150 cases.
+            - `steps`: each impl in the order given, with its gain over the one before.
+            - `roofline`: TFLOP/s against flops per byte, with lines at copy speed and at each format's peak.
+              It needs rows with flops (see docs/method/roofline.md).
+            - `ulp`: the largest error by op, output dtype and impl, in up to 60 lines. It is in ULP, or a
+              share of the derived bound.
+
+        Reading a plot:
+            - Plots and means use `pct_of_limit` if some row is bound by matrix products and every row has
+              that figure. Otherwise they use `pct_of_copy`.
+            - An impl's precision follows its name, as in `mine (tf32)`. In tables it has a column beside the
+              times.
+            - Means of several impls cover the cases in which all of them have a time. The report's scores
+              also give each impl's mean over its own cases. A speed-up covers the cases that its two impls
+              share.
+            - If a case's baseline has no time, the plot gives the reason in place of the speed-up.
+            - A plot that omits something says so under its title.
+            - On the host the axes are logarithmic.
+        """
         from labkit.report.plots import plot_rows
 
         return plot_rows(self.rows, kind)
 
     def explore(self) -> Widget:
-        """In a notebook: the losses, the worst layouts and a plot, under controls that narrow the cases."""
+        """In a notebook, return a widget that finds where an impl is slow.
+
+        It opens on the cases in which the impl is more than 1.5% slower than the fastest peer, and on its
+        speed for each kind of layout, the worst first. Layouts are rated on the cases of 64 MB or more, if
+        there are any.
+
+        The controls need a running notebook kernel, so run the cell again after you reopen a notebook. Until
+        then it shows the saved view, if *Settings > Save Widget State Automatically* was on, as it is under
+        `make lab`.
+
+        Controls:
+            Each control offers only the choices that have data under the other controls' settings.
+
+            - `impl`: the impl to rate. It starts as labkit's kernel, or else the last impl under test.
+            - `sweep` and `op`: one section of the report, and one op.
+            - `dtype`: the cases in which any operand has this dtype.
+            - `layout`: a case counts as the first of these that any of its arrays is: transposed (or
+              permuted), strided (or reversed), cropped, misaligned. Otherwise it is broadcast, if an
+              elementwise op's shapes differ, or dense.
+            - `baseline`: each case's fastest peer, or any one impl.
+            - `metric`: what to plot, for the worst 40 cases. Rows with flops also offer the percent of the
+              limit, TFLOP/s and the roofline.
+        """
         from labkit.report.explorer import Explorer
 
         return Explorer(self).widget
@@ -136,9 +224,15 @@ class Run:
 
 
 class Profile(Run):
-    """A run of one case, with hardware counters. It is saved, and added to others, like any run.
+    """The result of `lk.profile`: an `lk.Run` of one case, with hardware counters.
 
-    `limits` has each impl's diagnosis, and `to_markdown()` the table with those under it.
+    It prints a column of counters for each launch, and a diagnosis for each impl. You can save it, report it
+    and add it to other runs, and `labkit run` keeps the profiles that a notebook makes.
+    `lk.load(folder).profiles` reads them back without a GPU.
+
+    Attributes:
+        limits: The likeliest bottleneck of each impl, by name. It is `None` for an impl that is already near
+            the hardware's limit (see docs/method/roofline.md).
     """
 
     @property
@@ -147,7 +241,7 @@ class Profile(Run):
         return {row["impl"]: limit_of(row) for row in self.rows if "profile" in row}
 
     def to_markdown(self) -> str:
-        """The counters of each launch, and under them each impl's limit."""
+        """Return the table of counters and the diagnoses, as Markdown."""
         table = counter_table(self.rows)
         lines = (f"- **{escape(row['impl'])}** {escape(summary_of(row))}" for row in self.rows)
         blocks = [f"**{escape(self._title())}**", table.to_markdown() if table else "", "\n".join(lines)]
@@ -172,7 +266,12 @@ def standing(run: Run) -> Standing:
 
 
 def load(path: str | Path) -> Run:
-    """A saved run. `path` is its folder, finished or not, or a results.csv alone."""
+    """Open a saved run, and return it as an `lk.Run`.
+
+    Args:
+        path: The run's folder, whether or not the run finished. It may also be a `results.csv` alone, but
+            such a run is never `ok`.
+    """
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"No run at {path}: there is no such folder or file.")

@@ -12,12 +12,16 @@ SUMS = ("float32", "float16", "bfloat16")
 
 @dataclass(frozen=True, repr=False)
 class Precision:
-    """What a kernel's author accepts, for `lk.impl(f, precision=...)`. It widens the bound by just that.
+    """The numerical shortcuts that a kernel takes, for `lk.impl(f, precision=...)`.
 
-    products:   the format that the operands of a matrix product are cut to, rounded or truncated:
-                "tf32", "float16", "bfloat16", "float8_e4m3fn" or "float8_e5m2".
-    accumulate: the format of its sums: "float32", "float16" or "bfloat16".
-    fast_math:  CUDA's approximate functions, such as __expf, and subnormals flushed to zero.
+    By default labkit requires float32 arithmetic, so TF32 and 16-bit partial sums fail. A precision widens
+    the bound by what its shortcuts can lose. See docs/method/tolerance.md for the exact allowances.
+
+    Args:
+        products: The format to which the operands of a matrix product or convolution are rounded or
+            truncated: `"tf32"`, `"float16"`, `"bfloat16"`, `"float8_e4m3fn"` or `"float8_e5m2"`.
+        accumulate: The format in which those products are summed: `"float32"`, `"float16"` or `"bfloat16"`.
+        fast_math: Allow CUDA's approximate functions, such as `__expf`, and flushing subnormals to zero.
     """
 
     products: str | None = None

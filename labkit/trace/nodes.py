@@ -79,10 +79,15 @@ class BuiltinCall(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Traced:
-    """An array or a number inside a fused function: it has a `dtype` and a `shape`, and no contents.
+    """A traced value: what an array or a number is inside a function given to `lk.fuse`.
 
-    It takes labkit's ops, Python's operators, `astype`, and NumPy's views: slices, `reshape`, `transpose`,
-    `swapaxes` and `T`.
+    It has no contents. It supports labkit's ops, Python's operators, `astype`, and NumPy's views: slices,
+    `reshape`, `transpose`, `swapaxes` and `T`. See docs/reference/fusion.md.
+
+    Attributes:
+        dtype: Its dtype. For a Python number, this is the number's type.
+        shape: Its shape.
+        ndim: Its number of dimensions.
     """
 
     dtype: DType | Weak
@@ -450,7 +455,13 @@ def stand_ins(operands: Sequence[Any]) -> list[Traced]:
 
 
 def positions(length: int) -> Traced:
-    """Inside a fused function, the integers from 0 to `length` - 1. They cost no memory."""
+    """Inside a fused function, give the integers from 0 to `length - 1`, without using memory.
+
+    Use it like `arange`, to make a causal mask for example.
+
+    Args:
+        length: How many integers.
+    """
     length = operator.index(length)
     if length < 0:
         raise ValueError(f"positions needs a length of 0 or more, not {length}.")

@@ -13,16 +13,37 @@ def from_torch(
     inputs: str | Sequence[str] | None = None,
     **more: Any,
 ) -> Op:
-    """Declare an op by a PyTorch function or module, as it is. `print(op)` shows the declaration.
+    """Make an op from a PyTorch function or module, which serves unchanged as its reference.
 
-    reference: returns a tensor or several, and may write to its inputs. A module's weights are inputs too.
-    examples:  the arguments of one call. Their tensors give the ranks, the dtype to check and the sizes to
-               time, and may be on any device, "meta" too.
-    params:    arguments by name, which then keep these values. A list gives several.
-    inputs:    as for `declare`, for any of the tensors: "ids[n]:index(rows)". Small calls find the rest.
-    more:      `declare`'s other arguments, such as `name`, `sizes`, `values` or `canonical`.
+    An impl of the op gets tensors. `print(op)` shows the dimensions and dtypes that labkit inferred, and
+    whether labkit has a kernel of its own for the op. See docs/reference/pytorch.md for what is inferred.
 
-    An impl of the op gets tensors. It may also be a module, which gets the same weights by name.
+    Args:
+        reference: Returns a tensor, a tuple or list of tensors, or nothing. A `None` among the results is
+            ignored. It may loop, branch on its inputs' values, and write to its inputs, whose new values are
+            then results too. `torch.compile` inside it does not change the expected result.
+        *examples: The arguments of one call. The tensors give the ranks, the dtype to check, and the shapes
+            and strides to time. They may be on any device, including `"meta"`, and are never written. Other
+            values become parameters of the op, which `lk.check` also tries at other values.
+        params: Arguments by name, which keep these values in a check. A list gives several values.
+        inputs: Declarations for any of the tensors, which replace the inferred ones, as in
+            `"ids[n]:index(rows)"`. They are written as for `lk.declare`.
+        **more: Other arguments of `lk.declare`, such as `name`, `sizes`, `values`, `canonical`, `dtypes` and
+            `ulp`. Use the names of dimensions and inputs that `print(op)` shows.
+
+    Raises:
+        TraceError: The reference is random, leaves PyTorch, or calls an op for which labkit cannot derive a
+            bound. The message names the cause.
+
+    A module as the reference:
+        - The module's parameters, and then the buffers of its `state_dict`, become inputs after the examples.
+          `linear.weight` is named `linear_weight`.
+        - Each case draws new values for them. Masks and integer buffers keep their values.
+        - The weights keep their shapes, unless they have more than 2^22 elements in all. Then their sizes
+          vary as far as `forward` allows.
+        - The module runs in the mode that it is in, training or evaluation.
+        - An impl is a function of all those tensors, or another module, which gets the same weights by name.
+          If that module's names, shapes or dtypes differ, labkit raises `ValueError`.
     """
     try:
         from labkit.api.from_torch.declaration import declared

@@ -19,10 +19,22 @@ REPORT_OPTION = "--ptxas-options=-v"
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """A compiled kernel's resources and machine code.
+    """A compiled kernel's resources and machine code, from `lk.Kernel.inspect`.
 
-    Its figures are `registers`, `spill_bytes`, `stack_bytes`, `shared_bytes`, `occupancy` and `accesses`,
-    and its texts `ptx`, `sass` and `log`. `diff(other)` shows what has changed.
+    It shows as a table. In a notebook, the listings are folded under it.
+
+    Attributes:
+        registers: Registers per thread.
+        spill_bytes: Bytes of spill stores plus spill loads, per thread.
+        stack_bytes: The size of the stack frame, per thread.
+        shared_bytes: Static shared memory per block.
+        accesses: The number of SASS memory instructions by kind and width in bits, as in
+            `{"global load": {128: 2}}`. It needs `nvdisasm`, as `sass` does.
+        occupancy: The share of a multiprocessor's warps that can be resident, with the `block` and
+            `shared_bytes` given to `inspect`. It is `None` without a GPU of that architecture.
+        ptx: The PTX, as text.
+        sass: The SASS, as text. It needs `nvdisasm`: `pip install nvidia-cuda-nvdisasm`.
+        log: The compiler's log.
     """
 
     name: str
@@ -50,7 +62,11 @@ class Inspection:
         return sass.count_accesses(self.sass)
 
     def diff(self, after: "Inspection") -> "Difference":
-        """The figures side by side, and the change in SASS from this version to `after`."""
+        """Compare two versions of a kernel, and return an `lk.Difference`.
+
+        Args:
+            after: The inspection of the new version, as in `before.inspect().diff(after.inspect())`.
+        """
         if not isinstance(after, Inspection):
             raise TypeError(f"diff takes another kernel's inspect(), not {type(after).__name__}.")
         lines = difflib.unified_diff(
@@ -92,7 +108,13 @@ class Inspection:
 
 @dataclass(frozen=True, repr=False)
 class Difference:
-    """Two inspections, side by side: `before`, `after`, and in `sass` a unified diff of their code."""
+    """Two inspections side by side. It shows both sets of figures, and the change in SASS.
+
+    Attributes:
+        before: The `lk.Inspection` of the old version.
+        after: That of the new version.
+        sass: A unified diff of the SASS. It is empty if the machine code is the same.
+    """
 
     before: Inspection
     after: Inspection

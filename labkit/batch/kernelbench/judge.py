@@ -37,7 +37,7 @@ def judge(
     jobs: int | None = None,
     timeout: float = 600,
 ) -> Judged:
-    """The arguments are the judge notebook's parameters. docs/kernelbench.md describes them."""
+    """The arguments are the judge notebook's parameters. docs/how-to/kernelbench.md describes them."""
     if problems and not solutions:
         raise ValueError("`problems` is given, but no `solutions` of them.")
     pairs, where = pairs_of(solutions or SAMPLES, problems), backend_name(backend)

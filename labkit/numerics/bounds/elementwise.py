@@ -33,7 +33,15 @@ _POWERS = (np.power, np.float_power)
 
 @singledispatch
 def rounded(value: Any) -> Any:
-    """In a reference under ulp="auto": a kernel may round `value` to the operands' dtype here."""
+    """In a NumPy reference, mark a value that a kernel may round to the operands' dtype.
+
+    The derived bound then allows for that rounding. Llama's RMSNorm, for example, is
+    `lk.rounded(x * rstd) * weight`. An `astype` in its place allows less: only the rounding of exactly the
+    reference's values. `lk.rounded` has no effect unless `ulp` is `"auto"`.
+
+    Args:
+        value: An intermediate value of the reference.
+    """
     return value
 
 
