@@ -44,7 +44,7 @@ def delay_for(size):
 
 if __name__ == "__main__":
     print(f"# Calibration of `compare` on {lk.get_backend('cuda').describe()['device']}\n")
-    print("| Size | Contender | Median slowdown | Range | faster | slower | same | unclear | Seconds each |")
+    print("| Size | Impl | Median slowdown | Range | faster | slower | same | unclear | Seconds each |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     for label, size in SIZES.items():
         for name, delay in {"itself": 0, "planted 3%": delay_for(size)}.items():

@@ -57,8 +57,8 @@ def liger_layers() -> Layers:
     from liger_kernel.transformers import functional as liger
 
     def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
-        turned = ops.LigerStridedRopeFunction.apply(q[None], k[None], cos[:, 0], sin[:, 0], q.shape[-1], 1)
-        return [x.squeeze(0) for x in turned]
+        rotated = ops.LigerStridedRopeFunction.apply(q[None], k[None], cos[:, 0], sin[:, 0], q.shape[-1], 1)
+        return [x.squeeze(0) for x in rotated]
 
     return {
         "rms_norm": partial(liger.liger_rms_norm, eps=EPS),

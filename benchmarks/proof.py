@@ -44,7 +44,7 @@ PATHS = (
 ROWS = ("[999x49]", "[99x197] offset", "[9x4096]", "[300x20011]", "[2x128256]", "[3x70001] offset")
 COLUMNS = ("[21x520]", "[197x1031]", "[4099x64]", "[40000x3]", "[3x1031]", "[999x131]")
 # Enough rows to be transposed in a cluster's shared memory, on their way to a transposed `out`.
-TURNED = "[2001x571]"
+TRANSPOSED = "[2001x571]"
 
 
 def timed(function, *args, **keywords):
@@ -70,7 +70,7 @@ def _record(name):
 
 
 def dtypes():
-    print("## Every dtype\n\n| Op | Cases | Left out | Max ULP | Verdict |\n|---|--:|--:|--:|---|")
+    print("## Every dtype\n\n| Op | Cases | Skipped | Max ULP | Verdict |\n|---|--:|--:|--:|---|")
     with ProcessPoolExecutor(8, mp_context=multiprocessing.get_context("spawn")) as pool:
         for each in pool.map(_record, ELEMENTWISE):
             counts = f"{each['passed']:,} | {each['left_out']} | {each['max_ulp']}"
@@ -92,7 +92,7 @@ def pairs():
 
 
 def huge():
-    print("## Past 2^31 and 2^32 elements\n\n| Op | Dtype | Huge cases | Left out | Verdict |")
+    print("## Past 2^31 and 2^32 elements\n\n| Op | Dtype | Huge cases | Skipped | Verdict |")
     print("|---|---|--:|--:|---|")
     for name, dtype in FAMILIES.items():
         verdict = lk.check(name, dtypes=dtype, huge=True)
@@ -142,7 +142,7 @@ def _huge_rows(name):
 
 def _sanitized_rows(name):
     maker = CaseMaker(BUILTINS[name].contract({}), {})
-    paths = [(text, -1) for text in (*ROWS, TURNED)]
+    paths = [(text, -1) for text in (*ROWS, TRANSPOSED)]
     if maker.contract.parameters.axis:
         paths += [(text, 0) for text in COLUMNS]
     cases = []
@@ -150,7 +150,7 @@ def _sanitized_rows(name):
         (x,) = lk.Case(f"float16{text}").arrays
         case = maker.make([x.shape], [x.dtype], values="signed")
         params = {"axis": axis} if maker.contract.parameters.axis else {}
-        out = "transposed" if text == TURNED else "dense"
+        out = "transposed" if text == TRANSPOSED else "dense"
         cases.append(replace(case, operands=[x, *case.operands[1:]], params=params, out=out))
     return lk.check(name, cases=cases, sanitize=True).record()
 

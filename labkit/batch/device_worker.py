@@ -112,7 +112,7 @@ class DeviceWorker:
                 return JobResult(self._measure(job, innocent), alone.faults)
             except Fault as fault:
                 # Samples would pass for interleaved rounds, which these were not.
-                warning = f"timed alone: together, the contenders failed. {fault.detail}"
+                warning = f"timed alone: together, the impls failed. {fault.detail}"
                 alone.rows = [row | {"warning": warning, "samples_us": []} for row in alone.rows]
         return alone
 

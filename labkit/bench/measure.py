@@ -29,7 +29,7 @@ from labkit.checks.outcome import Outcome
 from labkit.checks.slopes import judge_derivatives
 from labkit.checks.trial import LARGE_POISON, NAN_POISON, Trial
 from labkit.errors import BackendError, LaunchError, TraceError
-from labkit.impls.fitting import reason_to_leave_out
+from labkit.impls.fitting import reason_to_skip
 from labkit.impls.impl import Impl
 from labkit.impls.isolation import wait_until_idle
 from labkit.interrupts import doing
@@ -177,7 +177,7 @@ class _Measurement:
 
     def _check(self, name: str, trial: Trial, audit: Audit) -> None:
         job, impl, row = self.job, self.job.impls[name], self.rows[name]
-        if reason := reason_to_leave_out(impl, trial.contract, job.case, trial.call, job.case.params):
+        if reason := reason_to_skip(impl, trial.contract, job.case, trial.call, job.case.params):
             row.update(status="unsupported", detail=reason)
             return
         row["checked"] = f"{job.case.values} values"

@@ -23,7 +23,7 @@ def begin_sweep(backend: str, seed: int, settings: Mapping[str, Any]) -> dict[st
     """Returns the provenance, and forgets the ceiling: each sweep measures its own."""
     timer.copy_gbps.cache_clear()
     method = settings["method"] or (
-        "graph, or stream where a contender cannot be captured" if backend == "cuda" else "wall"
+        "graph, or stream where an impl cannot be captured" if backend == "cuda" else "wall"
     )
     return {
         **get_backend(backend).describe(),

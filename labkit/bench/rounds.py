@@ -2,7 +2,7 @@
 
 graph:  a CUDA graph of the calls between two events. It sees the device alone.
 stream: calls back to back between two synchronisations, less one call alone. For a case in which some
-        contender cannot be captured.
+        impl cannot be captured.
 wall:   calls back to back on the host back end.
 """
 

@@ -21,7 +21,7 @@ from labkit.dtypes import DType
 from labkit.errors import BackendError, LaunchError, TraceError
 from labkit.frameworks import release_pools
 from labkit.harness.progress import progress_bar
-from labkit.impls.fitting import reason_to_leave_out
+from labkit.impls.fitting import reason_to_skip
 from labkit.impls.impl import Impl
 from labkit.interrupts import doing
 from labkit.reference.memory import at_most
@@ -165,7 +165,7 @@ class Checker:
             return Outcome(case, left_out="a fault had cost the CUDA context")
         if self._timed_out:
             return Outcome(case, left_out="an earlier case ran past the time limit")
-        if reason := reason_to_leave_out(self.impl, oracle.contract, case, call, self.asked):
+        if reason := reason_to_skip(self.impl, oracle.contract, case, call, self.asked):
             return Outcome(case, left_out=reason)
         needs_bound = call.by_rows and any(x.auto and not x.atol for x in call.outputs)
         if needs_bound and any(x.dtype.kind == "c" for x in case.arrays):

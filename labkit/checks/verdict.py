@@ -260,7 +260,7 @@ class Verdict:
             yield "allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"
         if deep := sum(each.is_statistical for each in self.outcomes):
             cause = (
-                "where the worst case is too weak to judge, by the spread of disturbed runs of the reference"
+                "where the worst case is too weak to judge, by the spread of perturbed runs of the reference"
             )
             yield "statistical bound", f"{deep} case{'s' * (deep > 1)}, {cause}"
         if self.unjudged:

@@ -68,9 +68,7 @@ def scratch_inputs(impl: Impl, contract: Contract, call: Call) -> list[int]:
     return [i for i, x in enumerate(call.arrays) if x.name in (*impl.overwrites, *members)]
 
 
-def reason_to_leave_out(
-    impl: Impl, contract: Contract, case: Case, call: Call, asked: Collection[str]
-) -> str:
+def reason_to_skip(impl: Impl, contract: Contract, case: Case, call: Call, asked: Collection[str]) -> str:
     """Why it cannot be given this case, or "". The user's own arguments, `asked`, always go."""
     for name in arrange(impl, contract, case.operands, fitted(impl, contract, case).params)[1]:
         if name not in asked and not _accepts(impl, name):

@@ -10,9 +10,9 @@ import numpy as np
 from labkit.dtypes import FLOAT64
 from labkit.errors import TraceError
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow, differs_from_plain
-from labkit.numerics.bounds.disturbed import tightened
 from labkit.numerics.bounds.fast_math import as_input
 from labkit.numerics.bounds.parameters import as_held, has_floats
+from labkit.numerics.bounds.perturbed import tightened
 from labkit.numerics.bounds.shortcuts import shortcuts
 from labkit.numerics.bounds.ties import Choices, Ties
 from labkit.numerics.device import ARRAYS, to_host
@@ -100,9 +100,9 @@ class Derivation:
             for x, both in zip(results, moves, strict=True)
         ]
 
-    def _moves(self, place: gpu.Place, lean: int) -> Iterator[np.ndarray]:
+    def _moves(self, place: gpu.Place, bias: int) -> Iterator[np.ndarray]:
         (inputs, params), arithmetic = self._arguments(place), Arithmetic(self._promoted)
-        moved = self._reference(inputs, {name: as_held(arithmetic, x, lean) for name, x in params.items()})
+        moved = self._reference(inputs, {name: as_held(arithmetic, x, bias) for name, x in params.items()})
         for other, plain in zip(moved, self._wide, strict=True):
             apart = np.abs(np.subtract(other, plain, dtype=FLOAT64)) if np.shape(other) == plain.shape else 0
             yield np.where(np.isfinite(apart), apart, 0)

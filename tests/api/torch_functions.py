@@ -66,14 +66,14 @@ def written_in_parts(x, y):
 
 def copied_or_shared(x, y):
     """`reshape` and `contiguous` copy a result that lies as its transposed operand does."""
-    turned, plain = x.T * 2, y * 2
+    transposed, plain = x.T * 2, y * 2
     (
-        turned.contiguous().add_(1),
-        turned.reshape(-1).add_(1),
+        transposed.contiguous().add_(1),
+        transposed.reshape(-1).add_(1),
         plain.contiguous().add_(1),
         plain.reshape(-1).add_(1),
     )
-    return turned, plain, turned.T.view(-1)
+    return transposed, plain, transposed.T.view(-1)
 
 
 def images(x, y):

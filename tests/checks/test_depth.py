@@ -64,7 +64,7 @@ def test_products_may_be_written_as_sums():
     assert check(op, lambda x, w: network(x, w) * np.float32(1.01), case).failures
 
 
-def test_no_disturbance_reaches_a_length():
+def test_no_perturbation_reaches_a_length():
     def reference(x, w, count):
         return np.tri(count[0]) @ networks.mlp(x, w)[: count[0]]
 
@@ -116,7 +116,7 @@ def quantised(x, w, rounded=lk.rounded):
     return x
 
 
-def test_a_kernel_may_take_a_jump_that_no_disturbed_run_takes():
+def test_a_kernel_may_take_a_jump_that_no_perturbed_run_takes():
     op, right = networks.declare(quantised, 3, 64), partial(networks.in_numpy, quantised)
     cases = [lk.Case("bf16[256x64]; bf16[3x64x64]", seed=seed) for seed in range(6)]
     assert check(op, right, *cases).failures == []

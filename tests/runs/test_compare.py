@@ -113,7 +113,7 @@ def test_too_few_rounds_fall_back_to_the_unpaired_rule():
 
 
 def test_a_warning_of_another_kind_is_not_called_throttling():
-    run = run_of(row("before"), row("after", warning="timed alone: together, the contenders failed."))
+    run = run_of(row("before"), row("after", warning="timed alone: together, the impls failed."))
     for text in (compare(run, "before", "after").to_markdown(), run._repr_html_()):
         assert "may be off" in text
         assert "timed alone" in text

@@ -11,7 +11,7 @@ import labkit as lk
 from labkit.cases.calls import infer
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.check import generate
-from labkit.impls.fitting import reason_to_leave_out
+from labkit.impls.fitting import reason_to_skip
 from tests.zoo.launchers import FIXED, Launcher
 
 CHEAP = 40_000
@@ -57,7 +57,7 @@ def _default_cases(launcher, dtype):
         (case, described(op, case))
         for case in generate(op, impl, dtype, None, 0)[0]
         if not _is_empty(case)
-        and not reason_to_leave_out(impl, op.contract(case.params), case, infer(op, case), ())
+        and not reason_to_skip(impl, op.contract(case.params), case, infer(op, case), ())
     ]
 
 

@@ -14,7 +14,7 @@ UNKNOWN = Dim("?")  # a size that is not an input's, as a convolution's is
 
 _CALL = 4000  # elements that take as long as the start of one ATen op
 _INPUT = 3  # steps that take as long as drawing, copying and comparing an input
-_RUNS_WITH_PRODUCTS = 3  # on average, as the steps that follow one often need disturbed runs
+_RUNS_WITH_PRODUCTS = 3  # on average, as the steps that follow one often need perturbed runs
 _CHEAP = 1 << 18  # elements of all the steps
 _MOST_MEASURED = 1 << 28  # likewise
 

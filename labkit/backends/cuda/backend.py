@@ -25,8 +25,8 @@ _blank_array = cupy.ndarray.__mro__[1].__new__
 
 @once
 def load_kernel(source: str, entry: str, device: int) -> CudaKernel:
-    lean = ("--minimal",) if nvrtc.release() >= (12, 4) else ()  # no textures or device runtime: quicker
-    cubin = nvrtc.compile_cubin(source, str(gpu_arch(device)), NVRTC_OPTIONS + lean)
+    minimal = ("--minimal",) if nvrtc.release() >= (12, 4) else ()  # no textures or device runtime: quicker
+    cubin = nvrtc.compile_cubin(source, str(gpu_arch(device)), NVRTC_OPTIONS + minimal)
     return CudaKernel(cubin, entry.rpartition("::")[2], device)
 
 

@@ -14,7 +14,7 @@ _PACKAGES = {
 
 @cache
 def include_folders(major: int) -> tuple[str, ...]:
-    """Those of cuda_fp16.h and its kin, of CUB and libcu++, and of crt/, as far as they are installed."""
+    """Those of cuda_fp16.h and the like, of CUB and libcu++, and of crt/, as far as they are installed."""
     from cuda.pathfinder import find_nvidia_header_directory
 
     folders = [folder for name in ("cudart", "cccl") if (folder := find_nvidia_header_directory(name))]

@@ -14,17 +14,17 @@ def silu_and_mul(x: Tensor) -> Tensor:
 
 
 def rope_halves(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Element i turns with element i + d/2, as in Llama."""
+    """Element i is rotated with element i + d/2, as in Llama."""
     low, high = torch.chunk(x, 2, dim=-1)
-    turned = torch.cat([-high, low], dim=-1)
-    return x * cos + turned * sin
+    rotated = torch.cat([-high, low], dim=-1)
+    return x * cos + rotated * sin
 
 
 def rope_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Neighbours turn together, as in GPT-J."""
     even, odd = x[..., 0::2], x[..., 1::2]
-    turned = [even * cos - odd * sin, even * sin + odd * cos]
-    return torch.stack(turned, dim=-1).flatten(start_dim=-2)
+    rotated = [even * cos - odd * sin, even * sin + odd * cos]
+    return torch.stack(rotated, dim=-1).flatten(start_dim=-2)
 
 
 def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:

@@ -105,8 +105,8 @@ template <class T, class Walk, int Id> struct LaneTile {
   }
 };
 
-template <class T, class Source, int Id> struct Turned : Source {
-  LK_INLINE Turned preload(const Route&) const { return *this; }
+template <class T, class Source, int Id> struct Transposed : Source {
+  LK_INLINE Transposed preload(const Route&) const { return *this; }
 
   template <class Walk> LK_INLINE auto fetch(const Walk& walk, const Route& route) const {
     LaneTile<T, Walk, Id> tile;

@@ -69,7 +69,7 @@ def _memory(function: Function, outs: Sequence[DType], plan: Plan) -> dict[str, 
         if number in plan.held:
             source, fields = f"Held<{source}>", f"{{{fields}}}"
         elif number in plan.staged:
-            wrapper = "Staged" if plan.chunked else "Turned"
+            wrapper = "Staged" if plan.chunked else "Transposed"
             source, fields = f"{wrapper}<{element}, {source}, {i}>", f"{{{fields}}}"
         arguments.append(source + fields)
     return {

@@ -106,7 +106,7 @@ def gradient_peer(
     if library not in _BACKWARDS:
         return _KnownForm(library, partial(_lacking, f"{library} has no autodiff"))
     if both_passes and library not in _BOTH_PASSES:
-        reason = f"its rivals are timed with their forward pass, of which {library} would drop a part"
+        reason = f"the other impls are timed with their forward pass, of which {library} would drop a part"
         return _KnownForm(library, partial(_lacking, reason))
     return _KnownGradient(library, function, wrt, both_passes, overwrites)
 

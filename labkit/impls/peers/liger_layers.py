@@ -10,7 +10,7 @@ def silu_and_mul(x: Any) -> Any:
 
 
 def rope_pairs(x: Any, cos: Any, sin: Any) -> Any:
-    """In place. It turns the keys too, of which there are none here."""
+    """In place. It rotates the keys too, of which there are none here."""
     angles = import_module("torch").stack([cos, sin], -1).squeeze(1).float()
     return _function("Llama4Rope")(x, x[:, :, :0], angles, None)[0]
 

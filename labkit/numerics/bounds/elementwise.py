@@ -148,7 +148,7 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     if ufunc in (np.add, np.subtract):
         return arithmetic.after_sum(result, operands)
     if ufunc is np.divide and all(not (x.ndim or x.is_float) and x.is_exact for x in operands):
-        result = Bounded(arithmetic, value, arithmetic.loss(value), True)  # a disturbance would change it
+        result = Bounded(arithmetic, value, arithmetic.loss(value), True)  # a perturbation would change it
         result.is_count = True
         return result
     if ufunc is np.multiply and not np.isfinite(value).all():

@@ -118,7 +118,7 @@ def _is_whole(value: Any) -> Any:
 
 
 def _replaced(x: Bounded, mask: Any, value: np.ndarray, bound: Any, has_slack: bool) -> Bounded:
-    """The value too, as a disturbed run has moved it."""
+    """The value too, as a perturbed run has moved it."""
     if not np.any(mask):
         return x
     return Bounded(x.arithmetic, np.where(mask, value, x.value), np.where(mask, bound, x.bound), has_slack)

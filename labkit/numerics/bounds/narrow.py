@@ -9,12 +9,12 @@ from labkit import dtypes
 from labkit.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FP8, DType
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, Noise
 
-# A disturbed run, whose spread counts 6 times, moves an operand by this share of what truncation takes off,
+# A perturbed run, whose spread counts 6 times, moves an operand by this share of what truncation takes off,
 # and at random by this share of the most that a cut may lose.
 _TRUNCATION, _SCATTER = 0.4, 0.3
 # A sum of n roundings may lose this times √n of the largest one. cuBLAS needs 2.25 once in a million.
 _DEVIATIONS = 3.25
-_TYPICAL = 0.25  # of a sum's allowance, for a disturbed run
+_TYPICAL = 0.25  # of a sum's allowance, for a perturbed run
 
 _FP8_ADDER_UNIT = 2.0**-13  # Hopper's tensor cores align fp8 products to 13 bits, and truncate each
 _TERMS_PER_INSTRUCTION = 16  # a tensor core rounds to float16 once for so many

@@ -13,11 +13,11 @@ from labkit.numerics.bounds.bounded import Arithmetic, Bounded, BoundedFloat
 _LARGEST = float(np.finfo(FLOAT32).max)
 
 
-def as_held(arithmetic: Arithmetic, value: Any, lean: int = 0) -> Any:
+def as_held(arithmetic: Arithmetic, value: Any, bias: int = 0) -> Any:
     """A parameter with its floats, also those in a tuple such as Adam's betas, as Parameters."""
     if type(value) in (tuple, list):
-        return type(value)(as_held(arithmetic, x, lean) for x in value)
-    return Parameter(arithmetic, value, 0, lean) if isinstance(value, float) else value
+        return type(value)(as_held(arithmetic, x, bias) for x in value)
+    return Parameter(arithmetic, value, 0, bias) if isinstance(value, float) else value
 
 
 def has_floats(value: Any) -> bool:
@@ -39,18 +39,18 @@ def _operator(
 class Parameter(BoundedFloat):
     """It is a float to Python, and keeps a bound through arithmetic with other numbers.
 
-    math.sqrt and plain arrays lose that bound. So with a `lean` of 1 or -1 it has none, and is itself rounded
+    math.sqrt and plain arrays lose that bound. So with a `bias` of 1 or -1 it has none, and is itself rounded
     and moved to that end of each step's bound.
     """
 
     arithmetic: Arithmetic
-    lean: int
+    bias: int
 
-    def __new__(cls, arithmetic: Arithmetic, value: float, bound: float, lean: int) -> Self:
+    def __new__(cls, arithmetic: Arithmetic, value: float, bound: float, bias: int) -> Self:
         held = float(np.float32(value)) if abs(value) < _LARGEST else value
-        self = super().__new__(cls, held + lean * bound if lean and held != value else value)
-        self.arithmetic, self.lean = arithmetic, lean
-        self.bound = bound + abs(held - value) if isfinite(value) and not lean else 0
+        self = super().__new__(cls, held + bias * bound if bias and held != value else value)
+        self.arithmetic, self.bias = arithmetic, bias
+        self.bound = bound + abs(held - value) if isfinite(value) and not bias else 0
         return self
 
     def computed(self, value: Any, ufunc: np.ufunc, operands: Any) -> Any:
@@ -58,7 +58,7 @@ class Parameter(BoundedFloat):
             return value
         bounded = ufunc(*(self.arithmetic.wrap(x if isinstance(x, float) else float(x)) for x in operands))
         bound = float(bounded.bound + abs(bounded.value - value))
-        return Parameter(self.arithmetic, float(value), bound, self.lean)
+        return Parameter(self.arithmetic, float(value), bound, self.bias)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(isinstance(x, Bounded) for x in (*inputs, *keywords.get("out", ()))):
@@ -67,7 +67,7 @@ class Parameter(BoundedFloat):
         return self.computed(getattr(ufunc, method)(*plain, **keywords), ufunc, inputs)
 
     def __neg__(self) -> "Parameter":
-        return Parameter(self.arithmetic, -float(self), self.bound, self.lean)
+        return Parameter(self.arithmetic, -float(self), self.bound, self.bias)
 
     __add__ = __radd__ = _operator(operator.add, np.add)
     __mul__ = __rmul__ = _operator(operator.mul, np.multiply)

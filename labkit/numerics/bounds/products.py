@@ -1,4 +1,4 @@
-"""Bounds through matrix products and their kin."""
+"""Bounds through matrix products and the like."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -6,8 +6,8 @@ import numpy as np
 
 from labkit.dtypes import DType
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded
-from labkit.numerics.bounds.disturbed import Run
 from labkit.numerics.bounds.fast_math import flushing
+from labkit.numerics.bounds.perturbed import Run
 from labkit.spec.precision import Precision
 
 

@@ -1,4 +1,4 @@
-// Stands in for <stdint.h>, <cmath>, <cfloat> and their kin, on both back ends.
+// Stands in for <stdint.h>, <cmath>, <cfloat> and the like, on both back ends.
 #pragma once
 
 #include <traits.cuh>

@@ -1,4 +1,4 @@
-// CUB's header of this name, without libcu++'s warnings that it defines INFINITY, INT_MAX and their kin again.
+// CUB's header of this name, without libcu++'s warnings that it defines INFINITY, INT_MAX and the like again.
 #pragma once
 
 #pragma nv_diagnostic push

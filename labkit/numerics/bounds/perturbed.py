@@ -1,7 +1,7 @@
 """The statistical rule, for references so deep that the worst case says nothing.
 
 A worst case grows at each matrix product and at each step of a recurrence, as if all errors had one sign. In
-a disturbed run each step is moved by as much as the worst case allows that step alone. A few such runs show
+a perturbed run each step is moved by as much as the worst case allows that step alone. A few such runs show
 how far errors really carry, and a last run holds the bound of each sum and addition to that.
 """
 
@@ -51,7 +51,7 @@ class _Spread:
 
 
 @dataclass
-class _Disturbed(Arithmetic):
+class _Perturbed(Arithmetic):
     salt: int = 0
     spreads: list[_Spread] = field(default_factory=list)  # shared by the runs
 
@@ -104,7 +104,7 @@ class _Tightened(Arithmetic):
 
     def after_sum(self, total: Bounded, terms: Sequence[Bounded] = ()) -> Bounded:
         spread = self.spreads[self.sums] if self.sums < len(self.spreads) else None
-        if spread and spread.first.shape == total.shape:  # else a disturbance has changed a selection
+        if spread and spread.first.shape == total.shape:  # else a perturbation has changed a selection
             # Equal terms cancel in every run, but not in a kernel's FMA.
             least = sum(self.loss(x.value * 1.0) for x in terms)
             tight = np.fmin(total.bound, np.maximum(spread.allowance(total.value), least))
@@ -127,14 +127,14 @@ def tightened(run: Run, worst: list[Bounded]) -> list[Bounded]:
     settings = arithmetic.operands, arithmetic.is_generous, arithmetic.precision
     try:
         for salt in range(_GENEROUS_RUNS if arithmetic.is_generous else _RUNS):
-            moved = run(_Disturbed(*settings, salt=salt, spreads=spreads))
+            moved = run(_Perturbed(*settings, salt=salt, spreads=spreads))
             if salt == 0 and not any(_would_gain(worst[i], moved[i], coarse) for i, coarse in weak.items()):
                 return worst
         return list(map(_no_wider, run(_Tightened(*settings, spreads=spreads)), worst))
     except Exception as error:
         if isinstance(error, MemoryError) or any(isinstance(x.value, BaseDeviceArray) for x in worst):
             raise  # the host then decides
-        return worst  # a disturbance has changed a shape or a choice, and the reference counts on it
+        return worst  # a perturbation has changed a shape or a choice, and the reference counts on it
     finally:
         spreads.clear()
 
