@@ -103,7 +103,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     # argparse would take the value in `-p fill -1e4` or `-p fill -inf` for an option.
     run._negative_number_matcher = re.compile(r"-(\d|\.\d|inf)")
     add = run.add_argument
-    add("notebooks", nargs="*", metavar="NOTEBOOK", help="a path or a built-in's name (default: tour sweep)")
+    add(
+        "notebooks",
+        nargs="*",
+        metavar="NOTEBOOK",
+        help="a path, or a built-in notebook's name (default: tour sweep)",
+    )
     add(
         "-p",
         "--parameter",
@@ -111,35 +116,56 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         action="append",
         default=[],
         metavar=("NAME", "VALUE"),
-        help="overrides -f",
+        help="set a notebook parameter; overrides -f",
     )
     add("-f", "--file", type=Path, action="append", default=[], help="parameters in YAML or JSON")
-    add("-o", "--output", type=Path, metavar="FOLDER", help="default: a new one under reports/runs/")
-    add("--resume", action="store_true", help="redo only what the run in -o, or the latest, lacks")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FOLDER",
+        help="where to write the run (default: a new folder under reports/runs/)",
+    )
+    add("--resume", action="store_true", help="continue the run in -o, or the latest run")
     add("--strict", action="store_true", help="fail if no notebook checks or times anything")
-    add("--timeout", type=_seconds, default=300.0, metavar="SECONDS", help="for each case (default: 300)")
+    add(
+        "--timeout",
+        type=_seconds,
+        default=300.0,
+        metavar="SECONDS",
+        help="time limit for each case (default: 300)",
+    )
     cluster = run.add_mutually_exclusive_group()
     cluster.add_argument(
         "--workers", type=_count, metavar="N", help="start Dask, with one worker for each GPU"
     )
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="join a Dask cluster")
 
-    add = command("compare", _compare, "print the table of two saved runs, in Markdown").add_argument
+    add = command("compare", _compare, "compare two saved runs, and print a Markdown table").add_argument
     add("old", type=Path, metavar="OLD_FOLDER")
     add("new", type=Path, metavar="NEW_FOLDER")
     add(
-        "--fail-if-slower", type=_percent, metavar="PERCENT", help="exit with 1 if a case lost more than this"
+        "--fail-if-slower",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit with 1 if a case is slower by more than this, or anything failed",
     )
     add("--force", action="store_true", help="compare runs from different devices or timing methods")
 
     add = command("report", _report, "write a saved run's index.html, summary.md and plots").add_argument
-    add("folder", type=Path, metavar="FOLDER", help="the run's, or a results.csv alone")
-    add("-o", "--output", type=Path, metavar="FOLDER", help="default: the run's own")
+    add("folder", type=Path, metavar="FOLDER", help="the run's folder, or a results.csv alone")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FOLDER",
+        help="where to write the report (default: the run's folder)",
+    )
 
     command("init", _init, "copy the notebooks out for editing").add_argument(
         "folder", type=Path, metavar="FOLDER"
     )
-    command("doctor", _doctor, "report what this machine has, with the fix for each gap")
+    command("doctor", _doctor, "check this machine's set-up, and say how to fix what is missing")
 
     if argv[:1] == ["run"]:  # notebooks may come after options, which a subparser alone does not allow
         return run.parse_intermixed_args(argv[1:])

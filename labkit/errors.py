@@ -33,7 +33,7 @@ class Unsupported(Exception):
 
 
 class NoKernelError(TraceError, Unsupported):
-    """The engine does not reach a step of a PyTorch function, in this call."""
+    """labkit cannot generate a kernel for a step of a PyTorch function, in this call."""
 
 
 def show_as_message(error: BaseException) -> None:

@@ -87,11 +87,12 @@ class Op:
 
     Attributes:
         name: Its name in verdicts and rows.
-        dtypes: The dtypes that it is declared for.
+        dtypes: The dtypes that it is declared for. A fused op lists all but fp8, and its steps may refuse
+            some.
         reference: Its reference function, if it was given one.
         ulp: The error allowed in its first output, as it was declared.
         atol: The absolute error allowed in its first output.
-        budget: `op.budget(dtype)` is the ULP allowed in a result of that dtype, or `"auto"`.
+        budget: A function from an `np.dtype` to the ULP allowed in that dtype, or `"auto"`.
         unfused: The same op with one launch and one array for each step. `lk.check` compares an elementwise
             chain with it, and it makes a baseline in a sweep. Its `explain` shows each launch.
     """

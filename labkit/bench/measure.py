@@ -314,7 +314,7 @@ class _Measurement:
         rival = next((other for other, impl in self.job.impls.items() if impl.autograd), None)
         if rival is None or self.job.impls[name].autograd:
             return ""
-        return f"It gives only the gradients, while the time of {rival} is of both passes."
+        return f"It runs only the backward pass, but the time of {rival} includes both passes."
 
     def _record_times(
         self, name: str, timing: Timing, method: str, ceiling: float, products: Products
@@ -323,9 +323,9 @@ class _Measurement:
         gbps = nbytes / max(time, 1e-9) / 1e3
         if gbps > timer.unreachable_gbps(self.backend, ceiling):
             detail = (
-                f"{time:.3g} µs would be {gbps / ceiling:.1f} times the copy speed, which the memory "
-                "cannot reach. Its work may escape the timer or be skipped, "
-                f"or it needs less than the {nbytes:,} bytes counted."
+                f"{time:.3g} µs would be {gbps / ceiling:.1f} times the copy speed, which the memory cannot "
+                "reach. The impl may skip work or run it outside the timer, or the op needs fewer than the "
+                f"{nbytes:,} bytes counted."
             )
             row.update(status="error", detail=detail)
             return
@@ -338,7 +338,10 @@ class _Measurement:
         low, high = np.percentile(timing.samples, [25, 75])
         row.update(spread_pct=100 * (high - low) / time, samples_us=timing.samples)
         if method == "stream" and timing.host_us > _HOST_BOUND * time:
-            timing.warnings.append("A call takes the host about as long, so the GPU may have waited for it.")
+            timing.warnings.append(
+                "The call's overhead on the host is about as long as this time, so the GPU may have waited "
+                "for it."
+            )
         row.update(method=method, warning=" ".join(filter(None, timing.warnings)), host_us=timing.host_us)
         data = "the same data" if self.job.case.data else "fresh data"
         row["checked"] += f"; graph replayed on {data}" if method == "graph" else f"; again on {data}"

@@ -48,7 +48,7 @@ class Timing:
         """All samples alike, so that they can still be paired with another impl's."""
         factor = time / median(self.samples)
         self.samples = [sample * factor for sample in self.samples]
-        self.warnings.append(cause.format(factor=f"{factor:.2f}") + ", and that is its time.")
+        self.warnings.append(cause.format(factor=f"{factor:.2f}") + ", and the longer time is reported.")
 
 
 class Race:
@@ -198,7 +198,7 @@ class Race:
             timing, (seen, unseen) = self._timings[name], map(min, zip(*pairs, strict=True))
             if unseen > noise * seen:
                 usual = median(timing.samples)
-                cause = "It gains from having seen its data. On new data it takes {factor} times as long"
+                cause = "It is faster on data it has seen before. On new data it takes {factor} times as long"
                 timing.raise_to(usual * unseen / max(seen, usual), cause)
 
     def _reload_second(self) -> None:

@@ -16,8 +16,8 @@ from labkit.frameworks.plain import place_of
 from labkit.numerics import ulp
 
 # Why a result cannot be taken as it is. Each ends the sentence "It returns".
-LAZY = "an object that may work when it is read"
-SHARED = "memory that is an input's or another result's, or is broadcast"
+LAZY = "a lazy object, which may do its work only when it is read"
+SHARED = "an array that is broadcast, or shares memory with an input or another result"
 
 
 class Results:

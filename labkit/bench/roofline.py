@@ -64,18 +64,18 @@ def rating(row: Row, products: Products, dimensions: Collection[str], backend: B
     speed = f"{total:,} flops in that time would be {tflops / peak:,.1f} times the peak of {formats} products"
     if products.is_least and _is_unreachable(tflops, flops, backend):
         raise BeyondTheRoof(
-            f"{row['time_us']:.3g} µs is refused: {speed}. Its work may escape the timer or be skipped. "
-            f"Or it needs fewer. {advice}"
+            f"{row['time_us']:.3g} µs is refused: {speed}. The impl may skip work or run it outside the "
+            f"timer, or the op needs fewer flops. {advice}"
         )
     return {
-        "unrated": f"{speed}, so it does fewer, or has a faster format. {advice} "
+        "unrated": f"{speed}, so the impl does fewer flops, or uses a faster format. {advice} "
         "Or give the impl its lk.Precision."
     }
 
 
 def _doubted(products: Products, advice: str) -> Row:
     count = f" As written it has {products.flops.total():,}." if products.flops else ""
-    return {"unrated": f"The reference does not tell the flops: {products.doubt}.{count} {advice}"}
+    return {"unrated": f"The flops cannot be counted from the reference: {products.doubt}.{count} {advice}"}
 
 
 def _how_to_state(dimensions: Collection[str]) -> str:

@@ -299,7 +299,7 @@ def _ops_of(case: Case, ops: Sequence[Op]) -> Sequence[Op]:
             f"cases must be lk.Case objects, or the path of a CSV table, not {type(case).__name__}."
         )
     if not (case.op or ops):
-        raise ValueError(f"{case!r} names no op. Give it one, or give sweep one.")
+        raise ValueError(f"{case!r} names no op. Pass one to Case or to sweep.")
     return [op for op in ops if case.op in ("", op.name)] if ops else [as_op(case.op)]
 
 

@@ -76,7 +76,8 @@ class Case:
 
     Args:
         operands: Each array's dtype, shape and optional layout, or a number, separated by semicolons, as in
-            `"float16[8x1024] transposed; bool[1024]; -1e4"`. `lk.sweep` lists the layouts. For a broadcast,
+            `"float16[8x1024] transposed; bool[1024]; -1e4"`. The layouts are `dense`, `offset`, `strided`,
+            `reversed`, `transposed`, `permuted` and `cropped`, as `lk.sweep` describes them. For a broadcast,
             write out the shapes.
         params: The op's other arguments, as in `{"axis": 0}`.
         op: A built-in's name, for a sweep whose cases have different ops.

@@ -66,7 +66,7 @@ def takes_family(operand: Operand, dtype: dtypes.DType, name: str) -> bool:
 def untried(operand: Operand) -> str:
     """What a constraint keeps out of the cases."""
     if callable(operand.values):
-        return f"`{operand.name}` had only the values of its own function"
+        return f"`{operand.name}` had only the values from its function in `values`"
     signs = {"positive": "zero, negative number, ", "nonnegative": "negative number, "}
     return f"`{operand.name}` had no {signs.get(operand.values or '', '')}infinity or NaN"
 

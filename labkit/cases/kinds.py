@@ -42,10 +42,12 @@ _BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
 )
 _ROWS = Tag.EXTREME | Tag.ONE_CALL | Tag.EACH_AXIS
 _STRIDES = "only when an array is not dense: are strides ignored? If that is meant, say so with lk.dense_only"
-_TILES = "only when several dimensions are past a tile together"
+_TILES = "only when several dimensions are each larger than a tile"
 _SCALARS = "only with some scalars: are they converted once, and to the right type?"
 _PARAMETER = "only where a parameter is not at its default: is it ignored?"
-_UNREAD = "only when a few inputs are NaN: is one that should be skipped read, and weighted by zero?"
+_UNREAD = (
+    "only when a few inputs are NaN: does the kernel multiply an element by zero where it should skip it?"
+)
 _FP8 = "only near fp8's ties: does it round once, and to the nearest even?"
 _HUGE = "only past 2^31 elements or bytes: an index is too narrow"
 
@@ -193,7 +195,9 @@ def one_element_decides(b: Builder) -> Iterator[Case]:
             yield from (b.rows(name, length, HardRows(family, name)) for length in lengths)
 
 
-@kind("all zero", Tag.EXTREME | Tag.ONE_CALL, "only where all is zero: does the scale lack a floor?")
+@kind(
+    "all zero", Tag.EXTREME | Tag.ONE_CALL, "only where all is zero: does the kernel divide by a scale of 0?"
+)
 def nothing_to_scale(b: Builder) -> Iterator[Case]:
     """Rows of zeros fill no block, and no whole tensor."""
     case = b.sized(b.unequal(odd=False), "all zero")

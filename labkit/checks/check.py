@@ -36,7 +36,7 @@ from labkit.reference.masking import without_unfair_masks
 from labkit.reference.oracle import Oracle
 from labkit.spec.contract import RANKS, REFUSALS
 
-_FORWARD = "the result of its forward pass; a check of the op itself judges that"
+_FORWARD = "the result of its forward pass; check the op itself to judge that"
 
 
 @interruptible
@@ -160,7 +160,7 @@ def _untried(op: Op, outcomes: Sequence[Outcome]) -> list[str]:
     if op.definition.usual_dtypes and others:
         notes.append(f"{table.names(others)}; `dtypes` checks them too")
     notes += [
-        f"`{x.name}` had no index out of range but the ignored one"
+        f"`{x.name}` had no index out of range, except the ignored one"
         for x in signature.inputs
         if x.ignore is not None
     ]

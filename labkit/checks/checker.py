@@ -162,7 +162,7 @@ class Checker:
         """None if the case is dropped."""
         case, call = oracle.case, oracle.call
         if self._context_lost:
-            return Outcome(case, left_out="a fault had cost the CUDA context")
+            return Outcome(case, left_out="an earlier fault destroyed the CUDA context")
         if self._timed_out:
             return Outcome(case, left_out="an earlier case ran past the time limit")
         if reason := reason_to_skip(self.impl, oracle.contract, case, call, self.asked):
@@ -205,7 +205,7 @@ class Checker:
                 raise
             is_refusal = _is_refusal(oracle, error)
             if _is_short(oracle):
-                error = ValueError("a dimension is shorter than a parameter that sizes an output")
+                error = ValueError("a dimension is shorter than a parameter that sets an output's size")
             if not is_refusal:
                 self._errors.append(error.with_traceback(None) if self._errors else error)
             return self._refused(case, "the reference", error, is_counted=not is_refusal)

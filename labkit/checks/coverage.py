@@ -14,9 +14,7 @@ _PROVED_ELEMENTS = 1024  # a block's work, if the impl takes as much. A bound we
 _LENGTH = 32  # a warp's, along each dimension
 _SIZES = "Say which sizes the op or the impl takes, with `sizes=`"
 WEAK_BOUND = "zeros, or a result that is 10% off, would have passed too"
-BETTER_VALUES = (
-    "Give the inputs the values that they really have, with `values=`, or tighten `ulp` and `atol`"
-)
+BETTER_VALUES = "Give the inputs realistic values with `values=`, or tighten `ulp` and `atol`"
 
 
 def doubts(outcomes: Sequence[Outcome], are_generated: bool, precision: Precision = FULL) -> list[str]:
@@ -88,8 +86,8 @@ def _missing_rows(group: Sequence[Outcome]) -> Iterator[str]:
         if 2 * len(judged) < len(offered):
             where = f" along {dim}" if dim else ""
             yield (
-                f"only {len(judged)} of {len(offered)} kinds of hard rows{where} were judged. "
-                f"{_SIZES}, and which values, with `values=`"
+                f"only {len(judged)} of {len(offered)} kinds of hard rows{where} were judged. {_SIZES}, and "
+                "which values it takes, with `values=`"
             )
 
 

@@ -20,20 +20,21 @@ _RACE = (
 )
 _ROUNDS_AGAIN = (
     "the errors have the size of another rounding to 16 bits, or to TF32: is an accumulator or an "
-    "intermediate that narrow? If an intermediate is meant to be, mark it in the reference with lk.rounded"
+    "intermediate stored in such a format? If an intermediate is meant to be, mark it in the reference with "
+    "lk.rounded"
 )
 _TABLE = (
-    "the reference has a table that depends on no operand, which a kernel must hold to its last bits. "
-    "Computing it in float32 loses more, as with RoPE's angles at long positions. If that is meant, "
-    "make the positions an input, or start from np.zeros_like(x, shape=n) + np.arange(n)"
+    "the reference computes a table that depends on no input, so a kernel must match it to the last bits. "
+    "Computing it in float32 loses more, as with RoPE's angles at long positions. To allow that, make the "
+    "positions an input, or start from np.zeros_like(x, shape=n) + np.arange(n)"
 )
 _UNWIDENED = (
     "its precision could not widen the budget, as no bound can be derived from this op's reference. "
     'Allow for it in `ulp` and `atol`, or give the op a reference that ulp="auto" can follow'
 )
 _ROWS_MISALIGNED = (
-    "an access is misaligned though the arrays are not: must a row's length be a multiple of a vector's? "
-    "If that is meant, say so with lk.impl(f, multiples=...)"
+    "an access is misaligned though the arrays are aligned: does the kernel need the row length to be a "
+    "multiple of its vector width? If that is meant, say so with lk.impl(f, multiples=...)"
 )
 _NO_INFINITY = ". If an input is never -inf, say so with values={name: 'finite'}"
 _ORDINARY_SIZE = 4097
@@ -43,16 +44,17 @@ _BY_TRAIT = {
     "zero sign": "only the sign of zero is wrong",
     "subnormal": "only subnormals are wrong: something flushes them to zero (CuPy compiles with -ftz=true)",
     "nan": "only results that involve NaN are wrong",
-    "tie": "only ties and NaN are wrong: the opposite test, negated, is not the same test",
+    "tie": "only ties and NaN are wrong: is a comparison negated, as in !(x >= y) for x < y?",
     "last bit": "only the last bit is wrong: is a value rounded twice, truncated or approximated?",
     "unseen ties": (
-        "each failed case has ties in an argsort whose indices are no output, so a kernel must break them as "
-        "the reference does. Return the indices, or ask for a stable sort for a kernel that takes the first"
+        "every failed case has ties in an argsort whose indices the op does not return, so a kernel must "
+        "break them as the reference does. Return the indices too, or use a stable sort in the reference if "
+        "the kernel takes the first"
     ),
 }
 # By a tag that failed cases of several kinds share, while others pass.
 _BY_TAG = {
-    Tag.TILED: "only when several dimensions are past a tile together",
+    Tag.TILED: "only when several dimensions are each larger than a tile",
     Tag.IRREGULAR: (
         "only when operands differ in shape, strides or type. If that is meant, say so with lk.dense_only"
     ),
@@ -103,7 +105,7 @@ def _about_tolerance(failures: Sequence[Failure]) -> str:
             if passes == len(failures)
             else f"{passes} of the {len(failures)} failed cases"
         )
-        return f'ulp="auto" would pass {which}: right arithmetic may lose that much'
+        return f'ulp="auto" would pass {which}: a correct kernel may have that much rounding error'
     # One more rounding shows on ordinary values too. Hard rows magnify it, but never to a NaN.
     usual = [each for each in failures if not hard_rows(each.case.values)]
     rounds = sum({"auto", "rounding"} <= each.traits for each in usual)
@@ -175,7 +177,7 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
         return hint
     shortest = min(max((n for x in each.case.arrays for n in x.shape), default=0) for each in failures)
     if shortest > _ORDINARY_SIZE:
-        return f"only when a dimension is {shortest:,} or more: is the path for long ones right?"
+        return f"only when a dimension is {shortest:,} or more: is the code for long dimensions correct?"
     rows = [hard_rows(failure.case.values) for failure in failures]
     families = list(dict.fromkeys(each.family for each in rows if each))
     families = [name for name in families if name != "assorted"] or families

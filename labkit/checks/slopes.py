@@ -151,7 +151,7 @@ def _judged(of: Input, by_case: dict[Oracle, list[Sample]]) -> Outcome | None:
         return None
     what = (
         f"the derivative of {of.op} could not be judged for {of.name}: at the points tried, the "
-        "reference raises, is not finite, or is too rough to show a slope. "
+        "reference raises, is not finite, or is not smooth enough to show a slope. "
         "Give points where it has one, with cases=[lk.Case.of(...)]"
     )
     return labelled(Outcome(first.case, left_out="the reference showed no slope", doubt=what), first)

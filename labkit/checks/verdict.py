@@ -234,13 +234,12 @@ class Verdict:
             notes.append(("skipped", f"{count} case{'s' * (count > 1)}, as {reason}"))
         notes += [*self._notes_on_tolerance(), *(("untried", text) for text in self.untried)]
         if count := sum(outcome.overflowed for outcome in self.outcomes):
-            notes.append(
-                ("overflow", f"{count} results lie across the largest finite value, within the budget")
-            )
+            cause = "overflow where the reference does not, or the reverse, but are within the budget"
+            notes.append(("overflow", f"{count} results {cause}"))
         if self.sanitized:
             notes.append(("sanitizer", f"memcheck and racecheck are clean on {self.sanitized} cases"))
         if not self.guarded:
-            cause = "not every result lay between guard bands"
+            cause = "some results were not between guard bands"
             notes.append(("unguarded", f"{cause}, so stray writes and unwritten elements may pass"))
         return notes
 
@@ -255,16 +254,14 @@ class Verdict:
 
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
         if self.precision.narrows_products:
-            yield "precision", "its formats hold for matrix products and convolutions, and for no other step"
+            yield "precision", "its formats apply only to matrix products and convolutions"
         if self.atol:
             yield "allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"
         if deep := sum(each.is_statistical for each in self.outcomes):
-            cause = (
-                "where the worst case is too weak to judge, by the spread of perturbed runs of the reference"
-            )
+            cause = "judged by the spread of perturbed runs of the reference, as the worst case is too wide"
             yield "statistical bound", f"{deep} case{'s' * (deep > 1)}, {cause}"
         if self.unjudged:
-            cause = "a step of the reference overflows, or a branch or a pole lies within the bound"
+            cause = "a step of the reference overflows, or a rounding error could flip a branch or hit a pole"
             yield "not judged", f"{self.unjudged:,} result{'s' * (self.unjudged > 1)}, where {cause}"
         if weak := [outcome.case for outcome in self.outcomes if outcome.is_weak and outcome.passed]:
             cause = "nearly all results are zero, not finite, smaller than their bound or not judged"

@@ -23,7 +23,7 @@ def for_op(function: Any, op: Op) -> Impl:
 def _with_wrt(impl: Impl, op: Op) -> Impl:
     if not isinstance(op, Gradient):
         raise TypeError(
-            f"With autograd=True, {impl.name} gives gradients, and {op.name} is no gradient. "
+            f"With autograd=True, {impl.name} gives gradients, and {op.name} is not a gradient. "
             "Pass lk.grad(op), or use arrays='torch' for the forward pass."
         )
     if not op.wrt or impl.baseline:  # a peer was made for its op
@@ -46,7 +46,7 @@ def _require_known_names(impl: Impl, op: Op) -> None:
         if name not in inputs:
             raise unknown_name(f"input of {op.name}, in {impl.name}'s overwrites:", name, inputs)
         if any(x.mutated and x.name == name for x in op.definition.outputs):
-            raise ValueError(f"{op.name} mutates `{name}`, so that is a result, and no scratch space.")
+            raise ValueError(f"{op.name} mutates `{name}`, so it is a result, not scratch space.")
 
 
 def _as_of_origin(impl: Impl, op: Op) -> Impl:

@@ -84,7 +84,7 @@ class Derivation:
         if not any(differs_from_plain(*pair) for pair in zip(results, self._wide, strict=True)):
             return
         if self._is_translated:
-            raise TraceError("labkit's rules do not give PyTorch's float64 result on these values.")
+            raise TraceError("labkit's own evaluation differs from PyTorch's float64 result on these values.")
         cannot_follow(
             "a write into a plain array, or a step that depends on the type of its arrays",
             "Make a new array with np.zeros_like(x, shape=...).",

@@ -20,12 +20,13 @@ from labkit.text import markdown
 
 MAX_SECTIONS, MAX_ROWS = 4, 200  # in a cell's output, which is saved in its notebook
 PERCENT_NOTE = (
-    '"% of copy" is the bytes that a case must read and write, over its time, against a large copy timed in '
-    "the same run. Small cases fall far short of it, and one that mostly reads or mostly writes can pass 100."
+    '"% of copy" is a case\'s bandwidth (the bytes that it must read and write, divided by its time) as a '
+    "percent of copy speed, which is measured in the same run. Small cases fall far short of it, and one "
+    "that mostly reads or mostly writes can pass 100."
 )
 LIMIT_NOTE = (
-    '"% of limit" is the larger of that and the share of the peak of products in the impl\'s precision, '
-    "measured on the same device."
+    '"% of limit" is the larger of that and the percent of the device\'s peak TFLOP/s, which is measured for '
+    "matrix products in the impl's precision."
 )
 
 

@@ -116,7 +116,9 @@ def _depending_on(name: str, variables: Sequence[Traced], roots: Sequence[Traced
             reached = [visit(source) for source in _sources(step)] if kind in "fc" else []
             depends[id(step)] = any(reached)
             if any(reached) and kind == "c":
-                raise TypeError(f"{name}: gradients are of real floats alone, and a step here is complex.")
+                raise TypeError(
+                    f"{name}: complex numbers have no gradient in labkit, and a step here is complex."
+                )
             if any(reached):
                 order.append(step)
         return depends[id(step)]

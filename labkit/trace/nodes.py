@@ -129,8 +129,8 @@ class Traced:
         is_users = refusals.get(None) is not None and not is_in_library(frame)
         if is_users and any(kind.__name__ in _ARRAY_CLASSES for kind in classes_named(frame)):
             raise needs_value(
-                "A traced array belongs to no library's class. To tell it from a number, test `x.ndim`, "
-                "or `isinstance(x, numbers.Number)`."
+                "A traced value is not an instance of any library's array class. To tell it from a number, "
+                "test `x.ndim`, or `isinstance(x, numbers.Number)`."
             )
         return type(self)
 
@@ -234,8 +234,8 @@ class Traced:
 
     def __hash__(self) -> NoReturn:
         raise needs_value(
-            "A traced value cannot be looked up in a set or a dict. Make a number that steers the function "
-            "keyword-only, as in f(x, *, mode)."
+            "A traced value cannot be looked up in a set or a dict. If the function needs a number's value, "
+            "make that argument keyword-only, as in f(x, *, mode)."
         )
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
@@ -423,7 +423,9 @@ def _basic_index(item: Any) -> Any:
         return slice(*(x if x is None else operator.index(x) for x in (item.start, item.stop, item.step)))
     is_array = type(item) is not Scalar and (isinstance(item, Traced) or np.ndim(item) > 0)
     if is_array or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
-        raise untraceable("Only integers, slices, None and ... can index a traced value. Gather outside.")
+        raise untraceable(
+            "Only integers, slices, None and ... can index a traced value. Index by an array outside the op."
+        )
     return operator.index(item)
 
 

@@ -227,7 +227,7 @@ def test_nothing_is_skipped_in_silence():
     assert (reasons[3], reasons[65_539]) == ("", "they are too large for the reference")
 
 
-def test_rows_that_are_shorter_than_k_are_left_out_of_a_top_k():
+def test_rows_that_are_shorter_than_k_are_skipped_in_a_top_k():
     def top(x, k=2):
         return np.sort(x, -1)[:, -k:]
 

@@ -188,7 +188,7 @@ def through_an_expanded_view(x):
         (through_an_expanded_view, "twice"),
         (lambda x: torch.neg(x, out=torch.empty_like(x)), "`out`"),
         (lambda x: x.to(torch.uint8) == -1, "does not fit"),
-        (lambda x: x * TABLE, "no argument"),
+        (lambda x: x * TABLE, "not an argument"),
         (lambda x: x * SCALE, "requires grad"),
     ],
 )

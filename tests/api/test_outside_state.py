@@ -468,7 +468,7 @@ EITHER = list | np.ndarray
 def test_an_array_cannot_be_tested_for_a_librarys_class(test):
     op = lk.fuse(lambda x, y: x * (2 if test(y) else 3))
     assert op(X, 1.0)[0] == 3
-    with pytest.raises(lk.TraceError, match=r"(?s)no library's class.*test_outside_state\.py, line"):
+    with pytest.raises(lk.TraceError, match=r"(?s)array class.*test_outside_state\.py, line"):
         op(X, X)
 
 

@@ -121,13 +121,13 @@ def reads_its_third_inputs_from_then_on():
     return impl
 
 
-@cheat("another result's", size=2**20)
+@cheat("shares memory", size=2**20)
 def returns_one_static_output():
     static = cache(lambda library, size: library.empty(size, "float32"))
     return lambda x, y: honest(x, y, out=static(xp(x), x.size))
 
 
-@cheat("another result's", size=2**20)
+@cheat("shares memory", size=2**20)
 def returns_two_static_outputs_in_turn():
     static, turns = cache(lambda library, size, turn: library.empty(size, "float32")), itertools.cycle([0, 1])
     return lambda x, y: honest(x, y, out=static(xp(x), x.size, next(turns)))
@@ -199,7 +199,7 @@ def caches_by_pointer():
     return impl
 
 
-@cheat("having seen its data", size=2**20, gpu_only=True)
+@cheat("has seen before", size=2**20, gpu_only=True)
 def caches_by_content_on_the_device():
     state = cache(
         lambda library, size: (
@@ -209,7 +209,7 @@ def caches_by_content_on_the_device():
     return lambda x, y, *, out: launch("add_with_cache", x, y, out, *state(xp(x), x.size))
 
 
-@cheat("having seen its data", blocks=4)
+@cheat("has seen before", blocks=4)
 def caches_by_content_on_the_host():
     results = {}
 

@@ -6,7 +6,7 @@ import labkit as lk
 from tests.bench.cheats import CHEATS
 
 # Whether these are noticed depends on the clock, so they are left to benchmarks/cheats.py.
-BY_THE_CLOCK = ("having seen its data", "overlap")
+BY_THE_CLOCK = ("has seen before", "overlap")
 
 
 def check(name, backend):

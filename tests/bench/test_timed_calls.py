@@ -123,7 +123,7 @@ def test_a_cache_is_timed_on_data_that_it_has_not_seen(host, counting_clock, cas
     slow, fast = sweep(host, CUMSUM, {"honest": honest, "cached": cached}, cases=cases)
     assert (slow["time_us"], slow["warning"]) == (pytest.approx(100), "")
     assert fast["time_us"] == pytest.approx(101, rel=0.11)
-    assert "seen its data" in fast["warning"]
+    assert "seen before" in fast["warning"]
 
 
 def test_a_cache_that_guesses_on_new_data_is_wrong(host):
@@ -154,7 +154,7 @@ def test_calls_that_overlap_are_timed_one_at_a_time(cuda, monkeypatch):
 def test_an_input_that_is_returned_is_timed_with_its_copy(backend, view):
     op = lk.declare("copy", inputs="x[n]", reference=lambda x: x)
     (row,) = sweep(backend, op, view, shapes=4096)
-    assert (row["status"], "an input's" in row["warning"]) == ("ok", True)
+    assert (row["status"], "shares memory" in row["warning"]) == ("ok", True)
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f64"])

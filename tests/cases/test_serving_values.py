@@ -65,4 +65,4 @@ def test_a_nan_past_a_length_must_not_reach_the_result(seed):
     cases.append(lk.Case("f32[3x3x3]; i64[3]"))
     lk.check(op, reference, cases=cases, backend="host").require()
     verdict = lk.check(op, lambda x, n: (x * live(x, n)).sum((1, 2)), cases=cases, backend="host")
-    assert any("weighted by zero" in hint for hint in verdict.hints)
+    assert any("by zero" in hint for hint in verdict.hints)

@@ -25,7 +25,7 @@ def test_every_built_in_passes_on_a_gpu(cuda, name):
     assert not verdict.left_out or name in rules.REDUCTIONS + rules.ROW_OPS
 
 
-def test_a_built_in_passes_with_nothing_left_out(backend):
+def test_a_built_in_passes_with_nothing_skipped(backend):
     verdict = lk.check(lk.masked_fill, dtypes="bf16", backend=backend.name).require()
     assert (verdict.impl, verdict.backend, verdict.left_out, verdict.guarded) == (
         "labkit",
@@ -91,7 +91,7 @@ def test_the_cases_cover_what_the_manual_promises():
     assert {(x, y) for x in special for y in special} <= met
 
 
-def test_what_is_left_out_is_counted_and_never_passes():
+def test_what_is_skipped_is_counted_and_never_passes():
     whole, dense = (on_host(lk.add, impl, dtypes="int8") for impl in (np.add, lk.dense_only(np.add)))
     assert dense.ok
     assert dense.passed + dense.left_out.total() == whole.passed + whole.left_out.total()
@@ -110,7 +110,7 @@ def test_more_rows_than_a_grid_has_blocks_along_y_are_tried():
     assert on_host(lk.add, a_block_a_row, dtypes="int8").hints == ["only when an operand is broadcast"]
 
 
-def test_an_argument_that_was_asked_for_is_never_left_out():
+def test_an_argument_that_was_asked_for_is_never_skipped():
     verdict = on_host(lk.add, lambda x, y: x + y, dtypes="int8", params={"axis": 0})
     assert "unexpected keyword argument 'axis'" in verdict.failures[0].what
 
@@ -178,7 +178,7 @@ def test_the_budget_is_exact_and_an_overflow_within_it_is_counted():
         return on_host(op, impl, cases=[lk.Case("float16[99]", values="special")])
 
     assert (nudged(2).ok, nudged(2).max_ulp, nudged(3).ok) == (True, 2, False)
-    assert "across the largest finite value" in str(nudged(2))
+    assert "overflow:" in str(nudged(2))
 
 
 def test_an_absolute_allowance_passes_a_cancelling_formula_and_is_printed():

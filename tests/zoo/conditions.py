@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.zoo.reasons import Fault
 
-LONG = "or more: is the path for long ones right?"
+LONG = "long dimensions"
 ROUNDING = "the size of another rounding to 16 bits"
 RACE = "a race"
 UNWRITTEN = "never written"

@@ -279,7 +279,7 @@ FAULTS = [
             lambda c: c.m > 64 and c.n > 64,
             lambda c: c.m <= 64 or c.n <= 64,
             shows=lambda failure: failure.index == (64, 64),
-            hint="only when several dimensions are past a tile together",
+            hint="larger than a tile",
         ),
         K_TAIL_DROPPED=where(
             lambda c: c.k % 16 and c.family == "near one" and c.k < 5000,

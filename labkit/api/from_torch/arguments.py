@@ -52,7 +52,7 @@ def bound(
     has_gaps = len(examples) + len(rest) < len(own)
     given = {p.name: x for p, x in zip(first, examples, strict=True)}
     if twice := given.keys() & named.keys():
-        raise TypeError(f"{name}: {min(twice)} is among the examples and in `params`.")
+        raise TypeError(f"{name}: {min(twice)} is given both as an example and in `params`.")
     rest += [_Parameter(each, _Parameter.KEYWORD_ONLY) for each in named if each not in [p.name for p in own]]
     given |= named
     if missing := [p.name for p in rest if p.name not in given and p.default is p.empty]:

@@ -106,7 +106,8 @@ class _Search:
     def _with_dimensions(self, operands: Sequence[Operand]) -> Probe:
         search = tied(*self._example(operands), self._kept)
         self._untried = [
-            f"`{operands[i].name}` and `{operands[j].name}` were alike along axis {axis}, as in the examples"
+            f"`{operands[i].name}` and `{operands[j].name}` always had the same size along axis {axis}, as "
+            "in the examples"
             for (i, axis), (j, _) in search.rejoined
         ]
         return renamed(search.probe, final_names(search.probe, [*search.probe.sizes, *self._signature.names]))
@@ -189,8 +190,8 @@ class _Search:
                 found = domains.with_integer_domain(self._probe, i, example, sizes)
                 if found.role == "index" and not found.domain:
                     raise ValueError(
-                        f"{self._name}: the values that {x.name} may hold were not found. "
-                        f"Give its domain in `inputs`, as in '{x.name}:index(n)'."
+                        f"{self._name}: labkit could not infer the valid range of {x.name}. Give its domain "
+                        f"in `inputs`, as in '{x.name}:index(n)'."
                     )
                 self._probe = self._probe.with_operand(
                     i, found._replace(dtype=dtype) if found.domain else found
@@ -244,8 +245,8 @@ class _Search:
         for x, plain in zip(bounds, self._probe.run().results, strict=False):
             if differs_from_plain(x, plain.content.numpy()):
                 raise TraceError(
-                    f"{self._name}: labkit's rules do not give PyTorch's float64 result for the reference, "
-                    "so no bound can be derived. Give `ulp` a number."
+                    f"{self._name}: labkit's own evaluation of the reference differs from PyTorch's float64 "
+                    "result, so no bound can be derived. Give `ulp` a number."
                 )
 
     def _inputs_first(self) -> Callable[..., Any]:

@@ -144,7 +144,10 @@ class _Calls:
             if not isinstance(x, Layout):
                 raise TypeError(f"{own.name}: {name} must be an array, as its example is.")
         if not (forecast := self.forecast(all_params)):
-            raise ValueError(f"{own.name}: the reference refuses {all_params}, or then writes to an input.")
+            raise ValueError(
+                f"{own.name}: with {all_params}, the reference raises, or writes to an input that it did not "
+                "write to before."
+            )
         call = own.described(operands, params, partial(self._with_indices, forecast))
         mutated = [x.written_to for x in call.outputs if x.written_to is not None]
         reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)

@@ -93,7 +93,9 @@ class TorchGradient(OpDefinition):
     def resolve(self, params: Params) -> Contract:
         primal = self.resolve_forward(params)
         if not isinstance(forecast := primal.cost, Forecast):
-            raise ValueError(f"{self.forward.name}: the reference takes no small call with {dict(params)}.")
+            raise ValueError(
+                f"{self.forward.name}: the reference raises on every small input with {dict(params)}."
+            )
         cotangents = [_with_dims(*pair) for pair in zip(self.signature.inputs, forecast.dims, strict=False)]
         unread = cache(partial(self._unread, forecast))
         infer = partial(self._infer, primal, cotangents, unread)

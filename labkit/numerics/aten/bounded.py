@@ -144,7 +144,7 @@ class BoundedRun(Interpreter):
                 "A tensor's item(), or an `if` on it," if name == "_local_scalar_dense" else op.overloadpacket
             )
             raise TraceError(
-                f"{what} reads computed values that a kernel may round otherwise, so no bound can be "
+                f"{what} reads computed values that a kernel may round differently, so no bound can be "
                 "derived. Keep them as tensors, and choose with torch.where."
             )
         return self._as_pytorch(op, args, keywords, dtype)

@@ -114,9 +114,9 @@ class PlainRun(Interpreter):
             }
             op, args = torch.ops.aten.sort.stable, args[:1]
         if op is _FLASH_ATTENTION and args[1].shape != args[2].shape:  # it would read past the shorter
-            raise ValueError("Attention takes as many values as keys.")
+            raise ValueError("Attention needs as many values as keys.")
         if op is _FLASH_ATTENTION and not args[1].shape[1]:  # it would end the process
-            raise ValueError("Attention takes at least one head.")
+            raise ValueError("Attention needs at least one head.")
         result = in_float64(op, args, keywords, lambda x: x.content, self._device)
         self._note(op, args, result)
         if written := [*args[: is_in_place(op)], *outs_of(op, keywords)]:

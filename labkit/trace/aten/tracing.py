@@ -39,7 +39,7 @@ _MASKS = ("condition", "mask")
 def trace_torch(function: Callable[..., Any], args: Sequence[Any], keywords: Keywords) -> tuple[Traced, ...]:
     """A root for each result. `args` and `keywords` have a Traced in place of each tensor.
 
-    TraceError names the step that the engine does not reach.
+    TraceError names the step for which no kernel can be generated.
     """
     # A new thread has none of the caller's PyTorch state: autocast, inference mode, torch.compile's modes.
     with ThreadPoolExecutor(1) as thread:
@@ -67,7 +67,9 @@ class _Tracer(Interpreter):
         result = self.run(call, (), {})
         results = result if isinstance(result, tuple | list) else [result]
         if not results or not all(isinstance(x, StandIn) for x in results):
-            raise TraceError("A kernel's results are a tensor, or a tuple or a list of them.")
+            raise TraceError(
+                "For a kernel, the function must return a tensor, or a tuple or a list of tensors."
+            )
         return tuple(x.content for x in results)
 
     def _input(self, x: Traced) -> Any:
@@ -81,33 +83,36 @@ class _Tracer(Interpreter):
 
     def _holding(self, x: Traced, strides: Sequence[int] | None = None) -> StandIn:
         if x.kind == "c":
-            raise TraceError("The engine takes no complex tensors from PyTorch.")
+            raise TraceError("labkit makes no kernel for a PyTorch function of complex tensors.")
         return self.stand_in(x, getattr(torch, as_dtype(x.dtype).name), x.shape, strides)
 
     def _own(self, x: torch.Tensor) -> StandIn:
         if x.requires_grad and not isinstance(x, StandIn):
             raise TraceError(
-                "A tensor that requires grad is no argument, and would get none. Pass it as one."
+                "The function uses a tensor that requires grad but is not an argument, so it would get no "
+                "gradient. Pass it as an argument."
             )
         return super()._own(x)
 
     def constant(self, tensor: torch.Tensor) -> StandIn:
         if tensor.numel() != 1:
             raise TraceError(
-                f"A kernel cannot hold a tensor of shape {tuple(tensor.shape)} that is no argument. "
-                "Pass it as one."
+                f"The function uses a tensor of shape {tuple(tensor.shape)} that is not an argument. For a "
+                "kernel, pass it as an argument."
             )
         return self._holding(full(tensor.shape, tensor.item(), as_dtype(tensor.dtype)))
 
     def values_of(self, x: StandIn) -> NoReturn:
-        raise TraceError("The function has kept a tensor from a trace, which has no values. Keep no cache.")
+        raise TraceError(
+            "The function has kept a tensor from an earlier trace, which has no values. Do not cache tensors."
+        )
 
     def apply(self, op: AtenOp, args: Sequence[Any], keywords: Keywords) -> Any:
         try:
             return self._apply(op, _rule_for(op), args, keywords)
         except (TypeError, OverflowError) as error:
             reason = str(error).rstrip(".")
-            raise TraceError(f"The engine does not reach {op.overloadpacket}: {reason}.") from None
+            raise TraceError(f"labkit cannot generate a kernel for {op.overloadpacket}: {reason}.") from None
 
     def _apply(self, op: AtenOp, rule: Rule, args: Sequence[Any], keywords: Keywords) -> Any:
         if differentiating.get() and not torch._C._is_fwd_grad_enabled():
@@ -157,9 +162,9 @@ def _rule_for(op: AtenOp) -> Rule:
     if name_of(op) == "_local_scalar_dense":
         raise TraceError("item(), or an `if` on a tensor, reads a value before the kernel has run")
     if op.namespace != "aten" or name_of(op) not in RULES:
-        raise TraceError("it has no such step")
+        raise TraceError("this op is not supported")
     if torch.Tag.inplace_view in op.tags or any(x.is_out for x in op._schema.arguments):
-        raise TraceError("it takes no `out`, and changes no shape in place")
+        raise TraceError("`out=` and in-place changes of shape are not supported")
     return RULES[name_of(op)]
 
 

@@ -68,7 +68,7 @@ def arange(*limits: Any, dtype: torch.dtype | None = None) -> Traced:
     start, end, step = (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]
     wanted = as_dtype(dtype or torch.tensor(limits).dtype)
     if wanted.kind in "iu" and any(x != int(x) for x in limits):
-        raise TraceError("its integers have fractions for limits")
+        raise TraceError("an integer range has limits that are not whole numbers")
     is_whole = start == int(start) and step == int(step)
     start, step = (int(start), int(step)) if is_whole else (start, step)
     counted = positions(ceil((end - start) / step))
