@@ -79,3 +79,7 @@ def test_a_names_anchor_is_its_lower_case():
 
 def test_no_internal_type_shows():
     assert not re.search(r"labkit\.\w+\.\w|<class '|<factory>| at 0x", TEXT.replace("torch.ops.labkit", ""))
+
+
+def test_no_table_row_is_wrapped():
+    assert [line for line in TEXT.splitlines() if line.startswith("|") != line.endswith("|")] == []

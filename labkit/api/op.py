@@ -67,9 +67,9 @@ class Op:
 
     What the built-ins share:
         - Operands are arrays or numbers, which broadcast and are promoted as in NumPy 2. Integers wrap.
-        - A built-in that lists no dtypes takes bool, the integers of 8 to 64 bits, float16, bfloat16,
-          float32, float64, complex64 and complex128. Only `astype`, `where`, `masked_fill`, `full_like`,
-          `one_hot`, `any` and `all` take or give fp8.
+        - Unless its entry says otherwise, a built-in takes bool, the integers of 8 to 64 bits, float16,
+          bfloat16, float32, float64, complex64 and complex128. Only `astype`, `where`, `masked_fill`,
+          `full_like`, `one_hot`, `any` and `all` take or give fp8.
         - In a binary op, `axis` says where the shorter operand's dimensions start in the other's. For
           example, `axis=0` pairs shape (16, 2048) with (16, 2048, 7, 7). `None` or -1 aligns them as NumPy
           does.

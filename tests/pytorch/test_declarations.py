@@ -296,7 +296,7 @@ def test_bad_input_is_refused_with_its_cause(reference, examples, error, cause):
         ({"inputs": "y[n]"}, ValueError, "'y'"),
         ({"inputs": "x[n, d]"}, ValueError, "dimensions n, d"),
         ({"inputs": "x[n]:float16"}, TypeError, "example is float32"),
-        ({"params": {"x": 1}}, TypeError, "among the examples"),
+        ({"params": {"x": 1}}, TypeError, "both as an example"),
         ({"sizes": {"width": [4]}}, ValueError, "'width'"),
         ({"mutates": "x"}, ValueError, "mutates"),
         ({"tolerance": 1}, TypeError, "tolerance"),

@@ -49,8 +49,7 @@ def suite(name: str, *, seed: int = 0, largest: int | None = None) -> list[Case]
         | Cases | Layer | In Liger |
         |---|---|---|
         | `silu_and_mul`, `grad.silu_and_mul` | SwiGLU of one tensor's halves | Yes |
-        | `rope_halves`, `grad.rope_halves` | RoPE that pairs a head's halves | No: it reads half of each
-        table |
+        | `rope_halves`, `grad.rope_halves` | RoPE that pairs halves | No: it reads half of cos and sin |
         | `rope_pairs` | RoPE that pairs neighbours | Yes, in place |
         | `norm_and_rope` | RMSNorm of each head of a sliced input, then RoPE | No |
         | `grad.norm_and_rope` | Its backward pass, on a dense input | No |

@@ -164,7 +164,7 @@ def _rule_for(op: AtenOp) -> Rule:
     if op.namespace != "aten" or name_of(op) not in RULES:
         raise TraceError("this op is not supported")
     if torch.Tag.inplace_view in op.tags or any(x.is_out for x in op._schema.arguments):
-        raise TraceError("`out=` and in-place changes of shape are not supported")
+        raise TraceError("`out` and in-place changes of shape are not supported")
     return RULES[name_of(op)]
 
 
