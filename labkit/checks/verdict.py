@@ -26,13 +26,32 @@ _NOTABLE_SHARE = 0.005
 
 @dataclass(repr=False)
 class Verdict:
-    """What `check` found. It is true if nothing failed, on cases that would have shown a fault.
+    """The result of `lk.check`. It prints as a summary, and is true if it is `ok`.
 
-    `require()` raises unless it is `ok`, and `expect_failure()` unless the impl was found wrong.
-    `failures` start from the smallest case, `replay` is a line that runs that one again, and `hints` name
-    their pattern. `passed` and `left_out` count cases; `max_ulp` and `used` say how close it came.
-    With no failure and no proof it is `inconclusive`, and `doubts` say what is missing.
-    The `grade` of a failure is the narrowest Precision under which the check would pass, or None.
+    Attributes:
+        ok: Whether nothing failed, on cases that would have shown a fault.
+        inconclusive: Whether nothing failed, but the cases prove too little. See docs/method/checking.md.
+        doubts: Why it is inconclusive, and what to change, as a list of sentences.
+        passed: The number of cases that passed.
+        left_out: The number of skipped cases, as a `Counter` by reason.
+        failures: An `lk.Failure` for each failed case, the smallest case first.
+        hints: What the failures have in common, if there is a clear pattern.
+        replay: A line of Python that runs the smallest failed case again. It uses the names that the op and
+            the impl have in your notebook or module.
+        unnamed: A list on the class, `lk.Verdict.unnamed`. It keeps objects that `replay` needs and that have
+            no name in your code, such as a lambda, until the process ends.
+        max_ulp: The largest error of any element, in ULP.
+        used: The largest share of the derived bound, or of `atol`, that any element needed.
+        unjudged: The number of result elements that could not be judged, as a correct kernel may give any
+            value there.
+        precision: The `lk.Precision` that the impl declared.
+        grade: After a failure, the narrowest `lk.Precision` under which the check would pass, or `None`.
+        right_at_examples: For an op from PyTorch, whether the impl is right at the examples' own shapes. It
+            is `None` if that was not shown.
+        op: The op's name.
+        impl: The impl's name.
+        backend: The back end's name.
+        device: The device's name.
     """
 
     op: str
@@ -127,16 +146,16 @@ class Verdict:
         return self.ok
 
     def require(self) -> "Verdict":
-        """Raise AssertionError, with the whole text, unless the verdict is ok."""
+        """Raise `AssertionError` with the verdict's text unless it is `ok`. Return the verdict."""
         __tracebackhide__ = True
         if not self.ok:
             raise AssertionError(str(self))
         return self
 
     def expect_failure(self) -> "Verdict":
-        """For an impl that is wrong on purpose: raise AssertionError unless it ran and was found wrong.
+        """Raise `AssertionError` unless the impl ran and was found wrong. Return the verdict.
 
-        Under `labkit run`, the report then counts the failure as intended.
+        Use it for an impl that is wrong on purpose. `labkit run` then counts the failure as intended.
         """
         __tracebackhide__ = True
         if not self.failures:
@@ -215,13 +234,12 @@ class Verdict:
             notes.append(("skipped", f"{count} case{'s' * (count > 1)}, as {reason}"))
         notes += [*self._notes_on_tolerance(), *(("untried", text) for text in self.untried)]
         if count := sum(outcome.overflowed for outcome in self.outcomes):
-            notes.append(
-                ("overflow", f"{count} results lie across the largest finite value, within the budget")
-            )
+            cause = "overflow where the reference does not, or the reverse, but are within the budget"
+            notes.append(("overflow", f"{count} results {cause}"))
         if self.sanitized:
             notes.append(("sanitizer", f"memcheck and racecheck are clean on {self.sanitized} cases"))
         if not self.guarded:
-            cause = "not every result lay between guard bands"
+            cause = "some results were not between guard bands"
             notes.append(("unguarded", f"{cause}, so stray writes and unwritten elements may pass"))
         return notes
 
@@ -236,16 +254,14 @@ class Verdict:
 
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:
         if self.precision.narrows_products:
-            yield "precision", "its formats hold for matrix products and convolutions, and for no other step"
+            yield "precision", "its formats apply only to matrix products and convolutions"
         if self.atol:
             yield "allowance", f"an absolute error of {self.atol:g} passes at any ULP distance"
         if deep := sum(each.is_statistical for each in self.outcomes):
-            cause = (
-                "where the worst case is too weak to judge, by the spread of disturbed runs of the reference"
-            )
+            cause = "judged by the spread of perturbed runs of the reference, as the worst case is too wide"
             yield "statistical bound", f"{deep} case{'s' * (deep > 1)}, {cause}"
         if self.unjudged:
-            cause = "a step of the reference overflows, or a branch or a pole lies within the bound"
+            cause = "a step of the reference overflows, or a rounding error could flip a branch or hit a pole"
             yield "not judged", f"{self.unjudged:,} result{'s' * (self.unjudged > 1)}, where {cause}"
         if weak := [outcome.case for outcome in self.outcomes if outcome.is_weak and outcome.passed]:
             cause = "nearly all results are zero, not finite, smaller than their bound or not judged"

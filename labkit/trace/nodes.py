@@ -79,10 +79,15 @@ class BuiltinCall(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Traced:
-    """An array or a number inside a fused function: it has a `dtype` and a `shape`, and no contents.
+    """A traced value: what an array or a number is inside a function given to `lk.fuse`.
 
-    It takes labkit's ops, Python's operators, `astype`, and NumPy's views: slices, `reshape`, `transpose`,
-    `swapaxes` and `T`.
+    It has no contents. It supports labkit's ops, Python's operators, `astype`, and NumPy's views: slices,
+    `reshape`, `transpose`, `swapaxes` and `T`. See docs/reference/fusion.md.
+
+    Attributes:
+        dtype: Its dtype. For a Python number, this is the number's type.
+        shape: Its shape.
+        ndim: Its number of dimensions.
     """
 
     dtype: DType | Weak
@@ -124,8 +129,8 @@ class Traced:
         is_users = refusals.get(None) is not None and not is_in_library(frame)
         if is_users and any(kind.__name__ in _ARRAY_CLASSES for kind in classes_named(frame)):
             raise needs_value(
-                "A traced array belongs to no library's class. To tell it from a number, test `x.ndim`, "
-                "or `isinstance(x, numbers.Number)`."
+                "A traced value is not an instance of any library's array class. To tell it from a number, "
+                "test `x.ndim`, or `isinstance(x, numbers.Number)`."
             )
         return type(self)
 
@@ -229,8 +234,8 @@ class Traced:
 
     def __hash__(self) -> NoReturn:
         raise needs_value(
-            "A traced value cannot be looked up in a set or a dict. Make a number that steers the function "
-            "keyword-only, as in f(x, *, mode)."
+            "A traced value cannot be looked up in a set or a dict. If the function needs a number's value, "
+            "make that argument keyword-only, as in f(x, *, mode)."
         )
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
@@ -418,7 +423,9 @@ def _basic_index(item: Any) -> Any:
         return slice(*(x if x is None else operator.index(x) for x in (item.start, item.stop, item.step)))
     is_array = type(item) is not Scalar and (isinstance(item, Traced) or np.ndim(item) > 0)
     if is_array or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
-        raise untraceable("Only integers, slices, None and ... can index a traced value. Gather outside.")
+        raise untraceable(
+            "Only integers, slices, None and ... can index a traced value. Index by an array outside the op."
+        )
     return operator.index(item)
 
 
@@ -450,7 +457,13 @@ def stand_ins(operands: Sequence[Any]) -> list[Traced]:
 
 
 def positions(length: int) -> Traced:
-    """Inside a fused function, the integers from 0 to `length` - 1. They cost no memory."""
+    """Inside a fused function, give the integers from 0 to `length - 1`, without using memory.
+
+    Use it like `arange`, to make a causal mask for example.
+
+    Args:
+        length: How many integers.
+    """
     length = operator.index(length)
     if length < 0:
         raise ValueError(f"positions needs a length of 0 or more, not {length}.")
