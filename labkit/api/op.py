@@ -92,7 +92,7 @@ class Op:
         reference: Its reference function, if it was given one.
         ulp: The error allowed in its first output, as it was declared.
         atol: The absolute error allowed in its first output.
-        budget: A function from an `np.dtype` to the ULP allowed in that dtype, or `"auto"`.
+        budget: A function from a dtype to the ULP allowed in that dtype, or `"auto"`.
         unfused: The same op with one launch and one array for each step. `lk.check` compares an elementwise
             chain with it, and it makes a baseline in a sweep. Its `explain` shows each launch.
     """

@@ -27,8 +27,8 @@ class Output(NamedTuple):
     dims: Dims | None = None
     mutated: bool = False  # it is the new value of the input of that name
 
-    def budget(self, dtype: DType) -> Any:
-        return _for_dtype(self.ulp, dtype)
+    def budget(self, dtype: dtypes.DTypeLike) -> Any:
+        return _for_dtype(self.ulp, dtypes.as_dtype(dtype))
 
     def in_call(self, dtype: DType, shape: Shape | None, promoted: DType) -> CallOutput:
         budget, atol = self.budget(promoted), _for_dtype(self.atol, promoted)

@@ -136,5 +136,5 @@ def test_explain_shows_the_plan_and_compiles_nothing(backend, monkeypatch):
 def test_a_budget_may_be_a_numpy_integer_and_a_dtype_rule_any_callable():
     rule = partial(np.promote_types, "float32")
     op = lk.elementwise("same", "x", inputs="x", reference=np.copy, ulp=np.int64(2), out_dtype=rule)
-    assert op.budget(np.dtype("float32")) == 2
+    assert op.budget(np.dtype("float32")) == op.budget("f32") == 2
     assert op(np.empty(0, "float16")).dtype == "float32"
