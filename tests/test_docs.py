@@ -23,6 +23,7 @@ MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [*MANUAL, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("reports/*.md"))]
 # These install labkit, or need a cluster. tests/batch and .ci/run cover them.
 SETUP = ("make ", "pip ", "conda ", "dask ")
+OUTPUTS = ("text", "json")
 
 
 class Block(NamedTuple):
@@ -37,7 +38,7 @@ class Block(NamedTuple):
 
 def blocks(page):
     found = map(Block._make, re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
-    return [x for x in found if x.language != "text" and not x.text.startswith(SETUP)]
+    return [x for x in found if x.language not in OUTPUTS and not x.text.startswith(SETUP)]
 
 
 def name_of(page):

@@ -168,7 +168,7 @@ def test_a_peer_of_both_passes_reaches_a_worker():
 def test_what_cannot_be_differentiated_is_refused():
     impl = lk.impl(rms_norm, autograd=True)
     for entry in (lk.check, lk.sweep):
-        with pytest.raises(TypeError, match="no gradient"):
+        with pytest.raises(TypeError, match="is not a gradient"):
             entry(lk.rms_norm, impl)
     with pytest.raises(TypeError, match="jax"):
         lk.impl(rms_norm, autograd=True, arrays="jax")
