@@ -183,7 +183,12 @@ class ChainDefinition(TracedDefinition):
         if self.reference is not None:
             return call
         has_bound = call.by_rows or any(x.auto for x in call.outputs)
-        return call._replace(reference=partial(self.by_steps, traced) if has_bound else None)
+        by_steps = partial(self.by_steps, traced)
+        return (
+            call._replace(reference=by_steps)
+            if has_bound
+            else call._replace(reference=None, by_steps=by_steps)
+        )
 
     def _by_rows(self, call: Call, declared: Mapping[str, Operand], roots: Sequence[Traced]) -> Call:
         """As a declared op's call: operands have dimensions, and lie nowhere in the result."""

@@ -40,6 +40,7 @@ class Tag(Flag):
     HUGE = auto()  # only on request
     GUESSED = auto()  # labkit chose a parameter's value, so an impl gets it only if it plainly has that one
     MAY_MASK_ALL = auto()  # its -inf may mask a whole row, or be a factor. It is then dropped
+    MAY_SATURATE = auto()  # it has +inf, and is dropped unless all the results are finite
     EXAMPLE = auto()  # at the shapes of the op's examples, however large
     COSTLY = auto()  # the reference would take too long, so it is skipped and counted
 
@@ -82,8 +83,9 @@ class Case:
         params: The op's other arguments, as in `{"axis": 0}`.
         op: A built-in's name, for a sweep whose cases have different ops.
         out: The layout of the output that an impl gets. `"in:x"` makes the input `x` the output.
-        values: `"plain"` (positive, near 1), `"signed"`, `"wide"` (any magnitude) or `"special"` (zeros,
-            subnormals, infinities, NaN and the like).
+        values: `"plain"` (positive, near 1), `"signed"`, `"wide"` (any magnitude), `"special"` (zeros,
+            subnormals, infinities, NaN and the like), `"whole range"` (any integers, and normal floats), or a
+            kind of hard rows from docs/method/checking.md, such as `"masked"` or `"around 0.5, 6"`.
         seed: The seed of the random values.
         name: A label for reports. It does not affect a verdict.
         suite: The heading under which a report shows the case.

@@ -9,7 +9,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases import values
 from labkit.cases.case import ArraySpec, Case
-from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, FAMILIES, HardRows, hard_rows
+from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, HardRows, family_named, hard_rows
 from labkit.cases.rare_values import RareValues
 from labkit.cases.values import Generator
 from labkit.errors import unknown_name
@@ -51,7 +51,7 @@ def draw_arrays(
 
 
 def takes_family(operand: Operand, dtype: dtypes.DType, name: str) -> bool:
-    family, kind = FAMILIES[name], dtypes.kind(dtype)
+    family, kind = family_named(name), dtypes.kind(dtype)
     if (
         operand.role not in PROMOTED
         or callable(operand.values)

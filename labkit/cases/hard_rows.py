@@ -1,7 +1,7 @@
 """Rows that break sums, norms and softmax. A case names them as "masked", "masked along d" or "... in x"."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -173,6 +173,32 @@ def _fp8_ties(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     return np.resize(rng.permutation(np.concatenate([sizes, -sizes])), shape)
 
 
+def _with_neighbours(points: np.ndarray, dtype: DType) -> np.ndarray:
+    """Of both signs. `dtype` may hold no point, and then has a neighbour on either side."""
+    nudges = 1 + float(dtypes.finfo(dtype).eps) * np.array([-1, -0.5, 0, 0, 1])
+    sizes = np.outer(points, nudges).ravel()
+    return np.concatenate([sizes, -sizes])
+
+
+def _rounding_ties(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """Halves and whole numbers, half of them scaled by a power of two."""
+    odd = 1 / float(dtypes.finfo(dtype).eps) + 1  # floor(x + 0.5) makes it even
+    points = np.array([*np.arange(1, 12) / 2, 126.5, 127.5, odd / 2, odd])
+    scales = 2.0 ** (rng.integers(-16, 9, shape) * rng.integers(0, 2, shape))
+    return _finite(rng.choice(_with_neighbours(points, dtype), shape) * scales, dtype)
+
+
+def _around(points: np.ndarray, rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
+    """The neighbours among integers too."""
+    near = np.concatenate([_with_neighbours(points, dtype), *(points + by for by in (-1, 1))])
+    return _finite(np.resize(rng.permutation(near), shape), dtype)
+
+
+def _finite(values: np.ndarray, dtype: DType) -> np.ndarray:
+    top = float(dtypes.finfo(dtype).max)
+    return np.clip(values, -top, top)
+
+
 class Family(NamedTuple):
     draw: Callable[[Generator, Shape, DType], np.ndarray]  # a matrix of rows
     broken_constraints: tuple[str, ...] = ()
@@ -206,6 +232,7 @@ FAMILIES |= {
     "assorted": Family(_assorted, _SIGNED),
     "extremes": Family(_extremes, _NOT_FINITE),
     "fp8 ties": Family(_fp8_ties),
+    "rounding ties": Family(_rounding_ties),
 }
 # One element decides. They are for ops that give bools or integers, as a test or a count does.
 DECIDING = {"lone": _lone, "lone last": _lone_last, "hole": _hole, "hole last": _hole_last}
@@ -216,7 +243,21 @@ AT_THE_LIMITS = {
     "least": Family(partial(_filled, -np.inf), _SIGNED, suits_integers=True),
 }
 FAMILIES |= AT_THE_LIMITS
-_SPELLING = re.compile(rf"({'|'.join(FAMILIES)})(?: along (\S+))?(?: in (all like )?(\w+))?")
+_AROUND, _NUMBER = "around ", r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+_ANY_FAMILY = "|".join([*FAMILIES, f"{_AROUND}{_NUMBER}(?:, {_NUMBER})*"])
+_SPELLING = re.compile(rf"({_ANY_FAMILY})(?: along (\S+))?(?: in (all like )?(\w+))?")
+
+
+def around(points: Sequence[float]) -> str:
+    """The name of the family that holds these numbers, their negatives and their neighbours."""
+    return _AROUND + ", ".join(repr(x).removesuffix(".0") for x in points)
+
+
+def family_named(name: str) -> Family:
+    if not name.startswith(_AROUND):
+        return FAMILIES[name]
+    points = np.array(name.removeprefix(_AROUND).split(","), float)
+    return Family(partial(_around, points), suits_integers=True)
 
 
 class HardRows(NamedTuple):
@@ -235,7 +276,7 @@ class HardRows(NamedTuple):
             return self.draw(rng, (2,), 0, dtype)[int(self.family in ("NaN", "spike last")), ...]
         others = (*shape[:axis], *shape[axis + 1 :])
         like = dtype if dtype in dtypes.FLOATS else dtypes.FLOAT32
-        rows = FAMILIES[self.family].draw(rng, (int(np.prod(others)), shape[axis]), like)
+        rows = family_named(self.family).draw(rng, (int(np.prod(others)), shape[axis]), like)
         if dtype.kind == "c" and self.family in DECIDING and shape[axis] % 2:  # either part may decide
             rows = rows * 1j
         return dtypes.cast(np.moveaxis(rows.reshape(*others, shape[axis]), -1, axis), dtype)

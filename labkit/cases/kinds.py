@@ -15,6 +15,7 @@ from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
 from labkit.cases.drawing import takes_family
 from labkit.cases.hard_inputs import in_every_input, with_rare_nan
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
+from labkit.cases.jumps import at_jumps
 from labkit.cases.parameter_values import other_params
 from labkit.layout import VECTOR_BYTES, Shape
 from labkit.spec.contract import RANKS
@@ -49,6 +50,9 @@ _UNREAD = (
     "only when a few inputs are NaN: does the kernel multiply an element by zero where it should skip it?"
 )
 _FP8 = "only near fp8's ties: does it round once, and to the nearest even?"
+_JUMPS = (
+    "only at the reference's thresholds or ties: is `<` written for `<=`, or a half rounded away from zero?"
+)
 _HUGE = "only past 2^31 elements or bytes: an index is too narrow"
 
 
@@ -157,6 +161,11 @@ def fp8_ties(b: Builder) -> Iterator[Case]:
         yield case
 
 
+@kind("jumps", Tag.EXTREME | Tag.ONE_CALL, _JUMPS)
+def jumps(b: Builder) -> Iterator[Case]:
+    return at_jumps(b)
+
+
 @kind("hard rows", _ROWS)
 def rows_that_outgrow_registers(b: Builder) -> Iterator[Case]:
     """And then shared memory: kernels change their method at these lengths."""
@@ -246,6 +255,13 @@ def special_rows(b: Builder) -> Iterator[Case]:
     if (family := b.contract.special_rows) and b.dtypes[0] in dtypes.FLOATS:
         for name, length in product(b.row_dims, (67, 1032)):
             yield b.sized(dict.fromkeys(b.names, EXTREME_PAIRS) | {name: length}, HardRows(family, name))
+
+
+@kind("hard rows", Tag.EXTREME | Tag.ONE_CALL | Tag.MAY_SATURATE)
+def infinity_in_every_input(b: Builder) -> Iterator[Case]:
+    for x, spec in zip(b.arrays, b.sized({}).arrays, strict=True) if b.contract.by_rows else ():
+        if takes_family(x, spec.dtype, "infinite"):
+            yield b.sized(b.unequal(odd=True), HardRows("infinite", None, x.name))
 
 
 @kind("hard rows", Tag.EXTREME | Tag.ONE_CALL)

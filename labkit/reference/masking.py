@@ -1,4 +1,4 @@
-"""On which cases with -inf in an input right kernels agree."""
+"""On which cases with an infinity in an input right kernels agree."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +17,7 @@ _SMALL = 1 << 12  # elements
 
 def without_unfair_masks(op: Op, cases: Sequence[Case]) -> list[Case]:
     cases = [x for x in cases if not x.has(Tag.MAY_MASK_ALL) or _masks_cleanly(op, x)]
+    cases = [x for x in cases if not x.has(Tag.MAY_SATURATE) or _saturates(op, x)]
     small = [x for x in cases if _is_masked(x) and max(prod(array.shape) for array in x.arrays) <= _SMALL]
     if small and all(_only_spoils(op, x) for x in small):
         return [x for x in cases if not _is_masked(x)]
@@ -34,6 +35,14 @@ def _masks_cleanly(op: Op, case: Case) -> bool:
         oracle, arrays = _drawn(op, case)
         return all((x.real < np.inf).all() for x in oracle.unrounded(arrays))
     return True
+
+
+def _saturates(op: Op, case: Case) -> bool:
+    """As a clamp or a tanh does. Otherwise a kernel's algebra decides between inf and NaN."""
+    with suppress(Exception):
+        oracle, arrays = _drawn(op, case)
+        return all(np.isfinite(x).all() for x in oracle.unrounded(arrays))
+    return False
 
 
 def _only_spoils(op: Op, case: Case) -> bool:

@@ -60,6 +60,7 @@ class Call(NamedTuple):
     outputs: tuple[CallOutput, ...]
     promoted: DType  # in which the operands meet
     reference: Reference | None  # None: the op itself, with a launch for each step
+    by_steps: Reference | None = None  # where it has none: its steps' references, in turn
     converts: bool = False  # its operands to `promoted`, before the reference sees them
     by_rows: bool = False  # a result may combine elements. Its operands then have dimensions
     sizes: Sizes = MappingProxyType({})  # of those

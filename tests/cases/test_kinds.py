@@ -84,3 +84,25 @@ def test_a_dimension_that_is_a_number_gets_hard_rows():
     assert lk.check(op, normed, dtypes="f32", backend="host")
     verdict = lk.check(op, lambda x: normed(x, eps=0), dtypes="f32", backend="host")
     assert "zero" in {each.case.values for each in verdict.failures}
+
+
+def below(x):
+    return np.where(x < 11, x, 0).astype(x.dtype)
+
+
+WITH_A_THRESHOLD = {
+    "declared": lambda: lk.declare("below", inputs="x[n]", reference=below, dtypes="f32 i32"),
+    "fused": lambda: lk.fuse(lambda x: lk.where(x < 11, x, 0)),
+    "elementwise": lambda: lk.elementwise(
+        "below", "x < 11 ? x : 0", inputs="x", reference=below, dtypes="f32 i32"
+    ),
+}
+
+
+@pytest.mark.parametrize("make", WITH_A_THRESHOLD.values(), ids=WITH_A_THRESHOLD)
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_threshold_of_the_reference_gets_a_case(make, dtype):
+    op, wrong = make(), lambda x: np.where(x <= 11, x, 0).astype(x.dtype)
+    verdict = lk.check(op, wrong, dtypes=dtype, backend="host")
+    (case,) = [each.case for each in verdict.failures if each.case.values == "around 11 in x"]
+    assert lk.check(op, below, cases=[eval(f"lk.{case!r}")], backend="host")

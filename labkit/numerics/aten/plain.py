@@ -113,6 +113,8 @@ class PlainRun(Interpreter):
                 "stable": True,
             }
             op, args = torch.ops.aten.sort.stable, args[:1]
+        if name_of(op) == "nan_to_num" and args[0].is_floating_point():
+            args = _with_own_limits(*args)
         if op is _FLASH_ATTENTION and args[1].shape != args[2].shape:  # it would read past the shorter
             raise ValueError("Attention needs as many values as keys.")
         if op is _FLASH_ATTENTION and not args[1].shape[1]:  # it would end the process
@@ -158,6 +160,12 @@ class PlainRun(Interpreter):
         return self.stand_in(
             counted(values) if self._device else values, dtype, values.shape, values.stride()
         )
+
+
+def _with_own_limits(x: StandIn, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Sequence[Any]:
+    """For nan_to_num, which would take float64's."""
+    largest = torch.finfo(x.dtype).max
+    return x, nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
 
 
 def is_fp8(dtype: torch.dtype) -> bool:

@@ -120,6 +120,14 @@ class Arithmetic:
             bound = _beside_infinities(value, bound, operands)
         return self.after_step(Bounded(self, value, bound, True))
 
+    # The search for a reference's jumps replaces these two.
+
+    def at_thresholds(self, x: "Bounded", thresholds: "Bounded") -> None:
+        """`x` is compared with these constants."""
+
+    def at_stairs(self, x: "Bounded") -> None:
+        """`x` is rounded to a whole number."""
+
     # The statistical rule replaces these five.
 
     def after_loss(self, x: "Bounded", loss: Any, typical: Callable[[Noise], np.ndarray]) -> "Bounded":
@@ -194,6 +202,7 @@ class Bounded(NDArrayOperatorsMixin):
     labels: np.ndarray | None = None  # of indices that a kernel may choose among ties; 0 for other elements
     of_powers: np.ndarray | None = None  # of a log2: where its operand is exactly a power of two
     if_scaled: np.ndarray | None = None  # of whole numbers: their slack in a kernel that has q*s - zero*s
+    scaled: np.ndarray | None = None  # of an input times a literal power of two: its exact values, else NaN
     cast_to: DType | None = None  # of a cast's result: the format whose bits a view shows
 
     def __init__(self, arithmetic: Arithmetic, value: Any, bound: Any, has_slack: bool = False) -> None:
@@ -235,6 +244,8 @@ class Bounded(NDArrayOperatorsMixin):
         result.is_dequantised = self.is_dequantised
         if self.if_scaled is not None:
             result.if_scaled = as_array(move(self.if_scaled))
+        if self.scaled is not None:
+            result.scaled = as_array(move(self.scaled))
         return result.labelled(move, self)
 
     def labelled(self, move: Callable[..., Any], *sources: "Bounded") -> "Bounded":

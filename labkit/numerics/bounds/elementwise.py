@@ -14,8 +14,10 @@ from labkit.numerics.bounds.exact_steps import (
     are_never_scaled,
     as_floored,
     as_whole,
+    before_jump,
     exact_step,
     slack_if_scaled,
+    still_scaled,
 )
 from labkit.numerics.bounds.fast_math import approximation
 from labkit.numerics.bounds.formats import BIT_OPS, through_bits, to_fp8
@@ -27,7 +29,8 @@ _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, 
 _SELECTIONS = (np.maximum, np.minimum, np.fmax, np.fmin)
 SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
 # These are exact, and constant between their jumps.
-_STAIRS = (np.rint, np.floor, np.ceil, np.trunc, np.sign, np.heaviside, np.floor_divide)
+_TO_WHOLE = (np.rint, np.floor, np.ceil, np.trunc, np.floor_divide)
+_STAIRS = (*_TO_WHOLE, np.sign, np.heaviside)
 _POWERS = (np.power, np.float_power)
 
 
@@ -83,7 +86,7 @@ def maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
     result = Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
     result = x.arithmetic.after_rounding(result, dtype)
     result.is_dequantised = x.is_dequantised
-    return result
+    return still_scaled(result, [x], dtype)
 
 
 def _maybe_cast(x: Bounded, dtype: DType) -> Bounded:
@@ -126,12 +129,15 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
     weak = [given if type(given) is int else x.value for given, x in zip(inputs, operands, strict=True)]
     value = _as_floats(ufunc, *weak)
     if ufunc in SIGN_CHANGES:
-        return Bounded(arithmetic, value, operands[0].bound.copy(), operands[0].has_slack)
+        (x,) = operands
+        return still_scaled(Bounded(arithmetic, value, x.bound.copy(), x.has_slack), operands)
     if ufunc in _COMPARISONS:
         return _compared(value, *operands)
     if ufunc in _SELECTIONS:
         picked = monotone(ufunc, operands)
-        return picked if picked.is_float else Bounded(arithmetic, value, picked.bound)  # of the right width
+        if picked.is_float:
+            return still_scaled(picked, operands)
+        return Bounded(arithmetic, value, picked.bound)  # of the right width
     if value.dtype.kind != "f" or ufunc in _STAIRS:
         return _with_offset(ufunc, _stairs(ufunc, value, operands), operands)
     if ufunc is np.multiply and arithmetic.is_statistical:
@@ -254,6 +260,8 @@ def _apart(a: Any, b: Any) -> Any:
 def _stairs(ufunc: np.ufunc, value: np.ndarray, operands: Sequence[Bounded]) -> Bounded:
     """Exact, unless a jump falls within an operand's bound."""
     arithmetic, bounds = operands[0].arithmetic, [as_floored(x).bound for x in operands]
+    if ufunc in _TO_WHOLE:
+        arithmetic.at_stairs(before_jump(operands[0]))
     unsure = reduce(np.logical_or, (bound > 0 for bound in bounds))
     is_float = value.dtype == FLOAT64  # and a whole number, which needs none of an input's slack
     if not unsure.any():
@@ -271,7 +279,12 @@ def _stairs(ufunc: np.ufunc, value: np.ndarray, operands: Sequence[Bounded]) -> 
 
 
 def _compared(value: np.ndarray, a: Bounded, b: Bounded) -> Bounded:
-    reach = np.where(np.isinf(a.bound), np.inf, 0) if a is b else a.bound + b.bound  # x == x tests for NaN
+    tests_for_nan = a is b  # x == x
+    for x, other in ((a, b), (b, a)):
+        if not other.ndim and (other.has_slack or not other.is_float):  # no element of an input
+            a.arithmetic.at_thresholds(x, other)
+    a, b = before_jump(a), before_jump(b)
+    reach = np.where(np.isinf(a.bound), np.inf, 0) if tests_for_nan else a.bound + b.bound
     vague = (~np.isfinite(a.value) & (a.bound > 0)) | (~np.isfinite(b.value) & (b.bound > 0))
     return Bounded(a.arithmetic, value, ((reach > 0) & (_apart(a.value, b.value) <= reach)) | vague)
 
@@ -359,9 +372,12 @@ def _as_float(x: Bounded, dtype: DType) -> Bounded:
         x.arithmetic, x.value.astype(FLOAT64), bound, x.has_slack if x.is_float else are_held(x.value)
     )
     wide.if_scaled = x.if_scaled if x.is_float else as_whole(wide).if_scaled
+    wide.scaled = x.scaled
     if dtype.itemsize >= 8:
         return wide
-    result = to_fp8(wide, dtype) if dtype in dtypes.FP8 else _maybe_cast(wide, dtype)
+    result = (
+        to_fp8(wide, dtype) if dtype in dtypes.FP8 else still_scaled(_maybe_cast(wide, dtype), [x], dtype)
+    )
     result.cast_to, result.is_dequantised = dtype, x.is_dequantised
     result.if_scaled = wide.if_scaled
     return result

@@ -5,11 +5,12 @@ unknown by one, and a tie could go either way though every kernel sees the same 
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from labkit.dtypes import FLOAT64
+from labkit.dtypes import FLOAT64, DType
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, rule
 from labkit.numerics.device import as_array
 from labkit.numerics.fp8 import binade
@@ -57,12 +58,38 @@ def exact_step(
     elif ufunc in (np.multiply, np.divide) and arithmetic.has_powers:
         is_exact = _scales(b, a, value) | (ufunc is np.multiply and _scales(a, b, value))
         return _replaced(result, is_exact, value, 0, False)
+    elif ufunc in (np.multiply, np.divide):
+        for power, x in ((b, a), (a, b)) if ufunc is np.multiply else ((b, a),):
+            if not power.ndim and _is_power(power) and not (x := before_jump(x)).bound.all():
+                with_scaled(result, _scales(power, x, value))
     return result
+
+
+def with_scaled(x: Bounded, is_exact: Any) -> Bounded:
+    """It keeps its bound, as a kernel may fold a literal into the next step: a softmax's, into log2(e)."""
+    if np.any(is_exact):
+        x.scaled = as_array(np.where(is_exact, x.value, np.nan))
+    return x
+
+
+def still_scaled(result: Bounded, operands: Sequence[Bounded], dtype: DType = FLOAT64) -> Bounded:
+    """After a step that picks among its operands or changes a sign, and that may round to `dtype`."""
+    if all(x.scaled is None for x in operands):
+        return result
+    is_exact = reduce(np.logical_and, (before_jump(x).bound == 0 for x in operands))
+    return with_scaled(result, is_exact & (result.value.astype(dtype) == result.value))
+
+
+def before_jump(x: Bounded) -> Bounded:
+    """No kernel folds a power of two past a rounding or a comparison, so there it is exact."""
+    return x if x.scaled is None else _replaced(x, x.scaled == x.value, x.value, 0, x.has_slack)
 
 
 def as_floored(x: Bounded) -> Bounded:
     """For floor and ceil. A kernel reads the exponent's bits there, or has a log2 that is exact on these."""
-    return x if x.of_powers is None else _replaced(x, x.of_powers & _is_whole(x.value), x.value, 0, True)
+    if x.of_powers is None:
+        return before_jump(x)
+    return _replaced(x, x.of_powers & _is_whole(x.value), x.value, 0, True)
 
 
 def settled(x: Bounded) -> Bounded:

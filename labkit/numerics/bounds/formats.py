@@ -8,7 +8,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.dtypes import FLOAT32, FLOAT64, INT64, DType
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded, cannot_follow, rule
-from labkit.numerics.bounds.exact_steps import settled
+from labkit.numerics.bounds.exact_steps import before_jump, settled
 from labkit.numerics.fp8 import nearest_fp8
 
 BIT_OPS = (np.right_shift, np.bitwise_and, np.bitwise_or)
@@ -17,6 +17,7 @@ _BY_WIDTH: dict[int, DType] = {4: FLOAT32, 8: FLOAT64}
 
 def to_fp8(x: Bounded, dtype: DType) -> Bounded:
     """Every kernel rounds here. Near a tie it gets either neighbour, so the value is then midway."""
+    x = before_jump(x)
     low, high = (nearest_fp8(end, dtype) for end in (x.value - x.bound, x.value + x.bound))
     is_known = np.isfinite(x.value + x.bound) & np.isfinite(high - low)
     is_sure = (x.bound == 0) | ((low == high) & np.isfinite(x.value))

@@ -155,6 +155,8 @@ def _setitem(arithmetic: Arithmetic, x: Bounded, key: Any, given: Any) -> None:
     new = astype(arithmetic, given, x.dtype)
     x.value[key], x.bound[key], x.has_slack = new.value, new.bound, False
     x.factors, x.is_dequantised = (), new.is_dequantised
+    is_whole = len(keys) == 1 and keys[0] is ... and new.scaled is not None  # as by an in-place op
+    x.scaled = as_array(np.broadcast_to(new.scaled, x.shape)) if is_whole else None
     for line in unknown:
         x.bound[line] = 1 if x.dtype == BOOL else np.inf
     if x.labels is not None or new.labels is not None:
