@@ -46,6 +46,9 @@ def attempt_watched(trial: Trial, impl: Impl, guarded: bool) -> Outcome:
     """On the host, unordered writes in a user's kernel fail the case, though the values may be right."""
     with races.watch() as found:
         outcome = trial.attempt(impl, guarded)
+    if outcome.failure and "unwritten" in outcome.failure.traits:  # a wrong value may equal the poison
+        written = trial.ignoring_poison(impl, guarded, outcome.failure.output)
+        outcome = written if written and written.failure else outcome
     if found and outcome.passed:
         return failed(trial.case, found[0], "race")
     if found and outcome.failure:

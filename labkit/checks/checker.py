@@ -264,7 +264,8 @@ def labelled(outcome: Outcome, oracle: Oracle) -> Outcome:
     operands = [x.declared._replace(role=x.role) for x in call.operands]
     budget = AUTO if any(x.auto for x in call.outputs) else max(x.ulp for x in call.outputs)
     sizes = {name: prod(size) for name, size in call.sizes.items()}
-    return replace(outcome, group=_group(oracle.case, operands), budget=outcome.budget or budget, sizes=sizes)
+    group, budget = _group(oracle.case, operands), outcome.budget or budget
+    return replace(outcome, group=group, budget=budget, sizes=sizes, is_translated=call.is_translated)
 
 
 def _group(case: Case, operands: Sequence[Operand]) -> str:

@@ -8,7 +8,7 @@ from labkit.cases.alignment import MOST_ALIGNED, alignment
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Tag
 from labkit.cases.hard_rows import hard_rows
 from labkit.checks.outcome import OVERWROTE, Failure, Outcome
-from labkit.dtypes import UINT8
+from labkit.dtypes import NARROW_FLOATS, UINT8
 from labkit.numerics.ulp import FARTHEST
 
 _STALE = "it gave the result of the call before: something is cached by address or shape"
@@ -20,8 +20,11 @@ _RACE = (
 )
 _ROUNDS_AGAIN = (
     "the errors have the size of another rounding to 16 bits, or to TF32: is an accumulator or an "
-    "intermediate stored in such a format? If an intermediate is meant to be, mark it in the reference with "
-    "lk.rounded"
+    "intermediate stored in such a format? If an intermediate is meant to be, {} in the reference"
+)
+_SLIGHT = (
+    "the errors are small, but more than rounding explains: is a function approximated, is a constant "
+    "slightly off, or is a step computed in a narrower format, such as TF32?"
 )
 _TABLE = (
     "the reference computes a table that depends on no input, so a kernel must match it to the last bits. "
@@ -36,7 +39,7 @@ _ROWS_MISALIGNED = (
     "an access is misaligned though the arrays are aligned: does the kernel need the row length to be a "
     "multiple of its vector width? If that is meant, say so with lk.impl(f, multiples=...)"
 )
-_NO_INFINITY = ". If an input is never -inf, say so with values={name: 'finite'}"
+_NO_INFINITY = ". If an input is never -inf, say so where the op is made, with values={name: 'finite'}"
 _ORDINARY_SIZE = 4097
 
 # By what every wrong element has in common. The first that applies is given.
@@ -45,6 +48,10 @@ _BY_TRAIT = {
     "subnormal": "only subnormals are wrong: something flushes them to zero (CuPy compiles with -ftz=true)",
     "nan": "only results that involve NaN are wrong",
     "tie": "only ties and NaN are wrong: is a comparison negated, as in !(x >= y) for x < y?",
+    "saturated": (
+        "it gives the largest finite number for an infinity: does a maximum start from -FLT_MAX, or does a "
+        "cast saturate?"
+    ),
     "last bit": "only the last bit is wrong: is a value rounded twice, truncated or approximated?",
     "unseen ties": (
         "every failed case has ties in an argsort whose indices the op does not return, so a kernel must "
@@ -68,8 +75,8 @@ def hints(outcomes: Sequence[Outcome]) -> list[str]:
     # Threads also collide where an index is wrong, which then leaves elements unwritten.
     if any(failure.traits & {"race", "unwritten"} == {"race"} for failure in failures):
         return [_RACE]
-    topics = (_about_inputs, _about_values, _about_tables, _about_tolerance, _about_place)
-    found = [about(failures) for about in topics]
+    found = [about(failures) for about in (_about_inputs, _about_values, _about_tables)]
+    found += [_about_tolerance(failures) or _about_rounding(failures, outcomes), _about_place(failures)]
     if hint := _about_alignment(failures, outcomes):
         found.append(hint)
     elif any(outcome.passed for outcome in outcomes):
@@ -106,11 +113,21 @@ def _about_tolerance(failures: Sequence[Failure]) -> str:
             else f"{passes} of the {len(failures)} failed cases"
         )
         return f'ulp="auto" would pass {which}: a correct kernel may have that much rounding error'
+    return ""
+
+
+def _about_rounding(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> str:
     # One more rounding shows on ordinary values too. Hard rows magnify it, but never to a NaN.
     usual = [each for each in failures if not hard_rows(each.case.values)]
-    rounds = sum({"auto", "rounding"} <= each.traits for each in usual)
+    slight = [x for x in usual if x.traits & {"auto", "rounding", "saturated"} == {"auto", "rounding"}]
     is_broken = any("unwritten" in each.traits or each.ulp == FARTHEST for each in failures)
-    return _ROUNDS_AGAIN if rounds > 0.75 * len(usual) and not is_broken else ""
+    if is_broken or len(slight) <= 0.75 * len(usual):
+        return ""
+    # In float32 that size spans thousands of ULP, which many faults fit.
+    if not any(x.dtype in NARROW_FLOATS for each in slight for x in (each.got, *each.case.arrays)):
+        return _SLIGHT
+    is_pytorch = any(each.is_translated for each in outcomes)
+    return _ROUNDS_AGAIN.format("cast it to that dtype" if is_pytorch else "mark it with lk.rounded")
 
 
 def _about_tables(failures: Sequence[Failure]) -> str:
@@ -181,6 +198,6 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     rows = [hard_rows(failure.case.values) for failure in failures]
     families = list(dict.fromkeys(each.family for each in rows if each))
     families = [name for name in families if name != "assorted"] or families
-    is_infinite = all(each.index is not None and abs(each.wanted) == inf for each in failures)
+    is_infinite = all(each.index is not None and each.wanted in (inf, -inf) for each in failures)
     advice = _NO_INFINITY if is_infinite and families == ["masked"] else ""
     return f"only on these kinds of rows: {', '.join(families)}{advice}" if all(rows) else ""

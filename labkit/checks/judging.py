@@ -108,12 +108,14 @@ def _value_tests(got: np.ndarray, wanted: np.ndarray, inputs: list[np.ndarray]) 
     """What is true of every one of these wrong elements."""
     has_nan = np.any([x != x for x in (wanted, *inputs)], axis=0)
     is_test = got.dtype == dtypes.BOOL and len(inputs) == 2
+    is_next = dtypes.kind(got.dtype) == "f" and ulp.distance(got, wanted) == 1
     tests = {
         "zero sign": ulp.wrong_zero(got, wanted),
         "subnormal": np.any([ulp.is_subnormal(x) for x in (wanted, *inputs)], axis=0),
         "nan": has_nan,
         "tie": is_test and has_nan | (inputs[0] == inputs[1]),
-        "last bit": dtypes.kind(got.dtype) == "f" and ulp.distance(got, wanted) == 1,
+        "last bit": is_next,
+        "saturated": is_next & np.isinf(wanted),
     }
     return {trait: np.all(holds) for trait, holds in tests.items()}
 

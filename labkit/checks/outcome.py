@@ -71,6 +71,7 @@ class Outcome:
     proofs: Mapping[str, Proof] = field(default_factory=dict)  # by the output's name
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the case's dimensions
     is_statistical: bool = False  # perturbed runs gave the bound
+    is_translated: bool = False  # the reference is PyTorch's
     is_beyond_reference: bool = False  # it was skipped, and not for the impl's sake
     doubt: str = ""  # with it, no other case can make the verdict pass
 

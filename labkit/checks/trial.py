@@ -208,6 +208,23 @@ class Trial:
         result = self.out(_views(self.arrays), _views(self.outs)) if guarded else result
         return self.settled(impl, self._examine(result, guarded, own, impl))
 
+    def ignoring_poison(self, impl: Impl, guarded: bool, number: int) -> Outcome | None:
+        """After `attempt`: its outcome as written values, if another poison leaves that output the same."""
+
+        def values() -> list[bytes]:
+            outputs = self.outputs[number : number + 1]
+            return [x.tobytes() for output in outputs for x, _ in self._contents.samples(number, output)]
+
+        before, poison = values(), self.poison
+        self.poison = SMALL_POISON if poison == LARGE_POISON else LARGE_POISON
+        try:
+            again = self.attempt(impl, guarded)
+        finally:
+            self.poison = poison
+        if not before or values() != before:
+            return None
+        return replace(self.judge(self.outputs, False, impl.precision), guarded=again.guarded)
+
     def settled(self, impl: Impl, outcome: Outcome) -> Outcome:
         """The outcome of the impl's calls, once its threads are at rest."""
         if impl.isolation.settle():
