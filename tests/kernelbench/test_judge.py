@@ -106,6 +106,20 @@ def test_a_failed_check_is_recorded_as_it_is():
     found.checked(lk.check(lk.abs, lambda x: x.copy(), cases=cases, backend="host"))
     record = found.record("host")
     assert (found.verdict, record["ok"], record["failed"], record["impl"]) == ("wrong", False, 2, "a.py")
+    assert "a.py" in record["text"].splitlines()[0]
+
+
+def test_a_solution_that_was_never_checked_is_named():
+    assert "a.py" in Ruling(Submission("a.py", None, None)).ended("error", "no build").record("host")["text"]
+
+
+def test_a_cause_keeps_the_kinds_of_rows():
+    op = lk.declare("top", reference=lambda x: x.max(-1), inputs="x[n, d]", outputs="y[n]")
+    cases = [lk.Case("float32[67x5]", values=values) for values in ("masked along n", "near one")]
+    found = Ruling(Submission("a.py", None, None))
+    found.checked(lk.check(op, lambda x: x.max(-1, initial=-1e4), cases=cases, backend="host"))
+    assert "masked" in found.cause
+    assert "values=" not in found.cause
 
 
 def test_a_solutions_text_stays_text(tmp_path):

@@ -285,3 +285,21 @@ def test_kernels_are_checked_and_timed(pair, module_file, source, cuda):
     op, mine = lk.kernelbench(problem, module_file("s.py", "ModelNew", "doubled(x.abs())", rest=source))
     assert lk.check(op, mine).require().right_at_examples
     assert [row["status"] for row in lk.sweep(op, mine, rounds=3).rows[:3]] == ["ok"] * 3
+
+
+def test_the_verdict_says_that_the_constructor_was_not_varied(pair):
+    files = pair("x * self.by", *RELU[1:], "2.5", new="x * 2.5", arguments="by", made="self.by = by")
+    for op_and_impl, is_said in ((lk.kernelbench(*files), True), (lk.kernelbench(*pair(*RELU)), False)):
+        verdict = lk.check(*op_and_impl, cases=SMALL, backend="host").require()
+        assert any("Model(" in note for note in verdict.untried) is is_said
+
+
+def test_a_row_of_minus_infinity_is_judged_unless_the_values_rule_it_out(pair):
+    textbook = "x.amax(1) + (x - x.amax(1, True)).exp().sum(1).log()"
+    files = pair("x.logsumexp(1)", *RELU[1:], new=textbook)
+    masked = [lk.Case("float32[67x5]", values="masked along n")]
+    (failure,) = failures(*lk.kernelbench(*files), masked)
+    assert np.isnan(failure.got)
+    assert failure.wanted == -np.inf
+    verdict = lk.check(*lk.kernelbench(*files, values={"x": "finite"}), cases=masked, backend="host")
+    assert any("`x`" in note for note in verdict.require().untried)

@@ -1,13 +1,17 @@
 """KernelBench's problems as ops, its solutions as impls, and the judge of many."""
 
+from collections.abc import Mapping
 from os import PathLike
+from typing import Any
 
 from labkit.api.op import Op
 from labkit.frameworks import is_installed
 from labkit.impls.impl import Impl, impl
 
 
-def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> tuple[Op, Impl]:
+def kernelbench(
+    problem: str | PathLike[str], solution: str | PathLike[str], *, values: Mapping[str, Any] | None = None
+) -> tuple[Op, Impl]:
     """Load a KernelBench problem and a solution, as an op and an impl for `lk.check` and `lk.sweep`.
 
     It runs both files in this process. To judge many solutions, each in its own process, see
@@ -16,6 +20,8 @@ def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> 
     Args:
         problem: A file that defines `Model`, `get_inputs` and `get_init_inputs`.
         solution: A file that defines `ModelNew`.
+        values: Constraints on inputs, as for `lk.declare`. `{"x": "finite"}` keeps infinities and NaN out of
+            `x`, and the verdict says so. Use the names that `print(op)` shows.
 
     Returns:
         The op, which comes from `lk.from_torch`, and the impl.
@@ -24,6 +30,7 @@ def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> 
         - **Weights.** Every case draws new weights, and both modules get the same ones by name. Other names,
           shapes or dtypes are an error. A solution fails if its `__init__` copies a weight, because the copy
           keeps its old values.
+        - **The constructor.** Its arguments are not varied, so a solution that hard-codes them can pass.
         - **Shapes.** They vary, but are never empty. An axis is fixed if the constructor gets its variable,
           or if `Model` takes no other size. Axes that come from one variable stay equal, as in
           `torch.rand(N, N)`.
@@ -55,5 +62,5 @@ def kernelbench(problem: str | PathLike[str], solution: str | PathLike[str]) -> 
     from labkit.batch.kernelbench.models import Solution, model_of
 
     model = model_of(File.at(problem))
-    op, mine = Op(defined(model)), Solution(model, File.at(solution))
+    op, mine = Op(defined(model, {} if values is None else values)), Solution(model, File.at(solution))
     return op, impl(mine, arrays="torch", dense=True, aligned=16, name="ModelNew")

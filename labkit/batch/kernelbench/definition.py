@@ -1,5 +1,6 @@
 """The op of a problem."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import cached_property
@@ -28,7 +29,12 @@ class ProblemDefinition(TorchDefinition):
 
     @cached_property
     def origin(self) -> Origin:  # type: ignore[override]
-        return super().origin._replace(function=Baseline(self.reference))
+        origin, model = super().origin, self.reference
+        untried = list(origin.untried)
+        if model.arguments(1):
+            built = " and ".join(_built(model, factor) for factor in sorted({1, model.factor}))
+            untried.append(f"any constructor call but {built}, and other sizes of the axes that it fixes")
+        return origin._replace(function=Baseline(model), untried=untried)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +45,8 @@ class ScaledDefinition(ProblemDefinition):
 
     @cached_property
     def origin(self) -> Origin:  # type: ignore[override]
-        return super().origin._replace(untried=[self.note])
+        origin = super().origin
+        return origin._replace(untried=[*origin.untried, self.note])
 
     def resolve(self, params: Params, has_shapes: bool = False) -> Contract:
         return replace(super().resolve(params, has_shapes), sizes={_SCALED: self.sizes[_SCALED][:1]})
@@ -48,14 +55,15 @@ class ScaledDefinition(ProblemDefinition):
         return f"{super().declaration()}\n  untried:  {self.note}"
 
 
-def defined(model: Model) -> TorchDefinition:
+def defined(model: Model, values: Mapping[str, Any]) -> TorchDefinition:
     given = model.inputs.examples
     examples = [_smaller(x, model) if isinstance(x, torch.Tensor) else x for x in given]
     weights = [weights_of(model.module)[name] for name in model.weights]
     names = [p.name for p in bound("Model", model, [*examples, *weights], {}).parameters]
     path = model.file.path
     name = path.parent.name if path.name == PROBLEM else path.stem
-    options = {"name": name or "Model", "values": {names[i]: f for i, f in model.inputs.values.items()}}
+    drawn = {names[i]: f for i, f in model.inputs.values.items()}
+    options = {"name": name or "Model", "values": {**drawn, **values}}
     found = declared(model, examples, {}, None, dict(options))
     if model.factor == 1 and all(x.ignore is None for x in found.signature.inputs):
         return ProblemDefinition(**_facts(found))
@@ -74,9 +82,15 @@ def defined(model: Model) -> TorchDefinition:
     facts = _facts(found)
     facts["examples"] = [Layout(small.dtype, real, dense_strides(real)) for _, small, real in each]
     facts["sizes"] = {_SCALED: (width, width * model.factor)}
-    built = [f"Model({', '.join(map(repr, model.arguments(n)))})" for n in (1, model.factor)]
-    note = "{} is too large for the generated cases, which have {}".format(*built)
+    note = (
+        f"{_built(model, 1)} is too large for the generated cases, which have {_built(model, model.factor)}"
+    )
     return ScaledDefinition(**facts, note=note)
+
+
+def _built(model: Model, factor: int) -> str:
+    shown = ("a tensor" if isinstance(x, torch.Tensor) else repr(x) for x in model.arguments(factor))
+    return f"Model({', '.join(shown)})"
 
 
 def _facts(found: TorchDefinition) -> dict[str, Any]:

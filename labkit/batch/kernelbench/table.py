@@ -4,7 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ PEERS = ("torch", "torch.compile")
 
 _LONGEST_CAUSE = 200  # characters
 _TELLING = re.compile(r"\w*error[:(].*", re.IGNORECASE)  # a compiler's line, or an exception's
+_ADVICE = re.compile(r"\. (?=[A-Z])|: (?=[^:.]*\?)")  # where a hint turns from its finding to advice
 _NO_CHECK: dict[str, Any] = {
     "op": "a solution",
     "device": "",
@@ -55,12 +56,13 @@ class Ruling:
             self.ended(status, text)
 
     def checked(self, check: Verdict) -> None:
+        check = replace(check, impl=self.pair.name)
         self.check, self.details, self.at_own_shapes = check, str(check), check.right_at_examples
         self.verdict = "right" if check.ok else "wrong" if check.failures else "inconclusive"
         if failures := check.failures:
             counts = f"{len(failures)} of {len(failures) + check.passed} cases fail"
             smallest = _short(f"On {failures[0].case.arrays[0]}: {failures[0]}")
-            hints = [re.split(r"\. If |: ", hint)[0] for hint in check.hints[:1]]  # the advice is for an impl
+            hints = [_ADVICE.split(hint)[0] for hint in check.hints[:1]]
             self.cause = f"{', '.join([counts, *hints])}. {smallest}"
         elif check.doubts:
             self.cause = _short(check.doubts[0])
@@ -86,13 +88,14 @@ class Ruling:
     def record(self, backend: str) -> dict[str, Any]:
         """As a check's, for `labkit run`. A fault counts as a failed case."""
         own = _NO_CHECK if self.check is None else self.check.record()
+        has_headline = self.details == own.get("text")
         return {
             **own,
             "impl": self.pair.name,
             "backend": backend,
             "ok": self.verdict == "right",
             "failed": own["failed"] or int(self.verdict not in ("right", "inconclusive")),
-            "text": self.details,
+            "text": self.details if has_headline else f"{self.pair.name}: {self.details}",
         }
 
     def is_faster(self, peer: str) -> bool:
