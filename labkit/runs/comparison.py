@@ -73,7 +73,9 @@ class Pair(NamedTuple):
 class Comparison:
     """The result of `lk.compare`: before against after, case by case.
 
-    A speed-up is the time before divided by the time after, so above 1 is better.
+    A speed-up is the median, over the rounds, of the time before divided by the time after. Above 1 is
+    better. It may differ from the ratio of the two times shown, which are each a median. Two saved runs share
+    no rounds, so there it is the ratio of the times, with allowance for each run's copy speed.
 
     Attributes:
         df: A pandas table with a row for each case. It has `before_us`, `after_us`, `speedup`, the interval
@@ -309,7 +311,9 @@ class Comparison:
             return f"{timer}; ratio of the median times. A change under {UNPAIRED_FLOOR:.0%} is unclear."
         rounds = sorted({len(row["samples_us"]) for row in self._rows if is_timed(row)} - {0})
         return (
-            f"{timer}; median ratio of {' or '.join(map(str, rounds)) or 'the'} interleaved rounds. "
+            f"{timer}; {' or '.join(map(str, rounds)) or 'several'} interleaved rounds. "
+            "A time is their median. A speed-up is the median of the rounds' ratios, "
+            "so it may differ from the ratio of the two times. "
             f"Faster or slower means a change above {PAIRED_FLOOR:.1%} whose interval excludes 1."
         )
 
