@@ -84,6 +84,7 @@ class Checker:
                 outcomes.append(outcome)
                 bar.update()
         ran = [each for each in (*outcomes, *made) if isinstance(each, Outcome)]
+        _join_reasons([each for each in ran if each.is_beyond_reference])
         proven = {each.group for each in ran if each.passed and all(x.nbytes for x in each.case.arrays)}
         for each in ran:
             if each.passed and each.group not in proven and not self.strict:
@@ -145,8 +146,7 @@ class Checker:
         contract = self.op.contract(case.params)
         if not is_counted and (case.has(Tag.OPTIONAL) or not contract.by_rows):
             return None
-        # Cases that differ only in their sizes get one reason.
-        reason = re.sub(r"\b([2-9]|\d\d+)\b", "n", str(error).partition("\n")[0])
+        reason = str(error).partition("\n")[0]
         group = _group(case, contract.operands)
         return replace(beyond_reference(case, f"{who} raises {type(error).__name__}: {reason}"), group=group)
 
@@ -209,6 +209,18 @@ class Checker:
             if not is_refusal:
                 self._errors.append(error.with_traceback(None) if self._errors else error)
             return self._refused(case, "the reference", error, is_counted=not is_refusal)
+
+
+def _join_reasons(outcomes: Sequence[Outcome]) -> None:
+    """Errors that differ only in their sizes count as one reason, in the words of the first."""
+    alike: dict[str, list[Outcome]] = {}
+    for each in outcomes:
+        alike.setdefault(re.sub(r"\b\d+\b", "", each.left_out), []).append(each)
+    for group in alike.values():
+        if len({each.left_out for each in group}) > 1:
+            reason = f"{group[0].left_out} (or the same with other numbers)"
+            for each in group:
+                each.left_out = reason
 
 
 def _is_empty(case: Case) -> bool:

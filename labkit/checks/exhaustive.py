@@ -37,6 +37,7 @@ from labkit.spec.signature import PROMOTED
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_EXHAUSTIBLE = "a built-in, such as lk.astype for a cast, or an op from lk.elementwise"
 _PATTERNS = 1 << 16
 _DISTANCES = 8  # as in exhaustive.cuh
 _WRONG, _OVERFLOW, _UNDERFLOW, _EXCUSED, _WORST = range(_DISTANCES, _DISTANCES + 5)
@@ -130,7 +131,7 @@ def check_exhaustive(
     compared with NumPy.
 
     Args:
-        op: An op, or a built-in's name.
+        op: A built-in or its name, or an op from `lk.elementwise`. An op from `lk.from_torch` is refused.
         impl: As for `lk.check`. The default is labkit's own kernel.
         dtype: The inputs' dtype: `"float16"`, `"bfloat16"`, `"float8_e4m3fn"` or `"float8_e5m2"`.
         params: The op's other arguments, such as `{"dtype": "e4m3"}` for `lk.astype`.
@@ -149,9 +150,17 @@ def check_exhaustive(
         raise TypeError(
             f"Only float16, bfloat16 and fp8 have few enough values to try them all, not {dtype}."
         )
+    if contract.origin:
+        raise TypeError(
+            f"check_exhaustive does not take an op from PyTorch, such as {op.name}. Give it {_EXHAUSTIBLE}. "
+            'With lk.impl(f, arrays="torch"), the impl still gets tensors.'
+        )
     takes_numbers = arity <= 2 and all(x.role in PROMOTED for x in contract.signature.inputs)
     if not (takes_numbers and contract.broadcasts and op.reference):
-        raise TypeError(f"{op.name} is not an elementwise op of one or two numbers with a reference.")
+        raise TypeError(
+            f"check_exhaustive needs an elementwise op of one or two numbers that has its own reference, "
+            f"and {op.name} is not one. Give it {_EXHAUSTIBLE}."
+        )
     if not isinstance(every, int) or not 1 <= every <= _PATTERNS:
         raise ValueError(f"every must be a whole number from 1 to {_PATTERNS}, not {every!r}.")
     count = 256 ** (dtype.itemsize * arity)

@@ -245,11 +245,14 @@ class Verdict:
 
     def _at_examples(self) -> Iterator[str]:
         for each in (each for each in self.outcomes if each.case.has(Tag.EXAMPLE)):
-            if each.failure or each.left_out:
-                result = "wrong" if each.failure else f"skipped, as {each.left_out}"
+            cause = ""
+            if each.failure:
+                result = "it raised" if "raised" in each.failure.traits else "wrong"
+                cause = f": {str(each.failure).splitlines()[0].removeprefix('raised ')}"
+            elif each.left_out:
+                result = f"skipped, as {each.left_out}"
             else:
                 result = f"not shown, as {WEAK_BOUND}" if doubts([each], False) else "right"
-            cause = f": {str(each.failure).splitlines()[0]}" if each.failure else ""
             yield f"{result}, on {each.case.text}{cause}"
 
     def _notes_on_tolerance(self) -> Iterator[tuple[str, str]]:

@@ -174,7 +174,10 @@ def borrow(tensor: Any) -> Array:
     """The back end's array over a tensor's memory, in no order with its stream."""
     require_memory(tensor)
     if tensor.requires_grad:
-        raise BufferError("labkit would hide its work on this tensor from autograd. Pass its `detach()`.")
+        raise BufferError(
+            "This tensor requires grad, and labkit would hide its work on it from autograd. "
+            "To get gradients of an op, call lk.to_torch(op) in its place. Otherwise pass the tensor's `detach()`."
+        )
     if tensor.is_neg() or tensor.is_conj():
         raise TypeError(
             "A tensor's negation or conjugation is still pending. Pass its `resolve_neg().resolve_conj()`."

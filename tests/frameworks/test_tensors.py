@@ -133,7 +133,7 @@ def test_writing_to_a_tensor_that_autograd_has_saved_is_its_own_error(backend, t
 def test_a_tensor_that_requires_grad_is_refused(backend, torch, dtype):
     x = torch.ones(4, dtype=getattr(torch, dtype), device=device_of(backend))
     lk.add(x, 1)
-    with pytest.raises(BufferError, match="detach"):
+    with pytest.raises(BufferError, match=r"to_torch.*detach"):
         lk.add(x.requires_grad_(), 1)
 
 

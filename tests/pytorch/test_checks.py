@@ -301,3 +301,21 @@ def test_a_module_is_compiled_with_the_drawn_weights(cuda):
         ("torch", "ok"),
         ("torch.compile", "ok"),
     ]
+
+
+def test_an_exhaustive_check_names_what_it_takes_instead():
+    with pytest.raises(TypeError, match=r"PyTorch.*lk\.astype"):
+        lk.check_exhaustive(lk.from_torch(lambda x: x.half(), randn(8).bfloat16()), backend="host")
+
+
+def test_an_error_is_quoted_with_its_own_sizes_and_is_no_wrong_value():
+    def impl(x):
+        raise NotImplementedError("no build")
+
+    verdict = lk.check(lk.from_torch(lambda x: F.max_pool1d(x, 3), randn(2, 4, 64)), impl, backend="host")
+    refused = [each for each in verdict.outcomes if "max_pool1d" in each.left_out]
+    (reason,) = {each.left_out for each in refused}
+    assert str(list(refused[0].case.arrays[0].shape)) in reason
+    (line,) = (line for line in str(verdict).splitlines() if line.startswith("examples' shapes"))
+    assert "raised" in line
+    assert "wrong" not in line
