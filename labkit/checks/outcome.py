@@ -50,7 +50,9 @@ class Failure:
         values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
         gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp, self.got.dtype)})"
         if self.bound and np.isfinite(self.got) and np.isfinite(self.wanted):
-            gap = f"{gap[:-1]}; the bound before rounding is {self.bound:.2g})"
+            gap = (
+                f"{gap[:-1]}; an error of {self.bound:.2g} is allowed, plus the rounding to {self.got.dtype})"
+            )
         advice = '; ulp="auto" would pass it' if "auto passes" in self.traits else ""
         return f"{self.what}; at {self.index}: {', '.join(values)}{gap}{advice}"
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
+from math import inf
 from textwrap import indent
 from typing import Any, ClassVar
 
@@ -213,9 +214,9 @@ class Verdict:
         for name, outcomes in by_group(self.outcomes).items():
             part = replace(self, outcomes=outcomes)
             counts = [part.passed, len(part.failures), part.left_out.total()]
-            worst = "NaN" if part.max_ulp == FARTHEST and "int" not in name else str(part.max_ulp)
+            worst = "NaN vs number" if part.max_ulp == FARTHEST and "int" not in name else str(part.max_ulp)
             budget = AUTO if part.budgets[name] == AUTO else whole(part.budgets[name])
-            used = Cell(f"{part.used:.0%}" if part.used < 10 else f"{part.used:.3g}×", part.used)
+            used = Cell(_share_text(part.used), part.used)
             distance = Cell("") if part._is_within_bound else Cell(worst, part.max_ulp)
             rows.append([name, *map(whole, counts), distance, budget, used])
         header = ["dtype", "passed", "failed", "skipped", "max ULP", "budget"]
@@ -282,6 +283,12 @@ class Verdict:
             f"<div style='margin:.5em 0;width:fit-content'>{self._table().to_html()}</div>"
             f"{''.join(_html_note(label, text) for label, text in self._notes())}</div>"
         )
+
+
+def _share_text(share: float) -> str:
+    if share == inf:  # a NaN, or any error in an element that must be exact
+        return "exceeded"
+    return f"{share:.0%}" if share < 10 else f"{share:.3g}×"
 
 
 def _html_note(label: str, text: str) -> str:
