@@ -50,7 +50,9 @@ class Failure:
         values += [f"got {ulp.show(self.got)}", f"wanted {ulp.show(self.wanted)}"]
         gap = "" if self.ulp is None else f" ({ulp.show_distance(self.ulp, self.got.dtype)})"
         if self.bound and np.isfinite(self.got) and np.isfinite(self.wanted):
-            gap = f"{gap[:-1]}; the bound before rounding is {self.bound:.2g})"
+            gap = (
+                f"{gap[:-1]}; an error of {self.bound:.2g} is allowed, plus the rounding to {self.got.dtype})"
+            )
         advice = '; ulp="auto" would pass it' if "auto passes" in self.traits else ""
         return f"{self.what}; at {self.index}: {', '.join(values)}{gap}{advice}"
 
@@ -71,6 +73,7 @@ class Outcome:
     proofs: Mapping[str, Proof] = field(default_factory=dict)  # by the output's name
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the case's dimensions
     is_statistical: bool = False  # perturbed runs gave the bound
+    is_translated: bool = False  # the reference is PyTorch's
     is_beyond_reference: bool = False  # it was skipped, and not for the impl's sake
     doubt: str = ""  # with it, no other case can make the verdict pass
 
