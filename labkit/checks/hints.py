@@ -39,7 +39,7 @@ _ROWS_MISALIGNED = (
     "an access is misaligned though the arrays are aligned: does the kernel need the row length to be a "
     "multiple of its vector width? If that is meant, say so with lk.impl(f, multiples=...)"
 )
-_NO_INFINITY = ". If an input is never -inf, say so where the op is made, with values={name: 'finite'}"
+_NO_INFINITY = ". If an input is never infinite, say so where the op is made, with values={name: 'finite'}"
 _ORDINARY_SIZE = 4097
 
 # By what every wrong element has in common. The first that applies is given.
@@ -199,5 +199,6 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     families = list(dict.fromkeys(each.family for each in rows if each))
     families = [name for name in families if name != "assorted"] or families
     is_infinite = all(each.index is not None and each.wanted in (inf, -inf) for each in failures)
-    advice = _NO_INFINITY if is_infinite and families == ["masked"] else ""
+    needs_infinity = families == ["infinite"] or (is_infinite and families == ["masked"])
+    advice = _NO_INFINITY if needs_infinity else ""
     return f"only on these kinds of rows: {', '.join(families)}{advice}" if all(rows) else ""

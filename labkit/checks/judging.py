@@ -114,7 +114,7 @@ def _value_tests(got: np.ndarray, wanted: np.ndarray, inputs: list[np.ndarray]) 
         "subnormal": np.any([ulp.is_subnormal(x) for x in (wanted, *inputs)], axis=0),
         "nan": has_nan,
         "tie": is_test and has_nan | (inputs[0] == inputs[1]),
-        "last bit": is_next,
+        "last bit": is_next & np.isfinite(got),
         "saturated": is_next & np.isinf(wanted),
     }
     return {trait: np.all(holds) for trait, holds in tests.items()}

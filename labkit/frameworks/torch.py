@@ -176,7 +176,7 @@ def borrow(tensor: Any) -> Array:
     if tensor.requires_grad:
         raise BufferError(
             "This tensor requires grad, and labkit would hide its work on it from autograd. "
-            "To get gradients of an op, call lk.to_torch(op) in its place. Otherwise pass the tensor's `detach()`."
+            "For an op's gradients, call lk.to_torch(op). Otherwise pass the tensor's `detach()`."
         )
     if tensor.is_neg() or tensor.is_conj():
         raise TypeError(
