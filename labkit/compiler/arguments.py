@@ -19,6 +19,12 @@ number_types: set[type] = {*dtypes.WEAK_TYPES, *(x.type for x in dtypes.ALL), np
 device_types: set[type] = set()  # learnt at first sight, so that CuPy is never imported for a host call
 
 
+def is_number(value: Any) -> bool:
+    if isinstance(value, dtypes.WEAK_TYPES):
+        number_types.add(type(value))
+    return type(value) in number_types
+
+
 def adopt_all(signature: Signature, inputs: Sequence[Any], out: Array) -> tuple[list[Any], Array]:
     named = zip(signature.input_names, inputs, strict=True)
     operands = [_as_operand(f"{signature.op_name}: {name}", value) for name, value in named]
@@ -49,9 +55,7 @@ def _as_operand(label: str, given: Any) -> Any:
         value = np.asarray(value)
     elif isinstance(value, np.generic):
         dtypes.as_dtype(value.dtype)
-    elif isinstance(value, dtypes.WEAK_TYPES):
-        number_types.add(type(value))
-    if not is_array(value) and type(value) not in number_types:
+    if not is_array(value) and not is_number(value):
         raise TypeError(f"{label} must be an array or a number, not {type(given).__name__}. Use asarray.")
     return value
 

@@ -564,8 +564,9 @@ def test_to_torch_follows_its_settings(torch, kind):
 
 
 def test_to_torch_keeps_a_numbers_type(torch):
-    function = lk.to_torch(lk.fuse(lambda x, s: x * (2 if s is Mode.ONE else 3)))
-    assert [function(torch.ones(1), s).item() for s in (1, Mode.ONE, Mode.TWO)] == [3, 2, 3]
+    unseen = enum.IntEnum("Unseen", "ONE TWO")  # no other call has met this type
+    function = lk.to_torch(lk.fuse(lambda x, s: x * (2 if s is unseen.ONE else 3)))
+    assert [function(torch.ones(1), s).item() for s in (1, unseen.ONE, unseen.TWO)] == [3, 2, 3]
 
 
 def test_a_change_between_the_passes_is_refused_if_it_matters(torch):

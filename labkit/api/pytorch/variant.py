@@ -10,7 +10,7 @@ import torch
 
 from labkit import dtypes
 from labkit.api.op import Op
-from labkit.compiler.arguments import number_types
+from labkit.compiler.arguments import is_number
 from labkit.errors import TraceError
 from labkit.layout import Layout, Shape, dense_strides
 from labkit.trace.exact import exact
@@ -138,7 +138,7 @@ def _number(op: Op, name: str, given: Any) -> tuple[Any, type]:
     """As the operator takes it, and its type."""
     if type(given) in SYMBOLS:
         return given, SYMBOLS[type(given)]
-    if type(given) not in number_types and not isinstance(given, dtypes.WEAK_TYPES):
+    if not is_number(given):
         kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
         raise TypeError(
             f"to_torch({op.name}): {name} must be a tensor or a number, not {kind}. Use torch.as_tensor."
