@@ -3,6 +3,7 @@
 import compileall
 import fcntl
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from labkit.harness import ambient
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # Or each of the many processes that the tests start has a thread spin on every core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# A background job inherits "ignore", and the tests that interrupt would then fail.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 HIDDEN = str(Path(__file__).with_name("hidden"))
 sys.path.insert(0, HIDDEN)

@@ -58,9 +58,7 @@ def interrupted(shell, capsys, monkeypatch, tmp_path):
         (line,) = capsys.readouterr().out.strip().splitlines()
         return line
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-    yield run
-    signal.signal(signal.SIGINT, handler)
+    return run
 
 
 @pytest.mark.parametrize(
@@ -123,7 +121,6 @@ WAIT_AFTER_COMPILING = """
 import os, signal, threading
 from labkit.backends.cuda import nvrtc
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 nvrtc.compile_cubin("__global__ void k() {}", "sm_90")
 threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
 os.read(os.pipe()[0], 1)

@@ -119,13 +119,9 @@ def test_an_endless_loop_is_stopped():
 def test_ctrl_c_stops_a_launch():
     patient, x = Kernel(FAULTS, "misbehave", host_timeout=60), np.zeros(8, "int32")
     patient[1, 1](x, -1)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            patient[1, 1](x, ENDLESS)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        patient[1, 1](x, ENDLESS)
     assert_launches_still_work()
 
 
