@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from labkit.cases.builder import Builder
+from labkit.cases.builder import Builder, Sizes
 from labkit.cases.case import Case
 from labkit.cases.drawing import takes_family
 from labkit.cases.hard_rows import HardRows
@@ -20,6 +20,13 @@ def in_every_input(b: Builder, family: str) -> Iterator[Case]:
         for along in _directions(dims, family):
             for chosen in _choices(b, alike, along):
                 yield b.rows(along, _LENGTH, HardRows(family, along, chosen[0], len(chosen) > 1))
+
+
+def in_each_alone(b: Builder, family: str, sizes: Sizes) -> Iterator[Case]:
+    """One case for each input that takes the family, along its last axis."""
+    for x, spec in zip(b.arrays, b.sized({}).arrays, strict=True):
+        if takes_family(x, spec.dtype, family):
+            yield b.sized(sizes, HardRows(family, None, x.name))
 
 
 def with_rare_nan(b: Builder) -> Iterator[Case]:

@@ -168,14 +168,14 @@ def _fp8_ties(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
         values = values[np.isfinite(values)]
         steps = np.diff(values)
         ties += [values + np.append(steps, steps[-1]) / 2]
-    nudges = 1 + float(dtypes.finfo(dtype).eps) * np.array([-1, 0, 1])
-    sizes = np.outer(np.concatenate(ties), nudges).ravel()
-    return np.resize(rng.permutation(np.concatenate([sizes, -sizes])), shape)
+    return np.resize(rng.permutation(_with_neighbours(np.concatenate(ties), dtype, (-1, 0, 1))), shape)
 
 
-def _with_neighbours(points: np.ndarray, dtype: DType) -> np.ndarray:
+def _with_neighbours(
+    points: np.ndarray, dtype: DType, steps: Sequence[float] = (-1, -0.5, 0, 0, 1)
+) -> np.ndarray:
     """Of both signs. `dtype` may hold no point, and then has a neighbour on either side."""
-    nudges = 1 + float(dtypes.finfo(dtype).eps) * np.array([-1, -0.5, 0, 0, 1])
+    nudges = 1 + float(dtypes.finfo(dtype).eps) * np.array(steps)
     sizes = np.outer(points, nudges).ravel()
     return np.concatenate([sizes, -sizes])
 

@@ -9,8 +9,9 @@ import numpy as np
 from labkit import dtypes
 from labkit.cases.builder import Builder
 from labkit.cases.case import Case, with_data
-from labkit.cases.drawing import draw_arrays, takes_family
-from labkit.cases.hard_rows import HardRows, around
+from labkit.cases.drawing import draw_arrays
+from labkit.cases.hard_inputs import in_each_alone
+from labkit.cases.hard_rows import around
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded
 
 _MOST_THRESHOLDS = 32
@@ -30,24 +31,24 @@ class _Watching(Arithmetic):
 
 
 def at_jumps(b: Builder) -> Iterator[Case]:
-    """In each input alone."""
     sizes = (
         b.unequal(odd=True)
         if b.is_flat
         else dict.fromkeys(b.names[:1], 5) | dict.fromkeys(b.names[-1:], 1031)
     )
     for family in _families(b):
-        for x, spec in zip(b.arrays, b.sized({}).arrays, strict=True):
-            if takes_family(x, spec.dtype, family):
-                yield b.sized(sizes, HardRows(family, None, x.name))
+        yield from in_each_alone(b, family, sizes)
 
 
-def _families(b: Builder) -> list[str]:
+def _families(b: Builder) -> Iterator[str]:
     """From one small run of the reference."""
     watched = _watched(b, b.whole(b.sized({}, "signed")))
     # Other rows have zeros.
     thresholds = sorted(x for x in watched.thresholds if 0 < x < np.inf)[:_MOST_THRESHOLDS]
-    return [*[around(thresholds)] * bool(thresholds), *["rounding ties"] * watched.has_stairs]
+    if thresholds:
+        yield around(thresholds)
+    if watched.has_stairs:
+        yield "rounding ties"
 
 
 @np.errstate(all="ignore")
