@@ -7,6 +7,7 @@ built-in op has no docstring in the source. In a docstring, `lk.name` and docs/p
 import inspect
 import posixpath
 import re
+import textwrap
 from collections.abc import Iterator
 from operator import attrgetter
 from pathlib import Path
@@ -102,14 +103,9 @@ def _signature(name: str, arguments: list[str]) -> str:
         if each.name in arguments and each.name not in hidden
     ]
     owner, _, method = name.partition(".")
-    lines = [f"{owner.lower()}.{method}" if method and not inspect.ismethod(value) else f"lk.{name}"]
-    first, *rest = str(inspect.Signature(parameters)).replace("<factory>", "{}").split(" ")
-    lines[0] += first
-    for word in rest:
-        if len(lines[-1]) + len(word) >= _WIDTH:
-            lines.append("   ")
-        lines[-1] += f" {word}"
-    return "\n".join(lines)
+    callee = f"{owner.lower()}.{method}" if method and not inspect.ismethod(value) else f"lk.{name}"
+    call = callee + str(inspect.Signature(parameters)).replace("<factory>", "{}")
+    return textwrap.fill(call, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _section(section: Any) -> str:
