@@ -34,7 +34,7 @@ from .errors import (
 from .impls.impl import Impl as Impl, Peer as Peer, dense_only as dense_only, impl as impl
 from .layout import Layout as Layout
 from .magic import load_ipython_extension as load_ipython_extension
-from .numerics.bounds.elementwise import rounded as rounded
+from .numerics.bounds.rounding import rounded as rounded
 from .numerics.ulp import assert_close as assert_close, ulp_distance as ulp_distance
 from .ops.activations import gelu as gelu, sigmoid as sigmoid, silu as silu
 from .ops.arithmetic import (

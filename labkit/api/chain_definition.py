@@ -16,7 +16,7 @@ from labkit.api.traced_definition import TracedDefinition, outputs_of, steps_cal
 from labkit.dtypes import DType
 from labkit.errors import TraceError
 from labkit.layout import Layout, Shape, dense_strides
-from labkit.numerics.bounds.elementwise import as_stored
+from labkit.numerics.bounds.rounding import as_stored
 from labkit.spec.call import Call, Params, Rounding
 from labkit.spec.contract import AUTO, RANKS, REFUSALS, Contract, Parameters
 from labkit.spec.dimensions import ANY_SIZE, LEADING, Dim, Domain, Sizes, names_of, shape_of, sizes_of

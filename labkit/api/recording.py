@@ -15,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from labkit import dtypes
 from labkit.api import roundings
 from labkit.api.roundings import History, Roundings
-from labkit.numerics.bounds.elementwise import rounded
+from labkit.numerics.bounds.rounding import rounded
 from labkit.spec.call import Call
 from labkit.spec.dimensions import Dim, Dims
 from labkit.spec.signature import PROMOTED

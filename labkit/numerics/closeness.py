@@ -9,7 +9,7 @@ import numpy as np
 from labkit import dtypes
 from labkit.numerics import ulp
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import half_ulp
+from labkit.numerics.bounds.rounding import half_ulp
 from labkit.numerics.evidence import Proof, proof_of
 from labkit.spec.call import CallOutput
 

@@ -10,7 +10,7 @@ import pytest
 import labkit as lk
 from labkit.dtypes import as_dtype
 from labkit.layout import Layout, dense_strides
-from labkit.numerics.bounds.elementwise import as_stored
+from labkit.numerics.bounds.rounding import as_stored
 from labkit.trace.nodes import stand_ins
 from labkit.trace.step_references import StepReferences
 

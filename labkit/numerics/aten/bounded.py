@@ -32,8 +32,8 @@ from labkit.numerics.aten.plain import as_tensor, in_float64, is_fp8, resize, re
 from labkit.numerics.aten.quantising import MAKING_POWERS, reinterpreted
 from labkit.numerics.aten.table import MOVES, RULES
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded
-from labkit.numerics.bounds.elementwise import maybe_rounded, rounded
 from labkit.numerics.bounds.formats import to_fp8
+from labkit.numerics.bounds.rounding import maybe_rounded, rounded
 from labkit.numerics.device import strides_of
 from labkit.numerics.device.array import DeviceArray
 

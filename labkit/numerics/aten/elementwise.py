@@ -9,7 +9,8 @@ import numpy as np
 from labkit.frameworks.aten import scaled
 from labkit.numerics.aten.table import RULES, aten, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import rounded, smooth
+from labkit.numerics.bounds.elementwise import smooth
+from labkit.numerics.bounds.rounding import rounded
 
 Operand = Any  # a Bounded or a number
 

@@ -8,7 +8,7 @@ from labkit.frameworks.aten import MEAN, NO_REDUCTION
 from labkit.numerics.aten.elementwise import held, log_sigmoid
 from labkit.numerics.aten.table import RULES, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import rounded
+from labkit.numerics.bounds.rounding import rounded
 
 _LEAST_VARIANCE = 1e-12  # by which the gradient of a binary cross-entropy divides
 Weight = Bounded | None

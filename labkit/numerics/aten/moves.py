@@ -11,7 +11,8 @@ from labkit.dtypes import NARROW_FLOATS
 from labkit.frameworks.aten import map_tensors
 from labkit.numerics.aten.table import aten, on_arrays, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import half_ulp, monotone, rounded
+from labkit.numerics.bounds.elementwise import monotone
+from labkit.numerics.bounds.rounding import half_ulp, rounded
 from labkit.numerics.bounds.sums import finite_sizes
 from labkit.numerics.device import ARRAYS, to_host
 

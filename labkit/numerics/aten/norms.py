@@ -9,7 +9,7 @@ import numpy as np
 from labkit.frameworks.aten import affine
 from labkit.numerics.aten.table import along_channels, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import rounded
+from labkit.numerics.bounds.rounding import rounded
 
 Axes = tuple[int, ...]
 Weight = Bounded | None

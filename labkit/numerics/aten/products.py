@@ -10,8 +10,8 @@ import numpy as np
 from labkit.frameworks.aten import scaled
 from labkit.numerics.aten.table import RULES, along_channels, aten, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import rounded
 from labkit.numerics.bounds.products import contracted
+from labkit.numerics.bounds.rounding import rounded
 from labkit.numerics.bounds.sums import finite_sizes, summed, unordered_loss
 
 # Each result adds a few elements of the first argument, with weights that are not negative.

@@ -8,7 +8,8 @@ import numpy as np
 from labkit.numerics.aten.elementwise import RULES, exp
 from labkit.numerics.aten.table import aten, axes_of, rule
 from labkit.numerics.bounds.bounded import Bounded
-from labkit.numerics.bounds.elementwise import monotone, rounded
+from labkit.numerics.bounds.elementwise import monotone
+from labkit.numerics.bounds.rounding import rounded
 
 _REDUCTIONS = {
     "sum": np.sum,

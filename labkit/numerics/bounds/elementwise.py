@@ -1,29 +1,27 @@
 """Bounds through ufuncs, comparisons, branches and conversions."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce, singledispatch
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from labkit import dtypes
-from labkit.dtypes import BOOL, FLOAT64, DType
+from labkit.dtypes import BOOL, FLOAT64
 from labkit.numerics.bounds.bounded import NOT_FINITE, RULES, Arithmetic, Bounded, cannot_follow, rule
 from labkit.numerics.bounds.exact_steps import (
-    are_held,
     are_never_scaled,
     as_floored,
-    as_whole,
     before_jump,
     exact_step,
     slack_if_scaled,
     still_scaled,
 )
 from labkit.numerics.bounds.fast_math import approximation
-from labkit.numerics.bounds.formats import BIT_OPS, through_bits, to_fp8
+from labkit.numerics.bounds.formats import BIT_OPS, through_bits
 from labkit.numerics.bounds.narrow import is_dequantised
+from labkit.numerics.bounds.rounding import as_float
 from labkit.numerics.device import as_array
-from labkit.numerics.fp8 import binade
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _SELECTIONS = (np.maximum, np.minimum, np.fmax, np.fmin)
@@ -32,68 +30,6 @@ SIGN_CHANGES = (np.negative, np.positive, np.absolute, np.fabs, np.conjugate)
 _TO_WHOLE = (np.rint, np.floor, np.ceil, np.trunc, np.floor_divide)
 _STAIRS = (*_TO_WHOLE, np.sign, np.heaviside)
 _POWERS = (np.power, np.float_power)
-
-
-@singledispatch
-def rounded(value: Any) -> Any:
-    """In a NumPy reference, mark a value that a kernel may round to the operands' dtype.
-
-    The derived bound then allows for that rounding. Llama's RMSNorm, for example, is
-    `lk.rounded(x * rstd) * weight`. An `astype` in its place allows less: only the rounding of exactly the
-    reference's values. `lk.rounded` has no effect unless `ulp` is `"auto"`.
-
-    Args:
-        value: An intermediate value of the reference.
-    """
-    return value
-
-
-@rounded.register
-def _(value: Bounded) -> Bounded:
-    stored = value.arithmetic.stored
-    return maybe_rounded(value, stored) if stored in dtypes.FLOATS_BUT_FP8 else value
-
-
-def as_stored(value: Any, dtype: DType, ulp: int, atol: float, rounds: bool) -> Any:
-    """A step of a chain, as the next one gets it. Floats stay in float64."""
-    if not isinstance(value, Bounded):
-        if dtype not in dtypes.FLOATS:
-            return dtypes.cast(value, dtype)
-        return (dtypes.cast(value, dtype) if rounds else value).astype(FLOAT64)
-    if dtype not in dtypes.FLOATS:
-        return value.astype(dtype)
-    x = value.astype(dtype if rounds and dtype in dtypes.FP8 else FLOAT64)
-    if ulp or atol:  # a budget counts from the reference's rounded result
-        with np.errstate(all="ignore"):
-            allowed = np.maximum((2 * ulp + 1) * half_ulp(np.abs(x.value) + x.bound, dtype), atol)
-        bound = np.where(np.isfinite(x.value), x.bound + allowed, x.bound)
-        return x.arithmetic.after_rounding(Bounded(x.arithmetic, x.value, bound, True), dtype)
-    return maybe_rounded(x, dtype) if rounds and dtype not in (FLOAT64, *dtypes.FP8) else x
-
-
-def half_ulp(size: np.ndarray, dtype: DType) -> np.ndarray:
-    info = dtypes.finfo(dtype)
-    power = binade(np.fmax(size, float(info.tiny)))
-    return np.where(size > float(info.max), np.inf, power * (float(info.eps) / 2))
-
-
-def maybe_rounded(x: Bounded, dtype: DType) -> Bounded:
-    value = x.value.astype(FLOAT64)
-    bound = x.bound + half_ulp(np.abs(value) + x.bound, dtype)
-    unchanged = ~np.isfinite(value)
-    if (is_exact := x.bound == 0).any():
-        unchanged |= is_exact & (value.astype(dtype) == value)
-    result = Bounded(x.arithmetic, value, np.where(unchanged, x.bound, bound), x.has_slack)
-    result = x.arithmetic.after_rounding(result, dtype)
-    result.is_dequantised = x.is_dequantised
-    return still_scaled(result, [x], dtype)
-
-
-def _maybe_cast(x: Bounded, dtype: DType) -> Bounded:
-    """As far as rounding to nearest moves these very values. Half an ULP would let truncation pass."""
-    moves = [np.abs((x.value + by).astype(dtype).astype(FLOAT64) - x.value) for by in (-x.bound, x.bound)]
-    bound = np.where(np.isfinite(x.value), np.maximum(x.bound, np.maximum(*moves)), x.bound)
-    return x.arithmetic.after_rounding(Bounded(x.arithmetic, x.value, bound, x.has_slack), dtype)
 
 
 @rule("__call__")
@@ -366,23 +302,6 @@ def _isposinf(arithmetic: Arithmetic, x: Bounded) -> Any:
     return x == np.inf
 
 
-def _as_float(x: Bounded, dtype: DType) -> Bounded:
-    bound = x.bound if x.is_float else x.arithmetic.after_jump(x.bound)
-    wide = Bounded(
-        x.arithmetic, x.value.astype(FLOAT64), bound, x.has_slack if x.is_float else are_held(x.value)
-    )
-    wide.if_scaled = x.if_scaled if x.is_float else as_whole(wide).if_scaled
-    wide.scaled = x.scaled
-    if dtype.itemsize >= 8:
-        return wide
-    result = (
-        to_fp8(wide, dtype) if dtype in dtypes.FP8 else still_scaled(_maybe_cast(wide, dtype), [x], dtype)
-    )
-    result.cast_to, result.is_dequantised = dtype, x.is_dequantised
-    result.if_scaled = wide.if_scaled
-    return result
-
-
 @rule(np.astype)
 def astype(arithmetic: Arithmetic, given: Any, dtype: Any) -> Bounded:
     x, dtype = arithmetic.wrap(given), np.dtype(dtype)
@@ -391,7 +310,7 @@ def astype(arithmetic: Arithmetic, given: Any, dtype: Any) -> Bounded:
     if dtype == BOOL:
         return _apply(arithmetic, np.not_equal, [x, 0])
     if dtypes.kind(dtype) == "f":
-        return _as_float(x, dtype)
+        return as_float(x, dtype)
     if dtype.kind not in "iu":
         cannot_follow(f"astype({dtype})")
     if x.dtype == BOOL or (x.is_exact and not x.is_float):
