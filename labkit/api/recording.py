@@ -18,7 +18,6 @@ from labkit.api.roundings import History, Roundings
 from labkit.numerics.bounds.rounding import rounded
 from labkit.spec.call import Call
 from labkit.spec.dimensions import Dim, Dims
-from labkit.spec.signature import PROMOTED
 
 
 class Recording:
@@ -65,8 +64,8 @@ class Recording:
         """Whether in that call it is the inputs moved or cast, and added, subtracted or multiplied once."""
         history = self.history(output)
         is_cut = history.roundings == Roundings.ONE and not _is_float(self._results[output])
-        inputs = [x.layout.dtype for x in call.operands if x.layout and x.role in PROMOTED]
-        return not (self._has_branched or is_cut) and history.is_exact(call.outputs[output].dtype, inputs)
+        dtype = call.outputs[output].dtype
+        return not (self._has_branched or is_cut) and history.is_exact(dtype, call.numbers)
 
     @np.errstate(all="ignore")
     def history(self, output: int) -> History:
@@ -97,9 +96,12 @@ class Recording:
             self._counts.add(made.size)
             self.has_fp8 |= made.dtype in dtypes.FP8
             self._watch(function, _plain(args), {name: _plain(x) for name, x in keywords.items()}, made)
-            # A kernel compares with a constant as it holds it.
-            counted = [x for x in operands if isinstance(x, _Recorded) or roundings.is_float(made)]
-            given = History().absorb(*map(self._history, counted))
+            given = History().absorb(*map(self._history, operands))
+            if not roundings.is_float(made):  # a kernel compares with a constant as it holds it
+                own = [x for x in operands if isinstance(x, _Recorded)]
+                constants = [np.asarray(x) for x in operands if not isinstance(x, _Recorded)]
+                given = History(roundings.at_constants(_plain(own), constants))
+                given.absorb(*map(self._history, own))
             history = roundings.of_step(function, values, given, made, bool(outs))
             shared = next((x for x in (*outs, *operands) if _shares_memory(made, x)), None)
             self.steps += 1

@@ -311,17 +311,26 @@ def _as_recorded(call: Call, recording: Recording, sizes: Sizes) -> Call:
         dims = recording.dims(number, [dim for dims in all_dims for dim in dims]) if x.is_open else None
         if dims is not None and sizes.keys() >= set(names_of([dims])):
             x = x._replace(shape=shape_of(dims, sizes))
-        if not recording.is_exact(number, call):
-            return x
-        any_zero = x.auto and recording.history(number).picks_zeros
-        return x._replace(auto=False, is_exact=True, any_zero=any_zero, falls_back=x.auto)
+        return x.as_exact(recording.history(number).picks_zeros) if recording.is_exact(number, call) else x
 
     if recording.has_fp8 and call.reference:
         call = call._replace(reference=partial(with_own_casts, call.reference))
     largest = recording.largest_step({name: prod(size) for name, size in sizes.items()})
     return call._replace(
-        outputs=tuple(output(*each) for each in enumerate(call.outputs)), largest_step=largest
+        outputs=tuple(output(*each) for each in enumerate(call.outputs)),
+        largest_step=largest,
+        is_exact_on=partial(_is_exact_on, call),
     )
+
+
+def _is_exact_on(call: Call, inputs: Sequence[Any], params: Params, number: int) -> bool:
+    reference = call.reference
+    assert reference
+    try:
+        recording = Recording(lambda given: reference(given, params), inputs, {})
+    except Exception:  # a path that takes plain arrays alone, and could carry no bound either
+        return True
+    return recording.is_exact(number, call)
 
 
 def _kinds(results: Sequence[Any]) -> str:

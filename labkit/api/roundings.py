@@ -104,6 +104,15 @@ def of_constant(value: np.ndarray, escaped: Sequence[np.ndarray]) -> Roundings:
     return Roundings.SEVERAL
 
 
+def at_constants(values: Sequence[np.ndarray], constants: Sequence[np.ndarray]) -> Roundings:
+    """Of a comparison. The float32 that is nearest to 0.1 is above 0.1, and yet not above 0.1f."""
+    for constant in (x for x in constants if x.dtype == FLOAT64):
+        held = constant.astype(np.float32)
+        if any(np.isin(x, held[held != constant]).any() for x in values if x.dtype == FLOAT64):
+            return Roundings.ONE
+    return Roundings.NONE
+
+
 def is_float(value: np.ndarray) -> bool:
     return dtypes.kind(value.dtype) in "fc"
 

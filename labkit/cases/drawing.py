@@ -90,7 +90,7 @@ def _with_hard_rows(
     rank = max((len(case.arrays[i].shape) for i in axes), default=0)
     arrays = []
     for i, (spec, operand) in enumerate(zip(case.arrays, operands, strict=True)):
-        is_chosen = i in axes and len(spec.shape) == rank and 0 not in spec.shape
+        is_chosen = i in axes and (rows.everywhere or len(spec.shape) == rank) and 0 not in spec.shape
         if is_chosen and takes_family(operand.declared, spec.dtype, rows.family):
             arrays.append(rows.draw(rng, *axes[i], spec.dtype).reshape(spec.shape))
         else:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from labkit.cases.builder import Builder, Sizes
+from labkit.cases.builder import Builder
 from labkit.cases.case import Case
 from labkit.cases.drawing import takes_family
 from labkit.cases.hard_rows import HardRows
+from labkit.dtypes import DType
 from labkit.spec.dimensions import Dims, literals_of, names_of
 
 _LENGTH = 67
@@ -13,20 +14,19 @@ _LENGTH = 67
 
 def in_every_input(b: Builder, family: str) -> Iterator[Case]:
     """Alone, and together with the inputs of the same dimensions."""
-    each = zip(b.arrays, b.sized({}).arrays, b.dims, strict=True) if b.contract.by_rows else ()
-    takers = [(x.name, dims) for x, spec, dims in each if takes_family(x, spec.dtype, family)]
-    for dims in dict.fromkeys(dims for _, dims in takers):
-        alike = [name for name, own in takers if own == dims]
+    found = list(takers(b, family)) if b.contract.by_rows else []
+    for dims in dict.fromkeys(dims for _, _, dims in found):
+        alike = [name for name, _, own in found if own == dims]
         for along in _directions(dims, family):
             for chosen in _choices(b, alike, along):
                 yield b.rows(along, _LENGTH, HardRows(family, along, chosen[0], len(chosen) > 1))
 
 
-def in_each_alone(b: Builder, family: str, sizes: Sizes) -> Iterator[Case]:
-    """One case for each input that takes the family, along its last axis."""
-    for x, spec in zip(b.arrays, b.sized({}).arrays, strict=True):
+def takers(b: Builder, family: str) -> Iterator[tuple[str, DType, Dims]]:
+    """The inputs that take the family."""
+    for x, spec, dims in zip(b.arrays, b.sized({}).arrays, b.dims, strict=True):
         if takes_family(x, spec.dtype, family):
-            yield b.sized(sizes, HardRows(family, None, x.name))
+            yield x.name, spec.dtype, dims
 
 
 def with_rare_nan(b: Builder) -> Iterator[Case]:

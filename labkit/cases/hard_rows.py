@@ -184,14 +184,22 @@ def _rounding_ties(rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
     """Halves and whole numbers, half of them scaled by a power of two."""
     odd = 1 / float(dtypes.finfo(dtype).eps) + 1  # floor(x + 0.5) makes it even
     points = np.array([*np.arange(1, 12) / 2, 126.5, 127.5, odd / 2, odd])
-    scales = 2.0 ** (rng.integers(-16, 9, shape) * rng.integers(0, 2, shape))
+    scales = _powers_of_two(rng, shape)
     return _finite(rng.choice(_with_neighbours(points, dtype), shape) * scales, dtype)
 
 
 def _around(points: np.ndarray, rng: Generator, shape: Shape, dtype: DType) -> np.ndarray:
-    """The neighbours among integers too."""
-    near = np.concatenate([_with_neighbours(points, dtype), *(points + by for by in (-1, 1))])
-    return _finite(np.resize(rng.permutation(near), shape), dtype)
+    """The neighbours among integers too. Half of the repeats are scaled by a power of two."""
+    wholes = np.add.outer(np.concatenate([points, -points]), (-1, 1)).ravel()
+    near = np.concatenate([_with_neighbours(points, dtype), wholes])
+    scales = _powers_of_two(rng, shape)
+    scales.flat[: near.size] = 1
+    return _finite(np.resize(rng.permutation(near), shape) * scales, dtype)
+
+
+def _powers_of_two(rng: Generator, shape: Shape) -> np.ndarray:
+    """Half of them are 1."""
+    return 2.0 ** (rng.integers(-16, 9, shape) * rng.integers(0, 2, shape))
 
 
 def _finite(values: np.ndarray, dtype: DType) -> np.ndarray:
@@ -245,7 +253,7 @@ AT_THE_LIMITS = {
 FAMILIES |= AT_THE_LIMITS
 _AROUND, _NUMBER = "around ", r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _ANY_FAMILY = "|".join([*FAMILIES, f"{_AROUND}{_NUMBER}(?:, {_NUMBER})*"])
-_SPELLING = re.compile(rf"({_ANY_FAMILY})(?: along (\S+))?(?: in (all like )?(\w+))?")
+_SPELLING = re.compile(rf"({_ANY_FAMILY})(?: along (\S+))?(?: in (all like )?(\w+)|( everywhere))?")
 
 
 def around(points: Sequence[float]) -> str:
@@ -265,11 +273,12 @@ class HardRows(NamedTuple):
     dim: str | None = None  # a name or a number. By default each array's last
     operand: str | None = None  # by default those of the highest rank
     alike: bool = False  # in all the inputs that have the operand's dimensions
+    everywhere: bool = False  # in all the inputs, whatever their rank
 
     def __str__(self) -> str:
         along = f" along {self.dim}" if self.dim else ""
         within = f" in {'all like ' * self.alike}{self.operand}" if self.operand else ""
-        return f"{self.family}{along}{within}"
+        return f"{self.family}{along}{within}{' everywhere' * self.everywhere}"
 
     def draw(self, rng: Generator, shape: Shape, axis: int, dtype: DType) -> np.ndarray:
         if not shape:  # a row of one would never be masked
@@ -285,4 +294,4 @@ class HardRows(NamedTuple):
 def hard_rows(values: str) -> HardRows | None:
     """What a case's `values` say, if they name such rows."""
     match = _SPELLING.fullmatch(values)
-    return match and HardRows(match[1], match[2], match[4], bool(match[3]))
+    return match and HardRows(match[1], match[2], match[4], bool(match[3]), bool(match[5]))

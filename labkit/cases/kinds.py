@@ -13,7 +13,7 @@ from labkit.cases import values
 from labkit.cases.builder import Builder, Sizes, with_operand, with_params
 from labkit.cases.case import IN_PLACE, ArraySpec, Case, Kind, Tag
 from labkit.cases.drawing import takes_family
-from labkit.cases.hard_inputs import in_each_alone, in_every_input, with_rare_nan
+from labkit.cases.hard_inputs import in_every_input, takers, with_rare_nan
 from labkit.cases.hard_rows import AT_THE_LIMITS, DECIDING, EXTREME_PAIRS, USUAL, HardRows, hard_rows
 from labkit.cases.jumps import at_jumps
 from labkit.cases.parameter_values import other_params
@@ -259,8 +259,8 @@ def special_rows(b: Builder) -> Iterator[Case]:
 
 @kind("hard rows", Tag.EXTREME | Tag.ONE_CALL | Tag.MAY_SATURATE)
 def infinity_in_every_input(b: Builder) -> Iterator[Case]:
-    if b.contract.by_rows:
-        yield from in_each_alone(b, "infinite", b.unequal(odd=True))
+    for name, _, _ in takers(b, "infinite") if b.contract.by_rows else ():
+        yield b.sized(b.unequal(odd=True), HardRows("infinite", None, name))
 
 
 @kind("hard rows", Tag.EXTREME | Tag.ONE_CALL)

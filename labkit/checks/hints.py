@@ -199,6 +199,6 @@ def _about_cases(failures: Sequence[Failure], outcomes: Sequence[Outcome]) -> st
     families = list(dict.fromkeys(each.family for each in rows if each))
     families = [name for name in families if name != "assorted"] or families
     is_infinite = all(each.index is not None and each.wanted in (inf, -inf) for each in failures)
-    needs_infinity = families == ["infinite"] or (is_infinite and families == ["masked"])
+    needs_infinity = set(families) <= {"infinite", "masked"} and (is_infinite or "infinite" in families)
     advice = _NO_INFINITY if needs_infinity else ""
     return f"only on these kinds of rows: {', '.join(families)}{advice}" if all(rows) else ""

@@ -109,9 +109,10 @@ class Expected:
             return self._by_bound(number, got, precision)
         judged = judge_by_budget(output, got.ravel(), self.wanted(number, got.shape), inputs)
         # On the small arrays that the contract has recorded, a loop may have run once.
-        if output.falls_back and judged.wrong.any() and not self.is_exact(number):
+        if output.falls_back and judged.wrong.any():
             with suppress(TraceError):
-                return self._by_bound(number, got, precision)
+                if not self.is_exact(number):
+                    return self._by_bound(number, got, precision)
         judged = judged._replace(proof=self._proof_by_budget(number))
         return judged if precision == FULL else self._widened(number, got, judged, precision)
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from labkit import dtypes, scalars
 from labkit.api.op import Op
-from labkit.api.recording import Recording
 from labkit.backends.base import Backend
 from labkit.cases.calls import infer
 from labkit.cases.case import Case, with_data
@@ -67,13 +66,7 @@ class Oracle:
         return expected
 
     def _is_exact(self, arrays: Sequence[np.ndarray], number: int) -> bool:
-        reference, (inputs, params) = self.call.reference, self.arguments(arrays)
-        assert reference
-        try:
-            recording = Recording(lambda given: reference(given, params), inputs, {})
-        except Exception:  # a path that takes plain arrays alone, and could carry no bound either
-            return True
-        return recording.is_exact(number, self.call)
+        return self.call.is_exact_on(*self.arguments(arrays), number)
 
     def _unfused(self, arrays: Sequence[np.ndarray], backend: Backend) -> list[np.ndarray]:
         operands = with_data(self.case, [backend.upload(x) for x in arrays])

@@ -10,7 +10,7 @@ from labkit.dtypes import DType
 from labkit.layout import Layout, Shape
 from labkit.spec.dimensions import Domain, Sizes
 from labkit.spec.products import Products
-from labkit.spec.signature import Operand
+from labkit.spec.signature import PROMOTED, Operand
 
 Params = Mapping[str, Any]
 # Given a step's value, its dtype, its `ulp` and `atol`, and whether it rounds.
@@ -33,6 +33,10 @@ class CallOutput(NamedTuple):
     any_zero: bool = False  # it may have either sign
     falls_back: bool = False  # to the bound, if on this call's data the reference is not exact after all
     is_open: bool = False  # its shape is a forecast, or None. The reference's result decides
+
+    def as_exact(self, picks_zeros: bool) -> "CallOutput":
+        any_zero = self.auto and picks_zeros
+        return self._replace(auto=False, is_exact=True, any_zero=any_zero, falls_back=self.auto)
 
 
 class CallOperand(NamedTuple):
@@ -72,10 +76,17 @@ class Call(NamedTuple):
     shares_needed: Callable[[], Sequence[float]] | None = None  # of each operand, as its trace shows
     canonical: Callable[..., Any] | None = None  # puts the outputs into one order
     is_translated: bool = False  # on bounded values, its reference goes by other rules than on plain ones
+    # From the reference's arguments and the number of an output that falls back, to whether it need not.
+    is_exact_on: Callable[[Sequence[Any], Params, int], bool] = lambda *given: True
 
     @property
     def arrays(self) -> list[CallOperand]:
         return [x for x in self.operands if x.layout]
+
+    @property
+    def numbers(self) -> list[DType]:
+        """The dtypes of the arrays that are neither indices nor masks."""
+        return [x.layout.dtype for x in self.operands if x.layout and x.role in PROMOTED]
 
     @property
     def returned(self) -> list[CallOutput]:

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from labkit import dtypes
@@ -27,7 +28,9 @@ from labkit.api.from_torch.reference import TorchReference
 from labkit.api.from_torch.strides import require_strides
 from labkit.api.gathers import find_gathers
 from labkit.api.reference_definition import ReferenceDefinition
+from labkit.api.roundings import History
 from labkit.layout import Layout
+from labkit.numerics.bounds.bounded import Arithmetic
 from labkit.spec.call import Call, CallOperand, CallOutput, Params
 from labkit.spec.contract import Contract, Origin
 from labkit.spec.dimensions import spelled
@@ -119,7 +122,7 @@ class _Calls:
     def __init__(self, definition: TorchDefinition, has_shapes: bool) -> None:
         self._definition, self._has_shapes = definition, has_shapes
         self._forecasts: dict[object, Forecast | None] = {}
-        self._dtypes: dict[object, list[dtypes.DType]] = {}
+        self._histories: dict[object, list[tuple[dtypes.DType, History]]] = {}
         self._gathers: Any = None
 
     def forecast(self, params: Params) -> Forecast | None:
@@ -156,35 +159,35 @@ class _Calls:
         mutated = [x.written_to for x in call.outputs if x.written_to is not None]
         reference = TorchReference(own.reference, own.signature, [x.dtype for x in inputs], mutated)
         require_strides(reference, inputs, all_params, forecast.writes)
-        made = self._result_dtypes(replace(forecast.probe, reference=reference))
-        if len(made) != len(call.returned):
-            raise ValueError(
-                f"{own.name}: the reference gives {len(made)} results, not {len(call.returned)}."
-            )
+        made = self._histories_of(replace(forecast.probe, reference=reference))
+        if (count := len(made) - len(mutated)) != len(call.returned):
+            raise ValueError(f"{own.name}: the reference gives {count} results, not {len(call.returned)}.")
 
-        def output(number: int, x: CallOutput) -> CallOutput:
-            if not x.returned:
-                return x
-            shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
-            dtype = made[number] if own.outputs[number].dtype is None else x.dtype
-            made_output = own.outputs[number].in_call(dtype, x.shape, call.promoted)
-            if not x.is_open:
-                return made_output
-            return made_output._replace(shape=shape_at(number, call.sizes), is_open=True)
+        def output(number: int, described: CallOutput) -> CallOutput:
+            x, (dtype, history) = described, made[number]
+            if x.returned:
+                is_declared = own.outputs[number].dtype is not None
+                x = own.outputs[number].in_call(x.dtype if is_declared else dtype, x.shape, call.promoted)
+            if described.is_open:
+                shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
+                x = x._replace(shape=shape_at(number, call.sizes), is_open=True)
+            is_exact = x.dtype == dtype and dtype in dtypes.FLOATS and history.is_exact(dtype, call.numbers)
+            return x.as_exact(history.picks_zeros) if is_exact else x
 
         call = call._replace(
             outputs=tuple(output(*each) for each in enumerate(call.outputs)),
             reference=reference,
             largest_step=forecast.largest_step({name: prod(size) for name, size in call.sizes.items()}),
             is_translated=True,
+            is_exact_on=partial(_is_exact_on, reference, call),
             shares_needed=cache(partial(shares_needed, own, reference, inputs, all_params)),
         )
         return call._replace(products=partial(count_products, call, inputs, all_params, forecast.ops))
 
-    def _result_dtypes(self, probe: Probe) -> list[dtypes.DType]:
-        if (key := (exact(dict(probe.params)), *probe.reference.dtypes)) not in self._dtypes:
-            self._dtypes[key] = [dtypes.as_dtype(x.dtype) for x in probe.run().results]
-        return self._dtypes[key]
+    def _histories_of(self, probe: Probe) -> list[tuple[dtypes.DType, History]]:
+        if (key := (exact(dict(probe.params)), *probe.reference.dtypes)) not in self._histories:
+            self._histories[key] = probe.reference.histories(probe.arrays(), probe.params)
+        return self._histories[key]
 
     def _with_indices(self, forecast: Forecast, operands: list[CallOperand], *call: Any) -> list[CallOperand]:
         own, probe = self._definition, forecast.probe
@@ -198,3 +201,13 @@ class _Calls:
             x._replace(is_length=x.name in own.lengths)
             for x in own.with_domains(operands, call[-1], self._gathers)
         ]
+
+
+@np.errstate(all="ignore")
+def _is_exact_on(
+    reference: TorchReference, call: Call, inputs: Sequence[Any], params: Params, number: int
+) -> bool:
+    """Not if the bound leaves a result open, as where two values are stored in one place."""
+    dtype, history = reference.histories(inputs, params)[number]
+    bounded = reference(list(map(Arithmetic(call.promoted).exact, inputs)), params)[number]
+    return history.is_exact(dtype, call.numbers) and not np.isinf(bounded.bound).any()

@@ -1,5 +1,6 @@
 """A PyTorch function as the reference of a call: on NumPy's arrays, or on values that carry a bound."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from labkit.api.from_torch.modules import on_stand_ins
-from labkit.dtypes import DType
+from labkit.api.from_torch.roundings import RoundingsRun
+from labkit.api.roundings import History
+from labkit.dtypes import DType, as_dtype
 from labkit.frameworks.aten import StandIn
 from labkit.numerics.aten.bounded import BoundedRun
 from labkit.numerics.aten.plain import PlainRun, device_of
@@ -38,11 +41,18 @@ class TorchReference:
         contents = [x.content for x in (*results, *(left[i] for i in self.mutated))]
         return tuple(x.cpu().numpy() for x in contents) if isinstance(run, PlainRun) else tuple(contents)
 
+    def histories(self, inputs: Sequence[Any], params: Params) -> list[tuple[DType, History]]:
+        """Of each output, with the dtype that PyTorch gives it."""
+        with warnings.catch_warnings(action="ignore"):
+            results, left, run = self.ran([x.copy() for x in inputs], params, RoundingsRun)
+        outputs = (*results, *(left[i] for i in self.mutated))
+        return [(as_dtype(x.dtype), run.history(x)) for x in outputs]
+
     @torch.inference_mode(False)
-    def ran(self, inputs: Sequence[Any], params: Params) -> Ran:
+    def ran(self, inputs: Sequence[Any], params: Params, plain: type[PlainRun] = PlainRun) -> Ran:
         device = device_of(*(x.value if isinstance(x, Bounded) else x for x in inputs))
         is_bounded = isinstance(inputs[0], Bounded)
-        run: Any = BoundedRun(inputs[0].arithmetic, device) if is_bounded else PlainRun(device)
+        run: Any = BoundedRun(inputs[0].arithmetic, device) if is_bounded else plain(device)
         given = [
             run.input(x if isinstance(x, Bounded) else as_array(x), getattr(torch, dtype.name))
             for x, dtype in zip(inputs, self.dtypes, strict=True)

@@ -38,6 +38,7 @@ from labkit.numerics.device import strides_of
 from labkit.numerics.device.array import DeviceArray
 
 _SORTING = ("sort",)
+_COMPARING = (*elementwise.COMPARISONS, "bucketize", "searchsorted")
 _NOT_FOR_RULES = ("dtype", *PLACEMENT)
 _FACTORIES = ("empty", "zeros", "ones", "full")
 
@@ -103,6 +104,9 @@ class BoundedRun(Interpreter):
         makes_power = name in MAKING_POWERS and (name != "pow" or isinstance(args[0], float))
         has_own_rule = makes_power or name in (*MOVES, *_SORTING)
         if are_integers and not has_own_rule and all(x.content.is_exact for x in operands):
+            if name in _COMPARING:
+                a, b = map_tensors(lambda x: x.content, args[:2])
+                self._arithmetic.at_comparison(self._arithmetic.wrap(a), self._arithmetic.wrap(b))
             return self._as_pytorch(op, args, keywords, dtype)
         if name in RULES and (made := self._by_rule(name, args, keywords, dtype)) is not NotImplemented:
             return made

@@ -32,7 +32,7 @@ _SMOOTH = (
     *("exp", "expm1", "log", "log10", "log1p", "erf", "erfc", "erfinv", "lgamma"),
     *("tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
-_COMPARISONS = {
+COMPARISONS = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -53,12 +53,17 @@ def _is_number(x: Operand) -> bool:
 
 
 def _compared(ufunc: np.ufunc, x: Bounded, y: Operand) -> Any:
-    return ufunc(x, held(y, x))
+    limit = held(y, x)
+    if not (_is_number(y) and x.is_float and np.isinf(limit.bound)):
+        return ufunc(x, limit)
+    # Beyond the dtype's range. A kernel has the number itself, or what it overflows to.
+    wide, narrow = ufunc(x, y), ufunc(x, float(x.arithmetic.stored.type(y)))
+    return Bounded(x.arithmetic, wide.value, (wide.bound + narrow.bound > 0) | (wide.value != narrow.value))
 
 
 RULES.update(_UFUNCS)
 RULES.update({name: partial(smooth, aten(name), name=name) for name in _SMOOTH})
-RULES.update({name: partial(_compared, ufunc) for name, ufunc in _COMPARISONS.items()})
+RULES.update({name: partial(_compared, ufunc) for name, ufunc in COMPARISONS.items()})
 exp, erf, tanh = RULES["exp"], RULES["erf"], RULES["tanh"]
 
 

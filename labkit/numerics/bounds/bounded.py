@@ -122,8 +122,8 @@ class Arithmetic:
 
     # The search for a reference's jumps replaces these two.
 
-    def at_thresholds(self, x: "Bounded", thresholds: "Bounded") -> None:
-        """`x` is compared with these constants."""
+    def at_comparison(self, a: "Bounded", b: "Bounded") -> None:
+        """`a` is compared with `b`."""
 
     def at_stairs(self, x: "Bounded") -> None:
         """`x` is rounded to a whole number."""

@@ -74,6 +74,10 @@ def _apply(arithmetic: Arithmetic, ufunc: np.ufunc, inputs: Sequence[Any]) -> Bo
         if picked.is_float:
             return still_scaled(picked, operands)
         return Bounded(arithmetic, value, picked.bound)  # of the right width
+    if ufunc is np.floor_divide and value.dtype.kind == "f":  # float32 loses the units of a large quotient
+        whole = _stairs(ufunc, value, operands)
+        lost = np.where(np.isfinite(value), np.floor(arithmetic.loss(value)), 0)
+        return Bounded(arithmetic, value, whole.bound + lost, True)
     if value.dtype.kind != "f" or ufunc in _STAIRS:
         return _with_offset(ufunc, _stairs(ufunc, value, operands), operands)
     if ufunc is np.multiply and arithmetic.is_statistical:
@@ -216,10 +220,9 @@ def _stairs(ufunc: np.ufunc, value: np.ndarray, operands: Sequence[Bounded]) -> 
 
 def _compared(value: np.ndarray, a: Bounded, b: Bounded) -> Bounded:
     tests_for_nan = a is b  # x == x
-    for x, other in ((a, b), (b, a)):
-        if not other.ndim and (other.has_slack or not other.is_float):  # no element of an input
-            a.arithmetic.at_thresholds(x, other)
     a, b = before_jump(a), before_jump(b)
+    if not tests_for_nan:
+        a.arithmetic.at_comparison(a, b)
     reach = np.where(np.isinf(a.bound), np.inf, 0) if tests_for_nan else a.bound + b.bound
     vague = (~np.isfinite(a.value) & (a.bound > 0)) | (~np.isfinite(b.value) & (b.bound > 0))
     return Bounded(a.arithmetic, value, ((reach > 0) & (_apart(a.value, b.value) <= reach)) | vague)

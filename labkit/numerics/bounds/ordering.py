@@ -110,8 +110,7 @@ def counted(function: Callable[..., Any], edges: Bounded, given: Any) -> Bounded
     """`function` of the edges and some values counts the edges below each, as np.searchsorted does."""
     x = edges.arithmetic.wrap(given)
     value = function(edges.value, x.value)
-    if edges.has_slack:  # they are no input
-        x.arithmetic.at_thresholds(x, edges)
+    x.arithmetic.at_comparison(x, edges)
     if x.is_exact and edges.is_exact:
         return x.arithmetic.exact(value)
     reach = x.bound + edges.bound.max(initial=0)

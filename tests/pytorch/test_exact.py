@@ -1,0 +1,100 @@
+"""A PyTorch reference that rounds once at most is held to 0 ULP. Any other keeps the derived bound."""
+
+import pytest
+
+import labkit as lk
+from labkit.cases.calls import infer
+
+torch = pytest.importorskip("torch")
+
+
+def example(dtype=torch.float32):
+    return torch.randn(4, 8).to(dtype)
+
+
+def ties_away(x):
+    rounded = ((x.contiguous().view(torch.int32) + 0x8000) & -0x10000).view(torch.float32)
+    return torch.where(x.isnan(), x, rounded).bfloat16()
+
+
+def one_ulp_up(x):
+    return torch.where(x.isfinite() & (x != 0), torch.nextafter(x, 2 * x), x)
+
+
+PAIRS = {
+    "a cast": (lambda x, y: x.bfloat16(), lambda x, y: ties_away(x), torch.float32),
+    "a sum in 16 bits": (lambda x, y: x + y, lambda x, y: ties_away(x.float() + y.float()), torch.bfloat16),
+    "a sum by way of float32": (
+        lambda x, y: (x.float() + y.float()).to(x.dtype),
+        lambda x, y: ties_away(x.float() + y.float()),
+        torch.bfloat16,
+    ),
+    "a product": (lambda x, y: x * y, lambda x, y: one_ulp_up(x * y), torch.float32),
+    "the sign of zero": (lambda x, y: -x, lambda x, y: 0 - x, torch.float32),
+    "one output of two": (
+        lambda x, y: ((x + y).softmax(-1), x + y),
+        lambda x, y: ((x + y).softmax(-1), one_ulp_up(x + y)),
+        torch.float32,
+    ),
+    "a mutated input": (lambda x, y: x.add_(y), lambda x, y: x.copy_(one_ulp_up(x + y)), torch.float32),
+}
+
+
+@pytest.mark.parametrize(("right", "wrong", "dtype"), PAIRS.values(), ids=PAIRS)
+def test_another_rounding_fails(right, wrong, dtype):
+    op = lk.from_torch(right, example(dtype), example(dtype))
+    shapes = "; ".join([f"{dtype}[5x1031]".removeprefix("torch.")] * 2)
+    cases = [lk.Case(shapes, values=values) for values in ("signed", "zero", "nearly constant", "offset")]
+    assert lk.check(op, right, cases=cases, backend="host")
+    assert lk.check(op, wrong, cases=cases, backend="host").failures
+
+
+def running_mean(x, y):
+    torch.nn.functional.batch_norm(x, y[0], torch.ones_like(y[0]), training=True)
+
+
+def after_a_write_to_a_view(x, y):
+    copy = x.clone()
+    copy[:, :1] /= 3
+    return copy
+
+
+INEXACT = {
+    "two steps": lambda x, y: x * y + y,
+    "a division": lambda x, y: x / y,
+    "a constant that is not held": lambda x, y: x * 0.1,
+    "alpha": lambda x, y: torch.add(x, y, alpha=3),
+    "a product with a mask": lambda x, y: x * (y > 0),
+    "a rounding that a fused kernel skips": lambda x, y: x.half().float(),
+    "a sum that is rounded twice": lambda x, y: (x + y).bfloat16(),
+    "a sum of casts": lambda x, y: x.half() + y.half(),
+    "a threshold that is not held": lambda x, y: torch.where(x > 0.1, x, y),
+    "a branch on a sum": lambda x, y: torch.where(x + y > 1, x, y),
+    "a write to a view": after_a_write_to_a_view,
+    "a write that the schema hides": running_mean,
+}
+
+
+@pytest.mark.parametrize("function", INEXACT.values(), ids=INEXACT)
+def test_where_right_kernels_differ_the_bound_stays(function):
+    op = lk.from_torch(function, example(), example())
+    (output,) = infer(op, lk.Case("f32[4x8]; f32[4x8]")).outputs
+    assert output.auto
+
+
+def test_either_zero_passes_after_a_maximum():
+    op = lk.from_torch(lambda x: x.relu(), example())
+    case = lk.Case("f32[5x67]", values="signed")
+    assert lk.check(op, lambda x: x * (x > 0), cases=[case], backend="host")
+    assert lk.check(op, lambda x: one_ulp_up(x.relu()), cases=[case], backend="host").failures
+
+
+def test_either_of_two_values_in_one_place_passes():
+    def place(x, y, order=slice(None)):
+        rows = torch.tensor([0, 0, 1])
+        return y.index_put((rows[order],), x[:3][order])
+
+    op = lk.from_torch(lambda x, y: place(x, y), example(), example())
+    case = lk.Case("f32[8x67]; f32[8x67]", values="signed")
+    assert infer(op, case).outputs[0].is_exact
+    assert lk.check(op, lambda x, y: place(x, y, [2, 1, 0]), cases=[case], backend="host")
