@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFo
 
 from labkit.report import figure as style
 from labkit.report.figure import CEILING, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
-from labkit.report.sections import OF_LIMIT, Rating, Section, in_common, labeller
+from labkit.report.sections import OF_LIMIT, OTHER_PASSES, Rating, Section, in_common, labeller
 from labkit.runs.rows import Row, grouped, is_timed, worst_first
 from labkit.runs.speedup import ratio_text
 from labkit.text.markdown import count
@@ -209,6 +209,8 @@ def _draw_steps(axes: Axes, section: Section, impls: list[str], rating: Rating) 
                     # The two may share more cases than the bars stand for.
                     scope = f" on {count(len(gains), 'case')}" if len(gains) != len(percents) else ""
                     notes.append(f"{ratio_text(geometric_mean(gain for _, gain in gains))}×{scope}")
+                elif previous:  # both have bars, so they were timed on the same cases
+                    notes.append(OTHER_PASSES)
                 previous = impl
         if untimed:
             worst = untimed[0]

@@ -14,9 +14,9 @@ from matplotlib.figure import SubFigure
 from labkit.report import figure as style
 from labkit.report.charts import DESCRIPTION, KIND, MAX_CASES, Metric, by_case
 from labkit.report.figure import ALARM, FONT_SIZE, INK, MUTED, Plot, first_of, literal, subtitle
-from labkit.report.sections import Section, baseline_row, distinct, facet, in_common, labeller
+from labkit.report.sections import OTHER_PASSES, Section, baseline_row, distinct, facet, in_common, labeller
 from labkit.report.tables import largest_errors, share_text, ulp_text
-from labkit.runs.rows import Row, grouped, identity, is_timed, worst_first
+from labkit.runs.rows import Row, grouped, identity, is_timed, same_passes, worst_first
 from labkit.runs.speedup import ratio_text
 
 MAX_LINES, MAX_COLUMNS, MAX_EXACT_LINES = 60, 20, 6
@@ -64,9 +64,9 @@ def speedup(section: Section, most: int = MAX_CASES) -> Plot | None:
 
 def _gap(row: Row, case: dict[str, Row], baseline: str) -> str:
     """Why a timed row has no speed-up."""
-    base = baseline_row(case, baseline)
+    base = baseline_row(case, row["impl"], baseline)
     if base and is_timed(base):
-        return "" if base["both_passes"] == row["both_passes"] else "one pass against two"
+        return "" if same_passes(row, base) else OTHER_PASSES
     return f"{baseline}: {base['status'].replace('_', ' ') if base else 'none timed'}"
 
 

@@ -18,6 +18,7 @@ from labkit.runs.rows import (
     is_under_test,
     precisions_of,
     rows_by_case,
+    same_passes,
     sweep_id,
     with_precision,
 )
@@ -25,6 +26,7 @@ from labkit.runs.speedup import speedup
 from labkit.text.markdown import count
 
 FASTEST_PEER = "fastest peer"
+OTHER_PASSES = "one pass against two"
 LARGE_BYTES = 64_000_000
 # By a layout's name. A case is of the first kind that any of its arrays has.
 _LAYOUT_KINDS = {
@@ -151,16 +153,17 @@ class Section:
 
     def timed_pairs(self, impl: str, baseline: str) -> list[tuple[Row, Row]]:
         """The rows of both, for each case in which both were timed, for the same work."""
-        pairs = ((case.get(impl), baseline_row(case, baseline)) for case in self.cases)
-        timed = ((row, base) for row, base in pairs if row and base and is_timed(row) and is_timed(base))
-        return [(row, base) for row, base in timed if row["both_passes"] == base["both_passes"]]
+        pairs = ((case[impl], baseline_row(case, impl, baseline)) for case in self.cases if impl in case)
+        timed = ((row, base) for row, base in pairs if base and is_timed(row) and is_timed(base))
+        return [(row, base) for row, base in timed if same_passes(row, base)]
 
 
-def baseline_row(case: dict[str, Row], baseline: str) -> Row | None:
+def baseline_row(case: dict[str, Row], impl: str, baseline: str) -> Row | None:
     if baseline in case or baseline != FASTEST_PEER:
         return case.get(baseline)
     peers = (row for row in case.values() if row["peer"] and is_timed(row))
-    return min(peers, key=lambda row: row["time_us"], default=None)
+    # A peer that runs fewer passes would be the fastest, and hide a loss to one that runs as many.
+    return min(peers, key=lambda row: (not same_passes(row, case[impl]), row["time_us"]), default=None)
 
 
 def layout_kind(row: Row) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from labkit.errors import unknown_name
 from labkit.runs.comparison import Comparison, Pair
 from labkit.runs.results import Run, standing
-from labkit.runs.rows import Row, device_label, is_timed, rows_by_case, sweep_id, under_test
+from labkit.runs.rows import Row, device_label, is_timed, rows_by_case, same_passes, sweep_id, under_test
 from labkit.runs.speedup import Speedup, speedup, unpaired_speedup
 from labkit.runs.standing import subject
 from labkit.text.markdown import count
@@ -19,6 +19,8 @@ def compare(run: Run, before: str | Run, after: str | None = None, *, force: boo
     `lk.compare(run, "before", "after")` compares two impls that were timed in turn, and gives a confidence
     interval for each case. `lk.compare(old, new)` matches the rows of two runs by case and impl, and skips
     the peers. It has no intervals, so it reports a change under 5% as `unclear`.
+
+    A case is `incomparable`, even with `force`, if only one side's time includes the forward pass.
 
     Args:
         run: The run that has both impls, or the old run.
@@ -63,7 +65,7 @@ def _compare_impls(run: Run, before: str, after: str) -> Comparison:
 
 
 def _pair(before: Row | None, after: Row | None, measure: Callable[[Row, Row], Speedup]) -> Pair:
-    if not (before and after and is_timed(before) and is_timed(after)):
+    if not (before and after and is_timed(before) and is_timed(after) and same_passes(before, after)):
         return Pair(before, after, None)
     return Pair(before, after, measure(before, after))
 

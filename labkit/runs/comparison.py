@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -31,10 +32,13 @@ METHODS = {
     "stream": "calls back to back on one stream",
     "wall": "wall clock",
 }
+INCOMPARABLE = "incomparable"
+# The sweep says this of any impl in it. In a pair, only the other side's passes matter.
+_ONE_PASS = re.compile(r"It runs only the backward pass, but the time of .* includes both passes\. ?")
 
 
 class Pair(NamedTuple):
-    """One case's two rows. Unless both were timed there is no speed-up."""
+    """One case's two rows. Unless both were timed, for the same passes, there is no speed-up."""
 
     before: Row | None
     after: Row | None
@@ -45,16 +49,22 @@ class Pair(NamedTuple):
         return [row for row in (self.before, self.after) if row]
 
     @property
+    def warnings(self) -> list[str]:
+        warnings = (_ONE_PASS.sub("", row["warning"]).strip() for row in self.rows)
+        return list(dict.fromkeys(filter(None, warnings)))
+
+    @property
     def verdict(self) -> str:
         """faster, slower, same or unclear; without a speed-up, what was in the way."""
         if self.speedup:
             return self.speedup.verdict
         sides = {"before": self.before, "after": self.after}
-        return ", ".join(
+        untimed = (
             f"{row['status'] if row else 'missing'} {side}"
             for side, row in sides.items()
             if not (row and is_timed(row))
         )
+        return ", ".join(untimed) or INCOMPARABLE
 
     @property
     def mixes_precisions(self) -> bool:
@@ -81,6 +91,7 @@ class Comparison:
         df: A pandas table with a row for each case. It has `before_us`, `after_us`, `speedup`, the interval
             from `low` to `high`, `before_precision`, `after_precision`, `verdict` and `warning`. The verdict
             is `faster`, `slower`, `same` or `unclear`, or says which side has no time, as in `wrong after`.
+            It is `incomparable` if only one side's time includes the forward pass.
     """
 
     def __init__(
@@ -113,8 +124,7 @@ class Comparison:
             )
             for side, row in (("before", pair.before), ("after", pair.after)):
                 record[f"{side}_precision"] = row["precision"] if row else ""
-            warnings = dict.fromkeys(row["warning"] for row in pair.rows if row["warning"])
-            records.append(record | {"verdict": pair.verdict, "warning": "; ".join(warnings)})
+            records.append(record | {"verdict": pair.verdict, "warning": "; ".join(pair.warnings)})
         return pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
 
     def slower_than(self, percent: float) -> bool:
@@ -132,6 +142,7 @@ class Comparison:
             - On either side, an impl is wrong, failed to run or is missing. That includes a case that only
               one of two runs has.
             - A case that was timed before is `unsupported` after.
+            - A case is `incomparable`: one pass against two.
             - No case could be compared.
             - A row is unverified, because its table was edited (see docs/reference/run-format.md).
             - A run was cut short or is still going, or one of its notebooks stopped early.
@@ -220,12 +231,16 @@ class Comparison:
             yield f"**Precision:** it differs in {count(unlike, 'case')}, so the sides do different work."
         if any(row["backend"] == "host" for row in self._rows):
             yield "**Host back end:** these are times on a CPU. They say nothing about a GPU."
-        if warned := sum(any(row["warning"] for row in pair.rows) for pair in self._pairs):
+        if warned := sum(bool(pair.warnings) for pair in self._pairs):
             yield f"**Warning:** the times of {count(warned, 'case')} may be off. The notes say why."
 
     def _notes(self, pair: Pair) -> str:
-        notes = [row["warning"] for row in pair.rows]
+        notes = pair.warnings
         for name, row in zip(self._names, (pair.before, pair.after), strict=True):
+            if row and pair.verdict == INCOMPARABLE:
+                notes.append(
+                    f"{name} runs {'both passes' if row['both_passes'] else 'only the backward pass'}"
+                )
             if row and row["status"] == "inexact":
                 notes.append(f"{name} is outside the budget: {row['max_ulp']} ULP")
             elif row and not is_timed(row) and row["detail"].strip():

@@ -111,6 +111,11 @@ def is_timed(row: Row) -> bool:
     return row["status"] in TIMED and (row["time_us"] or 0) > 0
 
 
+def same_passes(row: Row, other: Row) -> bool:
+    """A backward pass alone has no speed-up over both passes, nor they over it."""
+    return bool(row["both_passes"] == other["both_passes"])
+
+
 def is_failure(row: Row) -> bool:
     """A peer that is wrong or raises is a finding about that peer. A fault is a failure whoever caused it."""
     return row["status"] in FAULTS or (

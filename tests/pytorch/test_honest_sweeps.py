@@ -96,8 +96,17 @@ def test_one_pass_gets_no_speed_up_over_two(op):
     def backward(dy, x, y):
         return dy * y * x.sigmoid() * (-x).sigmoid(), dy * x.sigmoid()
 
-    impls = {"function": lk.impl(gate, autograd=True), "backward": backward}
-    (section,) = split(list(rows_of(lk.grad(op), impls).values()))
-    assert len(section.timed) == 3
+    impls = {"function": lk.impl(gate, autograd=True), "backward": backward, "again": backward}
+    run = lk.sweep(lk.grad(op), impls, peers="torch", rounds=1, backend="host")
+    for before, after, is_fair in (
+        ("torch", "function", True),
+        ("backward", "again", True),
+        ("torch", "backward", False),
+    ):
+        found = lk.compare(run, before, after)
+        assert found.df.speedup.notna().tolist() == [is_fair]
+        assert "time of function" not in found.to_markdown() + found.df.warning[0]
+    (section,) = split(run.rows)
+    assert len(section.timed) == 4
     assert section.speedups("backward", "torch") == []
     assert (contest_in(section).impl, len(contest_in(section).matches)) == ("function", 1)

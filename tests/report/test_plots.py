@@ -225,3 +225,9 @@ def test_many_impls_can_be_told_apart():
     found = list(styles([*peers, *(f"step {n}" for n in range(60))]).values())
     assert len({style["color"] for style in found[:18]}) == 18
     assert len({tuple(style.values()) for style in found}) == len(found)
+
+
+def test_a_step_from_two_passes_to_one_is_no_gain():
+    run = run_of(row("function", 20.0, both_passes=True), row("backward", 10.0))
+    assert "100%   one pass against two" in texts(run.plot("steps"))
+    assert "one pass against two" in texts(run.plot("speedup"))

@@ -99,3 +99,9 @@ def test_too_few_rounds_win_nothing():
     rows = [row("mine", samples_us=[5, 5, 5]), row("torch", samples_us=[10, 10, 10])]
     (contest,) = against_peers(split(run_of(*rows).rows))
     assert (len(contest.matches), contest.wins) == (1, [])
+
+
+def test_a_peer_of_one_pass_does_not_hide_a_loss_to_a_peer_of_two():
+    rows = [row("mine", 30.0, both_passes=True), row("torch", 20.0, both_passes=True), row("cupy", 5.0)]
+    (contest,) = against_peers(split(run_of(*rows).rows))
+    assert [match.rival["impl"] for match in contest.losses] == ["torch"]

@@ -259,3 +259,27 @@ def test_bad_requests():
 def test_one_case_is_not_called_a_mean():
     text = compare(run_of(row("before", 20.0), row("after", 10.0)), "before", "after").to_markdown()
     assert re.match(r".*after over before.*2\.000×.*add float32 1000.*faster", text)
+
+
+@pytest.mark.parametrize("both", ["before", "after"])
+def test_one_pass_against_two_is_incomparable(both):
+    def side(name, impl):
+        return row(impl, 20.0 if name == both else 10.0, both_passes=name == both)
+
+    old, new = run_of(side("before", "mine")), run_of(side("after", "mine"))
+    together = run_of(side("before", "old"), side("after", "new"))
+    for found in (compare(together, "old", "new"), compare(old, new), compare(old, new, force=True)):
+        assert found.df.verdict.tolist() == ["incomparable"]
+        assert found.df.speedup.isna().all()
+        assert found.slower_than(1000)
+        text = found.to_markdown()
+        assert text.startswith("**Not a pass:** incomparable in 1 case.")
+        assert f"{'old' if both == 'before' else 'new'} runs both passes" in text
+        assert "×" not in text
+
+
+def test_an_incomparable_case_is_not_in_the_mean_and_fails_the_gate():
+    old = run_of(row(time_us=20.0, size=1, both_passes=True), row(time_us=80.0, size=2, both_passes=True))
+    found = compare(old, run_of(row(size=1, both_passes=True), row(size=2)))
+    assert "2.000×**, geometric mean of 1 case: 1 faster, 1 incomparable" in found.to_markdown()
+    assert found.slower_than(5)
