@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from labkit.report.sections import FASTEST_PEER, Section
+from labkit.report.sections import FASTEST_PEER, Section, distinct
 from labkit.runs.rows import Row
 from labkit.runs.speedup import PAIRED_FLOOR, Speedup, speedup
 
@@ -45,15 +45,23 @@ def contest_in(section: Section) -> Contest:
     impls = [impl for impl in section.challengers if impl in timed] or section.judged or section.impls
     impls = [impl for impl in impls if section.timed_pairs(impl, baseline)] or impls
     impl = "labkit" if "labkit" in impls else impls[-1]
-    pairs = section.timed_pairs(impl, baseline) if impl not in section.baselines else []
-    return Contest(impl, baseline, [Match(row, rival, speedup(rival, row)) for row, rival in pairs])
+    return Contest(impl, baseline, [] if impl in section.baselines else _matches(section, impl, baseline))
 
 
 def against_peers(sections: Sequence[Section]) -> list[Contest]:
-    """For each impl, over all the sections. The host's times say nothing of a kernel, and do not count."""
-    by_impl: dict[str, list[Match]] = {}
-    for section in sections:
-        for match in contest_in(section).matches:
-            if match.rival["peer"] and match.row["backend"] != "host":
-                by_impl.setdefault(match.row["impl"], []).append(match)
-    return [Contest(impl, FASTEST_PEER, matches) for impl, matches in by_impl.items()]
+    """For each impl that some section's contest holds against a peer, its cases in all the sections."""
+    shown = (match for section in sections for match in contest_in(section).matches)
+    contests = []
+    for impl in distinct(match.row["impl"] for match in shown if _counts(match)):
+        matches = (match for section in sections for match in _matches(section, impl, FASTEST_PEER))
+        contests.append(Contest(impl, FASTEST_PEER, list(filter(_counts, matches))))
+    return contests
+
+
+def _matches(section: Section, impl: str, baseline: str) -> list[Match]:
+    return [Match(row, rival, speedup(rival, row)) for row, rival in section.timed_pairs(impl, baseline)]
+
+
+def _counts(match: Match) -> bool:
+    """Against the peers. The host's times say nothing of a kernel."""
+    return bool(match.rival["peer"]) and not match.row["peer"] and match.row["backend"] != "host"

@@ -71,6 +71,6 @@ def _line(section: Section) -> list[Cell | str]:
     ]
     if not contest.matches:
         return [*line, "", "", "", ""]
-    gain = geometric_mean(match.speedup.ratio for match in contest.matches)
+    gain = tables.mean_ratio([match.speedup.ratio for match in contest.matches], len(rows))
     lost = whole(len(contest.losses))._replace(alarm=bool(contest.losses))
-    return [*line, contest.baseline, tables.ratio(gain), whole(len(contest.wins)), lost]
+    return [*line, contest.baseline, gain, whole(len(contest.wins)), lost]

@@ -71,8 +71,8 @@ def speedups(section: Section) -> Table:
         for baseline in section.baselines:
             if gains := section.speedups(impl, baseline):
                 worst, lowest = min(gains, key=lambda pair: pair[1])
-                mean = geometric_mean(gain for _, gain in gains)
-                rows.append([impl, baseline, ratio(mean), ratio(lowest), case_label(worst)])
+                mean = mean_ratio([gain for _, gain in gains], len(section.cases))
+                rows.append([impl, baseline, mean, ratio(lowest), case_label(worst)])
     if len(section.cases) == 1:
         return Table(["Impl", "Over", "Speed-up"], (row[:3] for row in rows))
     return Table(["Impl", "Over", "Speed-up, geometric mean", "Worst", "Worst case"], rows)
@@ -114,7 +114,7 @@ def by_layout(section: Section) -> Table:
             figure(geometric_mean(map(percent, rows))),
             figure(percent(worst)),
             _in_full(worst),
-            ratio(geometric_mean(gains)) if gains else "",
+            mean_ratio(gains, len(rows)) if gains else "",
             _lost(gains) if gains else "",
         ]
 
@@ -254,6 +254,12 @@ def _lost(gains: list[float]) -> Cell:
 
 def ratio(gain: float) -> Cell:
     return Cell(f"{ratio_text(gain)}×", gain, alarm=is_loss(gain))
+
+
+def mean_ratio(gains: Sequence[float], cases: int) -> Cell:
+    """It says so if it covers fewer than the `cases` that the reader has been told of."""
+    mean = ratio(geometric_mean(gains))
+    return mean._replace(text=f"{mean.text} on {len(gains):,} of {cases:,}") if len(gains) < cases else mean
 
 
 def tally(rows: Iterable[Row]) -> str:

@@ -11,7 +11,7 @@ from labkit.report.contests import against_peers
 from labkit.report.page import write_report
 from labkit.report.sections import split
 from labkit.report.summary import summary
-from labkit.report.tables import losses, results, verdicts
+from labkit.report.tables import losses, results, speedups, verdicts
 from tests.made_up_runs import HOST, row, run_of
 
 PUBLISHED = Path(__file__).parents[2] / "reports"
@@ -105,3 +105,33 @@ def test_a_peer_of_one_pass_does_not_hide_a_loss_to_a_peer_of_two():
     rows = [row("mine", 30.0, both_passes=True), row("torch", 20.0, both_passes=True), row("cupy", 5.0)]
     (contest,) = against_peers(split(run_of(*rows).rows))
     assert [match.rival["impl"] for match in contest.losses] == ["torch"]
+
+
+def sweep_of(notebook, **times):
+    return [
+        row(impl, time, size=size, notebook=notebook, sweep=1)
+        for size in (10, 100, 1000)
+        for impl, time in times.items()
+    ]
+
+
+def test_an_impls_total_has_the_sweeps_whose_line_shows_another():
+    rows = sweep_of("a.ipynb", mine=5, torch=10) + sweep_of("b.ipynb", naive=90, mine=50, other=5, torch=10)
+    scores = dict(summary(split(run_of(*rows).rows))["scores"])
+    assert list(scores) == ["mine", "other"]  # a step that no line shows gets no sentence
+    assert "in 6 cases: 3 won, 0 too close to call, 3 lost" in scores["mine"]
+
+
+def test_a_name_that_is_a_peer_elsewhere_does_not_meet_itself():
+    own = [each | {"peer": each["impl"] == "cupy"} for each in sweep_of("a.ipynb", torch=5, cupy=10)]
+    scores = dict(summary(split(run_of(*own, *sweep_of("b.ipynb", mine=5, torch=10)).rows))["scores"])
+    assert "in 3 cases" in scores["torch"]
+
+
+def test_a_speed_up_says_if_it_covers_only_some_cases():
+    rows = sweep_of("a.ipynb", mine=5, torch=10)
+    assert "| 2.00× |" in summary(split(run_of(*rows).rows))["sweeps"].to_markdown()
+    rows = [x | {"status": "error"} if x["peer"] and x["elements"] > 10 else x for x in rows]
+    sections = split(run_of(*rows).rows)
+    for table in (summary(sections)["sweeps"], speedups(*sections)):
+        assert "| 2.00× on 1 of 3 |" in table.to_markdown()
