@@ -303,3 +303,55 @@ def test_a_row_of_minus_infinity_is_judged_unless_the_values_rule_it_out(pair):
     assert failure.wanted == -np.inf
     verdict = lk.check(*lk.kernelbench(*files, values={"x": "finite"}), cases=masked, backend="host")
     assert any("`x`" in note for note in verdict.require().untried)
+
+
+TRIANGULAR = "x * 2", "torch.triu(torch.rand(n, n))", "n = 32"
+
+
+@pytest.mark.parametrize(("constraint", "is_signed"), [("finite", True), ("nonnegative", False)])
+def test_a_constraint_keeps_the_structure(pair, constraint, is_signed):
+    files, seen = pair(*TRIANGULAR), []
+    for values in ({"x": constraint}, None):
+        op, _ = lk.kernelbench(*files, values=values)
+        assert not failures(op, lambda x: seen.append(x.numpy().copy()) or x * 2, [lk.Case("float32[9x9]")])
+        assert not np.tril(seen[-1], -1).any()
+        assert (seen[-1].min() < 0) == (is_signed or not values)
+
+
+@pytest.mark.parametrize(
+    ("drawn", "constraint", "cause"),
+    [
+        (TRIANGULAR[1], "positive", "`x` cannot be positive.*value 0"),
+        ("torch.triu(torch.randn(n, n))", "nonnegative", "`x` cannot be nonnegative"),
+        ("torch.full((n, n), -torch.inf).triu(1)", "finite", "`x` cannot be finite.*-inf"),
+        (TRIANGULAR[1], lambda rng, shape: rng.random(shape), "a function in `values` would discard"),
+        (TRIANGULAR[1], "finit", "Did you mean 'finite'"),
+    ],
+)
+def test_a_constraint_that_the_structure_breaks_is_refused(pair, drawn, constraint, cause):
+    with pytest.raises(ValueError, match=cause):
+        lk.kernelbench(*pair("x * 2", drawn, "n = 32"), values={"x": constraint})
+
+
+@pytest.mark.parametrize("values", ["finite", "", ["x"]])
+def test_values_must_name_their_inputs(pair, values):
+    with pytest.raises(TypeError, match="maps inputs to constraints"):
+        lk.kernelbench(*pair(*RELU), values=values)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "by"), [("by=2.5", "by"), ("*, by=2.5", "by"), ("**options", "options.get('by', 2.5)")]
+)
+def test_a_default_of_the_constructor_is_untried(pair, arguments, by):
+    files = pair("x * self.by", *RELU[1:], new="x * 2.5", arguments=arguments, made=f"self.by = {by}")
+    verdict = lk.check(*lk.kernelbench(*files), cases=SMALL, backend="host").require()
+    assert any("but Model()" in note for note in verdict.untried)
+
+
+def test_a_constraint_leaves_a_modules_mask_as_it_is(pair):
+    made = "self.register_buffer('mask', torch.ones(64, 64).tril())"
+    files = pair("x @ self.mask", *RELU[1:], new="x @ self.mask.tril()", made=made)
+    cases = [lk.Case("float32[4x64]; float32[64x64]", values="signed")]
+    assert not failures(*lk.kernelbench(*files, values={"mask": "finite"}), cases)
+    with pytest.raises(ValueError, match="`mask` cannot be positive"):
+        lk.kernelbench(*files, values={"mask": "positive"})

@@ -21,7 +21,8 @@ def kernelbench(
         problem: A file that defines `Model`, `get_inputs` and `get_init_inputs`.
         solution: A file that defines `ModelNew`.
         values: Constraints on inputs, as for `lk.declare`. `{"x": "finite"}` keeps infinities and NaN out of
-            `x`, and the verdict says so. Use the names that `print(op)` shows.
+            `x`, and the verdict says so. Use the names that `print(op)` shows. An input or a mask with a
+            structure keeps it: a constraint that its values break is an error, and so is a function.
 
     Returns:
         The op, which comes from `lk.from_torch`, and the impl.
@@ -55,6 +56,8 @@ def kernelbench(
           cache, which you may delete. Such a solution runs on the default stream, so it is timed by the
           `stream` method (see docs/method/timer.md).
     """
+    if not isinstance(values, Mapping | None):
+        raise TypeError(f"values maps inputs to constraints, as in {{'x': 'finite'}}, not {values!r}.")
     if not is_installed("torch"):
         raise ModuleNotFoundError("kernelbench needs PyTorch, which is not installed.", name="torch")
     from labkit.batch.kernelbench.definition import defined
@@ -62,5 +65,5 @@ def kernelbench(
     from labkit.batch.kernelbench.models import Solution, model_of
 
     model = model_of(File.at(problem))
-    op, mine = Op(defined(model, {} if values is None else values)), Solution(model, File.at(solution))
+    op, mine = Op(defined(model, values or {})), Solution(model, File.at(solution))
     return op, impl(mine, arrays="torch", dense=True, aligned=16, name="ModelNew")

@@ -1,6 +1,6 @@
 """The op of a problem."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import cached_property
@@ -11,7 +11,9 @@ import torch
 from labkit.api.from_torch.arguments import bound
 from labkit.api.from_torch.declaration import declared
 from labkit.api.from_torch.definition import TorchDefinition
+from labkit.api.from_torch.domains import of_buffer
 from labkit.api.from_torch.modules import weights_of
+from labkit.batch.kernelbench.constraints import Constraint
 from labkit.batch.kernelbench.models import Baseline, Model
 from labkit.batch.kernelbench.pairs import PROBLEM
 from labkit.layout import Layout, Shape, dense_strides
@@ -31,7 +33,7 @@ class ProblemDefinition(TorchDefinition):
     def origin(self) -> Origin:  # type: ignore[override]
         origin, model = super().origin, self.reference
         untried = list(origin.untried)
-        if model.arguments(1):
+        if model.takes_arguments:
             built = " and ".join(_built(model, factor) for factor in sorted({1, model.factor}))
             untried.append(f"any constructor call but {built}, and other sizes of the axes that it fixes")
         return origin._replace(function=Baseline(model), untried=untried)
@@ -62,8 +64,7 @@ def defined(model: Model, values: Mapping[str, Any]) -> TorchDefinition:
     names = [p.name for p in bound("Model", model, [*examples, *weights], {}).parameters]
     path = model.file.path
     name = path.parent.name if path.name == PROBLEM else path.stem
-    drawn = {names[i]: f for i, f in model.inputs.values.items()}
-    options = {"name": name or "Model", "values": {**drawn, **values}}
+    options = {"name": name or "Model", "values": _values(model, names, weights, values)}
     found = declared(model, examples, {}, None, dict(options))
     if model.factor == 1 and all(x.ignore is None for x in found.signature.inputs):
         return ProblemDefinition(**_facts(found))
@@ -86,6 +87,20 @@ def defined(model: Model, values: Mapping[str, Any]) -> TorchDefinition:
         f"{_built(model, 1)} is too large for the generated cases, which have {_built(model, model.factor)}"
     )
     return ScaledDefinition(**facts, note=note)
+
+
+def _values(
+    model: Model, names: Sequence[str], weights: Sequence[torch.Tensor], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The user's constraints, of which none takes the place of a structure that the problem gives."""
+    values = dict(given)
+    for i, drawn in model.inputs.values.items():
+        name = names[i]
+        values[name] = drawn.held_to(Constraint(name, given[name])) if name in given else drawn
+    for name, x in zip(names[model.count :], weights, strict=False):
+        if name in given and not isinstance(x, torch.nn.Parameter) and of_buffer(x):  # it keeps its values
+            Constraint(name, values.pop(name)).require(x.double().numpy(force=True))
+    return values
 
 
 def _built(model: Model, factor: int) -> str:

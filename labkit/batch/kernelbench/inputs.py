@@ -2,15 +2,16 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from labkit.batch.kernelbench.constraints import Constraint
 from labkit.batch.kernelbench.files import File, module_of
 from labkit.frameworks.aten import AtenOp, name_of, tensors_in
 from labkit.layout import Shape
@@ -140,7 +141,7 @@ class Inputs:
         if repr(self.arguments(changed)) != repr(self.arguments()):
             self.fixed.update(moved)
 
-    def _drawn(self, position: int, steps: set[str]) -> Callable[..., np.ndarray]:
+    def _drawn(self, position: int, steps: set[str]) -> "_Drawn":
         axes = {
             variable: next((axis for i, axis in axes if i == position), None)
             for variable, axes in self._axes.items()
@@ -156,10 +157,17 @@ class _Drawn:
     position: int
     axes: Mapping[Variable, int | None]  # None for one that only sizes other inputs
     is_signed: bool
+    constraint: Constraint | None = None
     __name__ = "from_get_inputs"
+
+    def held_to(self, constraint: Constraint) -> "_Drawn":
+        return replace(self, constraint=constraint, is_signed=self.is_signed and constraint.kind == "finite")
 
     def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         changed = {variable: 2 if axis is None else shape[axis] for variable, axis in self.axes.items()}
         with seeded(int(rng.integers(2**62))), _Signed() if self.is_signed else nullcontext():
             made = _called(self.file, "get_inputs", changed)[self.position]
-        return made.double().numpy(force=True)
+        drawn = made.double().numpy(force=True)
+        if self.constraint:
+            self.constraint.require(drawn)
+        return drawn

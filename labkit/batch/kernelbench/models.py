@@ -1,5 +1,6 @@
 """Model and ModelNew as functions of their inputs and weights, at the problem's size and at a smaller one."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
@@ -88,6 +89,13 @@ class Model(WithWeights):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return model_of, (self.file,)
+
+    @property
+    def takes_arguments(self) -> bool:
+        """Whether its constructor does, though the problem may leave them all at their defaults."""
+        constructor = self.real.__init__  # type: ignore[misc]
+        is_own = type(self.real).__init__ is not nn.Module.__init__
+        return is_own and bool(inspect.signature(constructor).parameters)
 
     def at(self, factor: int) -> WithWeights:
         if factor not in self._by_factor:  # labkit tries another size, to see how the results grow
