@@ -98,3 +98,20 @@ def test_either_of_two_values_in_one_place_passes():
     case = lk.Case("f32[8x67]; f32[8x67]", values="signed")
     assert infer(op, case).outputs[0].is_exact
     assert lk.check(op, lambda x, y: place(x, y, [2, 1, 0]), cases=[case], backend="host")
+
+
+EXACT = {
+    **{name: (right, dtype) for name, (right, _, dtype) in PAIRS.items() if name != "one output of two"},
+    "a choice": (lambda x, y: torch.where(x > y, 1 - x, y), torch.float16),
+    "a clamp": (lambda x, y: (x * y).clamp(-0.5, 6), torch.float16),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("function", "dtype"), EXACT.values(), ids=EXACT)
+def test_pytorch_and_labkit_pass_the_whole_check(function, dtype, backend):
+    op = lk.from_torch(function, example(dtype), example(dtype))
+    verdict = lk.check(op, function, backend=backend.name).require()
+    assert verdict.max_ulp == 0
+    if op.definition.has_kernel:
+        lk.check(op, backend=backend.name).require()
