@@ -57,7 +57,7 @@ class Repetition(NamedTuple):
                     bounds[number] = Bounded(x.arithmetic, wide[number], bound)
             return bounds
 
-        return Expected(once.outputs, wide, once.derive and derive)
+        return Expected(once.outputs, wide, once.derive and derive, once.is_exact)
 
 
 def block_of(shape: Shape, span: range, rows: int) -> int:

@@ -70,6 +70,7 @@ INEXACT = {
     "a sum of casts": lambda x, y: x.half() + y.half(),
     "a threshold that is not held": lambda x, y: torch.where(x > 0.1, x, y),
     "a branch on a sum": lambda x, y: torch.where(x + y > 1, x, y),
+    "a wider out": lambda x, y: torch.add(x, y, out=torch.empty_like(x, dtype=torch.float64)),
     "a write to a view": after_a_write_to_a_view,
     "a write that the schema hides": running_mean,
 }
@@ -98,6 +99,31 @@ def test_either_of_two_values_in_one_place_passes():
     case = lk.Case("f32[8x67]; f32[8x67]", values="signed")
     assert infer(op, case).outputs[0].is_exact
     assert lk.check(op, lambda x, y: place(x, y, [2, 1, 0]), cases=[case], backend="host")
+
+
+def test_a_large_case_in_which_a_loop_takes_more_steps_gets_the_bound():
+    def sums(x):
+        first, *rest = (part.amax(-1) for part in x.split(128, -1))
+        return sum(rest, first), x.sum(0)
+
+    run = lk.sweep(
+        lk.from_torch(sums, example()), sums, cases=[lk.Case("f32[8192x1000]")], peers=[], backend="host"
+    )
+    assert {row["status"] for row in run.rows} == {"ok"}
+
+
+def test_an_atol_counts_from_the_unrounded_result():
+    op = lk.from_torch(lambda x, y: x + y, example(torch.bfloat16), example(torch.bfloat16), atol=1e-2)
+    case = lk.Case("bf16[5x1031]; bf16[5x1031]", values="signed")
+    assert lk.check(op, lambda x, y: (x.float() + y + 1e-3).bfloat16(), cases=[case], backend="host")
+    assert lk.check(op, lambda x, y: (x.float() + y + 0.1).bfloat16(), cases=[case], backend="host").failures
+
+
+def test_a_wide_integer_may_reach_16_bits_by_way_of_float32():
+    whole = torch.arange(-8, 8, dtype=torch.int32)[None] + 2**30 + 2**22  # around a tie of bfloat16
+    op, cases = lk.from_torch(lambda x: x.bfloat16(), whole), [lk.Case.of(whole.numpy())]
+    assert lk.check(op, lambda x: x.bfloat16(), cases=cases, backend="host")
+    assert lk.check(op, lambda x: (x + 2**23).bfloat16(), cases=cases, backend="host").failures
 
 
 EXACT = {

@@ -172,7 +172,7 @@ class _Calls:
                 shape_at = forecast.measured_shape if self._has_shapes else forecast.shape
                 x = x._replace(shape=shape_at(number, call.sizes), is_open=True)
             is_exact = x.dtype == dtype and dtype in dtypes.FLOATS and history.is_exact(dtype, call.numbers)
-            return x.as_exact(history.picks_zeros) if is_exact else x
+            return x.as_exact(history.picks_zeros) if is_exact and not x.atol else x
 
         call = call._replace(
             outputs=tuple(output(*each) for each in enumerate(call.outputs)),

@@ -75,6 +75,8 @@ def _of_step(op: AtenOp, named: Keywords, made: StandIn) -> History:
         else:  # a kernel may break a sort's ties otherwise
             is_known = name not in _SELECTIONS and not any(x.is_floating_point() for x in operands)
         return History(given.roundings if is_known else Roundings.SEVERAL)
+    if any(x.is_out for x in op._schema.arguments) and len({x.dtype for x in operands}) > 1:
+        return History(Roundings.SEVERAL)  # PyTorch rounds to the inputs' dtype, and then to that of `out`
     before = max([given.roundings, *_in_step(op, named, made.dtype)])
     if name in _CORRECTLY_ROUNDED and before == Roundings.NONE and named.get("alpha", 1) == 1:
         after = Roundings.ONE

@@ -32,6 +32,7 @@ from labkit.numerics.aten.plain import as_tensor, in_float64, is_fp8, resize, re
 from labkit.numerics.aten.quantising import MAKING_POWERS, reinterpreted
 from labkit.numerics.aten.table import MOVES, RULES
 from labkit.numerics.bounds.bounded import Arithmetic, Bounded
+from labkit.numerics.bounds.exact_steps import are_held
 from labkit.numerics.bounds.formats import to_fp8
 from labkit.numerics.bounds.rounding import maybe_rounded, rounded
 from labkit.numerics.device import strides_of
@@ -124,7 +125,7 @@ class BoundedRun(Interpreter):
         own_args = map_tensors(operand, list(args))
         own = {key: map_tensors(operand, x) for key, x in keywords.items() if key not in _NOT_FOR_RULES}
         if wanted is not None and not (wanted.is_floating_point and own_args[0].is_float):
-            own_args[0] = own_args[0].astype(float if wanted.is_floating_point else dtypes.as_dtype(wanted))
+            own_args[0] = _converted(own_args[0], wanted)
         memory = [x.content.value for x in tensors_in(*args)]
         result = RULES[name](*own_args, **own)
         return map_tensors(lambda x: self._holding(_dense(x, memory), dtype), result, Bounded)
@@ -194,6 +195,14 @@ class BoundedRun(Interpreter):
         )
         made.is_given = is_given
         return made
+
+
+def _converted(x: Bounded, dtype: torch.dtype) -> Bounded:
+    """To an integer, or from one. PyTorch makes a narrow float of it by way of float32."""
+    if not dtype.is_floating_point:
+        return x.astype(dtypes.as_dtype(dtype))
+    rounds_twice = dtype.itemsize < 4 and not are_held(x.value)
+    return maybe_rounded(x.astype(float), dtypes.FLOAT32) if rounds_twice else x.astype(float)
 
 
 def _decomposition(op: AtenOp) -> Callable[..., Any] | None:
