@@ -1,5 +1,6 @@
 """The report's first screen: what ran, which peers were wrong, and where each impl wins and loses."""
 
+import re
 from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from labkit.report import tables
 from labkit.report.contests import Contest, against_peers, contest_in
 from labkit.report.sections import Section
-from labkit.runs.rows import case_label, is_failure, is_timed
+from labkit.runs.rows import Row, case_label, is_failure, is_timed
 from labkit.runs.speedup import PAIRED_FLOOR, ratio_text
 from labkit.text.markdown import count
 from labkit.text.table import Cell, Table, figure, whole
 
 _MOST_NAMED = 3
+_REPEATED = re.compile(r"\b(\w+\[[\dx]*\])(?:; \1){2,}(?=;|$)")
 _HEADER = ["Sweep", "Impl", "Cases", "Not timed", "Mean", "Worst", "Of", "Against", "Speed-up", "Won", "Lost"]
 _NOTE = (
     f"Means are geometric. A case is lost if it is more than {PAIRED_FLOOR:.1%} slower, "
@@ -39,19 +41,24 @@ def _score(contest: Contest) -> str:
     )
     if wins:
         best = max(wins, key=lambda match: match.speedup.ratio)
-        text += f" Largest win: {case_label(best.row)}, {ratio_text(best.speedup.ratio)}×."
+        text += f" Largest win: {_short_label(best.row)}, {ratio_text(best.speedup.ratio)}×."
     if losses:
         worst = (
-            f"{case_label(row)}, {1 / speedup.ratio - 1:.1%} slower than {rival['impl']}"
+            f"{_short_label(row)}, {1 / speedup.ratio - 1:.1%} slower than {rival['impl']}"
             for row, rival, speedup in losses[:_MOST_NAMED]
         )
         text += f" Largest {'losses' if len(losses) > 1 else 'loss'}: {'; '.join(worst)}."
     return text
 
 
+def _short_label(row: Row) -> str:
+    """Attention's three equal operands would fill a line."""
+    return _REPEATED.sub(lambda found: f"{found[0].count(';') + 1} × {found[1]}", case_label(row))
+
+
 def _wrong_peers(sections: Sequence[Section]) -> str:
     wrong = [row for each in sections for row in each.rows if row["status"] == "wrong" and row["peer"]]
-    named = "; ".join(f"{row['impl']} on {case_label(row)}" for row in wrong[:_MOST_NAMED])
+    named = "; ".join(f"{row['impl']} on {_short_label(row)}" for row in wrong[:_MOST_NAMED])
     return named + (f"; and {len(wrong) - _MOST_NAMED} more" if len(wrong) > _MOST_NAMED else "")
 
 

@@ -38,6 +38,12 @@ def test_each_case_is_won_lost_or_too_close_against_its_fastest_peer():
     assert all(fact in score for fact in ("1 won", "2 too close", "1 lost", "50.0% slower than torch"))
 
 
+def test_three_equal_operands_are_named_once():
+    label = "attention " + "; ".join(["bfloat16[4x8x64]"] * 3)
+    ((_, score),) = summary(split(run_of(*case(label, mine=30, torch=20)).rows))["scores"]
+    assert "Largest loss: attention 3 × bfloat16[4x8x64], 50.0% slower" in score
+
+
 def test_the_host_wins_nothing():
     assert against_peers(split(run_of(row("mine", 1.0, **HOST), row("numpy", **HOST)).rows)) == []
 
