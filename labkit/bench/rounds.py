@@ -1,8 +1,8 @@
 """One impl's rounds, by one of three methods. In each, every call has its own buffers and is judged.
 
 graph:  a CUDA graph of the calls between two events. It sees the device alone.
-stream: calls back to back between two synchronisations, less one call alone. For a case in which some
-        impl cannot be captured.
+stream: calls back to back on the host's clock, less the first two alone. For a case in which some impl
+        cannot be captured.
 wall:   calls back to back on the host back end.
 """
 
@@ -200,15 +200,18 @@ class Rounds(ABC):
 
 class StreamRounds(Rounds):
     def time(self, contents: RoundData, record: Record | None = None) -> float:
-        """Starting and waiting cost up to 150 µs. One call alone pays that too, and is taken off."""
-        count, clock = self.count, partial(timer.back_to_back, self.calls.backend)
-        if count == 1:
-            return self.calls.run(clock, contents, record)
+        """Starting and waiting cost up to 150 µs. The leading calls alone pay that too, and are taken off."""
+        count, leading, backend = self.count, timer.LEADING_CALLS, self.calls.backend
+        if count <= leading:  # the memory holds no more
+            return self.calls.run(partial(timer.back_to_back, backend), contents, record) / count
         # In any order, or an impl could tell when to be slow.
-        counts = random.SystemRandom().sample([1, 1, count], 3)
-        times = [self.calls.run(clock, contents.first(each), record) for each in counts]
-        together = times.pop(counts.index(count))
-        return max((together - min(times)) / (count - 1), together / count / 2)
+        times = {
+            each: self.calls.run(partial(timer.once_warm, backend), contents.first(each), record)
+            for each in random.SystemRandom().sample([leading, count], 2)
+        }
+        (short, _), (long, whole) = times[leading], times[count]
+        # The floor is for an impl that does the later calls' work in the leading ones.
+        return max((long - short) / (count - leading), whole / count / 2)
 
 
 class WallRounds(Rounds):

@@ -23,6 +23,9 @@ ROTATION = 4  # a round's buffers span at least this many times the cache, unles
 _ROUND_BYTES = {"graph": 7 << 28, "stream": 4 << 30}
 _MOST_ALLOCATED = 4 << 30
 _SHARE_OF_FREE_MEMORY = 4  # the rest is for results, and for the copies that a peer may need
+# JAX's calls end with a jitter of 100 µs, so large cases get this many too, within a share of free memory.
+_STREAM_CALLS, _SHARE_FOR_STREAM_CALLS = 16, 8
+LEADING_CALLS = 2  # of a round under `stream`, which are taken off
 _HOST_CACHE_BYTES = 8 << 20
 _MOST_HOST_CALLS, _MOST_TINY_HOST_CALLS, _TINY_BYTES = 4, 16, 64 << 10
 
@@ -42,8 +45,10 @@ def calls_in_a_round(backend: Backend, method: str, moved: int, allocated: int) 
         return min(wanted, most, ceil_div(_MOST_ALLOCATED, allocated))
     free = backend.xp.cuda.Device().mem_info[0] + backend.xp.get_default_memory_pool().free_bytes()
     wanted = min(max(wanted, round(_ROUND_BYTES[method] / moved)), ceil_div(_MOST_ALLOCATED, allocated))
-    least = 2 if method == "stream" else 1  # it takes one call off
-    return min(max(wanted, least), MOST_CALLS, ceil_div(free // _SHARE_OF_FREE_MEMORY + 1, allocated))
+    if method == "stream":
+        affordable = ceil_div(free // _SHARE_FOR_STREAM_CALLS, allocated)
+        wanted = max(wanted, min(_STREAM_CALLS, affordable), LEADING_CALLS + 1)
+    return min(wanted, MOST_CALLS, ceil_div(free // _SHARE_OF_FREE_MEMORY + 1, allocated))
 
 
 def cache_flusher(backend: Backend) -> Callable[[], None]:
@@ -61,6 +66,23 @@ def back_to_back(backend: Backend, calls: Sequence[Call]) -> tuple[float, list[A
     frameworks.wait_for(results[-1])
     backend.synchronize()
     return (perf_counter() - start) * 1e6, results
+
+
+def once_warm(backend: Backend, calls: Sequence[Call]) -> tuple[tuple[float, float], list[Any]]:
+    """The µs from the second call's return until the device is idle, those of all the calls, and the results.
+
+    The first call runs alone. After other work it takes the host up to a millisecond, and never the same.
+    """
+    first, second, *others = calls
+    warming, results = back_to_back(backend, [first])
+    start = perf_counter()
+    results.append(second())
+    returned = perf_counter()
+    results += [call() for call in others]
+    frameworks.wait_for(results[-1])
+    backend.synchronize()
+    end = perf_counter()
+    return ((end - returned) * 1e6, warming + (end - start) * 1e6), results
 
 
 def call_by_call(backend: Backend, calls: Sequence[Call], waits: bool) -> tuple[np.ndarray, list[Any]]:
