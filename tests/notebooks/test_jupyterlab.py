@@ -142,7 +142,10 @@ def test_the_explorer_finds_a_known_loss_at_laptop_width(lab, page):
     run_all(page, url("explore.ipynb"))
 
     page.get_by_label("sweep").select_option(label="scoreboard")
-    page.get_by_label("baseline").select_option(label="jax")
+    baseline = page.get_by_label("baseline")
+    jax = baseline.locator("option", has_text="jax")  # its label names any precision that it needed
+    expect(jax).to_have_count(1)
+    baseline.select_option(label=jax.inner_text())
     expect(page.locator(".lk-explorer strong").first).to_contain_text("of 35 cases to jax")
     expect(page.locator(".lk-losses tbody")).to_contain_text(lost)
     page.get_by_label("metric").select_option(label="speed-up")

@@ -58,8 +58,9 @@ def test_a_wrong_case_and_a_wrong_peer_are_on_the_first_screen():
 def test_the_summary_the_chapters_and_the_explorer_count_the_same_losses():
     run = lk.load(PUBLISHED)
     sections = split(run.rows)
-    contest = next(each for each in against_peers(sections) if each.impl == "labkit")
-    assert sum(len(losses(section)) for section in sections) == len(contest.losses) > 0
+    contests = against_peers(sections)
+    assert sum(len(losses(each)) for each in sections) == sum(len(each.losses) for each in contests) > 0
+    contest = next(each for each in contests if each.impl == "labkit")
     view = run.explore().children[1].value
     assert f"loses {len(contest.losses)} of {len(contest.matches)} cases" in view
 
