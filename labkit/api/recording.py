@@ -96,8 +96,9 @@ class Recording:
             self._counts.add(made.size)
             self.has_fp8 |= made.dtype in dtypes.FP8
             self._watch(function, _plain(args), {name: _plain(x) for name, x in keywords.items()}, made)
-            given = History().absorb(*map(self._history, operands))
-            if not roundings.is_float(made):  # a kernel compares with a constant as it holds it
+            if roundings.is_float(made):
+                given = History().absorb(*map(self._history, operands))
+            else:  # a kernel compares with a constant as it holds it
                 own = [x for x in operands if isinstance(x, _Recorded)]
                 constants = [np.asarray(x) for x in operands if not isinstance(x, _Recorded)]
                 given = History(roundings.at_constants(_plain(own), constants))

@@ -32,32 +32,42 @@ class _Watching(Arithmetic):
         self.has_stairs |= x.is_float and bool((x.bound == 0).any())
 
 
+@dataclass
+class _Jumps:
+    of_floats: set[float] = field(default_factory=set)  # the sizes of the constants that floats meet
+    of_integers: set[float] = field(default_factory=set)
+    inputs_meet: bool = False
+    has_stairs: bool = False
+
+
 def at_jumps(b: Builder) -> Iterator[Case]:
-    """From two small runs of the reference. What is the same in both is a constant."""
-    case = b.whole(b.sized({}, "signed"))
-    first, second = (_watched(b, case, seed) for seed in (0, 1))
-    of_floats: set[float] = set()
-    of_integers: set[float] = set()
-    inputs_meet = False
-    for pair, again in zip(first.compared, second.compared, strict=False):
-        varies = [not np.array_equal(x.value, y.value) for x, y in zip(pair, again, strict=True)]
-        if all(varies):
-            inputs_meet |= all(x.is_exact for x in pair)
-        elif any(varies):
-            x, constants = pair if varies[0] else pair[::-1]
-            if x.is_exact:
-                (of_floats if x.is_float else of_integers).update(
-                    np.abs(constants.value * 1.0).ravel().tolist()
-                )
-    for name, dtype, dims in takers(b, _MEETING):
-        thresholds = of_floats | of_integers if dtypes.kind(dtype) in "iu" else of_floats
+    jumps, inputs = _found(b), list(takers(b, _MEETING))
+    for name, dtype, dims in inputs:
+        thresholds = jumps.of_floats | jumps.of_integers if dtypes.kind(dtype) in "iu" else jumps.of_floats
         # Other rows have zeros.
         if points := sorted(x for x in thresholds if 0 < x < np.inf)[:_MOST_THRESHOLDS]:
             yield _long_in(b, dims, HardRows(around(points), None, name))
-    for name, _, dims in takers(b, "rounding ties") if first.has_stairs else ():
+    for name, _, dims in takers(b, "rounding ties") if jumps.has_stairs else ():
         yield _long_in(b, dims, HardRows("rounding ties", None, name))
-    if inputs_meet and len(list(takers(b, _MEETING))) > 1:
+    if jumps.inputs_meet and len(inputs) > 1:
         yield _long_in(b, max(b.dims, key=len), HardRows(_MEETING, everywhere=True))
+
+
+def _found(b: Builder) -> _Jumps:
+    """By a small run of the reference. If it compares, what is the same in a second run is a constant."""
+    case = b.whole(b.sized({}, "signed"))
+    first = _watched(b, case, seed=0)
+    second = _watched(b, case, seed=1).compared if first.compared else []
+    jumps = _Jumps(has_stairs=first.has_stairs)
+    for pair, again in zip(first.compared, second, strict=False):
+        varies = [not np.array_equal(x.value, y.value) for x, y in zip(pair, again, strict=True)]
+        x, other = pair if varies[0] else pair[::-1]
+        if all(varies):
+            jumps.inputs_meet |= x.is_exact and other.is_exact
+        elif any(varies) and x.is_exact:
+            sizes = jumps.of_floats if x.is_float else jumps.of_integers
+            sizes.update(np.abs(other.value * 1.0).ravel().tolist())
+    return jumps
 
 
 def _long_in(b: Builder, dims: Dims, rows: HardRows) -> Case:

@@ -208,6 +208,8 @@ def _is_exact_on(
     reference: TorchReference, call: Call, inputs: Sequence[Any], params: Params, number: int
 ) -> bool:
     """Not if the bound leaves a result open, as where two values are stored in one place."""
-    dtype, history = reference.histories(inputs, params)[number]
+    dtype, history = reference.histories([x.copy() for x in inputs], params)[number]
+    if not history.is_exact(dtype, call.numbers):
+        return False
     bounded = reference(list(map(Arithmetic(call.promoted).exact, inputs)), params)[number]
-    return history.is_exact(dtype, call.numbers) and not np.isinf(bounded.bound).any()
+    return not np.isinf(bounded.bound).any()

@@ -42,9 +42,9 @@ class TorchReference:
         return tuple(x.cpu().numpy() for x in contents) if isinstance(run, PlainRun) else tuple(contents)
 
     def histories(self, inputs: Sequence[Any], params: Params) -> list[tuple[DType, History]]:
-        """Of each output, with the dtype that PyTorch gives it."""
+        """Of each output, with the dtype that PyTorch gives it. The function may write to `inputs`."""
         with warnings.catch_warnings(action="ignore"):
-            results, left, run = self.ran([x.copy() for x in inputs], params, RoundingsRun)
+            results, left, run = self.ran(inputs, params, RoundingsRun)
         outputs = (*results, *(left[i] for i in self.mutated))
         return [(as_dtype(x.dtype), run.history(x)) for x in outputs]
 
