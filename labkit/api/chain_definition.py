@@ -20,7 +20,7 @@ from labkit.numerics.bounds.rounding import as_stored
 from labkit.spec.call import Call, Params, Rounding
 from labkit.spec.contract import AUTO, RANKS, REFUSALS, Contract, Parameters
 from labkit.spec.dimensions import ANY_SIZE, LEADING, Dim, Domain, Sizes, names_of, shape_of, sizes_of
-from labkit.spec.signature import PROMOTED, Operand
+from labkit.spec.signature import Operand
 from labkit.trace.backward import ChainCall, differentiating
 from labkit.trace.exact import exact
 from labkit.trace.footprint import shares_read
@@ -286,7 +286,7 @@ def _as_asked(operand: Operand, node: Traced | None, was_refused: bool) -> Opera
 
 def _precision(call: Call, roots: Sequence[Traced]) -> DType:
     """The operands' dtype, but float64 only if no step computes in less."""
-    given = [x.layout.dtype for x in call.operands if x.layout and x.role in PROMOTED]
+    given = call.numbers
     floats = [dtype for dtype in given if dtypes.kind(dtype) in "fc"]
     steps = [step.dtype for step in steps_in_order(roots) if step.dtype in dtypes.FLOATS]
     promoted = dtypes.common(*(floats or steps or given or [call.promoted]))

@@ -15,7 +15,7 @@ from labkit.api.traced_definition import FormulaDefinition
 from labkit.backends.launch import Launch
 from labkit.dtypes import DType, DTypeLike, DTypesLike
 from labkit.errors import unknown_name
-from labkit.spec.constraints import named_by
+from labkit.spec.constraints import CONSTRAINTS, named_by, require_mapping
 from labkit.spec.contract import Output, Parameters
 from labkit.spec.dimensions import LEADING, Dim, Listed, names_of, open_names
 from labkit.spec.signature import ARITHMETIC, PROMOTED, Operand, Signature, parse_inputs, parse_operands
@@ -24,7 +24,6 @@ from labkit.spec.tolerance import Allowance, Budget, dtypes_in, with_tolerances
 from labkit.trace.formula import Derivative, Formula
 
 _Parameter = inspect.Parameter
-_CONSTRAINTS = ("positive", "nonnegative", "finite")
 
 
 def elementwise(
@@ -274,14 +273,13 @@ def redefined(op: Op, **facts: Any) -> Op:
 
 
 def constrained(operands: Sequence[Operand], values: Any) -> tuple[Operand, ...]:
-    if not isinstance(values, Mapping):
-        raise TypeError(f"values maps inputs to constraints, as in {{'x': 'finite'}}, not {values!r}.")
+    require_mapping(values)
     roles = {each.name: each.role for each in operands if each.role != "fill"}
     for name, constraint in values.items():
         if name not in roles:
             raise unknown_name("input array", name, roles)
-        if not callable(constraint) and constraint not in _CONSTRAINTS:
-            raise unknown_name("constraint", constraint, [*_CONSTRAINTS, "a function of (rng, shape)"])
+        if not callable(constraint) and constraint not in CONSTRAINTS:
+            raise unknown_name("constraint", constraint, [*CONSTRAINTS, "a function of (rng, shape)"])
         is_count = roles[name] == "index" and constraint == "positive"
         if not callable(constraint) and roles[name] not in PROMOTED and not is_count:
             raise ValueError(f"{name} has the role {roles[name]}, so only a function can constrain it.")

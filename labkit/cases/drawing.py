@@ -15,7 +15,7 @@ from labkit.cases.values import Generator
 from labkit.errors import unknown_name
 from labkit.layout import Shape
 from labkit.spec.call import CallOperand
-from labkit.spec.constraints import own_values, structured_inputs
+from labkit.spec.constraints import meets, own_values, structured_inputs
 from labkit.spec.dimensions import Dim, Dims, evaluate, literals_of, names_of, split
 from labkit.spec.signature import PROMOTED, Operand, dims_in_cases
 
@@ -136,9 +136,7 @@ def _as_declared(
     if operand.values and array.dtype != dtypes.BOOL:
         with np.errstate(invalid="ignore"):
             array = array if operand.values == "finite" else np.abs(array).astype(array.dtype)
-            in_range = array.real > 0 if operand.values == "positive" else array.real >= 0
-            allowed = np.isfinite(array) & (in_range | (operand.values == "finite"))
-        return np.where(allowed, array, np.ones((), array.dtype))
+        return np.where(meets(array, operand.values), array, np.ones((), array.dtype))
     if operand.ignore is not None and ignoring and array.size:
         return _with_ignored(rng, array, operand.ignore)
     return array

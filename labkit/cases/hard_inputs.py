@@ -31,13 +31,11 @@ def takers(b: Builder, family: str) -> Iterator[tuple[str, DType, Dims]]:
 
 def with_rare_nan(b: Builder) -> Iterator[Case]:
     """Where integers or a mask say what is read, as in a paged cache. The rest must not reach a result."""
-    each = list(zip(b.arrays, b.sized({}).arrays, b.dims, strict=True)) if b.contract.by_rows else []
-    if any(spec.dtype.kind in "biu" for _, spec, _ in each):
-        for x, spec, dims in each:
-            if takes_family(x, spec.dtype, "rare NaN"):
-                rows = HardRows("rare NaN", _last(dims), x.name)
-                names = (name for name in names_of([dims[:-1]]) if name not in b.rules.listed)
-                yield from (b.rows(name, _LENGTH, rows) for name in names)
+    if b.contract.by_rows and any(x.dtype.kind in "biu" for x in b.sized({}).arrays):
+        for operand, _, dims in takers(b, "rare NaN"):
+            rows = HardRows("rare NaN", _last(dims), operand)
+            names = (name for name in names_of([dims[:-1]]) if name not in b.rules.listed)
+            yield from (b.rows(name, _LENGTH, rows) for name in names)
 
 
 def _last(dims: Dims) -> str | None:

@@ -1,4 +1,4 @@
-"""Inputs whose elements depend on one another: unique indices, offsets, and those of a `values=` function."""
+"""What an input may hold: `values=`, unique indices and offsets."""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,20 @@ from labkit import dtypes
 from labkit.dtypes import DType
 from labkit.layout import Layout, Shape
 from labkit.spec.signature import Operand
+
+CONSTRAINTS = ("positive", "nonnegative", "finite")
+
+
+def require_mapping(values: Any) -> None:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"values maps inputs to constraints, as in {{'x': 'finite'}}, not {values!r}.")
+
+
+@np.errstate(invalid="ignore")
+def meets(array: np.ndarray, constraint: str) -> np.ndarray:
+    """For each element."""
+    in_range = array.real > 0 if constraint == "positive" else array.real >= 0
+    return np.isfinite(array) & (in_range | (constraint == "finite"))
 
 
 def named_by(operand: Operand) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from labkit.api.op import Op
 from labkit.frameworks import is_installed
 from labkit.impls.impl import Impl, impl
+from labkit.spec.constraints import require_mapping
 
 
 def kernelbench(
@@ -56,8 +57,8 @@ def kernelbench(
           cache, which you may delete. Such a solution runs on the default stream, so it is timed by the
           `stream` method (see docs/method/timer.md).
     """
-    if not isinstance(values, Mapping | None):
-        raise TypeError(f"values maps inputs to constraints, as in {{'x': 'finite'}}, not {values!r}.")
+    values = {} if values is None else values
+    require_mapping(values)
     if not is_installed("torch"):
         raise ModuleNotFoundError("kernelbench needs PyTorch, which is not installed.", name="torch")
     from labkit.batch.kernelbench.definition import defined
@@ -65,5 +66,5 @@ def kernelbench(
     from labkit.batch.kernelbench.models import Solution, model_of
 
     model = model_of(File.at(problem))
-    op, mine = Op(defined(model, values or {})), Solution(model, File.at(solution))
+    op, mine = Op(defined(model, values)), Solution(model, File.at(solution))
     return op, impl(mine, arrays="torch", dense=True, aligned=16, name="ModelNew")

@@ -1,18 +1,12 @@
 """A user's constraint on an input whose values the problem gives, such as a triangle or a mask."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from labkit.errors import unknown_name
-
-_ALLOWED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "positive": lambda x: np.isfinite(x) & (x > 0),
-    "nonnegative": lambda x: np.isfinite(x) & (x >= 0),
-    "finite": np.isfinite,
-}
+from labkit.spec.constraints import CONSTRAINTS, meets
 
 
 @dataclass(frozen=True)
@@ -28,11 +22,11 @@ class Constraint:
                 f"The problem gives `{self.name}` a structure, which a function in `values` would discard. "
                 "Change the problem instead."
             )
-        if self.kind not in list(_ALLOWED):
-            raise unknown_name("constraint", self.kind, _ALLOWED)
+        if self.kind not in CONSTRAINTS:
+            raise unknown_name("constraint", self.kind, CONSTRAINTS)
 
     def require(self, values: np.ndarray) -> None:
-        if (broken := values[~_ALLOWED[self.kind](values)]).size:
+        if (broken := values[~meets(values, self.kind)]).size:
             raise ValueError(
                 f"`{self.name}` cannot be {self.kind}: the problem gives it a structure, with the value "
                 f"{broken[0]:g}. Take it out of `values`, or change the problem."
