@@ -24,6 +24,9 @@ class RoundData(NamedTuple):
     perturbed: np.ndarray  # a bool for each set: its data are then unlike any other, and have no reference
 
     def first(self, count: int) -> "RoundData":
+        """For a shorter run beside the round. It must not show an impl data that the round holds as new."""
+        if self.perturbed.any():
+            return RoundData(np.zeros(count, int), np.ones(count, bool))
         return RoundData(self.picks[:count], self.perturbed[:count])
 
     @property

@@ -154,6 +154,8 @@ class Race:
         if isinstance(rounds, WallRounds):
             timing.host_us = median(timing.samples)
             return
+        if isinstance(rounds, StreamRounds) and rounds.count <= timer.LEADING_CALLS:
+            timing.warnings.append("Free memory is short, so its time includes starting a call and waiting.")
         if isinstance(rounds, GraphRounds):
             timing.kernels = rounds.kernels
         elif impl.adapter.capturable and not all(each.is_labkits for each in self._impls.values()):

@@ -33,7 +33,8 @@ _GRAPHS = 4
 _HOST_ROUND_US = 1000  # an emulated kernel may take this long on a few thousand elements
 _LEAST_HOST_CALLS = 4
 _WARM_CALLS = 8
-_COLD_START_US = 200  # by which the first call may take the host longer than the others
+# By which the first call may take the host longer than the others, in the best of several tries.
+_COLD_START_US = 200
 SINGLE_CALLS = 32  # few enough that the device's queue is never full
 
 
@@ -202,16 +203,20 @@ class StreamRounds(Rounds):
     def time(self, contents: RoundData, record: Record | None = None) -> float:
         """Starting and waiting cost up to 150 µs. The leading calls alone pay that too, and are taken off."""
         count, leading, backend = self.count, timer.LEADING_CALLS, self.calls.backend
-        if count <= leading:  # the memory holds no more
-            return self.calls.run(partial(timer.back_to_back, backend), contents, record) / count
-        # In any order, or an impl could tell when to be slow.
-        times = {
-            each: self.calls.run(partial(timer.once_warm, backend), contents.first(each), record)
-            for each in random.SystemRandom().sample([leading, count], 2)
-        }
-        (short, _), (long, whole) = times[leading], times[count]
+        if count == 1:
+            return self.calls.run(partial(timer.back_to_back, backend), contents, record)
+        run = partial(self.calls.run, partial(timer.once_warm, backend), record=record)
+        if count == leading:
+            whole = run(contents)
+            time = whole.from_second
+        else:
+            # In any order, or an impl could tell when to be slow.
+            order = random.SystemRandom().sample([contents.first(leading), contents], 2)
+            laps = {len(each.picks): run(each) for each in order}
+            whole = laps[count]
+            time = (whole.after_second - laps[leading].after_second) / (count - leading)
         # The floor is for an impl that does the later calls' work in the leading ones.
-        return max((long - short) / (count - leading), whole / count / 2)
+        return max(time, whole.from_first / count / 2)
 
 
 class WallRounds(Rounds):

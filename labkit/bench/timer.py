@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _SHARE_OF_FREE_MEMORY = 4  # the rest is for results, and for the copies that a 
 # JAX's calls end with a jitter of 100 µs, so large cases get this many too, within a share of free memory.
 _STREAM_CALLS, _SHARE_FOR_STREAM_CALLS = 16, 8
 LEADING_CALLS = 2  # of a round under `stream`, which are taken off
+_LONGEST_COLD_START_US = 1000
 _HOST_CACHE_BYTES = 8 << 20
 _MOST_HOST_CALLS, _MOST_TINY_HOST_CALLS, _TINY_BYTES = 4, 16, 64 << 10
 
@@ -68,21 +69,32 @@ def back_to_back(backend: Backend, calls: Sequence[Call]) -> tuple[float, list[A
     return (perf_counter() - start) * 1e6, results
 
 
-def once_warm(backend: Backend, calls: Sequence[Call]) -> tuple[tuple[float, float], list[Any]]:
-    """The µs from the second call's return until the device is idle, those of all the calls, and the results.
+class Laps(NamedTuple):
+    """The µs until the device is idle."""
 
-    The first call runs alone. After other work it takes the host up to a millisecond, and never the same.
-    """
-    first, second, *others = calls
-    warming, results = back_to_back(backend, [first])
-    start = perf_counter()
-    results.append(second())
-    returned = perf_counter()
-    results += [call() for call in others]
-    frameworks.wait_for(results[-1])
+    from_first: float  # less the host's cold start
+    from_second: float
+    after_second: float  # from its return
+
+
+def once_warm(backend: Backend, calls: Sequence[Call]) -> tuple[Laps, list[Any]]:
+    """The first call runs alone, as after other work its time on the host is long and never the same."""
+    results: list[Any] = []
+
+    def lap(leader: Call, *others: Call) -> tuple[float, float]:
+        start = perf_counter()
+        results.append(leader())
+        returned = perf_counter()
+        results.extend([call() for call in others])
+        frameworks.wait_for(results[-1])
+        backend.synchronize()
+        return (returned - start) * 1e6, (perf_counter() - returned) * 1e6
+
     backend.synchronize()
-    end = perf_counter()
-    return ((end - returned) * 1e6, warming + (end - start) * 1e6), results
+    first_on_host, first_on_device = lap(calls[0])
+    second_on_host, rest = lap(*calls[1:])
+    first = max(first_on_host - _LONGEST_COLD_START_US, 0) + first_on_device
+    return Laps(first + second_on_host + rest, second_on_host + rest, rest), results
 
 
 def call_by_call(backend: Backend, calls: Sequence[Call], waits: bool) -> tuple[np.ndarray, list[Any]]:

@@ -19,6 +19,9 @@ class Machine:
         self.backend, self.count, self.host, self.kernel = self, count, host, kernel
         self.now = self.idle_at = 0
 
+    def seconds(self):
+        return self.now / 1e6
+
     def synchronize(self):
         self.now = max(self.now, self.idle_at) + 15
 
@@ -28,6 +31,7 @@ class Machine:
         return np.zeros(1)
 
     def run(self, clock, contents, record):
+        self.contents = contents
         return clock([partial(self.call, number) for number in range(len(contents.picks))])[0]
 
 
@@ -35,19 +39,39 @@ class Machine:
 def rounds_of(monkeypatch):
     def rounds_of(count, host, kernel):
         machine = Machine(count, host, kernel)
-        monkeypatch.setattr(timer, "perf_counter", lambda: machine.now / 1e6)
+        monkeypatch.setattr(timer, "perf_counter", machine.seconds)
         contents = RoundData(np.zeros(count, int), np.zeros(count, bool))
         return [StreamRounds(machine).time(contents) for _ in range(20)]
 
     return rounds_of
 
 
-@pytest.mark.parametrize("count", [5, 16])
-def test_a_cold_start_of_the_host_moves_no_round(rounds_of, count):
-    def host(number):
-        return 60 + (random.uniform(300, 900) if number == 0 else random.uniform(0, 100))
+def cold_host(number):
+    return 10 + (random.uniform(300, 900) if number == 0 else 0)
 
-    assert rounds_of(count, host, lambda number: 400) == pytest.approx([400] * 20)
+
+@pytest.mark.parametrize(("count", "kernel"), [(3, 400), (5, 400), (16, 400), (5, 20), (16, 20)])
+def test_a_cold_start_of_the_host_moves_no_round(rounds_of, count, kernel):
+    assert rounds_of(count, cold_host, lambda number: kernel) == pytest.approx([kernel] * 20)
+
+
+def test_nor_does_it_move_a_round_of_two_calls(rounds_of):
+    assert rounds_of(2, cold_host, lambda number: 800) == pytest.approx([10 + 800 + 15] * 20)
+
+
+@pytest.mark.parametrize("judged", [0, 1, 2])
+def test_the_short_run_does_not_teach_a_cache_the_new_data(monkeypatch, judged):
+    def kernel(number):
+        if machine.contents.perturbed[number]:
+            return 2000
+        seen.append(machine.contents.picks[number])
+        return 2000 if seen.count(seen[-1]) == 1 else 1000
+
+    is_judged = np.arange(3) == judged
+    for _ in range(20):
+        machine, seen = Machine(3, cold_host, kernel), []
+        monkeypatch.setattr(timer, "perf_counter", machine.seconds)
+        assert StreamRounds(machine).time(RoundData(is_judged.astype(int), ~is_judged)) == pytest.approx(2000)
 
 
 def test_the_hosts_time_counts_where_it_is_the_longer(rounds_of):
