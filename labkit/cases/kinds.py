@@ -49,6 +49,7 @@ _PARAMETER = "only where a parameter is not at its default: is it ignored?"
 _UNREAD = (
     "only when a few inputs are NaN: does the kernel multiply an element by zero where it should skip it?"
 )
+_SPECIAL = "only on special values: is a subnormal flushed to zero, or an overflow saturated?"
 _FP8 = "only near fp8's ties: does it round once, and to the nearest even?"
 _JUMPS = (
     "only at the reference's thresholds or ties: is `<` written for `<=`, or a half rounded away from zero?"
@@ -152,6 +153,16 @@ def long_rows(b: Builder) -> Iterator[Case]:
 def special_values(b: Builder) -> Iterator[Case]:
     if not b.contract.by_rows:
         yield b.sized(dict.fromkeys(b.names[-1:], max(64, 8192 // b.growth)), "special")
+
+
+@kind("special values", Tag.EXTREME | Tag.ONE_CALL, _SPECIAL)
+def special_values_of_an_exact_op(b: Builder) -> Iterator[Case]:
+    """Right kernels differ on them only where they round or sum."""
+    innermost = names_of([dims[-1:] for dims in b.dims]) or b.names[:1]
+    for name in (innermost or [""]) if b.contract.by_rows else ():
+        case = b.whole(b.rows(name, _ROW_LENGTHS[-1], "special"))
+        if (call := b.whole_call(case)) and all(x.is_exact for x in call.outputs):
+            yield case
 
 
 @kind("fp8 ties", Tag.EXTREME | Tag.ONE_CALL, _FP8)

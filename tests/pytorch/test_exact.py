@@ -49,6 +49,31 @@ def test_another_rounding_fails(right, wrong, dtype):
     assert lk.check(op, wrong, cases=cases, backend="host").failures
 
 
+def flushed(x):
+    return torch.where(x.abs() < torch.finfo(x.dtype).tiny, 0 * x, x)
+
+
+def saturated(result, x, y):
+    largest = torch.finfo(x.dtype).max
+    return torch.where(x.isfinite() & y.isfinite(), result.clamp(-largest, largest), result)
+
+
+AT_THE_ENDS_OF_THE_RANGE = {
+    "a transpose": (lambda x, y: x.t().contiguous(), lambda x, y: flushed(x).t().contiguous()),
+    "a join": (lambda x, y: torch.cat([x, y], 1), lambda x, y: torch.cat([x, flushed(y)], 1)),
+    "a sum": (lambda x, y: x + y, lambda x, y: saturated(x + y, x, y)),
+    "a product": (lambda x, y: x * y, lambda x, y: saturated(x * y, x, y)),
+    "a small product": (lambda x, y: x * y, lambda x, y: flushed(x * y)),
+}
+
+
+@pytest.mark.parametrize(("right", "wrong"), AT_THE_ENDS_OF_THE_RANGE.values(), ids=AT_THE_ENDS_OF_THE_RANGE)
+def test_to_flush_or_to_saturate_fails(right, wrong):
+    op = lk.from_torch(right, example(), example())
+    assert lk.check(op, right, backend="host")
+    assert "special" in {x.case.values for x in lk.check(op, wrong, backend="host").failures}
+
+
 def running_mean(x, y):
     torch.nn.functional.batch_norm(x, y[0], torch.ones_like(y[0]), training=True)
 
@@ -98,7 +123,8 @@ def test_either_of_two_values_in_one_place_passes():
     op = lk.from_torch(lambda x, y: place(x, y), example(), example())
     case = lk.Case("f32[8x67]; f32[8x67]", values="signed")
     assert infer(op, case).outputs[0].is_exact
-    assert lk.check(op, lambda x, y: place(x, y, [2, 1, 0]), cases=[case], backend="host")
+    special = lk.Case("f32[8x67]; f32[8x67]", values="special")
+    assert lk.check(op, lambda x, y: place(x, y, [2, 1, 0]), cases=[case, special], backend="host")
 
 
 def test_a_large_case_in_which_a_loop_takes_more_steps_gets_the_bound():
@@ -141,3 +167,9 @@ def test_pytorch_and_labkit_pass_the_whole_check(function, dtype, backend):
     assert verdict.max_ulp == 0
     if op.definition.has_kernel:
         lk.check(op, backend=backend.name).require()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_result_is_declared_with_no_warning():
+    op = lk.from_torch(lambda x: x.masked_fill(x > 0, float("-inf")), example())
+    assert infer(op, lk.Case("f32[4x8]")).outputs[0].is_exact

@@ -207,9 +207,10 @@ class _Calls:
 def _is_exact_on(
     reference: TorchReference, call: Call, inputs: Sequence[Any], params: Params, number: int
 ) -> bool:
-    """Not if the bound leaves a result open, as where two values are stored in one place."""
+    """Not if two values are stored in one place, which leaves a result open."""
     dtype, history = reference.histories([x.copy() for x in inputs], params)[number]
     if not history.is_exact(dtype, call.numbers):
         return False
-    bounded = reference(list(map(Arithmetic(call.promoted).exact, inputs)), params)[number]
-    return not np.isinf(bounded.bound).any()
+    arithmetic = Arithmetic(call.promoted)
+    bounded = reference(list(map(arithmetic.exact, inputs)), params)[number]
+    return not (arithmetic.has_collision and np.isinf(bounded.bound).any())

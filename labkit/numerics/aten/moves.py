@@ -126,8 +126,9 @@ def _stored(x: Bounded, key: Any, source: Any) -> Bounded:
     if isinstance(source, Bounded) and source.size > 1:
         plain = _values_of(key)
         kept = result.value[plain]
-        is_lost = (kept != source.value) & (kept == kept)
+        is_lost = (kept != source.value) & ~(np.isnan(kept) & np.isnan(source.value))
         if is_lost.any():
+            x.arithmetic.has_collision = True
             np.add.at(result.bound, plain, np.where(is_lost, np.inf, 0))
     return result
 

@@ -66,6 +66,7 @@ class Arithmetic:
     sums: int = 0  # so far, with the additions
     has_product: bool = False  # of matrices, one of them computed
     has_powers: bool = False  # of two, made from exponents. Scaling by one is then exact
+    has_collision: bool = False  # of different values that are stored in one place
     is_statistical: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -167,6 +168,7 @@ def _beside_infinities(value: np.ndarray, bound: np.ndarray, operands: Sequence[
     return np.where(np.isfinite(value), np.where(vague, np.inf, bound), not_finite)
 
 
+@np.errstate(invalid="ignore")
 def differs_from_plain(x: "Bounded", plain: np.ndarray) -> bool:
     """Whether a run on bounded values has strayed from the reference's run on plain ones."""
     if x.shape != plain.shape:
