@@ -203,20 +203,16 @@ class StreamRounds(Rounds):
     def time(self, contents: RoundData, record: Record | None = None) -> float:
         """Starting and waiting cost up to 150 µs. The leading calls alone pay that too, and are taken off."""
         count, leading, backend = self.count, timer.LEADING_CALLS, self.calls.backend
-        if count == 1:
-            return self.calls.run(partial(timer.back_to_back, backend), contents, record)
-        run = partial(self.calls.run, partial(timer.once_warm, backend), record=record)
-        if count == leading:
-            whole = run(contents)
-            time = whole.from_second
-        else:
-            # In any order, or an impl could tell when to be slow.
-            order = random.SystemRandom().sample([contents.first(leading), contents], 2)
-            laps = {len(each.picks): run(each) for each in order}
-            whole = laps[count]
-            time = (whole.after_second - laps[leading].after_second) / (count - leading)
+        if count <= leading:  # the memory holds no more
+            return self.calls.run(partial(timer.back_to_back, backend), contents, record) / count
+        # In any order, or an impl could tell when to be slow.
+        laps = {
+            len(each.picks): self.calls.run(partial(timer.once_warm, backend), each, record)
+            for each in random.SystemRandom().sample([contents.first(leading), contents], 2)
+        }
+        time = (laps[count].after_second - laps[leading].after_second) / (count - leading)
         # The floor is for an impl that does the later calls' work in the leading ones.
-        return max(time, whole.from_first / count / 2)
+        return max(time, laps[count].whole / count / 2)
 
 
 class WallRounds(Rounds):

@@ -72,9 +72,8 @@ def back_to_back(backend: Backend, calls: Sequence[Call]) -> tuple[float, list[A
 class Laps(NamedTuple):
     """The µs until the device is idle."""
 
-    from_first: float  # less the host's cold start
-    from_second: float
-    after_second: float  # from its return
+    whole: float  # less the host's cold start
+    after_second: float  # from the second call's return
 
 
 def once_warm(backend: Backend, calls: Sequence[Call]) -> tuple[Laps, list[Any]]:
@@ -94,7 +93,7 @@ def once_warm(backend: Backend, calls: Sequence[Call]) -> tuple[Laps, list[Any]]
     first_on_host, first_on_device = lap(calls[0])
     second_on_host, rest = lap(*calls[1:])
     first = max(first_on_host - _LONGEST_COLD_START_US, 0) + first_on_device
-    return Laps(first + second_on_host + rest, second_on_host + rest, rest), results
+    return Laps(first + second_on_host + rest, rest), results
 
 
 def call_by_call(backend: Backend, calls: Sequence[Call], waits: bool) -> tuple[np.ndarray, list[Any]]:

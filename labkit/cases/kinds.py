@@ -157,12 +157,14 @@ def special_values(b: Builder) -> Iterator[Case]:
 
 @kind("special values", Tag.EXTREME | Tag.ONE_CALL, _SPECIAL)
 def special_values_of_an_exact_op(b: Builder) -> Iterator[Case]:
-    """Right kernels differ on them only where they round or sum."""
-    innermost = names_of([dims[-1:] for dims in b.dims]) or b.names[:1]
-    for name in (innermost or [""]) if b.contract.by_rows else ():
-        case = b.whole(b.rows(name, _ROW_LENGTHS[-1], "special"))
-        if (call := b.whole_call(case)) and all(x.is_exact for x in call.outputs):
-            yield case
+    """Right kernels differ on them only where they round or sum. A long row's maximum is always NaN."""
+    call = b.whole_call(b.whole(b.sized({}))) if b.contract.by_rows else None
+    floats = [x for x in call.outputs if dtypes.kind(x.dtype) in "fc"] if call else []
+    if floats and all(x.is_exact for x in floats):
+        many = _ROW_LENGTHS[-1]
+        for name in names_of([dims[-1:] for dims in b.dims]):
+            yield b.rows(name, many, "special")
+        yield b.sized(dict.fromkeys(b.names[:1], many) | dict.fromkeys(b.names[1:], 2), "special")
 
 
 @kind("fp8 ties", Tag.EXTREME | Tag.ONE_CALL, _FP8)

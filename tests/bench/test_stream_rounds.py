@@ -55,8 +55,8 @@ def test_a_cold_start_of_the_host_moves_no_round(rounds_of, count, kernel):
     assert rounds_of(count, cold_host, lambda number: kernel) == pytest.approx([kernel] * 20)
 
 
-def test_nor_does_it_move_a_round_of_two_calls(rounds_of):
-    assert rounds_of(2, cold_host, lambda number: 800) == pytest.approx([10 + 800 + 15] * 20)
+def test_in_a_round_of_two_calls_the_first_cannot_hide_the_work_of_both(rounds_of):
+    assert min(rounds_of(2, lambda number: 800 * (number == 0), lambda number: 0)) >= 400
 
 
 @pytest.mark.parametrize("judged", [0, 1, 2])

@@ -61,6 +61,8 @@ def saturated(result, x, y):
 AT_THE_ENDS_OF_THE_RANGE = {
     "a transpose": (lambda x, y: x.t().contiguous(), lambda x, y: flushed(x).t().contiguous()),
     "a join": (lambda x, y: torch.cat([x, y], 1), lambda x, y: torch.cat([x, flushed(y)], 1)),
+    "a maximum": (lambda x, y: x.amax(1), lambda x, y: flushed(x).amax(1)),
+    "a sort": (lambda x, y: tuple(x.sort()), lambda x, y: (flushed(x).sort().values, x.argsort())),
     "a sum": (lambda x, y: x + y, lambda x, y: saturated(x + y, x, y)),
     "a product": (lambda x, y: x * y, lambda x, y: saturated(x * y, x, y)),
     "a small product": (lambda x, y: x * y, lambda x, y: flushed(x * y)),
@@ -150,6 +152,17 @@ def test_a_wide_integer_may_reach_16_bits_by_way_of_float32():
     op, cases = lk.from_torch(lambda x: x.bfloat16(), whole), [lk.Case.of(whole.numpy())]
     assert lk.check(op, lambda x: x.bfloat16(), cases=cases, backend="host")
     assert lk.check(op, lambda x: (x + 2**23).bfloat16(), cases=cases, backend="host").failures
+
+
+@pytest.mark.parametrize(
+    "cast", [lambda x: x.half(), lambda x: torch.empty(x.shape, dtype=torch.half).copy_(x)]
+)
+def test_a_float64_may_reach_16_bits_by_way_of_float32(cast):
+    past_a_tie = (2049 + 2.0**-20) * 2.0 ** torch.arange(-4, 4, dtype=torch.float64)[None]
+    op, cases = lk.from_torch(cast, past_a_tie), [lk.Case.of(past_a_tie.numpy())]
+    assert lk.check(op, lambda x: x.float().half(), cases=cases, backend="host")
+    assert lk.check(op, lambda x: torch.from_numpy(x.numpy().astype("e")), cases=cases, backend="host")
+    assert lk.check(op, lambda x: (x * 1.002).half(), cases=cases, backend="host").failures
 
 
 EXACT = {

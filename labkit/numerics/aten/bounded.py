@@ -117,7 +117,8 @@ class BoundedRun(Interpreter):
         @cache  # so that a rule can tell one tensor from two
         def operand(x: StandIn) -> Bounded:
             if name in MOVES:
-                return x.content if x.dtype == dtype and wanted in (None, dtype) else self._read(x)
+                is_cast = x.dtype != dtype or wanted not in (None, dtype)
+                return self._read_for(x, wanted or dtype) if is_cast else x.content
             is_narrowed = not x.ndim and x.content.is_float and x.itemsize > dtype.itemsize
             return rounded(self._read(x)) if is_narrowed else self._read(x)  # as a tensor's one scale is
 
@@ -178,10 +179,16 @@ class BoundedRun(Interpreter):
             return x.content
         return maybe_rounded(x.content, dtypes.as_dtype(x.dtype))
 
+    def _read_for(self, x: StandIn, dtype: torch.dtype) -> Bounded:
+        """For a cast. PyTorch makes a narrow float of a float64 by way of float32."""
+        rounds_twice = x.dtype == torch.float64 and dtype.is_floating_point and dtype.itemsize < 4
+        return maybe_rounded(x.content, dtypes.FLOAT32) if rounds_twice else self._read(x)
+
     def _written(self, target: StandIn, source: StandIn) -> StandIn:
         if not target.numel():  # an `out` that the op resizes
             return self._rebound(target, source.content)
-        target.content[...] = source.content if source.dtype == target.dtype else self._read(source)
+        is_cast = source.dtype != target.dtype
+        target.content[...] = self._read_for(source, target.dtype) if is_cast else source.content
         return target
 
     def _rebound(self, target: StandIn, content: Bounded) -> StandIn:
