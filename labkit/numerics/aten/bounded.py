@@ -180,8 +180,8 @@ class BoundedRun(Interpreter):
         return maybe_rounded(x.content, dtypes.as_dtype(x.dtype))
 
     def _read_for(self, x: StandIn, dtype: torch.dtype) -> Bounded:
-        """For a cast. PyTorch makes a narrow float of a float64 by way of float32."""
-        rounds_twice = x.dtype == torch.float64 and dtype.is_floating_point and dtype.itemsize < 4
+        """For a cast. PyTorch takes float64 to 16 bits by way of float32. Fp8 keeps labkit's rule."""
+        rounds_twice = x.dtype == torch.float64 and dtype in (torch.float16, torch.bfloat16)
         return maybe_rounded(x.content, dtypes.FLOAT32) if rounds_twice else self._read(x)
 
     def _written(self, target: StandIn, source: StandIn) -> StandIn:
